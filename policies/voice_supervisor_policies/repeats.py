@@ -1,15 +1,23 @@
-"""Removing what a second provider repeats of the first one's words."""
+"""Removing what a second provider repeats of the first one's words.
+
+Text has repeats of its own. After "4 0 0", a model that writes "0 0 7" may have stepped back or
+gone on. So the request quotes enough for an obedient model to be told apart ("is 4 0 0"), and any
+other overlap is dropped only if it could not well be the text going on. In doubt, words are kept.
+"""
 
 from __future__ import annotations
 
 import re
-from difflib import SequenceMatcher
+from bisect import bisect_left
+from collections.abc import Iterator
+from operator import eq
 
 from .text import (
     APOSTROPHES,
     Letter,
     ends_sentence,
     is_letter,
+    is_number,
     is_unspaced,
     letters,
     past_punctuation,
@@ -17,6 +25,70 @@ from .text import (
 )
 
 _SURE_WORDS = 3
+_SURE_LETTERS = 4
+_SHORTEST_QUOTE, _LONGEST_QUOTE = 10, 120  # letters
+_GOES_ON = re.compile(r"[\s,;:!?]|\.\s")
+_OPEN_END = re.compile(r"[$\u00a3\u20ac(/-]$|\s[\"\u201c]$|[^\Ws]['\u2019]$")
+
+
+class _Said:
+    """A reply up to its cut. Positions count its letters."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.letters = letters(text)
+        self.spelt = spell(self.letters)
+        self.end = len(self.letters)
+        self.words = [n for n, letter in enumerate(self.letters) if letter.starts_word]
+        self.sentences = [n for n in self.words if n == 0 or ends_sentence(self._gap_before(n))]
+        self.is_mid_sentence = not ends_sentence(text)
+        # "It is 3." may go on "5 miles".
+        self.is_quoted = bool(self.letters) and (
+            self.is_mid_sentence or re.search(r"\d\.$", text) is not None
+        )
+        self.quote = self._start_of_quote()
+
+    def count_words(self, start: int, end: int) -> int:
+        return bisect_left(self.words, end) - bisect_left(self.words, start)
+
+    def is_pattern(self, start: int, end: int) -> bool:
+        """It is made of repeats, or it repeats what comes before it."""
+        part = self.spelt[start:end]
+        return part in (part * 2)[1:-1] or self.spelt.endswith(part[len(part) // 2 :], 0, start)
+
+    def may_recur(self, start: int, end: int) -> bool:
+        """Whether the text itself might well say this part again."""
+        # "Very" may be followed by "very", and "It is in New York." by "New York is far."
+        fewest_words = 2 if self.is_mid_sentence else _SURE_WORDS
+        return (
+            end - start < _SURE_LETTERS
+            or self.count_words(start, end) < fewest_words
+            or self.is_pattern(start, end)
+            or is_number(self.spelt[start:end])
+        )
+
+    def _start_of_quote(self) -> int:
+        earliest = max(0, self.end - _LONGEST_QUOTE)
+        # A Thai vowel mark counts as a word, but cannot begin a quote.
+        starts = [n for n in self.words if n >= earliest and self.spelt[n].isalnum()] or [earliest]
+        best = starts[0]
+        for start in starts[: 1 - _SURE_WORDS]:
+            part = self.spelt[start:]
+            came_before = part in self.spelt[earliest:-1]
+            if len(part) < _SHORTEST_QUOTE or came_before or self.may_recur(start, self.end):
+                break
+            best = start
+        return best
+
+    def _gap_before(self, index: int) -> str:
+        gap = self.text[self.letters[index - 1].at + 1 : self.letters[index].at]
+        return gap if is_unspaced(gap) or gap != gap.rstrip() else ""  # "3.5" holds no full stop
+
+
+def quote(said: str) -> str:
+    """The last words, from before any number or run of repeats. Empty between sentences."""
+    cut = _Said(said)
+    return said[cut.letters[cut.quote].at :].rstrip() if cut.is_quoted else ""
 
 
 class Join:
@@ -27,70 +99,113 @@ class Join:
     """
 
     def __init__(self, said: str) -> None:
-        self._said = said
-        self._letters = letters(said)
-        self._spelt = spell(self._letters)
-        self._words = [n for n, letter in enumerate(self._letters) if letter.starts_word]
-        self._sentences = [n for n in self._words if n == 0 or ends_sentence(self._gap_before(n))]
-        self._held = ""
-        self._joined = not self._letters
+        self._said = cut = _Said(said)
+        # A short overlap that comes twice is the text's own pattern, so that is waited for too.
+        doubled = [cut.spelt[n:] * 2 for n in cut.words if n > cut.quote]
+        self._awaited = " ".join([cut.spelt, *doubled])
+        self._held = self._spelt = ""
+        self._found_at = 0
+        self._joined = not cut.letters
 
     def feed(self, text: str) -> str:
         if self._joined:
             return text
+        new = spell(letters(text))
+        is_in_step = self._awaited.startswith(new, self._found_at + len(self._spelt))
         self._held += text
-        new = letters(self._held)
-        spelt = spell(new)
-        if not new or any(self._spelt.startswith(spelt, start) for start in self._words):
-            return ""
-        return self._join(new)
+        self._spelt += new
+        if not is_in_step:
+            self._found_at = self._awaited.find(self._spelt, self._found_at)
+        may_be_digits_apart = self._held[:1].isdigit() and len(self._held) < len("0, 0")
+        return "" if self._found_at >= 0 or may_be_digits_apart else self.finish()
 
     def finish(self) -> str:
-        return "" if self._joined else self._join(letters(self._held))
-
-    def _join(self, new: list[Letter]) -> str:
+        if self._joined:
+            return ""
         self._joined = True
-        repeated, caught_up = max(self._repeated_from(start, new) for start in self._words)
+        said, new = self._said.text, letters(self._held)
+        overlap = self._overlap(new)
+        repeated = overlap or self._abandoned_restart()
         rest = self._held[new[repeated - 1].at + 1 :] if repeated else self._held
         gap_length = next((n for n, char in enumerate(rest) if is_letter(char)), len(rest))
         gap, rest = rest[:gap_length], rest[gap_length:]
-        tail = self._said[self._letters[-1].at + 1 :]
-        if caught_up and gap.startswith(tail):
+        tail = said[self._said.letters[-1].at + 1 :]
+        if overlap and gap.startswith(tail):
             return gap[len(tail) :] + rest
-        if tail.strip() or (repeated and not caught_up):  # its closing punctuation is not needed
+        if tail.strip() or (repeated and not overlap):  # its closing punctuation is not needed
             gap = re.sub(r"^\S*\s" if repeated else r"^[.,;:!?\u2026]+", "", gap, count=1)
             gap = gap if rest and not (repeated and is_unspaced(rest[0])) else ""
         rest = re.sub(r"^\s*(\.{3}|\u2026)?\s*", "", gap) + rest
-        touching = self._said[-1] + rest[:1]
-        spaced = not (self._said[-1].isspace() or is_unspaced(touching) or rest[:1] in ".,;:!?")
-        return " " * spaced + rest
+        is_apart = bool(repeated) or self._held[:1].isspace()
+        return " " * _needs_space(said, rest, is_apart=is_apart) + rest
 
-    def _repeated_from(self, start: int, new: list[Letter]) -> tuple[int, bool]:
-        """How many of the new letters repeat the old ones from `start`, and if that is all."""
-        old, spelt = self._spelt[start:], spell(new)
-        if spelt.startswith(old):
-            return (len(old), True) if self._is_no_coincidence(start, new) else (0, False)
-        if start not in self._sentences:
-            return 0, False
-        # It went its own way part of the way through: only whole sentences can be dropped.
-        whole = [n - start for n in self._sentences if spelt.startswith(self._spelt[start:n])]
-        return len(spelt) if old.startswith(spelt) else max(whole), False
+    def _overlap(self, new: list[Letter]) -> int:
+        """How many of the new letters repeat the end of what was said."""
+        said = self._said
+        may_be_mid_word = is_letter(said.text[-1]) or said.text[-1] in APOSTROPHES
+        for start in sorted({*said.words, said.quote}):
+            length = said.end - start
+            if length > len(new) or not self._spelt.startswith(said.spelt[start:]):
+                continue
+            splits_word = length < len(new) and not new[length].starts_word
+            if (may_be_mid_word or not splits_word) and self._is_repeat(start, said.end):
+                return length
+        return 0
 
-    def _is_no_coincidence(self, start: int, new: list[Letter]) -> bool:
-        length = len(self._spelt) - start
-        words = sum(n >= start for n in self._words)
-        splits_word = length < len(new) and not new[length].starts_word
-        if not (is_letter(self._said[-1]) or self._said[-1] in APOSTROPHES):
-            # "A table for two." may well be followed by "Two seats by the window."
-            sure = start in self._sentences or words >= _SURE_WORDS
-            return not splits_word and (sure or not ends_sentence(self._said))
-        if splits_word or is_unspaced(self._said[-1]):
-            return start in self._sentences or words > 1 or length >= 3
+    def _abandoned_restart(self) -> int:
+        """How many letters it repeated before it stopped, or in whole sentences before it left."""
+        said, longest = self._said, 0
+        for start in said.sentences:
+            end = self._repeated_to(start)
+            if end - start > longest and self._is_repeat(start, end):
+                longest = end - start
+        return longest
+
+    def _repeated_to(self, start: int) -> int:
+        old, new, stops = self._said.spelt, self._spelt, self._said.sentences
+        if old.startswith(new, start):
+            return start + len(new)
+        return stops[bisect_left(stops, True, key=lambda n: not new.startswith(old[start:n])) - 1]
+
+    def _is_repeat(self, start: int, end: int) -> bool:
+        """Whether the new text, which begins with this part, has stepped back to it."""
+        said, new, part = self._said, self._held, self._said.spelt[start:end]
+        was_capital = said.text[said.letters[start].at].isupper()
+        goes_on = bool(_GOES_ON.match(new)) or (was_capital and new[0].islower())
+        if not said.may_recur(start, end):
+            if start <= said.quote and end == said.end:
+                return True
+            last_word = said.spelt[said.words[-1] :]
+            is_cycle = start not in said.sentences and said.spelt.endswith(last_word, 0, start)
+            return not (goes_on or is_cycle or self._spelt.startswith(part * 2))
+        if goes_on:
+            return False
+        if said.is_quoted and (start, end) == (said.quote, said.end):
+            return True
+        # Only a restart of the sentence is left. One doubled character is a word, as in "谢谢".
+        if start not in said.sentences or (len(part) == 1 and is_unspaced(part)):
+            return False
+        if said.is_mid_sentence and new[0].isupper() and new[1:2].islower():
+            return True  # the text going on would have no capital here
+        is_long = end == said.end and said.count_words(start, end) >= _SURE_WORDS
+        return not said.is_pattern(start, end) and (is_long or not is_number(part))
+
+
+def _needs_space(said: str, rest: str, *, is_apart: bool) -> bool:
+    """Most models leave out the space before their first word, so its absence says little."""
+    if said[-1].isspace() or rest[:1] in ".,;:!?" or is_unspaced(said[-1] + rest[0]):
+        return False
+    if is_apart:
         return True
+    if rest[0].isdigit() and re.search(r"\d[.,:]?$", said):  # one number, unless read out singly
+        before = r"\b\d\W?$" if re.match(r"\d\W? \d", rest) else r"\b\d\W? \d\W?$"
+        return re.search(before, said) is not None
+    return not _OPEN_END.search(said) and rest[0] not in "%)/-" + APOSTROPHES
 
-    def _gap_before(self, index: int) -> str:
-        gap = self._said[self._letters[index - 1].at + 1 : self._letters[index].at]
-        return gap if is_unspaced(gap) or gap != gap.rstrip() else ""  # "3.5" holds no full stop
+
+_LOOK_AHEAD = 6
+_MOST_SKIPPED_HEARD = 12
+_MOST_SKIPPED_NEW = 3
 
 
 def drop_heard(heard: str, transcript: str) -> tuple[str, str]:
@@ -99,15 +214,40 @@ def drop_heard(heard: str, transcript: str) -> tuple[str, str]:
     Two recognisers rarely agree on every word, so the match is approximate.
     """
     old, new = _words(heard), _words(transcript)
-    matcher = SequenceMatcher(
-        None, [w for w, _ in old], [w for w, _ in new[: len(old) + 2]], autojunk=False
-    )
-    blocks = matcher.get_matching_blocks()[:-1]
-    if not blocks or 2 * sum(block.size for block in blocks) < min(len(old), len(new)):
+    pairs = list(_in_step([word for word, _ in old], [word for word, _ in new]))
+    if not pairs or 2 * len(pairs) < min(len(old), len(new)):
         return "", transcript
-    last = blocks[-1]
-    rest = transcript[past_punctuation(transcript, new[last.b + last.size - 1][1]) :]
-    return "" if rest else heard[old[last.a + last.size - 1][1] :], rest
+    last_old, last_new = pairs[-1]
+    rest = transcript[past_punctuation(transcript, new[last_new][1]) :]
+    return "" if rest else heard[old[last_old][1] :], rest
+
+
+def _in_step(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
+    """Where the two agree, word by word. The longest match would slide along a run of repeats."""
+    i = j = 0
+    while i < len(old) and j < len(new):
+        if old[i] == new[j]:
+            yield i, j
+            i, j = i + 1, j + 1
+        else:
+            i, j = _back_in_step(old, new, i, j)
+
+
+def _back_in_step(old: list[str], new: list[str], i: int, j: int) -> tuple[int, int]:
+    """The best place to go on from, after a difference. Of equals, the one that drops least."""
+    # The transcript may begin anywhere in what was heard.
+    reach = min(len(old), i + _MOST_SKIPPED_HEARD + 1) if j else len(old)
+    places = []
+    for b in range(j, min(len(new), j + _MOST_SKIPPED_NEW + 1)):
+        for a in range(i, reach):
+            if old[a] == new[b]:
+                agreed = sum(map(eq, old[a : a + _LOOK_AHEAD], new[b : b + _LOOK_AHEAD]))
+                extra = (b - j) - (a - i)
+                score = agreed - max(0, extra)
+                if score > 0 or (score == 0 and not is_number(new[b])):
+                    places.append((-score, b, abs(extra), a))
+    _, b, _, a = min(places, default=(0, j + 1, 0, i + 1))
+    return a, b
 
 
 def _words(text: str) -> list[tuple[str, int]]:

@@ -13,6 +13,11 @@ _UNSPACED = re.compile(
 _STOPS = ".!?\u2026\u3002\uff01\uff1f\u061f\u0964\u0965"
 _SENTENCE_END = re.compile(f"[{_STOPS}][\"'\u201d\u2019\u00bb\u300d)\\]]*\\s*$")
 _PAUSE = re.compile(f"[{_STOPS},;:\u2014]\\s+|[\u3001\u3002\uff01\uff0c\uff1b\uff1f]|\n")
+_NUMBER = re.compile(
+    r"(?:[\d\u3007零一二三四五六七八九十百千万两幺]|zero|oh|one|two|three|four|five|six|seven|eight"
+    r"|nine|ten|eleven|twelve|(?:twen|thir|four|for|fif|six|seven|eigh|nine)(?:ty|teen)"
+    r"|hundred|thousand|million|double|triple|point)+"
+)
 APOSTROPHES = "'\u2019"
 
 
@@ -32,6 +37,11 @@ def is_unspaced(text: str) -> bool:
 
 def is_pronounceable(text: str) -> bool:
     return any(char.isalnum() for char in text)
+
+
+def is_number(spelling: str) -> bool:
+    """Nothing but digits, and English or Chinese number words."""
+    return _NUMBER.fullmatch(spelling) is not None
 
 
 def ends_sentence(text: str) -> bool:

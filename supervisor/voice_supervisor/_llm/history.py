@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from livekit.agents import llm
 
 from voice_supervisor._core.member import Member
-from voice_supervisor_policies.text import ends_sentence
+from voice_supervisor_policies.repeats import quote
 
 _VENDOR_FIELDS = ("google", "livekit", "xai")
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
@@ -90,8 +90,8 @@ def rebuild(items: Sequence[llm.ChatItem], member: Member, origins: Origins) -> 
 
 
 def continuation(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
-    tail = " ".join(said.split()[-3:])[-40:]
-    request = _CUT_BETWEEN_SENTENCES if ends_sentence(said) else _CUT_MID_SENTENCE.format(tail=tail)
+    tail = quote(said)
+    request = _CUT_MID_SENTENCE.format(tail=tail) if tail else _CUT_BETWEEN_SENTENCES
     request += _TOOLS_STILL_APPLY if has_tools else ""
     return [
         llm.ChatMessage(role="assistant", content=[said.strip()]),
