@@ -99,13 +99,15 @@ async def test_an_owed_reply_comes_when_the_provider_is_back(modality):
 
 
 @pytest.mark.parametrize("modality", ["llm", "tts"])
-@pytest.mark.parametrize("fault", ["500", "hang"])
+@pytest.mark.parametrize(("fault", "evidence_after"), [("500", 0), ("hang", 10)])
 @virtual
-async def test_a_caller_who_only_waits_is_handed_off_after_the_outage_limit(modality, fault):
+async def test_a_caller_who_only_waits_is_handed_off_after_the_outage_limit(
+    modality, fault, evidence_after
+):
     incidents = []
     hooks = [deciding(Decision.HANDED_OFF, incidents)]
     async with calling(**{modality: all_down(modality, Fault(fault))}, hooks=hooks) as call:
-        await lose_turns(call, 1, pause=29)
+        await lose_turns(call, 1, pause=evidence_after + 29)
         assert not incidents
         await call.caller.wait(7)
     assert incidents[0].limit == "max_outage_seconds" and len(call.lost) == 1
@@ -124,7 +126,7 @@ async def test_a_blip_before_a_long_pause_trips_nothing():
 @virtual
 async def test_an_impatient_caller_still_reaches_the_handoff(modality):
     async with calling(**{modality: all_down(modality, Fault("hang"))}) as call:
-        await lose_turns(call, 5, pause=5)
+        await lose_turns(call, 6, pause=5)
     assert len(call.lost) == 4 and "stay" in call.notices
 
 

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from calls import calling, chat, pair
 from virtual_time import virtual
-from voice_supervisor._livekit import plugins, session
+from voice_supervisor._livekit import completions, plugins, session
 from voice_supervisor.testing import Fault
 
 URL = "http://127.0.0.1:9/v1"
@@ -36,13 +36,34 @@ async def test_a_completions_ending_can_be_read():
     async with openai.LLM(base_url=URL, api_key="any") as model:
         stream = model.chat(chat_ctx=chat())
         progress = []
-        ending = plugins.watch_ending(stream, lambda: progress.append(True))
+        ending = completions.Tap(stream, lambda: progress.append(True), lambda: None).ending
         await asyncio.sleep(0)  # the stream sets up its parser when it starts
         choice = Choice(index=0, delta=delta, finish_reason="length")
         stream._parse_choice("1", choice, llm.utils.ThinkingTokenFilter("<t>", "</t>"))
         await stream.aclose()
-    assert ending == plugins.Ending(True, "length", refused=True, tool_calls_begun=1)
+    assert ending == completions.Ending(True, "length", refused=True, tool_calls_begun=1)
     assert progress == [True]
+
+
+@pytest.mark.parametrize(
+    ("delta", "is_life"),
+    [
+        ({"reasoning": "hm"}, True),
+        ({"reasoning_content": "hm"}, True),
+        ({"content": "<t>hm"}, True),
+        ({"role": "assistant", "content": ""}, False),
+        ({"reasoning": "\n"}, False),
+    ],
+)
+async def test_reasoning_is_a_sign_of_life_and_a_keep_alive_is_not(delta, is_life):
+    async with openai.LLM(base_url=URL, api_key="any") as model:
+        stream, signs = model.chat(chat_ctx=chat()), []
+        completions.Tap(stream, lambda: signs.append(True), lambda: None)
+        await asyncio.sleep(0)
+        thinking = llm.utils.ThinkingTokenFilter("<t>", "</t>")
+        stream._parse_choice("1", Choice(index=0, delta=delta), thinking)
+        await stream.aclose()
+    assert bool(signs) == is_life
 
 
 @virtual

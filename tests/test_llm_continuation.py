@@ -120,19 +120,6 @@ async def test_a_reply_survives_two_failures_as_one_message(fault, streaming_voi
 
 
 @virtual
-async def test_the_join_falls_between_sentences_when_the_voice_waits_for_them():
-    chain = [
-        fake("llm", "a", Fault("drop", after=8), reply=STORY),
-        fake("llm", "b", reply="Something else entirely."),
-    ]
-    async with calling(llm=chain) as call:
-        await call.ask()
-    assert call.history("assistant") == [
-        "Amber badgers circle granite hills. Something else entirely."
-    ]
-
-
-@virtual
 async def test_a_stream_that_hangs_after_its_last_word_ends():
     chain = [
         fake("llm", "a", Fault("stall", after=2), reply=["All", " done."]),
@@ -173,8 +160,8 @@ async def test_arguments_that_livekit_can_repair_are_let_through():
 
 @virtual
 async def test_bad_samples_are_bounded():
-    chain = all_down("llm", Fault("unknown-tool"))
-    async with calling(llm=chain) as call:
+    chain = all_down("llm", Fault("bad-tool-json"))
+    async with calling(llm=chain, agent=Agent(instructions="", tools=[booking()[0]])) as call:
         await call.ask()
         await call.caller.wait(40)
     assert [provider.requests for provider in chain] == [4, 4]

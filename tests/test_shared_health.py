@@ -9,7 +9,7 @@ from unittest import mock
 
 import pytest
 import typer
-from livekit.agents import APIError
+from livekit.agents import APIError, APIStatusError
 from typer.testing import CliRunner
 
 import virtual_time
@@ -110,6 +110,30 @@ async def test_one_of_twenty_new_calls_at_most_tries_the_dead_provider(fault, tu
 
     is_benched = turns == 2 and not later
     assert sum(await asyncio.gather(*(new_call() for _ in range(20)))) == (0 if is_benched else 1)
+
+
+def refusing(message):
+    def reply(_):
+        raise APIStatusError(message, status_code=404)
+
+    return {"reply": reply}
+
+
+@pytest.mark.parametrize(
+    ("faults", "options", "is_shared"),
+    [
+        ([Fault("empty")], {}, False),
+        ([Fault("crash")], {}, False),
+        ([], refusing("The language xx is not supported."), False),
+        ([], refusing("voice_not_found"), False),
+        ([], refusing("The language model does not exist."), True),
+    ],
+)
+@virtual
+async def test_what_may_be_one_calls_own_doing_benches_nobody_else(faults, options, is_shared):
+    troubled = [fake("llm", "primary", *faults, **options), fake("llm", "backup")]
+    assert (await one_call(troubled, turns=4, cool_down=60))[0] <= 2
+    assert await one_call(pair("llm")) == ([0, 1] if is_shared else [1, 0])
 
 
 @virtual

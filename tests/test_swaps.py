@@ -80,7 +80,7 @@ async def test_an_overdue_attempt_keeps_running_and_may_still_win(modality):
 @pytest.mark.parametrize(("fault", "earliest", "latest"), [("500", 0, 2), ("hang", 8, 8.1)])
 @virtual
 async def test_a_turn_is_lost_within_its_bounds(modality, fault, earliest, latest):
-    async with calling(**{modality: all_down(modality, Fault(fault))}) as call:
+    async with calling(**{modality: all_down(modality, Fault(fault))}, turn_deadline=8) as call:
         await call.caller.say("what time is it")
         await call.caller.wait(11)
     attempts = call.lost[0].attempts
@@ -131,13 +131,13 @@ async def test_the_new_voice_is_kept_unless_a_setting_says_otherwise(goes_back, 
 
 
 @virtual
-async def test_a_cough_gets_no_second_transcript():
+async def test_only_every_third_cough_in_a_row_gets_a_second_transcript():
     chain = pair("stt")
     async with calling(stt=chain) as call:
         for _ in range(6):
             await call.caller.noise(0.3)
             await call.caller.wait(3)
-    assert [provider.requests for provider in chain] == [6, 0]
+    assert [provider.requests for provider in chain] == [6, 2]
     assert not (call.errors or call.lost or call.notices)
 
 
@@ -149,8 +149,7 @@ async def test_a_long_noise_is_nobodys_fault(streaming):
         await call.caller.noise(1)
         await call.caller.wait(8)
         assert await call.ask() == ANSWER
-    assert not (call.errors or call.lost or call.swaps)
-    assert call.notices == ["repeat"]
+    assert not (call.errors or call.lost or call.swaps or call.notices)
 
 
 @virtual

@@ -5,7 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Literal
 
-Limit = Literal["max_unrecoverable_errors", "lost_turn_rate", "max_outage_seconds", "known_outage"]
+Limit = Literal[
+    "max_unrecoverable_errors",
+    "lost_turn_rate",
+    "max_outage_seconds",
+    "known_outage",
+    "internal_error",
+]
 
 RATE_WINDOW = 120.0
 
@@ -32,6 +38,10 @@ class Budget:
 
     def after_output(self) -> Budget:
         return replace(self, in_a_row=0, down_since=None)
+
+    def after_late_answer(self) -> Budget:
+        """The turn that was last counted as lost has been answered after all."""
+        return replace(self.after_output(), recent=self.recent[:-1])
 
     def afresh(self) -> Budget:
         return Budget(self.tolerated, self.max_outage)

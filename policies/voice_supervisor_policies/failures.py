@@ -53,12 +53,19 @@ _PASSING = {
     Kind.SERVER, Kind.CONNECTION, Kind.TIMEOUT, Kind.SLOW, Kind.EMPTY, Kind.CUT, Kind.RATE_LIMIT,
 }  # fmt: skip
 _LASTING = {Kind.CREDIT, Kind.AUTH, Kind.MODEL}
+_MAY_BE_THE_REQUESTS = {Kind.EMPTY, Kind.CRASH}
 
 
 @dataclass(frozen=True)
 class Failure:
     kind: Kind
     retry_after: float = 0.0
+    is_about_the_call: bool = False
+    """It names this call's voice or language."""
+
+    @property
+    def concerns_other_calls(self) -> bool:
+        return not (self.is_about_the_call or self.kind in _MAY_BE_THE_REQUESTS)
 
 
 # Codes come before statuses: "out of money" arrives as a 429 from OpenAI and a 400 from Groq.
@@ -109,6 +116,16 @@ def classify(status: int | None, codes: tuple[str, ...] = (), message: str = "")
     if status is not None and 400 <= status < 500:
         return Kind.TOO_LONG if _SAYS_TOO_LONG.search(message) else Kind.REJECTED
     return Kind.RATE_LIMIT if "rate_limit_exceeded" in codes else Kind.SERVER
+
+
+_NAMES_A_CALLS_OPTION = re.compile(
+    r"(?<![a-z])(voice|language(?! model))s?(?![a-z])", re.IGNORECASE
+)
+
+
+def is_about_the_call(kind: Kind, message: str) -> bool:
+    """Whether a refusal is of an option that other calls to the same model may not share."""
+    return kind in (Kind.MODEL, Kind.AUTH) and _NAMES_A_CALLS_OPTION.search(message) is not None
 
 
 _LONGEST_WAIT = 3600.0

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 DEFAULT_PATIENCE = 1.0
-SHORTEST_PATIENCE = 0.5  # a shorter wait is not worth a second request, or a change of voice
+SHORTEST_PATIENCE = 0.5  # a shorter wait is not worth a second request
+DEFAULT_SWAP_AFTER, DEFAULT_DEADLINE = 2.5, 8.0
 
 _MEMORY = 32  # samples
 _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.4, 8
 _LEAST_SPREAD = 0.2
-_SPREADS = 1.6  # about one request in twenty is later, which spends half of the default allowance
+_LATE_SPREADS = 1.6  # one request in twenty is later, which spends half of the default allowance
+_RARE_SPREADS = 3.0  # about one in seven hundred
+_DEFAULT_RARE, _SECOND_TRY = 1.2, 0.35
+_BELIEVED_AT_ONCE, _LONGEST_USUAL = 2.5, 60.0
 
 
 @dataclass(frozen=True)
@@ -36,28 +41,103 @@ class Latency:
 
     @property
     def patience(self) -> float:
+        """The wait that is late for this provider."""
         if not self.samples:
             return DEFAULT_PATIENCE
+        return max(SHORTEST_PATIENCE, self._quantile(_LATE_SPREADS))
+
+    @property
+    def rare(self) -> float:
+        """The wait that is rare for it, and long enough for a second request to be answered."""
+        if not self.samples:
+            return _DEFAULT_RARE
+        return max(self.patience + _SECOND_TRY, self._quantile(_RARE_SPREADS))
+
+    def clip(self, seconds: float) -> float:
+        """A sample as it should be learned: one outlier must not pass for the usual pace."""
+        return min(seconds, max(_BELIEVED_AT_ONCE, 1.5 * self.patience))
+
+    def _quantile(self, spreads: float) -> float:
         spread = max(math.sqrt(self.variance), _LEAST_SPREAD)
-        return max(SHORTEST_PATIENCE, math.exp(self.mean + _SPREADS * spread))
+        return min(math.exp(self.mean + spreads * spread), _LONGEST_USUAL)
 
 
-_TO_START_WITH, _MOST_SAVED = 2.0, 10.0
+@dataclass(frozen=True)
+class Pace:
+    """How many seconds of silence from one provider lead to what."""
+
+    late: float
+    """A hedge, within the cap."""
+    rare: float
+    """A hedge that changes the voice."""
+    swap: float
+    """Another provider, whatever the cap."""
+    deadline: float
+    """Evidence that it has failed."""
+    is_firm: bool = False
+    """The user set the deadline, so the turn is lost when it passes."""
+
+
+def pace(
+    usual: Latency,
+    *,
+    weight: float,
+    hedge_after: Literal["auto", "off"] | float,
+    swap_after: float | None,
+    deadline: float | None,
+    session_timeout: float,
+) -> Pace:
+    """What the user set stands. A limit left as None gives way to what is usual."""
+    learned = usual.patience * weight
+    swap = max(DEFAULT_SWAP_AFTER, learned) if swap_after is None else swap_after
+    if hedge_after == "auto":
+        late = min(learned, swap)
+        rare = min(usual.rare * weight, swap)
+    else:
+        late = rare = swap if hedge_after == "off" else hedge_after
+    swap = max(swap, late)
+    if deadline is not None:
+        return Pace(late, rare, swap, deadline, is_firm=True)
+    return Pace(late, rare, swap, max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned))
+
+
+_MOST_SAVED = 10.0
+_HEDGES_ON_ACCOUNT, _OPINIONS_ON_ACCOUNT = 2.0, 6.0
+_MOST_ON_TRUST = 2
 
 
 class Allowance:
-    """Each request earns `ratio` of a hedge. A short call gets a few on account."""
+    """The cap on what suspicion alone may cost a call.
+
+    Each request earns `ratio` of a hedge, and as much of a second opinion on an empty answer. A
+    short call gets a few of each on account.
+    """
 
     def __init__(self, ratio: float) -> None:
         self._ratio = ratio
-        self._saved = _TO_START_WITH if ratio else 0.0
+        self._hedges = _HEDGES_ON_ACCOUNT if ratio else 0.0
+        self._opinions = _OPINIONS_ON_ACCOUNT
+        self._on_trust = 0
 
     @property
-    def has_one(self) -> bool:
-        return self._saved >= 1
+    def has_hedge(self) -> bool:
+        return self._hedges >= 1
 
     def earn(self) -> None:
-        self._saved = min(_MOST_SAVED, self._saved + self._ratio)
+        self._hedges = min(_MOST_SAVED, self._hedges + self._ratio)
+        self._opinions = min(_MOST_SAVED, self._opinions + self._ratio)
 
-    def spend(self) -> None:
-        self._saved -= 1
+    def spend_hedge(self) -> None:
+        self._hedges -= 1
+
+    def take_opinion(self) -> bool:
+        """Past the cap every third in a row is still checked, or a mute provider would stay."""
+        if self._opinions < 1 and self._on_trust < _MOST_ON_TRUST:
+            self._on_trust += 1
+            return False
+        self._opinions, self._on_trust = max(0.0, self._opinions - 1), 0
+        return True
+
+    def answered(self, *, after_doubt: bool = False) -> None:
+        """Real output came. A second opinion that found it was no waste, and is given back."""
+        self._opinions, self._on_trust = min(_MOST_SAVED, self._opinions + after_doubt), 0

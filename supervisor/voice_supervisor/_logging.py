@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import logging
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 
 import structlog
@@ -30,6 +32,19 @@ def describe(error: BaseException, *, with_message: bool = False) -> dict[str, s
     if with_message:
         fields["detail"] = _secrets.mask(str(error))
     return fields
+
+
+def log_own_failure(part: str, error: Exception) -> None:
+    log.error("internal_error", part=part, **describe(error))
+
+
+@contextmanager
+def contained(part: str) -> Iterator[None]:
+    """Our own failure is logged, and is never the caller's."""
+    try:
+        yield
+    except Exception as error:
+        log_own_failure(part, error)
 
 
 class CallLog:

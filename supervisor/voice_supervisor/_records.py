@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
+from voice_supervisor_policies.attempts import Outcome as Outcome
 from voice_supervisor_policies.budget import Limit
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 Modality = Literal["stt", "llm", "tts"]
 MODALITIES: tuple[Modality, ...] = ("stt", "llm", "tts")
 
-Outcome = Literal["served", "failed", "outrun", "cancelled", "silent"]
 Notice = Literal["hold", "repeat", "trouble", "stay", "goodbye"]
 
 

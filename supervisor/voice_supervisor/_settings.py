@@ -16,6 +16,8 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
+from voice_supervisor_policies.hedging import DEFAULT_DEADLINE, DEFAULT_SWAP_AFTER
+
 from . import _values
 from ._environment import PREFIX, SettingsError, layers
 from ._handoffs.settings import HandoffSettings
@@ -78,8 +80,9 @@ class Limits:
         "auto"
     )
     hedge_ratio: Annotated[float, BeforeValidator(_values.ratio)] = 0.1
-    swap_after: Duration = 2.5
-    turn_deadline: Duration = 8.0
+    swap_after: Duration = DEFAULT_SWAP_AFTER
+    turn_deadline: Duration = DEFAULT_DEADLINE
+    silence_is_failure: Switch = False
     retry_window: Annotated[float, BeforeValidator(_values.duration_or_zero)] = 2.0
     max_rounds: Annotated[int, BeforeValidator(_values.positive_count)] = 4
     cool_down: Duration = 5.0
@@ -142,12 +145,18 @@ class Settings(
 
     def _limits_for(self, modality: Modality, *, max_unrecoverable_errors: int = 3) -> Limits:
         """One modality's limits. The keyword replaces the default, and yields to any setting."""
-        values: dict[str, Any] = {"max_unrecoverable_errors": max_unrecoverable_errors}
-        for limit in fields(Limits):
-            for name in (limit.name, f"{modality}_{limit.name}"):
-                if name in self.model_fields_set and (value := getattr(self, name)) is not None:
-                    values[limit.name] = value
-        return Limits(**values)
+        return Limits(
+            **{"max_unrecoverable_errors": max_unrecoverable_errors, **self._set_for(modality)}
+        )
+
+    def _set_for(self, modality: Modality) -> dict[str, Any]:
+        """The limits that the user has set, and not the defaults."""
+        return {
+            limit.name: value
+            for limit in fields(Limits)
+            for name in (limit.name, f"{modality}_{limit.name}")
+            if name in self.model_fields_set and (value := getattr(self, name)) is not None
+        }
 
     def _providers_for(self, modality: Modality) -> tuple[ProviderSpec, ...]:
         """One modality's providers, best first."""

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
+import math
+from collections.abc import Callable, Coroutine
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -18,17 +19,46 @@ def now() -> float:
     return asyncio.get_running_loop().time()
 
 
-async def wait_until(event: asyncio.Event, deadline: float) -> None:
-    """Wait for the event or the deadline, which may be infinite, and clear the event."""
-    loop = asyncio.get_running_loop()
-    # A little late, so that the deadline has passed even on a coarse clock.
-    timer = loop.call_at(deadline + 1e-4, event.set) if deadline < float("inf") else None
-    try:
-        await event.wait()
-    finally:
-        event.clear()
-        if timer:
-            timer.cancel()
+class Alarm:
+    """Calls back at the time that was last set, or sooner. It runs no task."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback, self._at = callback, math.inf
+        self._handle: asyncio.Handle | None = None
+
+    def set(self, at: float) -> None:
+        """Infinity turns it off. A later time keeps the timer, since output sets one constantly."""
+        if self._at <= at < math.inf:
+            return
+        if self._handle:
+            self._handle.cancel()
+        self._at, self._handle, loop = at, None, asyncio.get_running_loop()
+        if at == -math.inf:
+            self._handle = loop.call_soon(self._ring)
+        elif at < math.inf:  # a little late, so that the time has passed even on a coarse clock
+            self._handle = loop.call_at(at + 1e-4, self._ring)
+
+    def ring_soon(self) -> None:
+        self.set(-math.inf)
+
+    def _ring(self) -> None:
+        self._at, self._handle = math.inf, None
+        self._callback()
+
+
+class Pulse:
+    """Wakes whoever is waiting at that moment."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def send(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    def wait(self) -> Coroutine[Any, Any, object]:
+        """For the first pulse after this call, however much later it is awaited."""
+        return self._event.wait()
 
 
 class Tasks:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from voice_supervisor_policies.budget import Budget
 from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.hedging import Allowance, Latency
-from voice_supervisor_policies.rota import Rota
+from voice_supervisor_policies.retries import RetrySchedule
 
 
 @given(st.integers(0, 4), st.lists(st.tuples(st.booleans(), st.integers(1, 60))))
@@ -30,14 +30,14 @@ def test_the_budget_trips_exactly_when_a_rule_is_broken(tolerated, turns):
 
 
 @given(st.integers(1, 4), st.integers(1, 5), st.data())
-def test_a_rota_tries_everyone_once_and_retries_within_its_bounds(size, rounds, data):
-    rota, now, tried = Rota(range(size), rounds=rounds, retry_window=2), 0.0, []
-    while following := rota.next(()):
-        provider, now = following[0], max(now, following[1])
+def test_everyone_is_tried_once_and_retried_within_the_bounds(size, rounds, data):
+    schedule, now, tried = RetrySchedule(rounds=rounds, window=2), 0.0, []
+    while schedule.earliest(provider := min(range(size), key=schedule.earliest)) < math.inf:
+        now = max(now, schedule.earliest(provider))
         tried.append(provider)
-        rota.started(provider)
+        schedule.started(provider)
         failure = data.draw(st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 1, 20])))
-        rota.failed(provider, failure, now, data.draw(st.floats(0, 1)))
+        schedule.failed(provider, failure, now, data.draw(st.floats(0, 1)))
     assert tried[:size] == list(range(size))
     assert len(tried) <= size * rounds and now < 2
 
@@ -47,8 +47,8 @@ def test_hedges_stay_within_their_share(wishes):
     allowance, hedges = Allowance(0.1), 0
     for wish in wishes:
         allowance.earn()
-        if wish and allowance.has_one:
-            allowance.spend()
+        if wish and allowance.has_hedge:
+            allowance.spend_hedge()
             hedges += 1
     assert min(2, sum(wishes)) <= hedges <= 2 + len(wishes) / 10 + 1e-9
 

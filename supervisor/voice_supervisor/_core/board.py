@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,7 @@ from voice_supervisor._settings import Settings
 from voice_supervisor._sharing.link import Link, warn_unavailable
 from voice_supervisor._sharing.news import Interest, News, View
 from voice_supervisor._sharing.store import load_store
-from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.health import Health, Standing
 from voice_supervisor_policies.hedging import Latency
 from voice_supervisor_policies.sharing import despite_hearsay, is_down, is_in_doubt
@@ -22,6 +23,8 @@ from voice_supervisor_policies.sharing import despite_hearsay, is_down, is_in_do
 from .member import Member
 
 _FIRST_READ = 0.08
+_UNBLEMISHED = Health()
+_BEST_FIRST = (Standing.HEALTHY, Standing.SUSPECT, Standing.DUE, Standing.BENCHED)
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,8 @@ class Board:
     def __init__(self, settings: Settings, log: BoundLogger) -> None:
         self._settings = settings
         self._entries: dict[str, Entry] = {}
+        self._this_call_only: dict[str, Health] = {}
+        """From failures that may be this call's own doing, which bench nobody elsewhere."""
         self._members: dict[str, Member] = {}
         self._views: dict[str, View] = {}
         self._edition = 0
@@ -92,8 +97,56 @@ class Board:
         return self._entries.get(member.key) or self._entries.setdefault(member.key, Entry())
 
     def standing(self, member: Member, now: float) -> Standing:
-        health = self.entry(member).health
-        own = health.standing(now)
+        here = self._this_call_only.get(member.key, _UNBLEMISHED).standing(now)
+        return max(here, self._shared_standing(member, now), key=_BEST_FIRST.index)
+
+    def has_strikes(self, member: Member) -> bool:
+        here = self._this_call_only.get(member.key, _UNBLEMISHED)
+        return bool(here.strikes or self.entry(member).health.strikes)
+
+    def add_success(self, member: Member, started_at: float) -> bool:
+        """True if it had been failing."""
+        shared, here = self.entry(member).health, self._this_call_only.get(member.key, _UNBLEMISHED)
+        new_shared, new_here = shared.after_success(started_at), here.after_success(started_at)
+        self._this_call_only[member.key] = new_here
+        if new_shared != shared:
+            self._set_health(member, new_shared)
+        return bool(shared.strikes or here.strikes) and not (new_shared.strikes or new_here.strikes)
+
+    def add_failure(self, member: Member, failure: Failure, cool_down: float) -> float | None:
+        """For how long this failure benches it, if it does."""
+        now, is_shared = _tasks.now(), failure.concerns_other_calls
+        here = self._this_call_only.get(member.key, _UNBLEMISHED)
+        before = self.entry(member).health if is_shared else here
+        after = before.after_failure(failure, now, cool_down=cool_down, jitter=random.random())
+        if is_shared:
+            self._set_health(member, after, failure.kind)
+        else:
+            self._this_call_only[member.key] = after
+        if after.benched_until is None or before.standing(now) is Standing.BENCHED:
+            return None
+        return after.benched_until - now
+
+    def add_first_output(self, member: Member, seconds: float) -> None:
+        entry = self.entry(member)
+        seconds = entry.first_output.clip(seconds)
+        self._entries[member.key] = replace(entry, first_output=entry.first_output.after(seconds))
+        self._has_voice |= member.modality == "tts"
+        self._tell(member, News(first_outputs=(seconds,)))
+
+    def add_longest_gap(self, member: Member, seconds: float) -> None:
+        entry = self.entry(member)
+        seconds = entry.longest_gap.clip(seconds)
+        self._entries[member.key] = replace(entry, longest_gap=entry.longest_gap.after(seconds))
+        self._tell(member, News(longest_gaps=(seconds,)))
+
+    def _set_health(self, member: Member, health: Health, kind: Kind | None = None) -> None:
+        """`kind` is that of the failure that changed it, if one did."""
+        self._entries[member.key] = replace(self.entry(member), health=health)
+        self._tell(member, News(health=health, kind=kind))
+
+    def _shared_standing(self, member: Member, now: float) -> Standing:
+        own = self.entry(member).health.standing(now)
         if member.key not in self._views:
             return own
         if self.is_disabled(member, now):
@@ -101,22 +154,6 @@ class Board:
         if own is Standing.BENCHED or self._needs_lease(member, now):
             return self._standing_when_failing(member, own, now)
         return own
-
-    def set_health(self, member: Member, health: Health, kind: Kind | None = None) -> None:
-        """`kind` is that of the failure that changed it, if one did."""
-        self._entries[member.key] = replace(self.entry(member), health=health)
-        self._tell(member, News(health=health, kind=kind))
-
-    def add_first_output(self, member: Member, seconds: float) -> None:
-        entry = self.entry(member)
-        self._entries[member.key] = replace(entry, first_output=entry.first_output.after(seconds))
-        self._has_voice |= member.modality == "tts"
-        self._tell(member, News(first_outputs=(seconds,)))
-
-    def add_longest_gap(self, member: Member, seconds: float) -> None:
-        entry = self.entry(member)
-        self._entries[member.key] = replace(entry, longest_gap=entry.longest_gap.after(seconds))
-        self._tell(member, News(longest_gaps=(seconds,)))
 
     def _standing_when_failing(self, member: Member, own: Standing, now: float) -> Standing:
         is_doubted = own in (Standing.HEALTHY, Standing.SUSPECT)

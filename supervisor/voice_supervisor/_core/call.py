@@ -31,8 +31,6 @@ class Turn:
 
     lost: set[Modality] = field(default_factory=set)
     llm: Member | None = None
-    has_whole_sentences: bool = False
-    """The LLM is passing its text on a sentence at a time."""
 
 
 class Call:

@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from livekit.agents import APIConnectOptions
+
 from voice_supervisor._livekit import plugins
-from voice_supervisor._records import Benched, Recovery, Swap
-from voice_supervisor._settings import Limits
+from voice_supervisor._logging import contained
+from voice_supervisor._records import Attempt, Benched, Outcome, Recovery, Swap
+from voice_supervisor._settings import variable
 from voice_supervisor._tasks import now
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Standing, line_up
+from voice_supervisor_policies.hedging import Pace, pace
 
 from .errors import Diagnosis
 from .member import Member
 
 if TYPE_CHECKING:
     from .stage import Stage
+
+_OUTRUN_TOO_OFTEN = 3
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Chain:
         self.members = members
         self.serving: Member | None = None
         self.on_metrics: Callable[[Any], None] = lambda _: None
+        self._causes: dict[Member, str] = {}
+        self._relayed: set[str] = set()
+        self._outrun, self._has_warned = 0, False
 
     @property
     def built(self) -> list[Member]:
@@ -44,8 +53,39 @@ class Chain:
     def current(self) -> Member:
         return self.serving or self.built[0]
 
-    def limits(self, member: Member) -> Limits:
-        return member.limits(self.stage.limits)
+    def paces(self, member: Member, asked: APIConnectOptions, weight: float) -> tuple[Pace, Pace]:
+        """How long it may be silent before its first output, and between outputs."""
+        entry, chosen = self.call.board.entry(member), self._chosen(member)
+        first, later = (
+            pace(
+                usual,
+                weight=weight,
+                hedge_after=chosen.get("hedge_after", "auto"),
+                swap_after=chosen.get("swap_after"),
+                deadline=chosen.get("turn_deadline"),
+                session_timeout=asked.timeout,
+            )
+            for usual in (entry.first_output, entry.longest_gap)
+        )
+        return first, later
+
+    def conn_options(self, member: Member, asked: APIConnectOptions) -> APIConnectOptions:
+        """The plugin does not retry, and gives up no sooner than the user would have it."""
+        deadline = self._chosen(member).get("turn_deadline")
+        timeout = asked.timeout if deadline is None else max(asked.timeout, deadline + 2)
+        return replace(asked, max_retry=0, timeout=timeout)
+
+    def relay(self, event: str, emit: Callable[..., None]) -> None:
+        """Pass on an event of the plugins' own, from whichever is serving."""
+
+        def if_serving(member: Member, *arguments: object) -> None:
+            if member is self.current:
+                emit(event, *arguments)
+
+        if event not in self._relayed:
+            self._relayed.add(event)
+            for member in self.members:
+                member.listen(event, partial(if_serving, member))
 
     def standing(self, member: Member) -> Standing:
         return self.call.board.standing(member, now())
@@ -56,32 +96,86 @@ class Chain:
         order, starters = line_up(
             [self.standing(member) for member in members],
             prefer=members.index(prefer) if prefer in members else None,
-            race_suspects=self.limits(members[0]).hedge_after != "off",
+            race_suspects=self._chosen(members[0]).get("hedge_after") != "off",
         )
         ordered = [members[index] for index in order]
         return Lineup(ordered, ordered[:starters])
 
-    def patience(self, member: Member, *, mid_stream: bool, weight: float) -> float:
-        """How long `member` may be silent before it is overdue."""
-        limits, entry = self.limits(member), self.call.board.entry(member)
-        if limits.hedge_after == "off":
-            return limits.swap_after
-        if limits.hedge_after != "auto":
-            return limits.hedge_after
-        learned = entry.longest_gap if mid_stream else entry.first_output
-        return min(learned.patience * weight, limits.swap_after)
+    def is_pace_known(self, member: Member) -> bool:
+        return self.call.board.entry(member).first_output.samples > 0
 
-    def took_over(self, member: Member, causes: dict[Member, str]) -> None:
+    def has_strikes(self, member: Member) -> bool:
+        return self.call.board.has_strikes(member)
+
+    def learn(self, member: Member, seconds: float) -> None:
+        with contained("health"):
+            self.call.board.add_first_output(member, seconds)
+
+    def learn_gap(self, member: Member, seconds: float) -> None:
+        with contained("health"):
+            self.call.board.add_longest_gap(member, seconds)
+
+    def took_over(self, member: Member) -> None:
         previous, self.serving = self.current, member
+        cause = self._causes.pop(previous, None)
         if member is not previous:
-            cause = causes.get(previous) or self._why_left(previous, member)
-            self.call.hooks.emit(
-                Swap(
-                    modality=member.modality,
-                    from_provider=previous.name,
-                    to_provider=member.name,
-                    cause=cause,
+            with contained("health"):
+                self.call.hooks.emit(
+                    Swap(
+                        modality=member.modality,
+                        from_provider=previous.name,
+                        to_provider=member.name,
+                        cause=cause or self._why_left(previous, member),
+                    )
                 )
+
+    def judge(
+        self,
+        member: Member,
+        outcome: Outcome,
+        diagnosis: Diagnosis | None = None,
+        *,
+        started_at: float,
+        hedge: bool = False,
+        has_output: bool = False,
+    ) -> Attempt:
+        """Record how an attempt went, for the hooks and for the provider's health."""
+        attempt = Attempt(
+            modality=member.modality,
+            provider=member.name,
+            outcome=outcome,
+            started_at=started_at,
+            duration=now() - started_at,
+            hedge=hedge,
+            kind=diagnosis.failure.kind.value if diagnosis else None,
+            cause=diagnosis.cause if diagnosis else None,
+            error=diagnosis.error if diagnosis else None,
+        )
+        self.call.hooks.emit(attempt)
+        with contained("health"):
+            if diagnosis and outcome in ("failed", "outrun"):
+                self._causes[member] = diagnosis.cause
+                self._failed(member, diagnosis)
+            elif has_output:
+                self._succeeded(member, started_at)
+            if member is self.members[0] and outcome != "cancelled":
+                self._count_outrun(member, outcome)
+        return attempt
+
+    def _chosen(self, member: Member) -> dict[str, Any]:
+        """The limits that the user has set for it."""
+        return self.stage.chosen | member.own_limits
+
+    def _count_outrun(self, member: Member, outcome: Outcome) -> None:
+        self._outrun = self._outrun + 1 if outcome == "outrun" else 0
+        if self._outrun >= _OUTRUN_TOO_OFTEN and not self._has_warned:
+            self._has_warned = True
+            setting = variable(f"{member.modality}_hedge_after")
+            self.call.log.warning(
+                "first_choice_outrun",
+                modality=member.modality,
+                provider=member.name,
+                advice=f"it has raised no error; if it is slow by nature, raise {setting}",
             )
 
     def _why_left(self, previous: Member, member: Member) -> str:
@@ -91,34 +185,25 @@ class Chain:
             return "recovered"
         return "benched" if self.standing(previous) is Standing.BENCHED else "slower"
 
-    def succeeded(self, member: Member, started_at: float) -> None:
-        before = self.call.board.entry(member).health
-        after = before.after_success(started_at)
-        if after != before:
-            self.call.board.set_health(member, after)
-        if before.strikes and not after.strikes:
+    def _succeeded(self, member: Member, started_at: float) -> None:
+        if self.call.board.add_success(member, started_at):
             self.call.hooks.emit(Recovery(modality=member.modality, provider=member.name))
 
-    def failed(self, member: Member, diagnosis: Diagnosis) -> None:
+    def _failed(self, member: Member, diagnosis: Diagnosis) -> None:
         failure = diagnosis.failure
         if not failure.kind.is_providers_fault:
             return
         out_of_credit = failure.kind is Kind.CREDIT and member.account
         billed = self.call.members_billed_to(member.account) if out_of_credit else []
         for struck in {m.key: m for m in (*billed, member)}.values():
-            before = self.call.board.entry(struck).health
-            was_benched = before.standing(now()) is Standing.BENCHED
-            health = before.after_failure(
-                failure, now(), cool_down=self.stage.limits.cool_down, jitter=random.random()
-            )
-            self.call.board.set_health(struck, health, failure.kind)
-            if health.benched_until is not None and not was_benched:
+            seconds = self.call.board.add_failure(struck, failure, self.stage.limits.cool_down)
+            if seconds is not None:
                 self.call.hooks.emit(
                     Benched(
                         modality=struck.modality,
                         provider=struck.name,
                         cause=diagnosis.cause,
-                        seconds=round(health.benched_until - now(), 1),
+                        seconds=round(seconds, 1),
                     )
                 )
                 self._wake_last_resorts()
@@ -129,4 +214,5 @@ class Chain:
         others = [self.standing(m) for m in self.built if last_resorts and m not in last_resorts]
         if Standing.BENCHED in others and others.count(Standing.HEALTHY) <= 1:
             for member in last_resorts:
-                plugins.unwrap(member.plugin).stand_by()
+                with contained("last resort"):
+                    plugins.unwrap(member.plugin).stand_by()

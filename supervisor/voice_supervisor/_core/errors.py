@@ -15,7 +15,13 @@ from livekit.agents import APIConnectionError, APIError, APIStatusError, APITime
 
 from voice_supervisor import _secrets
 from voice_supervisor._records import Attempt, Modality
-from voice_supervisor_policies.failures import Failure, Kind, classify, retry_after
+from voice_supervisor_policies.failures import (
+    Failure,
+    Kind,
+    classify,
+    is_about_the_call,
+    retry_after,
+)
 
 _CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
 _UNREADABLE = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
@@ -28,6 +34,15 @@ class NoOutput(APIError):
     def __init__(self, kind: Kind, message: str) -> None:
         super().__init__(message)
         self.kind = kind
+
+
+class Doubtful(NoOutput):
+    """An answer that is right if no provider has a better one, and a failure if one has."""
+
+    def __init__(self, kind: Kind, message: str, answer: Any = None) -> None:
+        super().__init__(kind, message)
+        self.answer = answer
+        """What to pass on if it stands."""
 
 
 class Lost(APIError):
@@ -43,6 +58,16 @@ class Lost(APIError):
     @property
     def first_cause(self) -> Exception:
         return next((attempt.error for attempt in self.attempts if attempt.error), self)
+
+    def as_first_cause(self) -> APIError:
+        """An error that `except APIStatusError` and the like catch, as they would the plugin's."""
+        cause = self.first_cause
+        if not isinstance(cause, APIError) or cause is self:
+            return self
+        twin = type(cause).__new__(type(cause), *cause.args)  # constructors differ
+        vars(twin).update(vars(cause))
+        twin.__notes__ = [*getattr(cause, "__notes__", ()), self.message]
+        return twin
 
     @property
     def is_outage(self) -> bool:
@@ -85,7 +110,7 @@ def diagnose(error: Exception) -> Diagnosis:
     else:
         kind, cause = Kind.CRASH, f"raised {type(error).__name__}"
     wait = _asked_to_wait.get(error, 0.0) or _wait_in(error) if isinstance(error, APIError) else 0.0
-    return Diagnosis(Failure(kind, wait), cause, error)
+    return Diagnosis(Failure(kind, wait, is_about_the_call(kind, str(error))), cause, error)
 
 
 def note_wait(error: Exception) -> None:

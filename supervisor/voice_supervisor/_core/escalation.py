@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from livekit.agents import APIError, utils
 
 from voice_supervisor._livekit import session as lk
+from voice_supervisor._logging import contained
 from voice_supervisor._records import Decision, EscalationEnded, Incident, Modality
 from voice_supervisor._tasks import Tasks
 from voice_supervisor_policies.budget import Limit
@@ -44,21 +45,14 @@ class Escalation:
         await self._tasks.aclose(grace=_GRACE_AT_CLOSE if self._in_hook else 0)
 
     async def _run(self, stage: Stage, limit: Limit) -> None:
+        """Whatever else fails, the hooks run, and the call is then closed or carries on."""
         call, session = self._call, self._call.session
-        attempts = stage.attempts_behind(limit)
         was_listening = session.input.audio_enabled
-        session.input.set_audio_enabled(False)  # or the agent would answer over the handoff
-        await self._interrupt()
-        incident = Incident(
-            id=utils.shortuuid("incident_"),
-            call_id=call.id,
-            modality=stage.modality,
-            limit=limit,
-            attempts=attempts,
-            error=next((a.error for a in attempts if a.error), APIError("no provider could serve")),
-            transcript=tuple(message.model_copy() for message in session.history.messages()),
-            session=session,
-        )
+        with contained("escalation"):
+            session.input.set_audio_enabled(False)  # or the agent would answer over the handoff
+        with contained("escalation"):
+            await self._interrupt()
+        incident = self._incident(stage, limit)
         call.hooks.emit(incident)
         try:
             await call.line.play_through("stay")
@@ -70,8 +64,9 @@ class Escalation:
         if decision is Decision.HANDED_OFF:
             self.is_handed_off = True
             call.hooks.emit(EscalationEnded(incident=incident, outcome="handed_off"))
-            lk.keep_room(session)
-            session.options.session_close_transcript_timeout = 0  # nothing is being transcribed
+            with contained("escalation"):
+                lk.keep_room(session)
+                session.options.session_close_transcript_timeout = 0  # nothing is being transcribed
             session.shutdown(drain=True)  # whatever the hook said is heard to its end
         elif call.is_closed or lk.is_closing(session):
             call.hooks.emit(EscalationEnded(incident=incident, outcome="hung_up"))
@@ -81,7 +76,25 @@ class Escalation:
         else:
             call.hooks.emit(EscalationEnded(incident=incident, outcome="unhandled"))
             await call.line.play_through("goodbye")
-            lk.close_with_error(session, stage.model_error(incident.error))
+            with contained("escalation"):
+                lk.close_with_error(session, stage.model_error(incident.error))
+            if not lk.is_closing(session):
+                session.shutdown(drain=False)
+
+    def _incident(self, stage: Stage, limit: Limit) -> Incident:
+        session, is_ours = self._call.session, limit == "internal_error"
+        attempts = () if is_ours else stage.attempts_behind(limit)
+        error = stage.own_error if is_ours else next((a.error for a in attempts if a.error), None)
+        return Incident(
+            id=utils.shortuuid("incident_"),
+            call_id=self._call.id,
+            modality=stage.modality,
+            limit=limit,
+            attempts=attempts,
+            error=error or APIError("no provider could serve"),
+            transcript=tuple(message.model_copy() for message in session.history.messages()),
+            session=session,
+        )
 
     async def _interrupt(self) -> None:
         # A tool that is still running holds its speech open, and must not hold up the handoff.
@@ -105,11 +118,13 @@ class Escalation:
         self.is_under_way = False
         self._call.line.silence_notices(False)
         if listen:
-            self._call.session.input.set_audio_enabled(True)
+            with contained("escalation"):
+                self._call.session.input.set_audio_enabled(True)
         tripped, self._tripped = self._tripped, set()
         for stage in tripped:
             stage.resume()
-        self._pick_up({stage.modality for stage in tripped})
+        with contained("escalation"):
+            self._pick_up({stage.modality for stage in tripped})
 
     def _pick_up(self, modalities: set[Modality]) -> None:
         """The caller was told to stay on the line, and must not be left in silence."""

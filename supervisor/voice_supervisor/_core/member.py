@@ -58,6 +58,10 @@ class Member:
             for option in _specs.OWN_OPTIONS
             if (value := getattr(provider, option) or getattr(spec, option, None))
         }
+        self._listeners: list[tuple[str, Callable[..., None]]] = [
+            ("error", self._on_error),
+            ("metrics_collected", self._on_metrics),
+        ]
         self._factory: Callable[[], object]
         if spec:
             self._factory = partial(_specs.build, spec, modality)
@@ -84,22 +88,34 @@ class Member:
         return plugins.is_streaming(self.plugin)
 
     def limits(self, defaults: Limits) -> Limits:
-        own = {name: value for name, value in self._options.items() if name != "max_characters"}
-        return replace(defaults, **own) if own else defaults
+        return replace(defaults, **self.own_limits)
+
+    @property
+    def own_limits(self) -> dict[str, Any]:
+        return {name: value for name, value in self._options.items() if name != "max_characters"}
 
     def conn_options(self, defaults: Limits) -> APIConnectOptions:
-        """The plugin neither retries nor gives up before the supervisor does."""
+        """For a request outside any call."""
         return APIConnectOptions(max_retry=0, timeout=self.limits(defaults).turn_deadline + 2)
 
     def build(self, taken_names: Collection[str], settings: Settings | None = None) -> bool:
         """With `settings`, it is given the faults that they ask for."""
+        if (plugin := self.make()) is not None:
+            self.adopt(plugin, taken_names, settings)
+        return plugin is not None
+
+    def make(self) -> Any:
+        """Run the factory, which may be slow. None if it fails."""
         try:
-            plugin: Any = self._factory()
+            plugin = self._factory()
             check_kind(self.modality, plugin)
         except Exception as error:
             _secrets.scrub(error)
             self.build_error = error
-            return False
+            return None
+        return plugin
+
+    def adopt(self, plugin: Any, taken_names: Collection[str], settings: Settings | None) -> None:
         self.plugin, self.build_error = plugin, None
         self._identify(taken_names)
         if settings is not None:
@@ -108,14 +124,19 @@ class Member:
             )
         if self.plugin is not plugin:  # real calls may share the health store
             self.key, self.account = _digest(self.key, "staging"), None
-        self.plugin.on("error", self._on_error)
-        self.plugin.on("metrics_collected", self._on_metrics)
-        return True
+        for event, listener in self._listeners:
+            self.plugin.on(event, listener)
+
+    def listen(self, event: str, listener: Callable[..., None]) -> None:
+        """Until the call ends, even if the plugin is built later."""
+        self._listeners.append((event, listener))
+        if self.plugin is not None:
+            self.plugin.on(event, listener)
 
     async def aclose(self) -> None:
         if self.plugin is not None:
-            self.plugin.off("error", self._on_error)
-            self.plugin.off("metrics_collected", self._on_metrics)
+            for event, listener in self._listeners:
+                self.plugin.off(event, listener)
             if self.instance is None:
                 await self.plugin.aclose()
             if self._is_from_name:  # a factory may have passed in a client that others share

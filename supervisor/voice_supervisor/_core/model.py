@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
+
+from livekit import rtc
 
 from .chain import Chain
 
+_OWN_EVENTS = ("metrics_collected", "error")
 
-class Supervised:
+
+class Supervised(rtc.EventEmitter[Any]):
     """Looks like whichever provider is serving."""
 
     _chain: Chain
@@ -16,6 +21,10 @@ class Supervised:
     def _attach(self, chain: Chain) -> None:
         self._chain = chain
         chain.on_metrics = lambda metrics: self.emit("metrics_collected", metrics)
+
+    @property
+    def label(self) -> str:
+        return str(self._chain.current.plugin.label)
 
     @property
     def model(self) -> str:
@@ -28,6 +37,11 @@ class Supervised:
     @property
     def metrics_metadata(self) -> Any:
         return self._chain.current.plugin.metrics_metadata
+
+    def on(self, event: Any, callback: Callable[..., Any] | None = None) -> Callable[..., Any]:
+        if event not in _OWN_EVENTS:
+            self._chain.relay(event, self.emit)
+        return super().on(event, callback)
 
     def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
         # A session warms its LLM when it is built, and may then never be started or closed.

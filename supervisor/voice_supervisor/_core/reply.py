@@ -5,20 +5,24 @@ from __future__ import annotations
 import asyncio
 import math
 import random
+from dataclasses import replace
 from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._livekit import session as lk
+from voice_supervisor._logging import log_own_failure
 from voice_supervisor._tasks import now
-from voice_supervisor_policies.rota import backoff
+from voice_supervisor_policies.retries import backoff
 
 from .chain import Chain
-from .errors import Lost
-from .member import Member
-from .race import Race
-from .work import Work
+from .errors import Doubtful, Lost, diagnose
+from .member import Member, metrics_sink
+from .race import Race, Stakes
+from .work import Report, Work
+
+T = TypeVar("T")
 
 _LEAST_PAUSE, _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 1.0, 4.0
 
@@ -31,8 +35,8 @@ class Reply:
         self.turn = chain.call.turn(self.speech)
         self._chain, self._model = chain, model
         self._call, self._stage = chain.call, chain.stage
-        self._give_up_at = math.inf
-        self._has_output = self._is_lost = False
+        self._give_up_at = self._ended_at = math.inf
+        self._has_output = self._is_lost = self._may_be_refunded = False
         self._apology: asyncio.Task[None] | None = None
 
     @property
@@ -41,10 +45,10 @@ class Reply:
         return self.speech is not None and not lk.is_awaited(self._call.session)
 
     def __enter__(self) -> Reply:
-        self._stage.revive()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._ended_at = now()
         if self._apology and self.speech and self.speech.interrupted:
             self._call.line.withdraw(self._apology)
         if self._has_output and not self._is_lost:
@@ -60,52 +64,83 @@ class Reply:
             if self.speech is not None:
                 await lk.until_scheduled(self.speech)
                 self._lose(lost)
+                self._may_be_refunded = False
                 if await self._wait_to_retry(self.speech, work, lost, retry):
                     continue
-            # LiveKit logs this with its causes, and a provider's message may quote the caller.
-            raise lost from (None if self.is_live else lost.first_cause)
+            if self.is_live:  # LiveKit logs its causes, and a provider may quote the caller
+                raise lost from None
+            raise lost.as_first_cause() from lost.first_cause
 
     async def _race(self, work: Work[Any], prefer: Member | None, *, is_retry: bool) -> None:
+        stakes = Stakes(
+            is_heard=lambda: self.speech is not None and self.speech.scheduled,
+            on_output=self._on_output,
+            on_overdue=self._on_overdue,
+            on_loss=self._on_loss,
+        )
         while True:
             if self._call.is_closed:
                 raise RuntimeError("this supervisor is closed")
-            race = Race(
-                self._chain,
-                work,
-                self._chain.lineup(prefer),
-                rounds=1 if is_retry else None,
-                give_up_at=self._give_up_at if is_retry else math.inf,
-                is_heard=self.speech is not None,
-                on_output=self._on_output,
-            )
+            rules = replace(self._stage.rules, outlasts_firm_deadline=self._is_worth_waiting)
+            if is_retry:
+                rules = replace(rules, rounds=1, give_up_at=self._give_up_at)
             try:
-                await race.run()
-            except asyncio.CancelledError:
-                # An impatient caller must still reach the handoff.
-                if race.was_heading_for and self.speech and self.speech.scheduled:
-                    self._lose(race.was_heading_for)
-                raise
+                if await Race(self._chain, work, self._chain.lineup(prefer), rules, stakes).run():
+                    return
             except Lost as lost:
-                if not work.recover(lost):
+                if not (work.recover(lost) or await self._stage.rebuild_now()):
                     raise
-            else:
+            except Exception as error:
+                log_own_failure("race", error)
+                await self._unsupervised(work)
                 return
 
+    async def _unsupervised(self, work: Work[Any]) -> None:
+        """Our own code has failed, so the provider is asked as a bare session would ask it."""
+        member, started_at = self._chain.current, now()
+        metrics_sink.set((member, self._chain.on_metrics))
+        try:
+            work.rewind()
+            try:
+                await work.attempt(member, _PassOn(work))
+            except Doubtful as doubtful:
+                if doubtful.answer is not None:
+                    work.accept(doubtful.answer)
+        except Exception as error:
+            failed = self._chain.judge(member, "failed", diagnose(error), started_at=started_at)
+            raise Lost(self._stage.modality, [failed], started_at) from None
+        self._on_output()
+
     def _on_output(self) -> None:
-        self._has_output, self._is_lost = True, False
+        if self._may_be_refunded:
+            self._stage.refund()
+            self.turn.lost.discard(self._stage.modality)
+        self._has_output, self._is_lost, self._may_be_refunded = True, False, False
+        self._give_up_at = math.inf
         if self._apology:
             self._call.line.withdraw(self._apology)
 
-    def _lose(self, lost: Lost) -> None:
+    def _on_overdue(self) -> None:
+        if self.speech and self.speech.scheduled and self.is_live and self._apology is None:
+            self._apologise(self.speech)
+
+    def _on_loss(self, lost: Lost) -> None:
+        # An abandoned turn is no loss to a caller who has been answered since.
+        if self.speech and self.speech.scheduled and self._stage.served_at <= self._ended_at:
+            self._may_be_refunded |= self._lose(lost)
+
+    def _lose(self, lost: Lost) -> bool:
+        """True if it has cost a turn."""
         if lk.is_closing(self._call.session):
-            return
+            return False
         self._is_lost = True
         is_first = self._stage.modality not in self.turn.lost
         self.turn.lost.add(self._stage.modality)
-        self._stage.lose(lost, self._model, counts=is_first)
+        has_cost = self._stage.lose(lost, self._model, counts=is_first)
         down_since = self._stage.budget.down_since
         started = lost.since if down_since is None else down_since
         self._give_up_at = min(self._give_up_at, started + self._stage.budget.max_outage)
+        return has_cost
 
     async def _wait_to_retry(
         self, speech: SpeechHandle, work: Work[Any], lost: Lost, retry: int
@@ -113,7 +148,7 @@ class Reply:
         """Apologise. A tool may have run, so the caller is not invited to ask again."""
         if self._call.escalation.is_under_way:
             return False
-        if not (lost.is_outage and work.can_wait and self._is_worth_waiting(speech)):
+        if not (lost.is_outage and work.can_wait and self._is_worth_waiting):
             if self._apology is None:
                 speech.add_done_callback(self._apologise)  # after whatever could be said
             return False
@@ -124,13 +159,15 @@ class Reply:
             await asyncio.sleep(min(_LEAST_PAUSE + pause, self._give_up_at - now() + 1e-3))
         if now() >= self._give_up_at:
             self._stage.lose(Lost(self._stage.modality, (), now()), self._model, counts=False)
-        return self._is_worth_waiting(speech) and not self._call.escalation.is_under_way
+        return self._is_worth_waiting and not self._call.escalation.is_under_way
 
-    def _is_worth_waiting(self, speech: SpeechHandle) -> bool:
+    @property
+    def _is_worth_waiting(self) -> bool:
         # The caller could not end the wait for a speech that cannot be interrupted.
         return (
-            self.is_live
-            and speech.allow_interruptions
+            self.speech is not None
+            and self.is_live
+            and self.speech.allow_interruptions
             and now() < self._give_up_at
             and not lk.is_closing(self._call.session)
             and not lk.is_changing_agent(self._call.session)
@@ -139,3 +176,11 @@ class Reply:
     def _apologise(self, speech: SpeechHandle) -> None:
         if not (speech.interrupted or self._call.is_closed):
             self._apology = self._call.line.announce("trouble")
+
+
+class _PassOn(Report[T]):
+    def __init__(self, work: Work[T]) -> None:
+        self._work = work
+
+    def output(self, item: T) -> None:
+        self._work.accept(item)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +13,18 @@ from livekit.agents import ErrorEvent, llm, stt, tts
 
 from voice_supervisor import _secrets
 from voice_supervisor._livekit.session import ModelError
-from voice_supervisor._logging import describe
+from voice_supervisor._logging import contained, describe
 from voice_supervisor._records import Attempt, LostTurn, Modality
 from voice_supervisor._tasks import now
 from voice_supervisor_policies.budget import RATE_WINDOW, Budget, Limit
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.hedging import Allowance
+from voice_supervisor_policies.race import Rules
 
 from .chain import Chain
 from .errors import Lost
 from .member import Member
+from .rebuilding import Rebuilder
 from .warmth import keep_warm
 
 if TYPE_CHECKING:
@@ -39,6 +42,18 @@ class Stage:
     def __init__(self, call: Call, modality: Modality) -> None:
         self.call, self.modality = call, modality
         self.limits = call.settings._limits_for(modality)
+        self.chosen = call.settings._set_for(modality)
+        """The limits that the user has set."""
+        self.rules = Rules(
+            rounds=self.limits.max_rounds,
+            retry_window=self.limits.retry_window,
+            max_outage=self.limits.max_outage_seconds,
+            keeps_voice=modality == "tts",
+            stops_at_filter=not call.settings.llm_retry_filtered,
+        )
+        self.own_error: Exception | None = None
+        self.served_at = -math.inf
+        self.on_built: list[Callable[[Member], None]] = []
         self.allowance = Allowance(self.limits.hedge_ratio)
         self.budget = Budget(self.limits.max_unrecoverable_errors, self.limits.max_outage_seconds)
         self.members: list[Member] = []
@@ -46,6 +61,7 @@ class Stage:
         self._attempts: list[tuple[float, Attempt]] = []
         self._losing_since = 0.0
         self._source: Any = None
+        self._rebuilder = Rebuilder(self.members, self._adopt, call.tasks)
         self._warm: tuple[Chain, asyncio.Task[None]] | None = None
 
     def set_default_tolerance(self, tolerated: int) -> None:
@@ -69,39 +85,44 @@ class Stage:
             )
         return list(dict.fromkeys(members))
 
-    def revive(self) -> list[Member]:
-        """Try again to build whatever could not be built, and return what now can."""
-        return [member for member in self.members if member.plugin is None and self._build(member)]
+    async def rebuild_now(self) -> bool:
+        """Every built provider has failed. True if another has been built since."""
+        return await self._rebuilder.hurry()
 
     def warm(self, chain: Chain) -> None:
         """Keep the active agent's chain warm, and no other."""
         if self.call.is_closed or (self._warm and self._warm[0] is chain):
             return
+        self._rebuilder.start()
         if self._warm:
             self._warm[1].cancel()
         self._warm = chain, self.call.tasks.spawn(keep_warm(chain))
 
     def served(self) -> None:
-        self.budget = self.budget.after_output()
+        self.budget, self.served_at = self.budget.after_output(), now()
+
+    def refund(self) -> None:
+        self.budget = self.budget.after_late_answer()
 
     def resume(self) -> None:
         self.budget = self.budget.afresh()
         self._attempts.clear()
 
-    def lose(self, lost: Lost, source: Any, *, counts: bool = True) -> None:
-        """Record a loss. `counts` is false when this turn has already cost its one."""
+    def lose(self, lost: Lost, source: Any, *, counts: bool = True) -> bool:
+        """Record a loss, and say if it cost a turn. `counts` is false when it already has."""
         if not self.budget.in_a_row:
             self._losing_since = now()
             self._attempts = [(at, a) for at, a in self._attempts if at > now() - RATE_WINDOW]
         room = _MOST_ATTEMPTS_KEPT - len(self._attempts)  # the first causes matter most
-        self._attempts += [(now(), attempt) for attempt in lost.attempts[:room]]
+        known = {id(attempt) for _, attempt in self._attempts}
+        self._attempts += [(now(), a) for a in lost.attempts if id(a) not in known][:room]
         self._source = source
         since = lost.since if lost.is_outage else None
         if not counts:
             self.budget = self.budget.after_failure(since)
         else:
             if not self._tell_session(lost.first_cause):
-                return
+                return False
             self.budget = self.budget.after_loss(now(), down_since=since)
             self.call.hooks.emit(
                 LostTurn(
@@ -116,6 +137,12 @@ class Stage:
             [member for member in self.members if member.name in tried]
         ):
             self.call.escalation.begin(self, "known_outage")
+        return counts
+
+    def break_down(self, error: Exception, source: Any) -> None:
+        """Our own failure has left this modality with no way to go on."""
+        self.own_error, self._source = error, source
+        self.call.escalation.begin(self, "internal_error")
 
     def attempts_behind(self, limit: Limit) -> tuple[Attempt, ...]:
         since = now() - RATE_WINDOW if limit == "lost_turn_rate" else self._losing_since
@@ -142,7 +169,14 @@ class Stage:
         return member
 
     def _build(self, member: Member) -> bool:
+        if (plugin := member.make()) is not None:
+            self._adopt(member, plugin)
+        return plugin is not None
+
+    def _adopt(self, member: Member, plugin: Any) -> None:
         taken = {other.name for other in self.members if other.plugin is not None}
-        if is_built := member.build(taken, self.call.settings):
+        member.adopt(plugin, taken, self.call.settings)
+        with contained("health"):
             self.call.board.enlist(member)
-        return is_built
+        for listener in self.on_built:
+            listener(member)

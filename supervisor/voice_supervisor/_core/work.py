@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import asyncio
-import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator
+from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from voice_supervisor_policies.failures import Kind
+from livekit.agents import APIConnectOptions
+
+from voice_supervisor_policies.attempts import Role, Stance
+from voice_supervisor_policies.race import Need
 
 from .errors import Lost
 from .member import Member
@@ -16,16 +17,38 @@ from .member import Member
 T = TypeVar("T")
 
 
+class Report(ABC, Generic[T]):
+    """How an attempt tells the race what it has."""
+
+    is_timed = True
+    """False if its wait says nothing about the provider's pace."""
+
+    @abstractmethod
+    def output(self, item: T) -> None:
+        """Real output. It reaches `Work.accept` only if this attempt leads."""
+
+    def alive(self, seconds: float = 0.0) -> None:
+        """The provider is at work on output that it cannot show, and may be for this long."""
+
+    def stance(self, stance: Stance) -> None:
+        """What a live stream makes of the sound."""
+
+
 class Work(ABC, Generic[T]):
     """A request, and a cursor that says how much of it has been passed on."""
 
-    def __init__(self) -> None:
-        self.changed = asyncio.Event()
-        """Set it when `owed_since` or `is_settled` has moved."""
+    def __init__(self, options: APIConnectOptions) -> None:
+        self.options = options
+        """What the session, or the application, asked for."""
+        self.changed: Callable[[], None] = lambda: None
+        """Call it when `need` has changed."""
 
     @abstractmethod
-    def attempt(self, member: Member) -> AsyncGenerator[T, None]:
-        """Real output from the cursor on. It may be on the losing side, so it changes nothing."""
+    async def attempt(self, member: Member, report: Report[T]) -> None:
+        """Ask one provider, from the cursor. It may lose, so it passes nothing on itself.
+
+        Raise `Doubtful` for an answer that is right only if no provider has a better one.
+        """
 
     @abstractmethod
     def accept(self, item: T) -> None:
@@ -34,45 +57,21 @@ class Work(ABC, Generic[T]):
     def rewind(self) -> None:
         """The lead is changing hands: forget whatever was held back."""
 
-    def accept_silence(self) -> None:
-        """An attempt has ended well, with nothing to add."""
-
-    def busy_until(self, member: Member) -> float:
-        """Up to when the provider is known to be at work on output that it cannot show yet."""
-        return -math.inf
-
-    def kind_of_silence(self, member: Member) -> Kind:
-        """What it means that the provider had nothing by the turn's deadline."""
-        return Kind.TIMEOUT
+    def role(self, member: Member) -> Role:
+        return Role.LAST_RESORT if member.is_last_resort else Role.ABLE
 
     def recover(self, lost: Lost) -> bool:
         """Change the request so that another race is worth running, if that can be done."""
         return False
 
     @property
-    def is_settled(self) -> bool:
-        """Whether the output so far will do, if no more comes."""
-        return False
+    def need(self) -> Need:
+        return Need()
 
     @property
     def can_wait(self) -> bool:
         """Whether the rest is still worth having once the turn has been lost."""
         return True
-
-    @property
-    def owed_since(self) -> float | None:
-        """None while silence is right."""
-        return -math.inf
-
-    @property
-    def needed_by(self) -> float:
-        """When the output that is already queued runs out."""
-        return -math.inf
-
-    @property
-    def concedes_at(self) -> float:
-        """When to stop waiting for attempts that are probably right to be silent."""
-        return math.inf
 
     @property
     def weight(self) -> float:

@@ -6,7 +6,17 @@ from abc import abstractmethod
 from collections.abc import AsyncIterable
 from typing import Any, ClassVar
 
-from livekit.agents import APIConnectOptions, ConversationItemAddedEvent, inference, llm, stt, tts
+from livekit.agents import (
+    APIConnectOptions,
+    ConversationItemAddedEvent,
+    inference,
+    llm,
+    stt,
+    tokenize,
+    tts,
+    vad,
+)
+from livekit.agents.tokenize import blingfire
 from livekit.agents.tts._provider_format import strip_all_markup
 
 from .plugins import is_streaming
@@ -35,6 +45,10 @@ class LLMStream(_Relay, llm.LLMStream):
 class SynthesizeStream(_Relay, tts.SynthesizeStream):
     _tts_request_span_name: ClassVar[str] = "tts_supervisor"
     _tts_attempt_span_name: ClassVar[str | None] = None
+
+    def _date_first_request(self, at: float) -> None:
+        """LiveKit times the first audio from this `perf_counter` reading."""
+        self._started_time = self._started_time or at
 
 
 class ChunkedStream(_Relay, tts.ChunkedStream):
@@ -75,9 +89,13 @@ class STT(stt.STT[Any]):
 class TTS(tts.StreamAdapter):
     """A `StreamAdapter` in name only: no other streaming wrapper is given expressive markup."""
 
-    def __init__(self, *, sample_rate: int) -> None:
-        capabilities = tts.TTSCapabilities(streaming=True, aligned_transcript=True)
-        tts.TTS.__init__(self, capabilities=capabilities, sample_rate=sample_rate, num_channels=1)
+    def __init__(self, *, sample_rate: int, num_channels: int) -> None:
+        tts.TTS.__init__(
+            self,
+            capabilities=tts.TTSCapabilities(streaming=True),
+            sample_rate=sample_rate,
+            num_channels=num_channels,
+        )
 
     class Markup(tts.TTS.Markup):
         def _provider_key(self) -> str:
@@ -89,6 +107,20 @@ class TTS(tts.StreamAdapter):
 
     def _set_expressive(self, enabled: bool) -> None:
         self._expressive = enabled
+
+
+def sentence_stream(
+    voice: tts.TTS[Any], emitter: tts.AudioEmitter, *, has_markup: bool
+) -> tokenize.SentenceStream:
+    """Cuts text into requests as LiveKit would for this voice."""
+    if not isinstance(voice, tts.StreamAdapter):
+        return blingfire.SentenceTokenizer(retain_format=True, xml_aware=has_markup).stream()
+    stream = voice._tokenizer_for(lowering=has_markup).stream()
+    return voice._stream_pacer.wrap(stream, emitter) if voice._stream_pacer else stream
+
+
+def adapters_vad(plugin: stt.STT[Any]) -> vad.VAD | None:
+    return plugin._vad if isinstance(plugin, stt.StreamAdapter) else None
 
 
 def is_expressive(voice: tts.TTS[Any]) -> bool:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import openai
-from livekit.agents import llm, stt, tts
+from livekit.agents import stt, tts
 
 _KEY_NAME = re.compile(r"(^|_)(key|secret|token)$")
 
@@ -27,11 +26,16 @@ def is_streaming(plugin: Any) -> bool:
     return bool(plugin.capabilities.streaming) and not is_adapter
 
 
+def package_of(kind: type) -> str | None:
+    """The LiveKit plugin that a class comes from, or derives from."""
+    matches = (re.match(r"livekit\.plugins\.(\w+)", cls.__module__) for cls in kind.__mro__)
+    return next((match[1] for match in matches if match), None)
+
+
 def vendor_of(plugin: Any) -> str:
     plugin = unwrap(plugin)
-    for cls in type(plugin).__mro__:
-        if match := re.match(r"livekit\.plugins\.(\w+)", cls.__module__):
-            return match[1]
+    if package := package_of(type(plugin)):
+        return package
     return type(plugin).__name__ if plugin.provider == "unknown" else str(plugin.provider)
 
 
@@ -74,33 +78,3 @@ async def close_http_client(plugin: Any) -> None:
 
 def prewarm_task(plugin: Any) -> Any:
     return getattr(unwrap(plugin), "_prewarm_task", None)
-
-
-@dataclass
-class Ending:
-    """How a completion ended, which LiveKit reads off the wire and then drops."""
-
-    is_known: bool = False
-    reason: str | None = None
-    refused: bool = False
-    tool_calls_begun: int = 0
-
-
-def watch_ending(stream: llm.LLMStream, on_tool_progress: Callable[[], None]) -> Ending:
-    """Works for every plugin built on OpenAI's chat completions. Call before the first await."""
-    parse = getattr(stream, "_parse_choice", None)
-    ending = Ending(is_known=parse is not None)
-    if parse is None:
-        return ending
-
-    def parse_and_watch(request_id: str, choice: Any, *args: Any, **kwargs: Any) -> Any:
-        ending.reason = getattr(choice, "finish_reason", None) or ending.reason
-        delta = getattr(choice, "delta", None)
-        ending.refused |= bool(getattr(delta, "refusal", None))
-        for call in getattr(delta, "tool_calls", None) or ():
-            ending.tool_calls_begun += bool(call.function and call.function.name)
-            on_tool_progress()
-        return parse(request_id, choice, *args, **kwargs)
-
-    stream._parse_choice = parse_and_watch  # type: ignore[attr-defined]
-    return ending

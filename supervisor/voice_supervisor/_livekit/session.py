@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from livekit.agents import Agent, AgentSession, CloseReason, llm, stt, tts
+from livekit.agents import Agent, AgentSession, CloseReason, llm, stt, tts, vad
 from livekit.agents.voice import SpeechHandle, io
 from livekit.agents.voice.agent import _get_activity_task_info
 from livekit.agents.voice.agent_activity import _SpeechHandleContextVar
@@ -35,6 +35,25 @@ async def until_scheduled(speech: SpeechHandle) -> None:
 def running_agent(session: AgentSession[Any]) -> Agent | None:
     """Unlike `current_agent`, never one that is still waiting for its turn."""
     return session._activity.agent if session._activity else None
+
+
+def stt_takes_turns(session: AgentSession[Any]) -> bool:
+    return session._activity is not None and session._activity._turn_detection == "stt"
+
+
+def vad_takes_turns(session: AgentSession[Any]) -> bool:
+    activity = session._activity
+    return activity is not None and activity._turn_detection not in ("stt", "manual")
+
+
+def active_vad(session: AgentSession[Any]) -> vad.VAD | None:
+    return session._activity.vad if session._activity else session.vad
+
+
+def restart_vad(session: AgentSession[Any]) -> None:
+    """LiveKit never reopens its own stream of a VAD that has broken."""
+    if session._activity and (recognition := session._activity._audio_recognition):
+        recognition._update_vad(session._activity.vad)
 
 
 def is_closing(session: AgentSession[Any]) -> bool:

@@ -12,16 +12,18 @@ from voice_supervisor._core.errors import NoOutput
 from voice_supervisor_policies.failures import Kind
 
 
-def check(call: llm.FunctionToolCall, tools: Sequence[llm.Tool], choice: object) -> None:
+def objection(call: llm.FunctionToolCall, tools: Sequence[llm.Tool], choice: object) -> str | None:
+    """What LiveKit would refuse the call for. Raises for arguments that it might misread."""
     tool = next(
         (tool for tool in tools if call.name in (tool.id, getattr(tool, "name", None))), None
     )
     if tool is None:
-        raise NoOutput(Kind.BAD_SAMPLE, "called an unknown tool")
-    if choice == "none" or (isinstance(choice, dict) and choice["function"]["name"] != call.name):
-        raise NoOutput(Kind.BAD_SAMPLE, "called a tool that was not allowed")
+        return "called an unknown tool"
     if not _is_object(call.arguments or "{}") and not _can_be_repaired(call.arguments, tool):
         raise NoOutput(Kind.BAD_SAMPLE, "gave malformed tool arguments")
+    if choice == "none" or (isinstance(choice, dict) and choice["function"]["name"] != call.name):
+        return "called a tool that was not allowed"
+    return None
 
 
 def _is_object(arguments: str) -> bool:

@@ -14,7 +14,7 @@ from livekit.agents import (
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
-from voice_supervisor._core.errors import Lost, NoOutput
+from voice_supervisor._core.errors import NoOutput
 from voice_supervisor._livekit.session import route_reprompts
 from voice_supervisor_policies.failures import Kind
 
@@ -56,7 +56,7 @@ async def run_typed(
     except UnexpectedModelBehavior as error:
         raise error from cause or NoOutput(Kind.BAD_SAMPLE, "no model gave the output asked for")
     except APIError as error:
-        cause = error.first_cause if isinstance(error, Lost) else error
+        cause = error.__cause__ or error
         message = f"Expected output of type {output_type.__name__}, but {error}"
         raise UnexpectedModelBehavior(message) from cause
     finally:

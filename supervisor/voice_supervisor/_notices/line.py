@@ -15,6 +15,7 @@ from livekit.agents import AgentSession, UserStateChangedEvent
 
 from voice_supervisor._hooks import Hooks
 from voice_supervisor._livekit import session as lk
+from voice_supervisor._logging import contained
 from voice_supervisor._records import Notice, NoticePlayed, Silence
 from voice_supervisor._settings import Settings
 from voice_supervisor._tasks import Tasks, now
@@ -38,11 +39,17 @@ class Wait(Protocol):
     @property
     def is_troubled(self) -> bool: ...
 
+    def is_heard(self) -> bool:
+        """False for a reply that is only being prepared, in case the caller has finished."""
+
 
 @dataclass(frozen=True, eq=False)
 class _Pause:
     waiting_since: float
     is_troubled: bool = True
+
+    def is_heard(self) -> bool:
+        return True
 
 
 class Line:
@@ -83,10 +90,11 @@ class Line:
     async def play_through(self, notice: Notice) -> None:
         """Play it to its end, whatever the caller does."""
         deadline = now() + _LONGEST_WAIT_TO_INSIST
-        while self._output and self._output.quiet_since > now() and now() < deadline:
-            await asyncio.sleep(_POLL)
-        if self._output and self._output.quiet_since <= now():
-            await self._play(notice, may_be_cut=False)
+        with contained("notices"):
+            while self._output and self._output.quiet_since > now() and now() < deadline:
+                await asyncio.sleep(_POLL)
+            if self._output and self._output.quiet_since <= now():
+                await self._play(notice, may_be_cut=False)
 
     def silence_notices(self, is_silenced: bool) -> None:
         """An escalation has notices of its own."""
@@ -112,7 +120,7 @@ class Line:
 
     def disturb(self, wait: Wait) -> None:
         """A fault has cost time, so even healthy requests may now stretch the silence too far."""
-        if wait in self._waits and wait.waiting_since <= now():
+        if wait in self._waits and wait.is_heard() and wait.waiting_since <= now():
             self._disturbed_at = min(self._disturbed_at, now())
 
     def _fault_since(self) -> float:
@@ -125,7 +133,8 @@ class Line:
             silence = HOLD_AGAIN_AFTER if self._has_been_told else self._hold_after
             # A swap that is about to succeed is better left unannounced.
             due = max(self._quiet_since + silence, fault_since + min(DEFAULT_PATIENCE, silence))
-            if now() >= due and not (self._queued or self._is_silenced):
+            is_heard = any(wait.is_heard() for wait in self._waits)
+            if now() >= due and is_heard and not (self._queued or self._is_silenced):
                 await self._play("hold")
             await asyncio.sleep(_POLL)
 
@@ -156,7 +165,7 @@ class Line:
         self._on_sound()
         self._has_been_told = True
         self._hooks.emit(NoticePlayed(notice=notice))
-        with suppress(TimeoutError):  # nobody is listening
+        with contained("notices"), suppress(TimeoutError):  # nobody is listening
             await self._output.play(partial(self._clips.get, notice), may_be_cut=may_be_cut)
 
     def _withdraw_all(self) -> None:
@@ -165,10 +174,12 @@ class Line:
 
     def _tap_output(self) -> None:
         assert self._session is not None
-        tail = lk.audio_tail(self._session)
-        if tail is not None and tail is not self._output and not lk.is_playing(tail):
-            self._output = NoticeOutput(tail, self._on_reply)
-            self._session.output.replace_audio_tail(self._output)
+        with contained("notices"):
+            tail = lk.audio_tail(self._session)
+            if tail is not None and tail is not self._output and not lk.is_playing(tail):
+                output = NoticeOutput(tail, self._on_reply)
+                self._session.output.replace_audio_tail(output)
+                self._output = output
 
     def _on_user_state(self, event: UserStateChangedEvent) -> None:
         self._tap_output()

@@ -10,6 +10,7 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 from livekit import rtc
 from livekit.agents.voice import io
@@ -26,7 +27,7 @@ class NoticeOutput(io.AudioOutput):
         capabilities = io.AudioOutputCapabilities(pause=True)
         super().__init__(label="Notices", capabilities=capabilities, next_in_chain=sink)
         assert self.next_in_chain is not None
-        self._sink = self.next_in_chain
+        self._sink, self._speaker = self.next_in_chain, sink  # LiveKit may put a proxy between
         self._on_sound = on_sound
         self._is_free = asyncio.Event()
         self._is_free.set()
@@ -59,21 +60,22 @@ class NoticeOutput(io.AudioOutput):
         self._is_free.clear()
         self._is_cut = False
         self._may_be_cut, self._has_own_segment = may_be_cut, not self._is_reply_open
-        self._sink.resume()
-        is_whole = False
         try:
+            self._sink.resume()
             is_whole = await self._pace(frame)
+            if self._has_own_segment:
+                await self._end_own_segment(is_whole)
+        except BaseException:
+            if self._has_own_segment:
+                self._drop_own_segment()
+            raise
         finally:
-            try:
-                if self._has_own_segment:
-                    await self._end_own_segment(is_whole)
-            finally:
-                self._has_own_segment = False
-                self._is_free.set()
-                if self._is_flush_due:
-                    self.flush()
-                if self._paused_at is not None:
-                    self._sink.pause()
+            self._has_own_segment = False
+            self._is_free.set()
+            if self._is_flush_due:
+                self.flush()
+            if self._paused_at is not None:
+                self._sink.pause()
 
     def cut(self, *, force: bool = False) -> None:
         if self._may_be_cut or force:
@@ -101,6 +103,15 @@ class NoticeOutput(io.AudioOutput):
             self._sink.clear_buffer()
         async with asyncio.timeout(_PLAYOUT_DEADLINE):
             await self._sink.wait_for_playout()
+        self._dry_at = now()
+
+    def _drop_own_segment(self) -> None:
+        """One that was left open would take the next reply's end for its own."""
+        for step in (self._sink.flush, self._sink.clear_buffer):
+            with suppress(Exception):
+                step()
+        if is_playing(self._sink) and not is_playing(self._speaker):  # it never got a frame
+            self._sink.on_playback_finished(playback_position=0.0, interrupted=True)
         self._dry_at = now()
 
     async def capture_frame(self, frame: rtc.AudioFrame) -> None:

@@ -22,7 +22,7 @@ from voice_supervisor._records import Notice
 from voice_supervisor._settings import Settings, SettingsError, variable
 from voice_supervisor._tasks import now
 from voice_supervisor._tts.script import Script
-from voice_supervisor._tts.voice import Converter, Request
+from voice_supervisor._tts.voice import Converter, Format, Request
 from voice_supervisor_policies.failures import Kind
 
 from .clips import LONGEST, QUIET, RATE, load, own_files
@@ -94,14 +94,18 @@ class Studio:
         script.end()
         pcm, cursor = b"", 0
         while script.has_words(cursor):
-            request = Request(self._member, script, cursor)
+            request = Request(self._member, script, cursor, self._member.conn_options(self._limits))
             pcm += await self._collect(request, most=LONGEST - len(pcm) / 2 / RATE)
             cursor = request.end
         return pcm
 
     async def _collect(self, request: Request, *, most: float) -> bytes:
-        converter, pcm, patience = Converter(RATE), bytearray(), self._limits.turn_deadline
-        frames = request.frames(self._member.conn_options(self._limits))
+        converter, pcm, patience = (
+            Converter(Format(RATE, 1)),
+            bytearray(),
+            self._limits.turn_deadline,
+        )
+        frames = request.frames()
         async with aclosing(frames), asyncio.timeout(patience) as deadline:
             async for frame in frames:
                 deadline.reschedule(now() + patience)

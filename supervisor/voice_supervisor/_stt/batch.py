@@ -2,96 +2,133 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from livekit import rtc
-from livekit.agents import APIConnectOptions, NotGivenOr, stt
+from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
 
 from voice_supervisor._core.chain import Chain
-from voice_supervisor._core.errors import Lost, NoOutput
+from voice_supervisor._core.errors import Doubtful
 from voice_supervisor._core.member import Member
-from voice_supervisor._core.work import Work
+from voice_supervisor._core.work import Report, Work
+from voice_supervisor._tasks import now
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.text import is_pronounceable
-from voice_supervisor_policies.utterances import REAL_SPEECH
+from voice_supervisor_policies.spans import REAL_SPEECH, REPLAY_PACE
 
-FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
+from .events import END, FINAL, START, text_of
 
 _DOUBLES_LATENCY = 10.0  # seconds of audio
+_TRAILING_SILENCE = 1.0
+_LAST_WORDS_WITHIN = 1.0
 
 
 def weight_of(seconds: float) -> float:
     return 1 + seconds / _DOUBLES_LATENCY
 
 
-def text_of(event: stt.SpeechEvent) -> str:
-    """Empty unless there are words: some models answer noise with a full stop."""
-    text = event.alternatives[0].text if event.alternatives else ""
-    return text if text and is_pronounceable(text) else ""
+def nothing_heard(answer: object = None) -> Doubtful:
+    return Doubtful(Kind.MISS, "empty transcript", answer)
 
 
-def nothing_heard() -> NoOutput:
-    return NoOutput(Kind.MISS, "empty transcript")
+async def transcribe(
+    chain: Chain,
+    member: Member,
+    frames: Sequence[rtc.AudioFrame],
+    language: NotGivenOr[str],
+    options: APIConnectOptions,
+    report: Report[Any],
+) -> stt.SpeechEvent:
+    """A stream takes audio little faster than it was spoken, so `recognize` comes first."""
+    plugin, options = member.plugin, chain.conn_options(member, options)
+    if not member.streams or plugin.capabilities.offline_recognize:
+        try:
+            audio = rtc.combine_audio_frames(list(frames))
+            event: stt.SpeechEvent = await plugin.recognize(
+                audio, language=language, conn_options=options
+            )
+            return event
+        except Exception:
+            if not member.streams:  # otherwise its model may be one that only streams
+                raise
+    stream = plugin.stream(language=language, conn_options=options)
+    async with chain.call.streams.using(stream):
+        return await _through_stream(stream, frames, report)
+
+
+async def _through_stream(
+    stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame], report: Report[Any]
+) -> stt.SpeechEvent:
+    seconds = sum(frame.duration for frame in frames)
+    pause = utils.audio.silence_frame(
+        _TRAILING_SILENCE, frames[0].sample_rate, frames[0].num_channels
+    )
+    with suppress(RuntimeError):  # it has failed already, and will say how
+        for frame in (*frames, pause):
+            stream.push_frame(frame)
+        stream.end_input()
+    taken_at = now() + REPLAY_PACE * seconds
+    report.alive(taken_at - now())
+    finals: list[stt.SpeechEvent] = []
+    # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
+    lull = asyncio.timeout(None)
+    try:
+        async with lull:
+            async for event in stream:
+                if event.type == FINAL and text_of(event):
+                    finals.append(event)
+                if event.type in (FINAL, END):
+                    lull.reschedule(max(now(), taken_at) + _LAST_WORDS_WITHIN)
+                elif event.type == START or text_of(event):
+                    lull.reschedule(None)
+                    report.alive(max(0.0, taken_at - now()))
+    except TimeoutError:
+        if not lull.expired():
+            raise
+    if not finals:
+        return stt.SpeechEvent(FINAL)
+    parts = [event.alternatives[0] for event in finals]
+    whole = replace(
+        parts[0],
+        text=" ".join(part.text for part in parts),
+        end_time=parts[-1].end_time,
+        words=[word for part in parts for word in part.words or ()] or None,
+    )
+    return replace(finals[0], alternatives=[whole], speech_end_time=None)
 
 
 class Recognition(Work[stt.SpeechEvent]):
     """A direct `recognize()`, outside the call's own stream."""
 
     def __init__(
-        self, chain: Chain, frames: Sequence[rtc.AudioFrame], language: NotGivenOr[str]
+        self,
+        chain: Chain,
+        frames: Sequence[rtc.AudioFrame],
+        language: NotGivenOr[str],
+        options: APIConnectOptions,
     ) -> None:
-        super().__init__()
+        super().__init__(options)
         self.result = stt.SpeechEvent(FINAL, alternatives=[stt.SpeechData("", "")])  # type: ignore[arg-type]
         self._chain, self._frames, self._language = chain, list(frames), language
         self._seconds = sum(frame.duration for frame in frames)
-        self._is_settled = False
-
-    @property
-    def is_settled(self) -> bool:
-        return self._is_settled
 
     @property
     def weight(self) -> float:
         return weight_of(self._seconds)
 
     def accept(self, item: stt.SpeechEvent) -> None:
-        self.result, self._is_settled = item, True
+        self.result = item
 
-    def recover(self, lost: Lost) -> bool:
-        self._is_settled = Kind.MISS in lost.kinds
-        return self._is_settled
-
-    async def attempt(self, member: Member) -> AsyncGenerator[stt.SpeechEvent, None]:
-        options = member.conn_options(self._chain.stage.limits)
-        recognize = (
-            _through_stream(member.plugin) if _is_stream_only(member) else member.plugin.recognize
+    async def attempt(self, member: Member, report: Report[stt.SpeechEvent]) -> None:
+        if not self._frames:
+            return
+        event = await transcribe(
+            self._chain, member, self._frames, self._language, self.options, report
         )
-        event = await recognize(self._frames, language=self._language, conn_options=options)
         if text_of(event):
-            yield event
-        elif self._seconds > REAL_SPEECH:
-            raise nothing_heard()
-
-
-def _is_stream_only(member: Member) -> bool:
-    return bool(
-        member.plugin.capabilities.streaming and not member.plugin.capabilities.offline_recognize
-    )
-
-
-def _through_stream(plugin: stt.STT[Any]) -> Callable[..., Any]:
-    async def recognize(
-        frames: Sequence[rtc.AudioFrame], language: NotGivenOr[str], conn_options: APIConnectOptions
-    ) -> stt.SpeechEvent:
-        async with plugin.stream(language=language, conn_options=conn_options) as stream:
-            for frame in frames:
-                stream.push_frame(frame)
-            stream.end_input()
-            finals = [event async for event in stream if event.type == FINAL and text_of(event)]
-        if not finals:
-            return stt.SpeechEvent(FINAL)
-        finals[0].alternatives[0].text = " ".join(map(text_of, finals))
-        return finals[0]
-
-    return recognize
+            report.output(event)
+        elif self._seconds >= REAL_SPEECH:
+            raise nothing_heard(event if event.alternatives else None)

@@ -6,115 +6,150 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
 
 from voice_supervisor._core.chain import Chain
-from voice_supervisor._core.errors import Lost
 from voice_supervisor._core.model import Supervised
 from voice_supervisor._core.reply import Reply
 from voice_supervisor._livekit import models
+from voice_supervisor._logging import contained
 
 from .playout import Playout
 from .script import Script
 from .speech import Speech
+from .voice import Format, streams_by_sentence
 
 
 class SupervisedTTS(Supervised, models.TTS):
     def __init__(self, chain: Chain) -> None:
-        super().__init__(sample_rate=chain.current.plugin.sample_rate)
+        first = chain.current.plugin
+        super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)
         self._attach(chain)
+
+    @property
+    def capabilities(self) -> tts.TTSCapabilities:
+        # LiveKit aligns the transcript of a voice that does not stream, by its sentences.
+        is_aligned = not streams_by_sentence(self._chain.current)
+        return tts.TTSCapabilities(streaming=True, aligned_transcript=is_aligned)
 
     def synthesize(
         self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
     ) -> tts.ChunkedStream:
-        return _Chunks(self, text)
+        return _Chunks(self, text, conn_options)
 
     def stream(self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS) -> Any:
-        return _Stream(self)
+        return _Stream(self, conn_options)
 
     def _voice(self) -> tts.TTS[Any]:
         voice: tts.TTS[Any] = self._chain.current.plugin
         return voice
 
-    @property
-    def _needs_whole_sentences(self) -> bool:
-        return not self._chain.current.streams
-
     def _open(self, emitter: tts.AudioEmitter, *, stream: bool) -> None:
         emitter.initialize(
             request_id=utils.shortuuid(),
             sample_rate=self.sample_rate,
-            num_channels=1,
+            num_channels=self.num_channels,
             mime_type="audio/pcm",
             stream=stream,
         )
 
     async def _speak(
         self,
-        reply: Reply,
         script: Script,
         emitter: tts.AudioEmitter,
-        on_request: Callable[[], None] = lambda: None,
+        options: APIConnectOptions,
+        on_first_audio: Callable[[float], None] = lambda _: None,
     ) -> None:
-        chain = self._chain
-        playout = Playout(emitter, script, self.sample_rate)
-        speech = Speech(chain, script, playout, self.sample_rate)
+        chain, audio = self._chain, Format(self.sample_rate, self.num_channels)
+        playout = Playout(emitter, script, audio)
+        speech = Speech(chain, script, playout, audio, options, on_first_audio)
         # A change of voice is noticed, so the one that last spoke goes on.
         keeps_voice = not chain.call.settings.tts_return_to_primary
         try:
-            while not speech.is_settled:
-                needs_sentence = self._needs_whole_sentences
-                has_work = script.sentence_end if needs_sentence else script.has_words
-                if not has_work(speech.cursor):
-                    await script.growth()
-                    continue
-                on_request()
-                await reply.serve(speech, chain.serving if keeps_voice or speech.cursor else None)
-        except Lost:
+            with Reply(chain, self) as reply:
+                while not script.is_spoken(speech.cursor):
+                    takes_tokens = chain.current.streams and not speech.cursor
+                    has_work = script.has_words if takes_tokens else script.sentence_end
+                    if has_work(speech.cursor):
+                        prefer = chain.serving if keeps_voice or speech.cursor else None
+                        await reply.serve(speech, prefer)
+                    else:
+                        await script.growth()
+        except APIError:
             emitter.end_input()
             await emitter.join()  # what was finished is still heard
             raise
         finally:
             playout.stop()
+            speech.look_ahead.drop()
         if script.text and not playout.duration:  # LiveKit takes no audio at all for an error
-            playout.add(bytes(self.sample_rate // 100 * 2))
+            playout.add(bytes(self.sample_rate // 100 * 2 * self.num_channels))
         playout.finish(len(script.text))
 
 
 class _Chunks(models.ChunkedStream):
-    def __init__(self, model: SupervisedTTS, text: str) -> None:
+    def __init__(self, model: SupervisedTTS, text: str, options: APIConnectOptions) -> None:
         super().__init__(tts=model, input_text=text, conn_options=models.NO_RETRY)
-        self._model = model
+        self._model, self._options = model, options
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         self._model._open(output_emitter, stream=False)
         script = Script(has_markup=False)
         script.add(self.input_text)
         script.end()
-        with Reply(self._model._chain, self._model) as reply:
-            await self._model._speak(reply, script, output_emitter)
+        await self._model._speak(script, output_emitter, self._options)
 
 
 class _Stream(models.SynthesizeStream):
-    def __init__(self, model: SupervisedTTS) -> None:
+    def __init__(self, model: SupervisedTTS, options: APIConnectOptions) -> None:
         super().__init__(tts=model, conn_options=models.NO_RETRY)
-        self._model = model
+        self._model, self._options = model, options
         self._script = Script(has_markup=models.is_expressive(model))
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
-        self._model._open(output_emitter, stream=True)
+        model = self._model
+        model._open(output_emitter, stream=True)
         output_emitter.start_segment(segment_id=utils.shortuuid())
-        with Reply(self._model._chain, self._model) as reply:
-            reading = asyncio.create_task(self._read(reply))
-            try:
-                await self._model._speak(reply, self._script, output_emitter, self._mark_started)
-            finally:
-                await utils.aio.cancel_and_wait(reading)
+        reading = asyncio.create_task(self._read(output_emitter))
+        try:
+            await model._speak(
+                self._script, output_emitter, self._options, self._date_first_request
+            )
+        finally:
+            await utils.aio.cancel_and_wait(reading)
 
-    async def _read(self, reply: Reply) -> None:
+    async def _read(self, emitter: tts.AudioEmitter) -> None:
+        script = self._script
+        if not streams_by_sentence(self._model._chain.current):
+            with contained("tokenizer"):
+                await self._read_through_tokenizer(emitter)
         async for text in self._input_ch:
             if isinstance(text, str):
-                self._script.add(text, comes_in_sentences=reply.turn.has_whole_sentences)
+                script.add(text)
+                script.cut_at_sentences()
             else:
-                self._script.flush()
-        self._script.end()
+                script.flush()
+        script.end()
+
+    async def _read_through_tokenizer(self, emitter: tts.AudioEmitter) -> None:
+        """The requests are then those that a bare session would make."""
+        script, voice = self._script, self._model._voice()
+        sentences = models.sentence_stream(voice, emitter, has_markup=script.has_markup)
+
+        async def cut() -> None:
+            async for sentence in sentences:
+                script.cut_after(sentence.token)
+
+        cutting = asyncio.create_task(cut())
+        try:
+            async for text in self._input_ch:
+                if isinstance(text, str):
+                    script.add(text)
+                    sentences.push_text(text)
+                else:
+                    sentences.flush()
+            sentences.end_input()
+            await cutting
+        finally:
+            await sentences.aclose()
+            await utils.aio.cancel_and_wait(cutting)

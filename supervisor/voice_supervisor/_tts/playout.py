@@ -19,6 +19,7 @@ from livekit.agents.types import TimedString
 from voice_supervisor._tasks import now
 
 from .script import Script
+from .voice import Format
 
 _LEAD, _TOP_UP_AT = 0.4, 0.25
 _FADE = 0.005
@@ -34,9 +35,10 @@ class Caption(NamedTuple):
 
 
 class Playout:
-    def __init__(self, emitter: tts.AudioEmitter, script: Script, sample_rate: int) -> None:
-        self._emitter, self._script, self._rate = emitter, script, sample_rate
-        self._held = np.zeros(0, np.int16)
+    def __init__(self, emitter: tts.AudioEmitter, script: Script, audio: Format) -> None:
+        self._emitter, self._script = emitter, script
+        self._rate, self._channels = audio
+        self._held = np.zeros((0, self._channels), np.int16)
         self._sent = self._kept = 0  # samples
         self._captions: deque[Caption] = deque()
         self._shown = 0
@@ -59,7 +61,8 @@ class Playout:
         self._captions.append(caption)
 
     def add(self, pcm: bytes, *, keep_until: float = 0.0) -> None:
-        self._held = np.concatenate([self._held, np.frombuffer(pcm, np.int16)])
+        samples = np.frombuffer(pcm, np.int16).reshape(-1, self._channels)
+        self._held = np.concatenate([self._held, samples])
         self._kept = max(self._kept, round(keep_until * self._rate))
         self._top_up()
 
@@ -69,7 +72,8 @@ class Playout:
         self._is_mid_sound = False
         while self._captions:
             self._show(self._captions.popleft())
-        self._show(Caption(text_end, self.duration))
+        if self._shown:  # given no captions at all, LiveKit paces the text by itself
+            self._show(Caption(text_end, self.duration))
         self._emitter.flush()
 
     def rewind(self) -> bool:
@@ -101,7 +105,7 @@ class Playout:
 
     def _fade_out(self) -> None:
         length = min(len(self._held), round(_FADE * self._rate))
-        self._held[:length] = self._held[:length] * np.linspace(1, 0, length)
+        self._held[:length] = self._held[:length] * np.linspace(1, 0, length)[:, None]
         self._send(length, with_captions=False)
         self._emitter.flush()
         self._needs_fade_in = True
@@ -112,7 +116,7 @@ class Playout:
         pcm, self._held = self._held[:samples], self._held[samples:]
         if self._needs_fade_in:
             length = min(samples, round(_FADE * self._rate))
-            pcm[:length] = pcm[:length] * np.linspace(0, 1, length)
+            pcm[:length] = pcm[:length] * np.linspace(0, 1, length)[:, None]
         self._sent += samples
         self._is_mid_sound, self._needs_fade_in = True, False
         while (
@@ -120,7 +124,7 @@ class Playout:
         ):
             self._show(self._captions.popleft())
         self._dry_at = max(self._dry_at, now()) + samples / self._rate
-        self._emitter.push_frame(rtc.AudioFrame(pcm.tobytes(), self._rate, 1, samples))
+        self._emitter.push_frame(rtc.AudioFrame(pcm.tobytes(), self._rate, self._channels, samples))
 
     def _show(self, caption: Caption) -> None:
         # Text that is said again is not shown again.

@@ -1,15 +1,21 @@
-"""The text of one reply, as it arrives."""
+"""The text of one reply as it arrives, and the places where it may be cut into requests."""
 
 from __future__ import annotations
 
-import asyncio
 from bisect import bisect_left
 from collections.abc import Callable
+from itertools import accumulate
+
+from livekit.agents.tokenize import blingfire
 
 from voice_supervisor._livekit.models import without_markup
-from voice_supervisor._sentences import sentence_starts
-from voice_supervisor._tasks import now
-from voice_supervisor_policies.text import ends_sentence, is_pronounceable
+from voice_supervisor._tasks import Pulse, now
+from voice_supervisor_policies.text import is_pronounceable
+
+_TOKENIZERS = {
+    markup: blingfire.SentenceTokenizer(min_sentence_len=1, retain_format=True, xml_aware=markup)
+    for markup in (False, True)
+}
 
 
 class Script:
@@ -20,20 +26,28 @@ class Script:
         self.on_sentence: Callable[[], None] = lambda: None
         self._ends: list[int] = []
         self._times: list[float] = []
-        self._grown = asyncio.Event()
+        self._grown = Pulse()
 
-    def add(self, text: str, *, comes_in_sentences: bool = False) -> None:
+    def add(self, text: str) -> None:
         self.text += text
-        start = self._ends[-1] if self._ends else 0
-        for offset in sentence_starts(self.text[start:], has_markup=self.has_markup):
-            self._end_sentence(start + offset)
-        if comes_in_sentences and ends_sentence(text):  # the LLM has already looked ahead
-            self._end_sentence(len(self.text))
-        self._wake()
+        self._grown.send()
+
+    def cut_at_sentences(self) -> None:
+        """After every whole sentence, however short."""
+        sentences = _TOKENIZERS[self.has_markup].tokenize(self.text[self._cut :].rstrip())
+        for end in list(accumulate(map(len, sentences[:-1]), initial=self._cut))[1:]:
+            self._cut_at(end)
+
+    def cut_after(self, token: str) -> None:
+        """After a tokenizer's next token, whose white space may not be the script's."""
+        end, left = self._cut, len("".join(token.split()))
+        while left and end < len(self.text):
+            left -= not self.text[end].isspace()
+            end += 1
+        self._cut_at(end)
 
     def flush(self) -> None:
-        self._end_sentence(len(self.text))
-        self._wake()
+        self._cut_at(len(self.text))
 
     def end(self) -> None:
         self.ended_at = now()
@@ -46,6 +60,9 @@ class Script:
     def has_words(self, start: int, end: int | None = None) -> bool:
         text = self.text[start:end]
         return is_pronounceable(without_markup(text) if self.has_markup else text)
+
+    def is_spoken(self, cursor: int) -> bool:
+        return self.ended_at is not None and not self.has_words(cursor)
 
     def sentence_end(self, start: int, *, at_least: int = 0) -> int | None:
         """The end of the first whole sentence from `start` that has something to pronounce."""
@@ -60,16 +77,18 @@ class Script:
         index = bisect_left(self._times, moment)
         return self._times[index] if index < len(self._times) else None
 
+    @property
+    def _cut(self) -> int:
+        return self._ends[-1] if self._ends else 0
+
     def _sentence(self, start: int, at_least: int) -> int | None:
         indexes = range(bisect_left(self._ends, max(start + 1, at_least)), len(self._ends))
         return next((n for n in indexes if self.has_words(start, self._ends[n])), None)
 
-    def _end_sentence(self, end: int) -> None:
-        if end > (self._ends[-1] if self._ends else 0):
+    def _cut_at(self, end: int) -> None:
+        end = len(self.text) - len(self.text[end:].lstrip())
+        if end > self._cut:
             self._ends.append(end)
             self._times.append(now())
             self.on_sentence()
-
-    def _wake(self) -> None:
-        self._grown.set()
-        self._grown = asyncio.Event()
+        self._grown.send()

@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
+import time
 from collections import deque
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from livekit import rtc
-from livekit.agents import utils
-from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
+from livekit.agents import APIConnectOptions, utils
+from livekit.agents.types import USERDATA_TTS_STARTED_TIME
 
 from voice_supervisor._core.chain import Chain
-from voice_supervisor._core.errors import NoOutput
+from voice_supervisor._core.errors import Doubtful, NoOutput
 from voice_supervisor._core.member import Member
-from voice_supervisor._core.work import Work
+from voice_supervisor._core.work import Report, Work
+from voice_supervisor._logging import contained
 from voice_supervisor._tasks import now
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.text import find_spoken, is_pronounceable, letters
+from voice_supervisor_policies.race import Need
 
+from .look_ahead import LookAhead
 from .playout import Caption, Playout
 from .script import Script
-from .voice import Converter, Request
+from .timings import Timings
+from .voice import Converter, Format, Request, streams_by_sentence
 
 _LONGEST_LEADING_SILENCE = 10.0
-_WORDS_MISSING_IF_CUT = 2
+# A voice's clock starts this long before the queued audio runs out. The second is shorter, since
+# taking over in mid-sentence may say words again.
+_HEAD_START, _HEAD_START_MID_REQUEST = 1.2, 0.6
 
 
 @dataclass(frozen=True)
@@ -40,33 +46,41 @@ class Piece:
 class Speech(Work[Piece]):
     """Lasts the whole reply. Each race takes it one request further."""
 
-    def __init__(self, chain: Chain, script: Script, playout: Playout, sample_rate: int) -> None:
-        super().__init__()
+    def __init__(
+        self,
+        chain: Chain,
+        script: Script,
+        playout: Playout,
+        audio: Format,
+        options: APIConnectOptions,
+        on_first_audio: Callable[[float], None],
+    ) -> None:
+        """`on_first_audio` is told when that audio was asked for, by `perf_counter`."""
+        super().__init__(options)
         self.cursor = 0
-        self._chain, self._script, self._playout, self._rate = chain, script, playout, sample_rate
+        self.look_ahead = LookAhead(script, chain.call.streams, self._new_request)
+        self._chain, self._script, self._playout, self._format = chain, script, playout, audio
+        self._on_first_audio = on_first_audio
         self._request: Request | None = None
         self._offset = 0.0
         self._words: deque[Caption] = deque()
         self._heard_at = -math.inf
-        self._false_starts = 0
-        script.on_sentence = self.changed.set
+        self._false_starts = self._attempts = 0
+        script.on_sentence = lambda: self.changed()
 
     @property
-    def is_settled(self) -> bool:
-        return self._script.ended_at is not None and not self._script.has_words(self.cursor)
-
-    @property
-    def owed_since(self) -> float | None:
+    def need(self) -> Need:
         script = self._script
         if self._request and self._request.takes_the_rest:
             # It may have said all that there is, and be waiting for the LLM as the caller is.
-            return script.next_sentence_after(self._heard_at) or script.ended_at
-        ready_at = script.sentence_ready_at(self.cursor)
-        return script.ended_at if ready_at is None else ready_at
-
-    @property
-    def needed_by(self) -> float:
-        return self._playout.runs_out_at
+            ready_at = script.next_sentence_after(self._heard_at)
+        else:
+            ready_at = script.sentence_ready_at(self.cursor)
+        if ready_at is None and (ready_at := script.ended_at) is None:
+            return Need(owed_since=None)
+        head_start = _HEAD_START_MID_REQUEST if self._request else _HEAD_START
+        needed_at = self._playout.runs_out_at - head_start
+        return Need(max(ready_at, needed_at), is_settled=script.is_spoken(self.cursor))
 
     def rewind(self) -> None:
         self._request = None
@@ -79,14 +93,15 @@ class Speech(Work[Piece]):
         playout, request = self._playout, item.request
         if request is not self._request:
             self._request, self._offset = request, playout.duration
-            if not request.is_timed:
+            self.look_ahead.drop(unless_after=request)
+            if not (item.words or request.takes_the_rest):  # some claim times and give none
                 playout.caption(Caption(request.end, self._offset))
         for text_end, start, end in item.words:
             word = Caption(text_end, self._offset + start, end and self._offset + end)
             self._words.append(word)
             playout.caption(word)
         self._heard_at = now()
-        received = playout.duration + len(item.pcm) / 2 / self._rate
+        received = playout.duration + self._format.seconds(item.pcm)
         playout.add(item.pcm, keep_until=self._finish_words(received))
         if item.is_last:
             playout.finish(request.end)
@@ -108,57 +123,73 @@ class Speech(Work[Piece]):
         self.cursor, self._false_starts = max(self.cursor, cursor), 0
         self._playout.waits_for_whole = False
 
-    async def attempt(self, member: Member) -> AsyncGenerator[Piece, None]:
-        request = Request(member, self._script, self.cursor)
-        timings, converter = _Timings(self._script, self.cursor), Converter(self._rate)
-        pcm, has_sound = b"", False
-        options = member.conn_options(self._chain.stage.limits)
-        async with aclosing(request.frames(options, self._chain.call.streams)) as frames:
+    def _new_request(self, member: Member, start: int) -> Request:
+        return Request(member, self._script, start, self._chain.conn_options(member, self.options))
+
+    async def attempt(self, member: Member, report: Report[Piece]) -> None:
+        request = self.look_ahead.take(member, self.cursor)
+        report.is_timed = request is None
+        request = request or self._new_request(member, self.cursor)
+        self._attempts += 1
+        if not streams_by_sentence(member):
+            await self._read(request, report)
+            return
+        looking = asyncio.create_task(self._keep_ahead(request))
+        try:
+            await self._read(request, report)
+        finally:
+            await utils.aio.cancel_and_wait(looking)
+
+    async def _keep_ahead(self, request: Request) -> None:
+        await asyncio.sleep(0)  # for the request's own text to go first
+        while True:
+            self._top_up(request)
+            await self._script.growth()
+            await asyncio.sleep(0)
+
+    def _top_up(self, request: Request) -> None:
+        with contained("look-ahead"):
+            self.look_ahead.top_up(request, is_playing=request is self._request)
+
+    async def _read(self, request: Request, report: Report[Piece]) -> None:
+        timings, converter = Timings(self._script, request.start), Converter(self._format)
+        pcm, has_sound, is_first = b"", False, True
+        # With nobody else to ask, silent audio is taken on trust, as a bare session takes it.
+        is_strict = self._chain.stage.limits.silence_is_failure
+        is_trusted = len(self._chain.built) == 1 and not is_strict
+        async with aclosing(request.frames(self._chain.call.streams)) as frames:
             async for frame in frames:
                 timings.read(frame)
                 pcm += converter.push(frame)
-                has_sound = has_sound or any(frame.data)  # not `pcm`, which resampling dithers
+                has_sound = has_sound or is_trusted or any(frame.data)  # resampling dithers `pcm`
                 if has_sound and pcm:
-                    yield Piece(request, pcm, timings.take())
-                    pcm = b""
-                elif len(pcm) > 2 * self._rate * _LONGEST_LEADING_SILENCE:
+                    if not self._playout.duration:
+                        self._on_first_audio(self._asked_at(frame.userdata))
+                    report.output(Piece(request, pcm, timings.take()))
+                    if (
+                        is_first
+                        and request is self._request
+                        and streams_by_sentence(request.member)
+                    ):
+                        self._top_up(request)
+                    pcm, is_first = b"", False
+                elif self._format.seconds(pcm) > _LONGEST_LEADING_SILENCE:
                     break
         pcm += converter.flush()
-        # Silence is taken on trust only from the last voice, as there is no one left to ask.
-        if not (has_sound or (pcm and member is self._chain.built[-1])):
+        last = Piece(request, pcm, timings.take(), is_last=True)
+        if not has_sound:
+            if pcm and not is_strict:
+                raise Doubtful(Kind.EMPTY, "no audio", last)
             raise NoOutput(Kind.EMPTY, "no audio")
         if not request.was_given_all or timings.stops_short_of(request.end):
             if pcm:
-                yield Piece(request, pcm, timings.take())
+                report.output(Piece(request, pcm, last.words))
             raise NoOutput(Kind.CUT, "the audio ended early")
-        yield Piece(request, pcm, timings.take(), is_last=True)
+        report.output(last)
 
-
-class _Timings:
-    """Finds a voice's timed words in the script."""
-
-    def __init__(self, script: Script, start: int) -> None:
-        self._script, self._position = script, start
-        self._found: list[Caption] = []
-        self._is_in_step = False
-
-    def read(self, frame: rtc.AudioFrame) -> None:
-        for word in frame.userdata.get(USERDATA_TIMED_TRANSCRIPT, ()):
-            if not is_pronounceable(word) or not utils.is_given(word.start_time):
-                continue
-            text_end = find_spoken(word, self._script.text, self._position)
-            self._is_in_step = text_end is not None
-            if text_end is not None:
-                self._position = text_end
-                end = word.end_time if utils.is_given(word.end_time) else None
-                self._found.append(Caption(text_end, word.start_time, end))
-
-    def take(self) -> list[Caption]:
-        found, self._found = self._found, []
-        return found
-
-    def stops_short_of(self, end: int) -> bool:
-        if not self._is_in_step or self._script.has_markup:
-            return False
-        rest = letters(self._script.text[self._position : end])
-        return sum(letter.starts_word for letter in rest) >= _WORDS_MISSING_IF_CUT
+    def _asked_at(self, userdata: dict[str, float]) -> float:
+        """The voice's own account, unless the caller has also waited for another attempt."""
+        if self._attempts == 1 and USERDATA_TTS_STARTED_TIME in userdata:
+            return userdata[USERDATA_TTS_STARTED_TIME]
+        ready_at = self._script.sentence_ready_at(0)
+        return time.perf_counter() - (0.0 if ready_at is None else now() - ready_at)

@@ -1,0 +1,148 @@
+"""The terms of a race: who runs, what an attempt has shown, and what the race asks to be done."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Generic, Literal, TypeVar
+
+from .failures import Kind
+from .health import Standing
+from .hedging import Pace
+
+P = TypeVar("P")
+
+Outcome = Literal["served", "failed", "outrun", "cancelled", "silent"]
+
+
+class Role(Enum):
+    ABLE = auto()
+    LAST_RESORT = auto()  # costly to wake, so never a hedge
+    UNFIT = auto()  # lacks something that the request needs, so asked only on evidence
+
+
+class Stance(Enum):
+    """All but the first belong to a live STT stream, which owes no answer to a noise."""
+
+    WORKING = auto()
+    LISTENING = auto()  # it has said nothing about the sound
+    HEARING = auto()  # it has shown words, but no final
+    DECLINING = auto()  # it has closed its turn without words
+
+
+@dataclass(frozen=True, eq=False)
+class Entrant(Generic[P]):
+    provider: P
+    first_output: Pace
+    next_output: Pace
+    standing: Standing = Standing.HEALTHY
+    role: Role = Role.ABLE
+
+
+@dataclass(eq=False)
+class RunningAttempt(Generic[P]):
+    entrant: Entrant[P]
+    started_at: float
+    is_hedge: bool
+    stance: Stance = Stance.WORKING
+    alive_until: float = -math.inf
+    owed_since: float = math.inf
+    """When its next output began to be awaited. Infinite while silence is right."""
+    first_owed_at: float = math.inf
+    output_at: float | None = None
+    longest_wait: float = 0.0
+    """Since its last output. A live stream's updates cut one wait into several."""
+    longest_gap: float | None = None
+    is_blamed: bool = False
+
+    def awaited_since(self, moment: float, now: float) -> None:
+        self.longest_wait = max(self.longest_wait, now - self.owed_since)
+        self.owed_since = max(self.started_at, moment)
+        if self.output_at is None:
+            self.first_owed_at = self.owed_since
+
+    @property
+    def pace(self) -> Pace:
+        entrant = self.entrant
+        return entrant.first_output if self.output_at is None else entrant.next_output
+
+    @property
+    def silent_since(self) -> float:
+        """Signs of life put off a hedge, but for one deadline at most."""
+        return max(self.owed_since, min(self.alive_until, self.owed_since + self.pace.deadline))
+
+    @property
+    def late_at(self) -> float:
+        return self.silent_since + self.pace.late
+
+    @property
+    def unusual_at(self) -> float:
+        """The caller waits through a model's reasoning, but not through a turn that is open."""
+        return self.owed_since + self.pace.late if self.stance is Stance.WORKING else self.late_at
+
+    @property
+    def rare_at(self) -> float:
+        return self.silent_since + self.pace.rare
+
+    @property
+    def swap_at(self) -> float:
+        return self.silent_since + self.pace.swap
+
+
+class Verdict(Enum):
+    SERVED = auto()
+    AGREED = auto()  # nobody did better than a doubtful answer, so that answer stands
+    LOST = auto()
+
+
+@dataclass(frozen=True)
+class Start(Generic[P]):
+    attempt: RunningAttempt[P]
+
+
+@dataclass(frozen=True)
+class Cancel(Generic[P]):
+    attempt: RunningAttempt[P]
+
+
+@dataclass(frozen=True)
+class Lead(Generic[P]):
+    """Output now comes from this attempt."""
+
+    attempt: RunningAttempt[P]
+
+
+@dataclass(frozen=True)
+class Learn(Generic[P]):
+    """This is how long the provider took over its first output."""
+
+    attempt: RunningAttempt[P]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Judge(Generic[P]):
+    """Record how it went. `kind` is given when the race, and not the attempt, found the fault."""
+
+    attempt: RunningAttempt[P]
+    outcome: Outcome
+    kind: Kind | None = None
+
+
+@dataclass(frozen=True)
+class Apologise:
+    """The deadline has passed, though an answer may yet come."""
+
+
+@dataclass(frozen=True)
+class CountLoss:
+    """The turn is lost, though the race is not over."""
+
+
+@dataclass(frozen=True)
+class End:
+    verdict: Verdict
+
+
+Command = Start[P] | Cancel[P] | Lead[P] | Learn[P] | Judge[P] | Apologise | CountLoss | End

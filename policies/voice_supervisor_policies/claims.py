@@ -1,0 +1,137 @@
+"""What a live stream's finals have claimed, so that a copy or a restatement adds nothing.
+
+A caller may well say the same thing twice, so words are dropped only when nothing suggests new
+speech behind them.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from dataclasses import dataclass
+
+from .text import letters, past_punctuation, spell
+
+_MEMORY = 32
+_SLACK = 0.15
+_AT_ONCE = 0.1  # nobody speaks a word in this time
+_SURE_WORDS = 3
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """Its times are positions in the audio, where the provider gives them."""
+
+    text: str
+    start: float | None = None
+    end: float | None = None
+    speaker: str | None = None
+
+
+@dataclass(frozen=True)
+class _Claim:
+    said: Transcript
+    passed_on: str
+    position: float
+    spans: int
+
+
+class Claims:
+    def __init__(self) -> None:
+        self.timed_to = self.untimed_to = 0.0
+        self.count = 0
+        self._claims: deque[_Claim] = deque(maxlen=_MEMORY)
+        self._announced: str | None = None  # what the stream has shown since its last final
+        self._is_turn_closed = False
+
+    @property
+    def last(self) -> str:
+        return self._claims[-1].passed_on if self._claims else ""
+
+    def since(self, count: int) -> str:
+        """The words passed on since `count` was read."""
+        recent = list(self._claims)[max(0, len(self._claims) - (self.count - count)) :]
+        return " ".join(claim.passed_on for claim in recent)
+
+    def announce(self, interim: str) -> None:
+        self._announced = interim or self._announced or ""
+
+    def turn_closed(self) -> None:
+        self._is_turn_closed = True
+
+    def forget_stream(self) -> None:
+        """A new stream's first words are no copy of the last one's."""
+        self._announced = ""
+
+    def add(
+        self, said: Transcript, passed_on: str, position: float, *, is_timed: bool, spans: int = 1
+    ) -> None:
+        self._claims.append(_Claim(said, passed_on, position, spans))
+        self.count += 1
+        self._announced, self._is_turn_closed = None, False
+        if is_timed and said.end is not None:
+            self.timed_to = max(self.timed_to, said.end)
+        else:
+            self.untimed_to = position
+
+    def news(
+        self, said: Transcript, position: float, *, is_speech_waiting: bool, reaches_it: bool
+    ) -> str:
+        """The part of a final that has not been claimed before.
+
+        `reaches_it` says that its times point at the speech that is waiting.
+        """
+        is_new_speech = is_speech_waiting or self._announced is not None
+        if said.start is None or said.end is None:
+            return "" if not is_new_speech and self._is_echo(said, position) else said.text
+        start, end = said.start, said.end
+        within = [
+            (claim.said.start, claim.said.end, claim.passed_on)
+            for claim in self._claims
+            if claim.said.speaker == said.speaker
+            and claim.said.start is not None
+            and claim.said.end is not None
+            and start < (claim.said.start + claim.said.end) / 2 < end
+        ]
+        if not within:
+            return said.text
+        before = " ".join(text for *_, text in within)
+        if end > within[-1][1] + _SLACK:  # it says them again, and then goes on
+            return (_after(before, said.text) if reaches_it else None) or said.text
+        if holds(before, said.text):
+            # Some clocks start again at each utterance, but then interims lead up to the final.
+            is_led_up_to = bool(self._announced) and holds(said.text, self._announced or "")
+            return said.text if is_led_up_to else ""
+        is_reworded = abs(start - within[0][0]) < _SLACK and abs(end - within[-1][1]) < _SLACK
+        return "" if is_reworded and not is_new_speech else said.text
+
+    def _is_echo(self, said: Transcript, position: float) -> bool:
+        """Whether a final without times merely says the last ones again."""
+        if not self._claims or self._claims[-1].spans > 1:  # it may be the second span's own
+            return False
+        found = letters(said.text)
+        is_long = sum(letter.starts_word for letter in found) >= _SURE_WORDS
+        if not (is_long or self._is_turn_closed or position - self._claims[-1].position < _AT_ONCE):
+            return False
+        wanted, tail = spell(found), ""
+        for claim in reversed(self._claims):
+            tail = spell(letters(claim.said.text)) + tail
+            if len(tail) >= len(wanted):
+                break
+        return tail == wanted
+
+
+def holds(text: str, part: str) -> bool:
+    """Whether `part` stands in `text` as whole words, ignoring case and punctuation."""
+    return _marked(part) in _marked(text)
+
+
+def _marked(text: str) -> str:
+    return "".join(" " * letter.starts_word + letter.char for letter in letters(text)) + " "
+
+
+def _after(start: str, text: str) -> str | None:
+    """The rest of `text`, if it opens with `start`."""
+    length = len(letters(start))
+    if not length or not _marked(text).startswith(_marked(start)):
+        return None
+    return text[past_punctuation(text, letters(text)[length - 1].at + 1) :]

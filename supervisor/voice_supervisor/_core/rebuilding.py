@@ -1,0 +1,58 @@
+"""Tries again to build the providers that could not be built at the start."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from voice_supervisor._tasks import Pulse, Tasks
+
+from .member import Member
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
+_LONGEST_HURRY = 1.0
+
+
+class Rebuilder:
+    """A factory may be slow to fail, so it runs in a thread, and no healthy turn waits for it."""
+
+    def __init__(
+        self, members: Sequence[Member], adopt: Callable[[Member, Any], None], tasks: Tasks
+    ) -> None:
+        self._members, self._adopt, self._tasks = members, adopt, tasks
+        self._task: asyncio.Task[None] | None = None
+        self._is_needed, self._tried = asyncio.Event(), Pulse()
+
+    @property
+    def _unbuilt(self) -> list[Member]:
+        return [member for member in self._members if member.plugin is None]
+
+    def start(self) -> None:
+        if self._unbuilt and (self._task is None or self._task.done()):
+            self._task = self._tasks.spawn(self._run())
+
+    async def hurry(self) -> bool:
+        """Try at once. True if one more has been built."""
+        if not (unbuilt := self._unbuilt):
+            return False
+        self.start()
+        self._is_needed.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LONGEST_HURRY):
+                await self._tried.wait()
+        return any(member.plugin is not None for member in unbuilt)
+
+    async def _run(self) -> None:
+        pause = _FIRST_PAUSE
+        while self._unbuilt:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(pause):
+                    await self._is_needed.wait()
+            self._is_needed.clear()
+            for member in self._unbuilt:
+                if (plugin := await asyncio.to_thread(member.make)) is not None:
+                    self._adopt(member, plugin)
+            self._tried.send()
+            pause = min(2 * pause, _LONGEST_PAUSE)

@@ -1,0 +1,303 @@
+"""The race by itself. Each provider is a list of (delay, outcome), one for each request to it."""
+
+import math
+from dataclasses import dataclass, field, replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from voice_supervisor_policies import attempts as terms
+from voice_supervisor_policies.attempts import Entrant, Role, Stance
+from voice_supervisor_policies.failures import Failure, Kind
+from voice_supervisor_policies.health import Standing
+from voice_supervisor_policies.hedging import Allowance, Pace
+from voice_supervisor_policies.race import Need, Race, Rules, State
+
+PACE = Pace(late=1, rare=1.5, swap=2.5, deadline=10)
+RULES = Rules(rounds=4, retry_window=2, max_outage=30)
+HANGS = (math.inf, "answers")
+
+
+@dataclass
+class Story:
+    asked: list = field(default_factory=list)
+    blamed: list = field(default_factory=list)
+    winners: list = field(default_factory=list)
+    told: list = field(default_factory=list)
+    end: tuple = None
+    last_moment: float = 0.0
+
+    def starts(self):
+        return " ".join(f"{name}@{at:g}" for name, at in self.asked)
+
+
+def play(
+    *scripts,
+    pace=PACE,
+    allowance=None,
+    starters=1,
+    standings=(),
+    roles=(),
+    moves_on_at=math.inf,
+    blocks_from=math.inf,
+    **rules,
+):
+    """A script's last line repeats. "thinks" answers too, and shows life until it does."""
+    names = "abc"[: len(scripts)]
+    standing, role = (
+        dict(zip(names, standings, strict=False)),
+        dict(zip(names, roles, strict=False)),
+    )
+    entrants = [
+        Entrant(name, pace, pace, standing.get(name, Standing.HEALTHY), role.get(name, Role.ABLE))
+        for name in names
+    ]
+    race = Race(
+        entrants,
+        replace(RULES, **rules),
+        allowance or Allowance(0.1),
+        starters=starters,
+        now=0,
+        jitter=lambda: 1,
+    )
+    story, due, now = Story(), {}, 0.0
+    while True:
+        for command in race.advance():
+            name = getattr(command, "attempt", None) and command.attempt.entrant.provider
+            match command:
+                case terms.Start(attempt):
+                    script, nth = scripts[names.index(name)], sum(n == name for n, _ in story.asked)
+                    delay, outcome = script[min(nth, len(script) - 1)]
+                    story.asked.append((name, round(now, 2)))
+                    due[attempt] = now + delay, outcome
+                    attempt.alive_until = now + delay if outcome == "thinks" else -math.inf
+                    if isinstance(outcome, Stance):
+                        attempt.stance = outcome
+                case terms.Cancel(attempt):
+                    due.pop(attempt, None)
+                case terms.Lead():
+                    story.winners.append(name)
+                case terms.Judge(_, "failed" | "outrun" as outcome):
+                    story.blamed.append(f"{name} {outcome}")
+                case terms.Apologise() | terms.CountLoss():
+                    story.told.append((type(command).__name__, round(now, 2)))
+                case terms.End(verdict):
+                    story.end = verdict.name.lower(), round(now, 2)
+        if race.state is State.ENDED:
+            assert not due
+            story.last_moment = now
+            return story
+        moments = [race.wake_at, *(at for at, _ in due.values())]
+        now = min(moments + [at for at in (moves_on_at, blocks_from) if at > now])
+        assert now < math.inf, "the race would wait for ever"
+        race.update(now, Need(is_blocking=now >= blocks_from))
+        if now == moves_on_at:
+            race.abandon(was_a_turn=True)
+        elif attempt := next((a for a, (at, _) in due.items() if at <= now), None):
+            report(race, attempt, due, now)
+
+
+def report(race, attempt, due, now):
+    _, outcome = due.pop(attempt)
+    if outcome == "empty":
+        race.doubted(attempt)
+    elif isinstance(outcome, Kind):
+        race.failed(attempt, Failure(outcome))
+    elif outcome == "stalls":
+        race.output(attempt)
+        due[attempt] = math.inf, None
+    elif race.output(attempt):
+        race.finished(attempt)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "starts", "end", "blamed"),
+    [
+        ([(0.3, "answers")], [HANGS], "a@0", ("served", 0.3), []),
+        ([(0.2, Kind.SERVER)], [(0.3, "answers")], "a@0 b@0.2", ("served", 0.5), ["a failed"]),
+        ([HANGS], [(0.3, "answers")], "a@0 b@1", ("served", 1.3), ["a outrun"]),
+        ([(1.2, "answers")], [(0.3, "answers")], "a@0 b@1", ("served", 1.2), []),
+        ([(9, "answers")], [(9, "answers")], "a@0 b@1", ("served", 9), []),
+        ([(9, "thinks")], [(0.3, "answers")], "a@0", ("served", 9), []),
+        ([(50, "thinks")], [(0.3, "answers")], "a@0 b@11", ("served", 11.3), ["a outrun"]),
+        ([(0.3, "stalls")], [(0.3, "answers")], "a@0 b@1.3", ("served", 1.6), ["a outrun"]),
+        ([(0.3, "empty")], [(0.3, "empty")], "a@0 b@0.3", ("agreed", 0.6), []),
+        ([(0.3, "empty")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), ["a failed"]),
+        ([(6, "answers")], [(0.3, "empty")], "a@0 b@1", ("served", 6), ["b failed"]),
+        ([(0.3, "empty")], [(0.1, Kind.AUTH)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
+        ([(0.3, "empty")], [HANGS], "a@0 b@0.3", ("agreed", 10), ["b failed"]),
+        ([(0.2, Kind.FILTERED)], [(0.3, "answers")], "a@0", ("lost", 0.2), ["a failed"]),
+        (
+            [(0.1, Kind.AUTH)],
+            [(0.1, Kind.CREDIT)],
+            "a@0 b@0.1",
+            ("lost", 0.2),
+            ["a failed", "b failed"],
+        ),
+        (
+            [(0.1, Kind.SERVER), (0.3, "answers")],
+            [(0.1, Kind.AUTH)],
+            "a@0 b@0.1 a@0.4",
+            ("served", 0.7),
+            ["a failed", "b failed"],
+        ),
+    ],
+)
+def test_two_providers(a, b, starts, end, blamed):
+    story = play(a, b)
+    assert (story.starts(), story.end, story.blamed, story.told) == (starts, end, blamed, [])
+
+
+@pytest.mark.parametrize(
+    ("script", "starts", "end", "blamed"),
+    [
+        ([(0.3, "empty")], "a@0 a@0.3", ("agreed", 0.6), []),
+        ([(0.3, "empty"), (0.3, "answers")], "a@0 a@0.3", ("served", 0.6), ["a failed"]),
+        ([(9, "answers")], "a@0 a@2.5", ("served", 9), []),
+        ([HANGS, (0.3, "answers")], "a@0 a@2.5", ("served", 2.8), []),
+        ([(0, Kind.SERVER)], "a@0 a@0.3 a@0.9", ("lost", 0.9), ["a failed"] * 3),
+    ],
+)
+def test_a_lone_provider(script, starts, end, blamed):
+    story = play(script)
+    assert (story.starts(), story.end, story.blamed) == (starts, end, blamed)
+
+
+@pytest.mark.parametrize(
+    ("script", "starts", "winner", "blamed"),
+    [
+        ([(1.2, "answers")], "a@0 a@1", "a", []),
+        ([HANGS, (0.2, "answers")], "a@0 a@1", "a", []),
+        ([HANGS], "a@0 a@1 b@1.5", "b", ["a outrun"]),
+        ([(0.1, Kind.SERVER)], "a@0 b@0.1", "b", ["a failed"]),
+        ([(0.2, "stalls")], "a@0 b@1.7", "b", ["a outrun"]),
+    ],
+)
+def test_a_voice_is_asked_again_before_it_is_changed(script, starts, winner, blamed):
+    story = play(script, [(0.2, "answers")], keeps_voice=True)
+    assert (story.starts(), story.winners[-1], story.blamed) == (starts, winner, blamed)
+
+
+@pytest.mark.parametrize(
+    ("first", "pace", "rules", "told", "end"),
+    [
+        ((12, "answers"), PACE, {}, [("Apologise", 10)], ("served", 12)),
+        (HANGS, PACE, {}, [("Apologise", 10)], ("lost", 40)),
+        (HANGS, PACE, {"give_up_at": 4}, [], ("lost", 4)),
+        ((50, "thinks"), PACE, {}, [], ("served", 50)),
+        ((500, "thinks"), PACE, {}, [("Apologise", 70)], ("lost", 100)),
+        (
+            (12, "answers"),
+            replace(PACE, is_firm=True),
+            {},
+            [("Apologise", 10), ("CountLoss", 10)],
+            ("served", 12),
+        ),
+        (HANGS, replace(PACE, is_firm=True), {"outlasts_firm_deadline": False}, [], ("lost", 10)),
+    ],
+)
+def test_the_deadline(first, pace, rules, told, end):
+    story = play([first, HANGS], pace=pace, **rules)
+    assert (story.told, story.end) == (told, end)
+
+
+def test_the_loss_is_counted_when_the_overdue_attempts_have_all_failed():
+    story = play([(11, Kind.TIMEOUT)])
+    assert story.told == [("Apologise", 10), ("CountLoss", 13.5)]
+
+
+def test_a_provider_that_is_back_serves_an_overdue_turn():
+    story = play([HANGS], [(0.1, Kind.AUTH), (0.3, "answers")])
+    assert story.winners == ["b"] and story.end[1] < 15
+
+
+@pytest.mark.parametrize(
+    ("script", "moves_on_at", "told", "blamed"),
+    [
+        ([HANGS], 0.5, [], []),
+        ([(9, "answers")], 5, [], []),
+        ([HANGS], 5, [("CountLoss", 10)], ["a failed"]),
+        ([HANGS], 10.5, [("Apologise", 10), ("CountLoss", 10.5)], ["a failed"] * 2),
+        ([(0, Kind.SERVER)], 0.1, [("CountLoss", 0.1)], ["a failed"]),
+    ],
+)
+def test_a_caller_who_moves_on_has_lost_a_turn_only_on_evidence(script, moves_on_at, told, blamed):
+    story = play(script, moves_on_at=moves_on_at)
+    assert (story.told, story.blamed, story.end) == (told, blamed, None)
+
+
+@pytest.mark.parametrize(("delay", "blamed"), [(0.8, []), (math.inf, ["a outrun"])])
+def test_a_provider_on_trial_is_judged_by_its_own_pace(delay, blamed):
+    story = play([(delay, "answers")], [(0.2, "answers")], starters=2, standings=[Standing.DUE])
+    assert (story.end, story.blamed, story.last_moment) == (("served", 0.2), blamed, min(delay, 1))
+
+
+@pytest.mark.parametrize(
+    ("role", "first", "starts"),
+    [
+        (Role.UNFIT, (4, "answers"), "a@0 a@2.5"),
+        (Role.UNFIT, (0.3, "empty"), "a@0 a@0.3"),
+        (Role.UNFIT, (0.2, Kind.SERVER), "a@0 b@0.2"),
+        (Role.UNFIT, HANGS, "a@0 a@2.5 a@10 b@11"),
+        (Role.LAST_RESORT, HANGS, "a@0 b@2.5"),
+        (Role.LAST_RESORT, (0.2, Kind.SERVER), "a@0 b@0.2"),
+    ],
+)
+def test_a_backup_that_is_no_hedge(role, first, starts):
+    assert play([first], [(0.3, "answers")], roles=[Role.ABLE, role]).starts() == starts
+
+
+@pytest.mark.parametrize(
+    ("stance", "second", "end", "blamed"),
+    [
+        (Stance.LISTENING, "empty", ("agreed", 1.2), []),
+        (Stance.DECLINING, "empty", ("agreed", 1.2), []),
+        (Stance.LISTENING, "answers", ("served", 1.2), ["a outrun"]),
+        (Stance.DECLINING, "answers", ("served", 1.2), ["a failed"]),
+    ],
+)
+def test_a_live_stream_owes_no_answer_to_a_noise(stance, second, end, blamed):
+    story = play([(math.inf, stance)], [(0.2, second)])
+    assert (story.end, story.blamed) == (end, blamed)
+
+
+def test_a_second_opinion_does_not_hold_up_later_requests():
+    story = play([(0.3, "empty")], [HANGS], blocks_from=2)
+    assert (story.end, story.blamed) == (("agreed", 2), [])
+
+
+def test_past_the_cap_the_next_provider_waits_for_the_swap_time():
+    allowance = Allowance(0.1)
+    starts = [play([HANGS], [(0.3, "answers")], allowance=allowance).starts() for _ in range(3)]
+    assert starts == ["a@0 b@1", "a@0 b@1", "a@0 b@2.5"]
+
+
+def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
+    allowance = Allowance(0)
+    empty, answers = [(0.3, "empty")], [(0.3, "answers")]
+    checked = [len(play(empty, empty, allowance=allowance).asked) - 1 for _ in range(12)]
+    assert checked == [1] * 6 + [0, 0, 1] * 2
+    ends = [play(empty, answers, allowance=allowance).end[0] for _ in range(5)]
+    assert ends == ["agreed", "agreed", "served", "served", "served"]
+
+
+lines = st.tuples(
+    st.sampled_from([0, 0.3, 1.2, 4, 12, math.inf]),
+    st.sampled_from(["answers", "thinks", "stalls", "empty", Kind.SERVER, Kind.AUTH]),
+)
+scripts = st.lists(st.lists(lines, min_size=1, max_size=3), min_size=1, max_size=3)
+
+
+@given(scripts, st.booleans(), st.sampled_from([0.5, 3, 11, math.inf]))
+def test_every_race_ends_with_nothing_left_running(scripts, keeps_voice, moves_on_at):
+    scripts = [[*script, (0, Kind.AUTH)] for script in scripts]  # a reply is not endless
+    story = play(*scripts, keeps_voice=keeps_voice, moves_on_at=moves_on_at)
+    assert story.last_moment < 1000 and (story.end is not None or moves_on_at < math.inf)
+
+
+@given(st.lists(st.floats(0, 9.9), min_size=1, max_size=3), st.sampled_from(["answers", "empty"]))
+def test_slowness_and_silence_alone_never_lose_a_turn(delays, outcome):
+    story = play(*([(delay, outcome)] for delay in delays))
+    assert story.end[0] != "lost" and not story.told
+    assert story.end[1] <= round(delays[0], 2) or outcome == "empty"

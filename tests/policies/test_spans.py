@@ -1,0 +1,254 @@
+"""The spans by themselves. The clock and the position in the audio run together."""
+
+import pytest
+
+from voice_supervisor_policies.attempts import Stance
+from voice_supervisor_policies.claims import Transcript
+from voice_supervisor_policies.spans import Awaits, Spans, State
+from voice_supervisor_policies.turn_taking import TurnTaking
+
+VAD_DELAY = 0.55
+
+
+class Call:
+    def __init__(self, *, has_stream=True):
+        self.spans, self.passed_on = Spans(60), []
+        if has_stream:
+            self.spans.stream_opened(0, 0, is_doubted=False)
+
+    def starts(self, at):
+        self.spans.speech_started(at - 0.5, at)
+        return self.spans.speaking
+
+    def stops(self, at):
+        self.spans.speech_ended(at, at + VAD_DELAY, at + VAD_DELAY, is_final=False)
+
+    def speaks(self, start, end):
+        span = self.starts(start)
+        self.stops(end)
+        return span
+
+    def until(self, at):
+        for _ in range(2):  # as frames keep coming
+            self.spans.advance(at, at)
+
+    def final(self, at, text, *times, speaker=None):
+        said = Transcript(text, *times, speaker=speaker)
+        self.spans.look_before(said, at)
+        self.passed_on += filter(None, [self.spans.final(said, at, at)])
+
+    def interim(self, at, text, *times):
+        return self.spans.interim(Transcript(text, *times), at, at)
+
+
+@pytest.mark.parametrize("times", [(), (1, 2), (0.8, 2.3), (None, 2), (101, 102)])
+@pytest.mark.parametrize("before_the_vad", [False, True])
+def test_a_final_closes_the_speech_that_it_claims(times, before_the_vad):
+    call = Call()
+    span = call.starts(1)
+    steps = [lambda: call.stops(2), lambda: call.final(2.5, "hello", *times)]
+    for step in reversed(steps) if before_the_vad else steps:
+        step()
+    assert (span.state, call.spans.owed, call.passed_on) == (State.TRANSCRIBED, [], ["hello"])
+
+
+@pytest.mark.parametrize("times", [(), (3.5, 4.5)])
+def test_a_cough_before_the_words_leaves_nothing_owed(times):
+    call = Call()
+    call.speaks(1, 1.3)
+    assert call.spans.owed == []
+    call.speaks(3.5, 4.5)
+    call.final(5.1, "send ten dollars", *times)
+    assert call.spans.owed == [] and not call.spans.is_blocked
+
+
+def test_a_later_final_does_not_close_an_earlier_span():
+    call = Call()
+    missed, heard = call.speaks(1, 2.5), call.speaks(3.3, 4)
+    call.spans.look_before(Transcript("cancel my order", 3.3, 4), 4.6)
+    assert (missed.awaits, heard.awaits) == (Awaits.SECOND_OPINION, Awaits.STREAM)
+    assert call.spans.is_blocked
+    call.spans.settle(missed.end, State.WORDLESS)
+    assert not call.spans.is_blocked and call.spans.owed == [heard]
+
+
+@pytest.mark.parametrize(("pause", "is_missed"), [(None, True), ((1.2, 1.7), False)])
+def test_voice_before_a_finals_first_word_stays_open_and_a_pause_does_not(pause, is_missed):
+    call = Call()
+    call.starts(1)
+    if pause:
+        call.spans.paused(*pause)
+    call.interim(2.1, "cancel", 1.7, 2)
+    assert [(s.speech_start, s.speech_end) for s in call.spans.owed] == [(1, 1.7)] * is_missed
+
+
+@pytest.mark.parametrize(("noticed", "awaits"), [(False, "SECOND_OPINION"), (True, "STREAM")])
+def test_a_stream_without_times_passes_over_speech_by_starting_on_the_next(noticed, awaits):
+    call = Call()
+    first = call.starts(1)
+    if noticed:
+        call.spans.turn_opened(1.2, 1.2)
+    call.stops(2.5)
+    call.starts(3.3)
+    call.spans.turn_opened(3.5, 3.5)
+    assert first.awaits.name == awaits
+
+
+def test_the_rest_after_a_timed_final_is_replayed_from_its_end():
+    call = Call()
+    span = call.starts(1)
+    call.final(2.2, "one two three four", 1, 2)
+    call.spans.stream_closed()
+    call.stops(3)
+    assert (call.spans.owed, span.start, span.heard) == ([span], 2, "")
+
+
+def test_the_words_of_an_untimed_final_are_not_passed_on_again_by_the_next_stream():
+    call = Call()
+    call.starts(1)
+    call.final(2.2, "one two three")
+    call.spans.stream_closed()
+    assert call.spans.stream_opened(2.4, 2.4, is_doubted=False) == 0.5
+    assert call.interim(2.6, "one two three four") == "four"
+    call.final(3.4, "one two three four five")
+    assert call.passed_on == ["one two three", "four five"]
+
+
+def test_an_untimed_final_may_lack_the_last_word_until_the_turn_is_closed():
+    call = Call()
+    call.spans.turn_opened(1.2, 1.2)
+    span = call.speaks(1, 2.25)
+    call.final(2.8, "send it to flat")
+    assert call.spans.owed == [span]
+    call.spans.turn_closed(2.9, 2.9)
+    assert span.state is State.TRANSCRIBED
+
+
+@pytest.mark.parametrize(
+    ("again", "added"),
+    [
+        (("four two one", 2, 3), []),
+        (("my pin is four two one", 1, 3), []),
+        (("My PIN is 421.", 1, 3), []),
+        (("my pin is four two one thanks", 1, 3.4), ["thanks"]),
+        (("four two one",), []),
+        (("my pin is four two one",), []),
+        (("something else",), ["something else"]),
+    ],
+)
+def test_a_copy_or_a_restatement_adds_nothing(again, added):
+    call = Call()
+    call.starts(1)
+    call.final(2.1, "my pin is", 1, 1.9)
+    call.final(3.1, "four two one", 2, 3)
+    if not added:
+        call.stops(3)
+    call.final(3.6, *again)
+    assert call.passed_on == ["my pin is", "four two one", *added]
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [((), ()), ((1, 1.5), (4, 4.5)), ((0.01, 0.5), (0.01, 0.5))]
+)
+def test_the_same_words_said_twice_are_passed_on_twice(first, second):
+    call = Call()
+    call.speaks(1, 1.5)
+    call.final(2.1, "four two", *first)
+    call.speaks(4, 4.5)
+    call.interim(5.1, "four")
+    call.final(5.2, "four two", *second)
+    assert call.passed_on == ["four two"] * 2
+
+
+def test_a_clock_that_starts_again_does_not_make_a_longer_answer_a_restatement():
+    call = Call()
+    call.speaks(0.1, 0.4)
+    call.final(1, "yes", 0.1, 0.4)
+    call.speaks(4, 4.6)
+    call.final(5.2, "yes please", 0.1, 0.7)
+    assert call.passed_on == ["yes", "yes please"] and call.spans.owed == []
+
+
+def test_two_speakers_may_claim_one_range():
+    call = Call()
+    call.speaks(1, 2)
+    for speaker in "AB":
+        call.final(2.6, "hello there", 1, 2, speaker=speaker)
+    assert call.passed_on == ["hello there"] * 2
+
+
+def test_words_that_the_vad_never_heard_are_passed_on():
+    call = Call()
+    call.final(3, "quietly", 2, 2.5)
+    call.final(6, "again")
+    assert call.passed_on == ["quietly", "again"]
+
+
+def test_every_third_short_sound_in_a_row_is_owed_an_answer():
+    call, owed = Call(), []
+    for at in range(1, 30, 5):
+        call.spans.turn_opened(at, at)
+        span = call.speaks(at, at + 0.25)
+        call.spans.turn_closed(at + 0.8, at + 0.8)
+        owed.append(span in call.spans.owed)
+        assert call.spans.stance(span) is Stance.DECLINING
+        if owed[-1]:
+            call.spans.settle(span.end, State.WORDLESS)
+        call.until(at + 4)
+        assert span.state is State.WORDLESS
+    assert owed == [False, False, True] * 2
+
+
+def test_a_turn_left_open_is_owed_words_until_that_proves_to_be_the_streams_way():
+    call, owed = Call(), []
+    for at in (1, 6):
+        call.spans.turn_opened(at, at)
+        span = call.speaks(at, at + 0.25)
+        owed.append(span in call.spans.owed)
+        call.spans.settle(span.end, State.WORDLESS)
+    assert owed == [True, False]
+
+
+def test_updates_put_off_the_wait_but_not_for_ever():
+    call = Call()
+    span = call.speaks(1, 2)
+    call.until(3)
+    since = []
+    for at in (4, 8, 20):
+        call.interim(at, "my number is")
+        since.append(call.spans.owed_since(span))
+    assert since == [4, 8, 2 + VAD_DELAY + 10]
+
+
+def test_a_stream_owes_nothing_until_it_has_heard_the_pause():
+    call = Call()
+    span = call.speaks(1, 2)
+    assert call.spans.owed_since(span) is None
+    call.spans.advance(3, 30)  # the line was muted in between
+    assert call.spans.owed_since(span) == 29.5
+
+
+def test_without_a_stream_every_span_goes_by_request():
+    call = Call(has_stream=False)
+    spans = [call.speaks(1, 1.2), call.speaks(3, 4)]
+    assert call.spans.owed == spans and call.spans.cursor == 0.5
+    call.spans.settle(spans[0].end, State.WORDLESS)
+    call.spans.settle(spans[1].end, State.GIVEN_UP)
+    assert [span.state for span in spans] == [State.WORDLESS, State.GIVEN_UP]
+
+
+@pytest.mark.parametrize(
+    ("events", "is_unended"),
+    [
+        ("start words end", False),
+        ("start end words", False),
+        ("start words", True),
+        ("words", True),
+    ],
+)
+def test_a_turn_is_ended_for_a_stream_only_if_it_has_not_done_so(events, is_unended):
+    span, turns = Call().speaks(1, 2), TurnTaking()
+    for event in events.split():
+        turns.end(2.4, is_streams_own=True) if event == "end" else getattr(turns, event)()
+    assert turns.is_unended(span) == is_unended
+    assert (turns.ends_at(span, updated_at=3) == 6) == is_unended
