@@ -1,4 +1,4 @@
-"""When the supervisor's own parts fail, the caller is served as on a bare session, or handed off."""
+"""When our own parts fail, the caller is served as on a bare session, or handed off."""
 
 import asyncio
 import math
@@ -35,7 +35,7 @@ def break_once(call, method, notice):
         if notice not in call.notices:
             return real(*arguments)
         setattr(speaker, method, real)
-        broken()
+        return broken()
 
     setattr(speaker, method, fails)
 
