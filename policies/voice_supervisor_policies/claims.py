@@ -33,6 +33,7 @@ class _Claim:
     passed_on: str
     position: float
     spans: int
+    """How many that it claimed were long enough to hold these words."""
 
 
 class Claims:

@@ -383,8 +383,8 @@ class Race(Generic[P]):
             elif attempt is not winner:
                 self._retire(attempt, "cancelled")
         for attempt in self._doubts:
-            if attempt is not winner:
-                self._retire(attempt, "failed")
+            if attempt is not winner:  # one that is still running might yet have found them
+                self._retire(attempt, "outrun" if attempt in self._running else "failed")
         self._doubts, self._may_ask_more = [], True
         if self._lead is not winner:
             self._lead = winner

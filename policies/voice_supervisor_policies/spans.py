@@ -329,10 +329,10 @@ class Spans:
     def final(self, said: Transcript, position: float, now: float) -> str:
         """Claim its range. Returns the text that has not been passed on before."""
         stream, spans = self._live(now), self._claimable
-        unanswered = sum(max(0.0, span.unanswered(position)) for span in spans)
+        lengths = [max(0.0, span.unanswered(position)) for span in spans if not span.is_idle]
         is_timed = self._is_on_our_clock(said, position)
         text = self.claims.news(
-            said, position, is_speech_waiting=unanswered > _SHORTEST_WORD, reaches_it=is_timed
+            said, position, is_speech_waiting=sum(lengths) > _SHORTEST_WORD, reaches_it=is_timed
         )
         if not text:
             return ""
@@ -348,7 +348,8 @@ class Spans:
             self.claims.add(said, text, position, is_timed=True)
         else:
             self._claim_all(spans, text, position)
-            self.claims.add(said, text, position, is_timed=False, spans=len(spans))
+            alike = sum(length > max(lengths) / 2 for length in lengths)
+            self.claims.add(said, text, position, is_timed=False, spans=alike)
         self._close_answered()
         return text
 

@@ -254,7 +254,7 @@ def test_a_backup_that_is_no_hedge(role, first, starts):
         (Stance.LISTENING, "empty", ("agreed", 1.2), []),
         (Stance.DECLINING, "empty", ("agreed", 1.2), []),
         (Stance.LISTENING, "answers", ("served", 1.2), ["a outrun"]),
-        (Stance.DECLINING, "answers", ("served", 1.2), ["a failed"]),
+        (Stance.DECLINING, "answers", ("served", 1.2), ["a outrun"]),
     ],
 )
 def test_a_live_stream_owes_no_answer_to_a_noise(stance, second, end, blamed):

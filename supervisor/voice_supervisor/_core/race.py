@@ -195,10 +195,10 @@ class Race(Generic[T]):
 
     def _judge(self, judged: commands.Judge[Member]) -> None:
         attempt, report = judged.attempt, self._reports[judged.attempt]
-        diagnosis = report.diagnosis
+        diagnosis, is_blamed = report.diagnosis, judged.outcome in ("failed", "outrun")
         if judged.kind:
             diagnosis = Diagnosis.of_silence(judged.kind, _CAUSES[judged.kind])
-        elif judged.outcome == "failed" and (not diagnosis or diagnosis.failure.kind is Kind.MISS):
+        elif is_blamed and (not diagnosis or diagnosis.failure.kind is Kind.MISS):
             diagnosis = Diagnosis.of_silence(Kind.EMPTY, "said nothing, where another found words")
         if judged.outcome == "cancelled" and attempt.first_owed_at == math.inf:
             return  # it had not been asked for anything
@@ -212,7 +212,7 @@ class Race(Generic[T]):
         )
         if judged.outcome == "served" and attempt.longest_gap is not None:
             self._chain.learn_gap(attempt.entrant.provider, attempt.longest_gap)
-        if judged.outcome in ("failed", "outrun"):
+        if is_blamed:
             self._failures.append(record)
             self._line.disturb(self)
         elif judged.outcome == "silent":

@@ -16,10 +16,11 @@ from voice_supervisor._core.errors import Doubtful
 from voice_supervisor._core.member import Member
 from voice_supervisor._core.work import Report, Work
 from voice_supervisor._tasks import now
+from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.spans import REAL_SPEECH, REPLAY_PACE
 
-from .events import END, FINAL, START, text_of
+from .events import END, FINAL, START, text_of, transcript_of, with_text
 
 _DOUBLES_LATENCY = 10.0  # seconds of audio
 _TRAILING_SILENCE = 1.0
@@ -73,16 +74,18 @@ async def _through_stream(
     taken_at = now() + REPLAY_PACE * seconds
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []
+    claims = Claims()
     # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
     lull = asyncio.timeout(None)
     try:
         async with lull:
             async for event in stream:
-                if event.type == FINAL and text_of(event):
-                    finals.append(event)
+                if event.type == FINAL and (text := _news(event, claims)):
+                    finals.append(with_text(event, text))
                 if event.type in (FINAL, END):
                     lull.reschedule(max(now(), taken_at) + _LAST_WORDS_WITHIN)
                 elif event.type == START or text_of(event):
+                    claims.announce(text_of(event))
                     lull.reschedule(None)
                     report.alive(max(0.0, taken_at - now()))
     except TimeoutError:
@@ -98,6 +101,16 @@ async def _through_stream(
         words=[word for part in parts for word in part.words or ()] or None,
     )
     return replace(finals[0], alternatives=[whole], speech_end_time=None)
+
+
+def _news(final: stt.SpeechEvent, claims: Claims) -> str:
+    """Its words, unless they are a copy or a restatement."""
+    if not text_of(final):
+        return ""
+    said = transcript_of(final, 0.0)
+    if text := claims.news(said, now(), is_speech_waiting=False, reaches_it=True):
+        claims.add(said, text, now(), is_timed=said.end is not None)
+    return text
 
 
 class Recognition(Work[stt.SpeechEvent]):

@@ -76,11 +76,11 @@ class Stream(models.RecognizeStream):
                 await asyncio.gather(*done)
         finally:
             session, has_words = self._call.session, self._spans.may_hold_words
-            await utils.aio.cancel_and_wait(*tasks)
             self._listening.disconnect()
             is_handoff = lk.is_changing_agent(session) and lk.running_agent(session) is not None
             if has_words and is_handoff and not lk.is_closing(session):
                 self._call.line.announce("repeat")  # the next agent listens on a stream of its own
+            await utils.aio.cancel_and_wait(*tasks)
 
     async def _unsupervised(self) -> None:
         """Our own code has failed, so the provider is heard as a bare session would hear it."""

@@ -85,8 +85,10 @@ class _Stream(stt.RecognizeStream):
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
                 await asyncio.gather(*done)
             finally:
-                await utils.aio.cancel_and_wait(*tasks)
-                await inner.aclose()
+                try:
+                    await utils.aio.cancel_and_wait(*tasks)
+                finally:
+                    await inner.aclose()
 
     async def _feed(self, inner: stt.RecognizeStream) -> None:
         """Pass the audio on. Returns only to cut the stream."""

@@ -1,0 +1,136 @@
+"""The caller's part. They go by what they hear, so a late answer shifts the call and no more."""
+
+from .plans import ASIDE, words
+
+_FRAME = 0.05  # every wait is whole frames, so that each twin's audio is cut in the same places
+_PATIENCE = 20.0
+
+
+class Part:
+    def __init__(self, plan, session, caller, outcome, troubles):
+        self.plan, self.session, self.caller = plan, session, caller
+        self.outcome, self.troubles = outcome, troubles
+        self.is_manual = plan.turn_detection == "manual"
+        self.speaker = session.output.audio
+        while self.speaker.next_in_chain is not None:
+            self.speaker = self.speaker.next_in_chain
+
+    async def play(self):
+        self.session.input.set_audio_enabled(not self.is_manual)
+        await self.caller.wait(0.2 + _FRAME / 5)  # never at the very moment of a frame
+        if self.plan.greeting:
+            await self.until_quiet(0.3, expects_speech=True)
+        for number, turn in enumerate(self.plan.turns):
+            if self.outcome.closes:
+                return
+            self.troubles.turn_begins(number)
+            await self.speak(turn)
+            await self.listen(turn)
+            self.troubles.utterance_is_over()
+        if self.plan.troubles:
+            await self.until(self.is_all_accounted_for)
+            await self.until_quiet(3.0)  # for anything that is yet to come a second time
+        self.outcome.closes.append("the caller hung up")
+
+    async def speak(self, turn):
+        caller, noise = self.caller, turn.noise
+        if turn.mute == "before":
+            await self.muted(caller.say(ASIDE))
+        if self.is_manual:
+            await self.press_the_button()
+        began = caller.now
+        for _ in range(noise.times if noise and noise.where == "before" else 0):
+            await caller.noise(noise.seconds)
+            await caller.wait(noise.gap)
+        for index, phrase in enumerate(turn.phrases):
+            if index:
+                await caller.wait(turn.pause - _FRAME)
+                self.troubles.utterance_is_over()
+                await caller.wait(_FRAME)
+            await caller.say(phrase)
+        self.outcome.spoken.append((began, caller.now))
+        if noise and noise.where == "after":
+            await caller.wait(noise.gap)
+            await caller.noise(noise.seconds)
+        if turn.mute == "after":
+            await self.muted(caller.wait(1.5))
+        if self.is_manual:
+            await self.release_the_button(turn)
+
+    async def muted(self, doing):
+        await self.caller.wait(2 * _FRAME)
+        self.session.input.set_audio_enabled(False)
+        await doing
+        await self.caller.wait(2 * _FRAME)
+        self.session.input.set_audio_enabled(True)
+
+    async def press_the_button(self):
+        self.session.interrupt()
+        self.session.clear_user_turn()
+        self.session.input.set_audio_enabled(True)
+        await self.caller.wait(2 * _FRAME)
+
+    async def release_the_button(self, turn):
+        await self.caller.wait(2 * _FRAME)
+        if self.outcome.closes:
+            return
+        self.session.input.set_audio_enabled(False)
+        # LiveKit drops a transcript that comes after this time-out, whoever gives it.
+        timeout = _PATIENCE if self.plan.troubles and turn.phrases else 2.0
+        committed = self.session.commit_user_turn(transcript_timeout=timeout)
+        await self.until(committed.done)
+
+    async def listen(self, turn):
+        if turn.cut_after:
+            await self.until_heard(turn.cut_after, set(words(turn.reply)))
+        else:
+            await self.until_quiet(turn.linger, expects_speech=bool(turn.reply))
+
+    async def until(self, condition, step=2 * _FRAME):
+        deadline = self.caller.now + _PATIENCE
+        while not (condition() or self.outcome.closes) and self.caller.now < deadline:
+            await self.caller.wait(step)
+
+    async def until_heard(self, count, reply):
+        def heard():
+            return [s for s in self.caller.sounds if s.word in reply and s.start > since]
+
+        since = self.caller.now
+        await self.until(lambda: self.session.agent_state == "speaking")
+        await self.caller.wait((count - 1) * 0.25)
+        await self.until(lambda: len(heard()) >= count or not self.is_busy(), _FRAME)
+
+    async def until_quiet(self, seconds, *, expects_speech=False):
+        active_at, repeats = self.caller.now, self.repeats()
+
+        def is_quiet():
+            nonlocal active_at, expects_speech
+            if self.is_busy():
+                active_at = self.caller.now
+            if self.session.agent_state == "speaking" or self.repeats() > repeats:
+                expects_speech = False
+            return not expects_speech and self.caller.now - active_at > seconds - _FRAME
+
+        await self.until(is_quiet)
+
+    def is_busy(self):
+        session = self.session
+        return self.speaker.busy or session.current_speech or session.agent_state != "listening"
+
+    def repeats(self):
+        return sum(name == "repeat" for name, _ in self.outcome.notices)
+
+    def is_all_accounted_for(self):
+        return not lost_words(self.plan, self.outcome)
+
+
+def lost_words(plan, outcome):
+    """Words that were never transcribed, though the caller was not asked for them again."""
+    transcribed = set(words(" ".join(outcome.finals)))
+    asked_again_at = max((at for name, at in outcome.notices if name == "repeat"), default=-1)
+    return [
+        word
+        for turn, (began, _) in zip(plan.turns, outcome.spoken, strict=False)
+        for word in turn.said
+        if word not in transcribed and asked_again_at < began
+    ]

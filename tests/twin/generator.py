@@ -1,0 +1,272 @@
+"""Seeds in, plans out.
+
+A healthy plan keeps off knife-edges, where a few milliseconds decide what even a bare session does.
+Most of them lie at 0.55 s after the caller's last sound, when the VAD ends the turn.
+"""
+
+import random
+from dataclasses import replace
+
+from .plans import (
+    AGENT_WORDS,
+    CALLER_WORDS,
+    MODALITIES,
+    RATE,
+    UNKNOWN_TOOL,
+    Ears,
+    Model,
+    Noise,
+    Plan,
+    Slow,
+    Trouble,
+    Turn,
+    Voice,
+)
+
+_PART = 3
+_ERRORS = ("500", "429", "401", "403", "no-credit", "model-gone", "refused")
+_TOOLS = ("pay", "pay", "look_up", "note", "announce", "transfer", UNKNOWN_TOOL)
+
+
+def healthy_plan(seed):
+    return _Healthy(seed).plan()
+
+
+def faulty_plan(seed):
+    return _Faulty(seed).plan()
+
+
+class _Healthy:
+    chain_lengths = (1, 2, 2, 3)
+    fewest_words = 1
+
+    def __init__(self, seed):
+        self.seed, self.random = seed, random.Random(seed)
+        self.caller_words, self.agent_words = iter(CALLER_WORDS), iter(AGENT_WORDS)
+        self.turn_detection = self.pick("vad", "vad", "stt", "manual")
+        self.stt = self.chain(self.ears)
+
+    def pick(self, *choices):
+        return self.random.choice(choices)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def between(self, low, high):
+        return round(self.random.uniform(low, high), 3)
+
+    def plan(self):
+        return Plan(
+            seed=self.seed,
+            turn_detection=self.turn_detection,
+            preemptive=self.pick("off", "llm", "llm", "tts"),
+            transcript=self.pick("unpaced", "paced", "aligned"),
+            greeting=self.sentences(2) if self.chance(0.2) else "",
+            stt=self.stt,
+            llm=self.chain(self.model),
+            tts=self.chain(self.voice),
+            turns=self.turns(),
+        )
+
+    # Providers
+
+    def chain(self, make):
+        return tuple(make(position) for position in range(self.pick(*self.chain_lengths)))
+
+    def ears(self, position):
+        manners = ["plain", "plain", "ignores_noise", "ends_first", "holds_turns"]
+        if position or self.turn_detection != "stt":
+            manners += ["batch", "batch", "batch", "finals_only"]
+        manner, timed = self.pick(*manners), self.chance(0.5)
+        if manner == "batch":
+            return Ears(latency=self.between(0.25, 0.35), jitter=self.pick(0.0, 0.1), timed=timed)
+        # Push-to-talk commits at once after a recent final, without the part still to come.
+        may_part = self.turn_detection != "manual" and manner not in ("ends_first", "holds_turns")
+        part = _PART if may_part and self.chance(0.4) else None
+        is_after_vad = not part and self.chance(0.4)
+        return Ears(
+            latency=self.between(0.4, 0.45) if is_after_vad else self.between(0.04, 0.09),
+            jitter=self.pick(0.0, 0.04),
+            manner=manner,
+            timed=timed and manner != "ends_first",
+            part=part,
+            manual_flush=self.chance(0.3),
+            only_streams=self.chance(0.3),
+        )
+
+    def model(self, position):
+        return Model(latency=self.between(0.25, 0.35), jitter=self.pick(0.0, 0.1, 0.3))
+
+    def voice(self, position):
+        latency, sigma = self.pick((self.between(0.1, 0.3), 0.0), (0.35, 0.5), (0.7, 0.0))
+        return Voice(
+            latency=self.between(0.1, 0.2) if position else latency,
+            sigma=0.0 if position else sigma,
+            streaming=self.chance(0.5),
+            timed=(timed := self.chance(0.5)),
+            omits_times=timed and self.chance(0.25),
+            rate=16000 if self.chance(0.1) else RATE,
+        )
+
+    # Turns
+
+    def phrase(self, fewest, most):
+        count = self.random.randint(max(fewest, self.fewest_words), max(most, self.fewest_words))
+        return " ".join(next(self.caller_words) for _ in range(count))
+
+    def sentences(self, *lengths):
+        made = (" ".join(next(self.agent_words) for _ in range(length)) for length in lengths)
+        return " ".join(f"{sentence.capitalize()}." for sentence in made)
+
+    def turns(self):
+        turns, count = [], self.pick(2, 2, 3, 3, 4)
+        while len(turns) < count:
+            turns.append(self.next_turn(turns, is_last=len(turns) == count - 1))
+        if not turns[-1].reply and self.chance(0.5):  # long enough for a deadline to pass
+            turns[-1] = replace(turns[-1], linger=12.0)
+        return tuple(turns)
+
+    def next_turn(self, turns, *, is_last):
+        last = turns[-1] if turns else None
+        # A backup may be serving by now, and would rightly divide harder speech in its own way.
+        if any(turn.slow and turn.slow.modality == "stt" for turn in turns):
+            return Turn(phrases=(self.phrase(1, 2),), reply=self.sentences(2))
+        if last and last.cut_after:
+            if self.turn_detection == "vad" and self.chance(0.25):
+                return Turn(noise=Noise(where="before", seconds=self.pick(0.3, 0.8), gap=0.0))
+            return self.with_reply(Turn(phrases=(self.phrase(3, 5),)), may_be_cut=False)
+        if last and last.phrases and not last.slow and self.chance(0.1):
+            return last
+        if self.chance(0.15):
+            return self.noise_alone()
+        if self.chance(0.15):
+            return self.slow_turn()
+        return self.with_reply(self.speech(), may_be_cut=not is_last)
+
+    def noise_alone(self):
+        seconds, times = self.pick(0.15, 0.3, 0.7, 1.2), self.pick(1, 1, 1, 2, 5)
+        noise = Noise(where="before", seconds=seconds, gap=2.5 * (times > 1), times=times)
+        return Turn(noise=noise, linger=self.pick(2.0, 4.0))
+
+    def slow_turn(self):
+        # Push-to-talk waits only two seconds for a transcript.
+        modality = self.pick("llm", "llm", "tts", "llm" if self.is_manual else "stt")
+        seconds = self.pick(1.5, 3.5, 6.0, 9.0 if modality == "llm" else 2.0)
+        slow = Slow(modality=modality, seconds=seconds, first_only=self.chance(0.5))
+        return Turn(phrases=(self.phrase(2, 2),), reply=self.sentences(3), slow=slow)
+
+    @property
+    def is_manual(self):
+        return self.turn_detection == "manual"
+
+    def speech(self):
+        kind = self.pick("plain", "plain", "pause", "noise", "noise", "mute")
+        if kind == "pause" and not self.is_manual:
+            return self.paused_speech()
+        turn = Turn(phrases=(self.phrase(1, 5),))
+        if kind == "noise":
+            where = self.pick("before", "before", "after")
+            gaps = (0.1,) if self.is_manual or where == "after" else (0.1, 0.4, 0.8, 2.0)
+            noise = Noise(where=where, seconds=self.pick(0.15, 0.3, 0.7), gap=self.pick(*gaps))
+            return replace(turn, noise=noise)
+        if kind == "mute" and not self.is_manual:
+            return replace(turn, mute=self.pick("before", "after"))
+        return turn
+
+    def paused_speech(self):
+        first = self.phrase(2, 4)
+        return Turn(phrases=(first, self.second_phrase(first)), pause=self.pause())
+
+    def second_phrase(self, first):
+        return first if self.chance(0.2) else self.phrase(2, 4)
+
+    def pause(self):
+        if self.stt[0].manner == "holds_turns":
+            return self.pick(0.8, 2.3, 2.3)
+        return self.pick(0.15, 0.4, 0.7)
+
+    def with_reply(self, turn, *, may_be_cut):
+        kind = self.pick("plain", "plain", "silent", "short", "long", "tool", "tool")
+        if kind == "silent":
+            return replace(turn, linger=self.pick(2.5, 4.0))
+        if kind == "short":
+            return replace(turn, reply=self.sentences(1, 1, 2, 4, 1))
+        if kind == "long":
+            cut_after = self.random.randint(2, 6) if may_be_cut and self.chance(0.8) else None
+            return replace(turn, reply=self.sentences(5, 6, 5), cut_after=cut_after)
+        if kind == "tool":
+            tool = self.pick(*_TOOLS)
+            preamble = self.sentences(2) if self.chance(0.25) else ""
+            if tool == "note" or (tool == "look_up" and self.chance(0.5)):
+                return replace(turn, tool=tool, preamble=preamble, linger=2.5)
+            return replace(turn, tool=tool, preamble=preamble, reply=self.sentences(2))
+        return replace(turn, reply=self.sentences(self.pick(1, 2, 3)))
+
+
+class _Faulty(_Healthy):
+    """No word is said twice, so that each can be counted.
+
+    It stays clear of two known limits. A lone sound under half a second, to an STT that fails
+    silently, is taken for a cough. Words missing from inside a single final cannot be seen.
+    """
+
+    chain_lengths = (2, 2, 3)
+    fewest_words = 3  # the first limit
+
+    def plan(self):
+        plan = super().plan()
+        for modality in MODALITIES:
+            positions = list(range(len(getattr(plan, modality))))
+            positions.remove(self.pick(*positions, positions[-1]))
+            for position in positions:
+                trouble = self.trouble(plan, modality, position)
+                plan = replace(plan, troubles=(*plan.troubles, trouble))
+                if trouble.kind == "deaf":
+                    plan = self.with_deaf_turn(plan, trouble)
+        return plan
+
+    def next_turn(self, turns, *, is_last):
+        while (turn := super().next_turn(turns, is_last=is_last)) in turns and turn.phrases:
+            pass
+        return turn
+
+    def second_phrase(self, first):
+        return self.phrase(3, 4)
+
+    def trouble(self, plan, modality, position):
+        kinds = [self.pick(*_ERRORS), "500", "hang", "slow", "empty", "crash", "drop", "stall"]
+        if modality == "stt":
+            ears = plan.stt[position]
+            kinds += ["cut"] * ears.only_streams  # the second limit
+            kinds += ["twice", "deaf", "deaf"] * (ears.manner != "batch")
+            kinds += ["restated"] * 3 * bool(ears.part)
+        else:
+            kinds += ["cut"] + ["silent"] * (modality == "tts")
+        trouble = Trouble(modality=modality, position=position, kind=self.pick(*kinds))
+        some_turn = self.random.randrange(len(plan.turns))
+        if trouble.kind in ("twice", "restated"):
+            return trouble
+        if trouble.kind == "deaf":
+            return replace(trouble, turn=some_turn)
+        if trouble.kind == "slow":
+            trouble = replace(trouble, seconds=self.pick(0.8, 2.0, 5.0, 12.0))
+        elif trouble.kind in ("drop", "stall", "cut"):
+            after = {"stt": self.between(0, 6), "llm": self.pick(0, 1, 2, 4), "tts": 0.4}
+            trouble = replace(trouble, after=after[modality])
+        when = self.pick("always", "some requests", "mid-call")
+        if when == "some requests":
+            requests = sorted(self.random.sample(range(1, 5), self.pick(1, 2)))
+            return replace(trouble, requests=tuple(requests))
+        if when == "mid-call":
+            return replace(trouble, turn=some_turn, delay=self.between(0, 2))
+        return trouble
+
+    def with_deaf_turn(self, plan, trouble):
+        """The stream misses one whole utterance, and may be back in time for the next phrase."""
+        turns = list(plan.turns)
+        # With neither times nor a start of speech, one final stands for both: the second limit.
+        can_tell = all(ears.timed or ears.manner != "finals_only" for ears in plan.stt)
+        count = 2 if can_tell and not self.is_manual and self.chance(0.6) else 1
+        phrases = tuple(self.phrase(3, 4) for _ in range(count))
+        turns[trouble.turn] = Turn(phrases=phrases, pause=0.8, reply=self.sentences(2))
+        return replace(plan, turns=tuple(turns))

@@ -1,0 +1,13 @@
+"""With healthy providers, a supervised call is the call that LiveKit would have given."""
+
+import pytest
+
+from . import checks
+
+QUICK, LONG = range(40), range(40, 440)
+
+
+@pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in LONG)])
+def test_a_supervised_call_is_the_same_as_its_bare_twin(seed):
+    result = checks.healthy(seed)
+    assert not result.findings, str(result)

@@ -1,0 +1,104 @@
+"""The checks find what they are there to find, and nothing in a call that is sound."""
+
+from dataclasses import replace
+
+import pytest
+
+from voice_supervisor import Attempt, Swap
+
+from . import checks
+from .comparison import differences
+from .generator import faulty_plan, healthy_plan
+from .placing import place
+from .plans import Ears, Model, Plan, Slow, Turn, Voice
+
+STORY = "Red1 red2 red3 red4 red5. Red6 red7 red8 red9 red10 red11 red12."
+PLAN = Plan(
+    seed=0,
+    turn_detection="vad",
+    transcript="paced",
+    stt=(Ears(latency=0.3),),
+    llm=(Model(latency=0.3),),
+    tts=(Voice(latency=0.2),),
+    turns=(
+        Turn(phrases=("ask0 ask1",), reply=STORY, cut_after=2),
+        Turn(phrases=("pay0 pay1 pay2",), tool="pay", reply="Tan0 tan1."),
+    ),
+)
+OUTRUN = Attempt(modality="llm", provider="first", outcome="outrun", started_at=0, duration=1)
+SWAP = Swap(modality="llm", from_provider="first", to_provider="second", cause="overdue")
+
+
+@pytest.fixture(scope="module")
+def call():
+    return place(PLAN, supervised=False)
+
+
+def delayed(sounds):
+    return [replace(sound, start=sound.start + 0.2, end=sound.end + 0.2) for sound in sounds]
+
+
+def with_story(call, text):
+    return [(role, text if cut else kept, cut) for role, kept, cut in call.history]
+
+
+CHANGES = {
+    "transcripts": lambda call: {"finals": call.finals + call.finals[-1:]},
+    "tool runs": lambda call: {"tool_runs": call.tool_runs * 2},
+    "history": lambda call: {"history": call.history[:-1]},
+    "cut history": lambda call: {"history": with_story(call, STORY)},
+    "words heard": lambda call: {"heard": call.heard[:-1]},
+    "wait": lambda call: {"heard": delayed(call.heard)},
+    "gap": lambda call: {"heard": call.heard[:-1] + delayed(call.heard[-1:])},
+    "error events": lambda call: {"session_errors": ["llm_error"]},
+    "close": lambda call: {"closes": ["error"]},
+    "notice": lambda call: {"notices": [("hold", 3.0)]},
+    "lost turn": lambda call: {"lost": ["llm"]},
+    "handoff": lambda call: {"handoffs": ["max_outage_seconds"]},
+    "blame": lambda call: {"blamed": [OUTRUN]},
+    "swap": lambda call: {"swaps": [SWAP]},
+    "requests": lambda call: {"requests": {**call.requests, "llm": call.requests["llm"] * 2}},
+    "left open": lambda call: {"left_open": ["llm0"]},
+}
+
+
+@pytest.mark.parametrize("kind", CHANGES)
+def test_a_difference_is_reported(call, kind):
+    changed = replace(call, **CHANGES[kind](call))
+    assert dict(differences(PLAN, call, changed)).keys() == {kind}
+
+
+def test_a_slow_first_choice_excuses_a_hold_notice_and_a_swap_but_no_apology(call):
+    slow = Slow(modality="llm", seconds=3.5, first_only=True)
+    plan = replace(PLAN, turns=(PLAN.turns[0], replace(PLAN.turns[1], slow=slow)))
+    hedged = replace(call, notices=[("hold", 3.0)], blamed=[OUTRUN], swaps=[SWAP])
+    assert differences(plan, call, hedged) == []
+    assert differences(plan, call, replace(hedged, notices=[("trouble", 3.0)]))
+
+
+@pytest.mark.parametrize(
+    ("changes", "kinds"),
+    [
+        ({}, []),
+        ({"finals": ["ask0 ask1", "ask1 pay0 pay1 pay2"]}, ["words twice"]),
+        ({"finals": ["ask0 ask1", "pay0 pay2"]}, ["words lost"]),
+        ({"finals": ["ask0 ask1"], "notices": [("repeat", 60.0)]}, []),
+        ({"finals": ["ask0 ask1"], "notices": [("repeat", 1.0)]}, ["words lost"]),
+        ({"tool_runs": [("pay", "pay2")] * 2}, ["tool run twice"]),
+        ({"closes": ["error"]}, ["closed early"]),
+        ({"left_open": ["llm0"]}, ["left open"]),
+    ],
+)
+def test_a_broken_promise_is_reported(call, changes, kinds):
+    assert [kind for kind, _ in checks.broken_promises(PLAN, replace(call, **changes))] == kinds
+
+
+@pytest.mark.parametrize("generate", [healthy_plan, faulty_plan])
+def test_a_seed_always_gives_the_same_plan(generate):
+    assert generate(7) == generate(7) != generate(8)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_plan_is_on_no_knife_edge(seed):
+    result = checks.steady(seed)
+    assert not result.findings, str(result)

@@ -1,0 +1,35 @@
+"""Switches a plan's faults on and off as the call goes."""
+
+import asyncio
+
+from voice_supervisor.testing import Fault
+
+_DEAF = Fault("stall")
+
+
+class Troubles:
+    def __init__(self, faulty):
+        """`faulty` pairs each `Trouble` with its provider, wrapped by `with_faults`."""
+        self._faulty = faulty
+        for trouble, provider in faulty:
+            if trouble.turn is None and trouble.kind not in ("twice", "restated"):
+                provider.faults.append(_fault(trouble))
+
+    def turn_begins(self, number):
+        loop = asyncio.get_running_loop()
+        for trouble, provider in self._faulty:
+            if trouble.turn == number:
+                loop.call_later(trouble.delay, provider.faults.append, _fault(trouble))
+
+    def utterance_is_over(self):
+        for trouble, provider in self._faulty:
+            if trouble.kind == "deaf":
+                provider.faults.clear()
+
+
+def _fault(trouble):
+    if trouble.kind == "deaf":
+        return _DEAF
+    return Fault(
+        trouble.kind, after=trouble.after, seconds=trouble.seconds, requests=trouble.requests
+    )
