@@ -32,8 +32,8 @@ class _Claim:
     said: Transcript
     passed_on: str
     position: float
-    spans: int
-    """How many that it claimed were long enough to hold these words."""
+    may_have_a_twin: bool
+    """It claimed two like spans, and this stream would not show the second one coming."""
 
 
 class Claims:
@@ -66,7 +66,7 @@ class Claims:
     def add(
         self, said: Transcript, passed_on: str, position: float, *, is_timed: bool, spans: int = 1
     ) -> None:
-        self._claims.append(_Claim(said, passed_on, position, spans))
+        self._claims.append(_Claim(said, passed_on, position, spans > 1 and not self._announced))
         self.count += 1
         self._announced, self._is_turn_closed = None, False
         if is_timed and said.end is not None:
@@ -107,11 +107,12 @@ class Claims:
 
     def _is_echo(self, said: Transcript, position: float) -> bool:
         """Whether a final without times merely says the last ones again."""
-        if not self._claims or self._claims[-1].spans > 1:  # it may be the second span's own
+        if not self._claims:
             return False
-        found = letters(said.text)
+        found, last = letters(said.text), self._claims[-1]
         is_long = sum(letter.starts_word for letter in found) >= _SURE_WORDS
-        if not (is_long or self._is_turn_closed or position - self._claims[-1].position < _AT_ONCE):
+        is_sure = (is_long or self._is_turn_closed) and not last.may_have_a_twin
+        if not (is_sure or position - last.position < _AT_ONCE):
             return False
         wanted, tail = spell(found), ""
         for claim in reversed(self._claims):

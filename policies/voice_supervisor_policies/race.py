@@ -360,6 +360,8 @@ class Race(Generic[P]):
 
     def _deadline(self) -> float:
         since, waiting = self.waiting_since, self._waiting
+        if self._doubts:  # there is no turn to lose, so each second opinion gets its own time
+            since = max([since, *(attempt.started_at for attempt in waiting)])
         life = min(max((a.alive_until for a in waiting), default=since), since + LONGEST_LIFE)
         return max(since, life) + max((a.pace.deadline for a in waiting), default=math.inf)
 

@@ -69,7 +69,8 @@ class Span:
     answered_to: float = -math.inf
     heard: str = ""
     """Words that were passed on for it without times."""
-    is_one_too_many: bool = False
+    is_suspect: bool = False
+    """However short it is, there is reason to think that it holds words."""
     is_idle: bool = False
     """It follows a flush, and no voice has been heard in it yet."""
 
@@ -188,7 +189,7 @@ class Spans:
 
     def is_worth_checking(self, span: Span) -> bool:
         """Whether finding no words in it deserves a second opinion."""
-        return span.unanswered() >= REAL_SPEECH or span.is_one_too_many
+        return span.unanswered() >= REAL_SPEECH or span.is_suspect
 
     def is_accounted_for(self, span: Span, text: str, waiting: str) -> bool:
         """Whether the live stream gave these words after all, under times that misled.
@@ -244,7 +245,7 @@ class Spans:
         self._ended.append(span)
         if not span.is_partly_heard:
             self._wordless_in_a_row += 1
-            span.is_one_too_many = self._wordless_in_a_row % _TOO_MANY == 0
+            span.is_suspect = self._wordless_in_a_row % _TOO_MANY == 0
         self._close_answered()
 
     def advance(self, position: float, now: float) -> bool:
@@ -274,9 +275,10 @@ class Spans:
         return start
 
     def stream_closed(self) -> None:
-        self._stream = None
+        stream, self._stream = self._stream, None
         for span in self._open:
             span.awaits = Awaits.REQUEST
+            span.is_suspect |= bool(stream and stream.is_unfinished and span.is_partly_heard)
             if span.heard:  # it is unknown how far those words reach
                 span.answered_to = -math.inf
 
@@ -389,7 +391,9 @@ class Spans:
         if span.awaits is not Awaits.STREAM or stream is None:
             return True
         is_distrusted = stream.is_doubted and not span.is_partly_heard
-        return stream.is_unfinished or is_distrusted or self.is_worth_checking(span)
+        # Sound after a final without times came after that final was sent, so it was not in it.
+        is_begun = stream.is_unfinished or bool(span.heard)
+        return is_begun or is_distrusted or self.is_worth_checking(span)
 
     def _is_on_our_clock(self, said: Transcript, position: float) -> bool:
         """Times that point at no waiting speech are no use, whatever they count from."""

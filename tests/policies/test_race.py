@@ -126,7 +126,7 @@ def report(race, attempt, due, now):
         ([(0.3, "empty")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), ["a failed"]),
         ([(6, "answers")], [(0.3, "empty")], "a@0 b@1", ("served", 6), ["b failed"]),
         ([(0.3, "empty")], [(0.1, Kind.AUTH)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
-        ([(0.3, "empty")], [HANGS], "a@0 b@0.3", ("agreed", 10), ["b failed"]),
+        ([(0.3, "empty")], [HANGS], "a@0 b@0.3", ("agreed", 10.3), ["b failed"]),
         ([(0.2, Kind.FILTERED)], [(0.3, "answers")], "a@0", ("lost", 0.2), ["a failed"]),
         (
             [(0.1, Kind.AUTH)],
@@ -276,8 +276,8 @@ def test_past_the_cap_the_next_provider_waits_for_the_swap_time():
 def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
     allowance = Allowance(0)
     empty, answers = [(0.3, "empty")], [(0.3, "answers")]
-    checked = [len(play(empty, empty, allowance=allowance).asked) - 1 for _ in range(12)]
-    assert checked == [1] * 6 + [0, 0, 1] * 2
+    checked = [len(play(empty, empty, allowance=allowance).asked) - 1 for _ in range(16)]
+    assert checked == [1] * 10 + [0, 0, 1] * 2
     ends = [play(empty, answers, allowance=allowance).end[0] for _ in range(5)]
     assert ends == ["agreed", "agreed", "served", "served", "served"]
 

@@ -74,13 +74,19 @@ def _timing(plan, bare, supervised):
         answers = [_answer(call, number, turn) for call in (bare, supervised)]
         if not all(answers):
             continue
-        # A second opinion, on a noise or on a call of an unknown tool, takes its time.
-        if not (turn.noise and turn.noise.where == "before") and turn.tool != UNKNOWN_TOOL:
+        if not _waits_for_a_second_opinion(turn, bare):
             ends = (call.spoken[number][1] for call in (bare, supervised))
             waits = [answer[0].start - end for answer, end in zip(answers, ends, strict=True)]
             yield from _longer("wait", number, *waits)
         gaps = [[b.start - a.end for a, b in itertools.pairwise(answer)] for answer in answers]
         yield from _longer("gap", number, *(max(each, default=0) for each in gaps))
+
+
+def _waits_for_a_second_opinion(turn, bare):
+    """On a noise, on an unknown tool, or on the empty reply to a first phrase."""
+    is_split = len(turn.phrases) > 1 and ("user", turn.phrases[0], False) in bare.history
+    is_after_noise = turn.noise and turn.noise.where == "before"
+    return is_split or is_after_noise or turn.tool == UNKNOWN_TOOL
 
 
 def _answer(call, number, turn):
