@@ -6,6 +6,8 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
+
 from .._notices.clips import NOTICES
 from .._notices.line import HOLD_AGAIN_AFTER
 from .._records import MODALITIES, Modality, Notice
@@ -94,7 +96,7 @@ def _insisting(scenario: Scenario, drill: Drill, settings: Settings) -> Scenario
     modalities = {outage.modality for outage in drill.faults}
     limits = [settings._limits_for(modality) for modality in modalities]
     asks = 1 + max(each.max_unrecoverable_errors for each in limits)
-    one_ask = _ONE_ASK + max(each.turn_deadline for each in limits)
+    one_ask = _ONE_ASK + max(_deadline(settings, modality) for modality in modalities)
     seconds = one_ask + max(each.max_outage_seconds for each in limits)
     cues: tuple[Cue, ...] = ("repeat", "silence")
     if drill.caller == "insists":
@@ -106,7 +108,7 @@ def _insisting(scenario: Scenario, drill: Drill, settings: Settings) -> Scenario
     return replace(
         scenario,
         asks_again_after=cues,
-        most_asks=asks + 1,  # an STT's first miss is free
+        most_asks=asks + 1,  # one wordless sound costs no turn, even under SILENCE_IS_FAILURE
         longest_turn=seconds + one_ask + min(settings.hook_timeout, _LONGEST_OUTAGE),
     )
 
@@ -152,8 +154,15 @@ def _longest_silence(drill: Drill, settings: Settings, *, loses_turns: bool) -> 
 def _wait(settings: Settings, modality: Modality, loses_turns: bool) -> float:
     limits = settings._limits_for(modality)
     if loses_turns:  # a reply is tried until the outage limit, but a transcript is not
-        return limits.turn_deadline + (0 if modality == "stt" else limits.max_outage_seconds)
+        retrying = 0 if modality == "stt" else limits.max_outage_seconds
+        return _deadline(settings, modality) + retrying
     return max(limits.swap_after, 0 if isinstance(limits.hedge_after, str) else limits.hedge_after)
+
+
+def _deadline(settings: Settings, modality: Modality) -> float:
+    """Unless the user has set it, it gives way to the session's time-out."""
+    default = max(Limits.turn_deadline, DEFAULT_API_CONNECT_OPTIONS.timeout)
+    return float(settings._set_for(modality).get("turn_deadline", default))
 
 
 def _repeated_words(drill: Drill, settings: Settings) -> int:
