@@ -190,3 +190,43 @@ async def test_a_muted_line_is_no_frozen_vad(caplog):
         call.session.input.set_audio_enabled(True)
         assert await call.ask() == ANSWER
     assert not [record for record in caplog.records if record.msg == "internal_error"]
+
+
+@pytest.mark.parametrize(("at", "until"), [(-1, 0.5), (-1, 3), (0.1, 3)])
+@virtual
+async def test_a_vad_that_freezes_at_the_start_is_replaced(at, until):
+    async with calling(session={"vad": BreakingVAD("freezes", at=at, until=until)}) as call:
+        await call.caller.wait(12)
+        assert await call.ask() == ANSWER
+
+
+@virtual
+async def test_the_session_gets_its_vad_back_after_a_long_break():
+    session, states = {"vad": BreakingVAD("raises", at=1, until=5)}, []
+    async with calling(stt=[FakeSTT(streaming=True)], session=session) as call:
+        await call.caller.wait(40)
+        call.session.on("user_state_changed", lambda event: states.append(event.new_state))
+        assert await call.ask() == ANSWER
+    assert "speaking" in states
+
+
+@virtual
+async def test_without_a_vad_a_stream_may_drop_now_and_then():
+    provider = fake("stt", "a", Fault("drop", after=25), streaming=True)
+    session = {"vad": BreakingVAD("raises", at=1, until=math.inf)}
+    async with calling(stt=[provider], session=session) as call:
+        await call.caller.wait(130)
+        assert await call.ask() == ANSWER
+
+
+@virtual
+async def test_an_audio_output_that_awaits_a_cancelled_future_does_not_stop_the_hooks():
+    async def cancelled(_):
+        raise asyncio.CancelledError
+
+    options = {"hooks": [lambda _: Decision.HANDED_OFF], "max_unrecoverable_errors": 0}
+    async with calling(stt=all_down("stt", Fault("401")), **options) as call:
+        speaker_of(call).capture_frame = cancelled
+        await call.caller.say(QUESTION)
+        await call.caller.wait(10)
+    assert call.summaries[0].reason == "handed_off"

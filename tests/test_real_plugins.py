@@ -13,10 +13,10 @@ from livekit.plugins import groq, openai
 from yarl import URL
 
 from calls import STORY, calling, chat, models, plain
-from voice_supervisor import Decision
+from voice_supervisor import Decision, Provider
 from voice_supervisor._simulator.script import Reply, ToolCall
 from voice_supervisor._simulator.vendor import Vendor
-from voice_supervisor._simulator.wire import INSTANT, WireFault
+from voice_supervisor._simulator.wire import INSTANT, Exchange, WireFault
 from voice_supervisor.testing import FakeLLM, Fault, _tones
 
 KEY = "planted-key-0123456789"
@@ -206,3 +206,16 @@ async def test_a_provider_given_by_name_leaves_no_connection_open(vendors, monke
         await transcribe(call.session)
         assert connections()
     await until(lambda: not connections())
+
+
+async def test_a_reply_whose_usage_is_slow_is_not_continued(vendors, monkeypatch):
+    send = Exchange.send
+
+    async def usage_late(exchange, data):
+        await asyncio.sleep(1.6 * (b'"usage"' in data))
+        await send(exchange, data)
+
+    monkeypatch.setattr(Exchange, "send", usage_late)
+    providers = [Provider(chain("llm", vendors)[0], hedge_after=1.2), FakeLLM("b", "More?")]
+    async with models(llm=providers) as call:
+        assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == STORY

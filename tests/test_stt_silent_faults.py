@@ -55,6 +55,67 @@ async def test_words_that_a_briefly_deaf_stream_missed_come_first(backup, timest
     assert " ".join(call.history("user")) == "whatever you do please do not cancel my order"
 
 
+@pytest.mark.parametrize("latency", [1.4, 2.6])
+@virtual
+async def test_those_words_come_late_rather_than_never(latency):
+    primary = fake("stt", "a", Fault("stall"), streaming=True)
+    async with calling(stt=[primary, FakeSTT("b", latency=latency)]) as call:
+        await call.caller.say("whatever you do please do not")
+        primary.faults.clear()
+        await call.caller.say("cancel my order")
+        await call.caller.wait(15)
+    assert "please do not" in " ".join(call.history("user"))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "lag", "parts"),
+    [
+        ([START, END], 0.5, ["four", "zero", "zero", "zero"]),
+        ([START, END], 0.8, ["four", "four"]),
+        ([], 0.8, ["zero zero zero", "zero zero zero"]),
+    ],
+)
+@virtual
+async def test_words_said_twice_are_no_copy_however_late_their_finals(kinds, lag, parts):
+    class Lagging(FakeSTT):
+        def stream(self, **options):
+            stream = super().stream(**options)
+            send = stream._send
+
+            def send_finals_late(event):
+                if event.type == FINAL:
+                    asyncio.get_running_loop().call_later(lag, send, event)
+                elif event.type in kinds:
+                    send(event)
+
+            stream._send = send_finals_late
+            return stream
+
+    async with calling(stt=[Lagging(streaming=True, timestamps=False, latency=0.05)]) as call:
+        for part in parts:
+            await call.caller.say(part)
+            await call.caller.wait(0.4)
+        await call.caller.wait(8)
+    assert " ".join(call.history("user")) == " ".join(parts)
+
+
+@pytest.mark.parametrize("skew", [-1.0, 0.7])
+@pytest.mark.parametrize("part", [None, 3])
+@virtual
+async def test_a_stream_whose_clock_is_off_is_not_corrected(skew, part):
+    def skewed(event):
+        for data in event.alternatives:
+            data.start_time, data.end_time = data.start_time + skew, data.end_time + skew
+            data.words = None
+        return [event]
+
+    said = "please send ten dollars to my brother"
+    async with calling(stt=[Tampered(skewed, finalize_every=part), FakeSTT("b")]) as call:
+        await call.caller.wait(3)
+        await call.ask(said)
+    assert call.history("user") == [said] and not call.errors
+
+
 @pytest.mark.parametrize("timestamps", [False, True])
 @pytest.mark.parametrize("part", [None, 3])
 @virtual
@@ -104,3 +165,17 @@ async def test_push_to_talk_gets_its_words_from_the_backup_of_a_deaf_stream():
         await asyncio.sleep(0.05)
         call.session.input.set_audio_enabled(False)
         assert await call.session.commit_user_turn() == QUESTION
+
+
+@virtual
+async def test_push_to_talk_escalates_when_every_stt_is_down():
+    primary, incidents = fake("stt", "a", Fault("401"), streaming=True), []
+    primary.capabilities.manual_flush = True
+    options = {"hooks": [incidents.append], "max_unrecoverable_errors": 0}
+    session = {"turn_handling": {"turn_detection": "manual"}}
+    async with calling(stt=[primary], session=session, **options) as call:
+        await call.caller.say(QUESTION)
+        call.session.input.set_audio_enabled(False)
+        call.session.commit_user_turn()
+        await call.caller.wait(15)
+    assert len(incidents) == 1

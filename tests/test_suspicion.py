@@ -213,3 +213,69 @@ async def test_a_line_that_is_muted_before_the_stream_hears_the_pause_blames_nob
         await call.caller.wait(5)
         assert call.history("user") == [QUESTION] and is_untroubled(call)
     assert chain[1].requests == 0
+
+
+@pytest.mark.parametrize(("reply", "heard"), [("Fine.", "fine"), ("", "")])
+@virtual
+async def test_a_backups_filter_does_not_silence_the_first_choice(reply, heard):
+    chain = [FakeLLM("a", reply, latency=2), fake("llm", "b", Fault("filtered"))]
+    async with calling(llm=chain) as call:
+        await says_and_waits(call, 10)
+    assert call.caller.heard == heard and not call.lost
+
+
+@virtual
+async def test_silence_that_comes_after_the_deadline_loses_no_turn():
+    async with calling(llm=[FakeLLM(reply="", latency=11)]) as call:
+        for _ in range(5):
+            await says_and_waits(call, 30)
+        assert not (call.lost or call.closes)
+
+
+@virtual
+async def test_a_model_that_is_slow_to_say_nothing_is_announced_once():
+    async with calling(llm=[FakeLLM(reply="", latency=3)]) as call:
+        for _ in range(4):
+            await says_and_waits(call, 10)
+    assert call.notices == ["hold"]
+
+
+@virtual
+async def test_right_silence_ends_an_outage():
+    model = fake("llm", "a", Fault("500", requests=range(1, 5)), reply="")
+    async with calling(llm=[model]) as call:
+        for _ in range(4):
+            await says_and_waits(call, 10)
+        model.wrapped.reply = "Hello."
+        model.faults.append(Fault("500", requests=range(model.requests + 5)[1:]))
+        assert await call.ask() == "hello"
+
+
+@virtual
+async def test_the_failure_of_a_hedge_lets_no_unfit_backup_guess():
+    class Search(llm.ProviderTool):
+        pass
+
+    first = fake("llm", "a", Fault("429", requests=[2]), reply="Looked up.", latency=9)
+    agent = Agent(instructions="", tools=[Search(id="web")])
+    async with calling(llm=[first, FakeLLM("b", "A guess.")], agent=agent) as call:
+        await says_and_waits(call, 15)
+    assert call.caller.heard == "looked up"
+
+
+@virtual
+async def test_a_direct_request_outlasts_the_blips_that_livekits_retries_would():
+    def reply(_):
+        if asyncio.get_running_loop().time() < 4:
+            raise APIStatusError("busy", status_code=503)
+        return "Fine."
+
+    async with models(llm=[FakeLLM(reply=reply, latency=0)]) as call:
+        assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == "Fine."
+
+
+@virtual
+async def test_a_voice_that_is_left_before_it_was_ever_timed_is_reported(caplog):
+    async with calling(tts=[FakeTTS("a", latency=1.8), FakeTTS("b")]) as call:
+        await call.ask()
+    assert [record.msg for record in caplog.records].count("first_choice_outrun") == 1

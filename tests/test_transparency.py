@@ -1,5 +1,7 @@
 """What an application sees of the supervised models is what it would see of its own."""
 
+import asyncio
+import re
 import threading
 
 import pytest
@@ -174,3 +176,46 @@ async def test_a_backup_that_cannot_be_built_is_retried_with_backoff_off_the_loo
         while call.caller.now < 70:
             assert await call.ask() == ANSWER
     assert len(threads) == 5 and threading.current_thread() not in threads
+
+
+class ActsOnTags(FakeTTS):
+    def stream(self, **options):
+        stream = super().stream(**options)
+        whole, push, end = [], stream.push_text, stream.end_input
+        stream.push_text = whole.append
+        stream.end_input = lambda: (push(re.sub(r"<.*?>|\[.*?]", " ", "".join(whole))), end())
+        return stream
+
+
+@pytest.mark.parametrize("timed", [False, True])
+@pytest.mark.parametrize("tag", ['<break time="1s"/>', "[Laughs softly]"])
+@virtual
+async def test_a_tag_that_a_voice_does_not_say_is_no_lost_word(timed, tag):
+    voices = [ActsOnTags("a", streaming=True, timed=timed), FakeTTS("b")]
+    async with calling(llm=[FakeLLM(reply=f"That is a good one. {tag}")], tts=voices) as call:
+        assert await call.ask() == "that is a good one"
+    assert not call.errors
+
+
+@virtual
+async def test_asking_ahead_is_given_up_at_a_vendors_limit_on_streams():
+    text = "Sure. I can do that for you. It is all booked now. Anything else?"
+    voice = fake("tts", "a", Fault("429", requests=[3]), streaming=True, latency=0.3)
+    model = FakeLLM(reply=text, chunk_interval=0.005)
+    async with calling(llm=[model], tts=[voice, FakeTTS("b")]) as call:
+        assert await call.ask() == plain(text)
+    assert not (call.errors or call.swaps)
+
+
+@virtual
+async def test_a_factory_that_needs_the_event_loop_is_rebuilt_on_it():
+    tries = []
+
+    def backup():
+        tries.append(asyncio.get_running_loop())
+        if len(tries) == 1:
+            raise ConnectionError("the secret store is down")
+        return FakeLLM("b")
+
+    async with calling(llm=[fake("llm", "a", Fault("401")), backup]) as call:
+        assert await call.ask() == ANSWER

@@ -39,6 +39,10 @@ class Budget:
     def after_output(self) -> Budget:
         return replace(self, in_a_row=0, down_since=None)
 
+    def after_right_silence(self) -> Budget:
+        """A provider is up, though only real output forgives the lost turns."""
+        return replace(self, down_since=None)
+
     def after_late_answer(self) -> Budget:
         """The turn that was last counted as lost has been answered after all."""
         return replace(self.after_output(), recent=self.recent[:-1])

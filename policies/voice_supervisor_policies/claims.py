@@ -6,8 +6,10 @@ speech behind them.
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 
 from .text import letters, past_punctuation, spell
 
@@ -15,6 +17,7 @@ _MEMORY = 32
 _SLACK = 0.15
 _AT_ONCE = 0.1  # nobody speaks a word in this time
 _SURE_WORDS = 3
+_LONGEST_LAG = 2.0  # of a final behind the end of its turn
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class _Claim:
     passed_on: str
     position: float
     may_have_a_twin: bool
-    """It claimed two like spans, and this stream would not show the second one coming."""
+    """It may have claimed speech whose own final is still to come, with nothing to show it."""
 
 
 class Claims:
@@ -43,6 +46,7 @@ class Claims:
         self._claims: deque[_Claim] = deque(maxlen=_MEMORY)
         self._announced: str | None = None  # what the stream has shown since its last final
         self._is_turn_closed = False
+        self._unanswered_turns: deque[float] = deque(maxlen=_MEMORY)  # where each one ended
 
     @property
     def last(self) -> str:
@@ -56,17 +60,30 @@ class Claims:
     def announce(self, interim: str) -> None:
         self._announced = interim or self._announced or ""
 
-    def turn_closed(self) -> None:
+    def turn_opened(self) -> None:
+        self.announce("")
+        if math.inf not in self._unanswered_turns:
+            self._unanswered_turns.append(math.inf)
+
+    def turn_closed(self, position: float) -> None:
         self._is_turn_closed = True
+        if math.inf in self._unanswered_turns:
+            self._unanswered_turns[-1] = position
 
     def forget_stream(self) -> None:
         """A new stream's first words are no copy of the last one's."""
         self._announced = ""
+        self._unanswered_turns.clear()
 
     def add(
-        self, said: Transcript, passed_on: str, position: float, *, is_timed: bool, spans: int = 1
+        self, said: Transcript, passed_on: str, position: float, *, is_timed: bool, alike: int = 1
     ) -> None:
-        self._claims.append(_Claim(said, passed_on, position, spans > 1 and not self._announced))
+        """`alike` counts the stretches of speech that it claims and that are of a like length."""
+        turns = self._unanswered_turns
+        while turns and turns.popleft() < position - _LONGEST_LAG:  # that one was wordless
+            pass
+        may_have_a_twin = (alike > 1 or bool(turns)) and not self._announced
+        self._claims.append(_Claim(said, passed_on, position, may_have_a_twin))
         self.count += 1
         self._announced, self._is_turn_closed = None, False
         if is_timed and said.end is not None:
@@ -125,6 +142,13 @@ class Claims:
 def holds(text: str, part: str) -> bool:
     """Whether `part` stands in `text` as whole words, ignoring case and punctuation."""
     return _marked(part) in _marked(text)
+
+
+def nearly_holds(text: str, part: str) -> bool:
+    """One word in four may differ, as when one recogniser writes "10" for another's "ten"."""
+    words = _marked(part).split()
+    matcher = SequenceMatcher(None, _marked(text).split(), words, autojunk=False)
+    return 4 * sum(block.size for block in matcher.get_matching_blocks()) >= 3 * len(words)
 
 
 def _marked(text: str) -> str:

@@ -118,14 +118,20 @@ def classify(status: int | None, codes: tuple[str, ...] = (), message: str = "")
     return Kind.RATE_LIMIT if "rate_limit_exceeded" in codes else Kind.SERVER
 
 
-_NAMES_A_CALLS_OPTION = re.compile(
-    r"(?<![a-z])(voice|language(?! model))s?(?![a-z])", re.IGNORECASE
+_OPTION = r"(?<![a-z])(voice|language(?! model))s?(?![a-z])"
+_NAMES_AN_OPTION = re.compile(_OPTION, re.IGNORECASE)
+_REFUSES_AN_OPTION = re.compile(
+    rf"{_OPTION}[^.]{{0,80}}(not[ _](found|exist|supported)|invalid|unsupported)"
+    rf"|(invalid|unknown|unsupported|no such)[ _-]{_OPTION}",
+    re.IGNORECASE,
 )
 
 
 def is_about_the_call(kind: Kind, message: str) -> bool:
     """Whether a refusal is of an option that other calls to the same model may not share."""
-    return kind in (Kind.MODEL, Kind.AUTH) and _NAMES_A_CALLS_OPTION.search(message) is not None
+    # An error inside a stream has no status to say that it is a refusal, so its words must.
+    pattern = _NAMES_AN_OPTION if kind in (Kind.MODEL, Kind.AUTH) else _REFUSES_AN_OPTION
+    return pattern.search(message) is not None
 
 
 _LONGEST_WAIT = 3600.0

@@ -69,6 +69,8 @@ class Rules:
     rounds: int
     retry_window: float
     max_outage: float
+    last_try_after: float = 0.0
+    """For a request that nobody will make again: its tries go on for as long as LiveKit's."""
     give_up_at: float = math.inf
     """For a turn that is already lost. Output lifts it."""
     outlasts_firm_deadline: bool = True
@@ -109,13 +111,13 @@ class Race(Generic[P]):
         self._allowance, self._jitter = allowance, jitter
         self._now = self._output_at = now
         self._need, self._give_up_at = Need(), rules.give_up_at
-        self._schedule = RetrySchedule(rounds=rules.rounds, window=rules.retry_window)
+        self._schedule = RetrySchedule(rules.rounds, rules.retry_window, rules.last_try_after)
         self._commands: list[Command[P]] = []
         self._running: list[RunningAttempt[P]] = []
         self._lead: RunningAttempt[P] | None = None
         self._failing: set[Entrant[P]] = set()
         self._doubts: list[RunningAttempt[P]] = []
-        self._may_ask_more = True
+        self._may_ask_more, self._is_filtered = True, False
         self._overdue: _Overdue[P] | None = None
         self._trials: dict[RunningAttempt[P], _Trial] = {}
         allowance.earn()
@@ -189,23 +191,31 @@ class Race(Generic[P]):
         if attempt in self._trials:  # if its race was served, somebody had
             self._end_trial(attempt, "silent" if self._trials[attempt].is_witness else "failed")
         elif attempt in self._running:
-            self._doubt(attempt)
+            self._doubt(attempt, may_ask=not self._overdue)
             self._running.remove(attempt)
+            for other in self._waiting:
+                if self._overdue and other not in self._overdue.attempts:
+                    self._retire(other, "cancelled")  # it was only asked for want of any answer
 
     def failed(self, attempt: RunningAttempt[P], failure: Failure) -> None:
         if attempt in self._trials:
             self._end_trial(attempt, "failed")
         if attempt not in self._running:
             return
+        was_first = attempt is self._running[0]
         self._running.remove(attempt)
         self._doubts = [doubt for doubt in self._doubts if doubt is not attempt]
         self._commands.append(Judge(attempt, "failed"))
+        if failure.kind is Kind.FILTERED and self._rules.stops_at_filter:
+            # Nobody else is asked, but those who were asked first may still answer.
+            self._is_filtered = True
+            if was_first and not self._doubts:
+                self._end(Verdict.LOST)
+            return
         self._failing.add(attempt.entrant)
         self._schedule.failed(attempt.entrant, failure, self._now, self._jitter())
         self.evidence_at = min(self.evidence_at, self._now)
-        if failure.kind is Kind.FILTERED and self._rules.stops_at_filter:
-            self._end(Verdict.LOST)
-        elif attempt is self._lead and self.state is State.LEADING:
+        if attempt is self._lead and self.state is State.LEADING:
             self.state = State.RUNNING
 
     def abandon(self, *, was_a_turn: bool) -> None:
@@ -262,13 +272,14 @@ class Race(Generic[P]):
         is_past_deadline = self._now >= self._deadline()
         if has_answer and (is_past_deadline or (not following and (not waiting or is_in_the_way))):
             self._blame_silence(waiting if is_past_deadline else ())
+            self._learn_from_silence()
             self._end(Verdict.AGREED if self._doubts else Verdict.SERVED)
         elif self._now >= self._give_up_at or not (following or waiting):
             self._blame_silence(waiting)
             self._end(Verdict.LOST)
         elif is_past_deadline and not self._overdue:
             self._become_overdue()
-        elif self._overdue and self._overdue.is_lost(waiting):
+        elif self._overdue and not has_answer and self._overdue.is_lost(waiting):
             self._count_loss()
         elif self._overdue and self._now >= self._overdue.renews_at:
             self._overdue.renews_at = self._now + _ASK_AGAIN_EVERY
@@ -295,7 +306,7 @@ class Race(Generic[P]):
 
     def _next(self) -> tuple[Entrant[P] | None, float]:
         """Who is to be asked next, and when. The time is infinite while nothing is owed."""
-        if self._need.is_settled or (self._doubts and not self._may_ask_more):
+        if self._need.is_settled or self._is_filtered or (self._doubts and not self._may_ask_more):
             return None, math.inf
         asked = {attempt.entrant for attempt in (*self._running, *self._doubts)}
         others = [
@@ -317,7 +328,8 @@ class Race(Generic[P]):
         if entrant in asked:
             return bool(self._overdue) and not self._doubts and entrant.role is Role.ABLE
         if entrant.role is Role.UNFIT:
-            return bool(self._failing or self._overdue)
+            is_hoped_for = any(other.role is Role.ABLE for other in asked)
+            return bool(self._overdue or (self._failing and not is_hoped_for))
         return entrant.role is Role.ABLE or len({doubt.entrant for doubt in self._doubts}) < 2
 
     def _joins_at(self, entrant: Entrant[P]) -> float:
@@ -423,6 +435,13 @@ class Race(Generic[P]):
         attempt.first_owed_at = min(attempt.first_owed_at, self._now)
         attempt.output_at = attempt.owed_since = self._now
         attempt.longest_wait, attempt.is_blamed = 0.0, False
+
+    def _learn_from_silence(self) -> None:
+        """A provider that is slow to say nothing is slow. A quick nothing shows less."""
+        for attempt in self._doubts:
+            is_a_request = attempt.output_at is None and attempt.stance is Stance.WORKING
+            if is_a_request and attempt.longest_wait > attempt.pace.late:
+                self._commands.append(Learn(attempt, attempt.longest_wait))
 
     def _become_overdue(self) -> None:
         waiting = self._waiting

@@ -19,9 +19,10 @@ def backoff(retry: int, jitter: float, *, first: float, longest: float) -> float
 class RetrySchedule:
     """Each provider gets `rounds` tries, and none starts over `window` after the first error."""
 
-    def __init__(self, *, rounds: int, window: float) -> None:
+    def __init__(self, rounds: int, window: float, last_try_after: float = 0.0) -> None:
+        """`last_try_after` puts off each provider's last try, even past the window."""
         self.tries: Counter[Hashable] = Counter()
-        self._rounds, self._window = rounds, window
+        self._rounds, self._window, self._last_try_after = rounds, window, last_try_after
         self._not_before: dict[Hashable, float] = {}
         self._failing_since: float | None = None
 
@@ -39,9 +40,15 @@ class RetrySchedule:
             self._failing_since = now
         wait = backoff(self.tries[provider], jitter, first=_FIRST_BACKOFF, longest=self._window)
         retry_at = now + max(wait, failure.retry_after)
+        is_last = self.tries[provider] + 1 == self._rounds
+        is_out_of_time = retry_at >= self._failing_since + self._window
         if failure.kind is Kind.BAD_SAMPLE:  # the provider is well, so there is nothing to wait for
             retry_at = now
-        elif not failure.kind.is_worth_retrying or retry_at >= self._failing_since + self._window:
+        elif not failure.kind.is_worth_retrying:
+            retry_at = math.inf
+        elif (is_last or is_out_of_time) and retry_at < self._failing_since + self._last_try_after:
+            retry_at = self._failing_since + self._last_try_after
+        elif is_out_of_time:
             retry_at = math.inf
         self._not_before[provider] = retry_at
 

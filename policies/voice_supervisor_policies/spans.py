@@ -23,9 +23,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import pairwise
 
 from .attempts import Stance
-from .claims import Claims, Transcript, holds
+from .claims import Claims, Transcript, holds, nearly_holds
 from .repeats import drop_heard
 
 REAL_SPEECH = 0.48  # anything shorter may be a cough, for which silence is the right transcript
@@ -34,6 +35,7 @@ TURN_HOLD = 3.0  # how long an STT that takes the turns may keep one open withou
 LONGEST_HOLD = 10.0  # and with signs
 
 _SHORTEST_WORD = 0.15
+_SHORTEST_ENDING = 0.25  # no stream ends a turn on a shorter pause
 _IDLE_AUDIO = 1.0  # kept while nobody speaks, as the VAD's verdict comes late
 _TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
 _SHORT_SOUND_LIFE = 3.0
@@ -69,6 +71,8 @@ class Span:
     answered_to: float = -math.inf
     heard: str = ""
     """Words that were passed on for it without times."""
+    first_claim: int | None = None
+    """How many finals came before the first that covered it."""
     is_suspect: bool = False
     """However short it is, there is reason to think that it holds words."""
     is_idle: bool = False
@@ -83,6 +87,12 @@ class Span:
         start, end = max(self.speech_start, self.answered_to), min(self.speech_end, until)
         quiet = sum(max(0.0, min(end, to) - max(start, at)) for at, to in self.pauses.items())
         return end - start - quiet
+
+    def stretches(self, until: float) -> list[float]:
+        """That voice, cut at the pauses which a stream might take for an ending."""
+        cuts = [at for at, to in self.pauses.items() if to - at >= _SHORTEST_ENDING and at < until]
+        totals = [0.0, *(max(0.0, self.unanswered(cut)) for cut in (*cuts, until))]
+        return [later - earlier for earlier, later in pairwise(totals)]
 
 
 @dataclass
@@ -181,8 +191,9 @@ class Spans:
 
     def stance(self, span: Span) -> Stance:
         stream = self._stream
-        if stream and stream.interim:
-            return Stance.HEARING
+        if stream and stream.interim:  # a cough may draw an interim, and never a final
+            is_speech = span.speech_end - span.speech_start >= REAL_SPEECH
+            return Stance.HEARING if is_speech else Stance.LISTENING
         if stream and not stream.is_turn_open and stream.declined_to > span.speech_start:
             return Stance.DECLINING
         return Stance.LISTENING
@@ -201,7 +212,10 @@ class Spans:
             return False
         if span.awaits is Awaits.SECOND_OPINION and holds(f"{waiting} {stream.interim}", text):
             return True
-        return span.is_partly_heard and not stream.is_unfinished and holds(self.claims.last, text)
+        given = (
+            self.claims.last if span.first_claim is None else self.claims.since(span.first_claim)
+        )
+        return span.is_partly_heard and not stream.is_unfinished and nearly_holds(given, text)
 
     # From the VAD
 
@@ -291,13 +305,13 @@ class Spans:
                 if is_ignored and not span.is_partly_heard:
                     self._pass_over(span)
         stream.is_turn_open, stream.noticed_to = True, position
-        self.claims.announce("")
+        self.claims.turn_opened()
 
     def turn_closed(self, position: float, now: float) -> None:
         stream = self._live(now)
         stream.is_turn_open, stream.ends_turns, stream.interim = False, True, ""
         stream.noticed_to = stream.declined_to = position
-        self.claims.turn_closed()
+        self.claims.turn_closed(position)
         self._close_answered()
 
     def interim(self, said: Transcript, position: float, now: float) -> str:
@@ -331,7 +345,7 @@ class Spans:
     def final(self, said: Transcript, position: float, now: float) -> str:
         """Claim its range. Returns the text that has not been passed on before."""
         stream, spans = self._live(now), self._claimable
-        lengths = [max(0.0, span.unanswered(position)) for span in spans if not span.is_idle]
+        lengths = [n for span in spans if not span.is_idle for n in span.stretches(position)]
         is_timed = self._is_on_our_clock(said, position)
         text = self.claims.news(
             said, position, is_speech_waiting=sum(lengths) > _SHORTEST_WORD, reaches_it=is_timed
@@ -347,11 +361,13 @@ class Spans:
                 if said.end > span.speech_start:
                     self._cover(span, said.end)
                     span.heard = stream.replayed
+                    if span.first_claim is None:
+                        span.first_claim = self.claims.count
             self.claims.add(said, text, position, is_timed=True)
         else:
             self._claim_all(spans, text, position)
             alike = sum(length > max(lengths) / 2 for length in lengths)
-            self.claims.add(said, text, position, is_timed=False, spans=alike)
+            self.claims.add(said, text, position, is_timed=False, alike=alike)
         self._close_answered()
         return text
 
@@ -398,7 +414,8 @@ class Spans:
     def _is_on_our_clock(self, said: Transcript, position: float) -> bool:
         """Times that point at no waiting speech are no use, whatever they count from."""
         first = min((span.speech_start for span in self._claimable), default=self.claims.timed_to)
-        return said.end is not None and first < said.end < position + _IDLE_AUDIO
+        has_begun = (said.start or 0.0) <= position
+        return has_begun and said.end is not None and first < said.end < position + _IDLE_AUDIO
 
     def _pass_over(self, span: Span) -> None:
         if span.unanswered() >= REAL_SPEECH:

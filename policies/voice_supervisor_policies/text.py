@@ -18,6 +18,7 @@ _NUMBER = re.compile(
     r"|nine|ten|eleven|twelve|(?:twen|thir|four|for|fif|six|seven|eigh|nine)(?:ty|teen)"
     r"|hundred|thousand|million|double|triple|point)+"
 )
+_TAG = re.compile(r"<[^<>]{1,200}>|\[[^][]{1,200}]")
 APOSTROPHES = "'\u2019"
 
 
@@ -37,6 +38,11 @@ def is_unspaced(text: str) -> bool:
 
 def is_pronounceable(text: str) -> bool:
     return any(char.isalnum() for char in text)
+
+
+def without_tags(text: str) -> str:
+    """A voice may act on `<break time="1s"/>` or `[laughs]`, and say none of it."""
+    return _TAG.sub(" ", text)
 
 
 def is_number(spelling: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import traceback
 from collections.abc import Iterator
@@ -34,7 +35,7 @@ def describe(error: BaseException, *, with_message: bool = False) -> dict[str, s
     return fields
 
 
-def log_own_failure(part: str, error: Exception) -> None:
+def log_own_failure(part: str, error: BaseException) -> None:
     log.error("internal_error", part=part, **describe(error))
 
 
@@ -43,6 +44,10 @@ def contained(part: str) -> Iterator[None]:
     """Our own failure is logged, and is never the caller's."""
     try:
         yield
+    except asyncio.CancelledError as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        log_own_failure(part, error)  # it came from something that was awaited
     except Exception as error:
         log_own_failure(part, error)
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voice_supervisor_policies.failures import Kind, classify, retry_after
+from voice_supervisor_policies.failures import Kind, classify, is_about_the_call, retry_after
 
 
 @pytest.mark.parametrize(
@@ -53,3 +53,17 @@ def test_waits(headers, seconds):
 @given(st.text() | st.floats().map(str) | st.integers().map(str))
 def test_any_header_gives_a_bounded_wait(value):
     assert 0 <= retry_after({"retry-after": value}, unix_time=100) <= 3600
+
+
+@pytest.mark.parametrize(
+    ("kind", "message", "is_the_calls"),
+    [
+        (Kind.SERVER, 'returned error: {"message":"voice not found"}', True),
+        (Kind.CONNECTION, "voice_id_does_not_exist", True),
+        (Kind.SERVER, "Unsupported language: xx", True),
+        (Kind.CONNECTION, "host voice.example.com not found", False),
+        (Kind.SERVER, "the voice service is overloaded", False),
+    ],
+)
+def test_an_error_in_a_stream_may_be_about_one_calls_option(kind, message, is_the_calls):
+    assert is_about_the_call(kind, message) == is_the_calls

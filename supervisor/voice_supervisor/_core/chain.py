@@ -168,7 +168,9 @@ class Chain:
 
     def _count_outrun(self, member: Member, outcome: Outcome) -> None:
         self._outrun = self._outrun + 1 if outcome == "outrun" else 0
-        if self._outrun >= _OUTRUN_TOO_OFTEN and not self._has_warned:
+        # A call keeps the voice that won, so the first gets no second chance to show its pace.
+        is_final = self.stage.rules.keeps_voice and not self.is_pace_known(member)
+        if self._outrun >= (1 if is_final else _OUTRUN_TOO_OFTEN) and not self._has_warned:
             self._has_warned = True
             setting = variable(f"{member.modality}_hedge_after")
             self.call.log.warning(

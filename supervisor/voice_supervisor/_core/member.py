@@ -48,7 +48,7 @@ class Member:
         """Names the endpoint, model and API key, for health. Holds no secret."""
         self.account: str | None = None
         """Shared by every provider that bills the same key."""
-        self.sends_usage = False
+        self.sends_usage = self.limits_streams = False
         self.instance = source if isinstance(source, tuple(_BASES.values())) else None
         """The application's own plugin, which is not the supervisor's to close."""
         self._is_from_name = spec is not None

@@ -52,7 +52,10 @@ class Rebuilder:
                     await self._is_needed.wait()
             self._is_needed.clear()
             for member in self._unbuilt:
-                if (plugin := await asyncio.to_thread(member.make)) is not None:
+                plugin = await asyncio.to_thread(member.make)
+                if plugin is None and "event loop" in str(member.build_error):
+                    plugin = member.make()  # it makes something that needs one, such as a session
+                if plugin is not None:
                     self._adopt(member, plugin)
             self._tried.send()
             pause = min(2 * pause, _LONGEST_PAUSE)

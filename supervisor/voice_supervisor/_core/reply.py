@@ -9,6 +9,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, TypeVar
 
+from livekit.agents import APIConnectOptions
 from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._livekit import session as lk
@@ -58,6 +59,9 @@ class Reply:
         for retry in count(1):
             try:
                 await self._race(work, prefer, is_retry=retry > 1)
+                if self._may_be_refunded:  # it has been answered, though with nothing
+                    self._on_output()
+                self._stage.was_rightly_silent()
                 return
             except Lost as error:
                 lost = error
@@ -82,6 +86,8 @@ class Reply:
             if self._call.is_closed:
                 raise RuntimeError("this supervisor is closed")
             rules = replace(self._stage.rules, outlasts_firm_deadline=self._is_worth_waiting)
+            if not self.is_live and "retry_window" not in self._stage.chosen:
+                rules = replace(rules, last_try_after=_retrying_for(work.options))
             if is_retry:
                 rules = replace(rules, rounds=1, give_up_at=self._give_up_at)
             try:
@@ -176,6 +182,11 @@ class Reply:
     def _apologise(self, speech: SpeechHandle) -> None:
         if not (speech.interrupted or self._call.is_closed):
             self._apology = self._call.line.announce("trouble")
+
+
+def _retrying_for(options: APIConnectOptions) -> float:
+    """How long LiveKit's own retries would go on. Its first comes at once."""
+    return (options.max_retry - 1) * options.retry_interval + 0.1 if options.max_retry else 0.0
 
 
 class _PassOn(Report[T]):

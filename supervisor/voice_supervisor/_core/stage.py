@@ -101,6 +101,9 @@ class Stage:
     def served(self) -> None:
         self.budget, self.served_at = self.budget.after_output(), now()
 
+    def was_rightly_silent(self) -> None:
+        self.budget = self.budget.after_right_silence()
+
     def refund(self) -> None:
         self.budget = self.budget.after_late_answer()
 

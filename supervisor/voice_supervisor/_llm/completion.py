@@ -44,11 +44,12 @@ class Completion(Work[Piece]):
         self._chain, self._origins, self._send = chain, origins, send
         self._items, self._tools, self._arguments = list(items), tools, arguments
         self._has_called = self._is_trimmed = False
+        self._ending: set[Draft] = set()  # whole but for their usage, which is not worth a hedge
 
     @property
     def need(self) -> Need:
         # The model's next step sees the tool's result, and can ask for whatever is missing.
-        return Need(is_settled=self._has_called)
+        return Need(is_settled=self._has_called or any(d.has_output for d in self._ending))
 
     @property
     def can_wait(self) -> bool:
@@ -76,15 +77,19 @@ class Completion(Work[Piece]):
         said = "" if self._chain.call.settings.llm_restart_after_output else self.said
         draft = Draft(member, report, Join(said), self._tools, self._arguments.get("tool_choice"))
         try:
-            await self._read(member, said, report, draft.add)
+            await self._read(member, said, report, draft)
         except APIError as error:
             if not is_empty_reply(error):
                 raise
+        finally:
+            self._ending.discard(draft)
         rest = draft.finish()
         if draft.objection:
             raise Doubtful(Kind.BAD_SAMPLE, draft.objection, rest)
-        if draft.has_output:
+        if any(chunk.has_response() for chunk in rest.chunks) and draft.has_output:
             report.output(rest)
+        elif draft.has_output:  # it leads, and what is left is its usage
+            self.accept(rest)
         elif (kind := self._kind_of_silence(said, repeated=draft.has_text)) is Kind.MISS:
             raise Doubtful(kind, "empty completion", rest)
         elif kind:
@@ -95,14 +100,19 @@ class Completion(Work[Piece]):
         member: Member,
         said: str,
         report: Report[Piece],
-        on_chunk: Callable[[llm.ChatChunk], None],
+        draft: Draft,
     ) -> None:
         """One provider's stream, which raises unless it ends as a whole reply does."""
         stream = self._ask(member, said)
         has_response, has_usage, calls = False, False, 0
         may_search = any(isinstance(tool, llm.ProviderTool) for tool in stream.tools)
         linger = asyncio.timeout(None)
-        tap = Tap(stream, report.alive, lambda: linger.reschedule(now() + _WAIT_FOR_USAGE))
+
+        def on_end() -> None:
+            linger.reschedule(now() + _WAIT_FOR_USAGE)
+            self._ending.add(draft)
+
+        tap = Tap(stream, report.alive, on_end)
         # A pause at the start, or after a sentence, may be a tool at work that cannot be seen.
         unseen = _UNSEEN_TOOL_CALL if self._tools and not tap.sees_the_wire else 0.0
         unseen = _UNSEEN_PROVIDER_TOOL if may_search else unseen
@@ -116,7 +126,7 @@ class Completion(Work[Piece]):
                     calls += len(chunk.delta.tool_calls) if chunk.delta else 0
                     has_response |= chunk.has_response()
                     has_usage |= chunk.usage is not None
-                    on_chunk(chunk)
+                    draft.add(chunk)
         except TimeoutError:
             if not linger.expired():
                 raise

@@ -21,6 +21,8 @@ class CallerAudio:
         self.tape, self.spans = Tape(capacity), Spans(capacity)
         self.examined = 0.0
         """How far the VAD has got, if it says. It may be well behind the tape."""
+        self.is_tracked: bool | None = None
+        """Whether a VAD is saying how far it has got. None until its first event."""
         self.is_input_over = False
         self.ended_at = math.inf
         """When the VAD had examined the last of the input."""
@@ -28,16 +30,15 @@ class CallerAudio:
         """The caller has started or stopped speaking."""
         self.on_change: Callable[[], None] = lambda: None
         self._speaking_from = 0.0
-        self._goes_by_the_tape = False  # for want of a VAD that says how far it has got
         self._lost_track_at: float | None = None
 
     @property
     def position(self) -> float:
-        return min(self.examined, self.tape.end) if self.examined else self.tape.end
+        return min(self.examined, self.tape.end) if self.is_tracked else self.tape.end
 
     def push(self, frame: rtc.AudioFrame) -> None:
         self.tape.append(frame)
-        if self._goes_by_the_tape and not self.examined:
+        if self.is_tracked is False:
             self._advance()
         if self.spans.speaking and self.position - self._speaking_from > 0.8 * self.tape.capacity:
             self._split(is_final=False)  # before its start falls off the tape
@@ -54,6 +55,7 @@ class CallerAudio:
         seconds = sum(frame.duration for frame in event.frames)
         if event.type == vad.VADEventType.INFERENCE_DONE:
             before, self.examined = self.examined, self.examined + seconds
+            self.is_tracked = bool(self.is_tracked or seconds)
             self.spans.paused(before - event.raw_accumulated_silence, before)
             if self._lost_track_at is not None and before > self._lost_track_at + _PADDING:
                 quiet, self._lost_track_at = self.position - self._lost_track_at, None
@@ -61,7 +63,7 @@ class CallerAudio:
                     self._end_speech(quiet)
             self._advance()
         elif event.type == vad.VADEventType.START_OF_SPEECH:
-            self._lost_track_at, self._goes_by_the_tape = None, not self.examined
+            self._lost_track_at, self.is_tracked = None, bool(self.is_tracked)
             if not self.spans.speaking:
                 spoken = event.speech_duration
                 self._start_speech(spoken, max(seconds, spoken + _PADDING))
@@ -70,14 +72,13 @@ class CallerAudio:
 
     def rewind(self) -> float:
         """A new VAD stream is taking over. Returns where it is to start."""
-        self._lost_track_at = self.position
-        start = max(self.tape.start, self.position - _PADDING)
-        self.examined = start if self.examined else 0.0
-        return start
+        self._lost_track_at = self.examined if self.is_tracked is None else self.position
+        self.examined = max(self.tape.start, self._lost_track_at - _PADDING)
+        return self.examined
 
     def lose_track(self) -> None:
         """There is no VAD for now."""
-        self.examined, self._goes_by_the_tape = 0.0, True
+        self.is_tracked = False
         self._end_speech(0.0)
 
     def end(self) -> None:

@@ -54,11 +54,8 @@ class Detector:
             if self.error:
                 self._audio.lose_track()
                 self._on_break()
-                await asyncio.sleep(_REST)
-                self._audio.examined = self._audio.tape.end if self._reports_progress else 0.0
-            else:
-                await asyncio.sleep(_PAUSE * self._failures)  # the tape keeps what is said
-                self._on_break()
+            await asyncio.sleep(_REST if self.error else _PAUSE * self._failures)
+            self._on_break()  # the tape has kept what was said meanwhile
             start = self._audio.rewind()
         self._audio.end()
 
@@ -80,8 +77,11 @@ class Detector:
                 # Twice, since a busy event loop also leaves a backlog.
                 if audio.examined == stuck_at:
                     return TimeoutError("the VAD has stopped examining audio")
-                is_behind = self._reports_progress and audio.tape.end - audio.examined > _BACKLOG
-                stuck_at = audio.examined if is_behind else None
+                # One that has never said a thing may only be terse, so it is not given up on.
+                is_mute = audio.is_tracked is None and self._failures < _TRIES - 1
+                is_behind = audio.tape.end - audio.examined > _BACKLOG
+                may_be_frozen = is_behind and (self._reports_progress or is_mute)
+                stuck_at = audio.examined if may_be_frozen else None
             return await reading
         finally:
             self._stream = None

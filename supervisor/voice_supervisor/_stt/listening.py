@@ -21,6 +21,8 @@ from .caller_audio import CallerAudio
 from .provider_stream import ProviderStream
 from .relay import Relay
 
+_PROVEN_AFTER = 5.0
+
 
 class Listening:
     """One stream at a time. A choice lasts until it fails, or until the caller's next turn."""
@@ -121,6 +123,8 @@ class Listening:
         if live.error is None and self._audio.is_input_over:
             self.hand_to(live.member)
             return
+        if now() > live.opened_at + _PROVEN_AFTER:  # its tries were for an earlier failure
+            self._schedule = self._new_schedule()
         live.error = live.error or NoOutput(Kind.CUT, "the stream ended")
         self._fail(live.member, live.error, is_recorded=live.is_watched)
 

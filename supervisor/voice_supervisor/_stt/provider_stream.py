@@ -9,6 +9,7 @@ from livekit import rtc
 from livekit.agents import stt
 
 from voice_supervisor._core.member import Member
+from voice_supervisor._tasks import now
 
 from .events import shifted
 
@@ -16,7 +17,7 @@ from .events import shifted
 class ProviderStream:
     def __init__(self, member: Member, stream: stt.RecognizeStream, offset: float) -> None:
         """`offset` is the session's time for its first frame."""
-        self.member, self.stream = member, stream
+        self.member, self.stream, self.opened_at = member, stream, now()
         self.is_watched = False
         """It is an attempt in a race, which will record how it does."""
         self.error: Exception | None = None

@@ -112,6 +112,8 @@ class Transcriber:
 
     async def _lose(self, work: Transcription, lost: Lost) -> None:
         speaking = self._spans.speaking
+        if speaking and speaking.is_idle:  # push-to-talk has been released
+            speaking = None
         if not (speaking and speaking.turn == work.first.turn):
             self._count(work, lost)
         if not speaking or self._is_overdue:

@@ -78,6 +78,8 @@ class Transcription(Work[Words]):
         if not self._asked and self.first in owed:
             self._owed_since = self._spans.owed_since(self.first)
         is_blocking = bool(self._hearing.relay.held_text) or not set(owed) <= set(self.spans)
+        # Words that the stream skipped may reverse the meaning of the rest, so late beats never.
+        is_blocking &= self.first.awaits is not Awaits.SECOND_OPINION
         return Need(self._owed_since, is_blocking=is_blocking)
 
     @property

@@ -40,7 +40,7 @@ class LookAhead:
             return  # they are another attempt's
         if script.sentence_end(current.start, at_least=current.end) != current.end:
             return  # it is still being given its text
-        while len(self._ahead) < _MOST_AHEAD:
+        while len(self._ahead) < _MOST_AHEAD and not current.member.limits_streams:
             start = (self._ahead[-1] if self._ahead else current).end
             if start - (current.end if is_playing else current.start) >= _ENOUGH_TEXT:
                 return

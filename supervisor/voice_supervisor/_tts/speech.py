@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from contextlib import aclosing
 from dataclasses import dataclass
 
-from livekit.agents import APIConnectOptions, utils
+from livekit.agents import APIConnectOptions, APIError, utils
 from livekit.agents.types import USERDATA_TTS_STARTED_TIME
 
 from voice_supervisor._core.chain import Chain
-from voice_supervisor._core.errors import Doubtful, NoOutput
+from voice_supervisor._core.errors import Doubtful, NoOutput, diagnose
 from voice_supervisor._core.member import Member
+from voice_supervisor._core.streams import BRIEFLY
 from voice_supervisor._core.work import Report, Work
 from voice_supervisor._logging import contained
 from voice_supervisor._tasks import now
@@ -127,11 +128,23 @@ class Speech(Work[Piece]):
         return Request(member, self._script, start, self._chain.conn_options(member, self.options))
 
     async def attempt(self, member: Member, report: Report[Piece]) -> None:
-        request = self.look_ahead.take(member, self.cursor)
-        report.is_timed = request is None
-        request = request or self._new_request(member, self.cursor)
         self._attempts += 1
-        if not streams_by_sentence(member):
+        if request := self.look_ahead.take(member, self.cursor):
+            report.is_timed = False
+            try:
+                await self._read_looking_ahead(request, report)
+                return
+            except APIError as error:
+                # A bare session opens one stream at a time, and would not have met this limit.
+                if request is self._request or diagnose(error).failure.kind is not Kind.RATE_LIMIT:
+                    raise
+            member.limits_streams = True
+            self.look_ahead.drop()
+            await asyncio.sleep(BRIEFLY)  # for those streams to close
+        await self._read_looking_ahead(self._new_request(member, self.cursor), report)
+
+    async def _read_looking_ahead(self, request: Request, report: Report[Piece]) -> None:
+        if not streams_by_sentence(request.member):
             await self._read(request, report)
             return
         looking = asyncio.create_task(self._keep_ahead(request))
@@ -177,7 +190,7 @@ class Speech(Work[Piece]):
                     break
         pcm += converter.flush()
         last = Piece(request, pcm, timings.take(), is_last=True)
-        if not has_sound:
+        if not (has_sound or request.may_be_silent):
             if pcm and not is_strict:
                 raise Doubtful(Kind.EMPTY, "no audio", last)
             raise NoOutput(Kind.EMPTY, "no audio")

@@ -6,7 +6,7 @@ from livekit import rtc
 from livekit.agents import utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 
-from voice_supervisor_policies.text import find_spoken, is_pronounceable, letters
+from voice_supervisor_policies.text import find_spoken, is_pronounceable, letters, without_tags
 
 from .playout import Caption
 from .script import Script
@@ -38,5 +38,5 @@ class Timings:
     def stops_short_of(self, end: int) -> bool:
         if not self._is_in_step or self._script.has_markup:
             return False
-        rest = letters(self._script.text[self._position : end])
+        rest = letters(without_tags(self._script.text[self._position : end]))
         return sum(letter.starts_word for letter in rest) >= _WORDS_MISSING_IF_CUT

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from livekit import rtc
-from livekit.agents import APIConnectOptions, tts, utils
+from livekit.agents import APIConnectOptions, APIError, tts, utils
 
+from voice_supervisor._core.errors import diagnose
 from voice_supervisor._core.member import Member
 from voice_supervisor._core.streams import Streams
 from voice_supervisor._livekit import models, plugins
-from voice_supervisor_policies.text import fit
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.text import fit, is_pronounceable, without_tags
 
 from .script import Script
 
@@ -55,6 +57,12 @@ class Request:
         self._takes_tokens = member.streams and can_read and not self._limit
         self.takes_the_rest = self._takes_tokens and is_timed(member)
 
+    @property
+    def may_be_silent(self) -> bool:
+        """Its text is all tags."""
+        text = self._script.text[self.start : self.end]
+        return bool(text) and not is_pronounceable(without_tags(text))
+
     def send(self, end: int) -> None:
         """Ask for the script up to `end`, or for as much of it as the voice takes at once."""
         script, start = self._script, self.start
@@ -92,8 +100,11 @@ class Request:
                     yield audio.frame
                     if audio.is_final and all(task.done() for task in feeding):
                         break
-                self.was_given_all = all(task.done() for task in feeding)
+            except APIError as error:
+                if not (self.may_be_silent and diagnose(error).failure.kind is Kind.EMPTY):
+                    raise
             finally:
+                self.was_given_all = all(task.done() for task in feeding)
                 await utils.aio.cancel_and_wait(*feeding)
 
     async def _feed(self, stream: tts.SynthesizeStream) -> None:
