@@ -327,6 +327,8 @@ class Spans:
         """Some streams send these all through a silence, so one is no sign of life."""
         if self._stream:
             self._stream.interim, self._stream.declined_to = "", position
+            for span in self._claimable:  # it may have gone blank just before the last word
+                span.is_suspect |= span.is_partly_heard and not span.heard
 
     def look_before(self, said: Transcript, position: float) -> None:
         """Pass over whatever speech lies before a transcript's own start."""

@@ -23,6 +23,8 @@ def _differ(kind, bare, supervised):
 
 def _records(plan, bare, supervised):
     finals = [[text for text in call.finals if text] for call in (bare, supervised)]
+    if any(turn.noise and turn.noise.where == "before" for turn in plan.turns):
+        finals = [" ".join(each) for each in finals]  # parts that waited for a check come as one
     yield from _differ("transcripts", *finals)
     yield from _differ("tool runs", bare.tool_runs, supervised.tool_runs)
     yield from _differ("error events", bare.session_errors, supervised.session_errors)

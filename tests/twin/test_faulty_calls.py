@@ -4,7 +4,8 @@ import pytest
 
 from . import checks
 
-QUICK, LONG = range(40), range(40, 440)
+RARE = [2222, 2644]  # a final long after its end of speech; a stream that goes blank at a last word
+QUICK, LONG = [*range(40), *RARE], range(40, 440)
 
 
 @pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in LONG)])

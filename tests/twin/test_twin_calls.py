@@ -4,7 +4,8 @@ import pytest
 
 from . import checks
 
-QUICK, LONG = range(40), range(40, 440)
+RARE = [1934, 1977, 2051]  # an unknown tool after words; a final that waits for a check on noise
+QUICK, LONG = [*range(40), *RARE], range(40, 440)
 
 
 @pytest.mark.parametrize("seed", [*QUICK, *(pytest.param(n, marks=pytest.mark.slow) for n in LONG)])

@@ -51,6 +51,8 @@ class Draft:
             objections = [tool_calls.objection(call, self._tools, self._choice) for call in calls]
             # Beside a good call, LiveKit tells the model of a bad one at the next step.
             self._has_called |= not all(objections)
+            # So it does after words, which the history would otherwise put before the call.
+            self._has_called |= self.has_output and tool_calls.UNKNOWN in objections
             self.objection = None if self._has_called else objections[0]
         if (calls or joined.strip()) and not self.objection:
             self.has_output, held, self._held = True, self._held, []

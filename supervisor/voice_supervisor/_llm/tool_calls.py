@@ -11,6 +11,8 @@ from livekit.agents.llm.utils import parse_function_arguments, validated_argumen
 from voice_supervisor._core.errors import NoOutput
 from voice_supervisor_policies.failures import Kind
 
+UNKNOWN = "called an unknown tool"
+
 
 def objection(call: llm.FunctionToolCall, tools: Sequence[llm.Tool], choice: object) -> str | None:
     """What LiveKit would refuse the call for. Raises for arguments that it might misread."""
@@ -18,7 +20,7 @@ def objection(call: llm.FunctionToolCall, tools: Sequence[llm.Tool], choice: obj
         (tool for tool in tools if call.name in (tool.id, getattr(tool, "name", None))), None
     )
     if tool is None:
-        return "called an unknown tool"
+        return UNKNOWN
     if not _is_object(call.arguments or "{}") and not _can_be_repaired(call.arguments, tool):
         raise NoOutput(Kind.BAD_SAMPLE, "gave malformed tool arguments")
     if choice == "none" or (isinstance(choice, dict) and choice["function"]["name"] != call.name):

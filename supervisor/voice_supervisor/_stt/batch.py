@@ -20,11 +20,11 @@ from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.spans import REAL_SPEECH, REPLAY_PACE
 
-from .events import END, FINAL, START, text_of, transcript_of, with_text
+from .events import END, FINAL, START, joined, text_of, transcript_of, with_text
 
 _DOUBLES_LATENCY = 10.0  # seconds of audio
 _TRAILING_SILENCE = 1.0
-_LAST_WORDS_WITHIN = 1.0
+_LAST_WORDS_WITHIN, _FIRST_WORDS_WITHIN = 1.0, 7.0
 
 
 def weight_of(seconds: float) -> float:
@@ -74,7 +74,7 @@ async def _through_stream(
     taken_at = now() + REPLAY_PACE * seconds
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []
-    claims = Claims()
+    claims, has_final = Claims(), False
     # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
     lull = asyncio.timeout(None)
     try:
@@ -82,8 +82,11 @@ async def _through_stream(
             async for event in stream:
                 if event.type == FINAL and (text := _news(event, claims)):
                     finals.append(with_text(event, text))
+                has_final |= event.type == FINAL
                 if event.type in (FINAL, END):
-                    lull.reschedule(max(now(), taken_at) + _LAST_WORDS_WITHIN)
+                    # Some end a turn before they give its words.
+                    wait = _LAST_WORDS_WITHIN if has_final else _FIRST_WORDS_WITHIN
+                    lull.reschedule(max(now(), taken_at) + wait)
                 elif event.type == START or text_of(event):
                     claims.announce(text_of(event))
                     lull.reschedule(None)
@@ -91,16 +94,7 @@ async def _through_stream(
     except TimeoutError:
         if not lull.expired():
             raise
-    if not finals:
-        return stt.SpeechEvent(FINAL)
-    parts = [event.alternatives[0] for event in finals]
-    whole = replace(
-        parts[0],
-        text=" ".join(part.text for part in parts),
-        end_time=parts[-1].end_time,
-        words=[word for part in parts for word in part.words or ()] or None,
-    )
-    return replace(finals[0], alternatives=[whole], speech_end_time=None)
+    return replace(joined(finals), speech_end_time=None) if finals else stt.SpeechEvent(FINAL)
 
 
 def _news(final: stt.SpeechEvent, claims: Claims) -> str:

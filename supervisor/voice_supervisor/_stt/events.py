@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 
 from livekit.agents import stt, utils
@@ -46,6 +47,17 @@ def with_text(event: stt.SpeechEvent, text: str) -> stt.SpeechEvent:
         return event
     words = first.words[-len(text.split()) :] if first.words and text else None
     return replace(event, alternatives=[replace(first, text=text, words=words)])
+
+
+def joined(finals: Sequence[stt.SpeechEvent]) -> stt.SpeechEvent:
+    parts = [event.alternatives[0] for event in finals]
+    whole = replace(
+        parts[0],
+        text=" ".join(part.text for part in parts),
+        end_time=parts[-1].end_time,
+        words=[word for part in parts for word in part.words or ()] or None,
+    )
+    return replace(finals[-1], alternatives=[whole])
 
 
 def shifted(event: stt.SpeechEvent, seconds: float) -> stt.SpeechEvent:

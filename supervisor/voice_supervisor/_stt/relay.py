@@ -12,7 +12,7 @@ from voice_supervisor._tasks import now
 from voice_supervisor_policies.turn_taking import TurnTaking
 
 from .caller_audio import CallerAudio
-from .events import END, FINAL, START, text_of, transcript_of, wall_clock_end, with_text
+from .events import END, FINAL, START, joined, text_of, transcript_of, wall_clock_end, with_text
 
 _LONGEST_HOLD = 1.5
 _MOST_HELD = 256
@@ -30,6 +30,7 @@ class Relay:
         self.release_at = math.inf
         """When the events that wait for earlier speech go out regardless."""
         self._audio, self._spans, self._outer, self._send = audio, audio.spans, outer, send
+        self._parts: list[stt.SpeechEvent] = []
         self._held: deque[tuple[stt.SpeechEvent, float]] = deque()
 
     @property
@@ -48,9 +49,11 @@ class Relay:
                 self._spans.look_before(transcript_of(event, self._offset), position)
                 if self._spans.is_blocked and not is_overdue:
                     self.release_at = min(self.release_at, now() + _LONGEST_HOLD)
-                    return
+                    break
             self._pass_on(*self._held.popleft())
-        self.release_at = math.inf
+        else:
+            self.release_at = math.inf
+        self._send_parts()
 
     def forget_stream(self) -> None:
         """What it had not passed on is still open, and will be transcribed again."""
@@ -76,6 +79,8 @@ class Relay:
 
     def _pass_on(self, event: stt.SpeechEvent, position: float) -> None:
         spans = self._spans
+        if event.type in (START, END):
+            self._send_parts()
         if event.type == START:
             spans.turn_opened(position, now())
             if self.turns.start():
@@ -90,8 +95,18 @@ class Relay:
             self._send(event)
         elif event.type != FINAL:
             text = spans.interim(transcript_of(event, self._offset), position, now())
-            self._send(with_text(event, text))
+            if not (self._parts and self.held_text):  # or else a later part outdates it
+                self._send_parts()
+                self._send(with_text(event, text))
         elif text := spans.final(transcript_of(event, self._offset), position, now()):
             self.turns.words()
-            self._send(with_text(event, text))
+            self._parts.append(with_text(event, text))
+            if spans.speaking:
+                self._send_parts()
             self.on_words()
+
+    def _send_parts(self) -> None:
+        """As one, since a session whose caller has finished would answer the first by itself."""
+        parts, self._parts = self._parts, []
+        if parts:
+            self._send(joined(parts) if len(parts) > 1 else parts[0])

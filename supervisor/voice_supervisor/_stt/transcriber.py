@@ -105,7 +105,7 @@ class Transcriber:
                 self._count(work, Lost("stt", doubts, now()))
             self._was_wordless = True
             self._give_up(work)
-        elif work.live is None or work.first in self._spans.owed:
+        elif work.live is None or work.is_unanswered:
             self._spans.settle(spans[-1].end, State.WORDLESS)
             if work.wordless:
                 self._hearing.relay.from_request(work.wordless)

@@ -73,6 +73,11 @@ class Transcription(Work[Words]):
         return owed if self.first in owed and not self._one_at_a_time else [self.first]
 
     @property
+    def is_unanswered(self) -> bool:
+        """A final may show that earlier speech was skipped, which is then served first."""
+        return self.first in (self._spans.owed if self._asked else self._spans.owed[:1])
+
+    @property
     def need(self) -> Need:
         owed = self._spans.owed
         if not self._asked and self.first in owed:
@@ -106,7 +111,7 @@ class Transcription(Work[Words]):
         hearing, spans, span = self._hearing, self._spans, self.first
         claims, live.is_watched = spans.claims.count, True
         try:
-            while span in spans.owed:
+            while self.is_unanswered:
                 if span.awaits is not Awaits.STREAM:
                     raise live.error or nothing_heard()
                 hold = spans.hold(
