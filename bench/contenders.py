@@ -9,9 +9,9 @@ from typing import Any
 from livekit.agents import Agent, AgentSession
 
 import voice_supervisor
-from voice_supervisor._simulator import contenders
-from voice_supervisor._simulator.call import Parts, Setup
-from voice_supervisor._simulator.record import Timeline
+from voice_supervisor._tools.simulator import contenders
+from voice_supervisor._tools.simulator.call import Parts, Setup
+from voice_supervisor._tools.simulator.record import Timeline
 from voice_supervisor.testing import TURN_HANDLING
 from voice_supervisor.testing._line import Line
 

@@ -20,10 +20,10 @@ import psutil
 from livekit.agents import inference
 
 import voice_supervisor
-from voice_supervisor._simulator import voices
-from voice_supervisor._simulator.audio import RATE, Pcm
-from voice_supervisor._simulator.script import TURNS
-from voice_supervisor._simulator.vendor import Vendor
+from voice_supervisor._tools.simulator import voices
+from voice_supervisor._tools.simulator.audio import RATE, Pcm
+from voice_supervisor._tools.simulator.script import TURNS
+from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor.testing._line import Line
 
 from .contenders import BARE, CONTENDERS, SUPERVISOR, calling

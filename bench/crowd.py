@@ -12,12 +12,12 @@ from urllib.parse import urlsplit
 
 import psutil
 
-from voice_supervisor._core.call import Call
-from voice_supervisor._records import MODALITIES
-from voice_supervisor._simulator import audio
-from voice_supervisor._simulator.call import Parts
-from voice_supervisor._simulator.script import Reply
-from voice_supervisor._simulator.vendor import Vendor
+from voice_supervisor._base.records import MODALITIES
+from voice_supervisor._tools.simulator import audio
+from voice_supervisor._tools.simulator.call import Parts
+from voice_supervisor._tools.simulator.script import Reply
+from voice_supervisor._tools.simulator.vendor import Vendor
+from voice_supervisor._wiring import Call
 from voice_supervisor.testing import FakeVAD, _tones
 from voice_supervisor.testing._line import Line
 

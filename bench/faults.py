@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from livekit.agents import llm
 
-from voice_supervisor._simulator.call import Parts
+from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor.testing import FakeVAD, Fault, with_faults
 
 from .caller import LONG_ANSWER, QUESTION

@@ -6,7 +6,7 @@ import math
 from functools import partial
 from statistics import fmean
 
-from voice_supervisor._simulator.call import Parts
+from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, FakeVAD
 from voice_supervisor.testing._line import Line
 

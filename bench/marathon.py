@@ -38,7 +38,7 @@ _KEPT_ITEMS = 40
 _CHATS = {f"Last {_KEPT_ITEMS} messages": _KEPT_ITEMS, "Whole": None}
 _NOISE = 1.02  # two stretches draw different latencies
 _MOST_GROWTH = 50  # bytes a turn: less than one object
-_OWN_MODULE = re.compile(r"voice_supervisor(?!\.testing|\._simulator)")
+_OWN_MODULE = re.compile(r"voice_supervisor(?!\.testing|\._tools|\._faults)")
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque, WeakKeyDictionary)
 
 

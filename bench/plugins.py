@@ -10,7 +10,7 @@ from livekit.agents.utils import http_context
 from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
 
-from voice_supervisor._simulator.call import Parts
+from voice_supervisor._tools.simulator.call import Parts
 
 from .contenders import SESSION_OPTIONS
 

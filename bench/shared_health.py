@@ -28,7 +28,7 @@ from pathlib import Path
 from livekit.agents import Agent
 
 from voice_supervisor import Settings, Supervisor
-from voice_supervisor._sharing import check_store
+from voice_supervisor._health import check_store
 from voice_supervisor.testing import (
     TURN_HANDLING,
     Caller,

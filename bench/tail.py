@@ -6,7 +6,7 @@ import math
 import random
 from functools import partial
 
-from voice_supervisor._simulator.call import Parts
+from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor.testing import FakeVAD
 from voice_supervisor.testing._line import Line
 

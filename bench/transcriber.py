@@ -11,8 +11,8 @@ import numpy as np
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from voice_supervisor._simulator.audio import RATE
-from voice_supervisor._simulator.wire import Latency
+from voice_supervisor._tools.simulator.audio import RATE
+from voice_supervisor._tools.simulator.wire import Latency
 
 _ENDPOINTING = 0.35  # what the plugin asks of the vendor's VAD
 _LOUD = 500

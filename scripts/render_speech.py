@@ -20,7 +20,7 @@ from piper import PiperVoice, SynthesisConfig
 
 PACKAGE = Path(__file__).parent.parent / "supervisor" / "voice_supervisor"
 NOTICES = PACKAGE / "_notices" / "audio"
-SPEECH = PACKAGE / "_simulator" / "speech"
+SPEECH = PACKAGE / "_tools" / "simulator" / "speech"
 
 RATE = 24_000
 LEVEL = 10 ** (-20 / 20)  # RMS, in the range of the vendors' voices

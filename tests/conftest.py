@@ -6,7 +6,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-import virtual_time  # noqa: F401 (it must replace the clocks before any test imports LiveKit)
+from support import virtual_time  # noqa: F401 (it must replace the clocks before any test imports LiveKit)
 
 settings.register_profile(
     "repeatable",

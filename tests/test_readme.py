@@ -3,7 +3,6 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,11 +10,11 @@ from livekit.agents import NOT_GIVEN, Agent
 from livekit.agents.utils import http_context
 from livekit.plugins import groq
 
-from voice_supervisor._simulator.vendor import Vendor
-from voice_supervisor._simulator.wire import INSTANT
+from support import ROOT
+from voice_supervisor._tools.simulator.vendor import Vendor
+from voice_supervisor._tools.simulator.wire import INSTANT
 from voice_supervisor.testing import TURN_HANDLING, Fault
 
-ROOT = Path(__file__).parent.parent
 FIRST, SECOND = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
 
 

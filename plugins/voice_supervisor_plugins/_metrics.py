@@ -15,7 +15,8 @@ from typing import NamedTuple, get_args
 from livekit.agents import CloseReason
 from prometheus_client import Counter, Gauge, Histogram
 
-from voice_supervisor import _records, _secrets
+from voice_supervisor._base import records as _records
+from voice_supervisor._base import secrets as _secrets
 from voice_supervisor._livekit.relay import in_worker
 from voice_supervisor_policies.budget import Limit
 

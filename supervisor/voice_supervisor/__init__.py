@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._provider import Provider
-from ._records import Attempt, CallSummary, Decision, Incident, LostTurn, Recovery, Swap
-from ._settings import Settings, SettingsError
+from ._base.records import Attempt, CallSummary, Decision, Incident, LostTurn, Recovery, Swap
+from ._config.provider import Provider
+from ._config.settings import Settings, SettingsError
 
 if TYPE_CHECKING:
     from ._supervisor import Supervisor

@@ -18,16 +18,8 @@ from livekit.agents import (
 from livekit.agents.vad import VAD
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
-from ._core.call import Call
-from ._core.member import Member
-from ._handoffs.configured import configured_handoffs
-from ._hooks import HandoffHook, checked
-from ._livekit import session as lk
-from ._llm.model import SupervisedLLM
-from ._llm.typed_run import run_typed
-from ._logging import CallLog
-from ._models import Models
-from ._records import (
+from ._base.log import CallLog
+from ._base.records import (
     MODALITIES,
     Attempt,
     CallSummary,
@@ -37,11 +29,19 @@ from ._records import (
     Recovery,
     Swap,
 )
-from ._settings import Settings
-from ._staging.sabotage import report_unmatched_faults
-from ._tally import Tally
-from ._telemetry.observers import installed_observers
-from ._vendors import load_registered
+from ._call.handoffs import configured_handoffs
+from ._config.settings import Settings
+from ._events.hooks import HandoffHook, checked
+from ._events.observers import installed_observers
+from ._events.summary import Tally
+from ._faults.inject import report_unmatched_faults
+from ._livekit import session as lk
+from ._modalities.agents import Models
+from ._modalities.llm.model import SupervisedLLM
+from ._modalities.llm.typed_run import run_typed
+from ._providers.building import load_registered
+from ._providers.candidate import Candidate
+from ._wiring import Call
 
 T = TypeVar("T")
 H = TypeVar("H", bound=HandoffHook)
@@ -74,7 +74,7 @@ class Supervisor:
         for observer in installed_observers(call.settings):
             self._observe(observer)
         call.hooks.last_handoffs = configured_handoffs(call.settings)
-        self._chains: dict[Modality, list[Member]] = {
+        self._chains: dict[Modality, list[Candidate]] = {
             modality: call.stages[modality].enlist(_as_list(chain))
             for modality, chain in zip(MODALITIES, (stt, llm, tts), strict=True)
         }

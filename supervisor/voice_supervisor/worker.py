@@ -14,21 +14,22 @@ from typing import Any, NoReturn
 
 from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr
 
-from . import _secrets, _vendors
-from ._core.member import check_kind
-from ._environment import export_env_file
-from ._handoffs.configured import configured_handoffs
+from ._base import secrets
+from ._base.log import log
+from ._base.records import MODALITIES, Modality
+from ._call.handoffs import configured_handoffs
+from ._config.environment import export_env_file
+from ._config.settings import Settings, SettingsError, variable
+from ._config.store_url import installed_stores
+from ._events.observers import metric_observers
+from ._faults.inject import check_faults
+from ._health import default_worker_url
 from ._livekit import certificates, relay
 from ._livekit.plugins import keys_of
-from ._logging import log
 from ._notices.clips import Clips
-from ._records import MODALITIES, Modality
-from ._settings import Settings, SettingsError, variable
-from ._sharing import default_worker_url
-from ._sharing.url import installed_stores
-from ._specs import build
-from ._staging.sabotage import check_faults
-from ._telemetry.observers import metric_observers
+from ._providers import building
+from ._providers.building import build
+from ._providers.candidate import check_kind
 
 __all__ = ["SupervisedServer"]
 
@@ -126,11 +127,11 @@ def _prepare_job(own_setup: Callable[[JobProcess], Any] | None, process: JobProc
 
 def _mask_logs() -> None:
     """LiveKit and its plugins log a provider's error before the supervisor can mask it."""
-    _secrets.remember(
+    secrets.remember(
         value for name, value in os.environ.items() if name.endswith(("_API_KEY", "_SECRET"))
     )
     for handler in logging.getLogger().handlers:
-        handler.addFilter(_secrets.mask_log_record)
+        handler.addFilter(secrets.mask_log_record)
 
 
 def _import_vendors(settings: Settings) -> None:
@@ -138,7 +139,7 @@ def _import_vendors(settings: Settings) -> None:
     for modality in MODALITIES:
         for spec in settings._providers_for(modality):
             with contextlib.suppress(ValueError):  # building the provider reports it
-                _vendors.load(spec.vendor)
+                building.load(spec.vendor)
 
 
 async def _check(settings: Settings) -> None:
@@ -160,12 +161,12 @@ async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str
         try:
             provider: Any = build(spec, modality)
             check_kind(modality, provider)
-        except (_vendors.MisnamedProvider, TypeError) as error:
+        except (building.MisnamedProvider, TypeError) as error:
             raise SettingsError(f"{setting}: {spec.name}: {error}") from None
-        except _vendors.UnavailableProvider as error:
+        except building.UnavailableProvider as error:
             skipped.append((spec.name, str(error)))
         else:
-            _secrets.remember(keys_of(provider))
+            secrets.remember(keys_of(provider))
             await provider.aclose()
     if len(skipped) == len(specs):
         causes = " ".join(f"{name}: {cause.rstrip('.')}." for name, cause in skipped)
@@ -176,7 +177,7 @@ async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str
 async def _exit(error: Exception) -> NoReturn:
     if threading.current_thread() is threading.main_thread():
         # LiveKit's runner logs whatever run() raises and exits with 0. It cannot catch a callback.
-        line = _secrets.mask(f"voice-supervisor: {error}")
+        line = secrets.mask(f"voice-supervisor: {error}")
         asyncio.get_running_loop().call_soon(sys.exit, line)
         await asyncio.Event().wait()
     raise error

@@ -8,4 +8,4 @@ once, supervised, and must not cost the caller a word. From tests/:
     python -m twin steady 0 500      # after changing the generator: is any plan on a knife-edge?
 """
 
-import virtual_time  # noqa: F401 (it must replace the clocks before LiveKit is imported)
+from support import virtual_time  # noqa: F401 (it must replace the clocks before LiveKit is imported)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from livekit.agents import Agent, AgentSession, RunContext, function_tool
 
-import virtual_time
+from support import virtual_time
 from voice_supervisor import Settings, Supervisor
 from voice_supervisor.testing import Caller, FakeVAD, with_faults
 

@@ -11,8 +11,8 @@ from google.protobuf.message import DecodeError
 from livekit import api
 
 from voice_supervisor import Decision, Incident
-from voice_supervisor._handoffs import pretend
-from voice_supervisor._logging import log
+from voice_supervisor._base.log import log
+from voice_supervisor._call import pretend
 
 T = TypeVar("T")
 

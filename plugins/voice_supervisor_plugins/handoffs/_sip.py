@@ -10,11 +10,12 @@ from livekit import api
 from livekit.agents import utils
 from livekit.protocol import sip
 
-from voice_supervisor import Decision, Incident, _values
-from voice_supervisor._handoffs import addresses
-from voice_supervisor._handoffs.ringback import ringback
-from voice_supervisor._handoffs.settings import RING_TIMEOUT
-from voice_supervisor._logging import log
+from voice_supervisor import Decision, Incident
+from voice_supervisor._base.log import log
+from voice_supervisor._config import addresses
+from voice_supervisor._config import values as _values
+from voice_supervisor._config.handoff_settings import RING_TIMEOUT
+from voice_supervisor._notices.ringback import ringback
 
 from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, sip_cause
 from ._room import CLEAN_UP_DEADLINE, Caller, livekit_api

@@ -15,11 +15,13 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import SecretStr
 
-from voice_supervisor import Decision, Incident, _secrets, _values
-from voice_supervisor._handoffs import addresses
-from voice_supervisor._handoffs.ringback import ringback
-from voice_supervisor._handoffs.settings import WEBHOOK_TIMEOUT
-from voice_supervisor._tasks import now
+from voice_supervisor import Decision, Incident
+from voice_supervisor._base import secrets as _secrets
+from voice_supervisor._base.tasks import now
+from voice_supervisor._config import addresses
+from voice_supervisor._config import values as _values
+from voice_supervisor._config.handoff_settings import WEBHOOK_TIMEOUT
+from voice_supervisor._notices.ringback import ringback
 from voice_supervisor_policies.failures import retry_after
 
 from ._base import Failed, Handoff, Unsuited

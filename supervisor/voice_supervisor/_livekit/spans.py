@@ -8,7 +8,7 @@ from typing import Any
 from livekit.agents.telemetry import utils
 from opentelemetry.trace import Span
 
-from voice_supervisor import _secrets
+from voice_supervisor._base import secrets
 
 
 @functools.cache  # once for the process
@@ -18,7 +18,7 @@ def mask_keys_in_spans() -> None:
 
     def mask_and_record(span: Span, exception: Exception, **options: Any) -> None:
         if span.is_recording():
-            _secrets.scrub(exception)
+            secrets.scrub(exception)
         record(span, exception, **options)
 
     utils.record_exception = mask_and_record

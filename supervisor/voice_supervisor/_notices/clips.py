@@ -10,9 +10,9 @@ import av
 import numpy as np
 from livekit import rtc
 
-from voice_supervisor._environment import SettingsError
-from voice_supervisor._records import Notice
-from voice_supervisor._settings import Settings, variable
+from voice_supervisor._base.records import Notice
+from voice_supervisor._config.environment import SettingsError
+from voice_supervisor._config.settings import Settings, variable
 
 SHIPPED = Path(__file__).parent / "audio"
 NOTICES: tuple[Notice, ...] = get_args(Notice)

@@ -1,12 +1,13 @@
 """Fake providers, scripted faults and a simulated caller, for testing a voice agent offline."""
 
+from voice_supervisor._base.fault_kinds import Fault
+from voice_supervisor._faults.with_faults import with_faults
+
 from ._caller import TURN_HANDLING, Caller
 from ._fake_llm import FakeLLM
 from ._fake_stt import FakeSTT
 from ._fake_tts import FakeTTS
 from ._fake_vad import FakeVAD
-from ._faults import Fault
-from ._with_faults import with_faults
 
 __all__ = [
     "TURN_HANDLING",

@@ -16,7 +16,8 @@ from livekit.agents import (
     utils,
 )
 
-from ._latency import Latency, draw
+from voice_supervisor._faults.latency import Latency, draw
+
 from ._words import pieces
 
 Reply = str | Sequence[str | llm.FunctionToolCall]

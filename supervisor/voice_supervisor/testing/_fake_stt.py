@@ -19,8 +19,9 @@ from livekit.agents import (
 from livekit.agents.stt import SpeechEventType
 from livekit.agents.types import TimedString
 
+from voice_supervisor._faults.latency import DelayLine, Latency, draw
+
 from . import _tones
-from ._latency import DelayLine, Latency, draw
 from ._line import Pcm
 from ._tones import Sound
 

@@ -12,8 +12,9 @@ from livekit import rtc
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
 from livekit.agents.types import TimedString
 
+from voice_supervisor._faults.latency import DelayLine, Latency, draw
+
 from . import _tones
-from ._latency import DelayLine, Latency, draw
 from ._words import pieces
 
 _SENTENCE_END = re.compile(r"(?<=[.!?\u0964]\s)|(?<=[\u3002\uff01\uff1f])")

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from livekit.agents import Plugin
 
-from voice_supervisor._records import MODALITIES, Modality
-from voice_supervisor._settings import Settings
+from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._config.settings import Settings
 
 from . import _piper, _whisper
 

@@ -17,9 +17,9 @@ from typing import Any
 
 from livekit.agents import APITimeoutError
 
-from voice_supervisor._core.errors import NoOutput
-from voice_supervisor._logging import log
-from voice_supervisor._vendors import MisnamedProvider
+from voice_supervisor._base.log import log
+from voice_supervisor._providers.building import MisnamedProvider
+from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor_policies.failures import Kind
 
 from . import _child

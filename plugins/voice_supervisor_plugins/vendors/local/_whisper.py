@@ -10,7 +10,7 @@ import numpy as np
 from livekit import rtc
 from livekit.agents import NOT_GIVEN, APIConnectOptions, LanguageCode, NotGivenOr, stt, utils
 
-from voice_supervisor._vendors import MisnamedProvider
+from voice_supervisor._providers.building import MisnamedProvider
 
 from ._child import LANGUAGE
 from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine

@@ -1,0 +1,1 @@
+"""Lost turns, budgets and escalation."""

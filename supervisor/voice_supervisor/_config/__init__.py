@@ -1,0 +1,1 @@
+"""Every setting, and every parser of what users type."""

@@ -1,1 +1,0 @@
-"""What the three modalities share: providers, their health, the race and the budget."""

@@ -1,0 +1,1 @@
+"""Where a call's records go: hooks, the summary, logs and traces."""

@@ -1,0 +1,49 @@
+"""Counts a call's records into its summary."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from types import MappingProxyType
+
+from voice_supervisor._base.records import (
+    Attempt,
+    CallSummary,
+    Incident,
+    LostTurn,
+    Outcome,
+    Record,
+    Silence,
+    Swap,
+)
+
+
+class Tally:
+    def __init__(self, call_id: str) -> None:
+        self._call_id = call_id
+        self._started_at = time.monotonic()
+        self._records: Counter[type] = Counter()
+        self._outcomes: Counter[Outcome] = Counter()
+        self._hedges = 0
+        self._longest_silence = 0.0
+
+    def __call__(self, record: Record) -> None:
+        self._records[type(record)] += 1
+        if isinstance(record, Attempt):
+            self._outcomes[record.outcome] += 1
+            self._hedges += record.hedge
+        elif isinstance(record, Silence):
+            self._longest_silence = max(self._longest_silence, record.seconds)
+
+    def summary(self, reason: str) -> CallSummary:
+        return CallSummary(
+            call_id=self._call_id,
+            reason=reason,
+            duration=round(time.monotonic() - self._started_at, 3),
+            attempts=MappingProxyType(Counter(self._outcomes)),
+            hedges=self._hedges,
+            swaps=self._records[Swap],
+            lost_turns=self._records[LostTurn],
+            escalations=self._records[Incident],
+            longest_silence=round(self._longest_silence, 3),
+        )

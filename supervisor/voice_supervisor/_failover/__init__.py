@@ -1,0 +1,1 @@
+"""The chain of providers, and the driver of the race between them."""

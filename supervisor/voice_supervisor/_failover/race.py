@@ -1,0 +1,249 @@
+"""Runs a race on asyncio. The policy of the same name decides, and this carries it out."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import random
+from collections.abc import Callable
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeVar
+
+from voice_supervisor._base.log import contained
+from voice_supervisor._base.records import Attempt
+from voice_supervisor._base.tasks import Alarm, now
+from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, Lost, diagnose
+from voice_supervisor._providers.streams import BRIEFLY
+from voice_supervisor_policies import attempts as commands
+from voice_supervisor_policies import race as policy
+from voice_supervisor_policies.attempts import Entrant, RunningAttempt, Stance, Verdict
+from voice_supervisor_policies.failures import Kind
+
+from .chain import Chain, Lineup
+from .work import Report, Work
+
+T = TypeVar("T")
+
+_CAUSES = {Kind.SLOW: "overdue", Kind.TIMEOUT: "no answer in time"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stakes:
+    """What the request means to the call."""
+
+    is_heard: Callable[[], bool] = lambda: True
+    """Whether its silence is the caller's."""
+    on_output: Callable[[], None] = lambda: None
+    on_overdue: Callable[[], None] = lambda: None
+    on_loss: Callable[[Lost], None] = lambda _: None
+    """For a loss that is known before the race is over, or only after it was abandoned."""
+
+
+class Race(Generic[T]):
+    def __init__(
+        self, chain: Chain, work: Work[T], lineup: Lineup, rules: policy.Rules, stakes: Stakes
+    ) -> None:
+        self._chain, self._work, self._stakes = chain, work, stakes
+        self._line, self.is_heard = chain.call.line, stakes.is_heard
+        entrants = [
+            Entrant(
+                candidate,
+                *chain.paces(candidate, work.options, work.weight),
+                chain.standing(candidate),
+                work.role(candidate),
+            )
+            for candidate in lineup.order
+        ]
+        self._policy = policy.Race(
+            entrants,
+            rules,
+            chain.stage.allowance,
+            starters=len(lineup.starters),
+            now=now(),
+            jitter=random.random,
+        )
+        self._reports: dict[RunningAttempt[Candidate], _Report[T]] = {}
+        self.doubts: list[Attempt] = []
+        self._failures: list[Attempt] = []
+        self._doubtful: Doubtful | None = None
+        self._context = copy_context()
+        self._alarm = Alarm(self._tell)
+        self._result: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
+
+    @property
+    def waiting_since(self) -> float:
+        return self._policy.waiting_since
+
+    @property
+    def is_troubled(self) -> bool:
+        return self._policy.is_unusual(now())
+
+    async def run(self) -> Verdict | None:
+        """Raise `Lost` if no provider can do the work. None if it was abandoned."""
+        self._work.changed = self._alarm.ring_soon
+        try:
+            self._tell()
+            verdict = await self._result
+        finally:
+            self.abandon()
+            self._line.unwatch(self)
+            tasks = (report.task for report in self._reports.values())
+            if closing := [task for task in tasks if task.cancelling() and not task.done()]:
+                await asyncio.wait(closing, timeout=BRIEFLY)
+        if verdict is Verdict.LOST:
+            raise self._lost()
+        if verdict is Verdict.AGREED and self._doubtful and self._doubtful.answer is not None:
+            self._work.rewind()
+            self._work.accept(self._doubtful.answer)
+        return verdict
+
+    def abandon(self) -> None:
+        if self._policy.is_open:
+            self._tell(lambda: self._policy.abandon(was_a_turn=self._stakes.is_heard()))
+        if not self._result.done():
+            self._result.set_result(None)
+
+    def _tell(self, event: Callable[[], object] = lambda: None, *output: T) -> None:
+        """Give the policy one event, and do as it says."""
+        try:
+            self._policy.update(now(), self._work.need if self._policy.is_open else policy.Need())
+            is_leading = event()
+            if is_leading:  # before the policy looks ahead, as the output moves what is owed
+                for command in self._policy.take_commands():
+                    self._obey(command)
+                self._doubtful = None
+                self._work.accept(*output)
+                self._stakes.on_output()
+                self._policy.update(now(), self._work.need)
+            for command in self._policy.advance():
+                self._obey(command)
+            self._alarm.set(self._policy.wake_at)
+            if self._policy.is_open:
+                with contained("notices"):
+                    self._line.watch(self)
+        except Exception as error:
+            self._break_down(error)
+
+    def _break_down(self, error: Exception) -> None:
+        """Our own failure, which whoever awaits the race must make good."""
+        self._policy.state = policy.State.ENDED
+        self._alarm.set(math.inf)
+        for report in self._reports.values():
+            report.cancel()
+        if not self._result.done():
+            self._result.set_exception(error)
+
+    def _obey(self, command: commands.Command[Candidate]) -> None:
+        match command:
+            case commands.Start(attempt):
+                report = self._reports[attempt] = _Report(self, attempt)
+                report.task = self._chain.call.tasks.spawn(
+                    self._drive(report), self._context.copy()
+                )
+            case commands.Cancel(attempt):
+                self._reports[attempt].cancel()
+            case commands.Lead(attempt):
+                self._work.rewind()
+                self._chain.took_over(attempt.entrant.provider)
+            case commands.Learn(attempt, seconds) if self._reports[attempt].is_timed:
+                self._chain.learn(attempt.entrant.provider, seconds / self._reports[attempt].weight)
+            case commands.Judge():
+                self._judge(command)
+            case commands.Apologise():
+                self._stakes.on_overdue()
+            case commands.CountLoss():
+                self._stakes.on_loss(self._lost())
+            case commands.End(verdict) if not self._result.done():
+                self._result.set_result(verdict)
+
+    async def _drive(self, report: _Report[T]) -> None:
+        attempt, candidate = report.attempt, report.attempt.entrant.provider
+        metrics_sink.set((candidate, self._chain.on_metrics))
+        try:
+            await self._work.attempt(candidate, report)
+        except Exception as error:
+            report.diagnosis = diagnose(error)
+        except asyncio.CancelledError:
+            if not report.task.cancelling():
+                report.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")
+            else:
+                if not report.is_over:  # the call is closing
+                    self._tell(partial(self._policy.withdraw, attempt))
+                    self.abandon()
+                raise
+        if report.is_over:
+            return
+        report.is_over, diagnosis = True, report.diagnosis
+        if diagnosis is None:
+            self._tell(partial(self._policy.finished, attempt))
+        elif isinstance(diagnosis.error, Doubtful) or diagnosis.failure.kind is Kind.MISS:
+            if isinstance(diagnosis.error, Doubtful) and not self._has_an_answer:
+                self._doubtful = diagnosis.error
+            self._tell(partial(self._policy.doubted, attempt))
+        else:
+            if self._policy.is_leading(attempt):
+                self._work.rewind()
+            self._tell(partial(self._policy.failed, attempt, diagnosis.failure))
+
+    @property
+    def _has_an_answer(self) -> bool:
+        """The first doubtful one is what a bare session would have had."""
+        return self._doubtful is not None and self._doubtful.answer is not None
+
+    def _judge(self, judged: commands.Judge[Candidate]) -> None:
+        attempt, report = judged.attempt, self._reports[judged.attempt]
+        diagnosis, is_blamed = report.diagnosis, judged.outcome in ("failed", "outrun")
+        if judged.kind:
+            diagnosis = Diagnosis.of_silence(judged.kind, _CAUSES[judged.kind])
+        elif is_blamed and (not diagnosis or diagnosis.failure.kind is Kind.MISS):
+            diagnosis = Diagnosis.of_silence(Kind.EMPTY, "said nothing, where another found words")
+        if judged.outcome == "cancelled" and attempt.first_owed_at == math.inf:
+            return  # it had not been asked for anything
+        record = self._chain.judge(
+            attempt.entrant.provider,
+            judged.outcome,
+            diagnosis,
+            started_at=min(attempt.first_owed_at, now()),
+            hedge=attempt.is_hedge,
+            has_output=attempt.output_at is not None,
+        )
+        if judged.outcome == "served" and attempt.longest_gap is not None:
+            self._chain.learn_gap(attempt.entrant.provider, attempt.longest_gap)
+        if is_blamed:
+            self._failures.append(record)
+            self._line.disturb(self)
+        elif judged.outcome == "silent":
+            self.doubts.append(record)
+
+    def _lost(self) -> Lost:
+        return Lost(
+            self._chain.stage.modality, self._failures, min(self._policy.evidence_at, now())
+        )
+
+
+class _Report(Report[T]):
+    task: asyncio.Task[None]
+
+    def __init__(self, race: Race[T], attempt: RunningAttempt[Candidate]) -> None:
+        self.attempt, self.weight = attempt, race._work.weight
+        self.diagnosis: Diagnosis | None = None
+        self.is_over = False
+        self._race = race
+
+    def cancel(self) -> None:
+        if not self.is_over:
+            self.is_over = True
+            self.task.cancel()
+
+    def output(self, item: T) -> None:
+        self._race._tell(partial(self._race._policy.output, self.attempt), item)
+
+    def alive(self, seconds: float = 0.0) -> None:
+        self.attempt.alive_until = now() + seconds
+
+    def stance(self, stance: Stance) -> None:
+        self.attempt.stance = stance
+        self._race._alarm.ring_soon()

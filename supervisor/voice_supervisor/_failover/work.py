@@ -1,0 +1,78 @@
+"""All that a modality tells the race."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from livekit.agents import APIConnectOptions
+
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Lost
+from voice_supervisor_policies.attempts import Role, Stance
+from voice_supervisor_policies.race import Need
+
+T = TypeVar("T")
+
+
+class Report(ABC, Generic[T]):
+    """How an attempt tells the race what it has."""
+
+    is_timed = True
+    """False if its wait says nothing about the provider's pace."""
+
+    @abstractmethod
+    def output(self, item: T) -> None:
+        """Real output. It reaches `Work.accept` only if this attempt leads."""
+
+    def alive(self, seconds: float = 0.0) -> None:
+        """The provider is at work on output that it cannot show, and may be for this long."""
+
+    def stance(self, stance: Stance) -> None:
+        """What a live stream makes of the sound."""
+
+
+class Work(ABC, Generic[T]):
+    """A request, and a cursor that says how much of it has been passed on."""
+
+    def __init__(self, options: APIConnectOptions) -> None:
+        self.options = options
+        """What the session, or the application, asked for."""
+        self.changed: Callable[[], None] = lambda: None
+        """Call it when `need` has changed."""
+
+    @abstractmethod
+    async def attempt(self, candidate: Candidate, report: Report[T]) -> None:
+        """Ask one provider, from the cursor. It may lose, so it passes nothing on itself.
+
+        Raise `Doubtful` for an answer that is right only if no provider has a better one.
+        """
+
+    @abstractmethod
+    def accept(self, item: T) -> None:
+        """Pass on the leading attempt's output, and move the cursor."""
+
+    def rewind(self) -> None:
+        """The lead is changing hands: forget whatever was held back."""
+
+    def role(self, candidate: Candidate) -> Role:
+        return Role.LAST_RESORT if candidate.is_last_resort else Role.ABLE
+
+    def recover(self, lost: Lost) -> bool:
+        """Change the request so that another race is worth running, if that can be done."""
+        return False
+
+    @property
+    def need(self) -> Need:
+        return Need()
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the rest is still worth having once the turn has been lost."""
+        return True
+
+    @property
+    def weight(self) -> float:
+        """How long this request should take, where 1 is a short one."""
+        return 1.0

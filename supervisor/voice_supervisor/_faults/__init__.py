@@ -1,0 +1,1 @@
+"""Wrappers that make any provider fail as scripted."""

@@ -1,0 +1,142 @@
+"""What the three wrappers share: their list of faults, their counts, and how a fault strikes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar, Generic, TypeVar
+from weakref import WeakKeyDictionary
+
+from livekit.agents import (
+    APIConnectionError,
+    APIConnectOptions,
+    APIError,
+    APIStatusError,
+    llm,
+    stt,
+    tts,
+)
+from livekit.agents.llm.chat_context import MetricsMetadata
+from multidict import CIMultiDict
+
+from voice_supervisor._base.fault_kinds import Fault, first_hit
+
+from .latency import forever
+
+Provider = TypeVar("Provider", stt.STT[Any], llm.LLM[Any], tts.TTS[Any])
+
+
+class Faulty(Generic[Provider]):
+    """Stands in for `wrapped`, and reports metrics and errors under its name.
+
+    Attributes:
+        faults: May be changed at any time. A request meets the first fault that hits it.
+        requests: How many requests have begun. A retry is a request, and so is an STT stream.
+        open: How many of them have neither ended nor been closed.
+    """
+
+    modality: ClassVar[str]
+    wrapped: Provider
+
+    def __init__(self, wrapped: Provider, faults: Iterable[Fault]) -> None:
+        super().__init__(wrapped)  # type: ignore[call-arg]  # the stand-in that this is mixed with
+        self.faults = list(faults)
+        self.requests = 0
+        self.open = 0
+        self._contexts = WeakKeyDictionary[APIError, BaseException | None]()
+        self._check_faults()
+        wrapped.on("error", self._keep_context)
+
+    @property
+    def model(self) -> str:
+        return self.wrapped.model
+
+    @property
+    def provider(self) -> str:
+        return self.wrapped.provider
+
+    @property
+    def metrics_metadata(self) -> MetricsMetadata:
+        return self.wrapped.metrics_metadata
+
+    async def aclose(self) -> None:
+        await self.wrapped.aclose()
+
+    @contextmanager
+    def _request(self) -> Iterator[int]:
+        self.requests += 1
+        self.open += 1
+        try:
+            yield self.requests
+        except APIError as error:
+            error.__context__ = self._contexts.pop(error, error.__context__)
+            raise
+        finally:
+            self.open -= 1
+
+    def _fault_for(self, request: int) -> Fault | None:
+        self._check_faults()
+        return first_hit(self.faults, request)
+
+    def _check_faults(self) -> None:
+        for fault in self.faults:
+            if not isinstance(fault, Fault):
+                raise TypeError(f"expected a Fault, such as Fault('500'), not {fault!r}")
+            fault.check_modality(self.modality)
+
+    def _keep_context(self, event: stt.STTError | llm.LLMError | tts.TTSError) -> None:
+        # The context holds the response's headers, and a stream overwrites it as it re-raises.
+        if isinstance(event.error, APIError):
+            self._contexts[event.error] = event.error.__context__
+
+
+class _HTTPError(Exception):
+    """An HTTP client's error. OpenAI's has `response.headers`, and aiohttp's has `headers`."""
+
+    def __init__(self, headers: dict[str, str]) -> None:
+        self.headers = CIMultiDict(headers)
+
+    @property
+    def response(self) -> _HTTPError:
+        return self
+
+
+def no_retries(options: APIConnectOptions) -> APIConnectOptions:
+    """Options for the wrapped provider. The wrapper does the retrying."""
+    return replace(options, max_retry=0)
+
+
+def reject(fault: Fault | None) -> None:
+    """Raise as a plugin would, if the fault is one that refuses a request."""
+    if fault is None:
+        return
+    if fault.kind == "crash":
+        raise RuntimeError("the provider's plugin crashed")
+    if fault.kind == "refused":
+        raise APIConnectionError from ConnectionRefusedError("connection refused")
+    if answer := fault.rejection:
+        try:
+            raise _HTTPError(fault.headers)
+        except _HTTPError:
+            raise APIStatusError(
+                answer.message, status_code=answer.status, body=answer.body
+            ) from None
+
+
+async def admit(fault: Fault | None) -> None:
+    """Play the faults that come before any output."""
+    reject(fault)
+    if fault and fault.kind == "hang":
+        await forever()
+    if fault and fault.kind == "slow":
+        await asyncio.sleep(fault.seconds or 0)
+
+
+async def break_off(fault: Fault) -> None:
+    """Play a part-way fault. Only "cut" returns."""
+    if fault.kind == "drop":
+        raise APIConnectionError from ConnectionResetError("connection reset by peer")
+    if fault.kind == "stall":
+        await forever()

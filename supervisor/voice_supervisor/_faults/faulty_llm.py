@@ -1,0 +1,96 @@
+"""An LLM with scripted faults."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from livekit.agents import (
+    DEFAULT_API_CONNECT_OPTIONS,
+    NOT_GIVEN,
+    APIConnectOptions,
+    NotGivenOr,
+    llm,
+    utils,
+)
+
+from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Fault
+from voice_supervisor._livekit import stand_ins
+from voice_supervisor.testing._fake_llm import usage_chunk
+
+from .faulty import Faulty, admit, break_off, no_retries
+
+
+class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLM):
+    modality = "llm"
+
+    def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self.wrapped.prewarm(loop=loop)
+
+    def chat(
+        self,
+        *,
+        chat_ctx: llm.ChatContext,
+        tools: list[llm.Tool] | None = None,
+        conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
+        parallel_tool_calls: NotGivenOr[bool] = NOT_GIVEN,
+        tool_choice: NotGivenOr[llm.ToolChoice] = NOT_GIVEN,
+        extra_kwargs: NotGivenOr[dict[str, Any]] = NOT_GIVEN,
+    ) -> llm.LLMStream:
+        ask = partial(
+            self.wrapped.chat,
+            chat_ctx=chat_ctx,
+            tools=tools,
+            conn_options=no_retries(conn_options),
+            parallel_tool_calls=parallel_tool_calls,
+            tool_choice=tool_choice,
+            extra_kwargs=extra_kwargs,
+        )
+        return _Stream(self, ask, chat_ctx=chat_ctx, tools=tools or [], conn_options=conn_options)
+
+
+class _Stream(llm.LLMStream):
+    _llm: FaultyLLM
+
+    def __init__(self, faulty: FaultyLLM, ask: Callable[[], llm.LLMStream], **kwargs: Any) -> None:
+        super().__init__(faulty, **kwargs)
+        self._ask = ask
+
+    async def _run(self) -> None:
+        with self._llm._request() as number:
+            fault = self._llm._fault_for(number)
+            await admit(fault)
+            if fault and fault.kind in ("empty", "bad-tool-json", "unknown-tool"):
+                self._send_bad_sample(fault)
+            elif fault and fault.kind in PART_WAY:
+                if await self._relay(limit=fault.after):
+                    await break_off(fault)
+            else:
+                await self._relay(limit=math.inf)
+
+    async def _relay(self, limit: float) -> bool:
+        """Pass on up to `limit` chunks of output, and say whether there were that many."""
+        passed = 0
+        async with self._ask() as stream:
+            async for chunk in stream:
+                if passed >= limit:
+                    break
+                self._event_ch.send_nowait(chunk)
+                passed += chunk.has_response()
+        return passed >= limit
+
+    def _send_bad_sample(self, fault: Fault) -> None:
+        request_id = utils.shortuuid()
+        delta = llm.ChoiceDelta(role="assistant")
+        if fault.kind != "empty":
+            call = llm.FunctionToolCall(name=UNKNOWN_TOOL, arguments="{}", call_id=request_id)
+            if fault.kind == "bad-tool-json":
+                call.name = next(iter(llm.ToolContext(self.tools).function_tools), UNKNOWN_TOOL)
+                call.arguments = BAD_TOOL_ARGUMENTS
+            delta.tool_calls = [call]
+        self._event_ch.send_nowait(llm.ChatChunk(id=request_id, delta=delta))
+        prompt, completion = len(self.chat_ctx.items), len(delta.tool_calls)
+        self._event_ch.send_nowait(usage_chunk(request_id, prompt=prompt, completion=completion))

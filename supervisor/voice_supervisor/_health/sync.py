@@ -1,0 +1,215 @@
+"""One call's line to the store. The call leaves news and picks up views; no turn waits."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from structlog.stdlib import BoundLogger
+
+from voice_supervisor._base.records import Modality
+from voice_supervisor._config.store_url import StoreURL
+from voice_supervisor_policies.sharing import merged
+
+from .store import Store, explain
+from .stored import ACCOUNT, PROVIDER, Disabled, Report, disabled_keys
+from .sync_thread import SyncThread
+from .updates import (
+    Interest,
+    PendingUpdate,
+    View,
+    as_account_news,
+    with_account,
+    with_bid,
+    with_news,
+    without_lease,
+)
+
+_TRIES = 4  # when other calls write first; what is left waits for the next trip
+_CLOCK_TOLERANCE = 0.25
+_QUIET_FOR = 60.0  # a store that comes and goes is still one warning, unless it stays away
+
+
+@dataclass
+class _Topic:
+    key: str
+    account_key: str | None
+    blank: Report
+    interest: Interest = field(default_factory=Interest)
+    waiting: PendingUpdate = field(default_factory=PendingUpdate)
+    sending: PendingUpdate = field(default_factory=PendingUpdate)
+    view: View | None = None
+
+    @property
+    def switches(self) -> list[str]:
+        return disabled_keys(self.blank.name, self.blank.vendor)
+
+    @property
+    def keys(self) -> list[str]:
+        return [self.key, *self.switches, *filter(None, [self.account_key])]
+
+
+class StoreSync:
+    """The lock is never held across I/O."""
+
+    def __init__(self, url: StoreURL, store: Store, log: BoundLogger) -> None:
+        self._clock: Callable[[], float] = time.monotonic
+        self.use_loop_clock()
+        self.edition = 0
+        """Changes whenever a view may have."""
+        self.is_working = True
+        self._url, self._store, self._log = url, store, log
+        self._id = uuid.uuid4().hex[:12]
+        self._topics: dict[str, _Topic] = {}
+        self._lock = threading.Lock()
+        self._is_read = threading.Event()
+        self._offset = math.inf
+        self._failed_at = self._quiet_since = -math.inf
+        self._has_warned = False
+        self.courier = SyncThread(self._trip, self._last_trip)
+
+    def use_loop_clock(self) -> None:
+        with suppress(RuntimeError):  # until a loop runs, the clock that asyncio's use will do
+            self._clock = asyncio.get_running_loop().time
+
+    def follow(
+        self, key: str, *, account: str | None, modality: Modality, name: str, vendor: str
+    ) -> None:
+        blank = Report(version=1, modality=modality, name=name, vendor=vendor)
+        with self._lock:
+            self._topics.setdefault(
+                key, _Topic(PROVIDER + key, account and ACCOUNT + account, blank)
+            )
+            self._is_read.clear()
+        self.courier.hurry()
+
+    def wait_for_first_read(self, seconds: float) -> None:
+        """The one wait, made while a call is being set up: a greeting would beat the read."""
+        self._is_read.wait(seconds)
+
+    def tell(self, key: str, news: PendingUpdate) -> None:
+        with self._lock:
+            topic = self._topics[key]
+            topic.waiting = topic.waiting.then(news)
+        if news.health and self.is_working:
+            self.courier.hurry()
+
+    def declare(self, key: str, interest: Interest) -> None:
+        self._topics[key].interest = interest
+
+    def view(self, key: str) -> View | None:
+        """What the store last said, with whatever this call has learned since."""
+        with self._lock:
+            topic = self._topics[key]
+            view, own = topic.view, topic.waiting.health or topic.sending.health
+        return replace(view, health=merged(view.health, own)) if view and own else view
+
+    def _trip(self, *, is_last: bool = False) -> None:
+        with self._lock:
+            topics = list(self._topics.values())
+            for topic in topics:
+                topic.sending, topic.waiting = topic.sending.then(topic.waiting), PendingUpdate()
+        try:
+            for _ in range(_TRIES):
+                if topics:
+                    topics = self._exchange(topics, is_last)
+        except Exception as error:
+            self._note_failure(error)
+        else:
+            if self._has_warned:
+                self._log.info("health_store_recovered", store=str(self._url))
+            self.is_working, self._has_warned = True, False
+        with self._lock:
+            if not self.is_working or all(topic.view for topic in self._topics.values()):
+                self._is_read.set()
+
+    def _last_trip(self) -> None:
+        self._trip(is_last=True)
+        with suppress(Exception):
+            self._store.close()
+
+    def _exchange(self, topics: list[_Topic], is_last: bool) -> list[_Topic]:
+        """Read everything, then write what has changed. Returns those that another call beat."""
+        asked_at = self._clock()
+        now, values = self._store.read(list({key for topic in topics for key in topic.keys}))
+        self._set_clock(now - self._clock(), now - asked_at)
+
+        writes = []
+        for topic in topics:
+            stored = Report.load(values.get(topic.key), now)
+            account = Report.load(values.get(topic.account_key or ""), now)
+            switches = (Disabled.load(values.get(key), now) for key in topic.switches)
+            disabled_until = max((s.until for s in switches if s), default=-math.inf)
+            report = with_account(stored or topic.blank, account)
+            if stored or account or topic.view is None:  # else it has lost what this call knows
+                self._show(topic, report, disabled_until)
+            elif topic.sending.health is None:
+                topic.sending = replace(topic.sending, health=topic.view.health)
+
+            report = with_news(report, topic.sending, self._id, self._offset)
+            if is_last or now < disabled_until:
+                report = without_lease(report, self._id)
+            elif topic.interest.in_lease(report.health, now):
+                report = with_bid(report, self._id, now)
+            if report != stored:  # an entry in use would otherwise keep its first name for ever
+                report = report.model_copy(update={"name": topic.blank.name})
+            writes.append((topic, stored, report, account, disabled_until))
+
+        beaten = []
+        for topic, stored, report, account, disabled_until in writes:
+            is_done = self._bar_account(topic, account, values, now) and (
+                report == stored or self._write(topic.key, report, values, now)
+            )
+            if is_done:
+                self._show(topic, report, disabled_until, is_delivered=True)
+            else:
+                beaten.append(topic)
+        return beaten
+
+    def _bar_account(
+        self, topic: _Topic, stored: Report | None, values: dict[str, bytes], now: float
+    ) -> bool:
+        if not (topic.account_key and (news := as_account_news(topic.sending))):
+            return True
+        report = with_news(stored or topic.blank, news, self._id, self._offset)
+        return report == stored or self._write(topic.account_key, report, values, now)
+
+    def _write(self, key: str, report: Report, values: dict[str, bytes], now: float) -> bool:
+        return self._store.swap(key, values.get(key), report.dump(now), report.lifetime(now))
+
+    def _show(
+        self, topic: _Topic, report: Report, disabled_until: float, *, is_delivered: bool = False
+    ) -> None:
+        view = View.of(report, disabled_until, self._id, self._offset)
+        with self._lock:
+            if is_delivered:
+                topic.sending = PendingUpdate()
+            if view != topic.view:
+                topic.view = view
+                self.edition += 1
+
+    def _set_clock(self, least: float, most: float) -> None:
+        """The store's clock is ahead of the call's by an amount within these bounds."""
+        # The least, since news that is dated too late would outrank what really came after it.
+        if not least - _CLOCK_TOLERANCE <= self._offset <= most + _CLOCK_TOLERANCE:
+            self._offset = least
+
+    def _note_failure(self, error: Exception) -> None:
+        if self.is_working:
+            self._quiet_since = self._failed_at
+        if not self._has_warned and self._clock() > self._quiet_since + _QUIET_FOR:
+            warn_unavailable(self._log, self._url, error)
+            self._has_warned = True
+        self.is_working, self._failed_at = False, self._clock()
+        with suppress(Exception):
+            self._store.mend()
+
+
+def warn_unavailable(log: BoundLogger, url: StoreURL, error: Exception) -> None:
+    log.warning("health_store_unavailable", store=str(url), cause=explain(url, error))

@@ -1,0 +1,108 @@
+"""What a call has to tell the store about a provider, and what it is told in return."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.health import Health, Standing
+from voice_supervisor_policies.hedging import Latency
+from voice_supervisor_policies.sharing import bid, is_in_doubt, merged
+
+from .stored import Report, on_store_clock, shifted
+
+
+@dataclass(frozen=True)
+class PendingUpdate:
+    """Not yet written. Times are on the call's clock."""
+
+    health: Health | None = None
+    kind: Kind | None = None
+    first_outputs: tuple[float, ...] = ()
+    longest_gaps: tuple[float, ...] = ()
+
+    def then(self, later: PendingUpdate, *, most_samples: int = 32) -> PendingUpdate:
+        return PendingUpdate(
+            later.health or self.health,
+            later.kind or self.kind,
+            (self.first_outputs + later.first_outputs)[-most_samples:],
+            (self.longest_gaps + later.longest_gaps)[-most_samples:],
+        )
+
+
+@dataclass(frozen=True)
+class Interest:
+    """What a call would do with a provider's lease."""
+
+    would_test: bool = True
+    is_stranger: bool = True
+    """The call has no experience of its own to set against another's doubt."""
+
+    def in_lease(self, health: Health, now: float) -> bool:
+        is_due = health.standing(now) is Standing.DUE
+        return self.would_test and (is_due or (self.is_stranger and is_in_doubt(health)))
+
+
+@dataclass(frozen=True)
+class View:
+    """A report as one call sees it. Times are on the call's clock."""
+
+    health: Health
+    first_output: Latency
+    longest_gap: Latency
+    is_benched_elsewhere: bool
+    may_test_until: float
+    disabled_until: float
+
+    @classmethod
+    def of(cls, report: Report, disabled_until: float, call: str, offset: float) -> View:
+        lease, health = report.lease, report.health
+        return cls(
+            shifted(health, -offset),
+            report.first_output,
+            report.longest_gap,
+            health.benched_until is not None and report.benched_by != call,
+            lease.usable_until - offset if lease and lease.holder == call else -math.inf,
+            disabled_until - offset,
+        )
+
+
+def with_account(report: Report, account: Report | None) -> Report:
+    if account is None or account.health.failed_at <= report.health.failed_at:
+        return report
+    health = merged(report.health, account.health)
+    return report.model_copy(
+        update={"health": health, "kind": Kind.CREDIT, "benched_by": account.benched_by}
+    )
+
+
+def with_news(report: Report, news: PendingUpdate, call: str, offset: float) -> Report:
+    changes: dict[str, object] = {
+        "first_output": reduce(Latency.after, news.first_outputs, report.first_output),
+        "longest_gap": reduce(Latency.after, news.longest_gaps, report.longest_gap),
+    }
+    if news.health:
+        own = on_store_clock(news.health, offset)
+        changes["health"] = merged(report.health, own)
+        if own.failed_at >= report.health.failed_at:
+            changes["kind"] = news.kind or report.kind
+            if own.benched_until is not None:
+                changes["benched_by"] = call
+        report = without_lease(report, call)  # the test has its result
+    return report.model_copy(update=changes)
+
+
+def with_bid(report: Report, call: str, now: float) -> Report:
+    return report.model_copy(update={"lease": bid(report.lease, call, now)})
+
+
+def without_lease(report: Report, call: str) -> Report:
+    is_held = report.lease is not None and report.lease.holder == call
+    return report.model_copy(update={"lease": None}) if is_held else report
+
+
+def as_account_news(news: PendingUpdate) -> PendingUpdate | None:
+    is_out_of_credit = news.kind is Kind.CREDIT and news.health and news.health.strikes
+    return replace(news, first_outputs=(), longest_gaps=()) if is_out_of_credit else None

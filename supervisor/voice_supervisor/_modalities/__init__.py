@@ -1,0 +1,1 @@
+"""The STT, LLM and TTS that the session sees."""

@@ -1,0 +1,190 @@
+"""The LLM's side of the race. Its cursor is the text that has been passed on."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from livekit.agents import APIConnectOptions, APIError, llm
+
+from voice_supervisor._base.tasks import now
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._livekit.completions import Ending, Tap, is_empty_reply
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput
+from voice_supervisor_policies.attempts import Role
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.race import Need
+from voice_supervisor_policies.repeats import Join
+from voice_supervisor_policies.text import ends_sentence, is_unspaced
+
+from . import fitness, history
+from .draft import Draft, Piece
+
+_UNSEEN_TOOL_CALL, _UNSEEN_PROVIDER_TOOL = 1.5, 5.0  # seconds of life that are taken on trust
+_WAIT_FOR_USAGE = 2.0
+
+
+class Completion(Work[Piece]):
+    def __init__(
+        self,
+        chain: Chain,
+        origins: history.Origins,
+        send: Callable[[llm.ChatChunk], None],
+        conn_options: APIConnectOptions,
+        *,
+        items: Sequence[llm.ChatItem],
+        tools: list[llm.Tool],
+        arguments: dict[str, Any],
+    ) -> None:
+        super().__init__(conn_options)
+        self.said = ""
+        self._chain, self._origins, self._send = chain, origins, send
+        self._items, self._tools, self._arguments = list(items), tools, arguments
+        self._has_called = self._is_trimmed = False
+        self._ending: set[Draft] = set()  # whole but for their usage, which is not worth a hedge
+
+    @property
+    def need(self) -> Need:
+        # The model's next step sees the tool's result, and can ask for whatever is missing.
+        return Need(is_settled=self._has_called or any(d.has_output for d in self._ending))
+
+    @property
+    def can_wait(self) -> bool:
+        return not self.said
+
+    def role(self, candidate: Candidate) -> Role:
+        is_unfit = self._missing_tools(candidate) or fitness.missing_options(
+            candidate, self._arguments
+        )
+        return Role.UNFIT if is_unfit else super().role(candidate)
+
+    def recover(self, lost: Lost) -> bool:
+        if Kind.TOO_LONG not in lost.kinds or self._is_trimmed:
+            return False
+        before, self._items, self._is_trimmed = self._items, history.trim(self._items), True
+        return len(self._items) < len(before)
+
+    def accept(self, item: Piece) -> None:
+        for chunk in item.chunks:
+            if chunk.delta is not None:
+                self._origins.note(chunk.delta, item.candidate)
+                self._has_called |= bool(chunk.delta.tool_calls)
+                self.said += chunk.delta.content or ""
+            self._send(chunk)
+
+    async def attempt(self, candidate: Candidate, report: Report[Piece]) -> None:
+        said = "" if self._chain.call.settings.llm_restart_after_output else self.said
+        draft = Draft(
+            candidate, report, Join(said), self._tools, self._arguments.get("tool_choice")
+        )
+        try:
+            await self._read(candidate, said, report, draft)
+        except APIError as error:
+            if not is_empty_reply(error):
+                raise
+        finally:
+            self._ending.discard(draft)
+        rest = draft.finish()
+        if draft.objection:
+            raise Doubtful(Kind.BAD_SAMPLE, draft.objection, rest)
+        if any(chunk.has_response() for chunk in rest.chunks) and draft.has_output:
+            report.output(rest)
+        elif draft.has_output:  # it leads, and what is left is its usage
+            self.accept(rest)
+        elif (kind := self._kind_of_silence(said, repeated=draft.has_text)) is Kind.MISS:
+            raise Doubtful(kind, "empty completion", rest)
+        elif kind:
+            raise NoOutput(kind, "empty completion")
+
+    async def _read(
+        self,
+        candidate: Candidate,
+        said: str,
+        report: Report[Piece],
+        draft: Draft,
+    ) -> None:
+        """One provider's stream, which raises unless it ends as a whole reply does."""
+        stream = self._ask(candidate, said)
+        has_response, has_usage, calls = False, False, 0
+        may_search = any(isinstance(tool, llm.ProviderTool) for tool in stream.tools)
+        linger = asyncio.timeout(None)
+
+        def on_end() -> None:
+            linger.reschedule(now() + _WAIT_FOR_USAGE)
+            self._ending.add(draft)
+
+        tap = Tap(stream, report.alive, on_end)
+        # A pause at the start, or after a sentence, may be a tool at work that cannot be seen.
+        unseen = _UNSEEN_TOOL_CALL if self._tools and not tap.sees_the_wire else 0.0
+        unseen = _UNSEEN_PROVIDER_TOOL if may_search else unseen
+        if may_search:
+            report.alive(unseen)
+        try:
+            async with self._chain.call.streams.using(stream), linger:
+                async for chunk in stream:
+                    if chunk.delta and (text := chunk.delta.content or "").strip():
+                        report.alive(unseen if ends_sentence(text) else 0.0)
+                    calls += len(chunk.delta.tool_calls) if chunk.delta else 0
+                    has_response |= chunk.has_response()
+                    has_usage |= chunk.usage is not None
+                    draft.add(chunk)
+        except TimeoutError:
+            if not linger.expired():
+                raise
+        candidate.sends_usage |= has_usage
+        is_suspect = has_response and candidate.sends_usage
+        _check_ending(tap.ending, calls, is_suspect=is_suspect, has_usage=has_usage)
+
+    def _ask(self, candidate: Candidate, said: str) -> llm.LLMStream:
+        if options := fitness.missing_options(candidate, self._arguments):
+            raise NoOutput(Kind.REJECTED, f"does not take {', '.join(options)}")
+        if missing := self._missing_tools(candidate):
+            self._chain.call.log.warning(
+                "provider_tools_dropped", provider=candidate.name, tools=[t.id for t in missing]
+            )
+        chat = history.rebuild(self._items, candidate, self._origins)
+        if said.strip():
+            chat.items.extend(history.continuation(said, has_tools=bool(self._tools)))
+        stream: llm.LLMStream = candidate.plugin.chat(
+            chat_ctx=chat,
+            tools=[tool for tool in self._tools if tool not in missing],
+            conn_options=self._chain.conn_options(candidate, self.options),
+            **self._arguments,
+        )
+        return stream
+
+    def _missing_tools(self, candidate: Candidate) -> list[llm.Tool]:
+        return fitness.missing_tools(candidate, self._chain.built[0], self._tools)
+
+    def _kind_of_silence(self, said: str, *, repeated: bool) -> Kind | None:
+        """None when it is right to say nothing, and MISS when it may be."""
+        if said.strip():
+            if ends_sentence(said):
+                return None
+            if is_unspaced(said[-1]):  # Thai, for one, does not mark the end of a sentence
+                return Kind.MISS
+            return Kind.BAD_SAMPLE if repeated else Kind.EMPTY
+        turn: list[llm.ChatItem] = []
+        for item in reversed(self._items):
+            if item.type == "message" and item.role == "user":
+                break
+            turn.append(item)
+        results = [item for item in turn if item.type == "function_call_output"]
+        has_spoken = any(item.type == "message" and item.role == "assistant" for item in turn)
+        if results and not any(r.reply_required and r.output.strip() for r in results):
+            return None
+        is_strict = self._chain.stage.limits.silence_is_failure
+        return Kind.EMPTY if is_strict and not (results or has_spoken) else Kind.MISS
+
+
+def _check_ending(ending: Ending, calls: int, *, is_suspect: bool, has_usage: bool) -> None:
+    if ending.refused or ending.reason == "content_filter":
+        raise NoOutput(Kind.FILTERED, "withheld by a content filter")
+    # Without a view of the wire, the only hint is a usage chunk that is normally there.
+    if not has_usage and (ending.reason is None if ending.is_known else is_suspect):
+        raise NoOutput(Kind.CUT, "the stream ended early")
+    if ending.tool_calls_begun > calls:
+        raise NoOutput(Kind.BAD_SAMPLE, "a tool call was cut short")

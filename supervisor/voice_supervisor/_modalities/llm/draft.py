@@ -1,0 +1,79 @@
+"""One attempt's chunks, each reported as soon as it is known to be real output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from livekit.agents import llm
+
+from voice_supervisor._failover.work import Report
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.repeats import Join
+
+from . import tool_calls
+
+_MOST_IDLE_CHUNKS = 64
+
+
+@dataclass(frozen=True)
+class Piece:
+    candidate: Candidate
+    chunks: Sequence[llm.ChatChunk]
+
+
+class Draft:
+    def __init__(
+        self,
+        candidate: Candidate,
+        report: Report[Piece],
+        join: Join,
+        tools: list[llm.Tool],
+        choice: object,
+    ) -> None:
+        self.has_text = self.has_output = False
+        self.objection: str | None = None
+        """Why what is held back would not do, unless no model does better."""
+        self._candidate, self._report, self._join = candidate, report, join
+        self._tools, self._choice = tools, choice
+        self._needs_call = bool(tools) and (choice == "required" or isinstance(choice, dict))
+        self._has_called = False
+        self._held: list[llm.ChatChunk] = []
+        self._request_id = ""
+
+    def add(self, chunk: llm.ChatChunk) -> None:
+        calls = chunk.delta.tool_calls if chunk.delta else []
+        text = (chunk.delta and chunk.delta.content) or ""
+        self._request_id, self.has_text = chunk.id, self.has_text or bool(text.strip())
+        joined = self._join.feed(text) + (self._join.finish() if calls else "")
+        self._hold(chunk if joined == text else _with_text(chunk, joined), joined)
+        if calls:
+            objections = [tool_calls.objection(call, self._tools, self._choice) for call in calls]
+            # Beside a good call, LiveKit tells the model of a bad one at the next step.
+            self._has_called |= not all(objections)
+            # So it does after words, which the history would otherwise put before the call.
+            self._has_called |= self.has_output and tool_calls.UNKNOWN in objections
+            self.objection = None if self._has_called else objections[0]
+        if (calls or joined.strip()) and not self.objection:
+            self.has_output, held, self._held = True, self._held, []
+            self._report.output(Piece(self._candidate, held))
+        elif not self.objection:
+            del self._held[:-_MOST_IDLE_CHUNKS]
+
+    def finish(self) -> Piece:
+        """Whatever is still held."""
+        if rest := self._join.finish():
+            self._hold(_with_text(llm.ChatChunk(id=self._request_id), rest), rest)
+            self.has_output |= bool(rest.strip())
+        return Piece(self._candidate, self._held)
+
+    def _hold(self, chunk: llm.ChatChunk, text: str) -> None:
+        if chunk.usage or chunk.has_response() or (chunk.delta and chunk.delta.extra):
+            self._held.append(chunk)
+        if text.strip() and self._needs_call and not self._has_called:
+            self.objection = self.objection or "answered in prose where a tool was required"
+
+
+def _with_text(chunk: llm.ChatChunk, text: str) -> llm.ChatChunk:
+    delta = chunk.delta or llm.ChoiceDelta(role="assistant")
+    return chunk.model_copy(update={"delta": delta.model_copy(update={"content": text or None})})

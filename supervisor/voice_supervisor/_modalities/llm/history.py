@@ -1,0 +1,141 @@
+"""Rebuilds the chat for each attempt, so that any provider can take over from any other."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from livekit.agents import llm
+
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.repeats import quote
+
+_VENDOR_FIELDS = ("google", "livekit", "xai")
+_PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+
+# A user message, because some providers reject a chat that ends with the assistant's.
+_CUT_MID_SENTENCE = (
+    "(Your last message was cut off. Write the rest of it, beginning with its last words: "
+    '"{tail}". Do not start again, apologise or mention this.)'
+)
+_CUT_BETWEEN_SENTENCES = (
+    "(Your last message was cut off. Write only the rest of it. "
+    "Do not repeat what you said, apologise or mention this.)"
+)
+_TOOLS_STILL_APPLY = " (If you were about to call a tool, call it.)"
+
+
+class Origins:
+    """Which hosts made the private fields and the tool call ids in a call's history."""
+
+    def __init__(self) -> None:
+        self._fields: defaultdict[str, set[str]] = defaultdict(set)
+        self._odd_ids: dict[str, str] = {}
+
+    def note(self, delta: llm.ChoiceDelta, candidate: Candidate) -> None:
+        for extra in (delta.extra, *(call.extra for call in delta.tool_calls)):
+            for field in extra or ():
+                self._fields[field].add(candidate.host)
+        for call in delta.tool_calls:
+            if not _PORTABLE_ID.fullmatch(call.call_id):
+                self._odd_ids[call.call_id] = candidate.host
+
+    def is_foreign(self, field: str, candidate: Candidate) -> bool:
+        if field in self._fields:
+            return candidate.host not in self._fields[field]
+        return field in _VENDOR_FIELDS and field not in _identity(candidate)
+
+    def accepts_id(self, call_id: str, candidate: Candidate) -> bool:
+        pattern = _MISTRAL_ID if "mistral" in _identity(candidate) else _PORTABLE_ID
+        return bool(pattern.fullmatch(call_id)) or self._odd_ids.get(call_id) == candidate.host
+
+
+def rebuild(
+    items: Sequence[llm.ChatItem], candidate: Candidate, origins: Origins
+) -> llm.ChatContext:
+    """A copy that `candidate` will accept. The items given are never changed."""
+    # Most of a long chat is plain messages, which need nothing.
+    special = [(n, item) for n, item in enumerate(items) if item.type != "message" or item.extra]
+    answers = _pair_up(special)
+    ids: dict[int, str] = {}
+    taken: set[str] = set()
+    rebuilt, unpaired = list(items), []
+    for index, item in special:
+        changes: dict[str, object] = {}
+        if item.type == "function_call":
+            if index not in answers:
+                unpaired.append(index)
+                continue
+            is_fine = item.call_id not in taken and origins.accepts_id(item.call_id, candidate)
+            ids[index] = ids[answers[index]] = item.call_id if is_fine else _new_id(item)
+            taken.add(ids[index])
+        if item.type == "function_call" or item.type == "function_call_output":
+            if index not in ids:
+                unpaired.append(index)
+                continue
+            if ids[index] != item.call_id:
+                changes["call_id"] = ids[index]
+        if (item.type == "message" or item.type == "function_call") and item.extra:
+            changes["extra"] = {
+                name: value
+                for name, value in item.extra.items()
+                if not origins.is_foreign(name, candidate)
+            }
+        if changes:
+            rebuilt[index] = item.model_copy(update=changes)
+    for index in reversed(unpaired):
+        del rebuilt[index]
+    return llm.ChatContext(rebuilt)
+
+
+def continuation(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
+    tail = quote(said)
+    request = _CUT_MID_SENTENCE.format(tail=tail) if tail else _CUT_BETWEEN_SENTENCES
+    request += _TOOLS_STILL_APPLY if has_tools else ""
+    return [
+        llm.ChatMessage(role="assistant", content=[said.strip()]),
+        llm.ChatMessage(role="user", content=[request]),
+    ]
+
+
+def trim(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
+    """Without the older half of the turns, by size. Instructions and the last turn stay."""
+    turns = [n for n, item in enumerate(items) if item.type == "message" and item.role == "user"]
+    sizes = [0 if _is_instruction(item) else _size(item) for item in items]
+    half = sum(sizes) / 2
+    cut = next((n for n in turns if sum(sizes[n:]) <= half), turns[-1] if turns else 0)
+    return [item for n, item in enumerate(items) if n >= cut or _is_instruction(item)]
+
+
+def _pair_up(items: Sequence[tuple[int, llm.ChatItem]]) -> dict[int, int]:
+    """The position of each answered tool call, and of its result."""
+    unanswered: defaultdict[str, list[int]] = defaultdict(list)
+    answers = {}
+    for index, item in items:
+        if item.type == "function_call":
+            unanswered[item.call_id].append(index)
+        elif item.type == "function_call_output" and unanswered[item.call_id]:
+            answers[unanswered[item.call_id].pop()] = index
+    return answers
+
+
+def _new_id(call: llm.FunctionCall) -> str:
+    """Stable, for prompt caches, and in the strictest form that any vendor asks for."""
+    return hashlib.sha256(f"{call.id}/{call.call_id}".encode()).hexdigest()[:9]
+
+
+def _identity(candidate: Candidate) -> str:
+    return f"{candidate.vendor} {candidate.host} {candidate.name}".lower()
+
+
+def _is_instruction(item: llm.ChatItem) -> bool:
+    return item.type == "message" and item.role in ("system", "developer")
+
+
+def _size(item: llm.ChatItem) -> int:
+    if item.type == "message":
+        return len(item.raw_text_content or "")
+    return len(getattr(item, "arguments", "") or getattr(item, "output", ""))

@@ -1,0 +1,69 @@
+"""The LLM that the session sees."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
+
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._livekit import models
+from voice_supervisor._livekit import session as lk
+from voice_supervisor._modalities.supervised import Supervised
+from voice_supervisor._modalities.turn_retry import Reply
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Lost
+
+from .completion import Completion
+from .history import Origins
+
+
+class SupervisedLLM(Supervised, llm.LLM[Any]):
+    def __init__(self, chain: Chain, origins: Origins) -> None:
+        super().__init__()
+        self._attach(chain)
+        self._origins = origins
+        self._favourite: Candidate | None = None  # whose turn it is in a typed run
+
+    def chat(
+        self,
+        *,
+        chat_ctx: llm.ChatContext,
+        tools: list[llm.Tool] | None = None,
+        conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
+        **options: Any,
+    ) -> llm.LLMStream:
+        given = {name: value for name, value in options.items() if utils.is_given(value)}
+        return _Stream(self, chat_ctx, tools or [], conn_options, given)
+
+
+class _Stream(models.LLMStream):
+    def __init__(
+        self,
+        model: SupervisedLLM,
+        chat_ctx: llm.ChatContext,
+        tools: list[llm.Tool],
+        conn_options: APIConnectOptions,
+        arguments: dict[str, Any],
+    ) -> None:
+        super().__init__(model, chat_ctx=chat_ctx, tools=tools, conn_options=models.NO_RETRY)
+        self._model, self._is_turn = model, not lk.is_in_tool()
+        self._completion = Completion(
+            model._chain,
+            model._origins,
+            self._event_ch.send_nowait,
+            conn_options,
+            items=chat_ctx.items,
+            tools=tools,
+            arguments=arguments,
+        )
+
+    async def _run(self) -> None:
+        model, chain = self._model, self._model._chain
+        with Reply(chain, model, is_turn=self._is_turn) as reply:
+            try:
+                await reply.serve(self._completion, prefer=reply.turn.llm or model._favourite)
+            except Lost:
+                if not (reply.is_live and self._completion.said):
+                    raise
+            reply.turn.llm = chain.serving

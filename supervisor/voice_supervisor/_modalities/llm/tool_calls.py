@@ -1,0 +1,62 @@
+"""Checks a tool call before it leaves the supervisor, after which it cannot be taken back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+from livekit.agents import llm
+from livekit.agents.llm.utils import parse_function_arguments, validated_arguments
+
+from voice_supervisor._providers.diagnosis import NoOutput
+from voice_supervisor_policies.failures import Kind
+
+UNKNOWN = "called an unknown tool"
+
+
+def objection(call: llm.FunctionToolCall, tools: Sequence[llm.Tool], choice: object) -> str | None:
+    """What LiveKit would refuse the call for. Raises for arguments that it might misread."""
+    tool = next(
+        (tool for tool in tools if call.name in (tool.id, getattr(tool, "name", None))), None
+    )
+    if tool is None:
+        return UNKNOWN
+    if not _is_object(call.arguments or "{}") and not _can_be_repaired(call.arguments, tool):
+        raise NoOutput(Kind.BAD_SAMPLE, "gave malformed tool arguments")
+    if choice == "none" or (isinstance(choice, dict) and choice["function"]["name"] != call.name):
+        return "called a tool that was not allowed"
+    return None
+
+
+def _is_object(arguments: str) -> bool:
+    try:
+        return isinstance(json.loads(arguments), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def _can_be_repaired(arguments: str, tool: llm.Tool) -> bool:
+    # The repair makes some JSON out of nearly anything, so what it makes must also fit the tool.
+    if _is_cut_in_a_value(arguments):
+        return False
+    try:
+        repaired = parse_function_arguments(arguments)
+        if isinstance(tool, llm.FunctionTool):
+            validated_arguments(tool, repaired)
+        elif isinstance(tool, llm.RawFunctionTool):
+            required = tool.info.raw_schema.get("parameters", {}).get("required", ())
+            return all(repaired.get(name, "") not in ("", []) for name in required)
+    except (ValueError, TypeError, RecursionError):
+        return False
+    return True
+
+
+def _is_cut_in_a_value(arguments: str) -> bool:
+    """Closing an unfinished string would run the tool on half a name or address."""
+    try:
+        json.loads(arguments)
+    except json.JSONDecodeError as error:
+        return error.msg.startswith("Unterminated string")
+    except RecursionError:
+        return False
+    return False

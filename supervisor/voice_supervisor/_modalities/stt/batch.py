@@ -1,0 +1,141 @@
+"""Transcribing a finished piece of audio in one request."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
+
+from voice_supervisor._base.tasks import now
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Doubtful
+from voice_supervisor_policies.claims import Claims
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.spans import REAL_SPEECH, REPLAY_PACE
+
+from .events import END, FINAL, START, joined, text_of, transcript_of, with_text
+
+_DOUBLES_LATENCY = 10.0  # seconds of audio
+_TRAILING_SILENCE = 1.0
+_LAST_WORDS_WITHIN, _FIRST_WORDS_WITHIN = 1.0, 7.0
+
+
+def weight_of(seconds: float) -> float:
+    return 1 + seconds / _DOUBLES_LATENCY
+
+
+def nothing_heard(answer: object = None) -> Doubtful:
+    return Doubtful(Kind.MISS, "empty transcript", answer)
+
+
+async def transcribe(
+    chain: Chain,
+    candidate: Candidate,
+    frames: Sequence[rtc.AudioFrame],
+    language: NotGivenOr[str],
+    options: APIConnectOptions,
+    report: Report[Any],
+) -> stt.SpeechEvent:
+    """A stream takes audio little faster than it was spoken, so `recognize` comes first."""
+    plugin, options = candidate.plugin, chain.conn_options(candidate, options)
+    if not candidate.streams or plugin.capabilities.offline_recognize:
+        try:
+            audio = rtc.combine_audio_frames(list(frames))
+            event: stt.SpeechEvent = await plugin.recognize(
+                audio, language=language, conn_options=options
+            )
+            return event
+        except Exception:
+            if not candidate.streams:  # otherwise its model may be one that only streams
+                raise
+    stream = plugin.stream(language=language, conn_options=options)
+    async with chain.call.streams.using(stream):
+        return await _through_stream(stream, frames, report)
+
+
+async def _through_stream(
+    stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame], report: Report[Any]
+) -> stt.SpeechEvent:
+    seconds = sum(frame.duration for frame in frames)
+    pause = utils.audio.silence_frame(
+        _TRAILING_SILENCE, frames[0].sample_rate, frames[0].num_channels
+    )
+    with suppress(RuntimeError):  # it has failed already, and will say how
+        for frame in (*frames, pause):
+            stream.push_frame(frame)
+        stream.end_input()
+    taken_at = now() + REPLAY_PACE * seconds
+    report.alive(taken_at - now())
+    finals: list[stt.SpeechEvent] = []
+    claims, has_final = Claims(), False
+    # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
+    lull = asyncio.timeout(None)
+    try:
+        async with lull:
+            async for event in stream:
+                if event.type == FINAL and (text := _news(event, claims)):
+                    finals.append(with_text(event, text))
+                has_final |= event.type == FINAL
+                if event.type in (FINAL, END):
+                    # Some end a turn before they give its words.
+                    wait = _LAST_WORDS_WITHIN if has_final else _FIRST_WORDS_WITHIN
+                    lull.reschedule(max(now(), taken_at) + wait)
+                elif event.type == START or text_of(event):
+                    claims.announce(text_of(event))
+                    lull.reschedule(None)
+                    report.alive(max(0.0, taken_at - now()))
+    except TimeoutError:
+        if not lull.expired():
+            raise
+    return replace(joined(finals), speech_end_time=None) if finals else stt.SpeechEvent(FINAL)
+
+
+def _news(final: stt.SpeechEvent, claims: Claims) -> str:
+    """Its words, unless they are a copy or a restatement."""
+    if not text_of(final):
+        return ""
+    said = transcript_of(final, 0.0)
+    if text := claims.news(said, now(), is_speech_waiting=False, reaches_it=True):
+        claims.add(said, text, now(), is_timed=said.end is not None)
+    return text
+
+
+class Recognition(Work[stt.SpeechEvent]):
+    """A direct `recognize()`, outside the call's own stream."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        frames: Sequence[rtc.AudioFrame],
+        language: NotGivenOr[str],
+        options: APIConnectOptions,
+    ) -> None:
+        super().__init__(options)
+        self.result = stt.SpeechEvent(FINAL, alternatives=[stt.SpeechData("", "")])  # type: ignore[arg-type]
+        self._chain, self._frames, self._language = chain, list(frames), language
+        self._seconds = sum(frame.duration for frame in frames)
+
+    @property
+    def weight(self) -> float:
+        return weight_of(self._seconds)
+
+    def accept(self, item: stt.SpeechEvent) -> None:
+        self.result = item
+
+    async def attempt(self, candidate: Candidate, report: Report[stt.SpeechEvent]) -> None:
+        if not self._frames:
+            return
+        event = await transcribe(
+            self._chain, candidate, self._frames, self._language, self.options, report
+        )
+        if text_of(event):
+            report.output(event)
+        elif self._seconds >= REAL_SPEECH:
+            raise nothing_heard(event if event.alternatives else None)

@@ -1,0 +1,110 @@
+"""The caller's audio on its way in: onto the tape, and by the VAD's verdicts into spans."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from livekit import rtc
+from livekit.agents import vad
+
+from voice_supervisor._base.tasks import now
+from voice_supervisor_policies.spans import Spans
+
+from .tape import Tape
+
+_PADDING = 0.5
+
+
+class CallerAudio:
+    def __init__(self, capacity: float) -> None:
+        self.tape, self.spans = Tape(capacity), Spans(capacity)
+        self.examined = 0.0
+        """How far the VAD has got, if it says. It may be well behind the tape."""
+        self.is_tracked: bool | None = None
+        """Whether a VAD is saying how far it has got. None until its first event."""
+        self.is_input_over = False
+        self.ended_at = math.inf
+        """When the VAD had examined the last of the input."""
+        self.on_boundary: Callable[[], None] = lambda: None
+        """The caller has started or stopped speaking."""
+        self.on_change: Callable[[], None] = lambda: None
+        self._speaking_from = 0.0
+        self._lost_track_at: float | None = None
+
+    @property
+    def position(self) -> float:
+        return min(self.examined, self.tape.end) if self.is_tracked else self.tape.end
+
+    def push(self, frame: rtc.AudioFrame) -> None:
+        self.tape.append(frame)
+        if self.is_tracked is False:
+            self._advance()
+        if self.spans.speaking and self.position - self._speaking_from > 0.8 * self.tape.capacity:
+            self._split(is_final=False)  # before its start falls off the tape
+
+    def flush(self) -> None:
+        """The session wants the words so far, without waiting for a pause."""
+        if self.spans.speaking:
+            self._split(is_final=True)
+        else:
+            self.spans.flushed(now())
+            self.on_change()
+
+    def hear(self, event: vad.VADEvent) -> None:
+        seconds = sum(frame.duration for frame in event.frames)
+        if event.type == vad.VADEventType.INFERENCE_DONE:
+            before, self.examined = self.examined, self.examined + seconds
+            self.is_tracked = bool(self.is_tracked or seconds)
+            self.spans.paused(before - event.raw_accumulated_silence, before)
+            if self._lost_track_at is not None and before > self._lost_track_at + _PADDING:
+                quiet, self._lost_track_at = self.position - self._lost_track_at, None
+                if not event.speaking:  # the new VAD will never end what the old one began
+                    self._end_speech(quiet)
+            self._advance()
+        elif event.type == vad.VADEventType.START_OF_SPEECH:
+            self._lost_track_at, self.is_tracked = None, bool(self.is_tracked)
+            if not self.spans.speaking:
+                spoken = event.speech_duration
+                self._start_speech(spoken, max(seconds, spoken + _PADDING))
+        elif event.type == vad.VADEventType.END_OF_SPEECH:
+            self._end_speech(event.silence_duration)
+
+    def rewind(self) -> float:
+        """A new VAD stream is taking over. Returns where it is to start."""
+        self._lost_track_at = self.examined if self.is_tracked is None else self.position
+        self.examined = max(self.tape.start, self._lost_track_at - _PADDING)
+        return self.examined
+
+    def lose_track(self) -> None:
+        """There is no VAD for now."""
+        self.is_tracked = False
+        self._end_speech(0.0)
+
+    def end(self) -> None:
+        self.examined, self.ended_at = self.tape.end, now()
+        self._end_speech(0.0, is_final=True)
+        self.spans.flushed(now())
+        self.on_change()
+
+    def _advance(self) -> None:
+        if self.spans.advance(self.position, now()):
+            self.on_change()
+        self.tape.forget(self.spans.cursor)
+
+    def _split(self, *, is_final: bool) -> None:
+        """To the session the caller is still speaking, so this is no boundary."""
+        self.spans.split(self.position, now(), is_final=is_final)
+        self._speaking_from = self.position
+        self.on_change()
+
+    def _start_speech(self, so_far: float, with_padding: float) -> None:
+        self._speaking_from = max(0.0, self.position - with_padding)
+        self.spans.speech_started(self._speaking_from, self.position - so_far)
+        self.on_boundary()
+
+    def _end_speech(self, silence: float, *, is_final: bool = False) -> None:
+        if self.spans.speaking:
+            position = self.position
+            self.spans.speech_ended(position - silence, position, now(), is_final=is_final)
+            self.on_boundary()

@@ -1,0 +1,68 @@
+"""The STT that the session sees."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import (
+    DEFAULT_API_CONNECT_OPTIONS,
+    NOT_GIVEN,
+    APIConnectOptions,
+    NotGivenOr,
+    stt,
+    utils,
+    vad,
+)
+
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._livekit import models
+from voice_supervisor._livekit import session as lk
+from voice_supervisor._modalities.supervised import Supervised
+from voice_supervisor._modalities.turn_retry import Reply
+
+from .batch import Recognition
+from .stream import Stream
+
+
+class SupervisedSTT(Supervised, models.STT):
+    def __init__(self, chain: Chain, detector: vad.VAD) -> None:
+        super().__init__(capabilities=chain.current.plugin.capabilities)
+        self._attach(chain)
+        self._vad = detector
+        chain.stage.on_built.append(lambda candidate: self._brief(candidate.plugin))
+
+    @property
+    def capabilities(self) -> stt.STTCapabilities:
+        """Those of the provider that is serving, as LiveKit would have adapted them."""
+        candidate = self._chain.current
+        own: stt.STTCapabilities = candidate.plugin.capabilities
+        flushes = own.manual_flush and candidate.streams
+        return replace(own, streaming=True, offline_recognize=True, manual_flush=flushes)
+
+    def stream(
+        self,
+        *,
+        language: NotGivenOr[str] = NOT_GIVEN,
+        conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
+    ) -> stt.RecognizeStream:
+        adapters = models.adapters_vad(self._chain.built[0].plugin)
+        detector = adapters or lk.active_vad(self._chain.call.session) or self._vad
+        return Stream(self, self._chain, detector, language, conn_options)
+
+    async def _recognize_impl(
+        self,
+        buffer: utils.AudioBuffer,
+        *,
+        language: NotGivenOr[str] = NOT_GIVEN,
+        conn_options: APIConnectOptions,
+    ) -> stt.SpeechEvent:
+        frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
+        recognition = Recognition(self._chain, frames, language, conn_options)
+        with Reply(self._chain, self, is_turn=False) as reply:
+            await reply.serve(recognition, None)
+        return recognition.result
+
+    def _plugins(self) -> list[stt.STT[Any]]:
+        return [candidate.plugin for candidate in self._chain.built]

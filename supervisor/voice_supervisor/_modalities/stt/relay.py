@@ -1,0 +1,112 @@
+"""Passes speech events on to the session: each word once, and in the order it was spoken."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable
+
+from livekit.agents import stt
+
+from voice_supervisor._base.tasks import now
+from voice_supervisor_policies.turn_taking import TurnTaking
+
+from .caller_audio import CallerAudio
+from .events import END, FINAL, START, joined, text_of, transcript_of, wall_clock_end, with_text
+
+_LONGEST_HOLD = 1.5
+_MOST_HELD = 256
+
+
+class Relay:
+    def __init__(
+        self,
+        audio: CallerAudio,
+        outer: stt.RecognizeStream,
+        send: Callable[[stt.SpeechEvent], None],
+    ) -> None:
+        self.turns = TurnTaking()
+        self.on_words: Callable[[], None] = lambda: None
+        self.release_at = math.inf
+        """When the events that wait for earlier speech go out regardless."""
+        self._audio, self._spans, self._outer, self._send = audio, audio.spans, outer, send
+        self._parts: list[stt.SpeechEvent] = []
+        self._held: deque[tuple[stt.SpeechEvent, float]] = deque()
+
+    @property
+    def held_text(self) -> str:
+        return " ".join(text_of(event) for event, _ in self._held if event.type == FINAL)
+
+    def from_stream(self, event: stt.SpeechEvent) -> None:
+        self._held.append((event, self._audio.tape.end))
+        self.release()
+
+    def release(self) -> None:
+        is_overdue = now() >= self.release_at or len(self._held) > _MOST_HELD
+        while self._held:
+            event, position = self._held[0]
+            if event.type == FINAL and text_of(event):
+                self._spans.look_before(transcript_of(event, self._offset), position)
+                if self._spans.is_blocked and not is_overdue:
+                    self.release_at = min(self.release_at, now() + _LONGEST_HOLD)
+                    break
+            self._pass_on(*self._held.popleft())
+        else:
+            self.release_at = math.inf
+        self._send_parts()
+
+    def forget_stream(self) -> None:
+        """What it had not passed on is still open, and will be transcribed again."""
+        self._held.clear()
+        self.release_at = math.inf
+
+    def from_request(self, event: stt.SpeechEvent) -> None:
+        self.turns.words()
+        self._send(event)
+
+    def start_turn(self) -> None:
+        if self.turns.start():
+            self._send(stt.SpeechEvent(START))
+
+    def end_turn(self) -> None:
+        latest = self._spans.latest
+        if latest and self.turns.end(self._audio.tape.end):
+            self._send(stt.SpeechEvent(END, speech_end_time=wall_clock_end(latest)))
+
+    @property
+    def _offset(self) -> float:
+        return self._outer.start_time_offset
+
+    def _pass_on(self, event: stt.SpeechEvent, position: float) -> None:
+        spans = self._spans
+        if event.type in (START, END):
+            self._send_parts()
+        if event.type == START:
+            spans.turn_opened(position, now())
+            if self.turns.start():
+                self._send(event)
+        elif event.type == END:
+            spans.turn_closed(position, now())
+            if self.turns.end(position, is_streams_own=True):
+                self._send(event)
+        elif not text_of(event):
+            if event.type == FINAL:
+                spans.empty_final(position)
+            self._send(event)
+        elif event.type != FINAL:
+            text = spans.interim(transcript_of(event, self._offset), position, now())
+            if not (self._parts and self.held_text):  # or else a later part outdates it
+                self._send_parts()
+                self._send(with_text(event, text))
+        elif text := spans.final(transcript_of(event, self._offset), position, now()):
+            self.turns.words()
+            self._parts.append(with_text(event, text))
+            if spans.speaking:
+                self._send_parts()
+            self.on_words()
+
+    def _send_parts(self) -> None:
+        """As one, since a session whose caller has finished would answer the first by itself."""
+        parts, self._parts = self._parts, []
+        if parts:
+            self._send(joined(parts) if len(parts) > 1 else parts[0])

@@ -1,0 +1,224 @@
+"""The stream that the session sees. It lasts the whole call, whatever the providers do."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from contextlib import suppress
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import APIConnectionError, APIConnectOptions, NotGivenOr, stt, utils, vad
+
+from voice_supervisor._base.log import contained, log_own_failure
+from voice_supervisor._base.tasks import Pulse, now
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._livekit import models
+from voice_supervisor._livekit import session as lk
+from voice_supervisor._providers.candidate import metrics_sink
+from voice_supervisor_policies.spans import Awaits, State
+
+from .caller_audio import CallerAudio
+from .detector import Detector
+from .listening import Listening
+from .relay import Relay
+from .transcriber import Transcriber
+from .transcription import Hearing
+
+_DEAF_CHECK = 1.0
+
+
+class Stream(models.RecognizeStream):
+    def __init__(
+        self,
+        model: stt.STT[Any],
+        chain: Chain,
+        detector: vad.VAD,
+        language: NotGivenOr[str],
+        options: APIConnectOptions,
+    ) -> None:
+        super().__init__(stt=model, conn_options=models.NO_RETRY)
+        self._model, self._chain, self._call = model, chain, chain.call
+        self._vad, self._language, self._options = detector, language, options
+        self._changed = Pulse()
+        self._is_turn_stuck = False  # the session's VAD broke before it could end the turn
+        self._audio = audio = CallerAudio(self._call.settings.stt_replay_seconds)
+        self._spans = audio.spans
+        self._detector = Detector(detector, audio, self._call.streams, self._on_vad_break)
+        self._relay = relay = Relay(audio, self, self._event_ch.send_nowait)
+        self._listening = Listening(chain, audio, relay, self, language, options, self._on_change)
+        hearing = Hearing(
+            chain, audio, relay, self._listening, self, language, options, self._changed,
+            takes_turns=lambda: lk.stt_takes_turns(self._call.session),
+        )  # fmt: skip
+        self._takes_turns = hearing.takes_turns
+        self._transcriber = Transcriber(hearing, model)
+        audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
+        relay.on_words = self._on_live_words
+
+    async def _run(self) -> None:
+        try:
+            await self._supervised()
+        except Exception as error:
+            log_own_failure("stt", error)
+            if self._spans.owed or self._spans.speaking:
+                self._call.line.announce("repeat")
+            await self._unsupervised()
+
+    async def _supervised(self) -> None:
+        self._listening.choose()
+        steps = (self._read_audio(), self._detector.run(), self._listening.run(), self._keep_time())
+        tasks = [asyncio.create_task(step) for step in (self._transcribe(), *steps)]
+        try:
+            pending = set(tasks)
+            while tasks[0] in pending:
+                done, pending = await asyncio.wait(pending, return_when="FIRST_COMPLETED")
+                await asyncio.gather(*done)
+        finally:
+            session, has_words = self._call.session, self._spans.may_hold_words
+            self._listening.disconnect()
+            is_handoff = lk.is_changing_agent(session) and lk.running_agent(session) is not None
+            if has_words and is_handoff and not lk.is_closing(session):
+                self._call.line.announce("repeat")  # the next agent listens on a stream of its own
+            await utils.aio.cancel_and_wait(*tasks)
+
+    async def _unsupervised(self) -> None:
+        """Our own code has failed, so the provider is heard as a bare session would hear it."""
+        candidate = self._chain.current
+        metrics_sink.set((candidate, self._chain.on_metrics))
+        plugin = candidate.plugin
+        adapter = stt.StreamAdapter(stt=plugin, vad=self._vad)
+        try:
+            bare = plugin if plugin.capabilities.streaming else adapter
+            async with bare.stream(language=self._language, conn_options=self._options) as stream:
+                stream.start_time_offset = self.start_time_offset + self._audio.tape.end
+                feeding = asyncio.create_task(self._feed(stream))
+                try:
+                    async for event in stream:
+                        self._event_ch.send_nowait(event)
+                finally:
+                    await utils.aio.cancel_and_wait(feeding)
+            if not self._input_ch.closed:
+                raise APIConnectionError("the stream ended")
+        except Exception as error:
+            self._chain.stage.break_down(error, self._model)
+            raise APIConnectionError from None  # for this kind, LiveKit opens a new stream
+        finally:
+            await adapter.aclose()
+
+    async def _feed(self, stream: stt.RecognizeStream) -> None:
+        async for frame in self._input_ch:
+            stream.push_frame(frame) if isinstance(frame, rtc.AudioFrame) else stream.flush()
+        stream.end_input()
+
+    async def _read_audio(self) -> None:
+        async for frame in self._input_ch:
+            live = self._listening.live
+            if isinstance(frame, rtc.AudioFrame):
+                if live:
+                    live.push(frame)
+                self._detector.push(frame)
+                self._audio.push(frame)
+            elif not self._input_ch.closed or not self._input_ch.empty():
+                if live:
+                    live.flush()
+                self._audio.flush()
+        self._audio.is_input_over = True
+        self._detector.end_input()
+        if self._listening.live:
+            self._listening.live.flush(is_last=True)
+
+    async def _transcribe(self) -> None:
+        spans, relay = self._spans, self._relay
+        while not self._call.is_closed:
+            if spans.owed:
+                live, first = self._listening.live, spans.owed[0]
+                was_heard = first.awaits is not Awaits.REQUEST
+                await self._transcriber.serve()
+                relay.release()
+                # The stream that had this speech is gone, and with it the end of the turn.
+                if not (was_heard and live is self._listening.live) and self._is_unended():
+                    relay.end_turn()
+                self._on_change()
+            elif self._audio.ended_at < math.inf and not self._listening.live:
+                return
+            else:
+                await self._changed.wait()
+
+    async def _keep_time(self) -> None:
+        """Does what falls due when nothing else is happening."""
+        deaf_until = -math.inf
+        while True:
+            if now() >= self._relay.release_at:
+                self._relay.release()
+                self._on_change()
+            if now() >= self._turn_ends_at():
+                self._relay.end_turn()
+            if self._is_turn_stuck and not (self._spans.speaking or self._spans.owed):
+                self._is_turn_stuck = False
+                with suppress(RuntimeError):  # no agent is running
+                    self._call.session.commit_user_turn(transcript_timeout=0)
+            if now() >= self._listening_ends_at():
+                self._listening.hand_to(None)
+            due = min(self._relay.release_at, self._turn_ends_at(), self._listening_ends_at())
+            if error := self._detector.error:
+                due = min(due, now() + _DEAF_CHECK)
+                if self._listening.choice is None and now() >= deaf_until:
+                    deaf_until = now() + self._chain.stage.limits.max_outage_seconds
+                    self._chain.stage.break_down(error, self._model)
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(due + 1e-4 if due < math.inf else None):
+                    await self._changed.wait()
+
+    def _is_unended(self) -> bool:
+        spans = self._spans
+        return not (spans.speaking or spans.owed) and self._relay.turns.is_unended(spans.latest)
+
+    def _turn_ends_at(self) -> float:
+        if not (self._is_unended() and self._takes_turns()):
+            return math.inf
+        return self._relay.turns.ends_at(self._spans.latest, self._spans.updated_at)
+
+    def _listening_ends_at(self) -> float:
+        """Some plugins keep a stream open after its input has ended."""
+        if self._spans.owed or not self._listening.live:
+            return math.inf
+        return max(self._audio.ended_at, self._spans.updated_at) + self._options.timeout
+
+    def _on_change(self) -> None:
+        self._changed.send()
+        self._transcriber.on_change()
+
+    def _on_boundary(self) -> None:
+        spans, listening = self._spans, self._listening
+        self._transcriber.on_boundary()
+        if speaking := spans.speaking:
+            is_new_turn = spans.latest is None or speaking.turn > spans.latest.turn
+            if listening.choice is None or (is_new_turn and spans.is_at_rest):
+                listening.choose(needs_a_stream=self._detector.error is not None)
+            if not listening.live:
+                self._relay.start_turn()
+        elif not listening.live:
+            self._relay.end_turn()
+        elif spans.latest and spans.latest.state is State.TRANSCRIBED:  # ahead of the VAD
+            self._chain.learn(listening.live.candidate, 0.0)
+        self._on_change()
+
+    def _on_live_words(self) -> None:
+        live = self._listening.live
+        assert live is not None
+        self._chain.took_over(live.candidate)
+        self._transcriber.on_words()
+        if not live.is_watched:
+            self._chain.stage.allowance.earn()
+            self._chain.stage.allowance.answered()
+            self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
+
+    def _on_vad_break(self) -> None:
+        session = self._call.session
+        self._is_turn_stuck |= session.user_state == "speaking" and lk.vad_takes_turns(session)
+        with contained("vad"):
+            lk.restart_vad(session)  # its stream is likely to have broken with ours
+        if self._detector.error and not self._listening.live:
+            self._listening.choose(needs_a_stream=True)
+        self._on_change()

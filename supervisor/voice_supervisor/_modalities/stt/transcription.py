@@ -1,0 +1,165 @@
+"""The STT's side of the race, for the first of the caller's spans that is owed its words.
+
+If the live stream has that span, the first attempt only watches it, since its events go to the
+session by themselves. Every other attempt sends the span's audio in a request.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from livekit.agents import APIConnectOptions, NotGivenOr, stt
+
+from voice_supervisor._base.tasks import Pulse, now
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.race import Need
+from voice_supervisor_policies.repeats import drop_heard
+from voice_supervisor_policies.spans import Awaits, Span, State
+
+from .batch import nothing_heard, transcribe, weight_of
+from .caller_audio import CallerAudio
+from .events import FINAL, shifted, text_of, wall_clock_end, with_text
+from .listening import Listening
+from .provider_stream import ProviderStream
+from .relay import Relay
+
+
+@dataclass(frozen=True)
+class Hearing:
+    """The parts of one stream of the caller's audio."""
+
+    chain: Chain
+    audio: CallerAudio
+    relay: Relay
+    listening: Listening
+    outer: stt.RecognizeStream
+    language: NotGivenOr[str]
+    options: APIConnectOptions
+    changed: Pulse
+    takes_turns: Callable[[], bool]
+
+
+@dataclass(frozen=True)
+class Words:
+    candidate: Candidate
+    event: stt.SpeechEvent | None = None
+    """None if the live stream gave them."""
+
+
+class Transcription(Work[Words]):
+    def __init__(self, hearing: Hearing, *, one_at_a_time: bool) -> None:
+        """`one_at_a_time` leaves later spans for requests of their own, as a bare session does."""
+        super().__init__(hearing.options)
+        self._hearing, self._spans = hearing, hearing.audio.spans
+        self.first = self._spans.owed[0]
+        self.live = hearing.listening.live if self.first.awaits is not Awaits.REQUEST else None
+        self.wordless: stt.SpeechEvent | None = None
+        """A result such as ".", which a bare session would pass on."""
+        self._one_at_a_time = one_at_a_time
+        self._asked: list[Span] = []  # fixed by the first request, so that all answer the same
+        self._owed_since: float | None = None
+        self._is_watching = False
+
+    @property
+    def spans(self) -> list[Span]:
+        if self._asked:
+            return self._asked
+        awaits = self.first.awaits
+        owed = list(takewhile(lambda span: span.awaits is awaits, self._spans.owed))
+        return owed if self.first in owed and not self._one_at_a_time else [self.first]
+
+    @property
+    def is_unanswered(self) -> bool:
+        """A final may show that earlier speech was skipped, which is then served first."""
+        return self.first in (self._spans.owed if self._asked else self._spans.owed[:1])
+
+    @property
+    def need(self) -> Need:
+        owed = self._spans.owed
+        if not self._asked and self.first in owed:
+            self._owed_since = self._spans.owed_since(self.first)
+        is_blocking = bool(self._hearing.relay.held_text) or not set(owed) <= set(self.spans)
+        # Words that the stream skipped may reverse the meaning of the rest, so late beats never.
+        is_blocking &= self.first.awaits is not Awaits.SECOND_OPINION
+        return Need(self._owed_since, is_blocking=is_blocking)
+
+    @property
+    def weight(self) -> float:
+        return weight_of(sum(span.end - span.start for span in self.spans))
+
+    def accept(self, item: Words) -> None:
+        if item.event is None:
+            return
+        self._spans.settle(self._asked[-1].end, State.TRANSCRIBED)
+        self._hearing.relay.from_request(item.event)
+        listening = self._hearing.listening
+        if self.live and self.live is listening.live:  # it might yet give the same words
+            listening.hand_to(item.candidate)
+
+    async def attempt(self, candidate: Candidate, report: Report[Words]) -> None:
+        if self.live and self.live.candidate is candidate and not self._is_watching:
+            self._is_watching = True
+            await self._watch(self.live, report)
+        else:
+            await self._ask(candidate, report)
+
+    async def _watch(self, live: ProviderStream, report: Report[Words]) -> None:
+        hearing, spans, span = self._hearing, self._spans, self.first
+        claims, live.is_watched = spans.claims.count, True
+        try:
+            while self.is_unanswered:
+                if span.awaits is not Awaits.STREAM:
+                    raise live.error or nothing_heard()
+                hold = spans.hold(
+                    span,
+                    takes_turns=hearing.takes_turns(),
+                    is_pace_known=hearing.chain.is_pace_known(live.candidate),
+                )
+                report.alive((spans.owed_since(span) or now()) + hold - now())
+                report.stance(spans.stance(span))
+                await hearing.changed.wait()
+        finally:
+            live.is_watched = False
+        if spans.claims.count > claims:
+            report.output(Words(live.candidate))
+
+    async def _ask(self, candidate: Candidate, report: Report[Words]) -> None:
+        hearing, spans = self._hearing, self._spans
+        asked = self._asked = self.spans
+        first, last, tape = asked[0], asked[-1], hearing.audio.tape
+        start, claims = max(first.start, tape.start), spans.claims.count
+        heard = " ".join(span.heard for span in asked)
+        event = stt.SpeechEvent(FINAL)
+        if frames := list(tape.between(start, last.end)):
+            event = await transcribe(
+                hearing.chain, candidate, frames, hearing.language, self.options, report
+            )
+        if first.awaits is Awaits.STREAM:
+            heard = f"{heard} {spans.claims.since(claims)}"
+        text = drop_heard(heard, text_of(event))[1] if heard.strip() else text_of(event)
+        if text and not spans.is_accounted_for(first, text, hearing.relay.held_text):
+            report.output(Words(candidate, with_text(self._on_our_clock(event, start), text)))
+        elif self.live:
+            raise nothing_heard()
+        elif not text_of(event):
+            if self.wordless is None and event.alternatives and event.alternatives[0].text:
+                self.wordless = self._on_our_clock(event, start)
+            if hearing.chain.has_strikes(candidate) or any(map(spans.is_worth_checking, asked)):
+                raise nothing_heard()
+
+    def _on_our_clock(self, event: stt.SpeechEvent, start: float) -> stt.SpeechEvent:
+        """If the result has no times, the VAD's will do."""
+        offset, data = self._hearing.outer.start_time_offset, event.alternatives[0]
+        first, last = self._asked[0], self._asked[-1]
+        if data.end_time:
+            event = shifted(event, offset + start)
+        else:
+            began, ended = offset + max(first.speech_start, start), offset + last.speech_end
+            event = replace(event, alternatives=[replace(data, start_time=began, end_time=ended)])
+        return replace(
+            event, type=FINAL, speech_end_time=event.speech_end_time or wall_clock_end(last)
+        )

@@ -1,0 +1,156 @@
+"""The TTS that the session sees."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
+
+from voice_supervisor._base.audio import Format
+from voice_supervisor._base.log import contained
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._livekit import models
+from voice_supervisor._modalities.supervised import Supervised
+from voice_supervisor._modalities.turn_retry import Reply
+
+from .playout import Playout
+from .script import Script
+from .speech import Speech
+from .voice import streams_by_sentence
+
+
+class SupervisedTTS(Supervised, models.TTS):
+    def __init__(self, chain: Chain) -> None:
+        first = chain.current.plugin
+        super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)
+        self._attach(chain)
+
+    @property
+    def capabilities(self) -> tts.TTSCapabilities:
+        # LiveKit aligns the transcript of a voice that does not stream, by its sentences.
+        is_aligned = not streams_by_sentence(self._chain.current)
+        return tts.TTSCapabilities(streaming=True, aligned_transcript=is_aligned)
+
+    def synthesize(
+        self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
+    ) -> tts.ChunkedStream:
+        return _Chunks(self, text, conn_options)
+
+    def stream(self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS) -> Any:
+        return _Stream(self, conn_options)
+
+    def _voice(self) -> tts.TTS[Any]:
+        voice: tts.TTS[Any] = self._chain.current.plugin
+        return voice
+
+    def _open(self, emitter: tts.AudioEmitter, *, stream: bool) -> None:
+        emitter.initialize(
+            request_id=utils.shortuuid(),
+            sample_rate=self.sample_rate,
+            num_channels=self.num_channels,
+            mime_type="audio/pcm",
+            stream=stream,
+        )
+
+    async def _speak(
+        self,
+        script: Script,
+        emitter: tts.AudioEmitter,
+        options: APIConnectOptions,
+        on_first_audio: Callable[[float], None] = lambda _: None,
+    ) -> None:
+        chain, audio = self._chain, Format(self.sample_rate, self.num_channels)
+        playout = Playout(emitter, script, audio)
+        speech = Speech(chain, script, playout, audio, options, on_first_audio)
+        # A change of voice is noticed, so the one that last spoke goes on.
+        keeps_voice = not chain.call.settings.tts_return_to_primary
+        try:
+            with Reply(chain, self) as reply:
+                while not script.is_spoken(speech.cursor):
+                    takes_tokens = chain.current.streams and not speech.cursor
+                    has_work = script.has_words if takes_tokens else script.sentence_end
+                    if has_work(speech.cursor):
+                        prefer = chain.serving if keeps_voice or speech.cursor else None
+                        await reply.serve(speech, prefer)
+                    else:
+                        await script.growth()
+        except APIError:
+            emitter.end_input()
+            await emitter.join()  # what was finished is still heard
+            raise
+        finally:
+            playout.stop()
+            speech.look_ahead.drop()
+        if script.text and not playout.duration:  # LiveKit takes no audio at all for an error
+            playout.add(bytes(self.sample_rate // 100 * 2 * self.num_channels))
+        playout.finish(len(script.text))
+
+
+class _Chunks(models.ChunkedStream):
+    def __init__(self, model: SupervisedTTS, text: str, options: APIConnectOptions) -> None:
+        super().__init__(tts=model, input_text=text, conn_options=models.NO_RETRY)
+        self._model, self._options = model, options
+
+    async def _run(self, output_emitter: tts.AudioEmitter) -> None:
+        self._model._open(output_emitter, stream=False)
+        script = Script(has_markup=False)
+        script.add(self.input_text)
+        script.end()
+        await self._model._speak(script, output_emitter, self._options)
+
+
+class _Stream(models.SynthesizeStream):
+    def __init__(self, model: SupervisedTTS, options: APIConnectOptions) -> None:
+        super().__init__(tts=model, conn_options=models.NO_RETRY)
+        self._model, self._options = model, options
+        self._script = Script(has_markup=models.is_expressive(model))
+
+    async def _run(self, output_emitter: tts.AudioEmitter) -> None:
+        model = self._model
+        model._open(output_emitter, stream=True)
+        output_emitter.start_segment(segment_id=utils.shortuuid())
+        reading = asyncio.create_task(self._read(output_emitter))
+        try:
+            await model._speak(
+                self._script, output_emitter, self._options, self._date_first_request
+            )
+        finally:
+            await utils.aio.cancel_and_wait(reading)
+
+    async def _read(self, emitter: tts.AudioEmitter) -> None:
+        script = self._script
+        if not streams_by_sentence(self._model._chain.current):
+            with contained("tokenizer"):
+                await self._read_through_tokenizer(emitter)
+        async for text in self._input_ch:
+            if isinstance(text, str):
+                script.add(text)
+                script.cut_at_sentences()
+            else:
+                script.flush()
+        script.end()
+
+    async def _read_through_tokenizer(self, emitter: tts.AudioEmitter) -> None:
+        """The requests are then those that a bare session would make."""
+        script, voice = self._script, self._model._voice()
+        sentences = models.sentence_stream(voice, emitter, has_markup=script.has_markup)
+
+        async def cut() -> None:
+            async for sentence in sentences:
+                script.cut_after(sentence.token)
+
+        cutting = asyncio.create_task(cut())
+        try:
+            async for text in self._input_ch:
+                if isinstance(text, str):
+                    script.add(text)
+                    sentences.push_text(text)
+                else:
+                    sentences.flush()
+            sentences.end_input()
+            await cutting
+        finally:
+            await sentences.aclose()
+            await utils.aio.cancel_and_wait(cutting)

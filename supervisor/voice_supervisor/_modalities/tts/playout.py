@@ -1,0 +1,134 @@
+"""Hands audio to the session, but keeps what it may have to take back for as long as it can.
+
+Audio for finished sentences, or timed words, goes out at once. The rest goes out only just ahead
+of playback, so when a voice breaks off, the part that was not yet due is never heard twice.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from livekit import rtc
+from livekit.agents import NOT_GIVEN, tts
+from livekit.agents.types import TimedString
+
+from voice_supervisor._base.audio import Format
+from voice_supervisor._base.tasks import now
+
+from .script import Script
+
+_LEAD, _TOP_UP_AT = 0.4, 0.25
+_FADE = 0.005
+_DRY_MARGIN, _LEAST_GAP = 0.03, 0.06
+
+
+class Caption(NamedTuple):
+    """The script up to `text_end` is spoken between these seconds of the reply."""
+
+    text_end: int
+    start: float
+    end: float | None = None
+
+
+class Playout:
+    def __init__(self, emitter: tts.AudioEmitter, script: Script, audio: Format) -> None:
+        self._emitter, self._script = emitter, script
+        self._rate, self._channels = audio
+        self._held = np.zeros((0, self._channels), np.int16)
+        self._sent = self._kept = 0  # samples
+        self._captions: deque[Caption] = deque()
+        self._shown = 0
+        self._dry_at = -math.inf
+        self._is_mid_sound = self._needs_fade_in = False
+        self._timer: asyncio.TimerHandle | None = None
+        self.waits_for_whole = False
+        """Send nothing that might be taken back, even if that leaves a silence."""
+
+    @property
+    def duration(self) -> float:
+        return (self._sent + len(self._held)) / self._rate
+
+    @property
+    def runs_out_at(self) -> float:
+        playable = 0 if self.waits_for_whole else len(self._held)
+        return self._dry_at + playable / self._rate
+
+    def caption(self, caption: Caption) -> None:
+        self._captions.append(caption)
+
+    def add(self, pcm: bytes, *, keep_until: float = 0.0) -> None:
+        samples = np.frombuffer(pcm, np.int16).reshape(-1, self._channels)
+        self._held = np.concatenate([self._held, samples])
+        self._kept = max(self._kept, round(keep_until * self._rate))
+        self._top_up()
+
+    def finish(self, text_end: int) -> None:
+        """Everything so far is final."""
+        self._send(len(self._held))
+        self._is_mid_sound = False
+        while self._captions:
+            self._show(self._captions.popleft())
+        if self._shown:  # given no captions at all, LiveKit paces the text by itself
+            self._show(Caption(text_end, self.duration))
+        self._emitter.flush()
+
+    def rewind(self) -> bool:
+        """Drop what was never final, ending on a fade. True if some of it has been heard."""
+        has_gone_out = self._sent > self._kept and self._is_mid_sound
+        if self._is_mid_sound:
+            self._fade_out()
+        self._held, self._kept = self._held[:0], self._sent
+        self._captions.clear()
+        self.stop()
+        return has_gone_out
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _top_up(self) -> None:
+        self.stop()
+        wanted = 0.0 if self.waits_for_whole else _LEAD - max(0.0, self._dry_at - now())
+        due = max(self._kept - self._sent, round(wanted * self._rate) if wanted > 0.05 else 0)
+        spare = len(self._held) - round(_FADE * self._rate)  # a tail is kept, to fade out on
+        self._send(min(due, spare))
+        loop = asyncio.get_running_loop()
+        if spare > due and not self.waits_for_whole:
+            self._timer = loop.call_at(max(self._dry_at - _TOP_UP_AT, now()), self._top_up)
+        elif self._is_mid_sound:
+            dry_at = max(self._dry_at - _DRY_MARGIN, now() + _LEAST_GAP)
+            self._timer = loop.call_at(dry_at, self._fade_out)
+
+    def _fade_out(self) -> None:
+        length = min(len(self._held), round(_FADE * self._rate))
+        self._held[:length] = self._held[:length] * np.linspace(1, 0, length)[:, None]
+        self._send(length, with_captions=False)
+        self._emitter.flush()
+        self._needs_fade_in = True
+
+    def _send(self, samples: int, *, with_captions: bool = True) -> None:
+        if samples <= 0:
+            return
+        pcm, self._held = self._held[:samples], self._held[samples:]
+        if self._needs_fade_in:
+            length = min(samples, round(_FADE * self._rate))
+            pcm[:length] = pcm[:length] * np.linspace(0, 1, length)[:, None]
+        self._sent += samples
+        self._is_mid_sound, self._needs_fade_in = True, False
+        while (
+            with_captions and self._captions and self._captions[0].start * self._rate < self._sent
+        ):
+            self._show(self._captions.popleft())
+        self._dry_at = max(self._dry_at, now()) + samples / self._rate
+        self._emitter.push_frame(rtc.AudioFrame(pcm.tobytes(), self._rate, self._channels, samples))
+
+    def _show(self, caption: Caption) -> None:
+        # Text that is said again is not shown again.
+        if text := self._script.text[self._shown : caption.text_end]:
+            self._shown = caption.text_end
+            end = NOT_GIVEN if caption.end is None else caption.end
+            self._emitter.push_timed_transcript(TimedString(text, caption.start, end))

@@ -1,0 +1,1 @@
+"""Building, identifying, diagnosing and warming providers."""

@@ -1,0 +1,147 @@
+"""Finds a vendor's plugin, and calls its constructor with options that were typed as text.
+
+A vendor is a module with any of `STT`, `LLM` and `TTS`, as every LiveKit plugin is. One in the
+entry-point group comes first, and may set `API_KEY_ENV` to the variable that it cannot do without.
+If it has files to fetch ahead of time, it has `download(modality, model, options)`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import importlib.util
+import inspect
+import json
+import threading
+from collections.abc import Callable, Mapping
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from voice_supervisor._base.records import Modality
+from voice_supervisor._config.environment import lookup
+from voice_supervisor._config.specs import ProviderSpec
+from voice_supervisor._config.values import did_you_mean
+
+GROUP = "voice_supervisor.vendors"
+
+
+class MisnamedProvider(ValueError):
+    """The vendor or an option does not exist, so trying again will not help."""
+
+
+class UnavailableProvider(ValueError):
+    """The provider is named correctly, but has no key or could not be built."""
+
+
+@functools.cache
+def load(vendor: str) -> object:
+    """Import a vendor. LiveKit allows a plugin's first import only on the main thread."""
+    registered = entry_points(group=GROUP)
+    module = f"livekit.plugins.{vendor.replace('-', '_')}"
+    if vendor in registered.names:
+        module = registered[vendor].module
+    elif importlib.util.find_spec(module) is None:
+        fix = f"run `pip install livekit-plugins-{vendor.replace('_', '-')}`"
+        if close := did_you_mean(vendor, registered.names):
+            fix = f"did you mean {close}? If not, {fix}"
+        raise MisnamedProvider(f"no plugin for {vendor} is installed; {fix}")
+    try:
+        if vendor in registered.names:
+            return registered[vendor].load()
+        return importlib.import_module(module)
+    except Exception as error:
+        reason = _one_line(error)
+        if threading.current_thread() is not threading.main_thread() and "main thread" in reason:
+            reason += f"; import {module} at the top of the agent's file"
+        raise UnavailableProvider(f"the {vendor} plugin cannot be imported: {reason}") from error
+
+
+def load_registered() -> None:
+    """Import the vendors that have entry points now, as a call may run on another thread."""
+    if threading.current_thread() is threading.main_thread():
+        for vendor in entry_points(group=GROUP).names:
+            with contextlib.suppress(ValueError):  # building its provider reports it
+                load(vendor)
+
+
+def build(spec: ProviderSpec, modality: Modality) -> object:
+    """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
+    vendor, model, options = spec.vendor, spec.model, spec.options
+    plugin = load(vendor)
+    factory = getattr(plugin, modality.upper(), None)
+    if factory is None:
+        raise MisnamedProvider(f"the {vendor} plugin has no {modality.upper()}; name another")
+
+    texts = {**options, "model": model} if model else dict(options)
+    required_key = texts.pop("api_key_env", None) or getattr(plugin, "API_KEY_ENV", None)
+    arguments = {name: _argument(factory, name, text) for name, text in texts.items()}
+
+    key = lookup(required_key or f"{vendor.upper().replace('-', '_')}_API_KEY")
+    if required_key and not key:
+        raise UnavailableProvider(f"{required_key} is not set; add it to the environment or .env")
+    if key and (required_key or "api_key" in inspect.signature(factory).parameters):
+        arguments["api_key"] = key
+    try:
+        return factory(**arguments)
+    except MisnamedProvider:
+        raise
+    except Exception as error:
+        # No cause is chained, since its text may hold the key.
+        raise UnavailableProvider(_one_line(error, hide=key)) from None
+
+
+def download(
+    vendor: str, modality: Modality | None, model: str, options: Mapping[str, str]
+) -> Path | None:
+    """Fetch a provider's files, and say where they are. None if it has none."""
+    fetch: Callable[..., Path | None] | None = getattr(load(vendor), "download", None)
+    return fetch(modality, model, options) if callable(fetch) else None
+
+
+def _argument(factory: Callable[..., object], name: str, text: str) -> object:
+    """`text`, as the type that the constructor declares for `name`."""
+    parameters = inspect.signature(factory).parameters
+    if name not in parameters and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+        known = [option for option in parameters if not option.startswith(("_", "api_key"))]
+        close = did_you_mean(name, [*known, "api_key_env", "swap_after", "hedge_after"])
+        fix = f"did you mean {close}?" if close else f"the plugin takes {', '.join(known)}"
+        raise MisnamedProvider(f"unknown option {name}; {fix}")
+    if name == "model":  # vendors add models faster than plugins list them
+        return text
+
+    as_json: object = text
+    with contextlib.suppress(ValueError):
+        as_json = json.loads(text)
+    declared = _declared_type(factory, parameters.get(name))
+    if declared is None:
+        return as_json
+    for candidate in (text, as_json, [text]):
+        with contextlib.suppress(ValidationError):
+            return declared.validate_python(candidate)
+    raise MisnamedProvider(f"option {name} must be {parameters[name].annotation}")
+
+
+def _declared_type(
+    factory: Callable[..., object], parameter: inspect.Parameter | None
+) -> TypeAdapter[Any] | None:
+    if parameter is None or parameter.annotation is parameter.empty:
+        return None
+    target = factory.func if isinstance(factory, functools.partial) else factory
+    function = inspect.unwrap(target.__init__ if inspect.isclass(target) else target)
+    # One annotation at a time, since another may name a type imported only for type checkers.
+    holder = SimpleNamespace(__annotations__={"value": parameter.annotation})
+    try:
+        hint = get_type_hints(holder, function.__globals__)["value"]
+        return TypeAdapter(hint | None, config=ConfigDict(arbitrary_types_allowed=True))
+    except Exception:
+        return None
+
+
+def _one_line(error: Exception, *, hide: str | None = None) -> str:
+    text = str(error).replace(hide, "***") if hide else str(error)
+    return " ".join(text.split()) or type(error).__name__

@@ -1,0 +1,183 @@
+"""One provider in a chain: how it is built, what it is called, and its own deadlines."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from collections.abc import Callable, Collection
+from contextvars import ContextVar
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from livekit.agents import APIConnectOptions, llm, stt, tts
+
+from voice_supervisor._base import secrets
+from voice_supervisor._base.records import Modality
+from voice_supervisor._config import specs
+from voice_supervisor._config.provider import Provider
+from voice_supervisor._config.settings import Limits, Settings
+from voice_supervisor._faults.inject import inject_faults
+from voice_supervisor._livekit import plugins
+
+from .building import build
+from .diagnosis import note_wait
+
+_BASES: dict[Modality, type] = {"stt": stt.STT, "llm": llm.LLM, "tts": tts.TTS}
+_MAX_CHARACTERS = {"groq": 200, "openai": 4096}
+
+# Calls may share a plugin instance and so its events, but not the tasks that emit them.
+metrics_sink: ContextVar[tuple[Candidate, Callable[[Any], None]] | None] = ContextVar(
+    "voice_supervisor_metrics_sink", default=None
+)
+
+
+class Candidate:
+    def __init__(self, modality: Modality, entry: object) -> None:
+        provider = entry if isinstance(entry, Provider) else Provider(entry)
+        source = provider.source
+        if isinstance(source, str):
+            source = specs.parse_spec(source)
+        spec = source if isinstance(source, specs.ProviderSpec) else None
+
+        self.modality = modality
+        self.plugin: Any = None
+        self.build_error: Exception | None = None
+        self.name = provider.name or (spec.name if spec else getattr(source, "__name__", "factory"))
+        self.vendor = self.host = ""
+        self.key = ""
+        """Names the endpoint, model and API key, for health. Holds no secret."""
+        self.account: str | None = None
+        """Shared by every provider that bills the same key."""
+        self.sends_usage = self.limits_streams = False
+        self.instance = source if isinstance(source, tuple(_BASES.values())) else None
+        """The application's own plugin, which is not the supervisor's to close."""
+        self._is_from_name = spec is not None
+        self._is_named = bool(provider.name or (spec and spec.model))
+        self._options = {
+            option: value
+            for option in specs.OWN_OPTIONS
+            if (value := getattr(provider, option) or getattr(spec, option, None))
+        }
+        self._listeners: list[tuple[str, Callable[..., None]]] = [
+            ("error", self._on_error),
+            ("metrics_collected", self._on_metrics),
+        ]
+        self._factory: Callable[[], object]
+        if spec:
+            self._factory = partial(build, spec, modality)
+        elif callable(source) and self.instance is None:
+            if inspect.iscoroutinefunction(source):
+                raise TypeError(f"{modality}: the factory {self.name} must not be async")
+            self._factory = source
+        else:
+            check_kind(modality, source)
+            self._factory = lambda: source
+
+    @property
+    def max_characters(self) -> int | None:
+        limit: int | None = self._options.get("max_characters", _MAX_CHARACTERS.get(self.vendor))
+        return limit
+
+    @property
+    def is_last_resort(self) -> bool:
+        """Costly to wake, as an on-device model is: asked only after a real failure."""
+        return hasattr(plugins.unwrap(self.plugin), "stand_by")
+
+    @property
+    def streams(self) -> bool:
+        return plugins.is_streaming(self.plugin)
+
+    def limits(self, defaults: Limits) -> Limits:
+        return replace(defaults, **self.own_limits)
+
+    @property
+    def own_limits(self) -> dict[str, Any]:
+        return {name: value for name, value in self._options.items() if name != "max_characters"}
+
+    def conn_options(self, defaults: Limits) -> APIConnectOptions:
+        """For a request outside any call."""
+        return APIConnectOptions(max_retry=0, timeout=self.limits(defaults).turn_deadline + 2)
+
+    def build(self, taken_names: Collection[str], settings: Settings | None = None) -> bool:
+        """With `settings`, it is given the faults that they ask for."""
+        if (plugin := self.make()) is not None:
+            self.adopt(plugin, taken_names, settings)
+        return plugin is not None
+
+    def make(self) -> Any:
+        """Run the factory, which may be slow. None if it fails."""
+        try:
+            plugin = self._factory()
+            check_kind(self.modality, plugin)
+        except Exception as error:
+            secrets.scrub(error)
+            self.build_error = error
+            return None
+        return plugin
+
+    def adopt(self, plugin: Any, taken_names: Collection[str], settings: Settings | None) -> None:
+        self.plugin, self.build_error = plugin, None
+        self._identify(taken_names)
+        if settings is not None:
+            self.plugin = inject_faults(
+                plugin, modality=self.modality, name=self.name, settings=settings
+            )
+        if self.plugin is not plugin:  # real calls may share the health store
+            self.key, self.account = _digest(self.key, "staging"), None
+        for event, listener in self._listeners:
+            self.plugin.on(event, listener)
+
+    def listen(self, event: str, listener: Callable[..., None]) -> None:
+        """Until the call ends, even if the plugin is built later."""
+        self._listeners.append((event, listener))
+        if self.plugin is not None:
+            self.plugin.on(event, listener)
+
+    async def aclose(self) -> None:
+        if self.plugin is not None:
+            for event, listener in self._listeners:
+                self.plugin.off(event, listener)
+            if self.instance is None:
+                await self.plugin.aclose()
+            if self._is_from_name:  # a factory may have passed in a client that others share
+                await plugins.close_http_client(self.plugin)
+
+    def _identify(self, taken_names: Collection[str]) -> None:
+        keys, endpoint = plugins.keys_of(self.plugin), plugins.endpoint_of(self.plugin)
+        secrets.remember(keys)
+        self.vendor, model = plugins.vendor_of(self.plugin), self.plugin.model
+        self.host = urlsplit(endpoint).hostname or self.vendor
+        if not self._is_named:
+            self.name = self.vendor if model == "unknown" else f"{self.vendor}/{model}"
+        name, twins = self.name, 1
+        while self.name in taken_names:
+            twins += 1
+            self.name = f"{name}#{twins}"
+        self.key = _digest(self.modality, endpoint or self.name, model, *keys)
+        self.account = _digest(self.vendor, self.host, *keys) if keys else None
+
+    def _on_error(self, event: Any) -> None:
+        note_wait(event.error)
+
+    def _on_metrics(self, metrics: Any) -> None:
+        if (sink := metrics_sink.get()) and sink[0] is self:
+            sink[1](metrics)
+
+
+def check_kind(modality: Modality, plugin: object) -> None:
+    if isinstance(plugin, llm.RealtimeModel | llm.DuplexModel):
+        raise TypeError(
+            f"{type(plugin).__name__} is a realtime speech-to-speech model, which cannot be "
+            "supervised yet; use separate STT, LLM and TTS providers"
+        )
+    if not isinstance(plugin, _BASES[modality]):
+        raise TypeError(
+            f"{modality}: expected a LiveKit {modality.upper()}, a vendor/model name or a "
+            f"factory, not {type(plugin).__name__}"
+        )
+
+
+def _digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]

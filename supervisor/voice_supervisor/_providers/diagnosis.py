@@ -1,0 +1,139 @@
+"""Turns whatever an attempt raised into a failure of a known kind."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import aiohttp
+from livekit.agents import APIConnectionError, APIError, APIStatusError, APITimeoutError
+
+from voice_supervisor._base import secrets
+from voice_supervisor._base.records import Attempt, Modality
+from voice_supervisor_policies.failures import (
+    Failure,
+    Kind,
+    classify,
+    is_about_the_call,
+    retry_after,
+)
+
+_CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
+_UNREADABLE = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
+_asked_to_wait: WeakKeyDictionary[APIError, float] = WeakKeyDictionary()
+
+
+class NoOutput(APIError):
+    """A failure that the plugin did not notice. The message quotes nobody."""
+
+    def __init__(self, kind: Kind, message: str) -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
+class Doubtful(NoOutput):
+    """An answer that is right if no provider has a better one, and a failure if one has."""
+
+    def __init__(self, kind: Kind, message: str, answer: Any = None) -> None:
+        super().__init__(kind, message)
+        self.answer = answer
+        """What to pass on if it stands."""
+
+
+class Lost(APIError):
+    """No provider could serve a request."""
+
+    def __init__(self, modality: Modality, attempts: Sequence[Attempt], since: float) -> None:
+        causes = dict.fromkeys(f"{a.provider}: {a.cause}" for a in attempts)
+        summary = "; ".join(causes) or "none could be built"
+        super().__init__(f"no {modality} provider could serve ({summary})", retryable=False)
+        self.attempts, self.since = tuple(attempts), since
+        self.kinds = {Kind(attempt.kind) for attempt in attempts if attempt.kind}
+
+    @property
+    def first_cause(self) -> Exception:
+        return next((attempt.error for attempt in self.attempts if attempt.error), self)
+
+    def as_first_cause(self) -> APIError:
+        """An error that `except APIStatusError` and the like catch, as they would the plugin's."""
+        cause = self.first_cause
+        if not isinstance(cause, APIError) or cause is self:
+            return self
+        twin = type(cause).__new__(type(cause), *cause.args)  # constructors differ
+        vars(twin).update(vars(cause))
+        twin.__notes__ = [*getattr(cause, "__notes__", ()), self.message]
+        return twin
+
+    @property
+    def is_outage(self) -> bool:
+        return Kind.FILTERED not in self.kinds and any(kind.is_outage for kind in self.kinds)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    failure: Failure
+    cause: str
+    error: Exception
+
+    @classmethod
+    def of_silence(cls, kind: Kind, cause: str) -> Diagnosis:
+        return diagnose(NoOutput(kind, cause))
+
+
+def diagnose(error: Exception) -> Diagnosis:
+    secrets.scrub(error)
+    if isinstance(error, NoOutput):
+        return Diagnosis(Failure(error.kind), error.message, error)
+
+    codes = tuple(dict.fromkeys(_codes(error)))
+    status = error.status_code if isinstance(error, APIStatusError) else None
+    status = status if status and 100 <= status < 600 else None  # not a websocket's close code
+    if status or codes:
+        kind = classify(status, codes, str(error))
+        cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
+    elif isinstance(error, APITimeoutError | TimeoutError):
+        kind, cause = Kind.TIMEOUT, "timed out"
+    elif isinstance(error, APIConnectionError | APIStatusError | aiohttp.ClientError | OSError):
+        *_, root = secrets.causes(error, contexts=False)
+        if isinstance(root, _UNREADABLE):  # the plugins call everything a connection error
+            kind, cause = Kind.SERVER, "unreadable response"
+        else:
+            kind, cause = Kind.CONNECTION, f"connection failed ({type(root).__name__})"
+    elif isinstance(error, APIError):
+        no_audio = error.message.startswith("no audio frames")
+        kind, cause = (Kind.EMPTY, "no audio") if no_audio else (Kind.SERVER, "bad response")
+    else:
+        kind, cause = Kind.CRASH, f"raised {type(error).__name__}"
+    wait = _asked_to_wait.get(error, 0.0) or _wait_in(error) if isinstance(error, APIError) else 0.0
+    return Diagnosis(Failure(kind, wait, is_about_the_call(kind, str(error))), cause, error)
+
+
+def note_wait(error: Exception) -> None:
+    """Call from a plugin's `error` event: by the time it is raised, the response is gone."""
+    secrets.scrub(error)
+    if isinstance(error, APIError):
+        _asked_to_wait[error] = _wait_in(error)
+
+
+def _wait_in(error: Exception) -> float:
+    for link in secrets.causes(error):
+        headers = getattr(getattr(link, "response", link), "headers", None)
+        if isinstance(headers, Mapping):
+            return retry_after({str(k).lower(): str(v) for k, v in headers.items()}, time.time())
+    return 0.0
+
+
+def _codes(error: Exception) -> Iterator[str]:
+    # An error inside a stream arrives as a connection error, with its body on the cause.
+    for link in secrets.causes(error, contexts=False):
+        body: Any = getattr(link, "body", None)
+        if isinstance(body, Mapping) and isinstance(body.get("error"), Mapping):
+            body = body["error"]
+        if isinstance(body, Mapping):
+            values = (body.get("code"), body.get("type"))
+            yield from (v for v in values if isinstance(v, str) and _CODE.fullmatch(v))

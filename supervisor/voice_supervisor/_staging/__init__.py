@@ -1,1 +1,0 @@
-"""Faults that a staging worker brings upon its own providers."""

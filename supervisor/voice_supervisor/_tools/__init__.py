@@ -1,0 +1,1 @@
+"""The commands, and what they run. Nothing else imports this."""

@@ -1,0 +1,65 @@
+"""`voice-supervisor demo`: one simulated call, shown as it happens."""
+
+import asyncio
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from voice_supervisor._tools.drill import DrillError
+
+_ABOUT = "Groq fails once in each stage. Then every STT fails, and a hook hands the caller off."
+_INTRODUCTION = """\
+A call to a restaurant, in real time: a real LiveKit session with the Groq and
+OpenAI plugins, against scripted providers on 127.0.0.1. Groq fails once in each
+stage. Then every STT fails, on a budget of one lost turn."""
+
+
+def demo(
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="DIR", help="The folder for the report and audio."),
+    ] = Path("demo-call"),
+) -> None:
+    """Watch a simulated call survive its providers' failures. Needs no keys and no network."""
+    try:
+        passed = _show(output)
+    except DrillError as error:
+        raise SystemExit(f"voice-supervisor: {error}") from None
+    if not passed:
+        raise SystemExit("voice-supervisor: the call did not go as it should")
+
+
+def _show(output: Path) -> bool:
+    from rich.console import Console
+
+    from voice_supervisor._tools.simulator.isolation import isolated
+
+    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    console.print(_INTRODUCTION)
+    with isolated():  # LiveKit reads some variables as it is imported
+        from voice_supervisor._tools.drill import report
+        from voice_supervisor._tools.drill.result import Result, Run, Subject
+        from voice_supervisor._tools.simulator.audio import to_wav
+        from voice_supervisor._tools.simulator.console import EventPrinter, print_verdict
+        from voice_supervisor._tools.simulator.demo import place_demo_call
+        from voice_supervisor._tools.simulator.verdict import judge
+
+    report.check_folder(output, "--output")
+    with isolated():
+        call = asyncio.run(place_demo_call(EventPrinter(console)))
+
+    verdict = judge(call)
+    console.print("\nThe verdict, with speech judged from the audio that reached the caller:")
+    print_verdict(console, verdict)
+    run = Run([Result.of(Subject("demo", _ABOUT), call)])
+    page = report.write(run, output, title="Demo", option="--output")
+    recording = output / "call.wav"
+    try:
+        recording.write_bytes(to_wav(call.both_sides()))
+    except OSError as error:
+        raise DrillError(
+            f"cannot write {recording}: {error.strerror}; choose another --output"
+        ) from None
+    console.print(f"\nSee and hear the call: {page}\nThe audio alone: {recording}")
+    return verdict.passed

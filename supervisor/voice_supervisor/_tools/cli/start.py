@@ -1,0 +1,47 @@
+"""`voice-supervisor start`: LiveKit's own runner, behind a check of the settings."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+PASS_THROUGH = {"ignore_unknown_options": True}
+
+_ASSISTANT = Path(__file__).parents[1] / "assistant.py"
+
+
+def start(
+    arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[FILE] [LIVEKIT OPTIONS]",
+            help="A file that defines an AgentServer, then any options of "
+            "`python -m livekit.agents start`, such as --dev or --log-level DEBUG.",
+            show_default=False,
+        ),
+    ] = None,
+) -> None:
+    """Serve calls with the worker in FILE, or with a plain assistant set up by the environment."""
+    from voice_supervisor._config.environment import export_env_file
+    from voice_supervisor._config.settings import Settings, SettingsError
+
+    file, options = _ASSISTANT, list(arguments or ())
+    for position, word in enumerate(options):
+        # A later bare word may be an option's value, as in --log-level DEBUG.
+        if not word.startswith("-") and (position == 0 or word.endswith(".py")):
+            file = Path(options.pop(position))
+            break
+    if not file.is_file() or file.suffix != ".py":
+        raise SystemExit(f"voice-supervisor: {file} is not a Python file; check its path")
+    try:
+        Settings()
+        export_env_file()
+    except SettingsError as error:
+        raise SystemExit(f"voice-supervisor: {error}") from None
+
+    from livekit.agents.__main__ import main
+
+    # LiveKit's default is JSON everywhere. An option that is given comes later, and wins.
+    log_format = "colored" if sys.stdout.isatty() else "json"
+    raise SystemExit(main(["start", str(file), "--log-format", log_format, *options]))

@@ -1,0 +1,52 @@
+"""Every check, at once."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+
+from livekit.agents.utils import http_context
+
+from voice_supervisor._base.records import MODALITIES
+from voice_supervisor._config.settings import Settings, SettingsError
+from voice_supervisor._notices.clips import Clips
+
+from .findings import Finding, fatal
+from .providers import check_chain
+from .services import check_health_store, check_livekit
+
+
+async def examine(settings: Settings, *, timeout: float, today: date) -> list[Finding]:
+    with _quiet():
+        async with http_context.open():
+            # The chains come first: they block while they build, before any clock is started.
+            *chains, store, livekit = await asyncio.gather(
+                *(check_chain(settings, m, timeout=timeout, today=today) for m in MODALITIES),
+                check_health_store(settings, timeout),
+                check_livekit(timeout),
+            )
+    return [*(f for chain in chains for f in chain), *store, *livekit, *_check_notices(settings)]
+
+
+def _check_notices(settings: Settings) -> list[Finding]:
+    try:
+        Clips(settings)
+    except SettingsError as error:
+        return [fatal("Notices", str(error))]
+    return []
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The plugins log each failure with a traceback, which may quote a key."""
+    before = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,73 @@
+"""One small request to a plugin. Each raises as the plugin does, or if nothing comes back."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import APIConnectOptions, llm, stt, tts
+
+from voice_supervisor._base.records import Modality
+from voice_supervisor._providers.diagnosis import NoOutput
+from voice_supervisor._tools.simulator import audio, voices
+from voice_supervisor._tools.simulator.script import TURNS
+from voice_supervisor_policies.failures import Kind
+
+_END_OF_SPEECH = 1.0  # of silence, for a stream that finds the end itself
+
+
+async def _transcribe(plugin: stt.STT[Any], options: APIConnectOptions) -> None:
+    pcm = audio.join([voices.speak(TURNS[0].question, "caller"), audio.silence(_END_OF_SPEECH)])
+    if plugin.capabilities.streaming:
+        step = audio.RATE // 20
+        async with plugin.stream(conn_options=options) as stream:
+            for start in range(0, len(pcm), step):
+                stream.push_frame(_frame(pcm[start : start + step]))
+            stream.end_input()
+            async for event in stream:
+                if _has_words(event):
+                    return
+    elif _has_words(await plugin.recognize(_frame(pcm), conn_options=options)):
+        return
+    raise NoOutput(Kind.EMPTY, "no words in a clip of speech")
+
+
+async def _complete(plugin: llm.LLM[Any], options: APIConnectOptions) -> None:
+    chat = llm.ChatContext()
+    chat.add_message(role="user", content="Reply with one word: ready.")
+    async with plugin.chat(chat_ctx=chat, conn_options=options) as stream:
+        async for chunk in stream:
+            if chunk.delta and (chunk.delta.content or "").strip():
+                return
+    raise NoOutput(Kind.EMPTY, "no text")
+
+
+async def _speak(plugin: tts.TTS[Any], options: APIConnectOptions) -> None:
+    stream: tts.ChunkedStream | tts.SynthesizeStream
+    if plugin.capabilities.streaming:
+        stream = plugin.stream(conn_options=options)
+        stream.push_text("Hello.")
+        stream.end_input()
+    else:
+        stream = plugin.synthesize("Hello.", conn_options=options)
+    async with stream:
+        async for speech in stream:
+            if any(speech.frame.data):
+                return
+    raise NoOutput(Kind.EMPTY, "no sound")
+
+
+def _frame(pcm: audio.Pcm) -> rtc.AudioFrame:
+    return rtc.AudioFrame(pcm.tobytes(), audio.RATE, 1, len(pcm))
+
+
+def _has_words(event: stt.SpeechEvent) -> bool:
+    return any(alternative.text.strip() for alternative in event.alternatives)
+
+
+PROBES: dict[Modality, Callable[[Any, APIConnectOptions], Awaitable[None]]] = {
+    "stt": _transcribe,
+    "llm": _complete,
+    "tts": _speak,
+}

@@ -1,0 +1,124 @@
+"""Checks each provider, and then what is left of its chain."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date
+
+from livekit.agents import APIConnectOptions
+
+from voice_supervisor._base.records import Modality
+from voice_supervisor._base.tasks import now
+from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._livekit.probing import announced_shutdown, keeping_error_bodies
+from voice_supervisor._providers.building import UnavailableProvider
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
+from voice_supervisor_policies.failures import Kind
+
+from .findings import Finding, fatal
+from .probes import PROBES
+from .retirements import retirement
+
+_CLOSE_DEADLINE = 2.0
+_PROBLEMS = {
+    Kind.AUTH: "bad key, or a key without access",
+    Kind.CREDIT: "no credit",
+    Kind.MODEL: "no such model; it may be misspelt or retired",
+    Kind.RATE_LIMIT: "rate limited",
+    Kind.CONNECTION: "unreachable",
+    Kind.TIMEOUT: "no answer",
+    Kind.EMPTY: "empty answer",
+    Kind.SERVER: "the provider is in trouble",
+    Kind.CRASH: "the plugin failed",
+}
+_PROBLEMS_BY_CODE = {
+    "model_terms_required": "unaccepted terms; an admin must accept them in the vendor's console",
+    "model_decommissioned": "retired model",
+}
+
+
+@dataclass(frozen=True)
+class _Checked:
+    candidate: Candidate
+    findings: list[Finding]
+
+    @property
+    def works(self) -> bool:
+        return all(finding.level != "fail" for finding in self.findings)
+
+
+async def check_chain(
+    settings: Settings, modality: Modality, *, timeout: float, today: date
+) -> list[Finding]:
+    candidates: list[Candidate] = []
+    for spec in settings._providers_for(modality):
+        candidate = Candidate(modality, spec)
+        candidate.build([other.name for other in candidates])
+        candidates.append(candidate)
+    checked = await asyncio.gather(*(_check(m, settings, timeout, today) for m in candidates))
+    findings = [finding for one in checked for finding in one.findings]
+
+    working = [one.candidate for one in checked if one.works]
+    subject, setting = modality.upper(), variable(f"{modality}_providers")
+    if not working:
+        findings.append(fatal(subject, "no provider works"))
+    elif len(working) == 1:
+        fix = f"add one to {setting}" if len(candidates) == 1 else "only one provider works"
+        findings.append(Finding("warn", subject, f"no backup; {fix}"))
+    elif len({(candidate.vendor, candidate.host) for candidate in working}) == 1:
+        text = f"only one vendor, so one outage takes them all; add another to {setting}"
+        findings.append(Finding("warn", subject, text))
+    return findings
+
+
+async def _check(candidate: Candidate, settings: Settings, timeout: float, today: date) -> _Checked:
+    subject = f"{candidate.modality.upper()} {candidate.name}"
+    if error := candidate.build_error:
+        # A worker skips a provider that has no key, but will not start with one that is misnamed.
+        stops_calls = not isinstance(error, UnavailableProvider)
+        return _Checked(candidate, [Finding("fail", subject, str(error), stops_calls)])
+    try:
+        answer, announced = await asyncio.gather(
+            _ask(candidate, timeout), _shutdown_date(candidate, timeout)
+        )
+    finally:
+        with suppress(Exception):
+            await asyncio.wait_for(candidate.aclose(), _CLOSE_DEADLINE)
+
+    if isinstance(answer, Diagnosis):
+        findings = [Finding("fail", subject, _explain(answer))]
+    elif answer > (
+        deadline := candidate.limits(settings._limits_for(candidate.modality)).turn_deadline
+    ):
+        text = f"answered in {answer:.2f} s, past the turn deadline of {deadline:g} s"
+        findings = [Finding("warn", subject, text)]
+    else:
+        findings = [Finding("ok", subject, f"answered in {answer:.2f} s")]
+    if warning := retirement(candidate.vendor, candidate.plugin.model, announced, today):
+        findings.append(Finding("warn", subject, warning))
+    return _Checked(candidate, findings)
+
+
+async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
+    started, options = now(), APIConnectOptions(max_retry=0, timeout=timeout)
+    try:
+        async with asyncio.timeout(timeout), keeping_error_bodies(candidate.plugin):
+            await PROBES[candidate.modality](candidate.plugin, options)
+    except Exception as error:
+        return diagnose(error)
+    return now() - started
+
+
+async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:
+    with suppress(Exception):  # a restricted key, or a compatible server, may list no models
+        return await asyncio.wait_for(announced_shutdown(candidate.plugin), timeout)
+    return None
+
+
+def _explain(diagnosis: Diagnosis) -> str:
+    by_code = (text for code, text in _PROBLEMS_BY_CODE.items() if code in diagnosis.cause)
+    by_kind = _PROBLEMS.get(diagnosis.failure.kind, "request refused; check the options")
+    return f"{next(by_code, by_kind)} ({diagnosis.cause})"

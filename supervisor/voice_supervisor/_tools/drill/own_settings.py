@@ -1,0 +1,36 @@
+"""The part of the user's settings that a drill rehearses."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import fields
+
+from voice_supervisor._base.records import MODALITIES
+from voice_supervisor._config.handoff_settings import HandoffSettings
+from voice_supervisor._config.settings import Limits, Settings, from_environment, variable
+from voice_supervisor._tools.simulator.isolation import isolated
+
+# A list of what is kept, so that a new setting reaches no drill until it is known to be harmless.
+_REHEARSED = {
+    *(limit.name for limit in fields(Limits)),
+    *(f"{modality}_{limit.name}" for limit in fields(Limits) for modality in MODALITIES),
+    *HandoffSettings.model_fields,
+    "stt_replay_seconds",
+    "llm_retry_filtered",
+    "llm_restart_after_output",
+    "tts_return_to_primary",
+    "hook_timeout",
+    "hold_after",
+    "notices_dir",
+    "notices_off",
+}
+
+
+def own_settings() -> Settings:
+    """Limits, notices and handoffs from the environment and `.env`. The rest keep the defaults."""
+    kept = {name: v for name, v in from_environment(Settings).items() if name in _REHEARSED}
+    if folder := kept.get("notices_dir"):
+        kept["notices_dir"] = os.path.abspath(os.path.expanduser(folder))  # noqa: PTH100, PTH111
+    with isolated():
+        os.environ.update({variable(name): value for name, value in kept.items()})
+        return Settings(log_transcripts=True)  # nobody real speaks, and a hook's error needs it

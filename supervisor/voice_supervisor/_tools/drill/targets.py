@@ -1,0 +1,185 @@
+"""Fits a drill to the user's settings: how the caller behaves, and what the call must achieve."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
+
+from voice_supervisor._base.fault_kinds import PART_WAY
+from voice_supervisor._base.records import MODALITIES, Modality, Notice
+from voice_supervisor._config.settings import Limits, Settings
+from voice_supervisor._notices.clips import NOTICES
+from voice_supervisor._notices.scheduler import HOLD_AGAIN_AFTER
+from voice_supervisor._tools.simulator.scenario import (
+    ESCALATED,
+    HANDED_OFF,
+    PROVIDERS,
+    Cue,
+    Expected,
+    Outage,
+    Scenario,
+)
+from voice_supervisor._tools.simulator.script import TURNS, words_of
+
+from .drill import Drill
+
+_HEALTHY_REPLY = 1.5  # from the caller's last sound to the agent's first
+_MARGIN = 1.3
+_ONE_ASK = 8.0  # a question, a notice, and the pauses between them
+_LONGEST_OUTAGE = 300.0
+_SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only")
+
+
+class Unsuited(Exception):
+    """These settings leave the drill nothing to show. The message says why."""
+
+
+def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenario:
+    limits = {outage.modality: settings._limits_for(outage.modality) for outage in drill.faults}
+    faulty_turns = sorted({turn for outage in drill.faults for turn in outage.turns})
+    tolerated = min(each.max_unrecoverable_errors for each in limits.values())
+    expect = drill.expect
+    if settings.llm_retry_filtered and all(map(_is_one_filter, drill.faults)):
+        expect = "answer"
+    if expect == "apology" and tolerated < len(faulty_turns):
+        expect = "escalation"
+
+    silence = _longest_silence(drill, settings, loses_turns=expect != "answer")
+    patience = max(Scenario.patience, silence + 2)
+    if expect != "answer" and "stt" in limits and "repeat" in settings.notices_off:
+        silence = round(patience + _MARGIN, 1)  # nothing is said until the caller tries again
+    scenario = Scenario(
+        name=drill.name,
+        turns=drill.turns,
+        outages=drill.faults,
+        patience=patience,
+        longest_turn=max(Scenario.longest_turn, min(3 * silence, _LONGEST_OUTAGE)),
+        expected=Expected(
+            longest_silence=drill.longest_silence or silence,
+            extra_words=_repeated_words(drill, settings),
+        ),
+    )
+    match expect:
+        case "answer":
+            return scenario
+        case "recovery":
+            return _recovering(scenario, limits.values())
+        case "apology":
+            return _apologising(scenario, settings, faulty_turns)
+    scenario = _insisting(scenario, drill, settings)
+    return _escalating(scenario, drill.ending or _ending(settings, has_hooks), settings)
+
+
+def _recovering(scenario: Scenario, limits: Collection[Limits]) -> Scenario:
+    lasts = max(outage.lasts or 0 for outage in scenario.outages)
+    if any(not each.max_unrecoverable_errors or each.max_outage_seconds < lasts for each in limits):
+        raise Unsuited("your limits escalate before this outage ends")
+    return replace(
+        scenario,
+        asks_again_after=("repeat", "silence"),
+        longest_turn=scenario.longest_turn + min(lasts, _LONGEST_OUTAGE),
+        expected=replace(scenario.expected, may_hear=("hold", "repeat", "trouble")),
+    )
+
+
+def _apologising(scenario: Scenario, settings: Settings, turns: Collection[int]) -> Scenario:
+    first = min((outage.modality for outage in scenario.outages), key=MODALITIES.index)
+    apology: Notice = "repeat" if first == "stt" else "trouble"
+    if apology in settings.notices_off:
+        raise Unsuited(f"the {apology} notice is off, so there is no apology to hear")
+    # The caller goes on to the next question, so each faulty turn is lost once.
+    expected = replace(
+        scenario.expected,
+        unanswered=turns,
+        notices=[apology],
+        may_hear=("hold", "repeat", "trouble"),
+    )
+    return replace(scenario, asks_again_after=("repeat", "trouble"), most_asks=1, expected=expected)
+
+
+def _insisting(scenario: Scenario, drill: Drill, settings: Settings) -> Scenario:
+    """A caller who stays for as many lost turns, or as long, as the user's limits tolerate."""
+    modalities = {outage.modality for outage in drill.faults}
+    limits = [settings._limits_for(modality) for modality in modalities]
+    asks = 1 + max(each.max_unrecoverable_errors for each in limits)
+    one_ask = _ONE_ASK + max(_deadline(settings, modality) for modality in modalities)
+    seconds = one_ask + max(each.max_outage_seconds for each in limits)
+    cues: tuple[Cue, ...] = ("repeat", "silence")
+    if drill.caller == "insists":
+        cues += ("trouble",)
+        if "trouble" not in settings.notices_off:
+            seconds = min(seconds, asks * (one_ask + scenario.patience))
+    if seconds > _LONGEST_OUTAGE:
+        raise Unsuited(f"your limits could take over {_LONGEST_OUTAGE / 60:.0f} minutes to trip")
+    return replace(
+        scenario,
+        asks_again_after=cues,
+        most_asks=asks + 1,  # one wordless sound costs no turn, even under SILENCE_IS_FAILURE
+        longest_turn=seconds + one_ask + min(settings.hook_timeout, _LONGEST_OUTAGE),
+    )
+
+
+def _escalating(scenario: Scenario, ending: str, settings: Settings) -> Scenario:
+    total = [o for o in scenario.outages if len(o.providers) == len(PROVIDERS)] or scenario.outages
+    first = min(turn for outage in total for turn in outage.turns)
+    notices: list[Notice] = ["stay", "goodbye"] if ending == "error" else ["stay"]
+    expected = replace(
+        scenario.expected,
+        unanswered=range(first, scenario.turns + 1),
+        notices=[notice for notice in notices if notice not in settings.notices_off],
+        may_hear=NOTICES,
+        ending=ending,
+    )
+    return replace(scenario, expected=expected)
+
+
+def _ending(settings: Settings, has_hooks: bool) -> str:
+    if has_hooks:
+        return ESCALATED  # what they decide is the user's business
+    return (
+        HANDED_OFF if settings.transfer_to or settings.dial_to or settings.tell_client else "error"
+    )
+
+
+def _is_one_filter(outage: Outage) -> bool:
+    return outage.fault.kind == "filtered" and len(outage.providers) < len(PROVIDERS)
+
+
+def _longest_silence(drill: Drill, settings: Settings, *, loses_turns: bool) -> float:
+    """How long the deadlines let a reply wait, unless a notice breaks the silence sooner."""
+    silent = {outage.modality for outage in drill.faults if outage.fault.kind in _SILENT_FAULTS}
+    waits = {o.modality: _wait(settings, o.modality, loses_turns) for o in drill.faults}
+    wait = max(*waits.values(), sum(waits[modality] for modality in silent))
+    silence = wait + _HEALTHY_REPLY
+    if "hold" not in settings.notices_off:
+        after_hold = min(HOLD_AGAIN_AFTER, silence - settings.hold_after)
+        silence = min(silence, max(settings.hold_after, after_hold))
+    return round(max(silence + _MARGIN, Expected.longest_silence), 1)
+
+
+def _wait(settings: Settings, modality: Modality, loses_turns: bool) -> float:
+    limits = settings._limits_for(modality)
+    if loses_turns:  # a reply is tried until the outage limit, but a transcript is not
+        retrying = 0 if modality == "stt" else limits.max_outage_seconds
+        return _deadline(settings, modality) + retrying
+    return max(limits.swap_after, 0 if isinstance(limits.hedge_after, str) else limits.hedge_after)
+
+
+def _deadline(settings: Settings, modality: Modality) -> float:
+    """Unless the user has set it, it gives way to the session's time-out."""
+    default = max(Limits.turn_deadline, DEFAULT_API_CONNECT_OPTIONS.timeout)
+    return float(settings._set_for(modality).get("turn_deadline", default))
+
+
+def _repeated_words(drill: Drill, settings: Settings) -> int:
+    answers = [turn.answer for turn in TURNS[: drill.turns]]
+    cut = {o.modality for o in drill.faults if o.fault.kind in (*PART_WAY, "error-event")}
+    repeats = []
+    if "llm" in cut and settings.llm_restart_after_output:
+        repeats.append(answers)
+    if "tts" in cut:  # these voices give no word timings, so a cut sentence is said again
+        repeats.append([sentence for answer in answers for sentence in re.split(r"\. ", answer)])
+    return sum(max(len(words_of(text)) for text in texts) for texts in repeats)

@@ -1,0 +1,1 @@
+"""Recording the notices in the agent's own voice."""

@@ -1,0 +1,43 @@
+"""The demo's call: one provider of each modality fails, and then every STT does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from voice_supervisor._base.fault_kinds import Fault
+from voice_supervisor._base.records import MODALITIES, Decision, Incident
+from voice_supervisor._config.settings import Settings
+
+from .call import place_call
+from .record import CallRecord, Event
+from .scenario import HANDED_OFF, PROVIDERS, Expected, Outage, Scenario
+from .script import HANDOFF_LINE
+from .supervised import supervised
+
+SCENARIO = Scenario(
+    name="demo",
+    turns=4,
+    outages=(
+        Outage("stt", Fault("500"), turns=[1]),
+        Outage("llm", Fault("hang"), turns=[2]),
+        Outage("tts", Fault("429"), turns=[3]),
+        Outage("stt", Fault("403"), turns=[4], providers=PROVIDERS),
+    ),
+    expected=Expected(
+        swaps=MODALITIES,
+        unanswered=[4],
+        notices=["repeat", "stay"],
+        last_words=HANDOFF_LINE,
+        ending=HANDED_OFF,
+    ),
+)
+
+
+async def to_a_colleague(incident: Incident) -> Decision:
+    await incident.session.say(HANDOFF_LINE)
+    return Decision.HANDED_OFF
+
+
+async def place_demo_call(watcher: Callable[[Event], None]) -> CallRecord:
+    settings = Settings(max_unrecoverable_errors=1)  # the default of 3 would make a long call
+    return await place_call(SCENARIO, supervised(settings, to_a_colleague), watcher=watcher)

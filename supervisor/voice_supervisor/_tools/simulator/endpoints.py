@@ -1,0 +1,128 @@
+"""Transcriptions, chat completions and speech, as OpenAI and Groq put them on the wire."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import json
+import math
+import re
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Rejection
+
+from . import audio
+from .audio import RATE, Pcm
+from .script import Reply
+from .wire import DONE, SSE, Exchange, event, reject
+
+Json = Mapping[str, Any]
+
+_USAGE = {"prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112}
+_STREAM_ERROR = Rejection(500, "server_error", None, "The server had an error part-way.")
+_SPEECH_CHUNK_SECONDS = 0.2
+_SPEECH_TYPES = {"wav": "audio/wav", "mp3": "audio/mpeg", "pcm": "audio/pcm"}
+_GROQ_SPEECH_MODELS = "canopylabs/"
+_GROQ_SPEECH_RATE = 48_000
+_GROQ_SPEECH_CHARACTERS = 200
+
+
+async def send_transcript(exchange: Exchange, text: str) -> None:
+    body = json.dumps({"text": "" if exchange.kind == "empty" else text}).encode()
+    await exchange.open("application/json")
+    if exchange.kind in PART_WAY:
+        await exchange.send(body[: len(body) // 2])
+        await exchange.break_off()
+    await exchange.send(body)
+
+
+async def send_completion(exchange: Exchange, request: Json, reply: Reply, pace: float) -> None:
+    head = {
+        "id": f"chatcmpl-{uuid.uuid4().hex}",
+        "object": "chat.completion.chunk",
+        "created": 0,
+        "model": request["model"],
+    }
+
+    def chunk(delta: Json, finish: str | None = None) -> bytes:
+        return event({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+
+    await exchange.open(SSE)
+    role = chunk({"role": "assistant", "content": ""})
+    if exchange.kind == "role-only":
+        await exchange.repeat(role)
+    await exchange.send(role)
+
+    reply = Reply() if exchange.kind == "empty" else reply
+    breaks = exchange.kind in (*PART_WAY, "error-event")
+    deltas = list(_deltas(reply, exchange.kind))
+    for delta in deltas[: int(exchange.after)] if breaks else deltas:
+        await exchange.send(chunk(delta))
+        await asyncio.sleep(pace)
+    if exchange.kind == "error-event":
+        await exchange.send(event({"error": _STREAM_ERROR.body}))
+    if breaks:
+        await exchange.break_off()
+
+    await exchange.send(chunk({}, "tool_calls" if reply.tool_calls else "stop"))
+    if exchange.kind == "drop-after-tool" and reply.tool_calls:
+        await exchange.break_off()
+    await exchange.send(event({**head, "choices": [], "usage": _USAGE}) + DONE)
+
+
+def _deltas(reply: Reply, fault: str | None) -> Iterator[Json]:
+    for word in re.findall(r"\s*\S+|\s+", reply.text):
+        yield {"content": word}
+    for index, call in enumerate(reply.tool_calls):
+        name = UNKNOWN_TOOL if fault == "unknown-tool" else call.name
+        arguments = BAD_TOOL_ARGUMENTS if fault == "bad-tool-json" else call.arguments
+        opening = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function"}
+        half = len(arguments) // 2
+        for part in (
+            {**opening, "function": {"name": name, "arguments": ""}},
+            {"function": {"arguments": arguments[:half]}},
+            {"function": {"arguments": arguments[half:]}},
+        ):
+            yield {"tool_calls": [{"index": index, **part}]}
+
+
+async def send_speech(exchange: Exchange, request: Json, pcm: Pcm, pace: float) -> None:
+    codec, sse = request.get("response_format", "mp3"), request.get("stream_format") == "sse"
+    groq = request["model"].startswith(_GROQ_SPEECH_MODELS)
+    if codec not in _SPEECH_TYPES:
+        _refuse(f"response_format must be one of {list(_SPEECH_TYPES)}.")
+    if groq and len(request["input"]) > _GROQ_SPEECH_CHARACTERS:
+        _refuse(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters.")
+
+    if exchange.kind == "silent":
+        pcm = np.zeros_like(pcm)
+    if exchange.kind in (*PART_WAY, "empty"):
+        pcm = pcm[: round(exchange.after * RATE)]
+    await exchange.open(SSE if sse else _SPEECH_TYPES[codec])
+    for data in _speech_chunks(pcm, codec, _GROQ_SPEECH_RATE if groq else RATE):
+        delta = {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
+        await exchange.send(event(delta) if sse else data)
+        await asyncio.sleep(pace)
+    if exchange.kind in PART_WAY:
+        await exchange.break_off()
+    if sse:
+        await exchange.send(event({"type": "speech.audio.done"}) + DONE)
+
+
+def _speech_chunks(pcm: Pcm, codec: str, wav_rate: int) -> list[bytes]:
+    if not len(pcm):
+        return []
+    if codec == "wav":
+        data = audio.to_streamed_wav(pcm, wav_rate)
+    else:
+        data = audio.to_mp3(pcm) if codec == "mp3" else pcm.tobytes()
+    size = math.ceil(len(data) * _SPEECH_CHUNK_SECONDS * RATE / len(pcm))
+    return [data[start : start + size] for start in range(0, len(data), size)]
+
+
+def _refuse(message: str) -> None:
+    reject(Rejection(400, "invalid_request_error", None, message))

@@ -1,0 +1,100 @@
+"""What goes wrong in a simulated call, and how the call should go all the same."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Literal, get_args
+
+from voice_supervisor._base.records import MODALITIES, Modality, Notice
+
+from .script import TURNS
+from .wire import AnyFault
+
+Provider = Literal["groq", "openai"]
+PROVIDERS: tuple[Provider, ...] = get_args(Provider)
+"""Every chain, best first."""
+
+HUNG_UP = "hung_up"
+HANDED_OFF = "handed_off"
+ESCALATED = "escalated"
+
+Cue = Literal["repeat", "trouble", "silence"]
+
+
+@dataclass(frozen=True)
+class Outage:
+    """A fault, and where and when it strikes. Its `requests` are counted afresh in each turn."""
+
+    modality: Modality
+    fault: AnyFault
+    _: KW_ONLY
+    turns: Collection[int]
+    """The script's turns, counted from 1. A question that is asked again is the same turn."""
+    providers: Collection[Provider] = PROVIDERS[:1]
+    lasts: float | None = None
+    """Seconds from the start of each of those turns. None is the whole turn."""
+
+    def __post_init__(self) -> None:
+        if self.modality not in MODALITIES:
+            raise ValueError(f"unknown modality {self.modality!r}: use one of {list(MODALITIES)}")
+        if not self.providers or not set(self.providers) <= set(PROVIDERS):
+            raise ValueError(f"providers must be among {list(PROVIDERS)}, not {self.providers!r}")
+        self.fault.check_modality(self.modality)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Expected:
+    """The defaults describe a call in which the caller notices nothing."""
+
+    unanswered: Collection[int] = ()
+    """The turns that need no answer. Every other is answered whole, and its tool runs once."""
+    extra_words: int = 0
+    """How many words an answer may repeat or add."""
+    longest_silence: float = 4.0
+    notices: Collection[Notice] = ()
+    """The caller hears these, and no others apart from `may_hear`."""
+    may_hear: tuple[Notice, ...] = ("hold",)  # which a slow machine may cause
+    last_words: str = ""
+    ending: str = HUNG_UP
+    """`hung_up` by the caller, `handed_off`, LiveKit's close reason, or `escalated`: a limit
+    trips, and the call goes as the hooks decide."""
+    swaps: Collection[Modality] = ()
+    """The modalities that must change provider."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scenario:
+    name: str
+    turns: int
+    """How many of the script's questions the caller asks."""
+    patience: float = 12.0
+    """The silence after which the caller gives up on an answer."""
+    asks_again_after: tuple[Cue, ...] = ("repeat",)
+    """The notices, or the end of `patience`, that make the caller repeat a question."""
+    most_asks: int = 12
+    longest_turn: float = 90.0
+    """For one question, however often it is asked and however much else is said."""
+    outages: tuple[Outage, ...] = ()
+    expected: Expected = field(default_factory=Expected)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.turns <= len(TURNS):
+            raise ValueError(f"turns must be from 1 to {len(TURNS)}, not {self.turns}")
+        for outage in self.outages:
+            if not any(turn in outage.turns for turn in range(1, self.turns + 1)):
+                raise ValueError(
+                    f"the {outage.modality.upper()} fault {outage.fault.kind!r} would never "
+                    f"strike: the call has turns 1 to {self.turns}"
+                )
+
+    def faults(
+        self, turn: int, provider: Provider, modality: Modality, elapsed: float = 0.0
+    ) -> list[AnyFault]:
+        """Those in force once `elapsed` seconds of the turn have passed."""
+        return [
+            outage.fault
+            for outage in self.outages
+            if turn in outage.turns and provider in outage.providers and modality == outage.modality
+            if outage.lasts is None or elapsed < outage.lasts
+        ]

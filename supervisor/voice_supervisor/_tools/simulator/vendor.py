@@ -1,0 +1,204 @@
+"""A scripted vendor on 127.0.0.1, which the real OpenAI and Groq plugins can talk to.
+
+with Vendor(latency=INSTANT) as vendor:
+    model = groq.LLM(base_url=vendor.url, api_key="any")
+    vendor.set_faults("llm", Fault("500", requests=[1]))
+"""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from typing import Any, Self
+
+from aiohttp import web
+
+from voice_supervisor._base.records import MODALITIES, Modality
+
+from . import audio, endpoints, hearing, voices
+from .audio import Pcm
+from .endpoints import Json
+from .script import Reply, scripted_reply
+from .wire import AnyFault, Ended, Exchange, Latency, api_key
+
+_HOST = "127.0.0.1"
+_MAX_UPLOAD = 25 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    modality: Modality | None
+    """None for a GET, such as a plugin's warm-up."""
+    path: str
+    at: float
+    """On the monotonic clock, which is also the event loop's."""
+    key: str = field(repr=False)
+    body: Json
+    """The JSON or the form. An upload is under `file`, as bytes."""
+    fault: AnyFault | None
+
+
+class Vendor:
+    """Serves all three modalities at `url`. The public attributes may be changed at any time.
+
+    It runs on a thread of its own, so it also serves a process that its owner is blocked on, and
+    its tasks are never taken for the call's. The three callables run on that thread.
+
+    Args:
+        voice: The recordings that the default `speak` uses.
+        transcribe: Given the uploaded audio. By default it finds the simulated caller's words.
+        reply: Given the request's JSON. By default it follows the script.
+        speak: Given the text. All audio here is 16-bit mono at 24 kHz.
+        models: What `GET /models` lists. Requests for other models are served all the same.
+    """
+
+    def __init__(
+        self,
+        *,
+        voice: voices.Voice = "primary",
+        latency: Latency | None = None,
+        transcribe: Callable[[Pcm], str] = hearing.transcribe,
+        reply: Callable[[Json], Reply] = scripted_reply,
+        speak: Callable[[str], Pcm] | None = None,
+        models: tuple[str, ...] = (),
+    ) -> None:
+        self.latency = latency or Latency()
+        self.transcribe, self.reply = transcribe, reply
+        self.speak = speak or partial(voices.speak, voice=voice)
+        self.models = models
+        self.requests: list[Request] = []
+        self.finished: list[tuple[Request, float]] = []
+        """Each request to a model that has ended, and when."""
+        self._faults: dict[Modality, tuple[tuple[AnyFault, ...], Iterator[int]]] = {}
+        self.heal()
+
+    def set_faults(self, modality: Modality, *faults: AnyFault) -> None:
+        """Replace a modality's faults. Their `requests` are counted from the next one."""
+        if modality not in MODALITIES:
+            raise ValueError(f"unknown modality {modality!r}: use one of {list(MODALITIES)}")
+        for fault in faults:
+            fault.check_modality(modality)
+        self._faults[modality] = faults, count(1)
+
+    def heal(self) -> None:
+        for modality in MODALITIES:
+            self.set_faults(modality)
+
+    def requests_to(self, modality: Modality) -> list[Request]:
+        return [request for request in self.requests if request.modality == modality]
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.SelectorEventLoop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="vendor", daemon=True)
+        self._thread.start()
+        try:
+            self._run(self._listen())
+        except BaseException:
+            self._stop_thread()
+            raise
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        try:
+            self._run(self._runner.cleanup())
+        finally:
+            self._stop_thread()
+
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def _stop_thread(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _listen(self) -> None:
+        app = web.Application(client_max_size=_MAX_UPLOAD)
+        app.add_routes(
+            [
+                web.post("/v1/audio/transcriptions", self._handler("stt", self._transcribe)),
+                web.post("/v1/chat/completions", self._handler("llm", self._complete)),
+                web.post("/v1/audio/speech", self._handler("tts", self._synthesize)),
+                web.get("/v1/models", self._list_models),
+                web.get("/v1/", self._list_models),  # OpenAI's TTS warms its connection here
+            ]
+        )
+        self._runner = web.AppRunner(
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+        )
+        await self._runner.setup()
+        await web.TCPSite(self._runner, _HOST, 0).start()
+        self.url = f"http://{_HOST}:{self._runner.addresses[0][1]}/v1"
+
+    def _handler(
+        self, modality: Modality, serve: Callable[[Exchange, Json], Awaitable[None]]
+    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            body = await (_read_form(request) if modality == "stt" else request.json())
+            faults, numbers = self._faults[modality]
+            number = next(numbers)
+            fault = next((fault for fault in faults if fault.hits(number)), None)
+            logged = self._log(request, modality, body, fault)
+            exchange = Exchange(request, fault)
+            try:
+                await exchange.admit(getattr(self.latency, modality))
+                await serve(exchange, body)
+            except Ended as ended:
+                return ended.response
+            except ConnectionError:
+                pass  # the client has gone, as the loser of a race does
+            finally:
+                self.finished.append((logged, time.monotonic()))
+            return exchange.response
+
+        return handle
+
+    async def _transcribe(self, exchange: Exchange, body: Json) -> None:
+        await endpoints.send_transcript(exchange, self.transcribe(audio.decode(body["file"])))
+
+    async def _complete(self, exchange: Exchange, body: Json) -> None:
+        if exchange.kind == "restart":
+            body = {**body, "messages": _without_half_said_reply(body["messages"])}
+        await endpoints.send_completion(exchange, body, self.reply(body), self.latency.per_chunk)
+
+    async def _synthesize(self, exchange: Exchange, body: Json) -> None:
+        pcm = self.speak(body["input"])
+        await endpoints.send_speech(exchange, body, pcm, self.latency.per_chunk)
+
+    async def _list_models(self, request: web.Request) -> web.Response:
+        self._log(request, None, {}, None)
+        models = [{"id": model, "object": "model", "created": 0} for model in self.models]
+        return web.json_response({"object": "list", "data": models})
+
+    def _log(
+        self, request: web.Request, modality: Modality | None, body: Json, fault: AnyFault | None
+    ) -> Request:
+        logged = Request(
+            modality=modality,
+            path=request.path,
+            at=time.monotonic(),
+            key=api_key(request),
+            body=body,
+            fault=fault,
+        )
+        self.requests.append(logged)
+        return logged
+
+
+async def _read_form(request: web.Request) -> Json:
+    form = await request.post()
+    return {
+        name: value.file.read() if isinstance(value, web.FileField) else value
+        for name, value in form.items()
+    }
+
+
+def _without_half_said_reply(messages: list[Json]) -> list[Json]:
+    """The chat as a model that starts again reads it: its latest words are not there."""
+    spoke = [m for m in messages[-2:] if m["role"] == "assistant" and not m.get("tool_calls")]
+    return [message for message in messages if all(message is not m for m in spoke)]

@@ -1,0 +1,175 @@
+"""What the vendors' three endpoints share: the faults of the wire, and one request's exchange."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import socket
+import struct
+import uuid
+from collections.abc import Collection, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NoReturn, get_args
+
+from aiohttp import web
+
+from voice_supervisor._base.fault_kinds import Fault, Rejection
+
+WireFaultKind = Literal[
+    "html", "reset", "echo-key", "keepalive", "role-only", "error-event", "tool-use-failed",
+    "drop-after-tool", "restart", "400",
+]  # fmt: skip
+
+WIRE_KINDS: tuple[WireFaultKind, ...] = get_args(WireFaultKind)
+_ANY_MODALITY = ("400", "html", "reset", "echo-key", "keepalive")
+
+SSE = "text/event-stream"
+_FOREVER = 300.0  # longer than any call
+_KEEPALIVE_INTERVAL = 0.25
+_DELIVERY = 0.1  # a reset discards whatever the client has not read yet
+
+
+@dataclass(frozen=True)
+class WireFault:
+    """A failure that only a real connection can show.
+
+    Args:
+        kind: For any provider: "400", "html" (a maintenance page, with status 200), "reset",
+            "echo-key" (a 401 that quotes the key) or "keepalive" (bytes for ever, and no content).
+            For an LLM: "role-only" (empty chunks for ever), "error-event" (an error in the stream),
+            "tool-use-failed" (Groq's 400 for a bad sample), "drop-after-tool" (the connection
+            breaks after a whole tool call) or "restart" (it begins a half-said reply again).
+        after: The chunks that come before an "error-event".
+        requests: The requests that it hits, counted from 1. None hits them all.
+    """
+
+    kind: WireFaultKind
+    _: KW_ONLY
+    after: float = 0
+    requests: Collection[int] | None = None
+
+    def __post_init__(self) -> None:
+        if self.kind not in WIRE_KINDS:
+            raise ValueError(f"unknown fault {self.kind!r}: use one of {list(WIRE_KINDS)}")
+        if self.after and self.kind != "error-event":
+            raise ValueError(f"after= is for the fault 'error-event', not {self.kind!r}")
+        checked = Fault("drop", after=self.after, requests=self.requests)  # the same rules hold
+        object.__setattr__(self, "requests", checked.requests)
+
+    def hits(self, request: int) -> bool:
+        return self.requests is None or request in self.requests
+
+    def check_modality(self, modality: str) -> None:
+        """Raise ValueError if an "stt", "llm" or "tts" cannot fail in this way."""
+        if modality != "llm" and self.kind not in _ANY_MODALITY:
+            raise ValueError(f"the fault {self.kind!r} is only for LLM, not {modality.upper()}")
+
+
+AnyFault = Fault | WireFault
+
+
+@dataclass(frozen=True, kw_only=True)
+class Latency:
+    """A healthy vendor's delays, in seconds."""
+
+    stt: float = 0.2
+    llm: float = 0.25
+    tts: float = 0.15
+    per_chunk: float = 0.025
+    """After each word of a completion, and each 0.2 s of speech."""
+
+
+INSTANT = Latency(stt=0, llm=0, tts=0, per_chunk=0)
+
+
+class Exchange:
+    """One request and the fault that it meets."""
+
+    def __init__(self, request: web.Request, fault: AnyFault | None) -> None:
+        self._request, self._fault = request, fault
+        self.kind = fault.kind if fault else None
+        self.after = fault.after if fault else 0
+        self.response = web.StreamResponse(headers={"x-request-id": uuid.uuid4().hex})
+
+    async def admit(self, latency: float) -> None:
+        """Apply the faults that strike before any content, then take the time to think."""
+        fault = self._fault
+        if isinstance(fault, Fault) and fault.rejection:
+            reject(fault.rejection, fault.headers)
+        match self.kind:
+            case "400":
+                reject(Rejection(400, "invalid_request_error", None, "The request is not valid."))
+            case "echo-key":
+                message = f"Incorrect API key provided: {api_key(self._request)}."
+                reject(Rejection(401, "invalid_request_error", "invalid_api_key", message))
+            case "tool-use-failed":
+                message = "Failed to call a function."
+                reject(Rejection(400, "invalid_request_error", "tool_use_failed", message))
+            case "html":
+                page = "<html><h1>Down for maintenance</h1></html>"
+                raise Ended(web.Response(text=page, content_type="text/html"))
+            case "hang":
+                await self._reset(after=_FOREVER)
+            case "reset" | "refused":  # the port is shared, so one modality cannot close it
+                await self._reset(after=0)
+            case "slow" if isinstance(fault, Fault):
+                latency = fault.seconds or 0
+        await asyncio.sleep(latency)
+
+    async def open(self, content_type: str) -> None:
+        """Send the headers, and apply the faults that stand in for the whole body."""
+        self.response.content_type = content_type
+        await self.response.prepare(self._request)
+        if self.kind == "keepalive":
+            await self.repeat(b": keep-alive\n\n" if content_type == SSE else b" ")
+        if self.kind == "crash":  # the nearest that a server can come: a body nothing can parse
+            await self.send(b"data: {not json\n\n" * 64)
+            raise Ended(self.response)
+
+    async def send(self, data: bytes) -> None:
+        await self.response.write(data)
+
+    async def repeat(self, data: bytes) -> NoReturn:
+        for _ in range(int(_FOREVER / _KEEPALIVE_INTERVAL)):
+            await self.send(data)
+            await asyncio.sleep(_KEEPALIVE_INTERVAL)
+        await self._reset(after=0)
+
+    async def break_off(self) -> NoReturn:
+        """Leave the body unfinished, in the way of this request's fault."""
+        if self.kind in ("cut", "error-event"):
+            raise Ended(self.response)
+        await self._reset(after=_FOREVER if self.kind == "stall" else _DELIVERY)
+
+    async def _reset(self, *, after: float) -> NoReturn:
+        await asyncio.sleep(after)
+        if transport := self._request.transport:
+            no_linger = struct.pack("ii", 1, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, no_linger
+            )
+            transport.abort()
+        raise Ended(self.response)
+
+
+class Ended(Exception):
+    """An exchange is over early, with this response."""
+
+    def __init__(self, response: web.StreamResponse) -> None:
+        self.response = response
+
+
+def reject(rejection: Rejection, headers: Mapping[str, str] | None = None) -> NoReturn:
+    body = {"error": rejection.body}
+    raise Ended(web.json_response(body, status=rejection.status, headers=headers))
+
+
+def api_key(request: web.Request) -> str:
+    return request.headers.get("Authorization", "").removeprefix("Bearer ")
+
+
+def event(payload: Mapping[str, Any]) -> bytes:
+    return f"data: {json.dumps(payload)}\n\n".encode()
+
+
+DONE = b"data: [DONE]\n\n"

@@ -1,0 +1,181 @@
+"""A live stream that fails without an error."""
+
+import asyncio
+
+import pytest
+from livekit.agents import stt
+
+from support.calls import ANSWER, QUESTION, calling, fake
+from support.virtual_time import virtual
+from voice_supervisor.testing import FakeLLM, FakeSTT, Fault
+
+START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
+FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
+STT_TURNS = {"turn_handling": {"turn_detection": "stt", "interruption": {"mode": "vad"}}}
+
+
+class Tampered(FakeSTT):
+    """`tamper(event)` gives the events to send in place of each one."""
+
+    def __init__(self, tamper, **options):
+        super().__init__("tampered", streaming=True, **options)
+        self.tamper = tamper
+
+    def stream(self, **options):
+        stream = super().stream(**options)
+        send = stream._send
+        stream._send = lambda event: [send(each) for each in self.tamper(event)]
+        return stream
+
+
+def only_streams(provider):
+    provider.capabilities.offline_recognize = False
+    return provider
+
+
+BACKUPS = {
+    "batch": lambda: [FakeSTT("b")],
+    "stream": lambda: [only_streams(FakeSTT("b", streaming=True))],
+    "none": list,
+}
+
+
+@pytest.mark.parametrize("backup", BACKUPS)
+@pytest.mark.parametrize(("timestamps", "pause"), [(True, 0.8), (False, 0.8), (True, 0.1)])
+@virtual
+async def test_words_that_a_briefly_deaf_stream_missed_come_first(backup, timestamps, pause):
+    primary = fake("stt", "a", streaming=True, timestamps=timestamps)
+    async with calling(stt=[primary, *BACKUPS[backup]()], llm=[FakeLLM(reply="Okay.")]) as call:
+        primary.faults.append(Fault("stall"))
+        await call.caller.say("whatever you do please do not")
+        await call.caller.wait(pause)
+        primary.faults.clear()
+        await call.caller.say("cancel my order")
+        await call.caller.wait(8)
+    assert " ".join(call.history("user")) == "whatever you do please do not cancel my order"
+
+
+@pytest.mark.parametrize("latency", [1.4, 2.6])
+@virtual
+async def test_those_words_come_late_rather_than_never(latency):
+    primary = fake("stt", "a", Fault("stall"), streaming=True)
+    async with calling(stt=[primary, FakeSTT("b", latency=latency)]) as call:
+        await call.caller.say("whatever you do please do not")
+        primary.faults.clear()
+        await call.caller.say("cancel my order")
+        await call.caller.wait(15)
+    assert "please do not" in " ".join(call.history("user"))
+
+
+@pytest.mark.parametrize(
+    ("kinds", "lag", "parts"),
+    [
+        ([START, END], 0.5, ["four", "zero", "zero", "zero"]),
+        ([START, END], 0.8, ["four", "four"]),
+        ([], 0.8, ["zero zero zero", "zero zero zero"]),
+    ],
+)
+@virtual
+async def test_words_said_twice_are_no_copy_however_late_their_finals(kinds, lag, parts):
+    class Lagging(FakeSTT):
+        def stream(self, **options):
+            stream = super().stream(**options)
+            send = stream._send
+
+            def send_finals_late(event):
+                if event.type == FINAL:
+                    asyncio.get_running_loop().call_later(lag, send, event)
+                elif event.type in kinds:
+                    send(event)
+
+            stream._send = send_finals_late
+            return stream
+
+    async with calling(stt=[Lagging(streaming=True, timestamps=False, latency=0.05)]) as call:
+        for part in parts:
+            await call.caller.say(part)
+            await call.caller.wait(0.4)
+        await call.caller.wait(8)
+    assert " ".join(call.history("user")) == " ".join(parts)
+
+
+@pytest.mark.parametrize("skew", [-1.0, 0.7])
+@pytest.mark.parametrize("part", [None, 3])
+@virtual
+async def test_a_stream_whose_clock_is_off_is_not_corrected(skew, part):
+    def skewed(event):
+        for data in event.alternatives:
+            data.start_time, data.end_time = data.start_time + skew, data.end_time + skew
+            data.words = None
+        return [event]
+
+    said = "please send ten dollars to my brother"
+    async with calling(stt=[Tampered(skewed, finalize_every=part), FakeSTT("b")]) as call:
+        await call.caller.wait(3)
+        await call.ask(said)
+    assert call.history("user") == [said] and not call.errors
+
+
+@pytest.mark.parametrize("timestamps", [False, True])
+@pytest.mark.parametrize("part", [None, 3])
+@virtual
+async def test_a_final_that_comes_twice_is_passed_on_once(timestamps, part):
+    def twice(event):
+        return [event] * (1 + (event.type == FINAL))
+
+    async with calling(stt=[Tampered(twice, timestamps=timestamps, finalize_every=part)]) as call:
+        assert await call.ask("my pin is four two one") == "you said my pin is four two one"
+
+
+@pytest.mark.parametrize(
+    ("kinds", "asks"), [([START], 1), ([START, END], 3), ([], 3)], ids=["opens", "closes", "deaf"]
+)
+@virtual
+async def test_a_stream_that_gives_no_words_for_short_answers_is_replaced(kinds, asks):
+    primary = Tampered(lambda event: [event] * (event.type in kinds))
+    async with calling(stt=[primary, FakeSTT("b", streaming=True)]) as call:
+        heard = [await call.ask("yes", patience=5) for _ in range(asks + 3)]
+    assert heard == [""] * (asks - 1) + ["you said yes"] * 4
+    assert call.swaps[0].to_provider == "fake/b"
+
+
+@pytest.mark.parametrize("timestamps", [False, True])
+@virtual
+async def test_turns_are_ended_for_a_stream_that_never_ends_them(timestamps):
+    primary = Tampered(lambda event: [event] * (event.type != END), timestamps=timestamps)
+    async with calling(stt=[primary, FakeSTT("b")], session=STT_TURNS) as call:
+        assert [await call.ask() for _ in range(3)] == [ANSWER] * 3
+    assert call.history("user") == [QUESTION] * 3 and not call.notices
+
+
+@virtual
+async def test_a_deaf_stream_that_takes_the_turns_does_not_leave_the_call_silent():
+    chain = [fake("stt", "a", Fault("hang"), streaming=True), FakeSTT("b", streaming=True)]
+    async with calling(stt=chain, session=STT_TURNS) as call:
+        assert [await call.ask() for _ in range(3)] == [ANSWER] * 3
+
+
+@virtual
+async def test_push_to_talk_gets_its_words_from_the_backup_of_a_deaf_stream():
+    primary = fake("stt", "a", Fault("hang"), streaming=True)
+    primary.capabilities.manual_flush = True
+    session = {"turn_handling": {"turn_detection": "manual"}}
+    async with calling(stt=[primary, FakeSTT("b")], session=session) as call:
+        await call.caller.say(QUESTION)
+        await asyncio.sleep(0.05)
+        call.session.input.set_audio_enabled(False)
+        assert await call.session.commit_user_turn() == QUESTION
+
+
+@virtual
+async def test_push_to_talk_escalates_when_every_stt_is_down():
+    primary, incidents = fake("stt", "a", Fault("401"), streaming=True), []
+    primary.capabilities.manual_flush = True
+    options = {"hooks": [incidents.append], "max_unrecoverable_errors": 0}
+    session = {"turn_handling": {"turn_detection": "manual"}}
+    async with calling(stt=[primary], session=session, **options) as call:
+        await call.caller.say(QUESTION)
+        call.session.input.set_audio_enabled(False)
+        call.session.commit_user_turn()
+        await call.caller.wait(15)
+    assert len(incidents) == 1

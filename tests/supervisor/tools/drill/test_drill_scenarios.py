@@ -1,0 +1,168 @@
+"""Scenario files, the choice of scenarios, and the targets that settings give them."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support import ROOT
+from voice_supervisor import Settings, SettingsError
+from voice_supervisor._base.fault_kinds import KINDS
+from voice_supervisor._tools.drill import DrillError
+from voice_supervisor._tools.drill.own_settings import own_settings
+from voice_supervisor._tools.drill.scenarios import choose, read
+from voice_supervisor._tools.drill.targets import Unsuited, fit
+from voice_supervisor._tools.simulator.wire import WIRE_KINDS
+from voice_supervisor.testing import Fault
+
+MANUAL = (ROOT / "docs" / "drills.md").read_text("utf-8")
+EXAMPLE = re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
+HANG = 'faults = [{ modality = "llm", kind = "hang" }]'
+BUILT_IN = {drill.name: drill for drill in choose([], [])}
+
+
+def saved(text, encoding="utf-8", name="mine.toml"):
+    Path(name).write_bytes(text.encode(encoding))
+    return Path(name)
+
+
+def names(patterns, files=()):
+    return [drill.name for drill in choose(patterns, files)]
+
+
+def fitted(name, has_hooks=False, **settings):
+    return fit(BUILT_IN[name], Settings(**settings), has_hooks=has_hooks)
+
+
+def test_every_kind_of_fault_is_built_in_and_in_the_manual():
+    used = {outage.fault.kind for drill in BUILT_IN.values() for outage in drill.faults}
+    kinds = {*KINDS, *WIRE_KINDS}
+    assert kinds - used == {"401"}  # "echo-key" is one
+    assert [kind for kind in kinds if f"`{kind}`" not in MANUAL] == []
+    assert all(fit(drill, Settings()).outages and drill.about for drill in BUILT_IN.values())
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_the_manuals_example_is_read_however_it_was_saved(encoding):
+    [drill] = read(saved(EXAMPLE.replace("\n", "\r\n"), encoding))
+    assert (drill.name, drill.turns, drill.longest_silence) == ("bad-tuesday", 2, 3)
+    assert [(o.modality, o.fault, o.turns, o.providers) for o in drill.faults] == [
+        ("llm", Fault("slow", seconds=2), (1, 2), ("groq",)),
+        ("tts", Fault("drop", after=1), (2,), ("groq",)),
+    ]
+
+
+def test_values_may_be_typed_loosely():
+    [drill] = read(saved('[Mine]\n[[Mine.faults]]\nModality = "STT"\nkind = 500\nturns = 2'))
+    [outage] = drill.faults
+    assert (drill.name, outage.modality, outage.fault.kind) == ("mine", "stt", "500")
+    assert outage.turns == (2,)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no scenarios"),
+        ("[a", "not TOML"),
+        (f"[a]\n\xa0{HANG}", "a non-breaking space"),
+        (HANG, "'faults' is not a scenario"),
+        ("[a]", "[a]: add faults"),
+        ("[a]\nfaults = []", "list at least one"),
+        (f'["a b"]\n{HANG}', "letters, digits and hyphens"),
+        (f"[a]\n{HANG}\n[A]\n{HANG}", "twice"),
+        (f"[a]\n{HANG}\nturn = 1", "unknown key 'turn'; did you mean turns?"),
+        (f"[a]\n{HANG}\nturns = 7", "only 6 questions"),
+        (f"[a]\n{HANG}\nlongest_silence = nan", "longest_silence: use a duration"),
+        (f'[a]\n{HANG}\nending = "error"', 'only for expect = "escalation"'),
+        (f"[a]\n{HANG.replace('hang', 'hangs')}", "did you mean hang?"),
+        (f"[a]\n{HANG.replace('hang', 'silent')}", "fault 1: the fault 'silent' is only for TTS"),
+        (f"[a]\n{HANG.replace('hang', 'slow')}", "needs seconds"),
+        ('[a]\nfaults = [{modality = "llm", kind = "html", seconds = 1}]', "seconds is for"),
+        ('[a]\nturns = 1\nfaults = [{modality = "llm", kind = 500, turns = 2}]', "before turn 2"),
+        ('[a]\nfaults = [{modality = "llm", kind = "unknown-tool", turns = 1}]', "needs turn 2"),
+    ],
+)
+def test_a_bad_file_is_refused_in_one_line_with_the_cause(text, message):
+    with pytest.raises(DrillError, match=rf"^mine\.toml: .*{re.escape(message)}.*\Z"):
+        read(saved(text))
+
+
+def test_names_take_globs_and_an_unknown_one_suggests_the_nearest():
+    assert names(["LLM-hang", "???-hang"]) == ["llm-hang", "stt-hang", "tts-hang"]
+    for name, hint in [("llm-hnag", "mean llm-hang"), ("x*", "--list"), ("a.toml", "--file")]:
+        with pytest.raises(DrillError, match=hint):
+            names([name])
+
+
+def test_a_users_file_is_the_default_choice_and_may_replace_a_built_in():
+    file = saved(f"[mine]\n{HANG}\n[llm-500]\nturns = 3\n{HANG}")
+    assert names([], [file]) == ["mine", "llm-500"]
+    assert [drill.turns for drill in choose(["llm-500", "stt-500"], [file])] == [3, 1]
+    with pytest.raises(DrillError, match="earlier file"):
+        names([], [file, saved(f"[mine]\n{HANG}", name="other.toml")])
+
+
+def test_only_limits_notices_and_handoffs_are_taken_from_the_user(monkeypatch):
+    Path("sounds").mkdir()
+    Path(".env").write_text("VOICE_SUPERVISOR_STT_MAX_UNRECOVERABLE_ERRORS=7\n")
+    for name, value in {
+        "SWAP_AFTER": "4s",
+        "NOTICES_DIR": "sounds",
+        "TRANSFER_TO": "+15555550100",
+        "LLM_PROVIDERS": "openai/mine",
+        "HEALTH_URL": "sqlite:///health.db",
+        "METRICS": "true",
+        "FAULTS": "not even valid",
+    }.items():
+        monkeypatch.setenv(f"VOICE_SUPERVISOR_{name}", value)
+    settings = own_settings()
+    assert settings.model_fields_set == {
+        "stt_max_unrecoverable_errors",
+        "swap_after",
+        "notices_dir",
+        "transfer_to",
+        "log_transcripts",
+    }
+    assert settings._limits_for("stt").max_unrecoverable_errors == 7
+    assert settings.notices_dir == Path("sounds").absolute()
+
+    monkeypatch.setenv("VOICE_SUPERVISOR_SWAP_AFTER", "soon")
+    with pytest.raises(SettingsError, match="VOICE_SUPERVISOR_SWAP_AFTER"):
+        own_settings()
+
+
+def test_a_total_outage_lasts_as_long_as_the_budget():
+    assert fitted("stt-down", max_unrecoverable_errors=20).most_asks > 20
+    assert fitted("llm-down-hang", max_outage_seconds=200).longest_turn > 200
+    with pytest.raises(Unsuited, match="minutes"):
+        fitted("llm-down-hang", max_outage_seconds=3600)
+    assert fitted("llm-down", max_outage_seconds=3600).most_asks > 3
+
+
+def test_a_total_outage_ends_as_the_handoffs_say():
+    alone = fitted("llm-down").expected
+    assert (alone.ending, alone.notices) == ("error", ["stay", "goodbye"])
+    assert fitted("llm-down", notices_off="stay").expected.notices == ["goodbye"]
+    assert fitted("llm-down", transfer_to="+15555550100").expected.ending == "handed_off"
+    assert fitted("llm-down", has_hooks=True).expected.ending == "escalated"
+
+
+def test_a_lost_turn_is_expected_only_where_the_settings_allow_one():
+    assert fitted("llm-filtered").expected.notices == ["trouble"]
+    assert not fitted("llm-filtered", llm_retry_filtered=True).expected.unanswered
+    assert fitted("llm-filtered", max_unrecoverable_errors=0).expected.ending == "error"
+    with pytest.raises(Unsuited, match="escalate before"):
+        fitted("tts-blip", tts_max_unrecoverable_errors=0)
+
+
+def test_the_silence_and_the_repeats_follow_the_settings():
+    def silence(**settings):
+        return fitted("llm-hang", **settings).expected.longest_silence
+
+    assert silence() == silence(stt_swap_after=6) == 4
+    assert silence() < silence(swap_after=6) < silence(swap_after=6, notices_off="hold")
+    unprompted = fitted("stt-down", notices_off="repeat")
+    assert unprompted.expected.longest_silence > unprompted.patience
+    assert fitted("llm-drop").expected.extra_words == 0
+    assert fitted("llm-drop", llm_restart_after_output=True).expected.extra_words == 9
+    assert fitted("tts-drop").expected.extra_words == 5

@@ -1,0 +1,51 @@
+"""Whole calls, in real time. The demo's own call is too long for here: `make demo` runs it."""
+
+from contextlib import asynccontextmanager
+
+import pytest
+from livekit.agents import AgentSession
+
+from voice_supervisor import Settings
+from voice_supervisor._tools.simulator.call import place_call
+from voice_supervisor._tools.simulator.scenario import Expected, Outage, Scenario
+from voice_supervisor._tools.simulator.supervised import supervised
+from voice_supervisor._tools.simulator.verdict import judge
+from voice_supervisor._tools.simulator.wire import INSTANT
+from voice_supervisor.testing import Fault
+
+pytestmark = pytest.mark.slow
+
+
+@asynccontextmanager
+async def unsupervised(parts, timeline):
+    yield AgentSession(
+        stt=parts.stt[0], llm=parts.llm[0], tts=parts.tts[0], vad=parts.vad, **parts.session_options
+    )
+
+
+async def test_a_reply_that_a_stock_session_lets_break_off_fails_the_verdict():
+    cut = Outage("llm", Fault("cut", after=1), turns=[1])
+    scenario = Scenario(name="llm-cut", turns=1, patience=2, outages=(cut,))
+    watched = []
+    call = await place_call(scenario, unsupervised, latency=INSTANT, watcher=watched.append)
+
+    assert "answer 1" in [check.name for check in judge(call).checks if not check.passed]
+    assert watched == list(call.events)
+    assert [event.kind for event in watched[:2]] == ["outage", "said"]
+    assert len(call.said) == len(call.heard)
+
+
+async def test_a_supervised_call_passes_with_a_fault_in_every_modality():
+    modalities = ("stt", "llm", "tts")
+    scenario = Scenario(
+        name="all-500",
+        turns=1,
+        patience=60,
+        outages=tuple(Outage(modality, Fault("500"), turns=[1]) for modality in modalities),
+        expected=Expected(swaps=modalities, longest_silence=60),  # this is no test of speed
+    )
+    settings = Settings(turn_deadline=60, notices_off="hold")
+    call = await place_call(scenario, supervised(settings), latency=INSTANT)
+
+    assert [check for check in judge(call).checks if not check.passed] == []
+    assert {sound.source for sound in call.sounds} == {"backup"}

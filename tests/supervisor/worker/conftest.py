@@ -1,0 +1,46 @@
+import logging
+
+import pytest
+
+from support.fake_livekit import KEYS, FakeLiveKit
+from voice_supervisor._tools.simulator.vendor import Vendor
+from voice_supervisor._tools.simulator.wire import INSTANT
+
+
+@pytest.fixture(autouse=True)
+def _unfiltered_afterwards(monkeypatch):
+    """A worker in this process masks pytest's log handlers, and would hide other tests' leaks."""
+    for handler in logging.getLogger().handlers:
+        monkeypatch.setattr(handler, "filters", list(handler.filters))
+
+
+@pytest.fixture
+def groq():
+    with Vendor(latency=INSTANT) as vendor:
+        yield vendor
+
+
+@pytest.fixture
+def openai():
+    with Vendor(latency=INSTANT, voice="backup") as vendor:
+        yield vendor
+
+
+@pytest.fixture
+async def livekit():
+    async with FakeLiveKit() as server:
+        yield server
+
+
+@pytest.fixture
+def env(groq, openai, livekit):
+    chain = f"groq?base_url={groq.url},openai?base_url={openai.url}"
+    return {
+        **livekit.env,
+        **KEYS,
+        **{f"VOICE_SUPERVISOR_{modality}_PROVIDERS": chain for modality in ("STT", "LLM", "TTS")},
+        # So that a slow machine is never taken for a slow provider.
+        "VOICE_SUPERVISOR_HEDGE_AFTER": "off",
+        "VOICE_SUPERVISOR_SWAP_AFTER": "30s",
+        "VOICE_SUPERVISOR_TURN_DEADLINE": "60s",
+    }

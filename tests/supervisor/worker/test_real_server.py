@@ -1,0 +1,106 @@
+"""The plain assistant, unchanged, in a real room."""
+
+import shutil
+
+import pytest
+from real_livekit import Client, hears, run_server, transcribe
+
+from support.fake_livekit import OUR_START, run_worker
+from voice_supervisor._tools.simulator import hearing
+from voice_supervisor._tools.simulator.script import TURNS
+from voice_supervisor.testing import Fault
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("livekit-server"), reason="livekit-server is not on PATH"),
+]
+
+
+@pytest.fixture
+async def livekit(tmp_path):
+    async with run_server(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture
+def env(env, groq, openai):
+    groq.transcribe = openai.transcribe = transcribe
+    return env | {
+        "LIVEKIT_AGENTS_PRELOAD_LOCAL_INFERENCE": "1",  # outside LiveKit Cloud, turns end locally
+        "VOICE_SUPERVISOR_GREETING": TURNS[5].answer,
+        "VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS": "0",
+        "VOICE_SUPERVISOR_LLM_SWAP_AFTER": "6s",  # long enough for a notice
+    }
+
+
+def nothing_twice(recording):
+    sounds = [sound.text for sound in hearing.listen(recording)]
+    return len(sounds) == len(set(sounds))
+
+
+async def test_a_client_hears_swaps_and_a_notice_then_sees_the_handoff(
+    groq, openai, livekit, env, tmp_path
+):
+    env["VOICE_SUPERVISOR_TELL_CLIENT"] = "true"
+    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+        await worker.logged("registered worker")
+        async with Client(livekit, "room") as client:
+            greeting = await client.next_reply()
+
+            groq.set_faults("stt", Fault("500"))
+            groq.set_faults("tts", Fault("500"))
+            client.say(TURNS[0].question)
+            swapped = await client.next_reply()
+
+            groq.set_faults("llm", Fault("hang"))
+            client.say(TURNS[2].question)
+            late = await client.next_reply()
+
+            for vendor in (groq, openai):
+                vendor.set_faults("llm", Fault("401"))
+            client.say(TURNS[3].question)
+            summary = await worker.logged("call_summary")
+            await client.until(lambda: not client.room.remote_participants)
+            last, attributes = client.take_recording(), client.room.local_participant.attributes
+            assert await worker.stop() == 0
+            assert await livekit.rooms() == ["room"] and client.room.isconnected()
+
+    assert hears(greeting, (TURNS[5].answer, "primary"))
+    assert hears(swapped, (TURNS[0].answer, "backup")) and nothing_twice(swapped)
+    assert hears(late, "hold", (TURNS[2].answer, "backup")) and nothing_twice(late)
+    assert hears(last, "stay")
+    assert not hears(swapped, (TURNS[2].answer, "backup")) and not hears(greeting, "hold")
+    # The history holds only what was played, so the notice cost the reply nothing.
+    chat = [message["content"] for message in openai.requests_to("llm")[-1].body["messages"]]
+    assert chat[-3:] == [TURNS[2].question, TURNS[2].answer, TURNS[3].question]
+
+    escalation = await worker.logged("escalation")
+    assert attributes["voice_supervisor.handoff"] == escalation["incident_id"]
+    assert attributes["voice_supervisor.modality"] == "llm"
+    assert (summary["reason"], summary["lost_turns"]) == ("handed_off", 1)
+
+
+async def test_a_notice_inside_a_reply_and_a_goodbye_when_nobody_takes_the_call(
+    groq, openai, livekit, env, tmp_path
+):
+    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+        await worker.logged("registered worker")
+        async with Client(livekit, "room") as client:
+            await client.next_reply()
+
+            groq.set_faults("llm", Fault("stall", after=6))
+            openai.set_faults("llm", Fault("slow", seconds=2))
+            client.say(TURNS[0].question)
+            broken = await client.next_reply()
+
+            for vendor in (groq, openai):
+                vendor.set_faults("stt", Fault("401"))
+            client.say(TURNS[2].question)
+            await client.until(lambda: not client.room.isconnected())
+            last = client.take_recording()
+        await worker.logged("call_summary", reason="error")
+
+    first, second = TURNS[0].answer.split(". ")
+    assert hears(broken, (first, "primary"), "hold", (second, "primary")) and nothing_twice(broken)
+    assert hears(last, "stay", "goodbye")
+    assert await livekit.rooms() == []

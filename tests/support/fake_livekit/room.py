@@ -1,0 +1,58 @@
+"""A room with one phone caller, who speaks in real audio over a simulated line."""
+
+import asyncio
+import json
+
+from livekit import rtc
+from livekit.agents import AgentSession, get_job_context
+from livekit.agents.ipc.mock_room import create_mock_room
+
+from voice_supervisor._tools.simulator import voices
+from voice_supervisor.testing._line import Line
+
+_tasks = set()
+
+
+def install():
+    room = create_mock_room()
+    (caller,) = room.remote_participants.values()
+    caller.identity, caller.attributes = "caller", {}
+    caller.kind = rtc.ParticipantKind.PARTICIPANT_KIND_SIP
+    caller.disconnect_reason = rtc.DisconnectReason.CLIENT_INITIATED
+    events = rtc.EventEmitter()
+    room.on, room.off, room.emit = events.on, events.off, events.emit
+    rtc.Room.__new__ = lambda cls: room
+
+    create, start = AgentSession.__init__, AgentSession.start
+
+    def create_offline(session, **options):
+        offline = {"turn_detection": "vad", "interruption": {"mode": "vad"}}
+        create(session, **{**options, "turn_handling": offline, "aec_warmup_duration": None})
+
+    async def start_on_a_line(session, *args, **options):
+        line = Line()
+        session.input.audio, session.output.audio = line.microphone, line.speaker
+        job = get_job_context().job
+        room.name, script = job.room.name, json.loads(job.metadata)
+        _tasks.add(asyncio.create_task(_talk(session, line, room, caller, **script)))
+        return await start(session, *args, **options)
+
+    AgentSession.__init__, AgentSession.start = create_offline, start_on_a_line
+
+
+async def _talk(session, line, room, caller, *, says, hangs_up):
+    my_turn = asyncio.Event()
+
+    @session.on("conversation_item_added")
+    def listen(event):
+        # Notices stay out of the chat, so the caller does not take one for an answer.
+        if getattr(event.item, "role", None) == "assistant":
+            my_turn.set()
+
+    for text in says:
+        await my_turn.wait()
+        my_turn.clear()
+        await line.microphone.play(voices.speak(text, "caller"))
+    if hangs_up:
+        await my_turn.wait()
+        room.emit("participant_disconnected", caller)
