@@ -14,7 +14,7 @@ from voice_supervisor import Decision, Incident
 from voice_supervisor._base.log import log
 from voice_supervisor._config import addresses
 from voice_supervisor._config import values as _values
-from voice_supervisor._config.handoff_settings import RING_TIMEOUT
+from voice_supervisor._config.addresses import RING_TIMEOUT
 from voice_supervisor._notices.ringback import ringback
 
 from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, sip_cause

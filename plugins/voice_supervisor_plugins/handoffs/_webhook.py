@@ -20,7 +20,7 @@ from voice_supervisor._base import secrets as _secrets
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config import addresses
 from voice_supervisor._config import values as _values
-from voice_supervisor._config.handoff_settings import WEBHOOK_TIMEOUT
+from voice_supervisor._config.addresses import WEBHOOK_TIMEOUT
 from voice_supervisor._notices.ringback import ringback
 from voice_supervisor_policies.failures import retry_after
 

@@ -15,6 +15,9 @@ from voice_supervisor._base import secrets
 
 from .values import unquote
 
+RING_TIMEOUT = 30.0
+WEBHOOK_TIMEOUT = 5.0
+
 _E164 = re.compile(r"\+(1[0-9]{10}|[2-9][0-9]{6,14})")  # every +1 number is the same length
 _SIP = re.compile(
     r"(?P<scheme>sips?):(?P<user>[\w.!~*'+%-]+)@(?P<host>[a-z0-9][a-z0-9.-]*|\[[0-9a-f:.]+\])"

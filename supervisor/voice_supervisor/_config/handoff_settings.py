@@ -7,9 +7,6 @@ from pydantic import BaseModel, BeforeValidator, SecretStr, ValidationInfo, fiel
 from . import addresses
 from .values import Duration, Switch
 
-RING_TIMEOUT = 30.0
-WEBHOOK_TIMEOUT = 5.0
-
 _Phone = Annotated[str, BeforeValidator(addresses.phone)]
 _NEEDED_BY = {"dial_trunk_id": "dial_to", "webhook_secret": "webhook_url"}
 
@@ -18,11 +15,11 @@ class HandoffSettings(BaseModel):
     webhook_url: Annotated[SecretStr, BeforeValidator(addresses.webhook_url)] | None = None
     webhook_secret: Annotated[SecretStr, BeforeValidator(addresses.webhook_secret)] | None = None
     webhook_transcript: Switch = False
-    webhook_timeout: Duration = WEBHOOK_TIMEOUT
+    webhook_timeout: Duration = addresses.WEBHOOK_TIMEOUT
     transfer_to: _Phone | None = None
     dial_to: _Phone | None = None
     dial_trunk_id: Annotated[str, BeforeValidator(addresses.trunk_id)] | None = None
-    ring_timeout: Duration = RING_TIMEOUT
+    ring_timeout: Duration = addresses.RING_TIMEOUT
     tell_client: Switch = False
 
     @field_validator(*_NEEDED_BY)
