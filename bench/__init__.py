@@ -1,5 +1,5 @@
 """The benchmark. `python -m bench --help` lists its parts; docs/benchmarks.md has the method."""
 
-from tests import virtual_time  # it must replace the clocks before LiveKit is imported
+from tests.support import virtual_time  # it must replace the clocks before LiveKit is imported
 
 __all__ = ["virtual_time"]
