@@ -1,9 +1,15 @@
-"""Converting audio."""
+"""Converting audio. Samples are 16-bit, and channels are interleaved."""
 
-from typing import NamedTuple
+import math
+from itertools import chain
+from typing import BinaryIO, NamedTuple
 
+import av
 import numpy as np
 from livekit import rtc
+from numpy.typing import NDArray
+
+Pcm = NDArray[np.int16]
 
 
 class Format(NamedTuple):
@@ -23,9 +29,7 @@ class Converter:
 
     def push(self, frame: rtc.AudioFrame) -> bytes:
         if frame.num_channels != self._channels:
-            channels = np.frombuffer(frame.data, np.int16).reshape(-1, frame.num_channels)
-            mixed = channels.mean(axis=1).astype(np.int16).repeat(self._channels).tobytes()
-            frame = rtc.AudioFrame(mixed, frame.sample_rate, self._channels, len(channels))
+            frame = to_frame(mono(frame).repeat(self._channels), frame.sample_rate, self._channels)
         if frame.sample_rate == self._rate:
             return frame.data.tobytes()
         self._resampler = self._resampler or rtc.AudioResampler(
@@ -36,3 +40,30 @@ class Converter:
     def flush(self) -> bytes:
         frames = self._resampler.flush() if self._resampler else []
         return b"".join(out.data.tobytes() for out in frames)
+
+
+def to_frame(pcm: Pcm | bytes, sample_rate: int, channels: int = 1) -> rtc.AudioFrame:
+    data = pcm if isinstance(pcm, bytes) else pcm.tobytes()
+    return rtc.AudioFrame(data, sample_rate, channels, len(data) // (2 * channels))
+
+
+def mono(frame: rtc.AudioFrame) -> Pcm:
+    pcm, channels = np.frombuffer(frame.data, np.int16), frame.num_channels
+    return pcm if channels == 1 else pcm.reshape(-1, channels).mean(axis=1).astype(np.int16)
+
+
+def resample(frame: rtc.AudioFrame, sample_rate: int) -> rtc.AudioFrame:
+    """A whole recording, in mono at another rate."""
+    converter = Converter(Format(sample_rate, 1))
+    return to_frame(converter.push(frame) + converter.flush(), sample_rate)
+
+
+def decode(file: BinaryIO, sample_rate: int, longest: float = math.inf) -> Pcm:
+    """An audio file in any format, in mono. Decoding stops soon after `longest` seconds."""
+    resampler, pcm = av.AudioResampler("s16", "mono", sample_rate), bytearray()
+    with av.open(file, mode="r") as container:
+        for frame in chain(container.decode(audio=0), [None]):  # None flushes the resampler
+            pcm += b"".join(out.to_ndarray().tobytes() for out in resampler.resample(frame))
+            if len(pcm) > 2 * sample_rate * longest:
+                break
+    return np.frombuffer(pcm, np.int16)

@@ -10,6 +10,7 @@ import av
 import numpy as np
 from livekit import rtc
 
+from voice_supervisor._base.audio import decode, resample, to_frame
 from voice_supervisor._base.records import Notice
 from voice_supervisor._config.environment import SettingsError
 from voice_supervisor._config.settings import Settings, variable
@@ -20,6 +21,7 @@ NOTICES: tuple[Notice, ...] = get_args(Notice)
 RATE = 24000
 LONGEST = 30.0
 QUIET = 100  # of 32,767
+_LARGEST_MB = 50  # holds `LONGEST` of 32-bit stereo at 192 kHz
 _MARGIN = 0.02
 _NOT_AUDIO = {".md", ".toml", ".txt", ".ini", ".db"}
 
@@ -36,11 +38,7 @@ class Clips:
 
     def get(self, notice: Notice, sample_rate: int) -> rtc.AudioFrame:
         pcm = self._own.get(notice) or load(SHIPPED / f"{notice}.wav")
-        frame = rtc.AudioFrame(pcm, RATE, 1, len(pcm) // 2)
-        if sample_rate == RATE:
-            return frame
-        resampler = rtc.AudioResampler(RATE, sample_rate)
-        return rtc.combine_audio_frames([*resampler.push(frame), *resampler.flush()])
+        return resample(to_frame(pcm, RATE), sample_rate)
 
 
 def own_files(folder: Path) -> dict[Notice, Path]:
@@ -59,29 +57,24 @@ def own_files(folder: Path) -> dict[Notice, Path]:
 
 def load(path: Path) -> bytes:
     try:
-        modified = path.stat().st_mtime_ns
+        status = path.stat()
     except OSError as error:
         raise _bad(path, f"cannot be read ({error.strerror})") from None
-    return _decode(path, modified)
+    if status.st_size > _LARGEST_MB * 1_000_000:  # a decoder may search all of it for a frame
+        raise _bad(path, f"is larger than {_LARGEST_MB} MB; shorten or compress it")
+    return _decode(path, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=32)
 def _decode(path: Path, modified: int) -> bytes:
     """Mono, without the silence at either end."""
-    resampler = av.AudioResampler(format="s16", layout="mono", rate=RATE)
-    pcm = bytearray()
     try:
-        with path.open("rb") as file, av.open(file, mode="r") as container:
-            for frame in container.decode(audio=0):
-                pcm += b"".join(out.to_ndarray().tobytes() for out in resampler.resample(frame))
-                if len(pcm) > 2 * RATE * LONGEST:
-                    break
-            pcm += b"".join(out.to_ndarray().tobytes() for out in resampler.resample(None))
+        with path.open("rb") as file:
+            samples = decode(file, RATE, LONGEST)
     except (av.FFmpegError, OSError, IndexError, ValueError):
         raise _bad(path, "is not readable audio; use WAV, MP3, Ogg, FLAC or M4A") from None
-    if len(pcm) > 2 * RATE * LONGEST:
+    if len(samples) > RATE * LONGEST:
         raise _bad(path, f"is longer than {LONGEST:.0f} s; shorten it")
-    samples = np.frombuffer(pcm, np.int16)
     loud = np.flatnonzero((samples > QUIET) | (samples < -QUIET))
     if not loud.size:
         raise _bad(path, f"is silent; to turn a notice off, use {variable('notices_off')}")

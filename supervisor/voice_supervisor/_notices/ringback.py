@@ -12,6 +12,7 @@ import numpy as np
 from livekit import rtc
 from livekit.agents import AgentSession
 
+from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.session import audio_tail
 
@@ -51,5 +52,4 @@ def _tone(sample_rate: int) -> rtc.AudioFrame:
     time = np.arange(round(_RING * sample_rate)) / sample_rate
     envelope = np.clip(np.minimum(time, _RING - time) / _FADE, 0, 1)
     wave = sum(np.sin(2 * np.pi * pitch * time) for pitch in _PITCHES)
-    pcm = (_LEVEL * envelope * wave).astype(np.int16)
-    return rtc.AudioFrame(pcm.tobytes(), sample_rate, 1, len(pcm))
+    return to_frame((_LEVEL * envelope * wave).astype(np.int16), sample_rate)

@@ -8,8 +8,10 @@ from typing import Any, Self
 from livekit.agents import AgentSession, TurnHandlingOptions
 from livekit.agents.voice.transcription import TranscriptSynchronizer
 
+from voice_supervisor._base.audio import Pcm
+
 from . import _tones
-from ._line import Line, Pcm
+from ._line import Line
 from ._tones import Sound
 
 TURN_HANDLING: TurnHandlingOptions = {"turn_detection": "vad", "interruption": {"mode": "vad"}}

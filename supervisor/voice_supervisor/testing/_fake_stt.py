@@ -19,10 +19,10 @@ from livekit.agents import (
 from livekit.agents.stt import SpeechEventType
 from livekit.agents.types import TimedString
 
+from voice_supervisor._base.audio import Pcm, mono
 from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
-from ._line import Pcm
 from ._tones import Sound
 
 
@@ -78,7 +78,7 @@ class FakeSTT(stt.STT[Any]):
     ) -> stt.SpeechEvent:
         await asyncio.sleep(draw(self.latency))
         audio = rtc.combine_audio_frames(buffer)
-        sounds = _tones.decode(_tones.mono(audio), audio.sample_rate)
+        sounds = _tones.decode(mono(audio), audio.sample_rate)
         return _transcript(self, SpeechEventType.FINAL_TRANSCRIPT, sounds, language, offset=0.0)
 
     def stream(

@@ -7,11 +7,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-from livekit import rtc
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
 from livekit.agents.types import TimedString
 
+from voice_supervisor._base.audio import to_frame
 from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
@@ -115,8 +114,7 @@ class _Speech:
         if self._voice.capabilities.aligned_transcript:
             self._emitter.push_timed_transcript(TimedString(piece, start, self._spoken))
         if len(pcm):
-            data = np.repeat(pcm, channels).tobytes()
-            self._emitter.push_frame(rtc.AudioFrame(data, rate, channels, len(pcm)))
+            self._emitter.push_frame(to_frame(pcm.repeat(channels), rate, channels))
 
 
 class _Chunked(tts.ChunkedStream):

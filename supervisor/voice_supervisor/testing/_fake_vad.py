@@ -7,6 +7,8 @@ from collections import deque
 from livekit import rtc
 from livekit.agents import vad
 
+from voice_supervisor._base.audio import to_frame
+
 from . import _tones
 
 _PREFIX_SECONDS = 0.5
@@ -42,8 +44,7 @@ class _Stream(vad.VADStream):
                 detector = _Detector(self._vad.min_silence_duration)
                 continue
             for pcm, loud in _tones.steps(frame):
-                step = rtc.AudioFrame(pcm.tobytes(), frame.sample_rate, 1, len(pcm))
-                for event in detector.hear(step, loud=loud):
+                for event in detector.hear(to_frame(pcm, frame.sample_rate), loud=loud):
                     self._event_ch.send_nowait(event)
 
 

@@ -14,9 +14,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from livekit import rtc
 from livekit.agents.voice import io
-from numpy.typing import NDArray
 
-Pcm = NDArray[np.int16]
+from voice_supervisor._base.audio import Pcm, to_frame
 
 _FRAME_SECONDS = 0.05  # as in a room's audio input
 
@@ -87,8 +86,7 @@ class Microphone(io.AudioInput):
             await self._wait_for(start + self._frame_size)
             self._delivered = start + self._frame_size
             if self._attached:
-                data = self.tape.read(start, self._delivered).tobytes()
-                return rtc.AudioFrame(data, self.tape.sample_rate, 1, self._frame_size)
+                return to_frame(self.tape.read(start, self._delivered), self.tape.sample_rate)
 
     async def _wait_for(self, position: int) -> None:
         await asyncio.sleep(self.tape.time_of(position) - asyncio.get_running_loop().time())

@@ -15,7 +15,8 @@ from itertools import groupby
 import numpy as np
 from livekit import rtc
 
-from ._line import Pcm
+from voice_supervisor._base.audio import Pcm, mono
+
 from ._words import words
 
 WORD_SECONDS = 0.25
@@ -76,10 +77,6 @@ def decode(pcm: Pcm, rate: int) -> list[Sound]:
 
 def text_of(sounds: list[Sound]) -> str:
     return " ".join(sound.word for sound in sounds if sound.word)
-
-
-def mono(frame: rtc.AudioFrame) -> Pcm:
-    return np.frombuffer(frame.data, np.int16)[:: frame.num_channels]
 
 
 def steps(frame: rtc.AudioFrame) -> Iterator[tuple[Pcm, bool]]:

@@ -162,6 +162,13 @@ def test_a_bad_file_fails_at_the_start(files, message, tmp_path):
         supervise(notices_dir=tmp_path)
 
 
+def test_a_huge_file_is_refused_by_its_size(tmp_path):
+    with (tmp_path / "hold.mp3").open("wb") as file:
+        file.truncate(50_000_001)
+    with pytest.raises(SettingsError, match=r"hold\.mp3 is larger than 50 MB"):
+        supervise(notices_dir=tmp_path)
+
+
 @virtual
 async def test_a_slowish_greeting_is_not_preceded_by_a_notice():
     async with calling(llm=[FakeLLM(reply="Welcome.", latency=1.6)]) as call:

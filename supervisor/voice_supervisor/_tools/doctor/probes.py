@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from livekit import rtc
 from livekit.agents import APIConnectOptions, llm, stt, tts
 
+from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.records import Modality
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor._tools.simulator import audio, voices
@@ -23,12 +23,12 @@ async def _transcribe(plugin: stt.STT[Any], options: APIConnectOptions) -> None:
         step = audio.RATE // 20
         async with plugin.stream(conn_options=options) as stream:
             for start in range(0, len(pcm), step):
-                stream.push_frame(_frame(pcm[start : start + step]))
+                stream.push_frame(to_frame(pcm[start : start + step], audio.RATE))
             stream.end_input()
             async for event in stream:
                 if _has_words(event):
                     return
-    elif _has_words(await plugin.recognize(_frame(pcm), conn_options=options)):
+    elif _has_words(await plugin.recognize(to_frame(pcm, audio.RATE), conn_options=options)):
         return
     raise NoOutput(Kind.EMPTY, "no words in a clip of speech")
 
@@ -56,10 +56,6 @@ async def _speak(plugin: tts.TTS[Any], options: APIConnectOptions) -> None:
             if any(speech.frame.data):
                 return
     raise NoOutput(Kind.EMPTY, "no sound")
-
-
-def _frame(pcm: audio.Pcm) -> rtc.AudioFrame:
-    return rtc.AudioFrame(pcm.tobytes(), audio.RATE, 1, len(pcm))
 
 
 def _has_words(event: stt.SpeechEvent) -> bool:

@@ -6,7 +6,6 @@ There is no failover here. A backup would be the wrong voice, and a resumed sent
 from __future__ import annotations
 
 import asyncio
-import wave
 from collections.abc import Mapping
 from contextlib import aclosing
 from pathlib import Path
@@ -16,7 +15,7 @@ import numpy as np
 from livekit.agents.utils import http_context
 
 from voice_supervisor._base import secrets
-from voice_supervisor._base.audio import Converter, Format
+from voice_supervisor._base.audio import Converter, Format, to_frame
 from voice_supervisor._base.records import Notice
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings, SettingsError, variable
@@ -26,6 +25,8 @@ from voice_supervisor._notices.clips import LONGEST, QUIET, RATE, load, own_file
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput, diagnose
 from voice_supervisor_policies.failures import Kind
+
+_FORMAT = Format(RATE, 1)
 
 
 class CannotRecord(Exception):
@@ -83,10 +84,8 @@ class NoticeRecorder:
             pcm = await self._speak(text)
         except Exception as error:
             raise self._failure(notice, diagnose(error).cause) from None
-        with wave.open(str(draft), "wb") as file:
-            file.setparams((1, 2, RATE, 0, "NONE", ""))
-            file.writeframes(pcm)
-        return len(load(draft)) / 2 / RATE  # as a worker will read it
+        draft.write_bytes(to_frame(pcm, RATE).to_wav_bytes())
+        return _FORMAT.seconds(load(draft))  # as a worker will read it
 
     async def _speak(self, text: str) -> bytes:
         script = Script(has_markup=False)
@@ -97,17 +96,13 @@ class NoticeRecorder:
             request = Request(
                 self._candidate, script, cursor, self._candidate.conn_options(self._limits)
             )
-            pcm += await self._collect(request, most=LONGEST - len(pcm) / 2 / RATE)
+            pcm += await self._collect(request, most=LONGEST - _FORMAT.seconds(pcm))
             cursor = request.end
         return pcm
 
     async def _collect(self, request: Request, *, most: float) -> bytes:
-        converter, pcm, patience = (
-            Converter(Format(RATE, 1)),
-            bytearray(),
-            self._limits.turn_deadline,
-        )
-        frames = request.frames()
+        converter, pcm = Converter(_FORMAT), bytearray()
+        frames, patience = request.frames(), self._limits.turn_deadline
         async with aclosing(frames), asyncio.timeout(patience) as deadline:
             async for frame in frames:
                 deadline.reschedule(now() + patience)

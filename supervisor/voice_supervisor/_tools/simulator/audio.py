@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import io
-import struct
-import wave
 
 import av
 import numpy as np
-from numpy.typing import NDArray
 
-Pcm = NDArray[np.int16]
+from voice_supervisor._base import audio
+from voice_supervisor._base.audio import Pcm as Pcm
+from voice_supervisor._base.audio import to_frame
 
 RATE = 24_000
 
@@ -24,10 +23,7 @@ def join(parts: list[Pcm]) -> Pcm:
 
 
 def decode(file: bytes) -> Pcm:
-    resampler = av.AudioResampler("s16", "mono", RATE)
-    with av.open(io.BytesIO(file), "r") as container:
-        frames = [*container.decode(audio=0), None]
-        return _samples([out for frame in frames for out in resampler.resample(frame)])
+    return audio.decode(io.BytesIO(file), RATE)
 
 
 def to_mp3(pcm: Pcm, *, bit_rate: int = 128_000, lead_in: float = 0.1) -> bytes:
@@ -36,36 +32,18 @@ def to_mp3(pcm: Pcm, *, bit_rate: int = 128_000, lead_in: float = 0.1) -> bytes:
     assert isinstance(encoder, av.AudioCodecContext)
     encoder.sample_rate, encoder.layout, encoder.format = RATE, "mono", "s16p"
     encoder.bit_rate = bit_rate
-    packets = [*encoder.encode(_frame(join([silence(lead_in), pcm]))), *encoder.encode(None)]
-    return b"".join(bytes(packet) for packet in packets)
+    frame = av.AudioFrame.from_ndarray(join([silence(lead_in), pcm])[None], "s16p", "mono")
+    frame.sample_rate = RATE
+    return b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
 
 
 def to_streamed_wav(pcm: Pcm, rate: int) -> bytes:
     """A WAV whose header does not know its length, as a vendor streams it."""
-    resampler = av.AudioResampler("s16", "mono", rate)
-    data = _samples([*resampler.resample(_frame(pcm)), *resampler.resample(None)]).tobytes()
-    unknown = 0xFFFFFFFF
-    return (
-        struct.pack("<4sI4s", b"RIFF", unknown, b"WAVE")
-        + struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)
-        + struct.pack("<4sI", b"data", unknown)
-        + data
-    )
+    resampled = audio.decode(io.BytesIO(to_wav(pcm)), rate)  # `resample` would dither silence
+    wav = bytearray(to_frame(resampled, rate).to_wav_bytes())
+    wav[4:8] = wav[40:44] = b"\xff" * 4  # the sizes of the file and of its samples
+    return bytes(wav)
 
 
 def to_wav(pcm: Pcm) -> bytes:
-    buffer = io.BytesIO()
-    with wave.open(buffer, "wb") as file:
-        file.setparams((1, 2, RATE, 0, "NONE", ""))
-        file.writeframes(pcm.tobytes())
-    return buffer.getvalue()
-
-
-def _frame(pcm: Pcm) -> av.AudioFrame:
-    frame = av.AudioFrame.from_ndarray(pcm[None], format="s16p", layout="mono")
-    frame.sample_rate = RATE
-    return frame
-
-
-def _samples(frames: list[av.AudioFrame]) -> Pcm:
-    return join([frame.to_ndarray()[0].astype(np.int16) for frame in frames])
+    return to_frame(pcm, RATE).to_wav_bytes()
