@@ -22,28 +22,49 @@ HANGS = (math.inf, "answers")
 @dataclass
 class Story:
     asked: list = field(default_factory=list)
-    blamed: list = field(default_factory=list)
+    outcomes: list = field(default_factory=list)
+    learned: list = field(default_factory=list)
     winners: list = field(default_factory=list)
     told: list = field(default_factory=list)
     end: tuple = None
     last_moment: float = 0.0
+    evidence_at: float = math.inf
+
+    @property
+    def blamed(self):
+        return [outcome for outcome in self.outcomes if outcome.endswith(("failed", "outrun"))]
 
     def starts(self):
         return " ".join(f"{name}@{at:g}" for name, at in self.asked)
 
 
+def new_race(entrants, allowance=None, starters=1, **rules):
+    rules, allowance = replace(RULES, **rules), allowance or Allowance(0.1)
+    return Race(entrants, rules, allowance, starters=starters, now=0, jitter=lambda: 1)
+
+
 def play(
     *scripts,
     pace=PACE,
-    allowance=None,
-    starters=1,
     standings=(),
     roles=(),
     moves_on_at=math.inf,
-    blocks_from=math.inf,
-    **rules,
+    was_a_turn=True,
+    needs=None,
+    **options,
 ):
-    """A script's last line repeats. "thinks" answers too, and shows life until it does."""
+    """A script's last line repeats. `needs` says what the request needs from each time on.
+
+    An outcome is a `Kind` of failure, the `Stance` of a live stream, or one of these:
+
+        answers  It gives output and finishes.
+        thinks   The same, and it shows life until then.
+        stalls   It gives output and hangs.
+        begins   It gives output, and the line goes on with another delay and outcome.
+        empty    It ends with a doubtful answer.
+        ends     It ends, and is sure that there was nothing to give.
+    """
+    needs = {0: Need(), **(needs or {})}
     names = "abc"[: len(scripts)]
     standing, role = (
         dict(zip(names, standings, strict=False)),
@@ -53,14 +74,8 @@ def play(
         Entrant(name, pace, pace, standing.get(name, Standing.HEALTHY), role.get(name, Role.ABLE))
         for name in names
     ]
-    race = Race(
-        entrants,
-        replace(RULES, **rules),
-        allowance or Allowance(0.1),
-        starters=starters,
-        now=0,
-        jitter=lambda: 1,
-    )
+    race = new_race(entrants, **options)
+    race.update(0, needs[0])
     story, due, now = Story(), {}, 0.0
     while True:
         for command in race.advance():
@@ -68,9 +83,9 @@ def play(
             match command:
                 case terms.Start(attempt):
                     script, nth = scripts[names.index(name)], sum(n == name for n, _ in story.asked)
-                    delay, outcome = script[min(nth, len(script) - 1)]
+                    delay, outcome, *rest = script[min(nth, len(script) - 1)]
                     story.asked.append((name, round(now, 2)))
-                    due[attempt] = now + delay, outcome
+                    due[attempt] = now + delay, outcome, *rest
                     attempt.alive_until = now + delay if outcome == "thinks" else -math.inf
                     if isinstance(outcome, Stance):
                         attempt.stance = outcome
@@ -78,28 +93,30 @@ def play(
                     due.pop(attempt, None)
                 case terms.Lead():
                     story.winners.append(name)
-                case terms.Judge(_, "failed" | "outrun" as outcome):
-                    story.blamed.append(f"{name} {outcome}")
+                case terms.Learn(_, seconds):
+                    story.learned.append((name, round(seconds, 2)))
+                case terms.Judge(_, outcome):
+                    story.outcomes.append(f"{name} {outcome}")
                 case terms.Apologise() | terms.CountLoss():
                     story.told.append((type(command).__name__, round(now, 2)))
                 case terms.End(verdict):
                     story.end = verdict.name.lower(), round(now, 2)
         if race.state is State.ENDED:
             assert not due
-            story.last_moment = now
+            story.last_moment, story.evidence_at = now, race.evidence_at
             return story
-        moments = [race.wake_at, *(at for at, _ in due.values())]
-        now = min(moments + [at for at in (moves_on_at, blocks_from) if at > now])
+        moments = [race.wake_at, *(at for at, *_ in due.values())]
+        now = min(moments + [at for at in (moves_on_at, *needs) if at > now])
         assert now < math.inf, "the race would wait for ever"
-        race.update(now, Need(is_blocking=now >= blocks_from))
+        race.update(now, needs[max(at for at in needs if at <= now)])
         if now == moves_on_at:
-            race.abandon(was_a_turn=True)
-        elif attempt := next((a for a, (at, _) in due.items() if at <= now), None):
+            race.abandon(was_a_turn=was_a_turn)
+        elif attempt := next((a for a, (at, *_) in due.items() if at <= now), None):
             report(race, attempt, due, now)
 
 
 def report(race, attempt, due, now):
-    _, outcome = due.pop(attempt)
+    _, outcome, *rest = due.pop(attempt)
     if outcome == "empty":
         race.doubted(attempt)
     elif isinstance(outcome, Kind):
@@ -107,7 +124,10 @@ def report(race, attempt, due, now):
     elif outcome == "stalls":
         race.output(attempt)
         due[attempt] = math.inf, None
-    elif race.output(attempt):
+    elif outcome == "begins":
+        race.output(attempt)
+        due[attempt] = now + rest[0], *rest[1:]
+    elif outcome == "ends" or race.output(attempt):
         race.finished(attempt)
 
 
@@ -127,6 +147,8 @@ def report(race, attempt, due, now):
         ([(6, "answers")], [(0.3, "empty")], "a@0 b@1", ("served", 6), ["b failed"]),
         ([(0.3, "empty")], [(0.1, Kind.AUTH)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
         ([(0.3, "empty")], [HANGS], "a@0 b@0.3", ("agreed", 10.3), ["b failed"]),
+        ([(0.3, "ends")], [(0.3, "answers")], "a@0", ("agreed", 0.3), []),
+        ([(1.5, "answers")], [(0.1, Kind.FILTERED)], "a@0 b@1", ("served", 1.5), ["b failed"]),
         ([(0.2, Kind.FILTERED)], [(0.3, "answers")], "a@0", ("lost", 0.2), ["a failed"]),
         (
             [(0.1, Kind.AUTH)],
@@ -185,6 +207,8 @@ def test_a_voice_is_asked_again_before_it_is_changed(script, starts, winner, bla
         ((12, "answers"), PACE, {}, [("Apologise", 10)], ("served", 12)),
         (HANGS, PACE, {}, [("Apologise", 10)], ("lost", 40)),
         (HANGS, PACE, {"give_up_at": 4}, [], ("lost", 4)),
+        ((3, "begins", 2, "answers"), PACE, {"give_up_at": 4}, [], ("served", 5)),
+        ((12, "stalls"), PACE, {}, [("Apologise", 10), ("Apologise", 22)], ("lost", 52)),
         ((50, "thinks"), PACE, {}, [], ("served", 50)),
         ((500, "thinks"), PACE, {}, [("Apologise", 70)], ("lost", 100)),
         (
@@ -217,6 +241,7 @@ def test_a_provider_that_is_back_serves_an_overdue_turn():
     [
         ([HANGS], 0.5, [], []),
         ([(9, "answers")], 5, [], []),
+        ([(500, "thinks")], 15, [], []),
         ([HANGS], 5, [("CountLoss", 10)], ["a failed"]),
         ([HANGS], 10.5, [("Apologise", 10), ("CountLoss", 10.5)], ["a failed"] * 2),
         ([(0, Kind.SERVER)], 0.1, [("CountLoss", 0.1)], ["a failed"]),
@@ -225,6 +250,17 @@ def test_a_provider_that_is_back_serves_an_overdue_turn():
 def test_a_caller_who_moves_on_has_lost_a_turn_only_on_evidence(script, moves_on_at, told, blamed):
     story = play(script, moves_on_at=moves_on_at)
     assert (story.told, story.blamed, story.end) == (told, blamed, None)
+
+
+def test_a_request_that_nobody_was_waiting_for_is_dropped_without_blame():
+    story = play([HANGS], moves_on_at=5, was_a_turn=False)
+    assert (story.told, story.blamed, story.last_moment) == ([], [], 5)
+
+
+@pytest.mark.parametrize(("moves_on_at", "told"), [(3, []), (4, [("CountLoss", 10)])])
+def test_a_hang_costs_an_abandoned_turn_only_if_the_backup_had_its_time(moves_on_at, told):
+    story = play([HANGS], [HANGS], moves_on_at=moves_on_at)
+    assert (story.told, story.blamed) == (told, ["a failed"])
 
 
 @pytest.mark.parametrize(("delay", "blamed"), [(0.8, []), (math.inf, ["a outrun"])])
@@ -263,7 +299,7 @@ def test_a_live_stream_owes_no_answer_to_a_noise(stance, second, end, blamed):
 
 
 def test_a_second_opinion_does_not_hold_up_later_requests():
-    story = play([(0.3, "empty")], [HANGS], blocks_from=2)
+    story = play([(0.3, "empty")], [HANGS], needs={2: Need(is_blocking=True)})
     assert (story.end, story.blamed) == (("agreed", 2), [])
 
 
@@ -280,6 +316,113 @@ def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
     assert checked == [1] * 10 + [0, 0, 1] * 2
     ends = [play(empty, answers, allowance=allowance).end[0] for _ in range(5)]
     assert ends == ["agreed", "agreed", "served", "served", "served"]
+
+
+@pytest.mark.parametrize(
+    ("scripts", "options", "starts"),
+    [
+        ([HANGS], {}, "a@0 b@2.5"),
+        ([HANGS], {"standings": [Standing.SUSPECT]}, "a@0 b@1"),
+        ([(0.1, Kind.AUTH), HANGS], {}, "a@0 b@0.1 c@1.1"),
+        ([(0.1, Kind.AUTH), (0.3, "stalls")], {}, "a@0 b@0.1 c@2.9"),
+    ],
+)
+def test_the_cap_holds_only_while_nothing_is_known_to_be_wrong(scripts, options, starts):
+    scripts = [[line] for line in (*scripts, (0.3, "answers"))]
+    assert play(*scripts, allowance=Allowance(0), **options).starts() == starts
+
+
+def test_the_first_output_cancels_the_rest_although_the_winner_has_not_finished():
+    story = play([(1.2, "begins", 0.5, "answers")], [(0.3, "answers")])
+    assert (story.winners, story.outcomes) == (["a"], ["b cancelled", "a served"])
+
+
+def test_output_that_a_loser_had_under_way_is_not_passed_on():
+    race = new_race([Entrant(name, PACE, PACE) for name in "ab"], starters=2)
+    a, b = (start.attempt for start in race.advance())
+    assert [race.output(attempt) for attempt in (b, a, b)] == [True, False, True]
+
+
+def test_a_silence_is_judged_once():
+    assert play([HANGS], give_up_at=2).outcomes == ["a failed"]
+
+
+@pytest.mark.parametrize(
+    ("last", "starts", "end", "evidence_at"),
+    [
+        (Kind.SERVER, "a@0 a@0.3 a@6.1", ("served", 6.4), math.inf),
+        (Kind.AUTH, "a@0 a@0.3", ("lost", 5.5), 5.5),
+    ],
+)
+def test_a_failure_after_output_starts_a_new_outage(last, starts, end, evidence_at):
+    story = play([(0, Kind.SERVER), (0.2, "begins", 5, last), (0.3, "answers")])
+    assert (story.starts(), story.end, story.evidence_at) == (starts, end, evidence_at)
+
+
+def test_the_last_try_can_be_put_off_past_the_window():
+    assert play([(0, Kind.SERVER)], last_try_after=6).starts() == "a@0 a@0.3 a@0.9 a@6"
+
+
+def test_a_filtered_request_goes_to_the_backup_if_the_rules_allow():
+    story = play([(0.2, Kind.FILTERED)], [(0.3, "answers")], stops_at_filter=False)
+    assert (story.winners, story.end) == (["b"], ("served", 0.5))
+
+
+@pytest.mark.parametrize(("role", "starts"), [(Role.ABLE, "a@0 b@0"), (Role.UNFIT, "a@0")])
+def test_an_unfit_backup_does_not_start_beside_the_first(role, starts):
+    answers = [(0.3, "answers")]
+    assert play(answers, answers, starters=2, roles=[Role.ABLE, role]).starts() == starts
+
+
+@pytest.mark.parametrize(
+    ("needs", "starts", "end"),
+    [
+        ({0.5: Need(owed_since=5)}, "a@0 b@6", ("served", 6.3)),
+        ({0.5: Need(owed_since=None), 20: Need(owed_since=20)}, "a@0 b@21", ("served", 21.3)),
+        ({0.5: Need(is_settled=True)}, "a@0", ("served", 10.3)),
+    ],
+)
+def test_a_pause_is_raced_only_while_more_is_needed(needs, starts, end):
+    story = play([(0.3, "stalls")], [(0.3, "answers")], needs=needs)
+    assert (story.starts(), story.end, story.told) == (starts, end, [])
+
+
+@pytest.mark.parametrize(("stance", "ends_at"), [(Stance.DECLINING, 1.4), (Stance.LISTENING, 2.7)])
+def test_a_stream_that_has_declined_is_not_waited_for(stance, ends_at):
+    story = play([(math.inf, stance), (0.2, "empty")], [(0.2, Kind.AUTH)])
+    assert story.end == ("agreed", ends_at)
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "learned"),
+    [
+        ((0.3, "begins", 0.5, "answers"), HANGS, [("a", 0.3)]),
+        (HANGS, (0.3, "answers"), [("b", 0.3)]),
+        ((0.3, "empty"), (0.3, "empty"), []),
+        ((4, "empty"), (0.3, "empty"), [("a", 4)]),
+    ],
+)
+def test_a_pace_is_learned_from_first_output_and_from_a_slow_nothing(a, b, learned):
+    assert play([a], [b]).learned == learned
+
+
+@pytest.mark.parametrize(
+    ("event", "is_unusual"),
+    [
+        (lambda race, attempt: None, [False, True]),
+        (lambda race, attempt: race.failed(attempt, Failure(Kind.SERVER)), [True, True]),
+        (lambda race, attempt: race.doubted(attempt), [False, False]),
+    ],
+    ids=["silent", "failed", "empty"],
+)
+def test_a_wait_is_unusual_when_late_or_after_a_failure_but_not_for_a_second_opinion(
+    event, is_unusual
+):
+    race = new_race([Entrant(name, PACE, PACE) for name in "ab"])
+    [start] = race.advance()
+    event(race, start.attempt)
+    race.advance()
+    assert [race.is_unusual(at) for at in (0.5, 2)] == is_unusual
 
 
 lines = st.tuples(

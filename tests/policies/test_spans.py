@@ -1,11 +1,10 @@
-"""The spans by themselves. The clock and the position in the audio run together."""
+"""The spans and their claims. The clock and the position in the audio run together."""
 
 import pytest
 
 from voice_supervisor_policies.attempts import Stance
 from voice_supervisor_policies.claims import Transcript
 from voice_supervisor_policies.spans import Awaits, Spans, State
-from voice_supervisor_policies.turn_taking import TurnTaking
 
 VAD_DELAY = 0.55
 
@@ -237,18 +236,172 @@ def test_without_a_stream_every_span_goes_by_request():
     assert [span.state for span in spans] == [State.WORDLESS, State.GIVEN_UP]
 
 
+def test_what_a_dead_stream_left_open_goes_by_request_however_short():
+    call = Call()
+    span = call.speaks(1, 1.3)
+    call.spans.stream_closed()
+    call.spans.stream_opened(2, 2, is_doubted=False)
+    assert (span.awaits, call.spans.owed) == (Awaits.REQUEST, [span])
+    assert call.spans.is_blocked
+
+
+def test_speech_is_owed_again_if_the_stream_dies_after_a_final_without_times():
+    call = Call()
+    span = call.starts(1)
+    call.final(2.2, "send it to flat")
+    call.spans.stream_closed()
+    call.stops(2.25)
+    assert (call.spans.owed, span.start, span.heard) == ([span], 0.5, "send it to flat")
+
+
+def test_a_final_without_times_keeps_the_audio_of_all_that_it_may_cover():
+    call = Call()
+    call.speaks(1, 2)
+    call.starts(3.2)
+    call.final(3.8, "one two three")
+    assert call.spans.cursor == 0.5
+
+
+@pytest.mark.parametrize("is_doubted", [False, True])
+def test_a_stream_that_failed_lately_owes_an_answer_even_to_a_short_sound(is_doubted):
+    call = Call(has_stream=False)
+    call.spans.stream_opened(0, 0, is_doubted=is_doubted)
+    span = call.speaks(1, 1.3)
+    assert call.spans.owed == [span] * is_doubted
+
+
+@pytest.mark.parametrize("times", [(), (1, 2)])
+def test_a_final_that_is_ahead_of_the_vad_still_claims_its_speech(times):
+    call = Call()
+    call.final(2.5, "hello there", *times)
+    assert call.speaks(1, 2).state is State.TRANSCRIBED
+
+
 @pytest.mark.parametrize(
-    ("events", "is_unended"),
-    [
-        ("start words end", False),
-        ("start end words", False),
-        ("start words", True),
-        ("words", True),
-    ],
+    ("noticed", "next_at", "since"),
+    [(False, 4, 2 + VAD_DELAY), (False, 2.8, None), (True, 4, None)],
 )
-def test_a_turn_is_ended_for_a_stream_only_if_it_has_not_done_so(events, is_unended):
-    span, turns = Call().speaks(1, 2), TurnTaking()
-    for event in events.split():
-        turns.end(2.4, is_streams_own=True) if event == "end" else getattr(turns, event)()
-    assert turns.is_unended(span) == is_unended
-    assert (turns.ends_at(span, updated_at=3) == 6) == is_unended
+def test_while_the_caller_speaks_only_an_ignored_earlier_turn_is_waited_for(
+    noticed, next_at, since
+):
+    call = Call()
+    span = call.speaks(1, 2)
+    if noticed:
+        call.interim(2.6, "my number")
+    call.starts(next_at)
+    assert call.spans.owed_since(span) == since
+
+
+def test_words_start_the_count_of_short_sounds_again():
+    call = Call()
+    call.speaks(1, 1.3)
+    call.speaks(3, 3.3)
+    call.final(4, "yes", 3, 3.3)
+    call.speaks(6, 6.3)
+    assert call.spans.owed == []
+
+
+def test_a_new_stream_is_given_time_to_take_in_the_replay():
+    call = Call(has_stream=False)
+    span = call.starts(1)
+    call.spans.stream_opened(11.5, 11.5, is_doubted=False)
+    call.stops(12)
+    call.until(13)
+    assert call.spans.owed_since(span) == pytest.approx(19.5)
+
+
+@pytest.mark.parametrize(
+    ("interim", "takes_turns", "is_pace_known", "hold"),
+    [("", True, False, 0), ("my", True, True, 3), ("my", False, False, 1), ("my", False, True, 0)],
+)
+def test_only_a_stream_that_shows_words_may_hold_a_turn(interim, takes_turns, is_pace_known, hold):
+    call = Call()
+    span = call.speaks(1, 2)
+    call.interim(2.6, interim)
+    assert call.spans.hold(span, takes_turns=takes_turns, is_pace_known=is_pace_known) == hold
+
+
+def test_a_sound_that_the_stream_declined_may_hold_words_only_if_the_stream_dies():
+    call = Call()
+    call.speaks(1, 2)
+    assert call.spans.may_hold_words
+    call.spans.turn_closed(2.7, 2.7)
+    assert not call.spans.may_hold_words
+    call.spans.stream_closed()
+    assert call.spans.may_hold_words
+
+
+@pytest.mark.parametrize("goes_blank", [False, True])
+def test_a_short_rest_is_checked_if_the_stream_went_blank_before_it(goes_blank):
+    call = Call()
+    span = call.starts(1)
+    call.final(2.1, "send it to flat", 1, 2)
+    if goes_blank:
+        call.spans.empty_final(2.3)
+    call.stops(2.3)
+    assert call.spans.owed == [span] * goes_blank
+
+
+@pytest.mark.parametrize(("found", "is_known"), [("Please", True), ("do not", False)])
+def test_a_second_opinion_adds_no_words_that_a_held_final_has(found, is_known):
+    call = Call()
+    skipped = call.speaks(1, 2)
+    call.speaks(3.3, 4)
+    call.spans.look_before(Transcript("please cancel", 3.3, 4), 4.6)
+    assert call.spans.is_accounted_for(skipped, found, waiting="please cancel") == is_known
+
+
+@pytest.mark.parametrize(
+    ("found", "is_known"), [("send me 10 dollars", True), ("dollars by Friday", False)]
+)
+def test_a_second_opinion_adds_no_words_that_a_final_with_short_times_gave(found, is_known):
+    call = Call()
+    span = call.speaks(1, 3)
+    call.final(3.6, "send me ten dollars", 1, 1.5)
+    assert call.spans.is_accounted_for(span, found, waiting="") == is_known
+
+
+def test_a_stream_is_not_at_rest_while_it_shows_words():
+    call = Call()
+    call.starts(1)
+    call.interim(1.5, "hello")
+    assert not call.spans.is_at_rest
+    call.stops(2)
+    call.final(2.6, "hello there")
+    assert call.spans.is_at_rest
+
+
+@pytest.mark.parametrize(
+    ("text", "between", "times_passed_on"),
+    [
+        ("four two one", lambda spans: None, 1),
+        ("four two one", lambda spans: spans.stream_opened(3, 3, is_doubted=False), 2),
+        ("yes", lambda spans: None, 2),
+    ],
+    ids=["long", "from a new stream", "short"],
+)
+def test_a_repeated_final_is_kept_if_it_may_be_new_speech(text, between, times_passed_on):
+    call = Call()
+    call.speaks(1, 2)
+    call.final(2.6, text)
+    between(call.spans)
+    call.final(3.5, text)
+    assert call.passed_on == [text] * times_passed_on
+
+
+def test_words_said_twice_before_the_first_final_are_passed_on_twice():
+    call = Call()
+    call.speaks(1, 2)
+    call.speaks(3.2, 4.2)
+    for at in (4.8, 5.5):
+        call.final(at, "four two one")
+    assert call.passed_on == ["four two one"] * 2
+
+
+def test_new_words_under_the_same_times_are_no_restatement():
+    call = Call()
+    call.speaks(0.1, 0.6)
+    call.final(1.2, "yes", 0.1, 0.6)
+    call.speaks(4, 4.5)
+    call.final(5.1, "no", 0.1, 0.6)
+    assert call.passed_on == ["yes", "no"]

@@ -2,8 +2,10 @@
 
 import asyncio
 import logging
+import re
+from itertools import groupby
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from livekit.agents import Agent, APIStatusError, CloseReason, function_tool
 
@@ -63,26 +65,27 @@ async def test_every_attempt_is_closed_and_no_task_outlives_the_call(providers, 
     assert len(call.summaries) == 1
 
 
-@given(st.lists(st.tuples(st.floats(0, 3), st.lists(faults, max_size=1)), min_size=1, max_size=3))
+latencies = st.floats(0, 3)
+
+
+@given(st.lists(st.tuples(latencies, st.lists(visible_faults, max_size=1)), max_size=2), latencies)
+@example([(1.3, [])], 0.4)  # the hedge would begin while the first is in mid-reply
+@example([(0.3, [Fault("drop", after=2)])], 0.3)
 @virtual
-async def test_one_attempt_at_a_time_reaches_the_session(plan):
+async def test_one_attempt_at_a_time_reaches_the_session(plan, healthy_latency):
     def numbered(name):
         return lambda chat: " ".join(f"{name}{len(chat.items)}x{n}" for n in range(4)) + "."
 
     chain = [
         fake("llm", name, *chosen, reply=numbered(name), latency=latency, chunk_interval=0.2)
-        for name, (latency, chosen) in zip("abc", plan, strict=False)
+        for name, (latency, chosen) in zip("abc", [*plan, (healthy_latency, [])], strict=False)
     ]
-    sources = []
     async with models(llm=chain) as call, call.session.llm.chat(chat_ctx=chat()) as stream:
-        await asyncio.gather(_note_sources(stream, sources), return_exceptions=True)
-    assert len(sources) == len(set(sources))  # no request is heard from again after another
-
-
-async def _note_sources(stream, sources):
-    async for chunk in stream:
-        if sources[-1:] != [chunk.id]:
-            sources.append(chunk.id)
+        chunks = [chunk async for chunk in stream]
+    requests = [request for request, _ in groupby(chunk.id for chunk in chunks)]
+    assert len(requests) == len(set(requests))  # no request is heard from again after another
+    text = "".join(chunk.delta.content or "" for chunk in chunks if chunk.delta)
+    assert re.search(r"(\w+)x0 \1x1 \1x2 \1x3\.$", text)  # and the last gave a whole reply
 
 
 @given(st.sampled_from([STORY, CHINESE, THAI]), st.data())
