@@ -107,7 +107,7 @@ def play(
             return story
         moments = [race.wake_at, *(at for at, *_ in due.values())]
         now = min(moments + [at for at in (moves_on_at, *needs) if at > now])
-        assert now < math.inf, "the race would wait for ever"
+        assert now < 1000, "the race would go on for ever"
         race.update(now, needs[max(at for at in needs if at <= now)])
         if now == moves_on_at:
             race.abandon(was_a_turn=was_a_turn)
@@ -436,7 +436,7 @@ scripts = st.lists(st.lists(lines, min_size=1, max_size=3), min_size=1, max_size
 def test_every_race_ends_with_nothing_left_running(scripts, keeps_voice, moves_on_at):
     scripts = [[*script, (0, Kind.AUTH)] for script in scripts]  # a reply is not endless
     story = play(*scripts, keeps_voice=keeps_voice, moves_on_at=moves_on_at)
-    assert story.last_moment < 1000 and (story.end is not None or moves_on_at < math.inf)
+    assert story.end is not None or moves_on_at < math.inf
 
 
 @given(st.lists(st.floats(0, 9.9), min_size=1, max_size=3), st.sampled_from(["answers", "empty"]))
