@@ -63,6 +63,10 @@ class RunningAttempt(Generic[P]):
             self.first_owed_at = self.owed_since
 
     @property
+    def owes_first_output(self) -> bool:
+        return self.output_at is None and self.stance is Stance.WORKING
+
+    @property
     def pace(self) -> Pace:
         entrant = self.entrant
         return entrant.first_output if self.output_at is None else entrant.next_output

@@ -1,4 +1,9 @@
-"""The budget of lost turns: one rule for STT, LLM and TTS."""
+"""The budget of lost turns: one rule for STT, LLM and TTS.
+
+A call is escalated when more than `tolerated` turns are lost in a row, when more than twice that
+many are lost within `RATE_WINDOW`, or when the providers have been down for `max_outage` seconds.
+Output ends the run and the outage but not the rate, so a provider that flaps still trips it.
+"""
 
 from __future__ import annotations
 

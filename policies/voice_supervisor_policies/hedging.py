@@ -1,4 +1,8 @@
-"""When a provider is late by its own standard, and whether a hedge can be afforded."""
+"""When a provider is late by its own standard, and whether a hedge can be afforded.
+
+A hedge is a second request, made because the first is late. `Latency` learns a provider's usual
+wait, `pace` turns that and the settings into the race's time limits, and `Allowance` caps the cost.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 DEFAULT_PATIENCE = 1.0
-SHORTEST_PATIENCE = 0.5  # a shorter wait is not worth a second request
+_SHORTEST_PATIENCE = 0.5  # a shorter wait is not worth a second request
 DEFAULT_SWAP_AFTER, DEFAULT_DEADLINE = 2.5, 8.0
 
 _MEMORY = 32  # samples
@@ -44,7 +48,7 @@ class Latency:
         """The wait that is late for this provider."""
         if not self.samples:
             return DEFAULT_PATIENCE
-        return max(SHORTEST_PATIENCE, self._quantile(_LATE_SPREADS))
+        return max(_SHORTEST_PATIENCE, self._quantile(_LATE_SPREADS))
 
     @property
     def rare(self) -> float:
@@ -102,22 +106,22 @@ def pace(
 
 
 _MOST_SAVED = 10.0
-_HEDGES_ON_ACCOUNT, _OPINIONS_ON_ACCOUNT = 2.0, 10.0
-_MOST_ON_TRUST = 2
+_FIRST_HEDGES, _FIRST_OPINIONS = 2.0, 10.0
+_MOST_UNCHECKED = 2
 
 
 class Allowance:
     """The cap on what suspicion alone may cost a call.
 
     Each request earns `ratio` of a hedge, and as much of a second opinion on an empty answer. A
-    short call gets a few of each on account.
+    call starts with a few of each.
     """
 
     def __init__(self, ratio: float) -> None:
         self._ratio = ratio
-        self._hedges = _HEDGES_ON_ACCOUNT if ratio else 0.0
-        self._opinions = _OPINIONS_ON_ACCOUNT
-        self._on_trust = 0
+        self._hedges = _FIRST_HEDGES if ratio else 0.0
+        self._opinions = _FIRST_OPINIONS
+        self._unchecked = 0
 
     @property
     def has_hedge(self) -> bool:
@@ -131,13 +135,13 @@ class Allowance:
         self._hedges -= 1
 
     def take_opinion(self) -> bool:
-        """Past the cap every third in a row is still checked, or a mute provider would stay."""
-        if self._opinions < 1 and self._on_trust < _MOST_ON_TRUST:
-            self._on_trust += 1
+        """Past the cap every third empty answer is still checked, or a mute provider would stay."""
+        if self._opinions < 1 and self._unchecked < _MOST_UNCHECKED:
+            self._unchecked += 1
             return False
-        self._opinions, self._on_trust = max(0.0, self._opinions - 1), 0
+        self._opinions, self._unchecked = max(0.0, self._opinions - 1), 0
         return True
 
     def answered(self, *, after_doubt: bool = False) -> None:
         """Real output came. A second opinion that found it was no waste, and is given back."""
-        self._opinions, self._on_trust = min(_MOST_SAVED, self._opinions + after_doubt), 0
+        self._opinions, self._unchecked = min(_MOST_SAVED, self._opinions + after_doubt), 0

@@ -3,17 +3,20 @@
 The caller should not wait on a provider that has failed, yet slowness and silence are often right.
 So the race tells two things apart.
 
-*Suspicion* is lateness, or a doubtful answer such as an empty one. It only brings in another
-provider, within the call's allowance. If nobody does better, the doubtful answer stands.
+*Suspicion* is lateness, or a *doubt*: an answer that may be wrong, such as an empty one. It only
+brings in another attempt, within the call's allowance: a *hedge* for lateness, or a *second
+opinion* on a doubt. If nobody does better, the doubtful answer stands.
 
 *Evidence* is an error, another provider doing what this one left undone, or no sign of life until
 the deadline. Only evidence leads to blame or to a lost turn.
 
     RUNNING   Nobody is giving output. The next provider starts on a failure or on suspicion.
-    LEADING   One attempt's output is passed on. If it stalls it is raced again, from the cursor.
+    LEADING   The first attempt to give output is the *lead*, and only its output is passed on.
+              If it stalls, the rest of the request is raced again.
     OVERDUE   The deadline has passed. The attempts run on, and everyone is asked again now and
               then, until one answers or the outage limit is reached.
-    ON_TRIAL  The request is over, but an attempt is left running to see how its provider does.
+    ON_TRIAL  The request is over, but an attempt that was beaten or abandoned too soon to be
+              judged is left running, unheard, to see how its provider does.
     ENDED
 
 The driver calls `update` with the clock, then any event, then `advance`, whose commands it carries
@@ -51,7 +54,7 @@ from .health import Standing
 from .hedging import DEFAULT_PATIENCE, Allowance
 from .retries import RetrySchedule
 
-LONGEST_LIFE = 60.0  # signs of life put off the deadline by this much at most
+_LONGEST_LIFE = 60.0  # signs of life put off the deadline by this much at most
 _LONGEST_TRIAL = 10.0
 _ASK_AGAIN_EVERY = 5.0
 
@@ -189,7 +192,7 @@ class Race(Generic[P]):
     def doubted(self, attempt: RunningAttempt[P]) -> None:
         """It has ended cleanly, with an answer that is right only if nobody has a better one."""
         if attempt in self._trials:  # if its race was served, somebody had
-            self._end_trial(attempt, "silent" if self._trials[attempt].is_witness else "failed")
+            self._end_trial(attempt, "silent" if self._trials[attempt].was_abandoned else "failed")
         elif attempt in self._running:
             self._doubt(attempt, may_ask=not self._overdue)
             self._running.remove(attempt)
@@ -243,7 +246,7 @@ class Race(Generic[P]):
         """Do whatever is due."""
         for attempt, trial in list(self._trials.items()):
             if self._now >= trial.ends_at:
-                self._try_out_of_time(attempt, trial)
+                self._time_out_trial(attempt, trial)
         while self.is_open and self._step():
             pass
         if self.state is State.ON_TRIAL and not self._trials:
@@ -285,7 +288,7 @@ class Race(Generic[P]):
             self._overdue.renews_at = self._now + _ASK_AGAIN_EVERY
             self._schedule = RetrySchedule(rounds=1, window=0)
         elif following and self._now >= start_at:
-            if waiting and self._is_a_bet and self._now < max(a.swap_at for a in waiting):
+            if waiting and self._is_speculative and self._now < max(a.swap_at for a in waiting):
                 self._allowance.spend_hedge()
             self._start(following)
         else:
@@ -298,8 +301,8 @@ class Race(Generic[P]):
         return [attempt for attempt in self._running if attempt not in self._doubts]
 
     @property
-    def _is_a_bet(self) -> bool:
-        """Whether another attempt would be a bet against healthy providers."""
+    def _is_speculative(self) -> bool:
+        """Whether another attempt would be a hedge with nothing known to be wrong."""
         return not (self._failing or self._doubts or self._overdue) and all(
             attempt.entrant.standing is Standing.HEALTHY for attempt in self._running
         )
@@ -336,12 +339,12 @@ class Race(Generic[P]):
         if entrant.role is Role.LAST_RESORT:
             may_hedge = bool(self._failing)
         else:
-            may_hedge = self._allowance.has_hedge or not self._is_a_bet
+            may_hedge = self._allowance.has_hedge or not self._is_speculative
         # A provider is as late as its oldest request.
         oldest = {attempt.entrant: attempt for attempt in reversed(self._waiting)}.values()
         if not may_hedge:
             times = [attempt.swap_at for attempt in oldest]
-        elif self._rules.keeps_voice and self._is_a_bet:
+        elif self._rules.keeps_voice and self._is_speculative:
             times = [attempt.rare_at for attempt in oldest]
         else:
             times = [attempt.late_at for attempt in self._waiting]
@@ -357,7 +360,7 @@ class Race(Generic[P]):
             return None
         if self._doubts:
             return -math.inf if is_alone else None
-        may_hedge = self._is_a_bet and self._allowance.has_hedge
+        may_hedge = self._is_speculative and self._allowance.has_hedge
         is_worth_it = attempt.output_at is None and attempt.pace.late < attempt.pace.rare
         if self._rules.keeps_voice and may_hedge and is_worth_it:
             return attempt.late_at
@@ -374,7 +377,7 @@ class Race(Generic[P]):
         since, waiting = self.waiting_since, self._waiting
         if self._doubts:  # there is no turn to lose, so each second opinion gets its own time
             since = max([since, *(attempt.started_at for attempt in waiting)])
-        life = min(max((a.alive_until for a in waiting), default=since), since + LONGEST_LIFE)
+        life = min(max((a.alive_until for a in waiting), default=since), since + _LONGEST_LIFE)
         return max(since, life) + max((a.pace.deadline for a in waiting), default=math.inf)
 
     def _moments(self) -> Iterator[float]:
@@ -405,13 +408,13 @@ class Race(Generic[P]):
             self._commands.append(Lead(winner))
 
     def _outrun(self, attempt: RunningAttempt[P], winner: RunningAttempt[P]) -> None:
-        is_a_request = attempt.output_at is None and attempt.stance is Stance.WORKING
+        is_pending = attempt.owes_first_output
         # No shorter than the default, or a provider that slowed a little could never come back.
         fair_until = max(attempt.late_at, attempt.silent_since + DEFAULT_PATIENCE)
-        is_doubted = attempt.entrant.standing in (Standing.SUSPECT, Standing.DUE)
-        if is_a_request and attempt.entrant is winner.entrant:
+        is_suspect = attempt.entrant.standing in (Standing.SUSPECT, Standing.DUE)
+        if is_pending and attempt.entrant is winner.entrant:
             self._retire(attempt, "cancelled")
-        elif is_a_request and is_doubted and self._now < fair_until <= self._now + _LONGEST_TRIAL:
+        elif is_pending and is_suspect and self._now < fair_until <= self._now + _LONGEST_TRIAL:
             self._put_on_trial(attempt, _Trial(fair_until))  # it may just be the slower of two
         elif self._now >= attempt.late_at:
             self._retire(attempt, "outrun", Kind.SLOW)
@@ -439,8 +442,7 @@ class Race(Generic[P]):
     def _learn_from_silence(self) -> None:
         """A provider that is slow to say nothing is slow. A quick nothing shows less."""
         for attempt in self._doubts:
-            is_a_request = attempt.output_at is None and attempt.stance is Stance.WORKING
-            if is_a_request and attempt.longest_wait > attempt.pace.late:
+            if attempt.owes_first_output and attempt.longest_wait > attempt.pace.late:
                 self._commands.append(Learn(attempt, attempt.longest_wait))
 
     def _become_overdue(self) -> None:
@@ -479,8 +481,8 @@ class Race(Generic[P]):
         self._running.remove(attempt)
         self._trials[attempt] = trial
 
-    def _try_out_of_time(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
-        if not trial.is_witness:
+    def _time_out_trial(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
+        if not trial.was_abandoned:
             self._end_trial(attempt, "outrun", Kind.SLOW)
         elif attempt.alive_until + attempt.pace.deadline > self._now:
             self._end_trial(attempt, "cancelled")
@@ -522,6 +524,6 @@ class _Overdue(Generic[P]):
 @dataclass(frozen=True)
 class _Trial:
     ends_at: float
-    is_witness: bool = False
-    """It was abandoned, rather than beaten."""
+    was_abandoned: bool = False
     decides_the_turn: bool = False
+    """Every provider had failed or had its time, so if this one fails the turn was lost."""

@@ -9,10 +9,10 @@ An open span awaits one of three things:
     SECOND_OPINION  The live stream has gone on to later speech without answering it.
     REQUEST         No live stream has it, so it must be sent to a provider.
 
-Every final from the live stream claims a range. With times, the range is its own: speech before it
-is passed over, and speech after it stays open. Without, it claims all that the stream had been
-given. Such a final lags, and may lack the last words, so while the stream's turn is open the span
-stays open too, and remembers the words so that they are not passed on again.
+Every final transcript from the live stream claims a range. With times, the range is its own: speech
+before it gets a second opinion, and speech after it stays open. Without, it claims all that the
+stream had been given. Such a final lags, and may lack the last words, so while the stream's turn is
+open the span stays open too, and remembers the words so that they are not passed on again.
 
 A stream is owed no answer to a sound that is as short as a cough. Such a span is let go after a
 moment, unless the stream began on it, or it is one of too many.
@@ -40,7 +40,7 @@ _IDLE_AUDIO = 1.0  # kept while nobody speaks, as the VAD's verdict comes late
 _TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
 _SHORT_SOUND_LIFE = 3.0
 _TOO_MANY = 3  # short sounds in a row without a word: "Yes. Yes? Hello?"
-_FIRST_ALLOWANCE = 1.0  # for a stream that is showing words, until its pace is known
+_FIRST_HOLD = 1.0  # for a stream that is showing words, until its pace is known
 _PROMPT, _SLOWEST_START = 1.0, 1.5
 
 
@@ -102,7 +102,7 @@ class _Stream:
     updated_at: float
     replayed: str
     """Words that it is about to hear again."""
-    is_doubted: bool
+    is_doubted: bool  # its provider failed lately, and it has given no words since
     interim: str = ""
     is_turn_open: bool = False
     noticed_to: float = -math.inf
@@ -187,7 +187,7 @@ class Spans:
         stream = self._stream
         if not (stream and (stream.interim or (stream.is_unfinished and span.is_partly_heard))):
             return 0.0
-        return TURN_HOLD if takes_turns else 0.0 if is_pace_known else _FIRST_ALLOWANCE
+        return TURN_HOLD if takes_turns else 0.0 if is_pace_known else _FIRST_HOLD
 
     def stance(self, span: Span) -> Stance:
         stream = self._stream
