@@ -15,12 +15,12 @@ from typing import Any, NoReturn
 from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr
 
 from ._base import secrets
+from ._base.entry_points import installed
 from ._base.log import log
 from ._base.records import MODALITIES, Modality
 from ._call.handoffs import configured_handoffs
 from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
-from ._config.store_url import installed_stores
 from ._events.observers import metric_observers
 from ._faults.inject import check_faults
 from ._health import default_worker_url
@@ -119,7 +119,7 @@ def _prepare_job(own_setup: Callable[[JobProcess], Any] | None, process: JobProc
     metric_observers(settings)
     if settings.health_url.is_shared:
         with contextlib.suppress(ImportError):  # the call reports it, and goes on without
-            installed_stores()[settings.health_url.scheme].load()
+            installed("health_stores")[settings.health_url.scheme].load()
     certificates.load_ahead(sum(len(settings._providers_for(modality)) for modality in MODALITIES))
     if own_setup:
         own_setup(process)

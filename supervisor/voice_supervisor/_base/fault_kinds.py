@@ -1,27 +1,23 @@
-"""The ways a provider can fail, and what a vendor answers for each."""
+"""The ways a provider can fail, and what a vendor answers for each.
+
+`KINDS` is the one table behind `Fault`, the `FAULTS` setting, scenario files and the simulator.
+`_faults` acts a kind out around a plugin, and the simulator's `wire` on a real connection.
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, get_args
+from typing import ClassVar, Literal
+
+from .records import MODALITIES
 
 FaultKind = Literal[
     "500", "429", "401", "403", "no-credit", "model-gone", "refused", "hang", "slow", "empty",
     "crash", "drop", "stall", "cut", "too-long", "filtered", "bad-tool-json", "unknown-tool",
     "silent",
 ]  # fmt: skip
-
-KINDS: tuple[FaultKind, ...] = get_args(FaultKind)
-PART_WAY = ("drop", "stall", "cut")
-_ONLY_FOR = {
-    "too-long": "llm",
-    "filtered": "llm",
-    "bad-tool-json": "llm",
-    "unknown-tool": "llm",
-    "silent": "tts",
-}
 
 BAD_TOOL_ARGUMENTS = "<not json>"  # beyond LiveKit's repair, which mends JSON that is merely cut
 UNKNOWN_TOOL = "no_such_tool"
@@ -42,17 +38,58 @@ class Rejection:
         return {"message": self.message, "type": self.type, "param": None, "code": self.code}
 
 
-_INVALID = "invalid_request_error"
-_REJECTIONS = {
-    "500": Rejection(500, "server_error", None, "The server had an error."),
-    "429": Rejection(429, "requests", "rate_limit_exceeded", "Rate limit reached."),
-    "401": Rejection(401, _INVALID, "invalid_api_key", "The API key is not valid."),
-    "403": Rejection(403, _INVALID, "permission_denied", "Access is denied."),
-    "no-credit": Rejection(429, "insufficient_quota", "insufficient_quota", "No credit is left."),
-    "model-gone": Rejection(404, _INVALID, "model_not_found", "The model does not exist."),
-    "too-long": Rejection(400, _INVALID, "context_length_exceeded", "The context is too long."),
-    "filtered": Rejection(400, _INVALID, "content_filter", "The content was filtered."),
+@dataclass(frozen=True)
+class Kind:
+    rejection: Rejection | None = None
+    only_for: Literal["llm", "tts"] | None = None
+    takes: Literal["after", "seconds"] | None = None
+    needs_wire: bool = False
+    """Only a real connection can show it, so only the simulator offers it."""
+
+
+def invalid(message: str, code: str | None = None, status: int = 400) -> Rejection:
+    return Rejection(status, "invalid_request_error", code, message)
+
+
+KINDS = {
+    "500": Kind(Rejection(500, "server_error", None, "The server had an error.")),
+    "429": Kind(
+        Rejection(429, "requests", "rate_limit_exceeded", "Rate limit reached."), takes="seconds"
+    ),
+    "401": Kind(invalid("The API key is not valid.", "invalid_api_key", 401)),
+    "403": Kind(invalid("Access is denied.", "permission_denied", 403)),
+    "no-credit": Kind(
+        Rejection(429, "insufficient_quota", "insufficient_quota", "No credit is left.")
+    ),
+    "model-gone": Kind(invalid("The model does not exist.", "model_not_found", 404)),
+    "refused": Kind(),
+    "hang": Kind(),
+    "slow": Kind(takes="seconds"),
+    "empty": Kind(),
+    "crash": Kind(),
+    "drop": Kind(takes="after"),
+    "stall": Kind(takes="after"),
+    "cut": Kind(takes="after"),
+    "too-long": Kind(invalid("The context is too long.", "context_length_exceeded"), "llm"),
+    "filtered": Kind(invalid("The content was filtered.", "content_filter"), "llm"),
+    "bad-tool-json": Kind(only_for="llm"),
+    "unknown-tool": Kind(only_for="llm"),
+    "silent": Kind(only_for="tts"),
+    "html": Kind(needs_wire=True),  # a maintenance page, with status 200
+    "reset": Kind(needs_wire=True),
+    "echo-key": Kind(needs_wire=True),  # a 401 that quotes the key
+    "keepalive": Kind(needs_wire=True),  # bytes for ever, and no content
+    "role-only": Kind(only_for="llm", needs_wire=True),  # empty chunks for ever
+    "error-event": Kind(only_for="llm", takes="after", needs_wire=True),  # an error in the stream
+    "tool-use-failed": Kind(
+        invalid("Failed to call a function.", "tool_use_failed"), "llm", needs_wire=True
+    ),
+    "drop-after-tool": Kind(only_for="llm", needs_wire=True),  # once the call is whole
+    "restart": Kind(only_for="llm", needs_wire=True),  # it begins a half-said reply again
+    "400": Kind(invalid("The request is not valid."), needs_wire=True),
 }
+PLUGIN_KINDS = [name for name, kind in KINDS.items() if not kind.needs_wire]
+PART_WAY = [name for name, kind in KINDS.items() if kind.takes == "after"]
 _DEFAULT_RETRY_AFTER = 20.0
 
 
@@ -78,15 +115,18 @@ class Fault:
     requests: Collection[int] | None = None
     seconds: float | None = None
 
+    _kinds: ClassVar[Collection[str]] = PLUGIN_KINDS
+
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
-            raise ValueError(f"unknown fault {self.kind!r}: use one of {list(KINDS)}")
+        if self.kind not in self._kinds:
+            raise ValueError(f"unknown fault {self.kind!r}: use one of {list(self._kinds)}")
         _check_amount("after", self.after)
         if self.after and self.kind not in PART_WAY:
-            raise ValueError(f"after= is for the faults {list(PART_WAY)}, not {self.kind!r}")
+            part_way = [kind for kind in PART_WAY if kind in self._kinds]
+            raise ValueError(f"after= is for the faults {part_way}, not {self.kind!r}")
         if self.seconds is not None:
             _check_amount("seconds", self.seconds)
-            if self.kind not in ("slow", "429"):
+            if KINDS[self.kind].takes != "seconds":
                 raise ValueError(f"seconds= is for the faults 'slow' and '429', not {self.kind!r}")
         elif self.kind == "slow":
             raise ValueError("the fault 'slow' needs seconds=")
@@ -96,7 +136,7 @@ class Fault:
     @property
     def rejection(self) -> Rejection | None:
         """The vendor's answer, if this fault is an HTTP error."""
-        return _REJECTIONS.get(self.kind)
+        return KINDS[self.kind].rejection
 
     @property
     def headers(self) -> dict[str, str]:
@@ -112,10 +152,19 @@ class Fault:
 
     def check_modality(self, modality: str) -> None:
         """Raise ValueError if an "stt", "llm" or "tts" cannot fail in this way."""
-        if (only := _ONLY_FOR.get(self.kind, modality)) != modality:
+        if (only := KINDS[self.kind].only_for or modality) != modality:
             raise ValueError(
                 f"the fault {self.kind!r} is only for {only.upper()}, not {modality.upper()}"
             )
+
+
+def check_faults(modality: str, faults: Iterable[object]) -> None:
+    if modality not in MODALITIES:
+        raise ValueError(f"unknown modality {modality!r}: use one of {list(MODALITIES)}")
+    for fault in faults:
+        if not isinstance(fault, Fault):
+            raise TypeError(f"expected a Fault, such as Fault('500'), not {fault!r}")
+        fault.check_modality(modality)
 
 
 def first_hit(faults: Iterable[Fault], request: int) -> Fault | None:

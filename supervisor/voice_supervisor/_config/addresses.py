@@ -6,14 +6,14 @@ import base64
 import ipaddress
 import re
 import unicodedata
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult
 from urllib.parse import unquote as percent_decode
 
 from pydantic import SecretStr
 
-from voice_supervisor._base import secrets
+from voice_supervisor._base import secrets, urls
 
-from .values import unquote
+from .values import text_of
 
 RING_TIMEOUT = 30.0
 WEBHOOK_TIMEOUT = 5.0
@@ -31,7 +31,7 @@ _SHORTEST_SECRET = 16
 def phone(value: object) -> str:
     """A `tel:` URI with an E.164 number, or a SIP URI."""
     # A number copied from a contact card brings invisible direction marks with it.
-    text = "".join(c for c in _text(value) if unicodedata.category(c) != "Cf")
+    text = "".join(c for c in text_of(value) if unicodedata.category(c) != "Cf")
     text = unicodedata.normalize("NFKC", text).strip().removeprefix("<").removesuffix(">")
     if text.lower().startswith(("sip:", "sips:")) or "@" in text:
         if not (match := _SIP.fullmatch(text) or _SIP.fullmatch(f"sip:{text}")):
@@ -55,38 +55,37 @@ def callee(address: str) -> str:
 
 
 def trunk_id(value: object) -> str:
-    if not re.fullmatch(r"ST_\w+", text := _text(value), re.ASCII):
+    if not re.fullmatch(r"ST_\w+", text := text_of(value), re.ASCII):
         raise ValueError("give the id of an outbound SIP trunk, which begins with ST_")
     return text
 
 
 def webhook_url(value: object) -> SecretStr:
     """Kept as a secret, since many services put a token in the address."""
-    text = _text(value)
-    try:
-        url = urlsplit(text)
-        is_whole = _can_be_posted_to(url)
-    except ValueError:
-        is_whole = False
-    if not is_whole or url.scheme not in {"http", "https"} or re.search(r"[\s\0-\x1f]", text):
+    text = text_of(value)
+    url = urls.split(text, ("http", "https"))
+    if not url or not _can_be_posted_to(url) or re.search(r"[\s\0-\x1f]", text):
         raise ValueError("use a whole address, such as https://example.com/incidents")
     secrets.remember([text, url.password or ""])
     return SecretStr(text)
 
 
 def _can_be_posted_to(url: SplitResult) -> bool:
-    """False, or a `ValueError`, for what aiohttp would refuse only when the time came."""
+    """False for what aiohttp would refuse only when the time came."""
     host = url.hostname or ""
-    if host.replace(".", "").isdigit():
-        ipaddress.IPv4Address(host)
     user, password = (percent_decode(part or "") for part in (url.username, url.password))
-    (user + password).encode("latin-1")
-    is_garbled = ":" in user or "\\" in url.netloc
-    return bool(host.encode("idna")) and url.port != 0 and not is_garbled
+    try:
+        if host.replace(".", "").isdigit():
+            ipaddress.IPv4Address(host)
+        host.encode("idna")
+        (user + password).encode("latin-1")
+    except ValueError:
+        return False
+    return ":" not in user and "\\" not in url.netloc
 
 
 def webhook_secret(value: object) -> SecretStr:
-    secret = SecretStr(text := _text(value))
+    secret = SecretStr(text := text_of(value))
     try:
         is_long_enough = len(signing_key(secret)) >= _SHORTEST_SECRET
     except ValueError:
@@ -100,7 +99,3 @@ def webhook_secret(value: object) -> SecretStr:
 def signing_key(secret: SecretStr) -> bytes:
     encoded = secret.get_secret_value().removeprefix(_SECRET_PREFIX).rstrip("=")
     return base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
-
-
-def _text(value: object) -> str:
-    return unquote(value.get_secret_value() if isinstance(value, SecretStr) else str(value))

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import cast
 
+from voice_supervisor._base.fault_kinds import PLUGIN_KINDS, Fault, FaultKind
 from voice_supervisor._base.records import MODALITIES, Modality
-from voice_supervisor._config.values import did_you_mean
 
 from . import values
 
@@ -22,8 +22,7 @@ class Rule:
     modality: Modality
     provider: str
     """A provider's name, or its start up to a slash. Empty for all of them."""
-    fault: Any
-    """A `testing.Fault`. The kit is imported only where there are rules."""
+    fault: Fault
     text: str
 
     def matches(self, modality: Modality, name: str) -> bool:
@@ -37,45 +36,29 @@ class Rule:
 def parse_rules(value: object) -> tuple[Rule, ...]:
     rules = []
     for position, item in enumerate(values.items(value), start=1):
-        if str(item).lower() in ("off", "none", "false"):
-            continue
-        try:
-            rules.append(_parse(str(item)))
-        except ValueError as error:
-            raise ValueError(f"fault {position}: {error}") from None
+        if str(item).lower() not in ("off", "none", "false"):
+            with values.within(f"fault {position}"):
+                rules.append(_parse(str(item)))
     return tuple(rules)
 
 
 def _parse(text: str) -> Rule:
-    from voice_supervisor._base.fault_kinds import KINDS, Fault, FaultKind
-
     if not (parts := _RULE.fullmatch(text)):
         raise ValueError(_FORM)
     modality, kind = parts[1].lower(), parts[3].lower().replace("_", "-")
     if modality not in MODALITIES:
         raise ValueError("begin with stt, llm or tts, as in llm/groq=hang")
-    if kind not in KINDS:
-        close = did_you_mean(kind, KINDS)
-        fix = f"did you mean {close}?" if close else f"use one of {', '.join(KINDS)}"
-        raise ValueError(f"no such kind; {fix}")
-    fault = Fault(cast("FaultKind", kind), **_options(parts[4] or ""))
+    if kind not in PLUGIN_KINDS:
+        raise ValueError(f"no such kind; {values.suggestion(kind, PLUGIN_KINDS)}")
+    fault = Fault(cast("FaultKind", kind), **values.options(parts[4] or "", _option))
     fault.check_modality(modality)
     return Rule(cast("Modality", modality), (parts[2] or "").rstrip("/"), fault, text)
 
 
-def _options(query: str) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    for pair in filter(str.strip, query.split("&")):
-        name, _, value = pair.partition("=")
-        if (name := name.strip().lower()) not in _OPTIONS:
-            raise ValueError(f"the options are {', '.join(_OPTIONS)}")
-        if name in options:
-            raise ValueError(f"{name} is given twice; remove one")
-        try:
-            options[name] = _OPTIONS[name](value)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
-    return options
+def _option(name: str, value: str) -> object:
+    if name not in ("after", "requests", "seconds"):
+        raise ValueError("the options are after, requests, seconds")
+    return _requests(value) if name == "requests" else values.duration_or_zero(value)
 
 
 def _requests(text: str) -> Collection[int]:
@@ -85,10 +68,3 @@ def _requests(text: str) -> Collection[int]:
         if 1 <= first <= last:
             return range(first, last + 1)
     raise ValueError("count from 1, and write 2, 2-4 or 2-")
-
-
-_OPTIONS: dict[str, Callable[[str], object]] = {
-    "after": values.duration_or_zero,
-    "requests": _requests,
-    "seconds": values.duration_or_zero,
-}

@@ -6,6 +6,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
 from .specs import OWN_OPTIONS
+from .values import within
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,5 @@ class Provider:
     def __post_init__(self) -> None:
         for option, read in OWN_OPTIONS.items():
             if (value := getattr(self, option)) is not None:
-                try:
+                with within(f"Provider({option}=...)"):
                     object.__setattr__(self, option, read(value))
-                except ValueError as error:
-                    raise ValueError(f"Provider({option}=...): {error}") from None

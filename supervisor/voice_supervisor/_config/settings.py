@@ -2,46 +2,32 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args, get_type_hints
+from typing import Annotated, Any, Literal, cast, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ValidationError, create_model
-from pydantic_settings import (
-    BaseSettings,
-    InitSettingsSource,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
-from voice_supervisor._base.records import MODALITIES, Modality, Notice
-from voice_supervisor._config.values import did_you_mean
+from voice_supervisor._base.entry_points import installed
+from voice_supervisor._base.records import Modality, Notice
 from voice_supervisor_policies.hedging import DEFAULT_DEADLINE, DEFAULT_SWAP_AFTER
 
-from . import values
+from . import addresses, values
 from .environment import PREFIX, SettingsError, layers
-from .handoff_settings import HandoffSettings
-from .sharing_settings import SharingSettings
-from .specs import ProviderSpec, parse_spec
-from .staging_settings import StagingSettings
-from .telemetry_settings import TelemetrySettings
-from .values import Duration, Switch
+from .fault_rules import Rule, parse_rules
+from .specs import ProviderSpec, parse_specs
+from .store_url import StoreURL
+from .values import Count, Duration, DurationOrZero, HedgeAfter, PositiveCount, Ratio, Switch
 
 __all__ = ["Limits", "Settings", "SettingsError"]
 
 
-def _providers(value: object) -> tuple[ProviderSpec, ...]:
-    specs = []
-    for position, item in enumerate(values.items(value), start=1):
-        try:
-            specs.append(item if isinstance(item, ProviderSpec) else parse_spec(str(item)))
-        except ValueError as error:
-            raise ValueError(f"provider {position}: {error}") from None
-    if not specs:
-        raise ValueError("name at least one provider, as vendor/model")
-    return tuple(specs)
+def _default_providers(modality: Modality) -> tuple[ProviderSpec, ...]:
+    return parse_specs(installed("defaults")["providers"].load()[modality])
 
 
 def _notices(value: object) -> frozenset[str]:
@@ -66,54 +52,93 @@ def _unless_off(text: str) -> str:
     return "" if text.lower() in {"off", "none", "false"} else text
 
 
-Count = Annotated[int, BeforeValidator(values.count)]
-Providers = Annotated[tuple[ProviderSpec, ...], BeforeValidator(_providers)]
+def _port(value: object) -> int:
+    return values.port(values.text_of(value).removeprefix(":"))
+
+
+def _host(value: object) -> str:
+    text = values.text_of(value).lower().removeprefix("[").removesuffix("]")
+    try:
+        return text if text == "localhost" else str(ipaddress.ip_address(text))
+    except ValueError:
+        raise ValueError("use an IP address with no port, such as 127.0.0.1") from None
+
+
+_Providers = Annotated[tuple[ProviderSpec, ...], BeforeValidator(parse_specs)]
+_Phone = Annotated[str, BeforeValidator(addresses.phone)]
+_Store = Annotated[StoreURL, pydantic.PlainValidator(StoreURL.parse), pydantic.PlainSerializer(str)]
+_NEEDED_BY = {"dial_trunk_id": "dial_to", "webhook_secret": "webhook_url"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     """One modality's limits, in seconds. Each is a setting, with an override for each modality."""
 
-    max_unrecoverable_errors: Count = 3
-    max_outage_seconds: Duration = 30.0
-    hedge_after: Annotated[Literal["auto", "off"] | float, BeforeValidator(values.hedge_after)] = (
-        "auto"
-    )
-    hedge_ratio: Annotated[float, BeforeValidator(values.ratio)] = 0.1
-    swap_after: Duration = DEFAULT_SWAP_AFTER
-    turn_deadline: Duration = DEFAULT_DEADLINE
-    silence_is_failure: Switch = False
-    retry_window: Annotated[float, BeforeValidator(values.duration_or_zero)] = 2.0
-    max_rounds: Annotated[int, BeforeValidator(values.positive_count)] = 4
-    cool_down: Duration = 5.0
+    max_unrecoverable_errors: int = 3
+    max_outage_seconds: float = 30.0
+    hedge_after: Literal["auto", "off"] | float = "auto"
+    hedge_ratio: float = 0.1
+    swap_after: float = DEFAULT_SWAP_AFTER
+    turn_deadline: float = DEFAULT_DEADLINE
+    silence_is_failure: bool = False
+    retry_window: float = 2.0
+    max_rounds: int = 4
+    cool_down: float = 5.0
 
 
-def _limit_fields() -> dict[str, Any]:
-    definitions: dict[str, Any] = {}
-    for name, kind in get_type_hints(Limits, include_extras=True).items():
-        definitions[name] = (kind, getattr(Limits, name))
-        definitions |= {f"{modality}_{name}": (kind | None, None) for modality in MODALITIES}
-    return definitions
-
-
-if TYPE_CHECKING:
-    _LimitSettings = BaseSettings
-else:
-    _LimitSettings = create_model("_LimitSettings", __base__=BaseSettings, **_limit_fields())
-
-
-class Settings(
-    _LimitSettings, SharingSettings, HandoffSettings, TelemetrySettings, StagingSettings
-):
+class Settings(pydantic.BaseModel):
     """Keyword arguments first, then `VOICE_SUPERVISOR_*` in the environment, then in `.env`."""
 
-    model_config = SettingsConfigDict(frozen=True, hide_input_in_errors=True)
-
-    stt_providers: Providers = _providers("groq/whisper-large-v3-turbo,openai/gpt-transcribe")
-    llm_providers: Providers = _providers("groq/openai/gpt-oss-120b,openai/gpt-5.6-luna")
-    tts_providers: Providers = _providers(
-        "groq/canopylabs/orpheus-v1-english,openai/gpt-4o-mini-tts"
+    model_config = pydantic.ConfigDict(
+        frozen=True, hide_input_in_errors=True, validate_default=True, arbitrary_types_allowed=True
     )
+
+    stt_providers: _Providers = Field(default_factory=lambda: _default_providers("stt"))
+    llm_providers: _Providers = Field(default_factory=lambda: _default_providers("llm"))
+    tts_providers: _Providers = Field(default_factory=lambda: _default_providers("tts"))
+
+    max_unrecoverable_errors: Count = Limits.max_unrecoverable_errors
+    max_outage_seconds: Duration = Limits.max_outage_seconds
+    hedge_after: HedgeAfter = Limits.hedge_after
+    hedge_ratio: Ratio = Limits.hedge_ratio
+    swap_after: Duration = Limits.swap_after
+    turn_deadline: Duration = Limits.turn_deadline
+    silence_is_failure: Switch = Limits.silence_is_failure
+    retry_window: DurationOrZero = Limits.retry_window
+    max_rounds: PositiveCount = Limits.max_rounds
+    cool_down: Duration = Limits.cool_down
+
+    # Each limit again, for one modality. None leaves it to the setting above.
+    stt_max_unrecoverable_errors: Count | None = None
+    stt_max_outage_seconds: Duration | None = None
+    stt_hedge_after: HedgeAfter | None = None
+    stt_hedge_ratio: Ratio | None = None
+    stt_swap_after: Duration | None = None
+    stt_turn_deadline: Duration | None = None
+    stt_silence_is_failure: Switch | None = None
+    stt_retry_window: DurationOrZero | None = None
+    stt_max_rounds: PositiveCount | None = None
+    stt_cool_down: Duration | None = None
+    llm_max_unrecoverable_errors: Count | None = None
+    llm_max_outage_seconds: Duration | None = None
+    llm_hedge_after: HedgeAfter | None = None
+    llm_hedge_ratio: Ratio | None = None
+    llm_swap_after: Duration | None = None
+    llm_turn_deadline: Duration | None = None
+    llm_silence_is_failure: Switch | None = None
+    llm_retry_window: DurationOrZero | None = None
+    llm_max_rounds: PositiveCount | None = None
+    llm_cool_down: Duration | None = None
+    tts_max_unrecoverable_errors: Count | None = None
+    tts_max_outage_seconds: Duration | None = None
+    tts_hedge_after: HedgeAfter | None = None
+    tts_hedge_ratio: Ratio | None = None
+    tts_swap_after: Duration | None = None
+    tts_turn_deadline: Duration | None = None
+    tts_silence_is_failure: Switch | None = None
+    tts_retry_window: DurationOrZero | None = None
+    tts_max_rounds: PositiveCount | None = None
+    tts_cool_down: Duration | None = None
 
     stt_replay_seconds: Duration = 60.0
     llm_retry_filtered: Switch = False
@@ -126,6 +151,24 @@ class Settings(
     notices_off: Annotated[frozenset[Notice], BeforeValidator(_notices)] = frozenset()
     log_transcripts: Switch = False
 
+    health_url: _Store = StoreURL("memory://")
+    handoff_on_known_outage: Switch = True
+
+    webhook_url: Annotated[SecretStr, BeforeValidator(addresses.webhook_url)] | None = None
+    webhook_secret: Annotated[SecretStr, BeforeValidator(addresses.webhook_secret)] | None = None
+    webhook_transcript: Switch = False
+    webhook_timeout: Duration = addresses.WEBHOOK_TIMEOUT
+    transfer_to: _Phone | None = None
+    dial_to: _Phone | None = None
+    dial_trunk_id: Annotated[str, BeforeValidator(addresses.trunk_id)] | None = None
+    ring_timeout: Duration = addresses.RING_TIMEOUT
+    tell_client: Switch = False
+
+    metrics: Switch = False
+    metrics_port: Annotated[int, BeforeValidator(_port)] | None = None
+    listen_host: Annotated[str, BeforeValidator(_host)] | None = None
+    faults: Annotated[tuple[Rule, ...], BeforeValidator(parse_rules)] = ()
+
     instructions: str = (
         "You are a helpful assistant on a phone call. Answer in one or two plain sentences."
     )
@@ -135,13 +178,20 @@ class Settings(
     def __init__(self, **values: Any) -> None:
         for name in values:
             if name not in type(self).model_fields:
-                raise SettingsError(f"{name}: {_no_such_setting(name, type(self), str)}")
+                raise SettingsError(f"{name}: {_no_such_setting(name, str)}")
         try:
-            super().__init__(**values)
-        except ValidationError as error:
+            super().__init__(**from_environment(type(self)) | values)
+        except pydantic.ValidationError as error:
             first = error.errors()[0]
             name, fix = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
             raise SettingsError(f"{name if name in values else variable(name)}: {fix}") from None
+
+    @pydantic.field_validator(*_NEEDED_BY)
+    @classmethod
+    def _is_set_if_needed(cls, value: object, info: pydantic.ValidationInfo) -> object:
+        if value is None and info.data.get(other := _NEEDED_BY[str(info.field_name)]):
+            raise ValueError(f"set this too, since {other.upper()} needs it")
+        return value
 
     def _limits_for(self, modality: Modality, *, max_unrecoverable_errors: int = 3) -> Limits:
         """One modality's limits. The keyword replaces the default, and yields to any setting."""
@@ -162,18 +212,6 @@ class Settings(
         """One modality's providers, best first."""
         return cast("tuple[ProviderSpec, ...]", getattr(self, f"{modality}_providers"))
 
-    @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        # The stock sources ignore a misspelt name, and expect lists as JSON.
-        return init_settings, InitSettingsSource(settings_cls, from_environment(settings_cls))
-
 
 def variable(name: str) -> str:
     """The environment variable that sets a field."""
@@ -186,7 +224,8 @@ _OURS = re.compile(r"VOICE[_-]?SUPERVI[SZ][OE]R[_-](\w*)")
 _INJECTED = re.compile(r"SERVICE_.*|PORT.*|.+_SERVICE_(HOST|PORT.*)|.+_PORT_\d+_(TCP|UDP|SCTP).*")
 
 
-def from_environment(settings: type[BaseSettings]) -> dict[str, Any]:
+def from_environment(settings: type[Settings] = Settings) -> dict[str, str]:
+    """The settings as they were typed. Unlike pydantic-settings, it refuses a misspelt name."""
     values = {}
     for layer in layers():
         for typed, value in layer.items():
@@ -197,13 +236,13 @@ def from_environment(settings: type[BaseSettings]) -> dict[str, Any]:
                 continue
             name = match[1].lower()
             if name not in settings.model_fields or typed.upper() != variable(name):
-                raise SettingsError(f"{match[0]}: {_no_such_setting(name, settings, variable)}")
+                raise SettingsError(f"{match[0]}: {_no_such_setting(name, variable)}")
             if value:
                 values[name] = value
     return values
 
 
-def _no_such_setting(name: str, settings: type[BaseSettings], spell: Callable[[str], str]) -> str:
-    if close := did_you_mean(name, settings.model_fields):
+def _no_such_setting(name: str, spell: Callable[[str], str]) -> str:
+    if close := values.did_you_mean(name, Settings.model_fields):
         return f"no such setting; did you mean {spell(close)}?"
     return "no such setting; remove it, or find its name in docs/settings.md"

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import functools
-from importlib.metadata import EntryPoints, entry_points
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from pydantic import SecretStr
 
+from voice_supervisor._base import urls
+from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.secrets import MASK
 
 from . import values
@@ -16,21 +16,15 @@ _FORMS = "use memory://, sqlite:///path/to/file, redis://host:6379/0 or rediss:/
 _ESCAPE = "check the host and port, and percent-encode any / ? # [ or ] in the password"
 
 
-@functools.cache
-def installed_stores() -> EntryPoints:
-    return entry_points(group="voice_supervisor.health_stores")
-
-
 class StoreURL(SecretStr):
     """Prints without its credentials and its query. `get_secret_value()` is the whole of it."""
 
     @classmethod
     def parse(cls, value: object) -> StoreURL:
         """An error says what to type, and never repeats the value."""
-        text = value.get_secret_value() if isinstance(value, SecretStr) else str(value)
-        scheme, separator, rest = values.unquote(text).partition("://")
+        scheme, separator, rest = values.text_of(value).partition("://")
         scheme = scheme.lower()
-        if not separator or (scheme != "memory" and scheme not in installed_stores().names):
+        if not separator or (scheme != "memory" and scheme not in installed("health_stores")):
             raise ValueError(_FORMS)
         if scheme == "memory":
             if rest.strip("/"):
@@ -39,7 +33,7 @@ class StoreURL(SecretStr):
             if not rest.startswith("/") or rest.endswith(("/", ":memory:")):
                 raise ValueError("name a file after three slashes, as in sqlite:///data/health.db")
         else:
-            _check_server(f"{scheme}://{rest}")
+            _check_server(scheme, rest)
         return cls(f"{scheme}://{rest}")
 
     @property
@@ -65,21 +59,15 @@ class StoreURL(SecretStr):
     def __str__(self) -> str:
         if self.scheme in ("memory", "sqlite"):
             return self.get_secret_value()
-        parts = urlsplit(self.get_secret_value())
-        _, at, host = parts.netloc.rpartition("@")
-        return f"{self.scheme}://{at and MASK + at}{host}{parts.path}{parts.query and '?' + MASK}"
+        return urls.masked(self.get_secret_value().partition("#")[0])
 
     def __repr__(self) -> str:
         return repr(str(self))
 
 
-def _check_server(url: str) -> None:
-    try:
-        parts = urlsplit(url)
-        is_whole = parts.hostname and parts.port != 0
-    except ValueError:  # its message quotes the part that it could not read
-        is_whole = False
-    if not is_whole or "@" in parts.path + parts.query + parts.fragment:
+def _check_server(scheme: str, rest: str) -> None:
+    parts = urls.split(f"{scheme}://{rest}", [scheme])
+    if not parts or "@" in parts.path + parts.query + parts.fragment:
         raise ValueError(_ESCAPE)
     database = parts.path.strip("/")
     if parts.scheme in ("redis", "rediss") and database and not database.isdecimal():

@@ -5,15 +5,20 @@ from __future__ import annotations
 import difflib
 import math
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar, cast
+from urllib.parse import unquote as percent_decode
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, Field, SecretStr, TypeAdapter, ValidationError
+
+T = TypeVar("T")
 
 _QUOTES = ('""', "''", "“”", "‘’")  # noqa: RUF001
-_YES = frozenset({"true", "yes", "y", "on", "1"})
-_NO = frozenset({"false", "no", "n", "off", "0"})
+# Errors name an option, so this is too short for a key pasted in the wrong place.
+_OPTION = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _NUMBER = r"\+?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
 _UNITS = {
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
@@ -30,6 +35,19 @@ def unquote(text: str) -> str:
     return text
 
 
+def text_of(value: object) -> str:
+    return unquote(value.get_secret_value() if isinstance(value, SecretStr) else str(value))
+
+
+@contextmanager
+def within(place: str) -> Iterator[None]:
+    """Say where an error is, in front of its message."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{place}: {error}") from None
+
+
 def items(value: object) -> list[object]:
     """A list's items, from a collection or from text with commas or line breaks between them."""
     if isinstance(value, list | tuple | set | frozenset):
@@ -42,29 +60,58 @@ def items(value: object) -> list[object]:
     return [item for part in re.split(r"[,\r\n]", text) if (item := unquote(part))]
 
 
+def options(query: str, read: Callable[[str, str], object]) -> dict[str, Any]:
+    """Parse `name=value&name=value`. `read` is given both, and returns None to leave one out."""
+    found: dict[str, Any] = {}
+    for pair in filter(str.strip, query.split("&")):
+        name, equals, typed = pair.partition("=")
+        if not equals or not _OPTION.fullmatch(name := name.strip().lower()):
+            raise ValueError("write options as ?name=value&name=value")
+        if re.search(r"\?\w+=", pair):
+            raise ValueError("put & between options, and ? only before the first")
+        if name in found:
+            raise ValueError(f"{name} is given twice; remove one")
+        with within(name):
+            if (value := read(name, percent_decode(unquote(typed)))) is not None:
+                found[name] = value
+    return found
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str | None:
     return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=0.7)), None)
+
+
+def suggestion(word: str, choices: Collection[str]) -> str:
+    # A status code is as near to one number as to another.
+    close = None if word.isdigit() else did_you_mean(word, choices)
+    return f"did you mean {close}?" if close else f"use one of {', '.join(choices)}"
 
 
 def _word(value: object) -> str:
     return unquote(str(value)).lower()
 
 
-def switch(value: object) -> bool:
-    if _word(value) not in _YES | _NO:
-        raise ValueError("use true or false")
-    return _word(value) in _YES
+def _parser(kind: type[T], fix: str, **bounds: Any) -> Callable[[object], T]:
+    """Pydantic's reading of a type, with our message."""
+    adapter = TypeAdapter(cast("type[T]", Annotated[kind, Field(**bounds)]))
+
+    def parse(value: object) -> T:
+        # Pydantic knows only ASCII digits, and would read 1.000, a thousand to many, as 1.
+        word = "".join(str(unicodedata.decimal(c, c)) for c in _word(value))
+        if ".00" in word:
+            raise ValueError(fix)
+        try:
+            return adapter.validate_python(word)
+        except ValidationError:
+            raise ValueError(fix) from None
+
+    return parse
 
 
-def count(value: object, *, least: int = 0) -> int:
-    match = re.fullmatch(r"\+?(\d{1,18})(?:\.0)?", _word(value))
-    if not match or int(match[1]) < least:
-        raise ValueError(f"use a whole number, {least} or more")
-    return int(match[1])
-
-
-def positive_count(value: object) -> int:
-    return count(value, least=1)
+switch = _parser(bool, "use true or false")
+count = _parser(int, "use a whole number, 0 or more", ge=0, lt=10**18)
+positive_count = _parser(int, "use a whole number, 1 or more", ge=1, lt=10**18)
+port = _parser(int, "use a port number from 1 to 65535, such as 9464", ge=1, le=65535)
 
 
 def ratio(value: object) -> float:
@@ -107,5 +154,10 @@ def hedge_after(value: object) -> Literal["auto", "off"] | float:
     return seconds
 
 
+Count = Annotated[int, BeforeValidator(count)]
+PositiveCount = Annotated[int, BeforeValidator(positive_count)]
+Ratio = Annotated[float, BeforeValidator(ratio)]
+HedgeAfter = Annotated[Literal["auto", "off"] | float, BeforeValidator(hedge_after)]
+DurationOrZero = Annotated[float, BeforeValidator(duration_or_zero)]
 Duration = Annotated[float, BeforeValidator(duration)]
 Switch = Annotated[bool, BeforeValidator(switch)]

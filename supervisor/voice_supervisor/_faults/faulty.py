@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, TypeVar
 from weakref import WeakKeyDictionary
@@ -21,7 +21,7 @@ from livekit.agents import (
 from livekit.agents.llm.chat_context import MetricsMetadata
 from multidict import CIMultiDict
 
-from voice_supervisor._base.fault_kinds import Fault, first_hit
+from voice_supervisor._base.fault_kinds import Fault, check_faults, first_hit
 
 from .latency import forever
 
@@ -46,7 +46,7 @@ class Faulty(Generic[Provider]):
         self.requests = 0
         self.open = 0
         self._contexts = WeakKeyDictionary[APIError, BaseException | None]()
-        self._check_faults()
+        check_faults(self.modality, self.faults)
         wrapped.on("error", self._keep_context)
 
     @property
@@ -76,15 +76,20 @@ class Faulty(Generic[Provider]):
         finally:
             self.open -= 1
 
-    def _fault_for(self, request: int) -> Fault | None:
-        self._check_faults()
-        return first_hit(self.faults, request)
+    @asynccontextmanager
+    async def _admitted(self) -> AsyncIterator[Fault | None]:
+        """A request and its fault, once the faults that come before any output have been played."""
+        with self._request() as number:
+            reject(fault := self._fault_for(number))
+            if fault and fault.kind == "hang":
+                await forever()
+            if fault and fault.kind == "slow":
+                await asyncio.sleep(fault.seconds or 0)
+            yield fault
 
-    def _check_faults(self) -> None:
-        for fault in self.faults:
-            if not isinstance(fault, Fault):
-                raise TypeError(f"expected a Fault, such as Fault('500'), not {fault!r}")
-            fault.check_modality(self.modality)
+    def _fault_for(self, request: int) -> Fault | None:
+        check_faults(self.modality, self.faults)  # the list is the user's to change
+        return first_hit(self.faults, request)
 
     def _keep_context(self, event: stt.STTError | llm.LLMError | tts.TTSError) -> None:
         # The context holds the response's headers, and a stream overwrites it as it re-raises.
@@ -123,15 +128,6 @@ def reject(fault: Fault | None) -> None:
             raise APIStatusError(
                 answer.message, status_code=answer.status, body=answer.body
             ) from None
-
-
-async def admit(fault: Fault | None) -> None:
-    """Play the faults that come before any output."""
-    reject(fault)
-    if fault and fault.kind == "hang":
-        await forever()
-    if fault and fault.kind == "slow":
-        await asyncio.sleep(fault.seconds or 0)
 
 
 async def break_off(fault: Fault) -> None:

@@ -19,9 +19,8 @@ from livekit.agents import (
 
 from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Fault
 from voice_supervisor._livekit import stand_ins
-from voice_supervisor.testing._fake_llm import usage_chunk
 
-from .faulty import Faulty, admit, break_off, no_retries
+from .faulty import Faulty, break_off, no_retries
 
 
 class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLM):
@@ -52,6 +51,13 @@ class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLM):
         return _Stream(self, ask, chat_ctx=chat_ctx, tools=tools or [], conn_options=conn_options)
 
 
+def usage_chunk(request_id: str, *, prompt: int, completion: int) -> llm.ChatChunk:
+    usage = llm.CompletionUsage(
+        prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion
+    )
+    return llm.ChatChunk(id=request_id, usage=usage)
+
+
 class _Stream(llm.LLMStream):
     _llm: FaultyLLM
 
@@ -60,9 +66,7 @@ class _Stream(llm.LLMStream):
         self._ask = ask
 
     async def _run(self) -> None:
-        with self._llm._request() as number:
-            fault = self._llm._fault_for(number)
-            await admit(fault)
+        async with self._llm._admitted() as fault:
             if fault and fault.kind in ("empty", "bad-tool-json", "unknown-tool"):
                 self._send_bad_sample(fault)
             elif fault and fault.kind in PART_WAY:

@@ -20,7 +20,7 @@ from livekit.agents import (
 from voice_supervisor._base.fault_kinds import PART_WAY, Fault
 from voice_supervisor._livekit import stand_ins
 
-from .faulty import Faulty, admit, break_off, no_retries, reject
+from .faulty import Faulty, break_off, no_retries, reject
 from .latency import DelayLine, forever
 
 
@@ -47,9 +47,7 @@ class FaultySTT(Faulty[stt.STT[Any]], stand_ins.STT):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
-        with self._request() as number:
-            fault = self._fault_for(number)
-            await admit(fault)
+        async with self._admitted() as fault:
             if fault and fault.kind in PART_WAY:
                 audio = rtc.combine_audio_frames(buffer)
                 if fault.after <= audio.duration:
@@ -95,11 +93,11 @@ class _Stream(stt.RecognizeStream):
         """Pass the audio on. Returns only to cut the stream."""
         async for frame in self._input_ch:
             inner.start_time_offset = self.start_time_offset
-            deaf = self._is_deaf()
+            unresponsive = self._is_unresponsive()
             with suppress(RuntimeError):  # the inner stream has ended, and the relay will say how
                 if isinstance(frame, rtc.AudioFrame):
-                    # Silence in place of lost audio keeps the times right after a mend.
-                    inner.push_frame(_silenced(frame) if deaf else frame)
+                    # Silence in place of lost audio keeps the times right once the fault is lifted.
+                    inner.push_frame(_silenced(frame) if unresponsive else frame)
                     self._taken += frame.duration
                 else:
                     inner.flush()
@@ -115,28 +113,28 @@ class _Stream(stt.RecognizeStream):
         async def collect() -> None:
             async for event in inner:
                 self.context, self.start_time = inner.context, inner.start_time
-                fault = self._striking()
-                if not self._is_deaf():
+                fault = self._active_fault()
+                if not self._is_unresponsive():
                     delay = fault.seconds if fault and fault.kind == "slow" else None
                     blank = fault and fault.kind == "empty"
                     events.put(_blank(event) if blank else event, delay or 0)
 
         await events.run(collect, self._event_ch.send_nowait)
-        if self._is_deaf():
+        if self._is_unresponsive():
             await forever()
 
-    def _striking(self) -> Fault | None:
+    def _active_fault(self) -> Fault | None:
         if (fault := self._faulty._fault_for(self._number)) != self._fault:
             self._fault, self._taken = fault, 0.0
         return fault if fault and round(self._taken, 6) >= fault.after else None
 
-    def _is_deaf(self) -> bool:
-        fault = self._striking()
+    def _is_unresponsive(self) -> bool:
+        fault = self._active_fault()
         return fault is not None and fault.kind in ("hang", "stall")
 
     async def _is_cut(self) -> bool:
         """Play the faults that end the stream."""
-        fault = self._striking()
+        fault = self._active_fault()
         reject(fault)
         if fault is None or fault.kind not in ("drop", "cut"):
             return False

@@ -8,15 +8,13 @@ from collections.abc import AsyncIterable
 from typing import Any
 
 from livekit import rtc
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
-from livekit.agents.utils import aio
 
 from voice_supervisor._base.fault_kinds import PART_WAY, Fault
 from voice_supervisor._livekit import stand_ins
-from voice_supervisor.testing._fake_tts import start_audio
 
-from .faulty import Faulty, admit, break_off, no_retries
+from .faulty import Faulty, break_off, no_retries
 
 
 class FaultyTTS(Faulty[tts.TTS[Any]], stand_ins.TTS):
@@ -38,13 +36,23 @@ class FaultyTTS(Faulty[tts.TTS[Any]], stand_ins.TTS):
         return _Stream(tts=self, conn_options=conn_options)
 
 
+def start_audio(emitter: tts.AudioEmitter, voice: tts.TTS[Any], *, stream: bool) -> None:
+    emitter.initialize(
+        request_id=utils.shortuuid(),
+        sample_rate=voice.sample_rate,
+        num_channels=voice.num_channels,
+        mime_type="audio/pcm",
+        stream=stream,
+    )
+    if stream:
+        emitter.start_segment(segment_id=utils.shortuuid())
+
+
 class _Chunked(tts.ChunkedStream):
     _tts: FaultyTTS
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
-        with self._tts._request() as number:
-            fault = self._tts._fault_for(number)
-            await admit(fault)
+        async with self._tts._admitted() as fault:
             start_audio(output_emitter, self._tts, stream=False)
             if fault and fault.kind == "empty":
                 return
@@ -57,9 +65,7 @@ class _Stream(tts.SynthesizeStream):
     _tts: FaultyTTS
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
-        with self._tts._request() as number:
-            fault = self._tts._fault_for(number)
-            await admit(fault)
+        async with self._tts._admitted() as fault:
             start_audio(output_emitter, self._tts, stream=True)
             if fault and fault.kind == "empty":
                 async for _ in self._input_ch:
@@ -71,7 +77,7 @@ class _Stream(tts.SynthesizeStream):
                 try:
                     await _relay(inner, output_emitter, fault, self._tts.sample_rate)
                 finally:
-                    await aio.cancel_and_wait(feeding)
+                    await utils.aio.cancel_and_wait(feeding)
 
     async def _feed(self, inner: tts.SynthesizeStream) -> None:
         async for token in self._input_ch:

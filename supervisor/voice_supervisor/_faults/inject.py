@@ -7,6 +7,8 @@ from voice_supervisor._base.log import log
 from voice_supervisor._base.records import Modality
 from voice_supervisor._config.settings import Settings, SettingsError, variable
 
+from .with_faults import with_faults
+
 Names = Callable[[Modality], Iterable[str]]
 
 
@@ -14,8 +16,6 @@ def inject_faults(plugin: Any, *, modality: Modality, name: str, settings: Setti
     rules = [rule for rule in settings.faults if rule.matches(modality, name)]
     if not rules:
         return plugin
-    from voice_supervisor.testing import with_faults
-
     log.warning(
         f"FAULTS ARE ON: this provider will fail on purpose; unset {variable('faults')} to stop it",
         modality=modality,

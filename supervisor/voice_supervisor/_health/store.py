@@ -9,8 +9,9 @@ from contextlib import closing, contextmanager
 from typing import Protocol
 from urllib.parse import quote
 
+from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.private_folder import private_folder
-from voice_supervisor._config.store_url import StoreURL, installed_stores
+from voice_supervisor._config.store_url import StoreURL
 
 
 class StoreError(ValueError):
@@ -38,7 +39,7 @@ class Store(Protocol):
 
 
 def load_store(url: StoreURL) -> Store:
-    store: Store = installed_stores()[url.scheme].load()(url.get_secret_value())
+    store: Store = installed("health_stores")[url.scheme].load()(url.get_secret_value())
     return store
 
 

@@ -16,6 +16,7 @@ from livekit.agents import (
     utils,
 )
 
+from voice_supervisor._faults.faulty_llm import usage_chunk
 from voice_supervisor._faults.latency import Latency, draw
 
 from ._words import pieces
@@ -38,13 +39,6 @@ class Chat:
 def echo(chat_ctx: llm.ChatContext) -> str:
     said = [message.text_content for message in chat_ctx.messages() if message.role == "user"]
     return f"You said {said[-1] if said else 'nothing'}."
-
-
-def usage_chunk(request_id: str, *, prompt: int, completion: int) -> llm.ChatChunk:
-    usage = llm.CompletionUsage(
-        prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion
-    )
-    return llm.ChatChunk(id=request_id, usage=usage)
 
 
 class FakeLLM(llm.LLM[Any]):

@@ -7,28 +7,17 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts
 from livekit.agents.types import TimedString
 
 from voice_supervisor._base.audio import to_frame
+from voice_supervisor._faults.faulty_tts import start_audio
 from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
 from ._words import pieces
 
 _SENTENCE_END = re.compile(r"(?<=[.!?\u0964]\s)|(?<=[\u3002\uff01\uff1f])")
-
-
-def start_audio(emitter: tts.AudioEmitter, voice: tts.TTS[Any], *, stream: bool) -> None:
-    emitter.initialize(
-        request_id=utils.shortuuid(),
-        sample_rate=voice.sample_rate,
-        num_channels=voice.num_channels,
-        mime_type="audio/pcm",
-        stream=stream,
-    )
-    if stream:
-        emitter.start_segment(segment_id=utils.shortuuid())
 
 
 class FakeTTS(tts.TTS[Any]):

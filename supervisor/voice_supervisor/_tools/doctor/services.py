@@ -8,13 +8,12 @@ import aiohttp
 from google.protobuf.message import DecodeError
 from livekit import api
 
-from voice_supervisor._base import secrets
+from voice_supervisor._base import secrets, urls
 from voice_supervisor._config.environment import lookup
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._health import StoreError, check_store, default_worker_url
 
 from .findings import Finding, fatal
-from .shown import without_credentials
 
 _STORE, _LIVEKIT = "Health store", "LiveKit"
 _LIVEKIT_VARIABLES = ("LIVEKIT_URL", "LIVEKIT_API_KEY", "LIVEKIT_API_SECRET")
@@ -42,7 +41,7 @@ async def check_livekit(timeout: float) -> list[Finding]:
     if not url.lower().startswith(("ws://", "wss://", "http://", "https://")):
         return [fatal(_LIVEKIT, "LIVEKIT_URL must begin with wss:// or ws://")]
 
-    shown = without_credentials(url)
+    shown = urls.masked(url)
     try:
         async with (
             asyncio.timeout(timeout),

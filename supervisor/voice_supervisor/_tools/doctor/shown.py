@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from pydantic import SecretStr
 
-from voice_supervisor._base import secrets
+from voice_supervisor._base import secrets, urls
 from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._config.specs import OWN_OPTIONS, ProviderSpec
@@ -24,10 +24,6 @@ def settings_in_force(settings: Settings) -> Iterator[tuple[str, str, bool]]:
         if value is None and modality in MODALITIES and limit in Settings.model_fields:
             continue  # an override that is not in use
         yield name.upper(), _text(value), name in settings.model_fields_set
-
-
-def without_credentials(url: str) -> str:
-    return re.sub(r"\?.*", f"?{secrets.MASK}", re.sub(r"://.*@", f"://{secrets.MASK}@", url))
 
 
 def _text(value: object) -> str:
@@ -47,7 +43,7 @@ def _text(value: object) -> str:
         case frozenset():
             return ", ".join(sorted(value))
         case str() if re.match(r"[\w+]+://", value):
-            return without_credentials(value)
+            return urls.masked(value)
     return "" if value is None else str(value)
 
 

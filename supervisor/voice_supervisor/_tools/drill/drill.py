@@ -1,22 +1,136 @@
 """A scenario as its file gives it, before it is fitted to anyone's settings."""
 
-from __future__ import annotations
+import re
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, Self, get_args
 
-from dataclasses import dataclass
-from typing import Literal
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, InstanceOf, model_validator
 
-from voice_supervisor._tools.simulator.scenario import Outage
+from voice_supervisor._base.fault_kinds import KINDS, PLUGIN_KINDS, Fault
+from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._config import values
+from voice_supervisor._config.values import Duration, DurationOrZero, PositiveCount
+from voice_supervisor._tools.simulator.scenario import PROVIDERS, Outage
+from voice_supervisor._tools.simulator.script import TURNS
+from voice_supervisor._tools.simulator.wire import WireFault
 
-Expectation = Literal["answer", "recovery", "apology", "escalation"]
+EXAMPLE = '[my-outage], and under it faults = [{ modality = "llm", kind = "hang" }]'
+
+_PROVIDERS = {"primary": PROVIDERS[:1], "backup": PROVIDERS[1:], "all": PROVIDERS}
+_TOOL_FAULTS = ("bad-tool-json", "unknown-tool", "drop-after-tool")
+_BOOKING_TURN = next(number for number, turn in enumerate(TURNS, 1) if turn.books)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Drill:
-    name: str
-    faults: tuple[Outage, ...]
-    turns: int
-    about: str = ""
-    expect: Expectation = "answer"
-    caller: Literal["insists", "waits"] = "insists"
-    longest_silence: float | None = None
-    ending: Literal["handed_off", "error"] | None = None
+def _one_of(choices: Collection[str]) -> BeforeValidator:
+    def choose(value: object) -> str:
+        word = str(value).strip().lower()
+        for choice in choices:
+            if choice.replace("_", "-") == word.replace("_", "-"):
+                return choice
+        raise ValueError(f"{word[:40]!r} is unknown; {values.suggestion(word, choices)}")
+
+    return BeforeValidator(choose)
+
+
+def _line(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("use text in quotes")
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value).split())
+
+
+def _in_script(turn: int) -> int:
+    if turn > len(TURNS):
+        raise ValueError(f"the caller has only {len(TURNS)} questions")
+    return turn
+
+
+def _numbers(value: object) -> list[object]:
+    if not (items := values.items(value)):
+        raise ValueError("list at least one, as in [1, 2]")
+    return items
+
+
+def _tables(value: object) -> list[object]:
+    tables = value if isinstance(value, list) else [value]
+    if not tables or not all(isinstance(table, dict) for table in tables):
+        raise ValueError(f"list at least one, as in {EXAMPLE}")
+    return tables
+
+
+_Turn = Annotated[PositiveCount, AfterValidator(_in_script)]
+_Expectation = Literal["answer", "recovery", "apology", "escalation"]
+
+
+class _Table(BaseModel):
+    """A TOML table whose keys may be in any letter case, with - for _."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, table: dict[str, Any]) -> dict[str, Any]:
+        fields = {name: field for name, field in cls.model_fields.items() if not field.exclude}
+        tidied = {}
+        for typed, value in table.items():
+            if (key := typed.lower().replace("-", "_")) not in fields:
+                raise ValueError(f"unknown key {typed!r}; {values.suggestion(key, fields)}")
+            if key in tidied:
+                raise ValueError(f"{key} is there twice; remove one")
+            tidied[key] = value
+        if missing := [key for key in fields if fields[key].is_required() and key not in tidied]:
+            raise ValueError(f"add {' and '.join(missing)}, as in {EXAMPLE}")
+        return tidied
+
+
+class _FaultTable(_Table):
+    modality: Annotated[Modality, _one_of(MODALITIES)]
+    kind: Annotated[str, _one_of(KINDS)]
+    provider: Annotated[str, _one_of(_PROVIDERS)] = "primary"
+    turns: Annotated[tuple[_Turn, ...], BeforeValidator(_numbers)] = ()
+    requests: Annotated[tuple[PositiveCount, ...], BeforeValidator(_numbers)] | None = None
+    lasts: Duration | None = None
+    after: DurationOrZero = 0
+    seconds: DurationOrZero | None = None
+
+    @property
+    def turns_needed(self) -> int:
+        return max([*self.turns, _BOOKING_TURN if self.kind in _TOOL_FAULTS else 1])
+
+    def outage(self, last_turn: int) -> Outage:
+        turns = self.turns or tuple(range(1, last_turn + 1))
+        if max(turns) > last_turn:
+            raise ValueError(f"the call ends before turn {max(turns)}; raise the scenario's turns")
+        if self.kind in _TOOL_FAULTS and _BOOKING_TURN not in turns:
+            raise ValueError(f"{self.kind} needs turn {_BOOKING_TURN}, in which a tool is called")
+        if self.seconds is not None and KINDS[self.kind].takes != "seconds":
+            raise ValueError(f"seconds is for the faults slow and 429, not {self.kind}")
+        make = Fault if self.kind in PLUGIN_KINDS else WireFault
+        fault = make(**self.model_dump(include={"kind", "after", "requests", "seconds"}))
+        providers = _PROVIDERS[self.provider]
+        return Outage(self.modality, fault, turns=turns, providers=providers, lasts=self.lasts)
+
+
+class Drill(_Table):
+    about: Annotated[str, BeforeValidator(_line)] = ""
+    faults: Annotated[list[_FaultTable], BeforeValidator(_tables)]
+    turns: _Turn = 0
+    """If it is left out, as many as the faults need."""
+    expect: Annotated[_Expectation, _one_of(get_args(_Expectation))] = "answer"
+    caller: Annotated[str, _one_of(("insists", "waits"))] = "insists"
+    longest_silence: Duration | None = None
+    ending: Annotated[str, _one_of(("handed_off", "error"))] | None = None
+
+    # Not keys of the table: its name, and what its `faults` come to.
+    name: str = Field(default="", exclude=True)
+    outages: tuple[InstanceOf[Outage], ...] = Field(default=(), exclude=True)
+
+    @model_validator(mode="after")
+    def _plan_outages(self) -> Self:
+        self.turns = self.turns or max(fault.turns_needed for fault in self.faults)
+        for number, fault in enumerate(self.faults, 1):
+            with values.within(f"fault {number}"):
+                self.outages += (fault.outage(self.turns),)
+        for key in ("caller", "ending"):
+            if key in self.model_fields_set and self.expect != "escalation":
+                raise ValueError(f'{key} is only for expect = "escalation"')
+        if self.expect == "escalation" and all(outage.lasts for outage in self.outages):
+            raise ValueError("an escalation needs a fault that does not end; remove lasts")
+        return self

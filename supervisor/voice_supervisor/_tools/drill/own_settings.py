@@ -6,7 +6,6 @@ import os
 from dataclasses import fields
 
 from voice_supervisor._base.records import MODALITIES
-from voice_supervisor._config.handoff_settings import HandoffSettings
 from voice_supervisor._config.settings import Limits, Settings, from_environment, variable
 from voice_supervisor._tools.simulator.isolation import isolated
 
@@ -14,21 +13,16 @@ from voice_supervisor._tools.simulator.isolation import isolated
 _REHEARSED = {
     *(limit.name for limit in fields(Limits)),
     *(f"{modality}_{limit.name}" for limit in fields(Limits) for modality in MODALITIES),
-    *HandoffSettings.model_fields,
-    "stt_replay_seconds",
-    "llm_retry_filtered",
-    "llm_restart_after_output",
-    "tts_return_to_primary",
-    "hook_timeout",
-    "hold_after",
-    "notices_dir",
-    "notices_off",
-}
+    "stt_replay_seconds", "llm_retry_filtered", "llm_restart_after_output", "tts_return_to_primary",
+    "hook_timeout", "hold_after", "notices_dir", "notices_off",
+    "webhook_url", "webhook_secret", "webhook_transcript", "webhook_timeout",
+    "transfer_to", "dial_to", "dial_trunk_id", "ring_timeout", "tell_client",
+}  # fmt: skip
 
 
 def own_settings() -> Settings:
     """Limits, notices and handoffs from the environment and `.env`. The rest keep the defaults."""
-    kept = {name: v for name, v in from_environment(Settings).items() if name in _REHEARSED}
+    kept = {name: v for name, v in from_environment().items() if name in _REHEARSED}
     if folder := kept.get("notices_dir"):
         kept["notices_dir"] = os.path.abspath(os.path.expanduser(folder))  # noqa: PTH100, PTH111
     with isolated():

@@ -38,11 +38,11 @@ class Unsuited(Exception):
 
 
 def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenario:
-    limits = {outage.modality: settings._limits_for(outage.modality) for outage in drill.faults}
-    faulty_turns = sorted({turn for outage in drill.faults for turn in outage.turns})
+    limits = {outage.modality: settings._limits_for(outage.modality) for outage in drill.outages}
+    faulty_turns = sorted({turn for outage in drill.outages for turn in outage.turns})
     tolerated = min(each.max_unrecoverable_errors for each in limits.values())
     expect = drill.expect
-    if settings.llm_retry_filtered and all(map(_is_one_filter, drill.faults)):
+    if settings.llm_retry_filtered and all(map(_is_one_filter, drill.outages)):
         expect = "answer"
     if expect == "apology" and tolerated < len(faulty_turns):
         expect = "escalation"
@@ -54,7 +54,7 @@ def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenari
     scenario = Scenario(
         name=drill.name,
         turns=drill.turns,
-        outages=drill.faults,
+        outages=drill.outages,
         patience=patience,
         longest_turn=max(Scenario.longest_turn, min(3 * silence, _LONGEST_OUTAGE)),
         expected=Expected(
@@ -102,7 +102,7 @@ def _apologising(scenario: Scenario, settings: Settings, turns: Collection[int])
 
 def _insisting(scenario: Scenario, drill: Drill, settings: Settings) -> Scenario:
     """A caller who stays for as many lost turns, or as long, as the user's limits tolerate."""
-    modalities = {outage.modality for outage in drill.faults}
+    modalities = {outage.modality for outage in drill.outages}
     limits = [settings._limits_for(modality) for modality in modalities]
     asks = 1 + max(each.max_unrecoverable_errors for each in limits)
     one_ask = _ONE_ASK + max(_deadline(settings, modality) for modality in modalities)
@@ -150,8 +150,8 @@ def _is_one_filter(outage: Outage) -> bool:
 
 def _longest_silence(drill: Drill, settings: Settings, *, loses_turns: bool) -> float:
     """How long the deadlines let a reply wait, unless a notice breaks the silence sooner."""
-    silent = {outage.modality for outage in drill.faults if outage.fault.kind in _SILENT_FAULTS}
-    waits = {o.modality: _wait(settings, o.modality, loses_turns) for o in drill.faults}
+    silent = {outage.modality for outage in drill.outages if outage.fault.kind in _SILENT_FAULTS}
+    waits = {o.modality: _wait(settings, o.modality, loses_turns) for o in drill.outages}
     wait = max(*waits.values(), sum(waits[modality] for modality in silent))
     silence = wait + _HEALTHY_REPLY
     if "hold" not in settings.notices_off:
@@ -176,7 +176,7 @@ def _deadline(settings: Settings, modality: Modality) -> float:
 
 def _repeated_words(drill: Drill, settings: Settings) -> int:
     answers = [turn.answer for turn in TURNS[: drill.turns]]
-    cut = {o.modality for o in drill.faults if o.fault.kind in (*PART_WAY, "error-event")}
+    cut = {o.modality for o in drill.outages if o.fault.kind in PART_WAY}
     repeats = []
     if "llm" in cut and settings.llm_restart_after_output:
         repeats.append(answers)

@@ -13,7 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Rejection
+from voice_supervisor._base.fault_kinds import (
+    BAD_TOOL_ARGUMENTS,
+    PART_WAY,
+    UNKNOWN_TOOL,
+    Rejection,
+    invalid,
+)
 
 from . import audio
 from .audio import RATE, Pcm
@@ -58,7 +64,7 @@ async def send_completion(exchange: Exchange, request: Json, reply: Reply, pace:
     await exchange.send(role)
 
     reply = Reply() if exchange.kind == "empty" else reply
-    breaks = exchange.kind in (*PART_WAY, "error-event")
+    breaks = exchange.kind in PART_WAY
     deltas = list(_deltas(reply, exchange.kind))
     for delta in deltas[: int(exchange.after)] if breaks else deltas:
         await exchange.send(chunk(delta))
@@ -94,9 +100,9 @@ async def send_speech(exchange: Exchange, request: Json, pcm: Pcm, pace: float) 
     codec, sse = request.get("response_format", "mp3"), request.get("stream_format") == "sse"
     groq = request["model"].startswith(_GROQ_SPEECH_MODELS)
     if codec not in _SPEECH_TYPES:
-        _refuse(f"response_format must be one of {list(_SPEECH_TYPES)}.")
+        reject(invalid(f"response_format must be one of {list(_SPEECH_TYPES)}."))
     if groq and len(request["input"]) > _GROQ_SPEECH_CHARACTERS:
-        _refuse(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters.")
+        reject(invalid(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters."))
 
     if exchange.kind == "silent":
         pcm = np.zeros_like(pcm)
@@ -122,7 +128,3 @@ def _speech_chunks(pcm: Pcm, codec: str, wav_rate: int) -> list[bytes]:
         data = audio.to_mp3(pcm) if codec == "mp3" else pcm.tobytes()
     size = math.ceil(len(data) * _SPEECH_CHUNK_SECONDS * RATE / len(pcm))
     return [data[start : start + size] for start in range(0, len(data), size)]
-
-
-def _refuse(message: str) -> None:
-    reject(Rejection(400, "invalid_request_error", None, message))

@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, get_args
 
-from voice_supervisor._base.records import MODALITIES, Modality, Notice
+from voice_supervisor._base.fault_kinds import Fault, check_faults
+from voice_supervisor._base.records import Modality, Notice
 
 from .script import TURNS
-from .wire import AnyFault
 
 Provider = Literal["groq", "openai"]
 PROVIDERS: tuple[Provider, ...] = get_args(Provider)
@@ -27,7 +27,7 @@ class Outage:
     """A fault, and where and when it strikes. Its `requests` are counted afresh in each turn."""
 
     modality: Modality
-    fault: AnyFault
+    fault: Fault
     _: KW_ONLY
     turns: Collection[int]
     """The script's turns, counted from 1. A question that is asked again is the same turn."""
@@ -36,11 +36,9 @@ class Outage:
     """Seconds from the start of each of those turns. None is the whole turn."""
 
     def __post_init__(self) -> None:
-        if self.modality not in MODALITIES:
-            raise ValueError(f"unknown modality {self.modality!r}: use one of {list(MODALITIES)}")
+        check_faults(self.modality, [self.fault])
         if not self.providers or not set(self.providers) <= set(PROVIDERS):
             raise ValueError(f"providers must be among {list(PROVIDERS)}, not {self.providers!r}")
-        self.fault.check_modality(self.modality)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +88,7 @@ class Scenario:
 
     def faults(
         self, turn: int, provider: Provider, modality: Modality, elapsed: float = 0.0
-    ) -> list[AnyFault]:
+    ) -> list[Fault]:
         """Those in force once `elapsed` seconds of the turn have passed."""
         return [
             outage.fault

@@ -11,6 +11,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -18,13 +19,14 @@ from typing import Any, Self
 
 from aiohttp import web
 
+from voice_supervisor._base.fault_kinds import Fault, check_faults, first_hit
 from voice_supervisor._base.records import MODALITIES, Modality
 
 from . import audio, endpoints, hearing, voices
 from .audio import Pcm
 from .endpoints import Json
 from .script import Reply, scripted_reply
-from .wire import AnyFault, Ended, Exchange, Latency, api_key
+from .wire import Ended, Exchange, Latency, api_key
 
 _HOST = "127.0.0.1"
 _MAX_UPLOAD = 25 << 20
@@ -40,7 +42,7 @@ class Request:
     key: str = field(repr=False)
     body: Json
     """The JSON or the form. An upload is under `file`, as bytes."""
-    fault: AnyFault | None
+    fault: Fault | None
 
 
 class Vendor:
@@ -74,15 +76,12 @@ class Vendor:
         self.requests: list[Request] = []
         self.finished: list[tuple[Request, float]] = []
         """Each request to a model that has ended, and when."""
-        self._faults: dict[Modality, tuple[tuple[AnyFault, ...], Iterator[int]]] = {}
+        self._faults: dict[Modality, tuple[tuple[Fault, ...], Iterator[int]]] = {}
         self.heal()
 
-    def set_faults(self, modality: Modality, *faults: AnyFault) -> None:
+    def set_faults(self, modality: Modality, *faults: Fault) -> None:
         """Replace a modality's faults. Their `requests` are counted from the next one."""
-        if modality not in MODALITIES:
-            raise ValueError(f"unknown modality {modality!r}: use one of {list(MODALITIES)}")
-        for fault in faults:
-            fault.check_modality(modality)
+        check_faults(modality, faults)
         self._faults[modality] = faults, count(1)
 
     def heal(self) -> None:
@@ -93,29 +92,22 @@ class Vendor:
         return [request for request in self.requests if request.modality == modality]
 
     def __enter__(self) -> Self:
-        self._loop = asyncio.SelectorEventLoop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="vendor", daemon=True)
-        self._thread.start()
-        try:
+        with ExitStack() as stack:
+            self._loop = stack.enter_context(closing(asyncio.SelectorEventLoop()))
+            thread = threading.Thread(target=self._loop.run_forever, name="vendor", daemon=True)
+            thread.start()
+            stack.callback(thread.join)
+            stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
             self._run(self._listen())
-        except BaseException:
-            self._stop_thread()
-            raise
+            self._shutdown = stack.pop_all()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        try:
+        with self._shutdown:
             self._run(self._runner.cleanup())
-        finally:
-            self._stop_thread()
 
     def _run(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
-
-    def _stop_thread(self) -> None:
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
 
     async def _listen(self) -> None:
         app = web.Application(client_max_size=_MAX_UPLOAD)
@@ -141,8 +133,7 @@ class Vendor:
         async def handle(request: web.Request) -> web.StreamResponse:
             body = await (_read_form(request) if modality == "stt" else request.json())
             faults, numbers = self._faults[modality]
-            number = next(numbers)
-            fault = next((fault for fault in faults if fault.hits(number)), None)
+            fault = first_hit(faults, next(numbers))
             logged = self._log(request, modality, body, fault)
             exchange = Exchange(request, fault)
             try:
@@ -176,7 +167,7 @@ class Vendor:
         return web.json_response({"object": "list", "data": models})
 
     def _log(
-        self, request: web.Request, modality: Modality | None, body: Json, fault: AnyFault | None
+        self, request: web.Request, modality: Modality | None, body: Json, fault: Fault | None
     ) -> Request:
         logged = Request(
             modality=modality,

@@ -7,21 +7,13 @@ import json
 import socket
 import struct
 import uuid
-from collections.abc import Collection, Mapping
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, NoReturn, get_args
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NoReturn
 
 from aiohttp import web
 
-from voice_supervisor._base.fault_kinds import Fault, Rejection
-
-WireFaultKind = Literal[
-    "html", "reset", "echo-key", "keepalive", "role-only", "error-event", "tool-use-failed",
-    "drop-after-tool", "restart", "400",
-]  # fmt: skip
-
-WIRE_KINDS: tuple[WireFaultKind, ...] = get_args(WireFaultKind)
-_ANY_MODALITY = ("400", "html", "reset", "echo-key", "keepalive")
+from voice_supervisor._base.fault_kinds import KINDS, Fault, Rejection, invalid
 
 SSE = "text/event-stream"
 _FOREVER = 300.0  # longer than any call
@@ -30,42 +22,12 @@ _DELIVERY = 0.1  # a reset discards whatever the client has not read yet
 
 
 @dataclass(frozen=True)
-class WireFault:
-    """A failure that only a real connection can show.
+class WireFault(Fault):
+    """A fault of any kind, including those that only a real connection can show."""
 
-    Args:
-        kind: For any provider: "400", "html" (a maintenance page, with status 200), "reset",
-            "echo-key" (a 401 that quotes the key) or "keepalive" (bytes for ever, and no content).
-            For an LLM: "role-only" (empty chunks for ever), "error-event" (an error in the stream),
-            "tool-use-failed" (Groq's 400 for a bad sample), "drop-after-tool" (the connection
-            breaks after a whole tool call) or "restart" (it begins a half-said reply again).
-        after: The chunks that come before an "error-event".
-        requests: The requests that it hits, counted from 1. None hits them all.
-    """
+    kind: str  # type: ignore[assignment]  # wider than the public kinds
 
-    kind: WireFaultKind
-    _: KW_ONLY
-    after: float = 0
-    requests: Collection[int] | None = None
-
-    def __post_init__(self) -> None:
-        if self.kind not in WIRE_KINDS:
-            raise ValueError(f"unknown fault {self.kind!r}: use one of {list(WIRE_KINDS)}")
-        if self.after and self.kind != "error-event":
-            raise ValueError(f"after= is for the fault 'error-event', not {self.kind!r}")
-        checked = Fault("drop", after=self.after, requests=self.requests)  # the same rules hold
-        object.__setattr__(self, "requests", checked.requests)
-
-    def hits(self, request: int) -> bool:
-        return self.requests is None or request in self.requests
-
-    def check_modality(self, modality: str) -> None:
-        """Raise ValueError if an "stt", "llm" or "tts" cannot fail in this way."""
-        if modality != "llm" and self.kind not in _ANY_MODALITY:
-            raise ValueError(f"the fault {self.kind!r} is only for LLM, not {modality.upper()}")
-
-
-AnyFault = Fault | WireFault
+    _kinds = tuple(KINDS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,26 +47,20 @@ INSTANT = Latency(stt=0, llm=0, tts=0, per_chunk=0)
 class Exchange:
     """One request and the fault that it meets."""
 
-    def __init__(self, request: web.Request, fault: AnyFault | None) -> None:
+    def __init__(self, request: web.Request, fault: Fault | None) -> None:
         self._request, self._fault = request, fault
-        self.kind = fault.kind if fault else None
+        self.kind: str | None = fault.kind if fault else None
         self.after = fault.after if fault else 0
         self.response = web.StreamResponse(headers={"x-request-id": uuid.uuid4().hex})
 
     async def admit(self, latency: float) -> None:
         """Apply the faults that strike before any content, then take the time to think."""
-        fault = self._fault
-        if isinstance(fault, Fault) and fault.rejection:
+        if (fault := self._fault) and fault.rejection:
             reject(fault.rejection, fault.headers)
         match self.kind:
-            case "400":
-                reject(Rejection(400, "invalid_request_error", None, "The request is not valid."))
             case "echo-key":
                 message = f"Incorrect API key provided: {api_key(self._request)}."
-                reject(Rejection(401, "invalid_request_error", "invalid_api_key", message))
-            case "tool-use-failed":
-                message = "Failed to call a function."
-                reject(Rejection(400, "invalid_request_error", "tool_use_failed", message))
+                reject(invalid(message, "invalid_api_key", 401))
             case "html":
                 page = "<html><h1>Down for maintenance</h1></html>"
                 raise Ended(web.Response(text=page, content_type="text/html"))
@@ -112,7 +68,7 @@ class Exchange:
                 await self._reset(after=_FOREVER)
             case "reset" | "refused":  # the port is shared, so one modality cannot close it
                 await self._reset(after=0)
-            case "slow" if isinstance(fault, Fault):
+            case "slow" if fault:
                 latency = fault.seconds or 0
         await asyncio.sleep(latency)
 

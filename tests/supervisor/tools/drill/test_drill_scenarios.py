@@ -12,7 +12,6 @@ from voice_supervisor._tools.drill import DrillError
 from voice_supervisor._tools.drill.own_settings import own_settings
 from voice_supervisor._tools.drill.scenarios import choose, read
 from voice_supervisor._tools.drill.targets import Unsuited, fit
-from voice_supervisor._tools.simulator.wire import WIRE_KINDS
 from voice_supervisor.testing import Fault
 
 MANUAL = (ROOT / "docs" / "drills.md").read_text("utf-8")
@@ -35,8 +34,8 @@ def fitted(name, has_hooks=False, **settings):
 
 
 def test_every_kind_of_fault_is_built_in_and_in_the_manual():
-    used = {outage.fault.kind for drill in BUILT_IN.values() for outage in drill.faults}
-    kinds = {*KINDS, *WIRE_KINDS}
+    used = {outage.fault.kind for drill in BUILT_IN.values() for outage in drill.outages}
+    kinds = set(KINDS)
     assert kinds - used == {"401"}  # "echo-key" is one
     assert [kind for kind in kinds if f"`{kind}`" not in MANUAL] == []
     assert all(fit(drill, Settings()).outages and drill.about for drill in BUILT_IN.values())
@@ -46,7 +45,7 @@ def test_every_kind_of_fault_is_built_in_and_in_the_manual():
 def test_the_manuals_example_is_read_however_it_was_saved(encoding):
     [drill] = read(saved(EXAMPLE.replace("\n", "\r\n"), encoding))
     assert (drill.name, drill.turns, drill.longest_silence) == ("bad-tuesday", 2, 3)
-    assert [(o.modality, o.fault, o.turns, o.providers) for o in drill.faults] == [
+    assert [(o.modality, o.fault, o.turns, o.providers) for o in drill.outages] == [
         ("llm", Fault("slow", seconds=2), (1, 2), ("groq",)),
         ("tts", Fault("drop", after=1), (2,), ("groq",)),
     ]
@@ -54,7 +53,7 @@ def test_the_manuals_example_is_read_however_it_was_saved(encoding):
 
 def test_values_may_be_typed_loosely():
     [drill] = read(saved('[Mine]\n[[Mine.faults]]\nModality = "STT"\nkind = 500\nturns = 2'))
-    [outage] = drill.faults
+    [outage] = drill.outages
     assert (drill.name, outage.modality, outage.fault.kind) == ("mine", "stt", "500")
     assert outage.turns == (2,)
 
