@@ -1,4 +1,4 @@
-"""The four setups, and a call on any of them."""
+"""The four setups."""
 
 from __future__ import annotations
 
@@ -6,17 +6,42 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any
 
-from livekit.agents import Agent, AgentSession
+from livekit.agents import AgentSession, APIConnectOptions, llm, stt, tts
+from livekit.agents.voice.agent_session import SessionConnectOptions
 
 import voice_supervisor
-from voice_supervisor._tools.simulator import contenders
 from voice_supervisor._tools.simulator.call import Parts, Setup
+from voice_supervisor._tools.simulator.contenders import adapters
 from voice_supervisor._tools.simulator.record import Timeline
 from voice_supervisor.testing import TURN_HANDLING
-from voice_supervisor.testing._line import Line
 
 BARE, SUPERVISOR = "Bare session", "Supervisor"
 SESSION_OPTIONS = {"turn_handling": TURN_HANDLING, "aec_warmup_duration": 0}
+
+_TUNED_TIMEOUT = 1.0
+
+
+@asynccontextmanager
+async def _bare(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
+    """The primaries alone."""
+    yield _session(parts, stt=parts.stt[0], llm=parts.llm[0], tts=parts.tts[0])
+
+
+@asynccontextmanager
+async def _tuned_adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
+    """One-second attempts, no retries for each provider, and one more pass if all fail."""
+    batch = stt.FallbackAdapter(
+        parts.stt, vad=parts.vad, attempt_timeout=_TUNED_TIMEOUT, max_retry_per_stt=0
+    )
+    # Wrapped, the adapter takes its batch path, which sends a failed utterance to the backup.
+    ears = stt.StreamAdapter(stt=batch, vad=parts.vad)
+    # `retry_on_chunk_sent` stays off, since it repeats speech and tool calls.
+    mind = llm.FallbackAdapter(parts.llm, attempt_timeout=_TUNED_TIMEOUT, max_retry_per_llm=0)
+    voice = tts.FallbackAdapter(parts.tts, max_retry_per_tts=0)
+    quick = APIConnectOptions(max_retry=1, timeout=_TUNED_TIMEOUT)
+    options = SessionConnectOptions(quick, quick, quick)
+    async with aclosing(batch), aclosing(ears), aclosing(mind), aclosing(voice):
+        yield _session(parts, stt=ears, llm=mind, tts=voice, conn_options=options)
 
 
 @asynccontextmanager
@@ -29,20 +54,13 @@ async def _supervised(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[A
         yield supervisor.session(**parts.session_options)
 
 
+def _session(parts: Parts, **options: Any) -> AgentSession[Any]:
+    return AgentSession(vad=parts.vad, **parts.session_options, **options)
+
+
 CONTENDERS: dict[str, Setup] = {
-    BARE: contenders.bare,
-    "Adapters": contenders.adapters,
-    "Adapters, tuned": contenders.tuned_adapters,
+    BARE: _bare,
+    "Adapters": adapters,
+    "Adapters, tuned": _tuned_adapters,
     SUPERVISOR: _supervised,
 }
-
-
-@asynccontextmanager
-async def calling(contender: str, parts: Parts, line: Line) -> AsyncIterator[AgentSession[Any]]:
-    async with (
-        CONTENDERS[contender](parts, Timeline(line.now, None)) as session,
-        aclosing(session),
-    ):
-        session.input.audio, session.output.audio = line.microphone, line.speaker
-        await session.start(Agent(instructions="You answer the phone for a restaurant."))
-        yield session

@@ -24,9 +24,9 @@ from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.audio import RATE, Pcm
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor.testing._line import Line
 
-from .contenders import BARE, CONTENDERS, SUPERVISOR, calling
+from .calls import calling
+from .contenders import BARE, CONTENDERS, SUPERVISOR
 from .plugins import Urls, real_parts
 from .processes import SPAWN, pool
 from .report import Result, Target
@@ -99,19 +99,19 @@ def _run(kind: str, contender: str, urls: Urls, question: Pcm, ready: Barrier) -
 
 async def _call(contender: str, urls: Urls, question: Pcm, *, streaming: bool) -> Cost:
     process, started = psutil.Process(), time.process_time()
-    backup, line = None if contender == BARE else urls, Line(RATE)
+    backup = None if contender == BARE else urls
     memory, waits = 0, []
     async with (
         real_parts(urls, backup, inference.VAD(model="silero"), streaming=streaming) as parts,
-        calling(contender, parts, line),
+        calling(contender, parts, RATE) as caller,
     ):
-        first = line.now() + _STEP
+        first = caller.now + _STEP
         for turn in range(_TURNS):
-            # Put on the tape ahead of its time, so that a late timer cannot shift it.
+            # Put on the track ahead of its time, so that a late timer cannot shift it.
             start = first + turn * _TURN_SECONDS
-            line.microphone.tape.record(round(start * RATE), question.tobytes())
-            await asyncio.sleep(start + _TURN_SECONDS - _STEP / 2 - line.now())
-            sound = np.flatnonzero(line.heard(start + len(question) / RATE) > _LOUD)
+            caller.io.microphone.track.record(round(start * RATE), question.tobytes())
+            await asyncio.sleep(start + _TURN_SECONDS - _STEP / 2 - caller.now)
+            sound = np.flatnonzero(caller.io.heard(start + len(question) / RATE) > _LOUD)
             if not sound.size:
                 raise RuntimeError(f"{contender}: no answer to question {turn + 1}")
             waits.append(float(sound[0]) / RATE)

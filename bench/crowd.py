@@ -5,33 +5,34 @@ from __future__ import annotations
 import asyncio
 import gc
 import math
+from collections import Counter
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
+from livekit.agents import AgentSession
 
+from voice_supervisor import Supervisor
 from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._tools.simulator import audio
 from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor._tools.simulator.script import Reply
 from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._wiring import Call
 from voice_supervisor.testing import FakeVAD, _tones
-from voice_supervisor.testing._line import Line
 
 from . import faults, virtual_time
-from .caller import LONG_ANSWER, RATE, ask
-from .contenders import SUPERVISOR, calling
+from .calls import LONG_ANSWER, RATE, calling
+from .contenders import SUPERVISOR
+from .fakes import Draws
 from .plugins import Urls, real_parts
-from .providers import Dice
 from .report import Result, Target
 
 _CALLS = 100
 _FAKE_TURNS, _REAL_TURNS = 10, 2
 _REAL_AT_ONCE = 20  # what one core can serve in real time, together with the vendors
-_PICK_UP = 1.0  # the line drops whatever is said before the session first reads from it
+_PICK_UP = 1.0  # whatever is said before the session first reads its input is lost
 _SETTLE = 0.5  # for closes that are already under way
 
 
@@ -60,21 +61,21 @@ def measure(scale: float) -> Result:
 
 async def _on_fakes(calls: int) -> Outcome:
     async def call(number: int) -> list[bool]:
-        parts = faults.faulty_parts(dice := Dice(number))
+        parts = faults.faulty_parts(draws := Draws(number))
         faults.set_faults(parts, number, range(1, 4 * _FAKE_TURNS))
-        return await _converse(parts, Line(RATE), _FAKE_TURNS, dice)
+        return await _converse(parts, RATE, _FAKE_TURNS, draws)
 
     return await _outcome(await asyncio.gather(*map(call, range(calls))), ports=None)
 
 
 async def _on_real_plugins(calls: int) -> Outcome:
-    lines = asyncio.Semaphore(_REAL_AT_ONCE)
+    slots = asyncio.Semaphore(_REAL_AT_ONCE)
 
     async def call(number: int) -> list[bool]:
         await asyncio.sleep(number / 2)
         urls = [Urls(vendor.url, vendor.url, vendor.url) for vendor in (primary, backup)]
-        async with lines, real_parts(urls[0], urls[1], FakeVAD()) as parts:
-            return await _converse(parts, Line(audio.RATE), _REAL_TURNS, Dice(number))
+        async with slots, real_parts(urls[0], urls[1], FakeVAD()) as parts:
+            return await _converse(parts, audio.RATE, _REAL_TURNS, Draws(number))
 
     with _vendor() as primary, _vendor() as backup:
         for modality in MODALITIES:
@@ -96,13 +97,13 @@ def _vendor() -> Vendor:
     )
 
 
-async def _converse(parts: Parts, line: Line, turns: int, dice: Dice) -> list[bool]:
+async def _converse(parts: Parts, rate: int, turns: int, draws: Draws) -> list[bool]:
     answered = []
-    async with calling(SUPERVISOR, parts, line):
+    async with calling(SUPERVISOR, parts, rate) as caller:
         await asyncio.sleep(_PICK_UP)
         for turn in range(turns):
-            dice.turn = turn
-            answered.append((await ask(line, LONG_ANSWER)).is_whole)
+            draws.turn = turn
+            answered.append((await caller.ask_for(LONG_ANSWER)).is_whole)
     return answered
 
 
@@ -112,10 +113,11 @@ async def _outcome(answers: list[list[bool]], ports: set[int | None] | None) -> 
     remote = [each.raddr[1] for each in connections if each.raddr]
     tasks = len(asyncio.all_tasks()) - 1
     gc.collect()
+    kept = Counter(map(type, gc.get_objects()))
     return Outcome(
         turns=sum(map(len, answers)),
         lost=sum(call.count(False) for call in answers),
         tasks=tasks,
-        calls=sum(type(each) is Call for each in gc.get_objects()),
+        calls=max(kept[Supervisor], kept[AgentSession]),
         sockets=sum(port in ports for port in remote) if ports else None,
     )

@@ -9,11 +9,10 @@ from dataclasses import replace
 from livekit.agents import llm
 
 from voice_supervisor._tools.simulator.call import Parts
-from voice_supervisor.testing import FakeVAD, Fault, with_faults
+from voice_supervisor.testing import Fault, with_faults
 
-from .caller import LONG_ANSWER, QUESTION
-from .contenders import SESSION_OPTIONS
-from .providers import Dice, PacedLLM, PacedSTT, PacedTTS, paces
+from .calls import LONG_ANSWER, QUESTION
+from .fakes import Draws, fake_parts
 
 SHARE = 0.2
 
@@ -48,18 +47,13 @@ def _reply(chat: llm.ChatContext) -> str:
     return answer_to([item.text_content for item in recent if item.role == "user"])
 
 
-def faulty_parts(dice: Dice) -> Parts:
+def faulty_parts(draws: Draws) -> Parts:
     """Each primary is a `with_faults` wrapper, as yet with no faults."""
-    ears = [PacedSTT(pace) for pace in paces(dice, "stt")]
-    minds = [PacedLLM(pace, _reply) for pace in paces(dice, "llm")]
-    voices = [PacedTTS(pace) for pace in paces(dice, "tts")]
-    return Parts(
-        stt=[with_faults(ears[0]), ears[1]],
-        llm=[with_faults(minds[0]), minds[1]],
-        tts=[with_faults(voices[0]), voices[1]],
-        vad=FakeVAD(),
-        session_options=SESSION_OPTIONS,
-    )
+    parts = fake_parts(draws, _reply)
+    for modality in _PART_WAY:
+        chain = getattr(parts, modality)
+        chain[0] = with_faults(chain[0])
+    return parts
 
 
 def set_faults(parts: Parts, seed: int, requests: Sequence[int]) -> None:

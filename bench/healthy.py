@@ -8,13 +8,12 @@ from statistics import fmean
 
 from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, FakeVAD
-from voice_supervisor.testing._line import Line
 
 from . import virtual_time
-from .caller import LONG_ANSWER, RATE, ask
-from .contenders import BARE, CONTENDERS, SESSION_OPTIONS, SUPERVISOR, calling
+from .calls import LONG_ANSWER, RATE, calling
+from .contenders import BARE, CONTENDERS, SESSION_OPTIONS, SUPERVISOR
+from .fakes import NAMES, Draws
 from .processes import pool
-from .providers import Dice
 from .report import Result, Target
 
 _CALLS, _TURNS = 10, 20
@@ -38,24 +37,24 @@ def measure(scale: float) -> Result:
 
 
 def _run(contender: str, kind: str, number: int) -> list[float]:
-    return virtual_time.run(_call(contender, Dice(number), **_KINDS[kind]))
+    return virtual_time.run(_call(contender, Draws(number), **_KINDS[kind]))
 
 
 async def _call(
-    contender: str, dice: Dice, *, streaming: bool = False, timed: bool = False
+    contender: str, draws: Draws, *, streaming: bool = False, timed: bool = False
 ) -> list[float]:
-    names, wait = ("primary", "backup"), partial(partial, dice.latency)
+    wait = partial(partial, draws.latency)
     voice = partial(FakeTTS, streaming=streaming, timed=timed, sample_rate=RATE)
     parts = Parts(
-        stt=[FakeSTT(name, latency=wait("stt", name), streaming=streaming) for name in names],
-        llm=[FakeLLM(name, LONG_ANSWER, latency=wait("llm", name)) for name in names],
-        tts=[voice(name, latency=wait("tts", name)) for name in names],
+        stt=[FakeSTT(name, latency=wait("stt", name), streaming=streaming) for name in NAMES],
+        llm=[FakeLLM(name, LONG_ANSWER, latency=wait("llm", name)) for name in NAMES],
+        tts=[voice(name, latency=wait("tts", name)) for name in NAMES],
         vad=FakeVAD(),
         session_options=SESSION_OPTIONS,
     )
-    line, waits = Line(RATE), []
-    async with calling(contender, parts, line):
+    waits = []
+    async with calling(contender, parts) as caller:
         for turn in range(_TURNS):
-            dice.turn = turn
-            waits.append((await ask(line, LONG_ANSWER)).first_word)
+            draws.turn = turn
+            waits.append((await caller.ask_for(LONG_ANSWER)).first_word)
     return waits

@@ -23,13 +23,11 @@ from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from voice_supervisor.testing._line import Line
-
 from . import faults, virtual_time
-from .caller import LONG_ANSWER, RATE, ask
-from .contenders import SUPERVISOR, calling
+from .calls import LONG_ANSWER, calling
+from .contenders import SUPERVISOR
+from .fakes import Draws
 from .processes import pool
-from .providers import Dice
 from .report import Result, Target
 
 _TURNS = 1000
@@ -74,15 +72,15 @@ def _run(turns: int, kept: int | None) -> tuple[int, Stretch, Stretch]:
 
 
 async def _call(turns: int, kept: int | None) -> tuple[int, Stretch, Stretch]:
-    parts, line, lost = faults.faulty_parts(dice := Dice(0)), Line(RATE), 0
+    parts, lost = faults.faulty_parts(draws := Draws(0)), 0
 
     async def talk(count: int) -> None:
         nonlocal lost
         for _ in range(count):
-            dice.turn += 1
-            lost += not (await ask(line, LONG_ANSWER, mutes=True)).is_whole
+            draws.turn += 1
+            lost += not (await caller.ask_for(LONG_ANSWER, mutes=True)).is_whole
             if kept:
-                agent = session.current_agent
+                agent = caller.session.current_agent
                 await agent.update_chat_ctx(agent.chat_ctx.copy().truncate(max_items=kept))
 
     async def stretch() -> Stretch:
@@ -93,7 +91,7 @@ async def _call(turns: int, kept: int | None) -> tuple[int, Stretch, Stretch]:
             counts.append(count[0])
         return Stretch(median(counts), _own_memory())
 
-    async with calling(SUPERVISOR, parts, line) as session:
+    async with calling(SUPERVISOR, parts) as caller:
         await talk(_WINDOW)
         start = await stretch()
         faults.set_faults(parts, 0, range(1, 4 * turns))

@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from typing import NamedTuple
 
-from livekit.agents.utils import http_context
 from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
 
-from voice_supervisor._tools.simulator.call import Parts
+from voice_supervisor._tools.simulator.call import Parts, opened
 
 from .contenders import SESSION_OPTIONS
 
@@ -45,11 +44,7 @@ async def real_parts(
         parts.llm.append(openai.LLM(base_url=backup.llm, api_key=_KEY, model="gpt-5.6-luna"))
         parts.tts.append(openai.TTS(base_url=backup.tts, api_key=_KEY, response_format="pcm"))
     async with AsyncExitStack() as stack:
-        await stack.enter_async_context(http_context.open())
         for ears in parts.stt:
             assert isinstance(ears, openai.STT)  # as Groq's is too
             stack.push_async_callback(ears._client.close)  # its `aclose` leaves this open
-        for chain in (parts.stt, parts.llm, parts.tts):
-            for plugin in chain:
-                stack.push_async_callback(plugin.aclose)
-        yield parts
+        yield await stack.enter_async_context(opened(parts))

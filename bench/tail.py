@@ -6,15 +6,11 @@ import math
 import random
 from functools import partial
 
-from voice_supervisor._tools.simulator.call import Parts
-from voice_supervisor.testing import FakeVAD
-from voice_supervisor.testing._line import Line
-
 from . import chart, virtual_time
-from .caller import ANSWER, RATE, ask
-from .contenders import BARE, CONTENDERS, SESSION_OPTIONS, SUPERVISOR, calling
+from .calls import ANSWER, calling
+from .contenders import BARE, CONTENDERS, SUPERVISOR
+from .fakes import Draws, fake_parts
 from .processes import pool
-from .providers import Dice, PacedLLM, PacedSTT, PacedTTS, paces
 from .report import Result, Target, percentile
 
 _CALLS, _TURNS = 250, 20
@@ -58,26 +54,17 @@ def measure(scale: float) -> Result:
     )
 
 
-def play(
-    contender: str, outliers: float, number: int, turns: int = _TURNS
-) -> tuple[list[float], int]:
+def play(contender: str, outliers: float, number: int) -> tuple[list[float], int]:
     """One call's waits for the first word, and how many requests it made."""
     random.seed(number)  # the supervisor's jitter
-    dice = Dice(number)
-    return virtual_time.run(_call(contender, outliers, dice, turns)), dice.requests
+    draws = Draws(number, outliers)
+    return virtual_time.run(_call(contender, draws)), draws.requests.total()
 
 
-async def _call(contender: str, outliers: float, dice: Dice, turns: int) -> list[float]:
-    parts = Parts(
-        stt=[PacedSTT(pace) for pace in paces(dice, "stt", outliers)],
-        llm=[PacedLLM(pace, ANSWER) for pace in paces(dice, "llm", outliers)],
-        tts=[PacedTTS(pace) for pace in paces(dice, "tts", outliers)],
-        vad=FakeVAD(min_silence=0.55),
-        session_options=SESSION_OPTIONS,
-    )
-    line, waits = Line(RATE), []
-    async with calling(contender, parts, line):
-        for turn in range(turns):
-            dice.turn = turn
-            waits.append((await ask(line, ANSWER, mutes=True)).first_word)
+async def _call(contender: str, draws: Draws) -> list[float]:
+    waits = []
+    async with calling(contender, fake_parts(draws, ANSWER)) as caller:
+        for turn in range(_TURNS):
+            draws.turn = turn
+            waits.append((await caller.ask_for(ANSWER, mutes=True)).first_word)
     return waits

@@ -11,7 +11,7 @@ from livekit.agents.voice.transcription import TranscriptSynchronizer
 from voice_supervisor._base.audio import Pcm
 
 from . import _tones
-from ._line import Line
+from ._audio_io import AudioIO
 from ._tones import Sound
 
 TURN_HANDLING: TurnHandlingOptions = {"turn_detection": "vad", "interruption": {"mode": "vad"}}
@@ -35,20 +35,20 @@ class Caller:
     ) -> None:
         self.sample_rate = sample_rate
         self._session = session
-        self._line = Line(sample_rate)
+        self._io = AudioIO(sample_rate)
         self._closed = False
         self._synchronizer: TranscriptSynchronizer | None = None
         session.on("close", self._on_close)
-        session.input.audio = self._line.microphone
+        session.input.audio = self._io.microphone
         if synchronized:
             self._synchronizer = TranscriptSynchronizer(
-                next_in_chain_audio=self._line.speaker,
+                next_in_chain_audio=self._io.speaker,
                 next_in_chain_text=session.output.transcription,
             )
             session.output.audio = self._synchronizer.audio_output
             session.output.transcription = self._synchronizer.text_output
         else:
-            session.output.audio = self._line.speaker
+            session.output.audio = self._io.speaker
 
     async def __aenter__(self) -> Self:
         return self
@@ -62,17 +62,17 @@ class Caller:
 
     @property
     def now(self) -> float:
-        return self._line.now()
+        return self._io.now()
 
     @property
     def audio(self) -> Pcm:
         """All that the caller has heard, as 16-bit mono samples."""
-        return self._line.heard()
+        return self._io.heard()
 
     @property
     def sounds(self) -> list[Sound]:
         """Each word or other sound heard, with its `word` (or None), `start` and `end`."""
-        return _tones.decode(self.audio, self.sample_rate)
+        return self._sounds_since(0)
 
     @property
     def heard(self) -> str:
@@ -81,11 +81,11 @@ class Caller:
 
     async def say(self, text: str) -> None:
         """Speak, at four words a second."""
-        await self._line.microphone.play(_tones.encode(text, self.sample_rate))
+        await self._io.microphone.play(_tones.encode(text, self.sample_rate))
 
     async def noise(self, seconds: float) -> None:
         """Make a sound that the VAD takes for speech, with no words in it."""
-        await self._line.microphone.play(_tones.hum(seconds, self.sample_rate))
+        await self._io.microphone.play(_tones.hum(seconds, self.sample_rate))
 
     async def wait(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
@@ -97,18 +97,22 @@ class Caller:
         seconds, until the session closes, or for `patience` seconds at most.
         """
         await self.say(text)
-        speaker = self._line.speaker
+        speaker = self._io.speaker
         asked_at = active_at = self.now
-        asked_position = speaker.tape.position
+        asked_position = speaker.track.position
         while not self._closed and (left := asked_at + patience - self.now) > 1e-3:
             await asyncio.sleep(min(left, _POLL_SECONDS))
             if speaker.busy or self._session.agent_state in ("thinking", "speaking"):
                 active_at = self.now
-            elif (end := speaker.tape.end) > asked_position:
+            elif (end := speaker.track.end) > asked_position:
                 active_at = max(active_at, end / self.sample_rate)
                 if self.now - active_at >= quiet:
                     break
-        return _tones.text_of(_tones.decode(self._line.heard(asked_at), self.sample_rate))
+        return _tones.text_of(self._sounds_since(asked_at))
+
+    def _sounds_since(self, start: float) -> list[Sound]:
+        """Their times count from `start`."""
+        return _tones.decode(self._io.heard(start), self.sample_rate)
 
     def _on_close(self, _: object) -> None:
         self._closed = True

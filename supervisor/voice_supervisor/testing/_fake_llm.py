@@ -17,8 +17,9 @@ from livekit.agents import (
 )
 
 from voice_supervisor._faults.faulty_llm import usage_chunk
-from voice_supervisor._faults.latency import Latency, draw
+from voice_supervisor._faults.latency import Latency
 
+from ._fake import FakeProvider
 from ._words import pieces
 
 Reply = str | Sequence[str | llm.FunctionToolCall]
@@ -41,7 +42,7 @@ def echo(chat_ctx: llm.ChatContext) -> str:
     return f"You said {said[-1] if said else 'nothing'}."
 
 
-class FakeLLM(llm.LLM[Any]):
+class FakeLLM(FakeProvider, llm.LLM[Any]):
     """Streams `reply`, then a usage chunk. `chats` records every request.
 
     Args:
@@ -65,14 +66,6 @@ class FakeLLM(llm.LLM[Any]):
         self.latency = latency
         self.chunk_interval = chunk_interval
         self.chats: list[Chat] = []
-
-    @property
-    def model(self) -> str:
-        return self._model
-
-    @property
-    def provider(self) -> str:
-        return "fake"
 
     def chat(
         self,
@@ -98,7 +91,7 @@ class _Stream(llm.LLMStream):
         fake, request_id = self._llm, utils.shortuuid()
         reply = fake.reply(self.chat_ctx) if callable(fake.reply) else fake.reply
         chunks = pieces(reply) if isinstance(reply, str) else reply
-        await asyncio.sleep(draw(fake.latency))
+        await fake._wait(self._conn_options)
         for chunk in chunks:
             if isinstance(chunk, str):
                 delta = llm.ChoiceDelta(role="assistant", content=chunk)

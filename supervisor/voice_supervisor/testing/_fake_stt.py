@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import Any
 
 import numpy as np
@@ -23,10 +22,11 @@ from voice_supervisor._base.audio import Pcm, mono
 from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
+from ._fake import FakeProvider
 from ._tones import Sound
 
 
-class FakeSTT(stt.STT[Any]):
+class FakeSTT(FakeProvider, stt.STT[Any]):
     """Transcribes the audio that it is sent, so audio that is lost or sent twice shows.
 
     Args:
@@ -61,14 +61,6 @@ class FakeSTT(stt.STT[Any]):
         self.endpointing = endpointing
         self.finalize_every = finalize_every
 
-    @property
-    def model(self) -> str:
-        return self._model
-
-    @property
-    def provider(self) -> str:
-        return "fake"
-
     async def _recognize_impl(
         self,
         buffer: utils.AudioBuffer,
@@ -76,7 +68,7 @@ class FakeSTT(stt.STT[Any]):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
-        await asyncio.sleep(draw(self.latency))
+        await self._wait(conn_options)
         audio = rtc.combine_audio_frames(buffer)
         sounds = _tones.decode(mono(audio), audio.sample_rate)
         return _transcript(self, SpeechEventType.FINAL_TRANSCRIPT, sounds, language, offset=0.0)

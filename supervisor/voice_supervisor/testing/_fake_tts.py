@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Callable
 from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts
@@ -15,12 +14,13 @@ from voice_supervisor._faults.faulty_tts import start_audio
 from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
+from ._fake import FakeProvider
 from ._words import pieces
 
 _SENTENCE_END = re.compile(r"(?<=[.!?\u0964]\s)|(?<=[\u3002\uff01\uff1f])")
 
 
-class FakeTTS(tts.TTS[Any]):
+class FakeTTS(FakeProvider, tts.TTS[Any]):
     """Says each word as a chord of 0.25 s that `Caller` and `FakeSTT` understand.
 
     `texts` records the text of every request.
@@ -57,14 +57,6 @@ class FakeTTS(tts.TTS[Any]):
         self.speed = speed
         self.texts: list[str] = []
 
-    @property
-    def model(self) -> str:
-        return self._model
-
-    @property
-    def provider(self) -> str:
-        return "fake"
-
     def synthesize(
         self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
     ) -> tts.ChunkedStream:
@@ -89,9 +81,9 @@ class _Speech:
         self._busy_until = 0.0
         self.queue = DelayLine[str]()
 
-    def add(self, text: str) -> None:
+    def add(self, text: str, latency: float) -> None:
         now = asyncio.get_running_loop().time()
-        self._busy_until = max(self._busy_until, now + draw(self._voice.latency))
+        self._busy_until = max(self._busy_until, now + latency)
         for piece in pieces(text):
             self.queue.put(piece, self._busy_until - now)
             self._busy_until += _tones.WORD_SECONDS / self._voice.speed
@@ -114,7 +106,8 @@ class _Chunked(tts.ChunkedStream):
         speech = _Speech(self._tts, output_emitter)
 
         async def read() -> None:
-            speech.add(self.input_text)
+            await self._tts._wait(self._conn_options)
+            speech.add(self.input_text, 0)
 
         await speech.queue.run(read, speech.say)
 
@@ -125,9 +118,9 @@ class _Stream(tts.SynthesizeStream):
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         start_audio(output_emitter, self._tts, stream=True)
         speech = _Speech(self._tts, output_emitter)
-        await speech.queue.run(lambda: self._read(speech.add), speech.say)
+        await speech.queue.run(lambda: self._read(speech), speech.say)
 
-    async def _read(self, speak: Callable[[str], None]) -> None:
+    async def _read(self, speech: _Speech) -> None:
         texts, index, unfinished = self._tts.texts, None, ""
         async for token in self._input_ch:
             if isinstance(token, str):
@@ -140,4 +133,4 @@ class _Stream(tts.SynthesizeStream):
                 sentences, unfinished = [unfinished], ""
             for sentence in filter(None, sentences):
                 self._mark_started()
-                speak(sentence)
+                speech.add(sentence, draw(self._tts.latency))

@@ -10,25 +10,19 @@ from livekit.agents import vad
 from voice_supervisor._base.audio import to_frame
 
 from . import _tones
+from ._fake import Fake
 
 _PREFIX_SECONDS = 0.5
 _LONGEST_SPEECH_SECONDS = 60.0
 
 
-class FakeVAD(vad.VAD):
+class FakeVAD(Fake, vad.VAD):
     """Takes any loud audio for speech, which ends after `min_silence` seconds of quiet."""
 
     def __init__(self, min_silence: float = 0.55) -> None:
         super().__init__(capabilities=vad.VADCapabilities(update_interval=_tones.STEP_SECONDS))
+        self._model = "fake-vad"
         self.min_silence_duration = min_silence
-
-    @property
-    def model(self) -> str:
-        return "fake-vad"
-
-    @property
-    def provider(self) -> str:
-        return "fake"
 
     def stream(self) -> vad.VADStream:
         return _Stream(self)

@@ -8,7 +8,7 @@ from livekit.agents import AgentSession, get_job_context
 from livekit.agents.ipc.mock_room import create_mock_room
 
 from voice_supervisor._tools.simulator import voices
-from voice_supervisor.testing._line import Line
+from voice_supervisor.testing._audio_io import AudioIO
 
 _tasks = set()
 
@@ -30,8 +30,8 @@ def install():
         create(session, **{**options, "turn_handling": offline, "aec_warmup_duration": None})
 
     async def start_on_a_line(session, *args, **options):
-        line = Line()
-        session.input.audio, session.output.audio = line.microphone, line.speaker
+        line = AudioIO()
+        line.attach(session)
         job = get_job_context().job
         room.name, script = job.room.name, json.loads(job.metadata)
         _tasks.add(asyncio.create_task(_talk(session, line, room, caller, **script)))

@@ -21,7 +21,8 @@ from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
 
 from voice_supervisor._base.records import MODALITIES
-from voice_supervisor.testing._line import Line
+from voice_supervisor.testing import TURN_HANDLING
+from voice_supervisor.testing._audio_io import AudioIO
 
 from . import hearing
 from .audio import RATE
@@ -68,20 +69,20 @@ async def place_call(
             "groq": stack.enter_context(Vendor(voice="primary", latency=latency)),
             "openai": stack.enter_context(Vendor(voice="backup", latency=latency)),
         }
-        parts = await stack.enter_async_context(_parts(vendors))
+        parts = await stack.enter_async_context(opened(_parts(vendors)))
         await asyncio.to_thread(hearing.prepare)
-        line = Line(RATE)
-        timeline = Timeline(line.now, watcher)
+        io = AudioIO(RATE)
+        timeline = Timeline(io.now, watcher)
         session = await stack.enter_async_context(setup(parts, timeline))
         stack.push_async_callback(_close, session)
-        return await _converse(scenario, vendors, session, line, timeline, notices)
+        return await _converse(scenario, vendors, session, io, timeline, notices)
 
 
 async def _converse(
     scenario: Scenario,
     vendors: Mapping[Provider, Vendor],
     session: AgentSession[Any],
-    line: Line,
+    io: AudioIO,
     timeline: Timeline,
     notices: Sequence[Clip] | None,
 ) -> CallRecord:
@@ -93,22 +94,21 @@ async def _converse(
         closed.set()
 
     session.on("close", on_close)
-    session.input.audio, session.output.audio = line.microphone, line.speaker
+    io.attach(session)
     await session.start(_agent(timeline))
     await asyncio.sleep(_PICK_UP)
 
-    caller, turn_starts = Caller(line, timeline, closed, scenario, notices), []
+    caller, turn_starts = Caller(io, timeline, closed, scenario, notices), []
     with _Lag() as lag:
         for number, turn in enumerate(TURNS[: scenario.turns], 1):
             if closed.is_set():
                 break
             with _outages(scenario, number, vendors, timeline):
-                turn_starts.append(line.now())
+                turn_starts.append(io.now())
                 await caller.take_turn(turn)
 
     session.off("close", on_close)
-    said = line.said()
-    heard = line.heard()[: len(said)]
+    heard = io.heard()
     await caller.take_in(len(heard) / RATE)
     if closed.is_set() and any(event.kind == "handed_off" for event in timeline.events):
         ending = HANDED_OFF
@@ -119,9 +119,9 @@ async def _converse(
         turn_starts=tuple(turn_starts),
         sounds=tuple(caller.sounds),
         ending=ending,
-        said=said,
+        said=io.microphone.track.read(0, len(heard)),
         heard=heard,
-        requests=tuple(_requests(vendors, line)),
+        requests=tuple(_requests(vendors, io)),
         lag=lag.longest,
     )
 
@@ -169,15 +169,15 @@ def _outages(
         yield
 
 
-def _requests(vendors: Mapping[Provider, Vendor], line: Line) -> Iterator[Event]:
-    now = line.started_at + line.now()
+def _requests(vendors: Mapping[Provider, Vendor], io: AudioIO) -> Iterator[Event]:
+    now = io.started_at + io.now()
     for provider, vendor in vendors.items():
         ends = {id(request): at for request, at in vendor.finished}
         for request in vendor.requests:
             if request.modality:
                 end = ends.get(id(request), now)
                 yield Event(
-                    at=end - line.started_at,
+                    at=end - io.started_at,
                     kind="request",
                     text=request.fault.kind if request.fault else "",
                     modality=request.modality,
@@ -196,10 +196,9 @@ def _agent(timeline: Timeline) -> Agent:
     return Agent(instructions="You answer the phone for a restaurant.", tools=[book])
 
 
-@asynccontextmanager
-async def _parts(vendors: Mapping[Provider, Vendor]) -> AsyncIterator[Parts]:
+def _parts(vendors: Mapping[Provider, Vendor]) -> Parts:
     first, second = vendors["groq"].url, vendors["openai"].url
-    parts = Parts(
+    return Parts(
         stt=[
             groq.STT(base_url=first, api_key=_KEY),
             openai.STT(base_url=second, api_key=_KEY, model="gpt-transcribe", use_realtime=False),
@@ -210,11 +209,13 @@ async def _parts(vendors: Mapping[Provider, Vendor]) -> AsyncIterator[Parts]:
         ],
         tts=[groq.TTS(base_url=first, api_key=_KEY), openai.TTS(base_url=second, api_key=_KEY)],
         vad=inference.VAD(model="silero"),
-        # The other modes of turn-taking would call LiveKit Cloud.
-        session_options={
-            "turn_handling": {"turn_detection": "vad", "interruption": {"mode": "vad"}}
-        },
+        session_options={"turn_handling": TURN_HANDLING},  # other modes would call LiveKit Cloud
     )
+
+
+@asynccontextmanager
+async def opened(parts: Parts) -> AsyncIterator[Parts]:
+    """Gives the plugins the HTTP session that a job would, and closes them afterwards."""
     async with AsyncExitStack() as stack:
         await stack.enter_async_context(http_context.open())
         for chain in (parts.stt, parts.llm, parts.tts):

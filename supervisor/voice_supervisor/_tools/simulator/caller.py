@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from itertools import groupby
 
-from voice_supervisor.testing._line import Line
+from voice_supervisor.testing._audio_io import AudioIO
 
 from . import hearing, voices
 from .audio import RATE
@@ -23,31 +23,31 @@ _PAUSE = 0.3  # of quiet, before the caller speaks again
 class Caller:
     def __init__(
         self,
-        line: Line,
+        io: AudioIO,
         timeline: Timeline,
         closed: asyncio.Event,
         scenario: Scenario,
         notices: Sequence[Clip] | None = None,
     ) -> None:
         self.sounds: list[Sound] = []
-        self._line, self._timeline, self._closed = line, timeline, closed
+        self._io, self._timeline, self._closed = io, timeline, closed
         self._scenario, self._notices = scenario, notices
         self._heard_until = self._played_until = 0.0
-        line.speaker.on("playback_finished", self._on_playback_finished)
+        io.speaker.on("playback_finished", self._on_playback_finished)
 
     async def take_turn(self, turn: Turn) -> None:
         """Ask, and ask again on a cue, until the answer ends or does not come."""
-        deadline = self._line.now() + self._scenario.longest_turn
+        deadline = self._io.now() + self._scenario.longest_turn
         for _ in range(self._scenario.most_asks):
             self._timeline.add("said", turn.question)
-            await self._line.microphone.play(voices.speak(turn.question, "caller"))
+            await self._io.microphone.play(voices.speak(turn.question, "caller"))
             if not await self._is_cued_to_repeat(turn, deadline):
                 return
 
     async def take_in(self, until: float) -> list[Sound]:
         """Make out what has been played since the last time."""
         start, self._heard_until = self._heard_until, until
-        pcm = self._line.speaker.tape.read(round(start * RATE), round(until * RATE))
+        pcm = self._io.speaker.track.read(round(start * RATE), round(until * RATE))
         sounds = await asyncio.to_thread(hearing.listen, pcm, start, self._notices)
         self.sounds += sounds
         for notice, run in groupby(sounds, lambda sound: sound.is_notice):
@@ -56,19 +56,19 @@ class Caller:
         return sounds
 
     async def _is_cued_to_repeat(self, turn: Turn, deadline: float) -> bool:
-        line, asked_at, cues = self._line, self._line.now(), self._scenario.asks_again_after
+        io, asked_at, cues = self._io, self._io.now(), self._scenario.asks_again_after
         answered = repeat = False
-        while not self._closed.is_set() and line.now() < deadline:
+        while not self._closed.is_set() and io.now() < deadline:
             await asyncio.sleep(_POLL)
             if self._played_until > self._heard_until:
                 for sound in await self.take_in(self._played_until):
                     answered |= words_of(sound.text) == words_of(turn.answer)[-1:]
                     repeat = sound.source in cues
-            quiet = line.now() - max(line.speaker.tape.end / RATE, asked_at)
+            quiet = io.now() - max(io.speaker.track.end / RATE, asked_at)
             if quiet >= (_PAUSE if answered or repeat else self._scenario.patience):
                 repeat |= "silence" in cues and not answered
                 return repeat and not self._closed.is_set()
         return False
 
     def _on_playback_finished(self, event: object) -> None:
-        self._played_until = self._line.now()  # no word is in progress here
+        self._played_until = self._io.now()  # no word is in progress here

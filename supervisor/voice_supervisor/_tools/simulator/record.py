@@ -22,7 +22,7 @@ EventKind = Outcome | Literal[
 ]  # fmt: skip
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Event:
     at: float
     kind: EventKind
@@ -49,14 +49,7 @@ class Timeline:
         provider: str | None = None,
         duration: float = 0.0,
     ) -> None:
-        event = Event(
-            at=self._now(),
-            kind=kind,
-            text=text,
-            modality=modality,
-            provider=provider,
-            duration=duration,
-        )
+        event = Event(self._now(), kind, text, modality, provider, duration)
         self.events.append(event)
         if self._watcher:
             self._watcher(event)

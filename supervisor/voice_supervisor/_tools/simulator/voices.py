@@ -6,10 +6,11 @@ import json
 import tomllib
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
 from typing import Literal
 
 import numpy as np
+
+from voice_supervisor._notices.clips import SHIPPED
 
 from . import audio
 from .audio import RATE, Pcm
@@ -45,10 +46,9 @@ def words(voice: Voice) -> tuple[Clip, ...]:
 
 @cache
 def notices() -> tuple[Clip, ...]:
-    folder = files("voice_supervisor") / "_notices" / "audio"
-    texts = tomllib.loads((folder / "notices.toml").read_text("utf-8"))
+    texts = tomllib.loads((SHIPPED / "notices.toml").read_text("utf-8"))
     return tuple(
-        Clip(text, name, audio.decode((folder / f"{name}.wav").read_bytes()))
+        Clip(text, name, audio.decode((SHIPPED / f"{name}.wav").read_bytes()))
         for name, text in texts.items()
     )
 

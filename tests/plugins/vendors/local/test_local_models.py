@@ -22,7 +22,7 @@ from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor._tools.simulator.wire import INSTANT
 from voice_supervisor.testing import TURN_HANDLING, FakeLLM, Fault
-from voice_supervisor.testing._line import Line
+from voice_supervisor.testing._audio_io import AudioIO
 from voice_supervisor_plugins.vendors import local
 
 pytestmark = pytest.mark.slow
@@ -93,8 +93,8 @@ async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(folder
         swaps = []
         supervisor.on_swap(swaps.append)
         async with http_context.open(), aclosing(supervisor):
-            session, line = supervisor.session(turn_handling=TURN_HANDLING), Line(RATE)
-            session.input.audio, session.output.audio = line.microphone, line.speaker
+            session, line = supervisor.session(turn_handling=TURN_HANDLING), AudioIO(RATE)
+            line.attach(session)
             await session.start(Agent(instructions="Be brief."))
             await asyncio.sleep(0.5)
             assert children() == []

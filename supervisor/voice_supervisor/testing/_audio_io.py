@@ -1,6 +1,6 @@
-"""A simulated phone line: a session's audio input and output, paced by the event loop's clock.
+"""A session's audio input and output with no room, paced by the event loop's clock.
 
-It runs no task, so there is nothing to close. Audio is 16-bit mono at the line's one rate.
+It runs no task, so there is nothing to close. Audio is 16-bit mono at one rate.
 """
 
 from __future__ import annotations
@@ -10,9 +10,11 @@ import time
 from bisect import bisect_right
 from collections import deque
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from livekit import rtc
+from livekit.agents import AgentSession
 from livekit.agents.voice import io
 
 from voice_supervisor._base.audio import Pcm, to_frame
@@ -20,7 +22,7 @@ from voice_supervisor._base.audio import Pcm, to_frame
 _FRAME_SECONDS = 0.05  # as in a room's audio input
 
 
-class Tape:
+class Track:
     """One direction of a call, indexed by samples since its start. Silence takes no memory."""
 
     def __init__(self, sample_rate: int, started_at: float) -> None:
@@ -62,17 +64,17 @@ class Tape:
 class Microphone(io.AudioInput):
     """Gives the session a frame every 50 ms: what the caller is saying, or silence."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, track: Track) -> None:
         super().__init__(label="caller")
-        self.tape = tape
-        self._frame_size = round(tape.sample_rate * _FRAME_SECONDS)
+        self.track = track
+        self._frame_size = round(track.sample_rate * _FRAME_SECONDS)
         self._delivered: int | None = None
         self._attached = True
 
     async def play(self, pcm: Pcm) -> None:
         """Speak `pcm`, after anything still being spoken, and return when it ends."""
-        self.tape.record(max(self.tape.position, self.tape.end), pcm.tobytes())
-        await self._wait_for(self.tape.end)
+        self.track.record(max(self.track.position, self.track.end), pcm.tobytes())
+        await self._wait_for(self.track.end)
 
     def on_attached(self) -> None:
         self._attached = True
@@ -82,14 +84,14 @@ class Microphone(io.AudioInput):
 
     async def __anext__(self) -> rtc.AudioFrame:
         while True:
-            start = self.tape.position if self._delivered is None else self._delivered
+            start = self.track.position if self._delivered is None else self._delivered
             await self._wait_for(start + self._frame_size)
             self._delivered = start + self._frame_size
             if self._attached:
-                return to_frame(self.tape.read(start, self._delivered), self.tape.sample_rate)
+                return to_frame(self.track.read(start, self._delivered), self.track.sample_rate)
 
     async def _wait_for(self, position: int) -> None:
-        await asyncio.sleep(self.tape.time_of(position) - asyncio.get_running_loop().time())
+        await asyncio.sleep(self.track.time_of(position) - asyncio.get_running_loop().time())
 
 
 @dataclass
@@ -104,25 +106,25 @@ class _Segment:
 
 
 class Speaker(io.AudioOutput):
-    """Plays onto a tape in real time, as a room does. Audio cleared before its time is unheard."""
+    """Plays onto a track in real time, as a room does. Audio cleared before its time is unheard."""
 
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, track: Track) -> None:
         super().__init__(
             label="caller",
             capabilities=io.AudioOutputCapabilities(pause=True),
-            sample_rate=tape.sample_rate,
+            sample_rate=track.sample_rate,
         )
-        self._tape = tape
+        self._track = track
         self._head = 0
         self._segments: deque[_Segment] = deque()
         self._paused = False
         self._timer: asyncio.TimerHandle | None = None
 
     @property
-    def tape(self) -> Tape:
+    def track(self) -> Track:
         """What has been played up to now."""
         self._catch_up()
-        return self._tape
+        return self._track
 
     @property
     def busy(self) -> bool:
@@ -169,15 +171,15 @@ class Speaker(io.AudioOutput):
         self._plan()
 
     def _catch_up(self) -> None:
-        """Put on the tape what has played since the last look."""
-        head, self._head = self._head, self._tape.position
+        """Put on the track what has played since the last look."""
+        head, self._head = self._head, self._track.position
         if self._paused or not self._segments:
             return
         segment = self._segments[0]
         if data := segment.unplayed[: 2 * (self._head - head)]:
             del segment.unplayed[: len(data)]
             segment.played += len(data) // 2
-            self._tape.record(head, data)
+            self._track.record(head, data)
             if not segment.unplayed:
                 self._report_progress(segment)
 
@@ -189,7 +191,7 @@ class Speaker(io.AudioOutput):
             return
         segment = self._segments[0]
         if segment.flushed:
-            end = self._tape.time_of(self._head + len(segment.unplayed) // 2)
+            end = self._track.time_of(self._head + len(segment.unplayed) // 2)
             self._timer = asyncio.get_running_loop().call_at(end, self._on_timer)
         if not segment.started:
             segment.started = True
@@ -202,10 +204,10 @@ class Speaker(io.AudioOutput):
         self._plan()
 
     def _report_progress(self, segment: _Segment) -> None:
-        rate, offset = self._tape.sample_rate, segment.reported
+        rate, offset = self._track.sample_rate, segment.reported
         if run := segment.played - offset:
             segment.reported = segment.played
-            ago = (self._head - self._tape.end + run) / rate
+            ago = (self._head - self._track.end + run) / rate
             self.on_playback_progressed(
                 started_at=time.time() - ago, offset=offset / rate, duration=run / rate
             )
@@ -213,32 +215,27 @@ class Speaker(io.AudioOutput):
     def _finish(self, *, interrupted: bool) -> None:
         segment = self._segments.popleft()
         self._report_progress(segment)
-        position = segment.played / self._tape.sample_rate
+        position = segment.played / self._track.sample_rate
         self.on_playback_finished(playback_position=position, interrupted=interrupted)
 
 
-class Line:
-    """Both ends on one clock. Make it inside the event loop, then set `session.input.audio` to
-    `microphone` and `session.output.audio` to `speaker`."""
+class AudioIO:
+    """Both directions on one clock, in seconds since it was made. Make it in the event loop."""
 
     def __init__(self, sample_rate: int = 24000) -> None:
         self.sample_rate = sample_rate
         self._loop = asyncio.get_running_loop()
         self.started_at = self._loop.time()
-        self.microphone = Microphone(Tape(sample_rate, self.started_at))
-        self.speaker = Speaker(Tape(sample_rate, self.started_at))
+        self.microphone = Microphone(Track(sample_rate, self.started_at))
+        self.speaker = Speaker(Track(sample_rate, self.started_at))
+
+    def attach(self, session: AgentSession[Any]) -> None:
+        session.input.audio, session.output.audio = self.microphone, self.speaker
 
     def now(self) -> float:
-        """Seconds since the line opened."""
         return self._loop.time() - self.started_at
 
     def heard(self, since: float = 0.0) -> Pcm:
         """What the caller has heard from `since` until now."""
-        return self._until_now(self.speaker.tape, since)
-
-    def said(self, since: float = 0.0) -> Pcm:
-        """What the caller has said from `since` until now."""
-        return self._until_now(self.microphone.tape, since)
-
-    def _until_now(self, tape: Tape, since: float) -> Pcm:
-        return tape.read(round(since * self.sample_rate), tape.position)
+        track = self.speaker.track
+        return track.read(round(since * self.sample_rate), track.position)
