@@ -9,16 +9,8 @@ import pytest
 from aiohttp import web
 from livekit.protocol import sip
 
-from support.switchboard import (
-    BROWSER,
-    PHONE,
-    Switchboard,
-    after,
-    outage,
-    refusal,
-    reply,
-    transferred,
-)
+from support.fake_livekit.outage import BROWSER, PHONE, outage
+from support.fake_livekit.server import FakeLiveKit, after, refusal, reply, transferred
 from support.virtual_time import virtual
 from voice_supervisor import Decision, Settings, SettingsError, Supervisor
 from voice_supervisor._call.pretend import pretending
@@ -60,7 +52,7 @@ def loudness(call, start, end):
 @virtual
 async def test_a_transfer_may_ring_for_longer_than_other_hooks_are_given():
     async with (
-        Switchboard(**{TRANSFER: after(9, transferred)}) as board,
+        FakeLiveKit(**{TRANSFER: after(9, transferred)}) as board,
         outage(SipTransfer(DESK, ring_timeout=10), hook_timeout=1) as call,
     ):
         pass
@@ -84,7 +76,7 @@ async def test_a_transfer_may_ring_for_longer_than_other_hooks_are_given():
 @virtual
 async def test_a_failed_transfer_ends_in_a_goodbye(answer, cause, caplog):
     async with (
-        Switchboard(**{TRANSFER: answer}) as board,
+        FakeLiveKit(**{TRANSFER: answer}) as board,
         outage(SipTransfer(DESK, ring_timeout=1)) as call,
     ):
         pass
@@ -104,7 +96,7 @@ async def test_a_failed_transfer_ends_in_a_goodbye(answer, cause, caplog):
 @virtual
 async def test_a_caller_may_leave_before_the_transfer_reports(response, reason, deletions):
     async with (
-        Switchboard(**{TRANSFER: after(1, response)}) as board,
+        FakeLiveKit(**{TRANSFER: after(1, response)}) as board,
         outage(SipTransfer(DESK), dial()) as call,
     ):
         await until(lambda: board.log)
@@ -123,7 +115,7 @@ async def test_the_caller_hears_ringing_until_the_moment_that_a_person_answers()
         await asyncio.sleep(2)
         return decision
 
-    async with Switchboard(**{DIAL: after(4.5, reply)}) as board, outage(then_linger) as call:
+    async with FakeLiveKit(**{DIAL: after(4.5, reply)}) as board, outage(then_linger) as call:
         pass
     assert (call.reason, board.methods) == ("handed_off", [DIAL])
     [sent], [at] = board.got(DIAL), answered
@@ -144,7 +136,7 @@ async def test_the_caller_hears_ringing_until_the_moment_that_a_person_answers()
 @virtual
 async def test_a_dial_that_fails_is_hung_up_and_falls_through(answer, cause, caplog):
     async with (
-        Switchboard(**{DIAL: answer}) as board,
+        FakeLiveKit(**{DIAL: answer}) as board,
         outage(dial(ring_timeout=2), SipTransfer(DESK), hook_timeout=1) as call,
     ):
         pass
@@ -160,7 +152,7 @@ async def test_a_dial_that_fails_is_hung_up_and_falls_through(answer, cause, cap
 async def test_the_phone_stops_ringing_when_the_caller_hangs_up(room_options, deletions):
     not_there_yet = iter([refusal(404, "not_found"), reply()])
     answers = {DIAL: after(20, reply), REMOVE: after(0, not_there_yet.__next__)}
-    async with Switchboard(**answers) as board, outage(dial(), room_options=room_options) as call:
+    async with FakeLiveKit(**answers) as board, outage(dial(), room_options=room_options) as call:
         await until(lambda: board.log)
         call.room.lose_the_caller()
         await asyncio.sleep(1.5)
@@ -172,7 +164,7 @@ async def test_the_phone_stops_ringing_when_the_caller_hangs_up(room_options, de
 @pytest.mark.parametrize(("ringing", "methods"), [(1, [DIAL]), (20, [DIAL, REMOVE])])
 @virtual
 async def test_a_session_that_closes_drops_no_person_and_leaves_no_phone_ringing(ringing, methods):
-    async with Switchboard(**{DIAL: after(ringing, reply)}) as board, outage(dial()) as call:
+    async with FakeLiveKit(**{DIAL: after(ringing, reply)}) as board, outage(dial()) as call:
         await until(lambda: board.log)
         await call.session.aclose()
     assert board.methods == methods
@@ -182,7 +174,7 @@ async def test_a_session_that_closes_drops_no_person_and_leaves_no_phone_ringing
 async def test_an_app_is_told_through_its_own_attributes():
     incidents = []
     hooks = incidents.append, SipTransfer(DESK), TellClient({"next": "chat"})
-    async with Switchboard() as board, outage(*hooks, kind=BROWSER) as call:
+    async with FakeLiveKit() as board, outage(*hooks, kind=BROWSER) as call:
         pass
     assert (call.reason, board.methods) == ("handed_off", ["UpdateParticipant"])
     [(_, sent)] = board.log
@@ -202,7 +194,7 @@ async def test_an_app_is_told_through_its_own_attributes():
 async def test_an_app_that_cannot_be_told_does_not_take_the_call(kind, methods):
     gone = after(0, lambda: refusal(404, "not_found"))
     async with (
-        Switchboard(UpdateParticipant=gone) as board,
+        FakeLiveKit(UpdateParticipant=gone) as board,
         outage(TellClient(), kind=kind) as call,
     ):
         pass
@@ -218,7 +210,7 @@ async def test_an_app_that_cannot_be_told_does_not_take_the_call(kind, methods):
 )
 @virtual
 async def test_the_environments_handoffs_follow_the_applications_own(kind, methods):
-    async with Switchboard(**{TRANSFER: after(0, busy), DIAL: after(0, busy)}) as board:
+    async with FakeLiveKit(**{TRANSFER: after(0, busy), DIAL: after(0, busy)}) as board:
         env = {
             "WEBHOOK_URL": f"{board.url}/hook",
             "WEBHOOK_SECRET": SIGNING_SECRET,
@@ -246,7 +238,7 @@ async def test_no_package_is_searched_for_when_no_handoff_is_set():
 @virtual
 async def test_a_rehearsal_touches_nothing():
     said = []
-    async with Switchboard() as board:
+    async with FakeLiveKit() as board:
         webhook = Webhook(f"{board.url}/token", secret=SIGNING_SECRET)
         with pretending(said.append):
             async with outage(webhook, kind=None, transfer_to=DESK) as call:

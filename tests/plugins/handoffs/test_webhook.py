@@ -8,7 +8,8 @@ import standardwebhooks
 from aiohttp import web
 
 from support.calls import QUESTION
-from support.switchboard import Switchboard, after, outage
+from support.fake_livekit.outage import outage
+from support.fake_livekit.server import FakeLiveKit, after
 from support.virtual_time import virtual
 from voice_supervisor import Settings
 from voice_supervisor_plugins.handoffs import Webhook
@@ -35,7 +36,7 @@ def verified(post):
 async def test_the_incident_is_signed_and_quotes_the_caller_only_by_opt_in(transcript):
     incidents = []
     async with (
-        Switchboard() as board,
+        FakeLiveKit() as board,
         outage(incidents.append, webhook(board, transcript=transcript)) as call,
     ):
         pass
@@ -71,7 +72,7 @@ async def test_the_incident_is_signed_and_quotes_the_caller_only_by_opt_in(trans
 @virtual
 async def test_only_a_reply_that_says_so_takes_the_call(body, reason):
     answer = after(0, lambda: web.Response(body=body))
-    async with Switchboard(webhook=answer) as board, outage(webhook(board), kind=None) as call:
+    async with FakeLiveKit(webhook=answer) as board, outage(webhook(board), kind=None) as call:
         pass
     assert (call.reason, board.methods) == (reason, ["webhook"])
 
@@ -89,7 +90,7 @@ async def test_only_a_reply_that_says_so_takes_the_call(body, reason):
 @virtual
 async def test_retries_are_few_and_share_one_id(codes, headers, posts, reason):
     async with (
-        Switchboard(webhook=statuses(*codes, **headers)) as board,
+        FakeLiveKit(webhook=statuses(*codes, **headers)) as board,
         outage(webhook(board), kind=None) as call,
     ):
         pass
@@ -103,7 +104,7 @@ async def test_retries_are_few_and_share_one_id(codes, headers, posts, reason):
 @virtual
 async def test_a_receiver_that_hangs_holds_the_caller_only_for_the_timeout():
     times = []
-    async with Switchboard(webhook=after(999, web.Response)) as board:
+    async with FakeLiveKit(webhook=after(999, web.Response)) as board:
 
         def stamp(_):
             times.append(time.monotonic())
@@ -120,7 +121,7 @@ async def test_a_receiver_may_move_the_caller_before_it_replies():
         await asyncio.sleep(1)
         return web.json_response(TAKEN)
 
-    async with Switchboard(webhook=take) as board, outage(webhook(board)) as call:
+    async with FakeLiveKit(webhook=take) as board, outage(webhook(board)) as call:
         pass
     assert (call.reason, board.methods) == ("handed_off", ["webhook"])
 
@@ -132,7 +133,7 @@ async def test_neither_the_secret_nor_the_address_is_shown(caplog):
     async def drop(request):
         raise asyncio.CancelledError
 
-    async with Switchboard(webhook=drop) as board:
+    async with FakeLiveKit(webhook=drop) as board:
         hook = webhook(board)
         async with outage(hook, kind=None, log_transcripts=True):
             pass

@@ -13,7 +13,7 @@ import typer
 from aiohttp import web
 from typer.testing import CliRunner
 
-from support.switchboard import SECRET, Switchboard
+from support.fake_livekit.server import SECRET, FakeLiveKit
 from voice_supervisor._base.fault_kinds import Rejection
 from voice_supervisor._providers import building as _vendors
 from voice_supervisor._tools.cli.doctor import doctor
@@ -50,7 +50,7 @@ async def world(tmp_path):
         os.environ |= {"GROQ_API_KEY": "planted-groq", "OPENAI_API_KEY": "planted-openai"}
         os.environ[f"{P}HEALTH_URL"] = f"sqlite:///{tmp_path}/health.db"
         os.environ[f"{P}TURN_DEADLINE"] = "60s"  # a loaded machine is no slow provider
-        async with Switchboard():
+        async with FakeLiveKit():
             yield SimpleNamespace(groq=groq, openai=openai)
 
 
@@ -147,7 +147,7 @@ async def test_streaming_plugins_are_asked_through_their_streams(world, monkeypa
 )
 async def test_what_else_stops_a_call(change, line, closed_port):
     Path("goodbye.wav").write_text("not audio")
-    async with Switchboard():
+    async with FakeLiveKit():
         os.environ[f"{P}HEALTH_URL"] = "memory://"
         os.environ |= {f"{P}{modality}_PROVIDERS": "none" for modality in ("STT", "LLM", "TTS")}
         os.environ |= {name: value.format(port=closed_port) for name, value in change.items()}

@@ -1,7 +1,8 @@
-"""Runs a real worker process with no livekit-server.
+"""The tests' one stand-in for livekit-server.
 
-`server` speaks the worker protocol and the Twirp API on 127.0.0.1. Only WebRTC is left out:
-in each job's process, `room` stands in for the room and its caller.
+`server` speaks the worker protocol and the Twirp API on 127.0.0.1. Only WebRTC is left out.
+`worker` runs a real worker process against it, and in each job's process `room` stands in for the
+room and its caller. `outage` places a call in the test's own process instead.
 """
 
 from .server import FakeLiveKit

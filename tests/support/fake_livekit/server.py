@@ -1,7 +1,12 @@
-"""A LiveKit server's control plane, in LiveKit's own protobufs."""
+"""A LiveKit server's control plane, in LiveKit's own protobufs, and a webhook's receiver.
+
+It listens on 127.0.0.1, on the test's event loop.
+"""
 
 import asyncio
 import json
+import os
+from types import SimpleNamespace
 
 from aiohttp import web
 from livekit import api
@@ -9,12 +14,49 @@ from livekit.protocol import agent, models, sip
 
 KEY, SECRET = "test-key", "a-test-secret-long-enough-for-hs256"
 
+_REQUESTS = {
+    "TransferSIPParticipant": api.TransferSIPParticipantRequest,
+    "CreateSIPParticipant": api.CreateSIPParticipantRequest,
+    "RemoveParticipant": api.RoomParticipantIdentity,
+    "UpdateParticipant": api.UpdateParticipantRequest,
+    "DeleteRoom": api.DeleteRoomRequest,
+    "ListRooms": api.ListRoomsRequest,
+}
+
+
+def reply(message=None):
+    body = message.SerializeToString() if message else b""
+    return web.Response(body=body, content_type="application/protobuf")
+
+
+def refusal(status, code, **meta):
+    return web.json_response({"code": code, "msg": "refused", "meta": meta}, status=status)
+
+
+def transferred():
+    return reply(sip.TransferSIPParticipantResponse(status=sip.STS_TRANSFER_SUCCESSFUL))
+
+
+def after(seconds, response):
+    """A handler that takes its time."""
+
+    async def answer(request):
+        await asyncio.sleep(seconds)
+        return response()
+
+    return answer
+
 
 class FakeLiveKit:
-    def __init__(self):
+    """`answers` maps a method's name, or "webhook", to its handler. All succeed by default.
+
+    Entering it points this process's environment at it. `env` does the same for another.
+    """
+
+    def __init__(self, **answers):
+        self.answers = {"TransferSIPParticipant": self._transfer, **answers}
+        self.log = []
         self.registration = None
-        self.transfers = []
-        self.deleted_rooms = []
         self.failing_transfers = set()
         """The names of the rooms whose transfers fail."""
         self.ringing = asyncio.Event()
@@ -26,20 +68,33 @@ class FakeLiveKit:
         self._registered = asyncio.Event()
         self._endings = {}
 
+    def got(self, method):
+        return [request for name, request in self.log if name == method]
+
+    @property
+    def methods(self):
+        return [name for name, _ in self.log]
+
+    @property
+    def transfers(self):
+        return self.got("TransferSIPParticipant")
+
+    @property
+    def deleted_rooms(self):
+        return [request.room for request in self.got("DeleteRoom")]
+
     async def __aenter__(self):
-        app = web.Application(middlewares=[_authenticate])
-        app.add_routes(
-            [
-                web.get("/agent", self._serve_worker),
-                web.post("/twirp/livekit.SIP/TransferSIPParticipant", self._transfer),
-                web.post("/twirp/livekit.RoomService/DeleteRoom", self._delete_room),
-            ]
-        )
-        self._runner = web.AppRunner(app, shutdown_timeout=0.1)
+        app = web.Application()
+        app.router.add_get("/agent", self._serve_worker)
+        app.router.add_post("/twirp/{_}/{method}", self._twirp)
+        app.router.add_post("/{_}", self._hook)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        url = f"ws://127.0.0.1:{self._runner.addresses[0][1]}"
+        address = f"127.0.0.1:{self._runner.addresses[0][1]}"
+        self.url, url = f"http://{address}", f"ws://{address}"
         self.env = {"LIVEKIT_URL": url, "LIVEKIT_API_KEY": KEY, "LIVEKIT_API_SECRET": SECRET}
+        os.environ.update(self.env)
         return self
 
     async def __aexit__(self, *exc_info):
@@ -69,6 +124,8 @@ class FakeLiveKit:
         await self._socket.send_bytes(agent.ServerMessage(**message).SerializeToString())
 
     async def _serve_worker(self, request):
+        if not _is_authentic(request):
+            raise web.HTTPUnauthorized
         if not self._is_open_to_workers:
             raise web.HTTPServiceUnavailable
         self._socket = socket = web.WebSocketResponse()
@@ -98,25 +155,31 @@ class FakeLiveKit:
         if not self._endings[job_id].done():
             self._endings[job_id].set_result(status)
 
-    async def _transfer(self, request):
-        transfer = sip.TransferSIPParticipantRequest.FromString(await request.read())
-        self.transfers.append(transfer)
+    async def _twirp(self, request):
+        if not _is_authentic(request):
+            return refusal(401, "unauthenticated")
+        method = request.match_info["method"]
+        return await self._answer(method, _REQUESTS[method].FromString(await request.read()))
+
+    async def _hook(self, request):
+        body, headers = await request.read(), dict(request.headers)
+        return await self._answer("webhook", SimpleNamespace(body=body, headers=headers))
+
+    async def _answer(self, method, request):
+        self.log.append((method, request))
+        return await self.answers.get(method, after(0, reply))(request)
+
+    async def _transfer(self, transfer):
         self.ringing.set()
         await self.picks_up.wait()
-        busy = transfer.room_name in self.failing_transfers
-        status = sip.STS_TRANSFER_FAILED if busy else sip.STS_TRANSFER_SUCCESSFUL
-        return _reply(sip.TransferSIPParticipantResponse(status=status))
-
-    async def _delete_room(self, request):
-        self.deleted_rooms.append(api.DeleteRoomRequest.FromString(await request.read()).room)
-        return _reply(api.DeleteRoomResponse())
+        if transfer.room_name in self.failing_transfers:
+            return reply(sip.TransferSIPParticipantResponse(status=sip.STS_TRANSFER_FAILED))
+        return transferred()
 
 
-@web.middleware
-async def _authenticate(request, handler):
-    api.TokenVerifier(KEY, SECRET).verify(request.headers["Authorization"].removeprefix("Bearer "))
-    return await handler(request)
-
-
-def _reply(message):
-    return web.Response(body=message.SerializeToString(), content_type="application/protobuf")
+def _is_authentic(request):
+    try:
+        api.TokenVerifier(KEY, SECRET).verify(request.headers["Authorization"].split()[1])
+    except Exception:
+        return False
+    return True
