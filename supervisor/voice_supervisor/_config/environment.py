@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import codecs
 import io
 import os
+from collections import ChainMap
 from collections.abc import Mapping
 from pathlib import Path
 
-from dotenv import dotenv_values
+from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
+
+from voice_supervisor._base.text_files import UNICODE, read_text
 
 from .values import unquote
 
 PREFIX = "VOICE_SUPERVISOR_"
+_LARGEST_KB = 1024
 _EXPORTED = "_VOICE_SUPERVISOR_ENV_EXPORTED"
 
 
@@ -47,13 +51,15 @@ def _env_file() -> dict[str, str]:
     if _EXPORTED in os.environ:
         return {}
     try:
-        data = Path(".env").read_bytes()
+        # Windows PowerShell's `>` writes UTF-16, and older editors write the ANSI code page.
+        text = read_text(Path(".env"), largest_kb=_LARGEST_KB, encodings=(*UNICODE, "cp1252"))
     except (FileNotFoundError, IsADirectoryError):  # a virtualenv is sometimes called .env
         return {}
     except OSError as error:
         raise SettingsError(f".env: {error.strerror}; make it readable or remove it") from None
+    except ValueError as error:
+        raise SettingsError(f".env: {error}") from None
 
-    text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
     for binding in parse_stream(io.StringIO(text)):
         # python-dotenv would skip the line, and the setting would silently keep its default.
         line = binding.original.string
@@ -61,24 +67,25 @@ def _env_file() -> dict[str, str]:
         if malformed and PREFIX in line.upper():
             number = binding.original.line + line[: -len(line.lstrip())].count("\n")
             raise SettingsError(f".env, line {number}: write NAME=value, and close any quotes")
-    return _tidy(dotenv_values(stream=io.StringIO(text)))
+    return _tidy(_expanded(text))
 
 
-def _tidy(variables: Mapping[str, str | None]) -> dict[str, str]:
+def _expanded(text: str) -> dict[str, str]:
+    """`dotenv_values` with a bound, since each line of `${NAME}${NAME}` doubles the size."""
+    variables: dict[str, str] = {}
+    known, room = ChainMap(variables, dict(os.environ)), _LARGEST_KB << 10
+    for name, value in DotEnv(None, stream=io.StringIO(text)).parse():
+        parts = [part.resolve(known) for part in parse_variables(value or "")]
+        if (room := room - sum(map(len, parts))) < 0:
+            raise SettingsError(
+                f".env: over {_LARGEST_KB} KB with each ${{NAME}} filled in; use fewer"
+            )
+        variables[name] = "".join(parts)
+    return variables
+
+
+def _tidy(variables: Mapping[str, str]) -> dict[str, str]:
     return {
-        name.upper() if name.upper().startswith(PREFIX) else name: unquote(value or "")
+        name.upper() if name.upper().startswith(PREFIX) else name: unquote(value)
         for name, value in variables.items()
     }
-
-
-def _decode(data: bytes) -> str:
-    # Windows PowerShell's `>` writes UTF-16, and older editors write the ANSI code page.
-    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if utf16 else ("utf-8-sig", "cp1252"):
-        try:
-            text = data.decode(encoding)
-        except UnicodeDecodeError:
-            continue
-        if "\0" not in text:
-            return text
-    raise SettingsError(".env: the text cannot be read; save it as UTF-8")

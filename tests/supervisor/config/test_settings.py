@@ -75,7 +75,8 @@ def test_settings_are_frozen():
         ("swap_after", "", 2.5),
         ("swap_after", '""', 2.5),
         ("retry_window", "0", 0),
-        ("max_rounds", "'2'", 2),
+        *[("max_rounds", t, 2) for t in ("'2'", "+2", "02", "2.0", "\uff12")],
+        ("metrics_port", ":9464", 9464),
         ("hedge_ratio", "25%", 0.25),
         ("hedge_after", "AUTO", "auto"),
         ("hedge_after", "800ms", 0.8),
@@ -181,6 +182,34 @@ def test_the_file_is_read_as_editors_save_it(encoding, newline):
     text = f'{P}GREETING="Café"\n\n# note\nexport {P.lower()}hold_after = 2s # why\nOTHER=1\n'
     Path(".env").write_bytes(text.replace("\n", newline).encode(encoding))
     assert (Settings().greeting, Settings().hold_after) == ("Café", 2)
+
+
+@pytest.mark.parametrize("greeting", ["¿Cómo está?", "™", "½ €5", "é"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "cp1252"])
+def test_the_encoding_is_not_guessed_from_the_words(greeting, encoding):
+    Path(".env").write_bytes(f"{P}GREETING={greeting}".encode(encoding))
+    assert Settings().greeting == greeting
+
+
+def test_a_value_may_name_an_earlier_one_or_the_environments(env):
+    env |= {"A": "overridden", "B": "b"}
+    Path(".env").write_text(f"A=a\nA=${{A}}a\n{P}GREETING=${{A}} ${{B}} ${{C:-c}}\n")
+    assert Settings().greeting == "aa b c"
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"),
+    [
+        (b"# a note\n" * 120_000, "too large, at over 1024 KB"),
+        (b"A=a\n" + b"A=${A}${A}\n" * 24, "over 1024 KB with each ${NAME} filled in"),
+        (b"A=\x81\xe9", "save it as UTF-8"),
+        ("A=a".encode("utf-16-le"), "save it as UTF-8"),
+    ],
+    ids=["large", "doubling", "no-known-encoding", "utf-16-without-bom"],
+)
+def test_a_file_that_cannot_be_settings_is_refused_with_the_cause(contents, cause):
+    Path(".env").write_bytes(contents)
+    assert refusal().startswith(".env: ") and cause in refusal()
 
 
 @pytest.mark.parametrize("line", ["HOLD_AFTER: 2", "HOLD_AFTER 2", "HOLD_AFTER:2", 'GREETING="Hi'])

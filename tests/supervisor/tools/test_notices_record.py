@@ -126,6 +126,8 @@ def test_recordings_are_replaced_only_on_request():
         (b"hold = 3", ["--texts", "file"], "hold needs words"),
         (b'hold = "l\xednea"', ["--texts", "file"], "save it as UTF-8"),
         (b"", ["--texts", "file"], "no texts"),
+        (b"a." * 17 + b"a = 1", ["--texts", "file"], "more than 16 levels"),
+        pytest.param(b"#" * 70_000, ["--texts", "file"], "over 64 KB", id="large"),
         (b"", ["--texts", "missing"], "missing: No such file"),
         (b"", ["--hold", "..."], "--hold needs words"),
         (b"", ["--stay", "la " * 200], "--stay is over 500 characters"),

@@ -54,12 +54,7 @@ def _show(output: Path) -> bool:
     print_verdict(console, verdict)
     run = Run([Result.of(Subject("demo", _ABOUT), call)])
     page = report.write(run, output, title="Demo", option="--output")
-    recording = output / "call.wav"
-    try:
+    with report.writing(output / "call.wav", "--output") as recording:
         recording.write_bytes(to_wav(call.both_sides()))
-    except OSError as error:
-        raise DrillError(
-            f"cannot write {recording}: {error.strerror}; choose another --output"
-        ) from None
     console.print(f"\nSee and hear the call: {page}\nThe audio alone: {recording}")
     return verdict.passed

@@ -15,7 +15,6 @@ from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config import values
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._config.store_url import StoreURL
-from voice_supervisor._config.values import did_you_mean
 from voice_supervisor._health.control import Status, read_status, set_disabled
 from voice_supervisor._health.store import StoreError, default_worker_url, opened
 from voice_supervisor._health.stored import LONGEST
@@ -120,7 +119,7 @@ def _names(settings: Settings, found: Status) -> set[str]:
 
 def _no_such_provider(name: str, known: set[str], advice: str = "") -> SystemExit:
     whole = sorted(each for each in known if each.endswith(f"/{name}"))
-    close = whole[0] if whole else did_you_mean(name, known)
+    close = whole[0] if whole else values.did_you_mean(name, known)
     fix = f"did you mean {close}?" if close else "`voice-supervisor status` lists them."
     return _refusal(f"no provider is called {name!r}; {fix}{advice}")
 

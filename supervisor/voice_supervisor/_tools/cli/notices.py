@@ -49,15 +49,15 @@ def record(
         script = read_texts(texts, {name: text for name, text in given.items() if text is not None})
         settings = Settings(notices_dir=None)  # it may name the folder that is about to be made
         export_env_file()
-        studio = NoticeRecorder(settings, provider)
+        recorder = NoticeRecorder(settings, provider)
         folder = folder.expanduser()
-        seconds = asyncio.run(studio.record(script, folder, replace=replace))
+        seconds = asyncio.run(recorder.record(script, folder, replace=replace))
     except (CannotRecord, SettingsError) as error:
         raise SystemExit(f"voice-supervisor: {error}") from None
     finally:
         logging.disable(logging.NOTSET)
 
-    typer.echo(f"Recorded with {studio.voice}:")
+    typer.echo(f"Recorded with {recorder.voice}:")
     for notice, text in script.items():
         shown = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
         typer.echo(f"  {notice + '.wav':<12}{seconds[notice]:4.1f} s  {shown}")

@@ -2,23 +2,52 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Sequence
+from contextlib import closing
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 from rich.text import Text
 
+from . import processes
 from .drill import Drill
-from .result import Result, Run
+from .placing import CallPlan
+from .result import Result, Run, counted
 
 
-def print_list(console: Console, drills: Sequence[Drill]) -> None:
+def print_list(console: Console, drills: Sequence[Drill], *, as_json: bool) -> None:
+    if as_json:
+        print(json.dumps([{"scenario": d.name, "about": d.about} for d in drills], indent=2))
+        return
     width = max(len(drill.name) for drill in drills)
     for drill in drills:
         console.print(Text.assemble((f"{drill.name:{width}}", "bold"), f"  {drill.about}"))
 
 
-def progress_bar(console: Console) -> Progress:
+def place_all(
+    plans: Sequence[CallPlan], console: Console, *, jobs: int | None, timeout: float | None
+) -> list[Result]:
+    """Each result is printed once those before it have been, so that the order is fixed."""
+    subjects = [plan.subject for plan in plans]
+    width = max(len(subject.scenario) for subject in subjects)
+    is_compared = not all(subject.is_supervised for subject in subjects)
+    jobs = min(jobs or processes.default_jobs(), len(plans))
+    console.print(f"Placing {counted(len(plans), 'call')} in real time, {jobs} at once.\n")
+    done, results = {}, list[Result]()
+    with _progress_bar(console) as bar:
+        task = bar.add_task("Calls", total=len(plans))
+        with closing(processes.run(plans, jobs=jobs, timeout=timeout, tick=bar.refresh)) as calls:
+            for result in calls:
+                bar.advance(task)
+                done[result.subject] = result
+                while len(results) < len(subjects) and subjects[len(results)] in done:
+                    results.append(done[subjects[len(results)]])
+                    console.print(_line(results[-1], width, is_compared=is_compared))
+    return results
+
+
+def _progress_bar(console: Console) -> Progress:
     """It is drawn only on a terminal, and only when it is refreshed."""
     return Progress(
         "{task.description}",
@@ -34,7 +63,7 @@ def progress_bar(console: Console) -> Progress:
     )
 
 
-def line(result: Result, width: int, *, is_compared: bool) -> Text:
+def _line(result: Result, width: int, *, is_compared: bool) -> Text:
     is_ours = result.subject.is_supervised
     mark = ("ok    ", "green") if result.passed else ("MISSED", "bold red")
     if not is_ours:

@@ -1,11 +1,11 @@
-"""Places one call of a drill. It changes its whole process, so each has its own."""
+"""Plans a drill's calls, and places one. That changes its whole process, so each has its own."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,22 +24,26 @@ from voice_supervisor._tools.simulator.scenario import Scenario
 from voice_supervisor._tools.simulator.supervised import Prepare, supervised
 from voice_supervisor._tools.simulator.voices import Clip
 
+from . import DrillError
+from .drill import Drill
 from .hooks import HooksFile
+from .own_settings import own_settings
 from .result import Result, Subject
+from .targets import Unsuited, fit
 
 _OVERHEAD = 30.0  # to start and to close
 
 
-@dataclass(frozen=True, kw_only=True)
-class Order:
+@dataclass(frozen=True)
+class CallPlan:
     """Everything that a process needs to place one call."""
 
     subject: Subject
     scenario: Scenario
     settings: Settings = field(repr=False)
     hooks: HooksFile | None
-    folder: Path
-    environment: Mapping[str, str] = field(repr=False)
+    folder: Path = field(default_factory=Path.cwd)
+    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
     """The user's, with which their hooks' file is imported."""
 
     @property
@@ -47,21 +51,44 @@ class Order:
         return self.scenario.turns * self.scenario.longest_turn + _OVERHEAD
 
 
-def place(order: Order) -> Result:
+def plan_calls(
+    drills: Sequence[Drill], hooks: str | None, *, compare: bool
+) -> tuple[list[CallPlan], dict[str, str]]:
+    """The calls to place, and the reason for each scenario that has none."""
+    settings, file = own_settings(), None if hooks is None else HooksFile.parse(hooks)
+    _own_notices(settings)  # a bad recording is refused once, and not by every call
+    plans, skipped = [], {}
+    for drill in drills:
+        try:
+            scenario = fit(drill, settings, has_hooks=file is not None)
+        except Unsuited as reason:
+            skipped[drill.name] = str(reason)
+            continue
+        subjects = [Subject(drill.name, drill.about)]
+        if compare:
+            subjects.append(Subject(drill.name, drill.about, "livekit"))
+        plans += [CallPlan(subject, scenario, settings, file) for subject in subjects]
+    if not plans:
+        name, why = next(iter(skipped.items()))
+        raise DrillError(f"nothing to rehearse. {name} was skipped: {why}")
+    return plans, skipped
+
+
+def place(plan: CallPlan) -> Result:
     logging.disable()
-    os.chdir(order.folder)
+    os.chdir(plan.folder)
     # A hook's own thread does not inherit the call's context, and must not ring anyone either.
     pretend.reporter = ContextVar(pretend.reporter.name, default=lambda action: None)
     setup: Setup = contenders.adapters
     notices = None
-    if order.subject.is_supervised:
-        setup = supervised(order.settings, prepare=_own_hooks(order))
-        notices = own_notices(order.settings)
-    call = asyncio.run(place_call(order.scenario, setup, notices=notices))
-    return Result.of(order.subject, call)
+    if plan.subject.is_supervised:
+        setup = supervised(plan.settings, prepare=_own_hooks(plan))
+        notices = _own_notices(plan.settings)
+    call = asyncio.run(place_call(plan.scenario, setup, notices=notices))
+    return Result.of(plan.subject, call)
 
 
-def own_notices(settings: Settings) -> list[Clip]:
+def _own_notices(settings: Settings) -> list[Clip]:
     """The recordings that these settings play, for the caller to recognise."""
     if not settings.notices_dir:
         return list(voices.notices())
@@ -74,13 +101,13 @@ def own_notices(settings: Settings) -> list[Clip]:
     return list(clips.values())
 
 
-def _own_hooks(order: Order) -> Prepare | None:
-    if order.hooks is None:
+def _own_hooks(plan: CallPlan) -> Prepare | None:
+    if plan.hooks is None:
         return None
     os.environ.clear()
-    os.environ.update(order.environment)
+    os.environ.update(plan.environment)
     try:
         export_env_file()  # as a worker would
-        return order.hooks.load()
+        return plan.hooks.load()
     finally:
         forget_configuration()

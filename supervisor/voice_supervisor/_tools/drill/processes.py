@@ -1,4 +1,8 @@
-"""Runs each call in a process of its own, a few at a time, and leaves none behind."""
+"""Runs each call in a process of its own, a few at a time, and leaves none behind.
+
+Each child leads a process group, which takes in whatever a hook starts. The parent kills the group
+when the result comes or the time is up. If the parent dies first, the child kills the group itself.
+"""
 
 from __future__ import annotations
 
@@ -21,7 +25,7 @@ from voice_supervisor._tools.simulator import hearing
 
 from . import DrillError
 from .hooks import summary
-from .placing import Order, place
+from .placing import CallPlan, place
 from .result import Result
 
 _MOST_DEFAULT_JOBS = 8
@@ -43,13 +47,13 @@ def default_jobs() -> int:
 
 
 def run(
-    orders: Sequence[Order], *, jobs: int, timeout: float | None, tick: Callable[[], None]
+    plans: Sequence[CallPlan], *, jobs: int, timeout: float | None, tick: Callable[[], None]
 ) -> Generator[Result, None, None]:
     """Results as they come. `tick` is called often, since a process that forks has no threads."""
     hearing.prepare()
     # FFmpeg's resamplers own threads, and a fork that collected one would wait for them for ever.
     gc.collect()
-    waiting = deque(orders)
+    waiting = deque(plans)
     running: list[_Call] = []
     on_term = signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when CI is cancelled
     try:
@@ -71,11 +75,11 @@ def run(
 
 
 class _Call:
-    def __init__(self, order: Order, timeout: float | None) -> None:
-        self._order, self._limit = order, timeout or order.time_limit
+    def __init__(self, plan: CallPlan, timeout: float | None) -> None:
+        self._plan, self._limit = plan, timeout or plan.time_limit
         self._deadline = time.monotonic() + self._limit
         self.pipe, self._far_end = multiprocessing.Pipe(duplex=False)
-        self._process = _Process(target=_serve, args=(order, self._far_end))
+        self._process = _Process(target=_serve, args=(plan, self._far_end))
 
     def start(self) -> None:
         self._process.start()
@@ -95,7 +99,7 @@ class _Call:
             problem = f"stopped after {self._limit:g} s"
         else:
             return None
-        return Result.broken(self._order.subject, problem)
+        return Result.broken(self._plan.subject, problem)
 
     def stop(self) -> None:
         if pid := self._process.pid:
@@ -105,7 +109,7 @@ class _Call:
         self.pipe.close()
 
 
-def _serve(order: Order, pipe: Connection) -> None:
+def _serve(plan: CallPlan, pipe: Connection) -> None:
     if sys.platform != "win32":
         os.setsid()  # away from Ctrl-C, and in one group with whatever a hook starts
     os.dup2(2, 1)  # what a hook prints must not reach the JSON
@@ -113,11 +117,11 @@ def _serve(order: Order, pipe: Connection) -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     answer: Result | DrillError
     try:
-        answer = place(order)
+        answer = place(plan)
     except DrillError as error:
         answer = error
     except Exception as error:
-        answer = Result.broken(order.subject, summary(error))
+        answer = Result.broken(plan.subject, summary(error))
     sys.stderr.flush()
     pipe.send(answer)
 

@@ -9,6 +9,7 @@ import base64
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import groupby, zip_longest
 from pathlib import Path
@@ -48,21 +49,27 @@ _LEGEND = {
 
 def check_folder(folder: Path, option: str = "--report") -> None:
     """Now, and not after all the calls."""
-    try:
+    with writing(folder / _FILE, option) as page:
         folder.mkdir(parents=True, exist_ok=True)
         TemporaryFile(dir=folder).close()
-        if (folder / _FILE).exists():
-            (folder / _FILE).open("ab").close()
-    except OSError as error:
-        raise _cannot_write(folder, error, option) from None
+        if page.exists():
+            page.open("ab").close()
 
 
 def write(run: Run, folder: Path, *, title: str, option: str = "--report") -> Path:
+    with writing(folder / _FILE, option) as page:
+        page.write_text(render(run, title), "utf-8", errors="replace")
+    return page
+
+
+@contextmanager
+def writing(file: Path, option: str) -> Iterator[Path]:
     try:
-        (folder / _FILE).write_text(render(run, title), "utf-8", errors="replace")
+        yield file
     except OSError as error:
-        raise _cannot_write(folder, error, option) from None
-    return folder / _FILE
+        raise DrillError(
+            f"cannot write {file}: {error.strerror}; choose another {option}"
+        ) from None
 
 
 def render(run: Run, title: str) -> str:
@@ -231,7 +238,3 @@ def _tag(name: str, classes: str, /, *content: Element | str, **attributes: str)
 
 def _html(element: Element) -> str:
     return tostring(element, "unicode", method="html")
-
-
-def _cannot_write(folder: Path, error: OSError, option: str) -> DrillError:
-    return DrillError(f"cannot write {folder / _FILE}: {error.strerror}; choose another {option}")

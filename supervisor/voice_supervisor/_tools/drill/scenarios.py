@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 import tomllib
 from collections.abc import Collection, Sequence
@@ -12,6 +11,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from voice_supervisor._base.text_files import parse_toml, read_text
 from voice_supervisor._config.values import did_you_mean
 
 from . import DrillError
@@ -19,7 +19,7 @@ from .drill import EXAMPLE, Drill
 
 BUILT_IN = Path(__file__).parent / "scenarios.toml"
 
-_LARGEST_FILE = 256 << 10
+_LARGEST_KB = 256
 _NAME = re.compile(r"\w[\w.-]{0,63}")
 _PASTED = {"```": "a Markdown fence", "\xa0": "a non-breaking space", "\u201c": "curly quotes"}
 
@@ -39,7 +39,7 @@ def choose(names: Sequence[str], files: Sequence[Path]) -> list[Drill]:
 
 def read(file: Path) -> list[Drill]:
     try:
-        tables = _tables(_text(file))
+        tables = _tables(file)
         if not tables:
             raise ValueError(f"no scenarios; write {EXAMPLE}")
         drills = {}
@@ -63,29 +63,15 @@ def _matches(pattern: str, names: Collection[str]) -> list[str]:
     raise DrillError(f"no scenario matches {pattern!r}; {hint}")
 
 
-def _text(file: Path) -> str:
+def _tables(file: Path) -> dict[str, Any]:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(_LARGEST_FILE + 1)
+        text = read_text(file, largest_kb=_LARGEST_KB)
+        return parse_toml(text)
     except OSError as error:
         raise ValueError(f"{error.strerror}; check the path") from None
-    if len(data) > _LARGEST_FILE:
-        raise ValueError("too large for a scenario file; check the path")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-16" if is_utf16 else "utf-8-sig"))
-    except UnicodeDecodeError:
-        raise ValueError("the text cannot be read; save it as UTF-8") from None
-
-
-def _tables(text: str) -> dict[str, Any]:
-    try:
-        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hints = [f"; look for {what}" for pasted, what in _PASTED.items() if pasted in text]
         raise ValueError(f"not TOML: {error}{''.join(hints[:1])}") from None
-    except RecursionError:
-        raise ValueError("nested too deeply for a scenario file") from None
 
 
 def _drill(name: str, table: object) -> Drill:

@@ -1,4 +1,8 @@
-"""Fits a drill to the user's settings: how the caller behaves, and what the call must achieve."""
+"""Fits a drill to the user's settings: how the caller behaves, and what the call must achieve.
+
+A drill says only what breaks and which kind of outcome is right. The user's deadlines and budgets
+give the rest: how long a silence may last, and how often the caller must ask before a limit trips.
+"""
 
 from __future__ import annotations
 

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import codecs
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 
 from voice_supervisor._base.records import Notice
+from voice_supervisor._base.text_files import parse_toml, read_text
 from voice_supervisor._config.environment import SettingsError
 from voice_supervisor._notices.clips import NOTICES, SHIPPED
 from voice_supervisor_policies.text import is_pronounceable
 
 _LONGEST = 500  # characters, which take about as long to say as a notice may last
-_LARGEST_FILE = 64 << 10
+_LARGEST_KB = 64
 
 
 def read_texts(file: Path | None, options: Mapping[str, str]) -> dict[Notice, str]:
@@ -25,20 +25,15 @@ def read_texts(file: Path | None, options: Mapping[str, str]) -> dict[Notice, st
 
 def _read(file: Path) -> dict[Notice, str]:
     try:
-        with file.open("rb") as stream:
-            data = stream.read(_LARGEST_FILE + 1)
-        if len(data) > _LARGEST_FILE:
-            raise SettingsError(f"{file}: too large for five short texts; check the path")
-        # Without a byte-order mark, a guess at the encoding could record the wrong words.
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode("utf-16" if is_utf16 else "utf-8-sig")
-        table = tomllib.loads("\n".join(text.splitlines()))
+        # Only Unicode: a guess at a code page could record the wrong words.
+        text = read_text(file, largest_kb=_LARGEST_KB)
+        table = parse_toml("\n".join(text.splitlines()))
     except OSError as error:
         raise SettingsError(f"{file}: {error.strerror}; check the path") from None
-    except UnicodeDecodeError:
-        raise SettingsError(f"{file}: the text cannot be read; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise SettingsError(f'{file}: {error}; write each line as hold = "text"') from None
+    except ValueError as error:
+        raise SettingsError(f"{file}: {error}") from None
     if not table:
         raise SettingsError(f'{file}: no texts; write each line as hold = "text"')
     return _checked(table, where=f"{file}: ")

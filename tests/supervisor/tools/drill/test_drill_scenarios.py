@@ -63,6 +63,12 @@ def test_values_may_be_typed_loosely():
     [
         ("", "no scenarios"),
         ("[a", "not TOML"),
+        pytest.param("#" * 300_000, "too large, at over 256 KB", id="large"),
+        pytest.param("a." * 20_000 + "a = 1", "more than 16 levels", id="dotted-key"),
+        pytest.param("[" + "'a' . " * 20_000 + "a]", "more than 16 levels", id="dotted-name"),
+        pytest.param("a = {" + '"a".' * 20_000 + "a = 1}", "more than 16 levels", id="inline"),
+        pytest.param("a = " + "[" * 20_000, "more than 16 levels", id="open-brackets"),
+        ("a = " + "[" * 16 + "]" * 16, "more than 16 levels"),
         (f"[a]\n\xa0{HANG}", "a non-breaking space"),
         (HANG, "'faults' is not a scenario"),
         ("[a]", "[a]: add faults"),
