@@ -15,7 +15,6 @@ import psutil
 from livekit.agents import AgentSession
 
 from voice_supervisor import Supervisor
-from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._tools.simulator import audio
 from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor._tools.simulator.script import Reply
@@ -78,7 +77,7 @@ async def _on_real_plugins(calls: int) -> Outcome:
             return await _converse(parts, audio.RATE, _REAL_TURNS, Draws(number))
 
     with _vendor() as primary, _vendor() as backup:
-        for modality in MODALITIES:
+        for modality in ("stt", "llm", "tts"):
             requests = range(1, 4 * _REAL_TURNS * calls)
             primary.set_faults(modality, *faults.random_faults(modality, 0, requests))
         answers = await asyncio.gather(*map(call, range(calls)))

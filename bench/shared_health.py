@@ -13,22 +13,18 @@ import logging
 import math
 import multiprocessing
 import os
-import shutil
-import socket
 import statistics
-import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Barrier
-from pathlib import Path
 
 from livekit.agents import Agent
+from tests.support import ROOT, redis_server
 
 from voice_supervisor import Settings, Supervisor
-from voice_supervisor._health import check_store
 from voice_supervisor.testing import (
     TURN_HANDLING,
     Caller,
@@ -44,7 +40,6 @@ from .report import Result, Target
 
 _CALLS, _ROUNDS = 20, 3
 _APART = 0.3
-_ROOT = Path(__file__).resolve().parent.parent
 _Outcome = tuple[bool, float, int]  # whether the primary was dead, the first word, its requests
 
 # As in LiveKit's worker, each call's process is forked from one that has done the imports.
@@ -52,15 +47,15 @@ _FORKING = multiprocessing.get_context("forkserver")
 
 
 def measure(scale: float) -> Result:
-    os.environ["PYTHONPATH"] = str(_ROOT)  # or the fork server cannot preload this module
+    os.environ["PYTHONPATH"] = str(ROOT)  # or the fork server cannot preload this module
     _FORKING.set_forkserver_preload([__name__, "voice_supervisor_plugins.stores.redis"])
     rows = []
     targets: list[Target] = []
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         stores = {"None": "memory://", "SQLite": f"sqlite:///{folder}/health.db"}
-        if shutil.which("redis-server"):
-            stores["Redis"] = stack.enter_context(_redis_url())
+        if redis_server.IS_INSTALLED:
+            stores["Redis"] = stack.enter_context(redis_server.RedisServer()).url
         else:
             print("Redis is left out: redis-server is not on PATH.")
         for name, url in stores.items():
@@ -120,7 +115,6 @@ def _place_calls(url: str, calls: Sequence[tuple[str, bool, float]]) -> list[_Ou
 
 def _compare(url: str, rounds: int) -> tuple[list[int], float, float]:
     """Each round's requests to the dead provider, and the median first words."""
-    asyncio.run(check_store(url))  # as a worker does
     requests = []
     for number in range(rounds):
         dead = (f"dead-{number}", True, 0)
@@ -136,16 +130,3 @@ def _compare(url: str, rounds: int) -> tuple[list[int], float, float]:
         for wanted in (False, True)
     )
     return requests, healthy, outage
-
-
-@contextmanager
-def _redis_url() -> Iterator[str]:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as server:
-        try:
-            next(line for line in server.stdout or () if b"Ready to accept" in line)
-            yield f"redis://127.0.0.1:{port}"
-        finally:
-            server.kill()

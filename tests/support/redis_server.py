@@ -1,9 +1,10 @@
-"""A real Redis on a free loopback port, which keeps nothing on disk."""
+"""A real Redis on a free loopback port, which keeps nothing on disk. The benchmark uses it too."""
 
 import shutil
 import socket
 import subprocess
 import time
+from typing import Self
 
 import redis
 
@@ -12,22 +13,22 @@ IS_INSTALLED = shutil.which("redis-server") is not None
 
 
 class RedisServer:
-    def __init__(self):
+    def __init__(self) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"redis://:planted-p%40ss%2Fword@127.0.0.1:{self.port}/0"
 
-    def __enter__(self):
+    def __enter__(self) -> Self:
         self.start()
         return self
 
-    def __exit__(self, *exc_info):
+    def __exit__(self, *exc_info: object) -> None:
         self.kill()
 
-    def client(self):
+    def client(self) -> redis.Redis:
         return redis.Redis.from_url(self.url)
 
-    def start(self):
+    def start(self) -> None:
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", PASSWORD]
         self.process = subprocess.Popen(
             ["redis-server", *options, "--save", ""], stdout=subprocess.DEVNULL
@@ -43,6 +44,6 @@ class RedisServer:
         self.kill()
         raise TimeoutError("redis-server did not start")
 
-    def kill(self):
+    def kill(self) -> None:
         self.process.kill()
         self.process.wait()

@@ -39,7 +39,7 @@ class Caller:
         self._closed = False
         self._synchronizer: TranscriptSynchronizer | None = None
         session.on("close", self._on_close)
-        session.input.audio = self._io.microphone
+        self._io.attach(session)
         if synchronized:
             self._synchronizer = TranscriptSynchronizer(
                 next_in_chain_audio=self._io.speaker,
@@ -47,8 +47,6 @@ class Caller:
             )
             session.output.audio = self._synchronizer.audio_output
             session.output.transcription = self._synchronizer.text_output
-        else:
-            session.output.audio = self._io.speaker
 
     async def __aenter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ from contextlib import (
 from dataclasses import dataclass
 from typing import Any, Self
 
-from livekit.agents import Agent, AgentSession, CloseEvent, function_tool, inference, llm, stt, tts
+from livekit.agents import Agent, AgentSession, function_tool, inference, llm, stt, tts
 from livekit.agents.utils import http_context
 from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
@@ -86,31 +86,21 @@ async def _converse(
     timeline: Timeline,
     notices: Sequence[Clip] | None,
 ) -> CallRecord:
-    closed, ending = asyncio.Event(), HUNG_UP
-
-    def on_close(event: CloseEvent) -> None:
-        nonlocal ending
-        ending = event.reason.value
-        closed.set()
-
-    session.on("close", on_close)
-    io.attach(session)
+    caller, turn_starts = Caller(session, io, timeline, scenario, notices), []
     await session.start(_agent(timeline))
     await asyncio.sleep(_PICK_UP)
 
-    caller, turn_starts = Caller(io, timeline, closed, scenario, notices), []
     with _Lag() as lag:
         for number, turn in enumerate(TURNS[: scenario.turns], 1):
-            if closed.is_set():
+            if caller.close_reason:
                 break
             with _outages(scenario, number, vendors, timeline):
                 turn_starts.append(io.now())
                 await caller.take_turn(turn)
 
-    session.off("close", on_close)
-    heard = io.heard()
+    ending, heard = caller.close_reason or HUNG_UP, io.heard()
     await caller.take_in(len(heard) / RATE)
-    if closed.is_set() and any(event.kind == "handed_off" for event in timeline.events):
+    if ending != HUNG_UP and any(event.kind == "handed_off" for event in timeline.events):
         ending = HANDED_OFF
     timeline.add("closed", ending.replace("_", " "))
     return CallRecord(

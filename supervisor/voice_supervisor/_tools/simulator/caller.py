@@ -5,6 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
+
+from livekit.agents import AgentSession, CloseEvent
 
 from voice_supervisor.testing._audio_io import AudioIO
 
@@ -23,16 +26,19 @@ _PAUSE = 0.3  # of quiet, before the caller speaks again
 class Caller:
     def __init__(
         self,
+        session: AgentSession[Any],
         io: AudioIO,
         timeline: Timeline,
-        closed: asyncio.Event,
         scenario: Scenario,
         notices: Sequence[Clip] | None = None,
     ) -> None:
         self.sounds: list[Sound] = []
-        self._io, self._timeline, self._closed = io, timeline, closed
+        self.close_reason: str | None = None
+        self._io, self._timeline = io, timeline
         self._scenario, self._notices = scenario, notices
         self._heard_until = self._played_until = 0.0
+        io.attach(session)
+        session.on("close", self._on_close)
         io.speaker.on("playback_finished", self._on_playback_finished)
 
     async def take_turn(self, turn: Turn) -> None:
@@ -58,7 +64,7 @@ class Caller:
     async def _is_cued_to_repeat(self, turn: Turn, deadline: float) -> bool:
         io, asked_at, cues = self._io, self._io.now(), self._scenario.asks_again_after
         answered = repeat = False
-        while not self._closed.is_set() and io.now() < deadline:
+        while not self.close_reason and io.now() < deadline:
             await asyncio.sleep(_POLL)
             if self._played_until > self._heard_until:
                 for sound in await self.take_in(self._played_until):
@@ -67,8 +73,11 @@ class Caller:
             quiet = io.now() - max(io.speaker.track.end / RATE, asked_at)
             if quiet >= (_PAUSE if answered or repeat else self._scenario.patience):
                 repeat |= "silence" in cues and not answered
-                return repeat and not self._closed.is_set()
+                return repeat and not self.close_reason
         return False
 
     def _on_playback_finished(self, event: object) -> None:
         self._played_until = self._io.now()  # no word is in progress here
+
+    def _on_close(self, event: CloseEvent) -> None:
+        self.close_reason = event.reason.value
