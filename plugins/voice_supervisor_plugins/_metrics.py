@@ -15,10 +15,7 @@ from typing import NamedTuple, get_args
 from livekit.agents import CloseReason
 from prometheus_client import Counter, Gauge, Histogram
 
-from voice_supervisor._base import records as _records
-from voice_supervisor._base import secrets as _secrets
-from voice_supervisor._livekit.relay import in_worker
-from voice_supervisor_policies.budget import Limit
+from voice_supervisor.plugin_api.observer import in_worker, mask, records
 
 _MOST_PROVIDERS = 64
 _LONGEST_NAME = 100
@@ -54,10 +51,10 @@ _METRICS: dict[str, Counter | Gauge | Histogram] = {
 
 # Prometheus sees no increase in a series that first appears at 1.
 _KNOWN_SERIES = {
-    "lost_turns": [_records.MODALITIES],
-    "escalations": [_records.MODALITIES, get_args(Limit)],
-    "escalations_ended": [_records.MODALITIES, ("handed_off", "resume", "unhandled", "hung_up")],
-    "notices": [get_args(_records.Notice)],
+    "lost_turns": [records.MODALITIES],
+    "escalations": [records.MODALITIES, get_args(records.Limit)],
+    "escalations_ended": [records.MODALITIES, ("handed_off", "resume", "unhandled", "hung_up")],
+    "notices": [get_args(records.Notice)],
     "calls_ended": [("handed_off", *(reason.value for reason in CloseReason))],
 }
 
@@ -70,16 +67,17 @@ class _Change(NamedTuple):
     value: float = 1
 
 
-def observer() -> Callable[[_records.Record], None]:
+def observer() -> Callable[[records.Record], None]:
     for name, values in _KNOWN_SERIES.items():
         for labels in product(*values):
             _METRICS[name].labels(*labels)
     return _observe
 
 
-def _observe(record: _records.Record) -> None:
+def _observe(record: records.Record) -> None:
     changes = [
-        change._replace(labels=_secrets.masked(change.labels)) for change in _changes(record)
+        change._replace(labels={name: mask(value) for name, value in change.labels.items()})
+        for change in _changes(record)
     ]
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # then LiveKit serves only what is in its files
         _apply(changes)
@@ -87,12 +85,12 @@ def _observe(record: _records.Record) -> None:
         in_worker(_apply, changes)
 
 
-def _changes(record: _records.Record) -> Iterator[_Change]:
+def _changes(record: records.Record) -> Iterator[_Change]:
     def of(*fields: str) -> dict[str, str]:
         return {field: getattr(record, field) for field in fields}
 
     match record:
-        case _records.Attempt():
+        case records.Attempt():
             yield _Change("attempts", of("modality", "provider", "outcome"))
             if record.hedge:
                 yield _Change("hedges", of("modality", "provider"))
@@ -100,23 +98,23 @@ def _changes(record: _records.Record) -> Iterator[_Change]:
                 yield _Change("failures", of("modality", "provider", "kind"))
             if record.outcome == "served":
                 yield _Change("provider_up", of("modality", "provider"), 1)
-        case _records.Recovery():
+        case records.Recovery():
             yield _Change("provider_up", of("modality", "provider"), 1)
-        case _records.Benched():
+        case records.Benched():
             yield _Change("provider_up", of("modality", "provider"), 0)
-        case _records.Swap():
+        case records.Swap():
             yield _Change("swaps", of("modality", "from_provider", "to_provider"))
-        case _records.LostTurn():
+        case records.LostTurn():
             yield _Change("lost_turns", of("modality"))
-        case _records.Incident():
+        case records.Incident():
             yield _Change("escalations", of("modality", "limit"))
-        case _records.EscalationEnded(incident=incident):
+        case records.EscalationEnded(incident=incident):
             yield _Change("escalations_ended", {"modality": incident.modality, **of("outcome")})
-        case _records.NoticePlayed():
+        case records.NoticePlayed():
             yield _Change("notices", of("notice"))
-        case _records.Silence():
+        case records.Silence():
             yield _Change("silence", {}, record.seconds)
-        case _records.CallSummary():
+        case records.CallSummary():
             yield _Change("calls_ended", of("reason"))
 
 

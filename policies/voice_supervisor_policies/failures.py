@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from enum import StrEnum
-from fnmatch import fnmatch
 
 
 class Kind(StrEnum):
@@ -68,28 +67,6 @@ class Failure:
         return not (self.is_about_the_call or self.kind in _MAY_BE_THE_REQUESTS)
 
 
-# Codes come before statuses: "out of money" arrives as a 429 from OpenAI and a 400 from Groq.
-_CODES = {
-    "insufficient_quota": Kind.CREDIT,
-    "credit_balance_exhausted": Kind.CREDIT,
-    "billing_*": Kind.CREDIT,
-    "*_spend_limit_exceeded": Kind.CREDIT,
-    "*_usage_limit_exceeded": Kind.CREDIT,
-    "blocked_api_access": Kind.CREDIT,
-    "invalid_api_key": Kind.AUTH,
-    "model_not_found": Kind.MODEL,
-    "model_decommissioned": Kind.MODEL,
-    "model_terms_required": Kind.MODEL,
-    "context_length_exceeded": Kind.TOO_LONG,
-    "exceed_context_size_error": Kind.TOO_LONG,
-    "string_above_max_length": Kind.TOO_LONG,
-    "tool_use_failed": Kind.BAD_SAMPLE,
-    "json_validate_failed": Kind.BAD_SAMPLE,
-    "output_parse_failed": Kind.BAD_SAMPLE,
-    "content_filter": Kind.FILTERED,
-    "content_policy_violation": Kind.FILTERED,
-    "audio_too_short": Kind.MISS,
-}
 _STATUSES = {
     401: Kind.AUTH,
     402: Kind.CREDIT,
@@ -106,16 +83,17 @@ _STATUSES = {
 _SAYS_TOO_LONG = re.compile(r"context (length|window|size)|prompt is too long", re.IGNORECASE)
 
 
-def classify(status: int | None, codes: tuple[str, ...] = (), message: str = "") -> Kind:
+def classify(status: int | None, by_code: Kind | None = None, message: str = "") -> Kind:
     """The kind of an API error. `status` is None for an error inside a stream."""
-    for pattern, kind in _CODES.items():
-        if any(fnmatch(code, pattern) for code in codes):
-            return kind
+    # A vendor's code comes first, since "out of money" may be a 429 or a 400. Not a rate limit's:
+    # with a 413, it means that this one request is too large.
+    if by_code and by_code is not Kind.RATE_LIMIT:
+        return by_code
     if status in _STATUSES:
         return _STATUSES[status]
     if status is not None and 400 <= status < 500:
         return Kind.TOO_LONG if _SAYS_TOO_LONG.search(message) else Kind.REJECTED
-    return Kind.RATE_LIMIT if "rate_limit_exceeded" in codes else Kind.SERVER
+    return by_code or Kind.SERVER
 
 
 _OPTION = r"(?<![a-z])(voice|language(?! model))s?(?![a-z])"

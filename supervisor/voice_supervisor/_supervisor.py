@@ -18,36 +18,24 @@ from livekit.agents import (
 from livekit.agents.vad import VAD
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
-from ._base.log import CallLog
-from ._base.records import (
-    MODALITIES,
-    Attempt,
-    CallSummary,
-    LostTurn,
-    Modality,
-    Record,
-    Recovery,
-    Swap,
-)
-from ._call.handoffs import configured_handoffs
+from ._base.records import MODALITIES, Attempt, CallSummary, LostTurn, Record, Recovery, Swap
 from ._config.settings import Settings
-from ._events.hooks import HandoffHook, checked
-from ._events.observers import installed_observers
+from ._events.call_log import CallLog
+from ._events.hooks import HandoffHook
+from ._events.observers import metric_observers
 from ._events.summary import Tally
-from ._faults.inject import report_unmatched_faults
-from ._livekit import session as lk
-from ._modalities.agents import Models
+from ._events.traces import Spans
+from ._livekit.probe import check_livekit
 from ._modalities.llm.model import SupervisedLLM
 from ._modalities.llm.typed_run import run_typed
-from ._providers.building import load_registered
-from ._providers.candidate import Candidate
+from ._providers.building import preload
 from ._wiring import Call
 
 T = TypeVar("T")
 H = TypeVar("H", bound=HandoffHook)
 Observer = Callable[[T], object]
 
-load_registered()
+preload()
 
 
 class Supervisor:
@@ -66,19 +54,16 @@ class Supervisor:
         vad: VAD | None = None,
         settings: Settings | None = None,
     ) -> None:
-        self._call = call = Call(settings or Settings())
-        self._vad = vad
-        self._tally = Tally(call.id)
-        self._observe(self._tally)
-        self._observe(CallLog(call.id, with_messages=call.settings.log_transcripts))
-        for observer in installed_observers(call.settings):
+        check_livekit()
+        settings = settings or Settings()
+        chains = dict(zip(MODALITIES, map(_as_list, (stt, llm, tts)), strict=True))
+        self._call = call = Call(settings, chains)
+        self._hooks, self._tally, self._vad = call.hooks, Tally(call.id), vad
+        call_log = CallLog(call.id, with_messages=settings.log_transcripts)
+        own: list[Observer[Record]] = [self._tally, call_log, Spans()]
+        for observer in own + metric_observers(settings):
             self._observe(observer)
-        call.hooks.last_handoffs = configured_handoffs(call.settings)
-        self._chains: dict[Modality, list[Candidate]] = {
-            modality: call.stages[modality].enlist(_as_list(chain))
-            for modality, chain in zip(MODALITIES, (stt, llm, tts), strict=True)
-        }
-        self._models: Models | None = None
+        self._session: AgentSession[Any] | None = None
         self._close_reason: str | None = None
         self._closing: asyncio.Task[None] | None = None
 
@@ -91,12 +76,12 @@ class Supervisor:
 
     def on_handoff(self, hook: H) -> H:
         """Add a hook that is awaited when a limit trips, before anything closes."""
-        self._call.hooks.handoffs.append(checked(hook))
+        self._hooks.add_handoff(hook)
         return hook
 
     def on_error(self, hook: Observer[Attempt]) -> Observer[Attempt]:
         """Observe each failed attempt."""
-        self._call.hooks.observe(
+        self._hooks.observe(
             hook, lambda r: isinstance(r, Attempt) and r.outcome in ("failed", "outrun")
         )
         return hook
@@ -119,32 +104,16 @@ class Supervisor:
 
     def session(self, **options: Any) -> AgentSession[Any]:
         """The call's `AgentSession`. A model among the options goes to the head of its chain."""
-        call = self._call
-        if self._models is not None or self._closing is not None:
+        if self._session is not None or self._closing is not None:
             raise RuntimeError("a Supervisor serves one call; make another for the next")
-        given = options.get("vad") or self._vad
-        if given is not None:
-            options.setdefault("vad", given)
-        for modality, stage in call.stages.items():
-            if own := options.pop(modality, None):
-                # To `AgentSession` a name means LiveKit Inference, and it still does.
-                head = stage.enlist([_from_inference(modality, own)])
-                self._chains[modality] = list(dict.fromkeys([*head, *self._chains[modality]]))
-            if conn_options := options.get("conn_options"):
-                stage.set_default_tolerance(conn_options.max_unrecoverable_errors)
-
-        models = Models(call, self._chains, given or inference.VAD(model="silero"))
-        options |= {m: model for m in MODALITIES if (model := models.supervised(m))}
-        call.session = session = AgentSession[Any](**options)
-        self._models = models
-        report_unmatched_faults(call.settings, lambda m: [each.name for each in self._chains[m]])
-        call.board.start()
-        models.follow_agents()
-        call.line.attach(session)
-        session.on("close", self._on_session_close)
+        if (vad := options.get("vad") or self._vad) is not None:
+            options.setdefault("vad", vad)
+        self._session = self._call.new_session(options, vad or inference.VAD(model="silero"))
+        self._session.on("close", self._on_session_close)
         if job := get_job_context(required=False):
-            job.add_shutdown_callback(self._on_job_shutdown)
-        return session
+            # The closing is a task, so LiveKit's own callback comes first and gives the reason.
+            job.add_shutdown_callback(self.aclose)
+        return self._session
 
     async def run(
         self,
@@ -155,9 +124,8 @@ class Supervisor:
         output_options: NotGivenOr[RunOutputOptions | None] = NOT_GIVEN,
     ) -> RunResult[T]:
         """`session.run`, but when one model will not give `output_type`, the next is asked."""
-        if self._models is None:
+        if (session := self._session) is None:
             raise RuntimeError("make a session with supervisor.session(), and start it, first")
-        session = self._call.session
         own = session.current_agent.llm
         model = own if utils.is_given(own) else session.llm
         request: dict[str, Any] = {"user_input": user_input, "input_modality": input_modality}
@@ -168,51 +136,36 @@ class Supervisor:
     async def aclose(self) -> None:
         """Close the session if it is open, and clean up. Safe to call again."""
         closing = self._begin_closing()
-        if not self._call.hooks.is_caller:  # the clean-up waits for the hooks
+        if not self._hooks.is_caller:  # the clean-up waits for the hooks
             await asyncio.shield(closing)
 
     def _observe(self, observer: Observer[Record]) -> None:
-        self._call.hooks.observe(observer)
+        self._hooks.observe(observer)
 
     def _on(self, kind: type[T], hook: Observer[T]) -> Observer[T]:
-        self._call.hooks.observe(hook, lambda record: isinstance(record, kind))
+        self._hooks.observe(hook, lambda record: isinstance(record, kind))
         return hook
 
     def _on_session_close(self, event: CloseEvent) -> None:
         self._close_reason = event.reason.value
         self._begin_closing()
 
-    async def _on_job_shutdown(self) -> None:
-        if self._models is not None:
-            await lk.close_for_job_shutdown(self._call.session)
-        await self.aclose()
-
     def _begin_closing(self) -> asyncio.Task[None]:
         self._closing = self._closing or asyncio.create_task(self._close())
         return self._closing
 
     async def _close(self) -> None:
-        call = self._call
         try:
-            if self._models is not None:
-                await call.session.aclose()
-                self._models.release_agents()
+            if self._session is not None:
+                await self._session.aclose()
         finally:
-            await call.aclose()
-            reason = "handed_off" if call.escalation.is_handed_off else self._close_reason
-            call.hooks.emit(self._tally.summary(reason or "user_initiated"))
-            await call.hooks.aclose()
+            await self._call.aclose()
+            reason = "handed_off" if self._call.is_handed_off else self._close_reason
+            self._hooks.emit(self._tally.summary(reason or "user_initiated"))
+            await self._hooks.aclose()
 
 
 def _as_list(chain: object) -> list[object]:
     if chain is None:
         return []
     return list(chain) if isinstance(chain, list | tuple) else [chain]
-
-
-def _from_inference(modality: Modality, model: object) -> object:
-    if not isinstance(model, str):
-        return model
-    if modality == "llm":
-        return inference.llm_from_model_string(model)
-    return (inference.STT if modality == "stt" else inference.TTS).from_model_string(model)

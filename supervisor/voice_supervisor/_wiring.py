@@ -1,80 +1,142 @@
-"""The state that one call's three modalities share."""
-
-from __future__ import annotations
+"""Makes the parts of one call, and hands each its collaborators."""
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from livekit.agents import AgentSession, get_job_context, utils
-from livekit.agents.voice import SpeechHandle
+from livekit.agents import AgentSession, get_job_context, utils, vad
 
-from ._base.log import describe, log
-from ._base.records import MODALITIES, Modality
+from voice_supervisor_policies.hedging import Allowance
+
+from ._base.log import contained, log
+from ._base.records import Modality
 from ._base.tasks import Tasks
-from ._call.budget import Stage
+from ._call.budget import ModalityBudget
 from ._call.escalation import Escalation
+from ._call.handoffs import configured_handoffs
+from ._call.turns import Turns
 from ._config.settings import Settings
 from ._events.hooks import Hooks
+from ._failover.chain import Chain
+from ._faults.inject import report_unmatched_faults
 from ._health.tracker import HealthTracker
-from ._notices.scheduler import Line
+from ._livekit.required import SessionHandle
+from ._modalities.agents import AgentModels
+from ._modalities.descriptor import Descriptor, Parts
+from ._modalities.llm import LLMDescriptor
+from ._modalities.stt import STTDescriptor
+from ._modalities.tts import TTSDescriptor
+from ._notices.scheduler import NoticeScheduler
 from ._providers.candidate import Candidate
+from ._providers.roster import Roster
 from ._providers.streams import Streams
-
-_PROVIDER_CLOSE_DEADLINE = 3.0
-
-
-@dataclass
-class Turn:
-    """One reply, however many requests, tool steps and sentences it takes."""
-
-    lost: set[Modality] = field(default_factory=set)
-    llm: Candidate | None = None
 
 
 class Call:
-    session: AgentSession[Any]
+    """Only the `Supervisor` holds it."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, chains: Mapping[Modality, Sequence[object]]) -> None:
         job = get_job_context(required=False)
         self.id = job.job.id if job else utils.shortuuid("call_")
-        self.settings = settings
-        self.log = log.bind(call_id=self.id)
+        self._settings, self._log = settings, log.bind(call_id=self.id)
+        self._tasks, self._streams, self._turns = Tasks(), Streams(), Turns()
+        self._handle = SessionHandle()
         self.hooks = Hooks(self.id, settings)
-        self.tasks = Tasks()
-        self.streams = Streams()
-        self.board = HealthTracker(settings, self.log)
-        self.line = Line(settings, self.hooks, self.tasks)
-        self.escalation = Escalation(self)
-        self.stages = {modality: Stage(self, modality) for modality in MODALITIES}
-        self.is_closed = False
-        self._turns: dict[SpeechHandle, Turn] = {}
+        self.health = HealthTracker(settings, self._log)
+        self._notices = NoticeScheduler(settings, self.hooks.emit, self._tasks)
+        handoffs = configured_handoffs(settings)
+        self._escalation = Escalation(
+            self.id, self._handle, self.hooks, handoffs, self._notices, self._turns
+        )
+        self._descriptors: dict[Modality, Descriptor] = {
+            "stt": STTDescriptor(),
+            "llm": LLMDescriptor(),
+            "tts": TTSDescriptor(),
+        }
+        self._rosters = {m: self._roster(m) for m in chains}
+        self._budgets = {m: self._budget(m) for m in chains}
+        self._allowances = {m: Allowance(settings._limits_for(m).hedge_ratio) for m in chains}
+        self._chains = {m: self._rosters[m].enlist(entries) for m, entries in chains.items()}
+        self._models: dict[tuple[Candidate, ...], object] = {}
+        self._agents: AgentModels | None = None
 
     @property
-    def candidates(self) -> list[Candidate]:
-        return [candidate for stage in self.stages.values() for candidate in stage.candidates]
+    def is_handed_off(self) -> bool:
+        return self._escalation.is_handed_off
 
-    def members_billed_to(self, account: str | None) -> list[Candidate]:
-        return [candidate for candidate in self.candidates if candidate.account == account]
-
-    def turn(self, speech: SpeechHandle | None) -> Turn:
-        if speech is None or speech.done():
-            return Turn()
-        if speech not in self._turns:
-            self._turns[speech] = Turn()
-            speech.add_done_callback(self._turns.__delitem__)  # LiveKit keeps it for the call
-        return self._turns[speech]
+    def new_session(self, options: dict[str, Any], detector: vad.VAD) -> AgentSession[Any]:
+        for modality, chain in self._chains.items():
+            if own := options.pop(modality, None):
+                if isinstance(own, str):
+                    own = self._descriptors[modality].from_inference(own)
+                chain[:] = dict.fromkeys([*self._rosters[modality].enlist([own]), *chain])
+            if given := options.get("conn_options"):
+                tolerated = self._settings._set_for(modality).get("max_unrecoverable_errors")
+                self._budgets[modality].tolerate(
+                    given.max_unrecoverable_errors if tolerated is None else tolerated
+                )
+        supervised = partial(self._supervised, detector)
+        options |= {m: model for m in self._chains if (model := supervised(m))}
+        self._handle.session = session = AgentSession[Any](**options)
+        report_unmatched_faults(self._settings, lambda m: [each.name for each in self._chains[m]])
+        self.health.start()
+        self._agents = AgentModels(self._handle, supervised, self.hooks, self._log)
+        self._notices.attach(session)
+        return session
 
     async def aclose(self) -> None:
-        self.is_closed = True
-        await self.escalation.aclose()
-        await self.tasks.aclose()
-        await self.streams.aclose()
-        await asyncio.gather(self.board.aclose(), *map(self._close_provider, self.candidates))
+        """Call it once the session has closed."""
+        self._handle.is_over = True
+        with contained("agents"):
+            if self._agents:
+                self._agents.release()
+        await self._escalation.aclose()
+        await self._tasks.aclose()
+        await self._streams.aclose()
+        await asyncio.gather(self.health.aclose(), *map(Roster.aclose, self._rosters.values()))
 
-    async def _close_provider(self, candidate: Candidate) -> None:
-        try:
-            async with asyncio.timeout(_PROVIDER_CLOSE_DEADLINE):
-                await candidate.aclose()
-        except Exception as error:
-            self.log.warning("provider_close_failed", provider=candidate.name, **describe(error))
+    def _roster(self, modality: Modality) -> Roster:
+        roster = Roster(modality, self._settings, self._tasks, self._log)
+        roster.on_built.append(self.health.enlist)
+        return roster
+
+    def _budget(self, modality: Modality) -> ModalityBudget:
+        candidates, health = self._rosters[modality].candidates, self.health
+
+        def is_known_outage(names: Collection[str]) -> bool:
+            return health.is_known_outage([each for each in candidates if each.name in names])
+
+        return ModalityBudget(
+            modality,
+            self._settings._limits_for(modality),
+            self._descriptors[modality].error_type,
+            handle=self._handle,
+            escalation=self._escalation,
+            is_known_outage=is_known_outage,
+            emit=self.hooks.emit,
+            log=self._log,
+        )
+
+    def _supervised(self, detector: vad.VAD, modality: Modality, own: object = None) -> object:
+        """The modality's model, with `own` at the head of its chain. None if the chain is empty."""
+        settings, roster = self._settings, self._rosters[modality]
+        head = [] if own is None else roster.enlist([own])
+        candidates = tuple(dict.fromkeys([*head, *self._chains[modality]]))
+        if candidates and candidates not in self._models:
+            allowance, emit = self._allowances[modality], self.hooks.emit
+            parts = Parts(
+                chain=Chain(candidates, settings, allowance, self.health, emit, self._log),
+                roster=roster,
+                budget=self._budgets[modality],
+                handle=self._handle,
+                turns=self._turns,
+                notices=self._notices,
+                streams=self._streams,
+                tasks=self._tasks,
+                vad=detector,
+                settings=settings,
+                log=self._log,
+            )
+            self._models[candidates] = self._descriptors[modality].supervise(parts)
+        return self._models.get(candidates)

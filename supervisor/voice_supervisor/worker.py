@@ -23,13 +23,14 @@ from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
 from ._events.observers import metric_observers
 from ._faults.inject import check_faults
-from ._health import default_worker_url
-from ._livekit import certificates, relay
-from ._livekit.plugins import keys_of
+from ._health.store import default_worker_url
+from ._livekit import certificates, worker_channel
+from ._livekit.probe import check_livekit
 from ._notices.clips import Clips
 from ._providers import building
 from ._providers.building import build
 from ._providers.candidate import check_kind
+from ._providers.profile import profile_of
 
 __all__ = ["SupervisedServer"]
 
@@ -38,7 +39,6 @@ _PRELOAD = (
     "voice_supervisor._livekit.fork_server",
     "voice_supervisor._supervisor",
     "anyio._backends._asyncio",
-    "openai.pagination",
 )
 
 
@@ -95,6 +95,7 @@ class SupervisedServer(AgentServer):
 
     async def _prepare(self) -> None:
         _mask_logs()
+        check_livekit()
         # The environment is how settings reach the calls' processes.
         if "health_url" not in Settings().model_fields_set:
             os.environ[variable("health_url")] = default_worker_url()
@@ -104,7 +105,7 @@ class SupervisedServer(AgentServer):
         _import_vendors(settings)
         # Constructors block while they load certificates, and LiveKit warns of a blocked loop.
         await asyncio.to_thread(asyncio.run, _check(settings))
-        relay.listen()
+        worker_channel.listen()
         # No earlier, since LiveKit empties PROMETHEUS_MULTIPROC_DIR as it starts.
         self.once("worker_started", lambda: metric_observers(settings))
 
@@ -112,7 +113,7 @@ class SupervisedServer(AgentServer):
 def _prepare_job(own_setup: Callable[[JobProcess], Any] | None, process: JobProcess) -> None:
     """Runs while the process is idle, so that its caller does not wait for any of this."""
     _mask_logs()
-    relay.connect()
+    worker_channel.connect()
     settings = Settings()
     _import_vendors(settings)
     configured_handoffs(settings)
@@ -166,7 +167,7 @@ async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str
         except building.UnavailableProvider as error:
             skipped.append((spec.name, str(error)))
         else:
-            secrets.remember(keys_of(provider))
+            secrets.remember(profile_of(provider).secrets(provider))
             await provider.aclose()
     if len(skipped) == len(specs):
         causes = " ".join(f"{name}: {cause.rstrip('.')}." for name, cause in skipped)

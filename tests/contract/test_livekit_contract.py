@@ -1,33 +1,25 @@
 """The private members of LiveKit that no other test would miss if they moved."""
 
 import asyncio
-from types import SimpleNamespace
 
 import pytest
-from livekit.agents import llm, room_io
+from livekit.agents import AgentSession, llm, stt, tts
 from livekit.agents.telemetry import tracer
-from livekit.plugins import groq, openai
+from livekit.plugins import openai
 from openai.types.chat.chat_completion_chunk import Choice
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from support.calls import calling, chat, pair
+from support.calls import calling, chat, models, pair
 from support.virtual_time import virtual
-from voice_supervisor._livekit import completions, plugins, session
-from voice_supervisor.testing import Fault
+from voice_supervisor import Supervisor
+from voice_supervisor._livekit import probe
+from voice_supervisor._modalities.llm.wire import attach_reader
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor.testing import FakeTTS, Fault
 
 URL = "http://127.0.0.1:9/v1"
-
-
-@pytest.mark.parametrize("vendor", [groq, openai])
-@pytest.mark.parametrize("kind", ["STT", "LLM", "TTS"])
-async def test_a_plugins_vendor_endpoint_and_key_can_be_read(vendor, kind):
-    plugin = getattr(vendor, kind)(base_url=URL, api_key="secret-key")
-    assert plugins.vendor_of(plugin) == vendor.__name__.split(".")[-1]
-    assert plugins.endpoint_of(plugin).rstrip("/") == URL
-    assert "secret-key" in plugins.keys_of(plugin)
-    await plugin.aclose()
 
 
 async def test_a_completions_ending_can_be_read():
@@ -36,43 +28,62 @@ async def test_a_completions_ending_can_be_read():
     async with openai.LLM(base_url=URL, api_key="any") as model:
         stream = model.chat(chat_ctx=chat())
         progress = []
-        ending = completions.Tap(stream, lambda: progress.append(True), lambda: None).ending
+        reader = attach_reader(
+            stream, Candidate("llm", model), lambda: progress.append(True), lambda: None
+        )
         await asyncio.sleep(0)  # the stream sets up its parser when it starts
         choice = Choice(index=0, delta=delta, finish_reason="length")
         stream._parse_choice("1", choice, llm.utils.ThinkingTokenFilter("<t>", "</t>"))
         await stream.aclose()
-    assert ending == completions.Ending(True, "length", refused=True, tool_calls_begun=1)
+    assert reader.has_ended and reader.is_filtered and reader.tool_calls_begun == 1
     assert progress == [True]
 
 
+def test_every_private_member_is_there(caplog):
+    probe.check_livekit.cache_clear()
+    probe.check_livekit()
+    assert not caplog.records
+
+
+@pytest.fixture
+def without(monkeypatch):
+    def remove(owner, name):
+        monkeypatch.delattr(owner, name)
+        probe.check_livekit.cache_clear()
+        probe._missing.cache_clear()
+
+    yield remove
+    probe.check_livekit.cache_clear()
+    probe._missing.cache_clear()
+
+
+def test_a_missing_required_member_is_refused_in_one_line(without):
+    without(AgentSession, "_close_soon")
+    with pytest.raises(
+        RuntimeError, match=r"^livekit-agents \S+ has no AgentSession._close_soon; .*$"
+    ):
+        Supervisor()
+
+
 @pytest.mark.parametrize(
-    ("delta", "is_life"),
+    ("owner", "name"),
     [
-        ({"reasoning": "hm"}, True),
-        ({"reasoning_content": "hm"}, True),
-        ({"content": "<t>hm"}, True),
-        ({"role": "assistant", "content": ""}, False),
-        ({"reasoning": "\n"}, False),
+        (tts.TTS, "_set_expressive"),
+        (tts.TTS.Markup, "_provider_key"),
+        (tts.StreamAdapter, "_tokenizer_for"),
+        (stt.STT, "_update_session_keyterms"),
     ],
 )
-async def test_reasoning_is_a_sign_of_life_and_a_keep_alive_is_not(delta, is_life):
-    async with openai.LLM(base_url=URL, api_key="any") as model:
-        stream, signs = model.chat(chat_ctx=chat()), []
-        completions.Tap(stream, lambda: signs.append(True), lambda: None)
-        await asyncio.sleep(0)
-        thinking = llm.utils.ThinkingTokenFilter("<t>", "</t>")
-        stream._parse_choice("1", Choice(index=0, delta=delta), thinking)
-        await stream.aclose()
-    assert bool(signs) == is_life
-
-
 @virtual
-async def test_a_room_can_be_kept():
-    async with calling() as call:
-        options = room_io.RoomOptions(delete_room_on_close=True)
-        io = room_io.RoomIO(call.session, room=SimpleNamespace(), options=options)
-        session.keep_room(SimpleNamespace(_room_io=io))
-    assert io._options.delete_room_on_close is False
+async def test_a_missing_optional_member_is_a_warning(owner, name, without, caplog):
+    without(owner, name)
+    async with models(tts=[tts.StreamAdapter(tts=FakeTTS())]) as call:
+        async with call.session.tts.stream() as stream:
+            stream.push_text("Hello there.")
+            stream.end_input()
+            assert [audio async for audio in stream]
+    [warning] = [r for r in caplog.records if r.message == "livekit_feature_missing"]
+    assert warning.missing[0].endswith(name)
 
 
 @virtual

@@ -6,33 +6,26 @@ from voice_supervisor_policies.failures import Kind, classify, is_about_the_call
 
 
 @pytest.mark.parametrize(
-    ("status", "code", "kind", "is_providers_fault"),
+    ("status", "by_code", "kind"),
     [
-        (503, "", Kind.SERVER, True),
-        (498, "", Kind.SERVER, True),
-        (429, "slow_down", Kind.RATE_LIMIT, True),
-        (429, "insufficient_quota", Kind.CREDIT, True),
-        (429, "project_spend_limit_exceeded", Kind.CREDIT, True),
-        (400, "blocked_api_access", Kind.CREDIT, True),
-        (403, "", Kind.AUTH, True),
-        (400, "model_terms_required", Kind.MODEL, True),
-        (413, "rate_limit_exceeded", Kind.TOO_LONG, False),
-        (None, "tool_use_failed", Kind.BAD_SAMPLE, False),
-        (None, "rate_limit_exceeded", Kind.RATE_LIMIT, True),
-        (422, "", Kind.BAD_SAMPLE, False),
-        (400, "content_filter", Kind.FILTERED, False),
-        (400, "audio_too_short", Kind.MISS, False),
-        (400, "", Kind.REJECTED, False),
+        (503, None, Kind.SERVER),
+        (498, None, Kind.SERVER),
+        (429, None, Kind.RATE_LIMIT),
+        (429, Kind.CREDIT, Kind.CREDIT),
+        (403, None, Kind.AUTH),
+        (413, Kind.RATE_LIMIT, Kind.TOO_LONG),
+        (None, Kind.RATE_LIMIT, Kind.RATE_LIMIT),
+        (422, None, Kind.BAD_SAMPLE),
+        (400, None, Kind.REJECTED),
     ],
 )
-def test_classification(status, code, kind, is_providers_fault):
-    assert classify(status, (code,)) is kind
-    assert kind.is_providers_fault is is_providers_fault
+def test_classification(status, by_code, kind):
+    assert classify(status, by_code) is kind
 
 
-@given(st.integers(500, 599), st.text("xyz"))
-def test_every_server_error_is_the_providers_and_worth_retrying(status, code):
-    kind = classify(status, (code,))
+@given(st.integers(500, 599))
+def test_every_server_error_is_the_providers_and_worth_retrying(status):
+    kind = classify(status)
     assert kind.is_providers_fault and kind.is_worth_retrying
 
 

@@ -11,8 +11,7 @@ from google.protobuf.message import DecodeError
 from livekit import api
 
 from voice_supervisor import Decision, Incident
-from voice_supervisor._base.log import log
-from voice_supervisor._call import pretend
+from voice_supervisor.plugin_api.handoff import SlowHook, log, pretended
 
 T = TypeVar("T")
 
@@ -29,14 +28,13 @@ class Unsuited(Exception):
 FAILURES = (Failed, api.ServerError, DecodeError, aiohttp.ClientError, OSError)
 
 
-class Handoff(ABC):
+class Handoff(SlowHook, ABC):
     _usual_decision: ClassVar[Decision | None] = Decision.HANDED_OFF
     _action: str
     """What it does, as in "dial tel:+15555550100 into the room". Holds no secret."""
 
     async def __call__(self, incident: Incident) -> Decision | None:
-        if report := pretend.reporter.get():
-            report(self._action)
+        if pretended(self._action):
             return self._usual_decision
         events = log.bind(
             call_id=incident.call_id, incident_id=incident.id, handoff=type(self).__name__

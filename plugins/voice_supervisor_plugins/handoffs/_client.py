@@ -25,7 +25,7 @@ class TellClient(Handoff):
     """
 
     _action = "tell the caller's app, through participant attributes"
-    _needs_seconds = _DEADLINE + 2
+    needs_seconds = _DEADLINE + 2
 
     def __init__(self, attributes: Mapping[str, str] | None = None) -> None:
         self._attributes = self._checked("attributes", _texts, attributes or {})

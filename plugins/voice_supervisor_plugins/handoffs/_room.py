@@ -12,7 +12,7 @@ from livekit import api, rtc
 from livekit.agents import AgentSession, get_job_context
 from livekit.agents.voice.room_io import RoomIO
 
-from voice_supervisor._livekit.room_io import swap_delete_on_close
+from voice_supervisor.plugin_api.handoff import swap_delete_on_close
 
 from ._base import FAILURES, Failed, Unsuited
 

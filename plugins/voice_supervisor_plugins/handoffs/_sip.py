@@ -11,11 +11,7 @@ from livekit.agents import utils
 from livekit.protocol import sip
 
 from voice_supervisor import Decision, Incident
-from voice_supervisor._base.log import log
-from voice_supervisor._config import addresses
-from voice_supervisor._config import values as _values
-from voice_supervisor._config.addresses import RING_TIMEOUT
-from voice_supervisor._notices.ringback import ringback
+from voice_supervisor.plugin_api.handoff import addresses, duration, log, ringback
 
 from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, sip_cause
 from ._room import CLEAN_UP_DEADLINE, Caller, livekit_api
@@ -29,9 +25,9 @@ _HANG_UP_AGAIN_AFTER = 0.2
 class _Ringing(Handoff):
     def __init__(self, to: str, ring_timeout: float) -> None:
         self._to = self._checked("to", addresses.phone, to)
-        self._ring = math.ceil(self._checked("ring_timeout", _values.duration, ring_timeout))
+        self._ring = math.ceil(self._checked("ring_timeout", duration, ring_timeout))
         self._request_timeout = self._ring + _SETTING_UP
-        self._needs_seconds = self._request_timeout + _CLEANING_UP
+        self.needs_seconds = self._request_timeout + _CLEANING_UP
 
 
 class SipTransfer(_Ringing):
@@ -42,7 +38,7 @@ class SipTransfer(_Ringing):
         ring_timeout: Seconds to wait for an answer.
     """
 
-    def __init__(self, to: str, *, ring_timeout: float = RING_TIMEOUT) -> None:
+    def __init__(self, to: str, *, ring_timeout: float = addresses.RING_TIMEOUT) -> None:
         super().__init__(to, ring_timeout)
         self._action = f"transfer the call to {self._to}"
 
@@ -83,7 +79,9 @@ class SipDial(_Ringing):
         ring_timeout: Seconds to wait for an answer.
     """
 
-    def __init__(self, to: str, *, trunk_id: str, ring_timeout: float = RING_TIMEOUT) -> None:
+    def __init__(
+        self, to: str, *, trunk_id: str, ring_timeout: float = addresses.RING_TIMEOUT
+    ) -> None:
         super().__init__(to, ring_timeout)
         self._trunk_id = self._checked("trunk_id", addresses.trunk_id, trunk_id)
         self._action = f"dial {self._to} into the room"

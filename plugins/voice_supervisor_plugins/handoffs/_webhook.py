@@ -16,13 +16,14 @@ import aiohttp
 from pydantic import SecretStr
 
 from voice_supervisor import Decision, Incident
-from voice_supervisor._base import secrets as _secrets
-from voice_supervisor._base.tasks import now
-from voice_supervisor._config import addresses
-from voice_supervisor._config import values as _values
-from voice_supervisor._config.addresses import WEBHOOK_TIMEOUT
-from voice_supervisor._notices.ringback import ringback
-from voice_supervisor_policies.failures import retry_after
+from voice_supervisor.plugin_api.handoff import (
+    addresses,
+    duration,
+    mask,
+    retry_after,
+    ringback,
+    switch,
+)
 
 from ._base import Failed, Handoff, Unsuited
 from ._room import Caller
@@ -61,13 +62,13 @@ class Webhook(Handoff):
         *,
         secret: str | SecretStr,
         transcript: bool = False,
-        timeout: float = WEBHOOK_TIMEOUT,
+        timeout: float = addresses.WEBHOOK_TIMEOUT,
     ) -> None:
         self._url = self._checked("url", addresses.webhook_url, url)
         self._secret = self._checked("secret", addresses.webhook_secret, secret)
-        self._sends_transcript = self._checked("transcript", _values.switch, transcript)
-        self._timeout = self._checked("timeout", _values.duration, timeout)
-        self._needs_seconds = self._timeout + 5
+        self._sends_transcript = self._checked("transcript", switch, transcript)
+        self._timeout = self._checked("timeout", duration, timeout)
+        self.needs_seconds = self._timeout + 5
         self._action = f"post the incident to {urlsplit(self._url.get_secret_value()).hostname}"
 
     async def _hand_off(self, incident: Incident) -> Decision | None:
@@ -86,6 +87,7 @@ class Webhook(Handoff):
         return None
 
     async def _deliver(self, message_id: str, body: bytes) -> bytes:
+        now = asyncio.get_running_loop().time
         deadline = now() + self._timeout
         # Nothing is decompressed, so the bound on the reply is one on memory.
         http = aiohttp.ClientSession(auto_decompress=False, headers={"Accept-Encoding": "identity"})
@@ -138,7 +140,7 @@ class Webhook(Handoff):
         }
         if self._sends_transcript:
             data["transcript"] = [
-                {"role": message.role, "text": _secrets.mask(message.text_content)}
+                {"role": message.role, "text": mask(message.text_content)}
                 for message in incident.transcript
                 if message.role in ("user", "assistant") and message.text_content
             ]

@@ -7,7 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
 from voice_supervisor_policies.attempts import Outcome as Outcome
-from voice_supervisor_policies.budget import Limit
+from voice_supervisor_policies.budget import Limit as Limit
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

@@ -11,6 +11,13 @@ reporter: ContextVar[Callable[[str], None] | None] = ContextVar(
 )
 
 
+def pretended(action: str) -> bool:
+    """True in a rehearsal, which is told of `action`. The handoff must then do nothing."""
+    if report := reporter.get():
+        report(action)
+    return report is not None
+
+
 @contextmanager
 def pretending(on_handoff: Callable[[str], None]) -> Iterator[None]:
     """Each ready-made handoff touches nothing, and returns what it would on success.

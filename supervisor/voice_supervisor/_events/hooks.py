@@ -22,10 +22,15 @@ _GRACE_AT_CLOSE = 3.0
 _inside: ContextVar[Hooks | None] = ContextVar("voice_supervisor_hooks", default=None)
 
 
+class SlowHook:
+    """A handoff hook that is given `needs_seconds`, if that is longer than `HOOK_TIMEOUT`."""
+
+    needs_seconds = 0.0
+
+
 class Hooks:
     def __init__(self, call_id: str, settings: Settings) -> None:
         self.handoffs: list[HandoffHook] = []
-        self.last_handoffs: list[HandoffHook] = []
         self._observers: list[tuple[Callable[[Record], bool], Observer]] = []
         self._settings = settings
         self._log = log.bind(call_id=call_id)
@@ -40,6 +45,9 @@ class Hooks:
     def use_current_context(self) -> None:
         """Hooks run in the call's context, and not in that of the reply that failed."""
         self._context = self._context or copy_context()
+
+    def add_handoff(self, hook: HandoffHook) -> None:
+        self.handoffs.append(checked(hook))
 
     def observe(self, observer: Observer, wants: Callable[[Record], bool] = lambda _: True) -> None:
         self._observers.append((wants, checked(observer)))
@@ -64,7 +72,8 @@ class Hooks:
             return await result if inspect.isawaitable(result) else result
 
         # A task of its own, since a hook may ignore its cancellation.
-        timeout = max(self._settings.hook_timeout, getattr(hook, "_needs_seconds", 0.0))
+        needed = hook.needs_seconds if isinstance(hook, SlowHook) else 0.0
+        timeout = max(self._settings.hook_timeout, needed)
         task = self._spawn(hook, answer(), timeout)
         await asyncio.wait([task], timeout=timeout + 1)
         result = task.result() if task.done() and not task.cancelled() else None

@@ -7,7 +7,7 @@ from opentelemetry.trace import Span, StatusCode
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.records import EscalationEnded, Incident, LostTurn, Record, Swap
-from voice_supervisor._livekit.spans import mask_keys_in_spans
+from voice_supervisor._livekit.optional import mask_keys_in_spans
 
 _PREFIX = "voice_supervisor."
 

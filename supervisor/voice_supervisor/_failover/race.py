@@ -1,4 +1,9 @@
-"""Runs a race on asyncio. The policy of the same name decides, and this carries it out."""
+"""Runs a race on asyncio. The policy of the same name decides, and this carries it out.
+
+Each attempt is a task that runs `Work.attempt` and only reports. Every report, and every ring of
+the one alarm, goes through `_tell`: it gives the policy the event, and obeys the commands that come
+back. Only the leading attempt's output reaches `Work.accept`, and so the session.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +18,8 @@ from typing import Generic, TypeVar
 
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Attempt
-from voice_supervisor._base.tasks import Alarm, now
+from voice_supervisor._base.tasks import Alarm, Tasks, now
+from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, Lost, diagnose
 from voice_supervisor._providers.streams import BRIEFLY
@@ -44,14 +50,21 @@ class Stakes:
 
 class Race(Generic[T]):
     def __init__(
-        self, chain: Chain, work: Work[T], lineup: Lineup, rules: policy.Rules, stakes: Stakes
+        self,
+        chain: Chain,
+        work: Work[T],
+        lineup: Lineup,
+        rules: policy.Rules,
+        stakes: Stakes,
+        notices: NoticeScheduler,
+        tasks: Tasks,
     ) -> None:
         self._chain, self._work, self._stakes = chain, work, stakes
-        self._line, self.is_heard = chain.call.line, stakes.is_heard
+        self._notices, self._tasks, self.is_heard = notices, tasks, stakes.is_heard
         entrants = [
             Entrant(
                 candidate,
-                *chain.paces(candidate, work.options, work.weight),
+                *chain.paces(candidate, work.options.timeout, work.weight),
                 chain.standing(candidate),
                 work.role(candidate),
             )
@@ -60,8 +73,8 @@ class Race(Generic[T]):
         self._policy = policy.Race(
             entrants,
             rules,
-            chain.stage.allowance,
-            starters=len(lineup.starters),
+            chain.allowance,
+            starters=lineup.starters,
             now=now(),
             jitter=random.random,
         )
@@ -89,7 +102,7 @@ class Race(Generic[T]):
             verdict = await self._result
         finally:
             self.abandon()
-            self._line.unwatch(self)
+            self._notices.unwatch(self)
             tasks = (report.task for report in self._reports.values())
             if closing := [task for task in tasks if task.cancelling() and not task.done()]:
                 await asyncio.wait(closing, timeout=BRIEFLY)
@@ -123,9 +136,12 @@ class Race(Generic[T]):
             self._alarm.set(self._policy.wake_at)
             if self._policy.is_open:
                 with contained("notices"):
-                    self._line.watch(self)
+                    self._notices.watch(self)
         except Exception as error:
             self._break_down(error)
+
+    def _on_output(self, attempt: RunningAttempt[Candidate], item: T) -> None:
+        self._tell(partial(self._policy.output, attempt), item)
 
     def _break_down(self, error: Exception) -> None:
         """Our own failure, which whoever awaits the race must make good."""
@@ -139,10 +155,10 @@ class Race(Generic[T]):
     def _obey(self, command: commands.Command[Candidate]) -> None:
         match command:
             case commands.Start(attempt):
-                report = self._reports[attempt] = _Report(self, attempt)
-                report.task = self._chain.call.tasks.spawn(
-                    self._drive(report), self._context.copy()
+                report = self._reports[attempt] = _Report(
+                    attempt, self._work.weight, self._on_output, self._alarm
                 )
+                report.task = self._tasks.spawn(self._drive(report), self._context.copy())
             case commands.Cancel(attempt):
                 self._reports[attempt].cancel()
             case commands.Lead(attempt):
@@ -214,24 +230,28 @@ class Race(Generic[T]):
             self._chain.learn_gap(attempt.entrant.provider, attempt.longest_gap)
         if is_blamed:
             self._failures.append(record)
-            self._line.disturb(self)
+            self._notices.attempt_failed(self)
         elif judged.outcome == "silent":
             self.doubts.append(record)
 
     def _lost(self) -> Lost:
-        return Lost(
-            self._chain.stage.modality, self._failures, min(self._policy.evidence_at, now())
-        )
+        return Lost(self._chain.modality, self._failures, min(self._policy.evidence_at, now()))
 
 
 class _Report(Report[T]):
     task: asyncio.Task[None]
 
-    def __init__(self, race: Race[T], attempt: RunningAttempt[Candidate]) -> None:
-        self.attempt, self.weight = attempt, race._work.weight
+    def __init__(
+        self,
+        attempt: RunningAttempt[Candidate],
+        weight: float,
+        on_output: Callable[[RunningAttempt[Candidate], T], None],
+        alarm: Alarm,
+    ) -> None:
+        self.attempt, self.weight = attempt, weight
         self.diagnosis: Diagnosis | None = None
         self.is_over = False
-        self._race = race
+        self._on_output, self._alarm = on_output, alarm
 
     def cancel(self) -> None:
         if not self.is_over:
@@ -239,11 +259,11 @@ class _Report(Report[T]):
             self.task.cancel()
 
     def output(self, item: T) -> None:
-        self._race._tell(partial(self._race._policy.output, self.attempt), item)
+        self._on_output(self.attempt, item)
 
     def alive(self, seconds: float = 0.0) -> None:
         self.attempt.alive_until = now() + seconds
 
     def stance(self, stance: Stance) -> None:
         self.attempt.stance = stance
-        self._race._alarm.ring_soon()
+        self._alarm.ring_soon()

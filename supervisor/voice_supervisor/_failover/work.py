@@ -1,4 +1,4 @@
-"""All that a modality tells the race."""
+"""All that a modality tells the race, which is the same for STT, LLM and TTS."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ class Work(ABC, Generic[T]):
         """The lead is changing hands: forget whatever was held back."""
 
     def role(self, candidate: Candidate) -> Role:
-        return Role.LAST_RESORT if candidate.is_last_resort else Role.ABLE
+        return Role.LAST_RESORT if candidate.last_resort else Role.ABLE
 
     def recover(self, lost: Lost) -> bool:
         """Change the request so that another race is worth running, if that can be done."""

@@ -1,5 +1,1 @@
-"""Provider health, shared between calls."""
-
-from .store import StoreError, check_store, default_worker_url
-
-__all__ = ["StoreError", "check_store", "default_worker_url"]
+"""Each provider's health and pace, in this call and shared between calls."""

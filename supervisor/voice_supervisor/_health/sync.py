@@ -1,4 +1,8 @@
-"""One call's line to the store. The call leaves news and picks up views; no turn waits."""
+"""Keeps one call and the health store in step, so that no turn waits for the store.
+
+The call leaves `PendingUpdate`s here and picks up `View`s. About once a second a thread makes a
+trip: it reads every provider's report, merges in the updates, and writes back by compare-and-swap.
+"""
 
 from __future__ import annotations
 
@@ -13,8 +17,8 @@ from dataclasses import dataclass, field, replace
 
 from structlog.stdlib import BoundLogger
 
-from voice_supervisor._base.records import Modality
 from voice_supervisor._config.store_url import StoreURL
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.sharing import merged
 
 from .store import Store, explain
@@ -24,10 +28,10 @@ from .updates import (
     Interest,
     PendingUpdate,
     View,
-    as_account_news,
+    as_account_update,
     with_account,
     with_bid,
-    with_news,
+    with_update,
     without_lease,
 )
 
@@ -37,7 +41,7 @@ _QUIET_FOR = 60.0  # a store that comes and goes is still one warning, unless it
 
 
 @dataclass
-class _Topic:
+class _Followed:
     key: str
     account_key: str | None
     blank: Report
@@ -66,39 +70,41 @@ class StoreSync:
         self.is_working = True
         self._url, self._store, self._log = url, store, log
         self._id = uuid.uuid4().hex[:12]
-        self._topics: dict[str, _Topic] = {}
+        self._topics: dict[str, _Followed] = {}
         self._lock = threading.Lock()
         self._is_read = threading.Event()
         self._offset = math.inf
         self._failed_at = self._quiet_since = -math.inf
         self._has_warned = False
-        self.courier = SyncThread(self._trip, self._last_trip)
+        self._thread = SyncThread(self._trip, self._last_trip)
+        self.stop, self.aclose = self._thread.stop, self._thread.aclose
 
     def use_loop_clock(self) -> None:
         with suppress(RuntimeError):  # until a loop runs, the clock that asyncio's use will do
             self._clock = asyncio.get_running_loop().time
 
-    def follow(
-        self, key: str, *, account: str | None, modality: Modality, name: str, vendor: str
-    ) -> None:
-        blank = Report(version=1, modality=modality, name=name, vendor=vendor)
+    def follow(self, candidate: Candidate) -> None:
+        key, account = candidate.key, candidate.account
+        blank = Report(
+            version=1, modality=candidate.modality, name=candidate.name, vendor=candidate.vendor
+        )
         with self._lock:
             self._topics.setdefault(
-                key, _Topic(PROVIDER + key, account and ACCOUNT + account, blank)
+                key, _Followed(PROVIDER + key, account and ACCOUNT + account, blank)
             )
             self._is_read.clear()
-        self.courier.hurry()
+        self._thread.hurry()
 
     def wait_for_first_read(self, seconds: float) -> None:
         """The one wait, made while a call is being set up: a greeting would beat the read."""
         self._is_read.wait(seconds)
 
-    def tell(self, key: str, news: PendingUpdate) -> None:
+    def tell(self, key: str, update: PendingUpdate) -> None:
         with self._lock:
             topic = self._topics[key]
-            topic.waiting = topic.waiting.then(news)
-        if news.health and self.is_working:
-            self.courier.hurry()
+            topic.waiting = topic.waiting.then(update)
+        if update.health and self.is_working:
+            self._thread.hurry()
 
     def declare(self, key: str, interest: Interest) -> None:
         self._topics[key].interest = interest
@@ -134,7 +140,7 @@ class StoreSync:
         with suppress(Exception):
             self._store.close()
 
-    def _exchange(self, topics: list[_Topic], is_last: bool) -> list[_Topic]:
+    def _exchange(self, topics: list[_Followed], is_last: bool) -> list[_Followed]:
         """Read everything, then write what has changed. Returns those that another call beat."""
         asked_at = self._clock()
         now, values = self._store.read(list({key for topic in topics for key in topic.keys}))
@@ -152,7 +158,7 @@ class StoreSync:
             elif topic.sending.health is None:
                 topic.sending = replace(topic.sending, health=topic.view.health)
 
-            report = with_news(report, topic.sending, self._id, self._offset)
+            report = with_update(report, topic.sending, self._id, self._offset)
             if is_last or now < disabled_until:
                 report = without_lease(report, self._id)
             elif topic.interest.in_lease(report.health, now):
@@ -173,18 +179,18 @@ class StoreSync:
         return beaten
 
     def _bar_account(
-        self, topic: _Topic, stored: Report | None, values: dict[str, bytes], now: float
+        self, topic: _Followed, stored: Report | None, values: dict[str, bytes], now: float
     ) -> bool:
-        if not (topic.account_key and (news := as_account_news(topic.sending))):
+        if not (topic.account_key and (update := as_account_update(topic.sending))):
             return True
-        report = with_news(stored or topic.blank, news, self._id, self._offset)
+        report = with_update(stored or topic.blank, update, self._id, self._offset)
         return report == stored or self._write(topic.account_key, report, values, now)
 
     def _write(self, key: str, report: Report, values: dict[str, bytes], now: float) -> bool:
         return self._store.swap(key, values.get(key), report.dump(now), report.lifetime(now))
 
     def _show(
-        self, topic: _Topic, report: Report, disabled_until: float, *, is_delivered: bool = False
+        self, topic: _Followed, report: Report, disabled_until: float, *, is_delivered: bool = False
     ) -> None:
         view = View.of(report, disabled_until, self._id, self._offset)
         with self._lock:
@@ -196,7 +202,7 @@ class StoreSync:
 
     def _set_clock(self, least: float, most: float) -> None:
         """The store's clock is ahead of the call's by an amount within these bounds."""
-        # The least, since news that is dated too late would outrank what really came after it.
+        # The least, since an update that is dated too late would outrank what really came after it.
         if not least - _CLOCK_TOLERANCE <= self._offset <= most + _CLOCK_TOLERANCE:
             self._offset = least
 

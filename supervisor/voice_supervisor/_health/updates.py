@@ -78,16 +78,16 @@ def with_account(report: Report, account: Report | None) -> Report:
     )
 
 
-def with_news(report: Report, news: PendingUpdate, call: str, offset: float) -> Report:
+def with_update(report: Report, update: PendingUpdate, call: str, offset: float) -> Report:
     changes: dict[str, object] = {
-        "first_output": reduce(Latency.after, news.first_outputs, report.first_output),
-        "longest_gap": reduce(Latency.after, news.longest_gaps, report.longest_gap),
+        "first_output": reduce(Latency.after, update.first_outputs, report.first_output),
+        "longest_gap": reduce(Latency.after, update.longest_gaps, report.longest_gap),
     }
-    if news.health:
-        own = on_store_clock(news.health, offset)
+    if update.health:
+        own = on_store_clock(update.health, offset)
         changes["health"] = merged(report.health, own)
         if own.failed_at >= report.health.failed_at:
-            changes["kind"] = news.kind or report.kind
+            changes["kind"] = update.kind or report.kind
             if own.benched_until is not None:
                 changes["benched_by"] = call
         report = without_lease(report, call)  # the test has its result
@@ -103,6 +103,6 @@ def without_lease(report: Report, call: str) -> Report:
     return report.model_copy(update={"lease": None}) if is_held else report
 
 
-def as_account_news(news: PendingUpdate) -> PendingUpdate | None:
-    is_out_of_credit = news.kind is Kind.CREDIT and news.health and news.health.strikes
-    return replace(news, first_outputs=(), longest_gaps=()) if is_out_of_credit else None
+def as_account_update(update: PendingUpdate) -> PendingUpdate | None:
+    is_out_of_credit = update.kind is Kind.CREDIT and update.health and update.health.strikes
+    return replace(update, first_outputs=(), longest_gaps=()) if is_out_of_credit else None

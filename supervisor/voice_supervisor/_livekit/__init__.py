@@ -1,1 +1,1 @@
-"""Every use of LiveKit's private members. Contract tests say when one of them moves."""
+"""Every use of LiveKit's private members. `probe.py` lists them."""

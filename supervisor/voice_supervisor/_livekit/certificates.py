@@ -1,4 +1,7 @@
-"""Each HTTP client in LiveKit's plugins reads the system's certificates, blocking as it does."""
+"""Each HTTP client in LiveKit's plugins reads the system's certificates, blocking as it does.
+
+That takes about 25 ms a provider, which would all come before the call's greeting.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +12,16 @@ from typing import Any
 import httpcore2
 from livekit.agents.utils import http_context
 
+from .probe import Feature
+
 _load = httpcore2.default_ssl_context
 _ready: list[ssl.SSLContext] = []
 
 
 def load_ahead(clients: int) -> None:
     """Do that reading now, for this many clients and for LiveKit's shared session."""
-    http_context._create_ssl_context()  # LiveKit caches this one
+    if Feature.CERTIFICATES_AHEAD.is_available:
+        http_context._create_ssl_context()  # LiveKit caches this one
     while len(_ready) < clients:
         _ready.append(_load())
     httpcore2.default_ssl_context = _take

@@ -6,20 +6,9 @@ from abc import abstractmethod
 from collections.abc import AsyncIterable
 from typing import Any, ClassVar
 
-from livekit.agents import (
-    APIConnectOptions,
-    ConversationItemAddedEvent,
-    inference,
-    llm,
-    stt,
-    tokenize,
-    tts,
-    vad,
-)
-from livekit.agents.tokenize import blingfire
-from livekit.agents.tts._provider_format import strip_all_markup
+from livekit.agents import APIConnectOptions, ConversationItemAddedEvent, llm, stt, tts
 
-from .plugins import is_streaming
+from .optional import markup_dialect
 
 # LiveKit's own retry would start a reply again from the top.
 NO_RETRY = APIConnectOptions(max_retry=0)
@@ -48,7 +37,7 @@ class SynthesizeStream(_Relay, tts.SynthesizeStream):
 
     def _date_first_request(self, at: float) -> None:
         """LiveKit times the first audio from this `perf_counter` reading."""
-        self._started_time = self._started_time or at
+        self._started_time = getattr(self, "_started_time", None) or at
 
 
 class ChunkedStream(_Relay, tts.ChunkedStream):
@@ -107,46 +96,3 @@ class TTS(tts.StreamAdapter):
 
     def _set_expressive(self, enabled: bool) -> None:
         self._expressive = enabled
-
-
-def sentence_stream(
-    voice: tts.TTS[Any], emitter: tts.AudioEmitter, *, has_markup: bool
-) -> tokenize.SentenceStream:
-    """Cuts text into requests as LiveKit would for this voice."""
-    if not isinstance(voice, tts.StreamAdapter):
-        return blingfire.SentenceTokenizer(retain_format=True, xml_aware=has_markup).stream()
-    stream = voice._tokenizer_for(lowering=has_markup).stream()
-    return voice._stream_pacer.wrap(stream, emitter) if voice._stream_pacer else stream
-
-
-def adapters_vad(plugin: stt.STT[Any]) -> vad.VAD | None:
-    return plugin._vad if isinstance(plugin, stt.StreamAdapter) else None
-
-
-def is_expressive(voice: tts.TTS[Any]) -> bool:
-    return voice._expressive
-
-
-def markup_dialect(voice: tts.TTS[Any]) -> str:
-    """Empty unless LiveKit would give this voice expressive markup."""
-    takes_markup = not voice.capabilities.streaming or isinstance(
-        voice, inference.TTS | tts.StreamAdapter
-    )
-    return voice.markup._provider_key() if takes_markup else ""
-
-
-def set_expressive(voice: tts.TTS[Any], enabled: bool) -> None:
-    voice._set_expressive(enabled and bool(markup_dialect(voice)))
-
-
-def without_markup(text: str) -> str:
-    return strip_all_markup(text)
-
-
-def lower_markup(text: str, voice: tts.TTS[Any]) -> str:
-    """A whole sentence of expressive text, as `voice` should be given it."""
-    if not markup_dialect(voice):
-        return without_markup(text)
-    if is_streaming(voice):  # it converts its own input
-        return text
-    return voice.markup.convert(voice.markup.normalize(text))

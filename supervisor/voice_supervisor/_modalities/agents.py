@@ -1,71 +1,51 @@
-"""Gives the session, and each agent that brings a model of its own, a supervised one."""
+"""Puts a supervised model in the place of each one that an agent brings."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from livekit.agents import Agent, ConversationItemAddedEvent, utils, vad
+from livekit.agents import Agent, ConversationItemAddedEvent, utils
+from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base.records import MODALITIES, Modality
-from voice_supervisor._failover.chain import Chain
-from voice_supervisor._livekit import session as lk
-from voice_supervisor._providers.candidate import Candidate, check_kind
-from voice_supervisor._wiring import Call
+from voice_supervisor._events.hooks import Hooks
+from voice_supervisor._livekit.required import SessionHandle
+from voice_supervisor._providers.candidate import check_kind
 
-from .llm.history import Origins
-from .llm.model import SupervisedLLM
-from .stt.model import SupervisedSTT
 from .supervised import Supervised
-from .tts.model import SupervisedTTS
 
 
-class Models:
+class AgentModels:
     def __init__(
-        self, call: Call, chains: Mapping[Modality, Sequence[Candidate]], detector: vad.VAD
+        self,
+        handle: SessionHandle,
+        supervised: Callable[[Modality, object], object],
+        hooks: Hooks,
+        log: BoundLogger,
     ) -> None:
-        self._call, self._chains, self._vad = call, chains, detector
-        self._origins = Origins()
-        self._by_head: dict[tuple[Candidate, ...], Supervised] = {}
+        """`supervised` gives the modality's model, with an agent's own at the head of its chain."""
+        self._handle, self._supervised, self._hooks, self._log = handle, supervised, hooks, log
         self._originals: WeakKeyDictionary[Agent, dict[str, Any]] = WeakKeyDictionary()
         self._has_started = False
-
-    def supervised(self, modality: Modality, own: object = None) -> Supervised | None:
-        """The modality's chain, with `own` at its head."""
-        stage = self._call.stages[modality]
-        head = [] if own is None else stage.enlist([own])
-        candidates = tuple(dict.fromkeys([*head, *self._chains[modality]]))
-        if candidates and candidates not in self._by_head:
-            chain = Chain(stage, candidates)
-            if modality == "stt":
-                self._by_head[candidates] = SupervisedSTT(chain, self._vad)
-            elif modality == "llm":
-                self._by_head[candidates] = SupervisedLLM(chain, self._origins)
-            else:
-                self._by_head[candidates] = SupervisedTTS(chain)
-        return self._by_head.get(candidates)
-
-    def follow_agents(self) -> None:
-        session = self._call.session
+        session = handle.session
         session.on("conversation_item_added", self._on_item)  # before the agent's `on_enter`
         # An agent may also change its own model at any time.
         session.on("speech_created", self._adopt)
         session.on("user_state_changed", self._adopt)
 
-    def release_agents(self) -> None:
+    def release(self) -> None:
         """An agent may be used again, in another call."""
         for agent, originals in self._originals.items():
             agent.update_options(**originals)
 
     def _on_item(self, event: ConversationItemAddedEvent) -> None:
         if event.item.type == "agent_handoff":
-            self._call.hooks.use_current_context()
+            self._hooks.use_current_context()
             self._adopt()
             self._has_started = True
 
     def _adopt(self) -> None:
-        if (agent := lk.running_agent(self._call.session)) is None:
+        if (agent := self._handle.agent) is None:
             return
         for modality in MODALITIES:
             own = getattr(agent, modality)
@@ -78,8 +58,8 @@ class Models:
                 if not self._has_started:
                     raise
                 if originals.get(modality) is not own:  # ending a live call would be worse
-                    self._call.log.error("agent_unsupervised", agent=agent.id, cause=str(error))
+                    self._log.error("agent_unsupervised", agent=agent.id, cause=str(error))
             else:
-                options: dict[str, Any] = {modality: self.supervised(modality, own)}
+                options: dict[str, Any] = {modality: self._supervised(modality, own)}
                 agent.update_options(**options)
             originals[modality] = own

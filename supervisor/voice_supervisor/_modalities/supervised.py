@@ -8,7 +8,7 @@ from typing import Any
 
 from livekit import rtc
 
-from voice_supervisor._failover.chain import Chain
+from .descriptor import Parts
 
 _OWN_EVENTS = ("metrics_collected", "error")
 
@@ -16,27 +16,30 @@ _OWN_EVENTS = ("metrics_collected", "error")
 class Supervised(rtc.EventEmitter[Any]):
     """Looks like whichever provider is serving."""
 
-    _chain: Chain
+    def _attach(self, parts: Parts) -> None:
+        self._parts, self._chain = parts, parts.chain
+        self._roster, self._handle = parts.roster, parts.handle
+        self._chain.on_metrics = lambda metrics: self.emit("metrics_collected", metrics)
 
-    def _attach(self, chain: Chain) -> None:
-        self._chain = chain
-        chain.on_metrics = lambda metrics: self.emit("metrics_collected", metrics)
+    @property
+    def _serving(self) -> Any:
+        return self._chain.current.plugin
 
     @property
     def label(self) -> str:
-        return str(self._chain.current.plugin.label)
+        return str(self._serving.label)
 
     @property
     def model(self) -> str:
-        return str(self._chain.current.plugin.model)
+        return str(self._serving.model)
 
     @property
     def provider(self) -> str:
-        return str(self._chain.current.plugin.provider)
+        return str(self._serving.provider)
 
     @property
     def metrics_metadata(self) -> Any:
-        return self._chain.current.plugin.metrics_metadata
+        return self._serving.metrics_metadata
 
     def on(self, event: Any, callback: Callable[..., Any] | None = None) -> Callable[..., Any]:
         if event not in _OWN_EVENTS:
@@ -45,8 +48,8 @@ class Supervised(rtc.EventEmitter[Any]):
 
     def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
         # A session warms its LLM when it is built, and may then never be started or closed.
-        if loop is None:
-            self._chain.stage.warm(self._chain)
+        if loop is None and not self._handle.is_over:
+            self._roster.warm(self._chain.candidates, lambda: self._chain.current)
 
     async def aclose(self) -> None:
         """The supervisor closes the providers, which other agents may still need."""

@@ -1,99 +1,100 @@
-"""Serving a reply, which stays owed to the caller even after the turn is lost."""
+"""Serves one LLM or TTS stream: a race, and after a lost one an apology and another.
 
-from __future__ import annotations
+The policy in `turns.py` says what a loss costs and whether to go again. Outside a speech, the
+stream is the application's own request, which fails over but is no turn.
+"""
 
 import asyncio
 import math
 import random
 from dataclasses import replace
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from livekit.agents import APIConnectOptions
 from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.log import log_own_failure
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.race import Race, Stakes
 from voice_supervisor._failover.work import Report, Work
-from voice_supervisor._livekit import session as lk
+from voice_supervisor._livekit.required import current_speech, until_scheduled
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, diagnose
-from voice_supervisor_policies.retries import backoff
+from voice_supervisor_policies.turns import OwedReply, Situation, State
+
+from .descriptor import Parts
 
 T = TypeVar("T")
 
-_LEAST_PAUSE, _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 1.0, 4.0
 
-
-class Reply:
-    """One LLM or TTS stream. Outside a speech, it is the application's own request and no turn."""
-
-    def __init__(self, chain: Chain, model: Any, *, is_turn: bool = True) -> None:
-        self.speech = lk.current_speech() if is_turn else None
-        self.turn = chain.call.turn(self.speech)
-        self._chain, self._model = chain, model
-        self._call, self._stage = chain.call, chain.stage
-        self._give_up_at = self._ended_at = math.inf
-        self._has_output = self._is_lost = self._may_be_refunded = False
+class TurnRetry:
+    def __init__(self, parts: Parts, model: Any, *, is_turn: bool = True) -> None:
+        self._speech = current_speech() if is_turn else None
+        self.turn = parts.turns.of(self._speech)
+        self._chain, self._roster, self._budget = parts.chain, parts.roster, parts.budget
+        self._handle, self._notices, self._tasks = parts.handle, parts.notices, parts.tasks
+        self._model, self._reply = model, OwedReply(parts.chain.modality, self.turn.lost_in)
+        self._ended_at = math.inf
         self._apology: asyncio.Task[None] | None = None
 
     @property
     def is_live(self) -> bool:
         """Whether it is a caller who is waiting, and not a program."""
-        return self.speech is not None and not lk.is_awaited(self._call.session)
+        return self._speech is not None and not self._handle.is_awaited
 
-    def __enter__(self) -> Reply:
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._ended_at = now()
-        if self._apology and self.speech and self.speech.interrupted:
-            self._call.line.withdraw(self._apology)
-        if self._has_output and not self._is_lost:
-            self._stage.served()
+        if self._apology and self._speech and self._speech.interrupted:
+            self._notices.withdraw(self._apology)
+        if self._reply.state is State.ANSWERED:
+            self._budget.served()
 
     async def serve(self, work: Work[Any], prefer: Candidate | None) -> None:
         for retry in count(1):
             try:
                 await self._race(work, prefer, is_retry=retry > 1)
-                if self._may_be_refunded:  # it has been answered, though with nothing
+                if self._reply.state is State.OVERDUE:  # it has been answered, with nothing
                     self._on_output()
-                self._stage.was_rightly_silent()
+                self._budget.was_rightly_silent()
                 return
             except Lost as error:
                 lost = error
-            if self.speech is not None:
-                await lk.until_scheduled(self.speech)
-                self._lose(lost)
-                self._may_be_refunded = False
-                if await self._wait_to_retry(self.speech, work, lost, retry):
+            if self._speech is not None:
+                await until_scheduled(self._speech)
+                self._lose(lost, is_race_over=True)
+                if await self._wait_to_retry(self._speech, work, lost, retry):
                     continue
             if self.is_live:  # LiveKit logs its causes, and a provider may quote the caller
                 raise lost from None
             raise lost.as_first_cause() from lost.first_cause
 
     async def _race(self, work: Work[Any], prefer: Candidate | None, *, is_retry: bool) -> None:
+        chain = self._chain
         stakes = Stakes(
-            is_heard=lambda: self.speech is not None and self.speech.scheduled,
+            is_heard=self._is_heard,
             on_output=self._on_output,
             on_overdue=self._on_overdue,
             on_loss=self._on_loss,
         )
         while True:
-            if self._call.is_closed:
+            if self._handle.is_over:
                 raise RuntimeError("this supervisor is closed")
-            rules = replace(self._stage.rules, outlasts_firm_deadline=self._is_worth_waiting)
-            if not self.is_live and "retry_window" not in self._stage.chosen:
+            is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
+            rules = replace(chain.rules, outlasts_firm_deadline=is_worth_waiting)
+            if not self.is_live and "retry_window" not in chain.set_by_user:
                 rules = replace(rules, last_try_after=_retrying_for(work.options))
             if is_retry:
-                rules = replace(rules, rounds=1, give_up_at=self._give_up_at)
+                rules = replace(rules, rounds=1, give_up_at=self._reply.give_up_at)
             try:
-                if await Race(self._chain, work, self._chain.lineup(prefer), rules, stakes).run():
+                lineup = chain.lineup(prefer)
+                if await Race(chain, work, lineup, rules, stakes, self._notices, self._tasks).run():
                     return
             except Lost as lost:
-                if not (work.recover(lost) or await self._stage.rebuild_now()):
+                if not (work.recover(lost) or await self._roster.rebuild_now()):
                     raise
             except Exception as error:
                 log_own_failure("race", error)
@@ -113,74 +114,65 @@ class Reply:
                     work.accept(doubtful.answer)
         except Exception as error:
             failed = self._chain.judge(candidate, "failed", diagnose(error), started_at=started_at)
-            raise Lost(self._stage.modality, [failed], started_at) from None
+            raise Lost(self._chain.modality, [failed], started_at) from None
         self._on_output()
-
-    def _on_output(self) -> None:
-        if self._may_be_refunded:
-            self._stage.refund()
-            self.turn.lost.discard(self._stage.modality)
-        self._has_output, self._is_lost, self._may_be_refunded = True, False, False
-        self._give_up_at = math.inf
-        if self._apology:
-            self._call.line.withdraw(self._apology)
-
-    def _on_overdue(self) -> None:
-        if self.speech and self.speech.scheduled and self.is_live and self._apology is None:
-            self._apologise(self.speech)
-
-    def _on_loss(self, lost: Lost) -> None:
-        # An abandoned turn is no loss to a caller who has been answered since.
-        if self.speech and self.speech.scheduled and self._stage.served_at <= self._ended_at:
-            self._may_be_refunded |= self._lose(lost)
-
-    def _lose(self, lost: Lost) -> bool:
-        """True if it has cost a turn."""
-        if lk.is_closing(self._call.session):
-            return False
-        self._is_lost = True
-        is_first = self._stage.modality not in self.turn.lost
-        self.turn.lost.add(self._stage.modality)
-        has_cost = self._stage.lose(lost, self._model, counts=is_first)
-        down_since = self._stage.budget.down_since
-        started = lost.since if down_since is None else down_since
-        self._give_up_at = min(self._give_up_at, started + self._stage.budget.max_outage)
-        return has_cost
 
     async def _wait_to_retry(
         self, speech: SpeechHandle, work: Work[Any], lost: Lost, retry: int
     ) -> bool:
-        """Apologise. A tool may have run, so the caller is not invited to ask again."""
-        if self._call.escalation.is_under_way:
+        if self._budget.is_escalating:
             return False
-        if not (lost.is_outage and work.can_wait and self._is_worth_waiting):
+        may_pass = lost.is_outage and work.can_wait
+        pause = self._reply.retry_after(
+            retry, self._situation(), now(), may_pass=may_pass, jitter=random.random()
+        )
+        if pause is None:
             if self._apology is None:
                 speech.add_done_callback(self._apologise)  # after whatever could be said
             return False
         if self._apology is None:
             self._apologise(speech)
-        pause = backoff(retry, random.random(), first=_FIRST_BACKOFF, longest=_LONGEST_BACKOFF)
-        with self._call.line.in_trouble(since=lost.since):
-            await asyncio.sleep(min(_LEAST_PAUSE + pause, self._give_up_at - now() + 1e-3))
-        if now() >= self._give_up_at:
-            self._stage.lose(Lost(self._stage.modality, (), now()), self._model, counts=False)
-        return self._is_worth_waiting and not self._call.escalation.is_under_way
+        with self._notices.in_trouble(since=lost.since):
+            await asyncio.sleep(pause)
+        if now() >= self._reply.give_up_at:
+            self._budget.lose(Lost(self._chain.modality, (), now()), self._model, counts=False)
+        is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
+        return is_worth_waiting and not self._budget.is_escalating
 
-    @property
-    def _is_worth_waiting(self) -> bool:
-        # The caller could not end the wait for a speech that cannot be interrupted.
-        return (
-            self.speech is not None
-            and self.is_live
-            and self.speech.allow_interruptions
-            and now() < self._give_up_at
-            and not lk.is_closing(self._call.session)
-            and not lk.is_changing_agent(self._call.session)
+    def _situation(self) -> Situation:
+        return Situation(
+            is_live=self.is_live,
+            can_be_interrupted=bool(self._speech and self._speech.allow_interruptions),
+            is_agent_leaving=self._handle.is_closing or self._handle.is_changing_agent,
         )
 
+    def _is_heard(self) -> bool:
+        return self._speech is not None and self._speech.scheduled
+
+    def _on_output(self) -> None:
+        if self._reply.answered():
+            self._budget.refund()
+        if self._apology:
+            self._notices.withdraw(self._apology)
+
+    def _on_overdue(self) -> None:
+        if self._speech and self._is_heard() and self.is_live and self._apology is None:
+            self._apologise(self._speech)
+
+    def _on_loss(self, lost: Lost) -> None:
+        # An abandoned turn is no loss to a caller who has been answered since.
+        if self._is_heard() and self._budget.served_at <= self._ended_at:
+            self._lose(lost, is_race_over=False)
+
+    def _lose(self, lost: Lost, *, is_race_over: bool) -> None:
+        if not self._handle.is_closing:
+            has_cost = self._budget.lose(lost, self._model, counts=self._reply.would_cost_a_turn)
+            ends_at = self._budget.outage_ends_at(lost)
+            self._reply.lost(has_cost=has_cost, is_race_over=is_race_over, outage_ends_at=ends_at)
+
     def _apologise(self, speech: SpeechHandle) -> None:
-        if not (speech.interrupted or self._call.is_closed):
-            self._apology = self._call.line.announce("trouble")
+        if not (speech.interrupted or self._handle.is_over):
+            self._apology = self._notices.announce("trouble")
 
 
 def _retrying_for(options: APIConnectOptions) -> float:

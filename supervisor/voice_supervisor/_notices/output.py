@@ -16,7 +16,7 @@ from livekit import rtc
 from livekit.agents.voice import io
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._livekit.session import is_playing
+from voice_supervisor._livekit.required import is_playing
 
 _CHUNK, _LEAD = 0.05, 0.2  # paced, because inside a reply it cannot be taken back
 _PLAYOUT_DEADLINE = 2.0

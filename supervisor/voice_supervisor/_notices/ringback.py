@@ -14,7 +14,7 @@ from livekit.agents import AgentSession
 
 from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._livekit.session import audio_tail
+from voice_supervisor._livekit.required import audio_tail
 
 from .output import NoticeOutput
 

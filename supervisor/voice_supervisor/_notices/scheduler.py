@@ -1,46 +1,31 @@
-"""Decides when a notice is played: never over the caller or the agent, and never too often."""
+"""Plays each notice when the policy of that name allows, and tells it what the session does."""
 
 from __future__ import annotations
 
 import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 from livekit.agents import AgentSession, UserStateChangedEvent
 
 from voice_supervisor._base.log import contained
-from voice_supervisor._base.records import Notice, NoticePlayed, Silence
+from voice_supervisor._base.records import Notice, NoticePlayed, Record, Silence
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._events.hooks import Hooks
-from voice_supervisor._livekit import session as lk
-from voice_supervisor_policies.hedging import DEFAULT_PATIENCE
+from voice_supervisor._livekit.required import audio_tail, is_playing
+from voice_supervisor_policies.notices import NoticeTiming, Wait
 
 from .clips import Clips
 from .output import NoticeOutput
 
 _POLL = 0.05  # only while a notice is waiting for its moment
-HOLD_AGAIN_AFTER = 8.0
 _STALE_AFTER = 20.0
 _LONGEST_WAIT_TO_INSIST = 5.0
-
-
-class Wait(Protocol):
-    """A request that the caller is waiting on."""
-
-    @property
-    def waiting_since(self) -> float: ...
-
-    @property
-    def is_troubled(self) -> bool: ...
-
-    def is_heard(self) -> bool:
-        """False for a reply that is only being prepared, in case the caller has finished."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,16 +37,14 @@ class _Pause:
         return True
 
 
-class Line:
-    def __init__(self, settings: Settings, hooks: Hooks, tasks: Tasks) -> None:
+class NoticeScheduler:
+    def __init__(self, settings: Settings, emit: Callable[[Record], None], tasks: Tasks) -> None:
         self._clips = Clips(settings)
-        self._hold_after = settings.hold_after
-        self._hooks, self._tasks = hooks, tasks
+        self._timing = NoticeTiming(settings.hold_after)
+        self._emit, self._tasks = emit, tasks
         self._session: AgentSession[Any] | None = None
         self._output: NoticeOutput | None = None
-        self._caller_quiet_since = -math.inf
-        self._is_unanswered = self._has_been_told = self._is_silenced = False
-        self._disturbed_at = math.inf
+        self._is_silenced = False
         self._waits: set[Wait] = set()
         self._holding: asyncio.Task[None] | None = None
         self._queued: dict[asyncio.Task[None], Notice] = {}
@@ -91,19 +74,20 @@ class Line:
         """Play it to its end, whatever the caller does."""
         deadline = now() + _LONGEST_WAIT_TO_INSIST
         with contained("notices"):
-            while self._output and self._output.quiet_since > now() and now() < deadline:
+            while self._agent_quiet_since > now() and now() < deadline:
                 await asyncio.sleep(_POLL)
-            if self._output and self._output.quiet_since <= now():
+            if self._agent_quiet_since <= now():
                 await self._play(notice, may_be_cut=False)
 
-    def silence_notices(self, is_silenced: bool) -> None:
+    def set_silenced(self, is_silenced: bool) -> None:
         """An escalation has notices of its own."""
         self._is_silenced = is_silenced
-        self._withdraw_all()
+        for announcement in list(self._queued):
+            self.withdraw(announcement)
 
     def watch(self, wait: Wait) -> None:
         self._waits.add(wait)
-        if (self._holding is None or self._holding.done()) and self._fault_since() < math.inf:
+        if (self._holding is None or self._holding.done()) and self._is_in_trouble:
             self._holding = self._tasks.spawn(self._hold())
 
     def unwatch(self, wait: Wait) -> None:
@@ -118,35 +102,28 @@ class Line:
         finally:
             self.unwatch(pause)
 
-    def disturb(self, wait: Wait) -> None:
-        """A fault has cost time, so even healthy requests may now stretch the silence too far."""
-        if wait in self._waits and wait.is_heard() and wait.waiting_since <= now():
-            self._disturbed_at = min(self._disturbed_at, now())
+    def attempt_failed(self, wait: Wait) -> None:
+        if wait in self._waits:
+            self._timing.attempt_failed(wait, now())
 
-    def _fault_since(self) -> float:
-        owed = [wait for wait in self._waits if wait.waiting_since < math.inf]
-        troubled = [wait.waiting_since for wait in owed if wait.is_troubled]
-        return min([*troubled, self._disturbed_at]) if owed else math.inf
+    @property
+    def _is_in_trouble(self) -> bool:
+        return self._timing.trouble_since(self._waits) < math.inf
+
+    @property
+    def _agent_quiet_since(self) -> float:
+        return self._output.quiet_since if self._output else -math.inf
 
     async def _hold(self) -> None:
-        while (fault_since := self._fault_since()) < math.inf and self._can_play("hold"):
-            silence = HOLD_AGAIN_AFTER if self._has_been_told else self._hold_after
-            # A swap that is about to succeed is better left unannounced.
-            due = max(self._quiet_since + silence, fault_since + min(DEFAULT_PATIENCE, silence))
-            is_heard = any(wait.is_heard() for wait in self._waits)
-            if now() >= due and is_heard and not (self._queued or self._is_silenced):
+        while self._is_in_trouble and self._can_play("hold"):
+            is_due = now() >= self._timing.hold_due_at(self._waits, self._agent_quiet_since)
+            if is_due and not (self._queued or self._is_silenced):
                 await self._play("hold")
             await asyncio.sleep(_POLL)
 
-    @property
-    def _quiet_since(self) -> float:
-        return max(
-            self._caller_quiet_since, self._output.quiet_since if self._output else -math.inf
-        )
-
     async def _play_when_quiet(self, notice: Notice) -> None:
         deadline = now() + _STALE_AFTER
-        while self._quiet_since > now():
+        while max(self._timing.caller_quiet_since, self._agent_quiet_since) > now():
             if now() > deadline:
                 return
             await asyncio.sleep(_POLL)
@@ -162,47 +139,34 @@ class Line:
     async def _play(self, notice: Notice, *, may_be_cut: bool = True) -> None:
         if self._output is None or not self._can_play(notice):
             return
-        self._on_sound()
-        self._has_been_told = True
-        self._hooks.emit(NoticePlayed(notice=notice))
+        self._on_sound(is_notice=True)
+        self._emit(NoticePlayed(notice=notice))
         with contained("notices"), suppress(TimeoutError):  # nobody is listening
             await self._output.play(partial(self._clips.get, notice), may_be_cut=may_be_cut)
-
-    def _withdraw_all(self) -> None:
-        for announcement in list(self._queued):
-            self.withdraw(announcement)
 
     def _tap_output(self) -> None:
         assert self._session is not None
         with contained("notices"):
-            tail = lk.audio_tail(self._session)
-            if tail is not None and tail is not self._output and not lk.is_playing(tail):
-                output = NoticeOutput(tail, self._on_reply)
+            tail = audio_tail(self._session)
+            if tail is not None and tail is not self._output and not is_playing(tail):
+                output = NoticeOutput(tail, self._on_sound)
                 self._session.output.replace_audio_tail(output)
                 self._output = output
 
     def _on_user_state(self, event: UserStateChangedEvent) -> None:
         self._tap_output()
         if event.new_state == "speaking":
-            self._caller_quiet_since = self._disturbed_at = math.inf
-            self._has_been_told = False
+            self._timing.caller_started()
             if self._output:
                 self._output.cut()
         elif event.old_state == "speaking":
             # The event is dated at the last sound, which is well before the VAD's verdict.
-            self._caller_quiet_since = now() - max(0.0, time.time() - event.created_at)
-            self._is_unanswered = True
+            self._timing.caller_stopped(now() - max(0.0, time.time() - event.created_at))
 
     def _on_speech_created(self) -> None:
         self._tap_output()
-        if not self._is_unanswered:  # such as a greeting, for which nobody was waiting before
-            self._caller_quiet_since = max(self._caller_quiet_since, now())
+        self._timing.speech_created(now())
 
-    def _on_reply(self) -> None:
-        self._has_been_told, self._disturbed_at = False, math.inf
-        self._on_sound()
-
-    def _on_sound(self) -> None:
-        if self._is_unanswered and self._caller_quiet_since <= now():
-            self._hooks.emit(Silence(seconds=now() - self._caller_quiet_since))
-        self._is_unanswered = False
+    def _on_sound(self, *, is_notice: bool = False) -> None:
+        if (waited := self._timing.sound_began(now(), is_notice=is_notice)) is not None:
+            self._emit(Silence(seconds=waited))

@@ -1,8 +1,8 @@
 """Finds a vendor's plugin, and calls its constructor with options that were typed as text.
 
-A vendor is a module with any of `STT`, `LLM` and `TTS`, as every LiveKit plugin is. One in the
-entry-point group comes first, and may set `API_KEY_ENV` to the variable that it cannot do without.
-If it has files to fetch ahead of time, it has `download(modality, model, options)`.
+A plugin is a module with any of `STT`, `LLM` and `TTS`, as each of LiveKit's is. One in the
+entry-point group `vendors` comes first. It may set `API_KEY_ENV`, as a profile would, and if it has
+files to fetch ahead of time, it has `download(modality, model, options)`.
 """
 
 from __future__ import annotations
@@ -13,21 +13,23 @@ import importlib
 import importlib.util
 import inspect
 import json
+import sys
 import threading
 from collections.abc import Callable, Mapping
-from importlib.metadata import entry_points
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from voice_supervisor._base.records import Modality
+from voice_supervisor._base.entry_points import installed
+from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._config.environment import lookup
+from voice_supervisor._config.settings import Settings
 from voice_supervisor._config.specs import ProviderSpec
 from voice_supervisor._config.values import did_you_mean
 
-GROUP = "voice_supervisor.vendors"
+from .profile import profile_named, profiles
 
 
 class MisnamedProvider(ValueError):
@@ -40,20 +42,17 @@ class UnavailableProvider(ValueError):
 
 @functools.cache
 def load(vendor: str) -> object:
-    """Import a vendor. LiveKit allows a plugin's first import only on the main thread."""
-    registered = entry_points(group=GROUP)
-    module = f"livekit.plugins.{vendor.replace('-', '_')}"
-    if vendor in registered.names:
-        module = registered[vendor].module
-    elif importlib.util.find_spec(module) is None:
+    """Import a vendor's plugin. LiveKit allows its first import only on the main thread."""
+    entry, module = installed("vendors").get(vendor), profile_named(vendor).module
+    module = entry.module if entry else module or f"livekit.plugins.{vendor.replace('-', '_')}"
+    if not (entry or module in sys.modules or importlib.util.find_spec(module)):
         fix = f"run `pip install livekit-plugins-{vendor.replace('_', '-')}`"
-        if close := did_you_mean(vendor, registered.names):
+        known = {*installed("vendors"), *(profile.name for profile in profiles())} - {vendor}
+        if close := did_you_mean(vendor, known):
             fix = f"did you mean {close}? If not, {fix}"
         raise MisnamedProvider(f"no plugin for {vendor} is installed; {fix}")
     try:
-        if vendor in registered.names:
-            return registered[vendor].load()
-        return importlib.import_module(module)
+        return entry.load() if entry else importlib.import_module(module)
     except Exception as error:
         reason = _one_line(error)
         if threading.current_thread() is not threading.main_thread() and "main thread" in reason:
@@ -61,24 +60,27 @@ def load(vendor: str) -> object:
         raise UnavailableProvider(f"the {vendor} plugin cannot be imported: {reason}") from error
 
 
-def load_registered() -> None:
-    """Import the vendors that have entry points now, as a call may run on another thread."""
+def preload() -> None:
+    """Import the usual plugins now, as a call may run on another thread."""
     if threading.current_thread() is threading.main_thread():
-        for vendor in entry_points(group=GROUP).names:
-            with contextlib.suppress(ValueError):  # building its provider reports it
-                load(vendor)
+        modules = [module for profile in profiles() for module in profile.preload]
+        for module in (*modules, *(entry.module for entry in installed("vendors").values())):
+            with contextlib.suppress(Exception):  # building its provider reports it
+                importlib.import_module(module)
 
 
 def build(spec: ProviderSpec, modality: Modality) -> object:
     """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
-    vendor, model, options = spec.vendor, spec.model, spec.options
-    plugin = load(vendor)
+    vendor, plugin, profile = spec.vendor, load(spec.vendor), profile_named(spec.vendor)
     factory = getattr(plugin, modality.upper(), None)
     if factory is None:
         raise MisnamedProvider(f"the {vendor} plugin has no {modality.upper()}; name another")
 
-    texts = {**options, "model": model} if model else dict(options)
-    required_key = texts.pop("api_key_env", None) or getattr(plugin, "API_KEY_ENV", None)
+    texts = dict(spec.options)
+    if model := spec.model or profile.default_models.get(modality):
+        texts["model"] = model
+    usual_key = getattr(plugin, "API_KEY_ENV", profile.api_key_env)
+    required_key = texts.pop("api_key_env", None) or usual_key
     arguments = {name: _argument(factory, name, text) for name, text in texts.items()}
 
     key = lookup(required_key or f"{vendor.upper().replace('-', '_')}_API_KEY")
@@ -101,6 +103,15 @@ def download(
     """Fetch a provider's files, and say where they are. None if it has none."""
     fetch: Callable[..., Path | None] | None = getattr(load(vendor), "download", None)
     return fetch(modality, model, options) if callable(fetch) else None
+
+
+def download_named(vendor: str) -> None:
+    """Fetch the files of each of this vendor's providers that the settings name."""
+    settings = Settings()
+    for modality in MODALITIES:
+        for spec in settings._providers_for(modality):
+            if spec.vendor == vendor:
+                download(vendor, modality, spec.model, spec.options)
 
 
 def _argument(factory: Callable[..., object], name: str, text: str) -> object:

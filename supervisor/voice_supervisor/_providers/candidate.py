@@ -19,13 +19,13 @@ from voice_supervisor._config import specs
 from voice_supervisor._config.provider import Provider
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._faults.inject import inject_faults
-from voice_supervisor._livekit import plugins
+from voice_supervisor._livekit.optional import unwrap
 
 from .building import build
 from .diagnosis import note_wait
+from .profile import LastResort, Vendor, profile_of, vendor_of
 
 _BASES: dict[Modality, type] = {"stt": stt.STT, "llm": llm.LLM, "tts": tts.TTS}
-_MAX_CHARACTERS = {"groq": 200, "openai": 4096}
 
 # Calls may share a plugin instance and so its events, but not the tasks that emit them.
 metrics_sink: ContextVar[tuple[Candidate, Callable[[Any], None]] | None] = ContextVar(
@@ -46,6 +46,8 @@ class Candidate:
         self.build_error: Exception | None = None
         self.name = provider.name or (spec.name if spec else getattr(source, "__name__", "factory"))
         self.vendor = self.host = ""
+        self.profile = Vendor()
+        self.last_resort: LastResort | None = None
         self.key = ""
         """Names the endpoint, model and API key, for health. Holds no secret."""
         self.account: str | None = None
@@ -77,17 +79,14 @@ class Candidate:
 
     @property
     def max_characters(self) -> int | None:
-        limit: int | None = self._options.get("max_characters", _MAX_CHARACTERS.get(self.vendor))
+        limit: int | None = self._options.get("max_characters", self.profile.max_characters)
         return limit
 
     @property
-    def is_last_resort(self) -> bool:
-        """Costly to wake, as an on-device model is: asked only after a real failure."""
-        return hasattr(plugins.unwrap(self.plugin), "stand_by")
-
-    @property
     def streams(self) -> bool:
-        return plugins.is_streaming(self.plugin)
+        """A stream adapter only makes one request after another, as the supervisor can itself."""
+        is_adapter = isinstance(self.plugin, stt.StreamAdapter | tts.StreamAdapter)
+        return bool(self.plugin.capabilities.streaming) and not is_adapter
 
     def limits(self, defaults: Limits) -> Limits:
         return replace(defaults, **self.own_limits)
@@ -100,10 +99,10 @@ class Candidate:
         """For a request outside any call."""
         return APIConnectOptions(max_retry=0, timeout=self.limits(defaults).turn_deadline + 2)
 
-    def build(self, taken_names: Collection[str], settings: Settings | None = None) -> bool:
-        """With `settings`, it is given the faults that they ask for."""
+    def build(self, taken_names: Collection[str]) -> bool:
+        """For use outside any call, and so without the faults that the settings ask for."""
         if (plugin := self.make()) is not None:
-            self.adopt(plugin, taken_names, settings)
+            self.adopt(plugin, taken_names, None)
         return plugin is not None
 
     def make(self) -> Any:
@@ -142,12 +141,14 @@ class Candidate:
             if self.instance is None:
                 await self.plugin.aclose()
             if self._is_from_name:  # a factory may have passed in a client that others share
-                await plugins.close_http_client(self.plugin)
+                await self.profile.release(unwrap(self.plugin))
 
     def _identify(self, taken_names: Collection[str]) -> None:
-        keys, endpoint = plugins.keys_of(self.plugin), plugins.endpoint_of(self.plugin)
+        own, self.profile = unwrap(self.plugin), profile_of(self.plugin)
+        self.last_resort = own if isinstance(own, LastResort) else None
+        keys, endpoint = self.profile.secrets(own), self.profile.endpoint(own)
         secrets.remember(keys)
-        self.vendor, model = plugins.vendor_of(self.plugin), self.plugin.model
+        self.vendor, model = vendor_of(self.plugin), self.plugin.model
         self.host = urlsplit(endpoint).hostname or self.vendor
         if not self._is_named:
             self.name = self.vendor if model == "unknown" else f"{self.vendor}/{model}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import json
 import re
 import time
@@ -23,13 +24,15 @@ from voice_supervisor_policies.failures import (
     retry_after,
 )
 
+from .profile import profiles
+
 _CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
 _UNREADABLE = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
 _asked_to_wait: WeakKeyDictionary[APIError, float] = WeakKeyDictionary()
 
 
 class NoOutput(APIError):
-    """A failure that the plugin did not notice. The message quotes nobody."""
+    """A failure of a known kind, such as one that the plugin missed. The message is logged."""
 
     def __init__(self, kind: Kind, message: str) -> None:
         super().__init__(message)
@@ -94,7 +97,7 @@ def diagnose(error: Exception) -> Diagnosis:
     status = error.status_code if isinstance(error, APIStatusError) else None
     status = status if status and 100 <= status < 600 else None  # not a websocket's close code
     if status or codes:
-        kind = classify(status, codes, str(error))
+        kind = classify(status, _kind_by_code(codes), str(error))
         cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
     elif isinstance(error, APITimeoutError | TimeoutError):
         kind, cause = Kind.TIMEOUT, "timed out"
@@ -126,6 +129,13 @@ def _wait_in(error: Exception) -> float:
         if isinstance(headers, Mapping):
             return retry_after({str(k).lower(): str(v) for k, v in headers.items()}, time.time())
     return 0.0
+
+
+def _kind_by_code(codes: Sequence[str]) -> Kind | None:
+    meanings = (meaning for profile in profiles() for meaning in profile.error_codes.items())
+    kinds = [kind for pattern, kind in meanings if fnmatch.filter(codes, pattern)]
+    # An error has both a code and a type, and any other says more than a rate limit.
+    return min(kinds, key=lambda kind: kind is Kind.RATE_LIMIT, default=None)
 
 
 def _codes(error: Exception) -> Iterator[str]:

@@ -1,50 +1,100 @@
-"""Tries again to build the providers that could not be built at the start."""
-
-from __future__ import annotations
+"""Every provider of one modality in one call: it builds them, keeps them warm, and closes them."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from structlog.stdlib import BoundLogger
+
+from voice_supervisor._base import secrets
+from voice_supervisor._base.log import describe
+from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import Pulse, Tasks
+from voice_supervisor._config.settings import Settings
 
 from .candidate import Candidate
+from .keep_warm import keep_warm
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _LONGEST_HURRY = 1.0
+_CLOSE_DEADLINE = 3.0
 
 
-class Rebuilder:
-    """A factory may be slow to fail, so it runs in a thread, and no healthy turn waits for it."""
-
+class Roster:
     def __init__(
-        self, candidates: Sequence[Candidate], adopt: Callable[[Candidate, Any], None], tasks: Tasks
+        self, modality: Modality, settings: Settings, tasks: Tasks, log: BoundLogger
     ) -> None:
-        self._candidates, self._adopt, self._tasks = candidates, adopt, tasks
-        self._task: asyncio.Task[None] | None = None
+        self.candidates: list[Candidate] = []
+        self.on_built: list[Callable[[Candidate], None]] = []
+        self._modality, self._settings, self._tasks, self._log = modality, settings, tasks, log
+        self._warm: tuple[Sequence[Candidate], asyncio.Task[None]] | None = None
+        self._rebuilding: asyncio.Task[None] | None = None
         self._is_needed, self._tried = asyncio.Event(), Pulse()
 
-    @property
-    def _unbuilt(self) -> list[Candidate]:
-        return [candidate for candidate in self._candidates if candidate.plugin is None]
+    def enlist(self, entries: Sequence[object]) -> list[Candidate]:
+        """Build a chain's providers. One that cannot be built stays in, to be tried later."""
+        chain = [self._candidate_for(entry) for entry in entries]
+        failed = [c for c in chain if c.plugin is None and not self._adopt(c, c.make())]
+        reasons = {c: secrets.mask(f"{c.name}: {c.build_error}") for c in failed}
+        if chain and failed == chain:
+            raise ValueError(
+                f"no {self._modality} provider could be built ({'; '.join(reasons.values())})"
+            ) from chain[0].build_error
+        for candidate, reason in reasons.items():
+            self._log.warning(
+                "provider_skipped", modality=self._modality, provider=candidate.name, cause=reason
+            )
+        return list(dict.fromkeys(chain))
 
-    def start(self) -> None:
-        if self._unbuilt and (self._task is None or self._task.done()):
-            self._task = self._tasks.spawn(self._run())
+    def warm(self, chain: Sequence[Candidate], serving: Callable[[], Candidate]) -> None:
+        """Keep the active agent's chain warm, and no other."""
+        if self._warm and self._warm[0] is chain:
+            return
+        self._start_rebuilding()
+        if self._warm:
+            self._warm[1].cancel()
+        self._warm = chain, self._tasks.spawn(keep_warm(chain, serving))
 
-    async def hurry(self) -> bool:
-        """Try at once. True if one more has been built."""
+    async def rebuild_now(self) -> bool:
+        """Every built provider has failed. True if another has been built since."""
         if not (unbuilt := self._unbuilt):
             return False
-        self.start()
+        self._start_rebuilding()
         self._is_needed.set()
         with suppress(TimeoutError):
             async with asyncio.timeout(_LONGEST_HURRY):
                 await self._tried.wait()
         return any(candidate.plugin is not None for candidate in unbuilt)
 
-    async def _run(self) -> None:
+    async def aclose(self) -> None:
+        await asyncio.gather(*map(self._close, self.candidates))
+
+    @property
+    def _unbuilt(self) -> list[Candidate]:
+        return [candidate for candidate in self.candidates if candidate.plugin is None]
+
+    def _candidate_for(self, entry: object) -> Candidate:
+        for candidate in self.candidates:
+            if candidate.instance is entry and entry is not None:
+                return candidate
+        self.candidates.append(Candidate(self._modality, entry))
+        return self.candidates[-1]
+
+    def _adopt(self, candidate: Candidate, plugin: Any) -> bool:
+        if plugin is not None:
+            taken = {other.name for other in self.candidates if other.plugin is not None}
+            candidate.adopt(plugin, taken, self._settings)
+            for listener in self.on_built:
+                listener(candidate)
+        return plugin is not None
+
+    def _start_rebuilding(self) -> None:
+        if self._unbuilt and (self._rebuilding is None or self._rebuilding.done()):
+            self._rebuilding = self._tasks.spawn(self._rebuild())
+
+    async def _rebuild(self) -> None:
+        """A factory may be slow to fail, so it runs in a thread, and no healthy turn waits."""
         pause = _FIRST_PAUSE
         while self._unbuilt:
             with suppress(TimeoutError):
@@ -54,10 +104,14 @@ class Rebuilder:
             for candidate in self._unbuilt:
                 plugin = await asyncio.to_thread(candidate.make)
                 if plugin is None and "event loop" in str(candidate.build_error):
-                    plugin = (
-                        candidate.make()
-                    )  # it makes something that needs one, such as a session
-                if plugin is not None:
-                    self._adopt(candidate, plugin)
+                    plugin = candidate.make()  # it makes something that needs one
+                self._adopt(candidate, plugin)
             self._tried.send()
             pause = min(2 * pause, _LONGEST_PAUSE)
+
+    async def _close(self, candidate: Candidate) -> None:
+        try:
+            async with asyncio.timeout(_CLOSE_DEADLINE):
+                await candidate.aclose()
+        except Exception as error:
+            self._log.warning("provider_close_failed", provider=candidate.name, **describe(error))

@@ -230,7 +230,7 @@ async def test_the_environments_handoffs_follow_the_applications_own(kind, metho
 
 @virtual
 async def test_no_package_is_searched_for_when_no_handoff_is_set():
-    with mock.patch("voice_supervisor._call.handoffs._builders") as search:
+    with mock.patch("voice_supervisor._call.handoffs.installed") as search:
         await Supervisor().aclose()
     search.assert_not_called()
 

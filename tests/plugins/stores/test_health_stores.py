@@ -23,10 +23,9 @@ from support import redis_server
 from support.calls import chat, models, pair
 from voice_supervisor import Settings, SettingsError, Supervisor
 from voice_supervisor._config.store_url import StoreURL
-from voice_supervisor._health import StoreError, check_store, default_worker_url
 from voice_supervisor._health import sync_thread as courier
 from voice_supervisor._health.control import read_status
-from voice_supervisor._health.store import opened
+from voice_supervisor._health.store import StoreError, check_store, default_worker_url, opened
 from voice_supervisor._tools.cli import health
 from voice_supervisor.testing import Fault
 from voice_supervisor_plugins.stores.sqlite import SQLiteStore

@@ -191,7 +191,7 @@ async def test_the_lease_passes_on_from_a_holder_that_does_not_use_it(holder):
     chain = pair("llm")
     async with models(llm=pair("llm")) as first, models(llm=chain) as busy:
         if holder == "killed":
-            first.supervisor._call.board._link.courier.stop()
+            first.supervisor._call.health._sync.stop()
         await complete(busy)
         assert chain[0].requests == 0
         for _ in range(8):

@@ -9,8 +9,7 @@ from pathlib import Path
 
 from livekit.agents import Plugin
 
-from voice_supervisor._base.records import MODALITIES, Modality
-from voice_supervisor._config.settings import Settings
+from voice_supervisor.plugin_api.vendor import Modality, download_named
 
 from . import _piper, _whisper
 
@@ -27,11 +26,7 @@ def download(modality: Modality | None, model: str, options: Mapping[str, str]) 
 
 class _Downloads(Plugin):
     def download_files(self) -> None:
-        settings = Settings()
-        for modality in MODALITIES:
-            for spec in settings._providers_for(modality):
-                if spec.vendor == "local":
-                    download(modality, spec.model, spec.options)
+        download_named("local")
 
 
 Plugin.register_plugin(

@@ -17,10 +17,7 @@ from typing import Any
 
 from livekit.agents import APITimeoutError
 
-from voice_supervisor._base.log import log
-from voice_supervisor._providers.building import MisnamedProvider
-from voice_supervisor._providers.diagnosis import NoOutput
-from voice_supervisor_policies.failures import Kind
+from voice_supervisor.plugin_api.vendor import Kind, MisnamedProvider, NoOutput, log
 
 from . import _child
 from ._places import Place, take_place

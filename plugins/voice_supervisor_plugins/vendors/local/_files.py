@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from voice_supervisor._providers.building import MisnamedProvider, UnavailableProvider
+from voice_supervisor.plugin_api.vendor import MisnamedProvider, UnavailableProvider
 
 _LIBRARIES = {"piper": "piper", "whisper": "faster_whisper"}
 

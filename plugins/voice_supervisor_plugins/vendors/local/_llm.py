@@ -7,7 +7,7 @@ from typing import Any
 
 from livekit.plugins import openai
 
-from voice_supervisor._providers.building import MisnamedProvider
+from voice_supervisor.plugin_api.vendor import MisnamedProvider
 
 # Given nothing, the plugin would send this server the key in OPENAI_API_KEY.
 _NO_KEY = "no-key-was-given"

@@ -10,7 +10,7 @@ from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
 
-from voice_supervisor._providers.building import MisnamedProvider, UnavailableProvider
+from voice_supervisor.plugin_api.vendor import MisnamedProvider, UnavailableProvider
 
 from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine
 from ._files import InFolder, OnHub, model_name, require_extra, user_folder

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
-from voice_supervisor._base.private_folder import private_folder
+from voice_supervisor.plugin_api.vendor import private_folder
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

@@ -6,11 +6,10 @@ import asyncio
 import re
 from typing import Any
 
-import numpy as np
 from livekit import rtc
 from livekit.agents import NOT_GIVEN, APIConnectOptions, LanguageCode, NotGivenOr, stt, utils
 
-from voice_supervisor._providers.building import MisnamedProvider
+from voice_supervisor.plugin_api.vendor import Converter, Format, MisnamedProvider
 
 from ._child import LANGUAGE
 from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine
@@ -101,11 +100,5 @@ class STT(stt.STT[Any]):
 
 
 def _for_whisper(buffer: utils.AudioBuffer) -> bytes:
-    audio = rtc.combine_audio_frames(buffer)
-    channels = np.frombuffer(audio.data, np.int16).reshape(-1, audio.num_channels)
-    mono: bytes = channels.mean(axis=1).astype(np.int16).tobytes()
-    if audio.sample_rate == _SAMPLE_RATE or not mono:
-        return mono
-    resampler = rtc.AudioResampler(audio.sample_rate, _SAMPLE_RATE)
-    frames: list[rtc.AudioFrame] = [*resampler.push(bytearray(mono)), *resampler.flush()]
-    return b"".join(frame.data.tobytes() for frame in frames)
+    converter = Converter(Format(_SAMPLE_RATE, 1))
+    return converter.push(rtc.combine_audio_frames(buffer)) + converter.flush()

@@ -1,4 +1,8 @@
-"""The LLM's side of the race. Its cursor is the text that has been passed on."""
+"""The LLM's side of the race. Its cursor is the text that has been passed on.
+
+Each attempt gets its own copy of the history and, if text has been passed on, a request for the
+rest. Its chunks go into a `Draft`, which drops what repeats and reports what is real output.
+"""
 
 from __future__ import annotations
 
@@ -9,19 +13,21 @@ from typing import Any
 from livekit.agents import APIConnectOptions, APIError, llm
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
-from voice_supervisor._livekit.completions import Ending, Tap, is_empty_reply
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput
+from voice_supervisor._providers.profile import ReplyReader, profiles
+from voice_supervisor_policies import silence
 from voice_supervisor_policies.attempts import Role
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.race import Need
 from voice_supervisor_policies.repeats import Join
-from voice_supervisor_policies.text import ends_sentence, is_unspaced
+from voice_supervisor_policies.text import ends_sentence
 
 from . import fitness, history
 from .draft import Draft, Piece
+from .wire import attach_reader
 
 _UNSEEN_TOOL_CALL, _UNSEEN_PROVIDER_TOOL = 1.5, 5.0  # seconds of life that are taken on trust
 _WAIT_FOR_USAGE = 2.0
@@ -30,7 +36,7 @@ _WAIT_FOR_USAGE = 2.0
 class Completion(Work[Piece]):
     def __init__(
         self,
-        chain: Chain,
+        parts: Parts,
         origins: history.Origins,
         send: Callable[[llm.ChatChunk], None],
         conn_options: APIConnectOptions,
@@ -41,7 +47,8 @@ class Completion(Work[Piece]):
     ) -> None:
         super().__init__(conn_options)
         self.said = ""
-        self._chain, self._origins, self._send = chain, origins, send
+        self._chain, self._streams, self._log = parts.chain, parts.streams, parts.log
+        self._origins, self._send, self._settings = origins, send, parts.settings
         self._items, self._tools, self._arguments = list(items), tools, arguments
         self._has_called = self._is_trimmed = False
         self._ending: set[Draft] = set()  # whole but for their usage, which is not worth a hedge
@@ -76,14 +83,14 @@ class Completion(Work[Piece]):
             self._send(chunk)
 
     async def attempt(self, candidate: Candidate, report: Report[Piece]) -> None:
-        said = "" if self._chain.call.settings.llm_restart_after_output else self.said
+        said = "" if self._settings.llm_restart_after_output else self.said
         draft = Draft(
             candidate, report, Join(said), self._tools, self._arguments.get("tool_choice")
         )
         try:
             await self._read(candidate, said, report, draft)
         except APIError as error:
-            if not is_empty_reply(error):
+            if not any(profile.is_empty_reply(error) for profile in profiles()):
                 raise
         finally:
             self._ending.discard(draft)
@@ -116,14 +123,14 @@ class Completion(Work[Piece]):
             linger.reschedule(now() + _WAIT_FOR_USAGE)
             self._ending.add(draft)
 
-        tap = Tap(stream, report.alive, on_end)
+        reader = attach_reader(stream, candidate, report.alive, on_end)
         # A pause at the start, or after a sentence, may be a tool at work that cannot be seen.
-        unseen = _UNSEEN_TOOL_CALL if self._tools and not tap.sees_the_wire else 0.0
+        unseen = _UNSEEN_TOOL_CALL if self._tools and not reader.method else 0.0
         unseen = _UNSEEN_PROVIDER_TOOL if may_search else unseen
         if may_search:
             report.alive(unseen)
         try:
-            async with self._chain.call.streams.using(stream), linger:
+            async with self._streams.using(stream), linger:
                 async for chunk in stream:
                     if chunk.delta and (text := chunk.delta.content or "").strip():
                         report.alive(unseen if ends_sentence(text) else 0.0)
@@ -136,13 +143,13 @@ class Completion(Work[Piece]):
                 raise
         candidate.sends_usage |= has_usage
         is_suspect = has_response and candidate.sends_usage
-        _check_ending(tap.ending, calls, is_suspect=is_suspect, has_usage=has_usage)
+        _check_ending(reader, calls, is_suspect=is_suspect, has_usage=has_usage)
 
     def _ask(self, candidate: Candidate, said: str) -> llm.LLMStream:
         if options := fitness.missing_options(candidate, self._arguments):
             raise NoOutput(Kind.REJECTED, f"does not take {', '.join(options)}")
         if missing := self._missing_tools(candidate):
-            self._chain.call.log.warning(
+            self._log.warning(
                 "provider_tools_dropped", provider=candidate.name, tools=[t.id for t in missing]
             )
         chat = history.rebuild(self._items, candidate, self._origins)
@@ -160,31 +167,17 @@ class Completion(Work[Piece]):
         return fitness.missing_tools(candidate, self._chain.built[0], self._tools)
 
     def _kind_of_silence(self, said: str, *, repeated: bool) -> Kind | None:
-        """None when it is right to say nothing, and MISS when it may be."""
         if said.strip():
-            if ends_sentence(said):
-                return None
-            if is_unspaced(said[-1]):  # Thai, for one, does not mark the end of a sentence
-                return Kind.MISS
-            return Kind.BAD_SAMPLE if repeated else Kind.EMPTY
-        turn: list[llm.ChatItem] = []
-        for item in reversed(self._items):
-            if item.type == "message" and item.role == "user":
-                break
-            turn.append(item)
-        results = [item for item in turn if item.type == "function_call_output"]
-        has_spoken = any(item.type == "message" and item.role == "assistant" for item in turn)
-        if results and not any(r.reply_required and r.output.strip() for r in results):
-            return None
-        is_strict = self._chain.stage.limits.silence_is_failure
-        return Kind.EMPTY if is_strict and not (results or has_spoken) else Kind.MISS
+            return silence.after_a_cut(said, only_repeated=repeated)
+        is_strict = self._chain.limits.silence_is_failure
+        return silence.from_the_start(history.turn_so_far(self._items), is_strict=is_strict)
 
 
-def _check_ending(ending: Ending, calls: int, *, is_suspect: bool, has_usage: bool) -> None:
-    if ending.refused or ending.reason == "content_filter":
+def _check_ending(reader: ReplyReader, calls: int, *, is_suspect: bool, has_usage: bool) -> None:
+    if reader.is_filtered:
         raise NoOutput(Kind.FILTERED, "withheld by a content filter")
     # Without a view of the wire, the only hint is a usage chunk that is normally there.
-    if not has_usage and (ending.reason is None if ending.is_known else is_suspect):
+    if not has_usage and (not reader.has_ended if reader.sees_the_end else is_suspect):
         raise NoOutput(Kind.CUT, "the stream ended early")
-    if ending.tool_calls_begun > calls:
+    if reader.tool_calls_begun > calls:
         raise NoOutput(Kind.BAD_SAMPLE, "a tool call was cut short")

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from livekit.agents import llm
 
-from voice_supervisor._livekit import plugins
+from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.profile import package_of
 
 _EVERY_PLUGIN_TAKES = {"parallel_tool_calls", "tool_choice", "extra_kwargs"}
 
@@ -17,15 +18,14 @@ def missing_tools(
     candidate: Candidate, first: Candidate, tools: Sequence[llm.Tool]
 ) -> list[llm.Tool]:
     """The tools that the first choice's vendor runs itself, and that `candidate` cannot."""
-    plugin = type(plugins.unwrap(candidate.plugin))
-    is_alike = plugin is type(plugins.unwrap(first.plugin))
-    if candidate is first or (is_alike and plugins.package_of(plugin)):
+    plugin = type(unwrap(candidate.plugin))
+    is_alike = plugin is type(unwrap(first.plugin))
+    if candidate is first or (is_alike and package_of(plugin)):
         return []
     return [
         tool
         for tool in tools
-        if isinstance(tool, llm.ProviderTool)
-        and plugins.package_of(type(tool)) in (None, first.vendor)
+        if isinstance(tool, llm.ProviderTool) and package_of(type(tool)) in (None, first.vendor)
     ]
 
 

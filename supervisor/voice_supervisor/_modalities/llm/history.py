@@ -6,15 +6,16 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import takewhile
 
 from livekit.agents import llm
 
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.profile import profiles
 from voice_supervisor_policies.repeats import quote
+from voice_supervisor_policies.silence import TurnSoFar
 
-_VENDOR_FIELDS = ("google", "livekit", "xai")
 _PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
-_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 
 # A user message, because some providers reject a chat that ends with the assistant's.
 _CUT_MID_SENTENCE = (
@@ -46,11 +47,13 @@ class Origins:
     def is_foreign(self, field: str, candidate: Candidate) -> bool:
         if field in self._fields:
             return candidate.host not in self._fields[field]
-        return field in _VENDOR_FIELDS and field not in _identity(candidate)
+        is_private = any(field in profile.private_fields for profile in profiles())
+        return is_private and field not in _identity(candidate)
 
     def accepts_id(self, call_id: str, candidate: Candidate) -> bool:
-        pattern = _MISTRAL_ID if "mistral" in _identity(candidate) else _PORTABLE_ID
-        return bool(pattern.fullmatch(call_id)) or self._odd_ids.get(call_id) == candidate.host
+        rules = (rule for profile in profiles() for rule in profile.call_ids.items())
+        pattern = next((ids for word, ids in rules if word in _identity(candidate)), _PORTABLE_ID)
+        return bool(re.fullmatch(pattern, call_id)) or self._odd_ids.get(call_id) == candidate.host
 
 
 def rebuild(
@@ -101,13 +104,25 @@ def continuation(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
     ]
 
 
+def turn_so_far(items: Sequence[llm.ChatItem]) -> TurnSoFar:
+    turn = list(takewhile(lambda item: not _is_from(item, "user"), reversed(items)))
+    results = [item for item in turn if item.type == "function_call_output"]
+    return TurnSoFar(
+        has_spoken=any(_is_from(item, "assistant") for item in turn),
+        has_tool_results=bool(results),
+        has_result_to_tell=any(each.reply_required and each.output.strip() for each in results),
+    )
+
+
 def trim(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
     """Without the older half of the turns, by size. Instructions and the last turn stay."""
-    turns = [n for n, item in enumerate(items) if item.type == "message" and item.role == "user"]
-    sizes = [0 if _is_instruction(item) else _size(item) for item in items]
+    turns = [n for n, item in enumerate(items) if _is_from(item, "user")]
+    sizes = [0 if _is_from(item, "system", "developer") else _size(item) for item in items]
     half = sum(sizes) / 2
     cut = next((n for n in turns if sum(sizes[n:]) <= half), turns[-1] if turns else 0)
-    return [item for n, item in enumerate(items) if n >= cut or _is_instruction(item)]
+    return [
+        item for n, item in enumerate(items) if n >= cut or _is_from(item, "system", "developer")
+    ]
 
 
 def _pair_up(items: Sequence[tuple[int, llm.ChatItem]]) -> dict[int, int]:
@@ -131,8 +146,8 @@ def _identity(candidate: Candidate) -> str:
     return f"{candidate.vendor} {candidate.host} {candidate.name}".lower()
 
 
-def _is_instruction(item: llm.ChatItem) -> bool:
-    return item.type == "message" and item.role in ("system", "developer")
+def _is_from(item: llm.ChatItem, *roles: str) -> bool:
+    return item.type == "message" and item.role in roles
 
 
 def _size(item: llm.ChatItem) -> int:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
 
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._livekit import models
-from voice_supervisor._livekit import session as lk
+from voice_supervisor._livekit.required import is_in_tool
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import Supervised
-from voice_supervisor._modalities.turn_retry import Reply
+from voice_supervisor._modalities.turn_retry import TurnRetry
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Lost
 
@@ -19,11 +20,14 @@ from .history import Origins
 
 
 class SupervisedLLM(Supervised, llm.LLM[Any]):
-    def __init__(self, chain: Chain, origins: Origins) -> None:
+    def __init__(self, parts: Parts, origins: Origins) -> None:
         super().__init__()
-        self._attach(chain)
+        self._attach(parts)
         self._origins = origins
         self._favourite: Candidate | None = None  # whose turn it is in a typed run
+
+    def _lineup(self) -> Sequence[Candidate]:
+        return self._chain.lineup().order
 
     def chat(
         self,
@@ -47,9 +51,9 @@ class _Stream(models.LLMStream):
         arguments: dict[str, Any],
     ) -> None:
         super().__init__(model, chat_ctx=chat_ctx, tools=tools, conn_options=models.NO_RETRY)
-        self._model, self._is_turn = model, not lk.is_in_tool()
+        self._model, self._is_turn = model, not is_in_tool()
         self._completion = Completion(
-            model._chain,
+            model._parts,
             model._origins,
             self._event_ch.send_nowait,
             conn_options,
@@ -60,7 +64,7 @@ class _Stream(models.LLMStream):
 
     async def _run(self) -> None:
         model, chain = self._model, self._model._chain
-        with Reply(chain, model, is_turn=self._is_turn) as reply:
+        with TurnRetry(model._parts, model, is_turn=self._is_turn) as reply:
             try:
                 await reply.serve(self._completion, prefer=reply.turn.llm or model._favourite)
             except Lost:

@@ -14,7 +14,7 @@ from livekit.agents import (
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
-from voice_supervisor._livekit.session import route_reprompts
+from voice_supervisor._livekit.optional import route_reprompts
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor_policies.failures import Kind
 
@@ -35,7 +35,7 @@ async def run_typed(
     options = output_options if utils.is_given(output_options) else RunOutputOptions()
     options = RunOutputOptions(max_retries=0) if options is None else options.copy()
     tries_each = 1 + max(0, options.get("max_retries", _LIVEKIT_RETRIES))
-    turns = [candidate for candidate in model._chain.lineup().order for _ in range(tries_each)]
+    turns = [candidate for candidate in model._lineup() for _ in range(tries_each)]
     options["max_retries"] = len(turns) - 1
     cause: BaseException | None = None
 

@@ -16,6 +16,7 @@ from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful
+from voice_supervisor._providers.streams import Streams
 from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.spans import REAL_SPEECH, REPLAY_PACE
@@ -36,7 +37,7 @@ def nothing_heard(answer: object = None) -> Doubtful:
 
 
 async def transcribe(
-    chain: Chain,
+    streams: Streams,
     candidate: Candidate,
     frames: Sequence[rtc.AudioFrame],
     language: NotGivenOr[str],
@@ -44,7 +45,7 @@ async def transcribe(
     report: Report[Any],
 ) -> stt.SpeechEvent:
     """A stream takes audio little faster than it was spoken, so `recognize` comes first."""
-    plugin, options = candidate.plugin, chain.conn_options(candidate, options)
+    plugin = candidate.plugin
     if not candidate.streams or plugin.capabilities.offline_recognize:
         try:
             audio = rtc.combine_audio_frames(list(frames))
@@ -56,7 +57,7 @@ async def transcribe(
             if not candidate.streams:  # otherwise its model may be one that only streams
                 raise
     stream = plugin.stream(language=language, conn_options=options)
-    async with chain.call.streams.using(stream):
+    async with streams.using(stream):
         return await _through_stream(stream, frames, report)
 
 
@@ -113,6 +114,7 @@ class Recognition(Work[stt.SpeechEvent]):
     def __init__(
         self,
         chain: Chain,
+        streams: Streams,
         frames: Sequence[rtc.AudioFrame],
         language: NotGivenOr[str],
         options: APIConnectOptions,
@@ -120,6 +122,7 @@ class Recognition(Work[stt.SpeechEvent]):
         super().__init__(options)
         self.result = stt.SpeechEvent(FINAL, alternatives=[stt.SpeechData("", "")])  # type: ignore[arg-type]
         self._chain, self._frames, self._language = chain, list(frames), language
+        self._streams = streams
         self._seconds = sum(frame.duration for frame in frames)
 
     @property
@@ -132,8 +135,9 @@ class Recognition(Work[stt.SpeechEvent]):
     async def attempt(self, candidate: Candidate, report: Report[stt.SpeechEvent]) -> None:
         if not self._frames:
             return
+        options = self._chain.conn_options(candidate, self.options)
         event = await transcribe(
-            self._chain, candidate, self._frames, self._language, self.options, report
+            self._streams, candidate, self._frames, self._language, options, report
         )
         if text_of(event):
             report.output(event)

@@ -14,6 +14,7 @@ from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.chain import Chain
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor._providers.diagnosis import NoOutput, diagnose
+from voice_supervisor._providers.streams import Streams
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.retries import RetrySchedule
 
@@ -30,6 +31,7 @@ class Listening:
     def __init__(
         self,
         chain: Chain,
+        streams: Streams,
         audio: CallerAudio,
         relay: Relay,
         outer: stt.RecognizeStream,
@@ -41,7 +43,8 @@ class Listening:
         self.choice: Candidate | None = None
         """None once every provider has failed. They are left alone until there is more to hear."""
         self._chain, self._audio, self._relay, self._outer = chain, audio, relay, outer
-        self._language, self._options, self._on_change = language, options, on_change
+        self.language, self.options, self._on_change = language, options, on_change
+        self._streams, self._spans, self._tape = streams, audio.spans, audio.tape
         self._order: Sequence[Candidate] = ()
         self._schedule = self._new_schedule()
         self._connect_at = math.inf
@@ -72,10 +75,10 @@ class Listening:
     def disconnect(self) -> None:
         self._connect_at = math.inf
         if self.live:
-            self._chain.call.streams.close(self.live.stream)
+            self._streams.close(self.live.stream)
             self.live = None
             self._relay.forget_stream()
-            self._audio.spans.stream_closed()
+            self._spans.stream_closed()
 
     async def run(self) -> None:
         while True:
@@ -91,23 +94,23 @@ class Listening:
                 self.hand_to(self.choice)
 
     def _connect(self, candidate: Candidate) -> None:
-        audio, options = self._audio, self._chain.conn_options(candidate, self._options)
+        tape, options = self._tape, self._chain.conn_options(candidate, self.options)
         self._connect_at = math.inf
         self._schedule.started(candidate)
         token = metrics_sink.set((candidate, self._chain.on_metrics))  # for the stream's own tasks
         try:
-            stream = candidate.plugin.stream(language=self._language, conn_options=options)
+            stream = candidate.plugin.stream(language=self.language, conn_options=options)
         except Exception as error:
             self._fail(candidate, error)
             return
         finally:
             metrics_sink.reset(token)
         is_doubted = self._chain.has_strikes(candidate)
-        start = audio.spans.stream_opened(audio.tape.end, now(), is_doubted=is_doubted)
-        start = max(start, audio.tape.start)
+        start = self._spans.stream_opened(tape.end, now(), is_doubted=is_doubted)
+        start = max(start, tape.start)
         self.live = ProviderStream(candidate, stream, self._outer.start_time_offset + start)
-        self._relay.turns.new_stream()
-        for frame in audio.tape.between(start, audio.tape.end):
+        self._relay.new_stream()
+        for frame in tape.between(start, tape.end):
             self.live.push(frame)
 
     async def _read(self, live: ProviderStream) -> None:
@@ -138,5 +141,5 @@ class Listening:
         self.hand_to(following if at < math.inf else None, at=at)
 
     def _new_schedule(self) -> RetrySchedule:
-        rules = self._chain.stage.rules
+        rules = self._chain.rules
         return RetrySchedule(rounds=rules.rounds, window=rules.retry_window)

@@ -13,25 +13,24 @@ from livekit.agents import (
     NotGivenOr,
     stt,
     utils,
-    vad,
 )
 
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._livekit import models
-from voice_supervisor._livekit import session as lk
+from voice_supervisor._livekit.optional import adapters_vad
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import Supervised
-from voice_supervisor._modalities.turn_retry import Reply
+from voice_supervisor._modalities.turn_retry import TurnRetry
 
 from .batch import Recognition
 from .stream import Stream
 
 
 class SupervisedSTT(Supervised, models.STT):
-    def __init__(self, chain: Chain, detector: vad.VAD) -> None:
-        super().__init__(capabilities=chain.current.plugin.capabilities)
-        self._attach(chain)
-        self._vad = detector
-        chain.stage.on_built.append(lambda candidate: self._brief(candidate.plugin))
+    def __init__(self, parts: Parts) -> None:
+        super().__init__(capabilities=parts.chain.current.plugin.capabilities)
+        self._attach(parts)
+        self._vad, self._streams = parts.vad, parts.streams
+        self._roster.on_built.append(lambda candidate: self._brief(candidate.plugin))
 
     @property
     def capabilities(self) -> stt.STTCapabilities:
@@ -47,9 +46,9 @@ class SupervisedSTT(Supervised, models.STT):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
     ) -> stt.RecognizeStream:
-        adapters = models.adapters_vad(self._chain.built[0].plugin)
-        detector = adapters or lk.active_vad(self._chain.call.session) or self._vad
-        return Stream(self, self._chain, detector, language, conn_options)
+        adapters = adapters_vad(self._chain.built[0].plugin)
+        detector = adapters or self._handle.vad or self._vad
+        return Stream(self, self._parts, detector, language, conn_options)
 
     async def _recognize_impl(
         self,
@@ -59,8 +58,8 @@ class SupervisedSTT(Supervised, models.STT):
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
         frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
-        recognition = Recognition(self._chain, frames, language, conn_options)
-        with Reply(self._chain, self, is_turn=False) as reply:
+        recognition = Recognition(self._chain, self._streams, frames, language, conn_options)
+        with TurnRetry(self._parts, self, is_turn=False) as reply:
             await reply.serve(recognition, None)
         return recognition.result
 

@@ -25,11 +25,11 @@ class Relay:
         outer: stt.RecognizeStream,
         send: Callable[[stt.SpeechEvent], None],
     ) -> None:
-        self.turns = TurnTaking()
+        self._turns = TurnTaking()
         self.on_words: Callable[[], None] = lambda: None
         self.release_at = math.inf
         """When the events that wait for earlier speech go out regardless."""
-        self._audio, self._spans, self._outer, self._send = audio, audio.spans, outer, send
+        self._tape, self._spans, self._outer, self._send = audio.tape, audio.spans, outer, send
         self._parts: list[stt.SpeechEvent] = []
         self._held: deque[tuple[stt.SpeechEvent, float]] = deque()
 
@@ -38,7 +38,7 @@ class Relay:
         return " ".join(text_of(event) for event, _ in self._held if event.type == FINAL)
 
     def from_stream(self, event: stt.SpeechEvent) -> None:
-        self._held.append((event, self._audio.tape.end))
+        self._held.append((event, self._tape.end))
         self.release()
 
     def release(self) -> None:
@@ -46,7 +46,7 @@ class Relay:
         while self._held:
             event, position = self._held[0]
             if event.type == FINAL and text_of(event):
-                self._spans.look_before(transcript_of(event, self._offset), position)
+                self._spans.look_before(transcript_of(event, self.offset), position)
                 if self._spans.is_blocked and not is_overdue:
                     self.release_at = min(self.release_at, now() + _LONGEST_HOLD)
                     break
@@ -55,26 +55,40 @@ class Relay:
             self.release_at = math.inf
         self._send_parts()
 
+    @property
+    def is_turn_unended(self) -> bool:
+        """The caller's words have all been given, and no end of speech after them."""
+        spans = self._spans
+        return not (spans.speaking or spans.owed) and self._turns.is_unended(spans.latest)
+
+    @property
+    def turn_ends_at(self) -> float:
+        return self._turns.ends_at(self._spans.latest, self._spans.updated_at)
+
+    def new_stream(self) -> None:
+        self._turns.new_stream()
+
     def forget_stream(self) -> None:
         """What it had not passed on is still open, and will be transcribed again."""
         self._held.clear()
         self.release_at = math.inf
 
     def from_request(self, event: stt.SpeechEvent) -> None:
-        self.turns.words()
+        self._turns.words()
         self._send(event)
 
     def start_turn(self) -> None:
-        if self.turns.start():
+        if self._turns.start():
             self._send(stt.SpeechEvent(START))
 
     def end_turn(self) -> None:
         latest = self._spans.latest
-        if latest and self.turns.end(self._audio.tape.end):
+        if latest and self._turns.end(self._tape.end):
             self._send(stt.SpeechEvent(END, speech_end_time=wall_clock_end(latest)))
 
     @property
-    def _offset(self) -> float:
+    def offset(self) -> float:
+        """The session's time for the start of the audio."""
         return self._outer.start_time_offset
 
     def _pass_on(self, event: stt.SpeechEvent, position: float) -> None:
@@ -83,23 +97,23 @@ class Relay:
             self._send_parts()
         if event.type == START:
             spans.turn_opened(position, now())
-            if self.turns.start():
+            if self._turns.start():
                 self._send(event)
         elif event.type == END:
             spans.turn_closed(position, now())
-            if self.turns.end(position, is_streams_own=True):
+            if self._turns.end(position, is_streams_own=True):
                 self._send(event)
         elif not text_of(event):
             if event.type == FINAL:
                 spans.empty_final(position)
             self._send(event)
         elif event.type != FINAL:
-            text = spans.interim(transcript_of(event, self._offset), position, now())
+            text = spans.interim(transcript_of(event, self.offset), position, now())
             if not (self._parts and self.held_text):  # or else a later part outdates it
                 self._send_parts()
                 self._send(with_text(event, text))
-        elif text := spans.final(transcript_of(event, self._offset), position, now()):
-            self.turns.words()
+        elif text := spans.final(transcript_of(event, self.offset), position, now()):
+            self._turns.words()
             self._parts.append(with_text(event, text))
             if spans.speaking:
                 self._send_parts()

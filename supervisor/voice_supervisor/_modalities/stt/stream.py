@@ -12,9 +12,9 @@ from livekit.agents import APIConnectionError, APIConnectOptions, NotGivenOr, st
 
 from voice_supervisor._base.log import contained, log_own_failure
 from voice_supervisor._base.tasks import Pulse, now
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._livekit import models
-from voice_supervisor._livekit import session as lk
+from voice_supervisor._livekit.optional import restart_vad
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import metrics_sink
 from voice_supervisor_policies.spans import Awaits, State
 
@@ -23,7 +23,6 @@ from .detector import Detector
 from .listening import Listening
 from .relay import Relay
 from .transcriber import Transcriber
-from .transcription import Hearing
 
 _DEAF_CHECK = 1.0
 
@@ -32,27 +31,25 @@ class Stream(models.RecognizeStream):
     def __init__(
         self,
         model: stt.STT[Any],
-        chain: Chain,
+        parts: Parts,
         detector: vad.VAD,
         language: NotGivenOr[str],
         options: APIConnectOptions,
     ) -> None:
         super().__init__(stt=model, conn_options=models.NO_RETRY)
-        self._model, self._chain, self._call = model, chain, chain.call
+        self._model, self._chain, self._budget = model, parts.chain, parts.budget
+        self._handle, self._notices, streams = parts.handle, parts.notices, parts.streams
         self._vad, self._language, self._options = detector, language, options
         self._changed = Pulse()
         self._is_turn_stuck = False  # the session's VAD broke before it could end the turn
-        self._audio = audio = CallerAudio(self._call.settings.stt_replay_seconds)
-        self._spans = audio.spans
-        self._detector = Detector(detector, audio, self._call.streams, self._on_vad_break)
+        self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
+        self._spans, self._allowance = audio.spans, parts.chain.allowance
+        self._detector = Detector(detector, audio, streams, self._on_vad_break)
         self._relay = relay = Relay(audio, self, self._event_ch.send_nowait)
-        self._listening = Listening(chain, audio, relay, self, language, options, self._on_change)
-        hearing = Hearing(
-            chain, audio, relay, self._listening, self, language, options, self._changed,
-            takes_turns=lambda: lk.stt_takes_turns(self._call.session),
-        )  # fmt: skip
-        self._takes_turns = hearing.takes_turns
-        self._transcriber = Transcriber(hearing, model)
+        self._listening = Listening(
+            self._chain, streams, audio, relay, self, language, options, self._on_change
+        )
+        self._transcriber = Transcriber(parts, audio, relay, self._listening, self._changed, model)
         audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
         relay.on_words = self._on_live_words
 
@@ -62,7 +59,7 @@ class Stream(models.RecognizeStream):
         except Exception as error:
             log_own_failure("stt", error)
             if self._spans.owed or self._spans.speaking:
-                self._call.line.announce("repeat")
+                self._notices.announce("repeat")
             await self._unsupervised()
 
     async def _supervised(self) -> None:
@@ -75,11 +72,11 @@ class Stream(models.RecognizeStream):
                 done, pending = await asyncio.wait(pending, return_when="FIRST_COMPLETED")
                 await asyncio.gather(*done)
         finally:
-            session, has_words = self._call.session, self._spans.may_hold_words
+            handle, has_words = self._handle, self._spans.may_hold_words
             self._listening.disconnect()
-            is_handoff = lk.is_changing_agent(session) and lk.running_agent(session) is not None
-            if has_words and is_handoff and not lk.is_closing(session):
-                self._call.line.announce("repeat")  # the next agent listens on a stream of its own
+            is_handoff = handle.is_changing_agent and handle.agent is not None
+            if has_words and is_handoff and not handle.is_closing:
+                self._notices.announce("repeat")  # the next agent listens on a stream of its own
             await utils.aio.cancel_and_wait(*tasks)
 
     async def _unsupervised(self) -> None:
@@ -101,7 +98,7 @@ class Stream(models.RecognizeStream):
             if not self._input_ch.closed:
                 raise APIConnectionError("the stream ended")
         except Exception as error:
-            self._chain.stage.break_down(error, self._model)
+            self._budget.break_down(error, self._model)
             raise APIConnectionError from None  # for this kind, LiveKit opens a new stream
         finally:
             await adapter.aclose()
@@ -125,19 +122,19 @@ class Stream(models.RecognizeStream):
                 self._audio.flush()
         self._audio.is_input_over = True
         self._detector.end_input()
-        if self._listening.live:
-            self._listening.live.flush(is_last=True)
+        if live := self._listening.live:
+            live.flush(is_last=True)
 
     async def _transcribe(self) -> None:
         spans, relay = self._spans, self._relay
-        while not self._call.is_closed:
+        while not self._handle.is_over:
             if spans.owed:
                 live, first = self._listening.live, spans.owed[0]
                 was_heard = first.awaits is not Awaits.REQUEST
                 await self._transcriber.serve()
                 relay.release()
                 # The stream that had this speech is gone, and with it the end of the turn.
-                if not (was_heard and live is self._listening.live) and self._is_unended():
+                if not (was_heard and live is self._listening.live) and relay.is_turn_unended:
                     relay.end_turn()
                 self._on_change()
             elif self._audio.ended_at < math.inf and not self._listening.live:
@@ -147,7 +144,7 @@ class Stream(models.RecognizeStream):
 
     async def _keep_time(self) -> None:
         """Does what falls due when nothing else is happening."""
-        deaf_until = -math.inf
+        session, deaf_until = self._handle.session, -math.inf
         while True:
             if now() >= self._relay.release_at:
                 self._relay.release()
@@ -157,27 +154,22 @@ class Stream(models.RecognizeStream):
             if self._is_turn_stuck and not (self._spans.speaking or self._spans.owed):
                 self._is_turn_stuck = False
                 with suppress(RuntimeError):  # no agent is running
-                    self._call.session.commit_user_turn(transcript_timeout=0)
+                    session.commit_user_turn(transcript_timeout=0)
             if now() >= self._listening_ends_at():
                 self._listening.hand_to(None)
             due = min(self._relay.release_at, self._turn_ends_at(), self._listening_ends_at())
             if error := self._detector.error:
                 due = min(due, now() + _DEAF_CHECK)
                 if self._listening.choice is None and now() >= deaf_until:
-                    deaf_until = now() + self._chain.stage.limits.max_outage_seconds
-                    self._chain.stage.break_down(error, self._model)
+                    deaf_until = now() + self._chain.limits.max_outage_seconds
+                    self._budget.break_down(error, self._model)
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(due + 1e-4 if due < math.inf else None):
                     await self._changed.wait()
 
-    def _is_unended(self) -> bool:
-        spans = self._spans
-        return not (spans.speaking or spans.owed) and self._relay.turns.is_unended(spans.latest)
-
     def _turn_ends_at(self) -> float:
-        if not (self._is_unended() and self._takes_turns()):
-            return math.inf
-        return self._relay.turns.ends_at(self._spans.latest, self._spans.updated_at)
+        is_due = self._relay.is_turn_unended and self._handle.stt_takes_turns
+        return self._relay.turn_ends_at if is_due else math.inf
 
     def _listening_ends_at(self) -> float:
         """Some plugins keep a stream open after its input has ended."""
@@ -210,15 +202,15 @@ class Stream(models.RecognizeStream):
         self._chain.took_over(live.candidate)
         self._transcriber.on_words()
         if not live.is_watched:
-            self._chain.stage.allowance.earn()
-            self._chain.stage.allowance.answered()
+            self._allowance.earn()
+            self._allowance.answered()
             self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
 
     def _on_vad_break(self) -> None:
-        session = self._call.session
-        self._is_turn_stuck |= session.user_state == "speaking" and lk.vad_takes_turns(session)
+        session = self._handle.session
+        self._is_turn_stuck |= session.user_state == "speaking" and self._handle.vad_takes_turns
         with contained("vad"):
-            lk.restart_vad(session)  # its stream is likely to have broken with ours
+            restart_vad(session)  # its stream is likely to have broken with ours
         if self._detector.error and not self._listening.live:
             self._listening.choose(needs_a_stream=True)
         self._on_change()

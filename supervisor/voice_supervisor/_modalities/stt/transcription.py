@@ -6,15 +6,14 @@ session by themselves. Every other attempt sends the span's audio in a request.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
-from livekit.agents import APIConnectOptions, NotGivenOr, stt
+from livekit.agents import stt
 
 from voice_supervisor._base.tasks import Pulse, now
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.race import Need
 from voice_supervisor_policies.repeats import drop_heard
@@ -29,21 +28,6 @@ from .relay import Relay
 
 
 @dataclass(frozen=True)
-class Hearing:
-    """The parts of one stream of the caller's audio."""
-
-    chain: Chain
-    audio: CallerAudio
-    relay: Relay
-    listening: Listening
-    outer: stt.RecognizeStream
-    language: NotGivenOr[str]
-    options: APIConnectOptions
-    changed: Pulse
-    takes_turns: Callable[[], bool]
-
-
-@dataclass(frozen=True)
 class Words:
     candidate: Candidate
     event: stt.SpeechEvent | None = None
@@ -51,12 +35,23 @@ class Words:
 
 
 class Transcription(Work[Words]):
-    def __init__(self, hearing: Hearing, *, one_at_a_time: bool) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        audio: CallerAudio,
+        relay: Relay,
+        listening: Listening,
+        changed: Pulse,
+        *,
+        one_at_a_time: bool,
+    ) -> None:
         """`one_at_a_time` leaves later spans for requests of their own, as a bare session does."""
-        super().__init__(hearing.options)
-        self._hearing, self._spans = hearing, hearing.audio.spans
+        super().__init__(listening.options)
+        self._chain, self._streams, self._handle = parts.chain, parts.streams, parts.handle
+        self._spans, self._tape = audio.spans, audio.tape
+        self._relay, self._listening, self._audio_changed = relay, listening, changed
         self.first = self._spans.owed[0]
-        self.live = hearing.listening.live if self.first.awaits is not Awaits.REQUEST else None
+        self.live = listening.live if self.first.awaits is not Awaits.REQUEST else None
         self.wordless: stt.SpeechEvent | None = None
         """A result such as ".", which a bare session would pass on."""
         self._one_at_a_time = one_at_a_time
@@ -82,7 +77,7 @@ class Transcription(Work[Words]):
         owed = self._spans.owed
         if not self._asked and self.first in owed:
             self._owed_since = self._spans.owed_since(self.first)
-        is_blocking = bool(self._hearing.relay.held_text) or not set(owed) <= set(self.spans)
+        is_blocking = bool(self._relay.held_text) or not set(owed) <= set(self.spans)
         # Words that the stream skipped may reverse the meaning of the rest, so late beats never.
         is_blocking &= self.first.awaits is not Awaits.SECOND_OPINION
         return Need(self._owed_since, is_blocking=is_blocking)
@@ -95,10 +90,9 @@ class Transcription(Work[Words]):
         if item.event is None:
             return
         self._spans.settle(self._asked[-1].end, State.TRANSCRIBED)
-        self._hearing.relay.from_request(item.event)
-        listening = self._hearing.listening
-        if self.live and self.live is listening.live:  # it might yet give the same words
-            listening.hand_to(item.candidate)
+        self._relay.from_request(item.event)
+        if self.live and self.live is self._listening.live:  # it might yet give the same words
+            self._listening.hand_to(item.candidate)
 
     async def attempt(self, candidate: Candidate, report: Report[Words]) -> None:
         if self.live and self.live.candidate is candidate and not self._is_watching:
@@ -108,7 +102,7 @@ class Transcription(Work[Words]):
             await self._ask(candidate, report)
 
     async def _watch(self, live: ProviderStream, report: Report[Words]) -> None:
-        hearing, spans, span = self._hearing, self._spans, self.first
+        spans, span = self._spans, self.first
         claims, live.is_watched = spans.claims.count, True
         try:
             while self.is_unanswered:
@@ -116,44 +110,43 @@ class Transcription(Work[Words]):
                     raise live.error or nothing_heard()
                 hold = spans.hold(
                     span,
-                    takes_turns=hearing.takes_turns(),
-                    is_pace_known=hearing.chain.is_pace_known(live.candidate),
+                    takes_turns=self._handle.stt_takes_turns,
+                    is_pace_known=self._chain.is_pace_known(live.candidate),
                 )
                 report.alive((spans.owed_since(span) or now()) + hold - now())
                 report.stance(spans.stance(span))
-                await hearing.changed.wait()
+                await self._audio_changed.wait()
         finally:
             live.is_watched = False
         if spans.claims.count > claims:
             report.output(Words(live.candidate))
 
     async def _ask(self, candidate: Candidate, report: Report[Words]) -> None:
-        hearing, spans = self._hearing, self._spans
+        spans, language = self._spans, self._listening.language
         asked = self._asked = self.spans
-        first, last, tape = asked[0], asked[-1], hearing.audio.tape
+        first, last, tape = asked[0], asked[-1], self._tape
         start, claims = max(first.start, tape.start), spans.claims.count
         heard = " ".join(span.heard for span in asked)
         event = stt.SpeechEvent(FINAL)
         if frames := list(tape.between(start, last.end)):
-            event = await transcribe(
-                hearing.chain, candidate, frames, hearing.language, self.options, report
-            )
+            options = self._chain.conn_options(candidate, self.options)
+            event = await transcribe(self._streams, candidate, frames, language, options, report)
         if first.awaits is Awaits.STREAM:
             heard = f"{heard} {spans.claims.since(claims)}"
         text = drop_heard(heard, text_of(event))[1] if heard.strip() else text_of(event)
-        if text and not spans.is_accounted_for(first, text, hearing.relay.held_text):
+        if text and not spans.is_accounted_for(first, text, self._relay.held_text):
             report.output(Words(candidate, with_text(self._on_our_clock(event, start), text)))
         elif self.live:
             raise nothing_heard()
         elif not text_of(event):
             if self.wordless is None and event.alternatives and event.alternatives[0].text:
                 self.wordless = self._on_our_clock(event, start)
-            if hearing.chain.has_strikes(candidate) or any(map(spans.is_worth_checking, asked)):
+            if self._chain.has_strikes(candidate) or any(map(spans.is_worth_checking, asked)):
                 raise nothing_heard()
 
     def _on_our_clock(self, event: stt.SpeechEvent, start: float) -> stt.SpeechEvent:
         """If the result has no times, the VAD's will do."""
-        offset, data = self._hearing.outer.start_time_offset, event.alternatives[0]
+        offset, data = self._relay.offset, event.alternatives[0]
         first, last = self._asked[0], self._asked[-1]
         if data.end_time:
             event = shifted(event, offset + start)

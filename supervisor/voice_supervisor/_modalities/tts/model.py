@@ -10,10 +10,10 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIEr
 
 from voice_supervisor._base.audio import Format
 from voice_supervisor._base.log import contained
-from voice_supervisor._failover.chain import Chain
-from voice_supervisor._livekit import models
+from voice_supervisor._livekit import models, optional
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import Supervised
-from voice_supervisor._modalities.turn_retry import Reply
+from voice_supervisor._modalities.turn_retry import TurnRetry
 
 from .playout import Playout
 from .script import Script
@@ -22,16 +22,18 @@ from .voice import streams_by_sentence
 
 
 class SupervisedTTS(Supervised, models.TTS):
-    def __init__(self, chain: Chain) -> None:
-        first = chain.current.plugin
+    def __init__(self, parts: Parts) -> None:
+        first = parts.chain.current.plugin
         super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)
-        self._attach(chain)
+        self._attach(parts)
+        # A change of voice is noticed, so the one that last spoke goes on.
+        self._keeps_voice = not parts.settings.tts_return_to_primary
+        self._streams = parts.streams
 
     @property
     def capabilities(self) -> tts.TTSCapabilities:
         # LiveKit aligns the transcript of a voice that does not stream, by its sentences.
-        is_aligned = not streams_by_sentence(self._chain.current)
-        return tts.TTSCapabilities(streaming=True, aligned_transcript=is_aligned)
+        return tts.TTSCapabilities(streaming=True, aligned_transcript=not self._streams_by_sentence)
 
     def synthesize(
         self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
@@ -41,8 +43,12 @@ class SupervisedTTS(Supervised, models.TTS):
     def stream(self, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS) -> Any:
         return _Stream(self, conn_options)
 
+    @property
+    def _streams_by_sentence(self) -> bool:
+        return streams_by_sentence(self._chain.current)
+
     def _voice(self) -> tts.TTS[Any]:
-        voice: tts.TTS[Any] = self._chain.current.plugin
+        voice: tts.TTS[Any] = self._serving
         return voice
 
     def _open(self, emitter: tts.AudioEmitter, *, stream: bool) -> None:
@@ -63,16 +69,14 @@ class SupervisedTTS(Supervised, models.TTS):
     ) -> None:
         chain, audio = self._chain, Format(self.sample_rate, self.num_channels)
         playout = Playout(emitter, script, audio)
-        speech = Speech(chain, script, playout, audio, options, on_first_audio)
-        # A change of voice is noticed, so the one that last spoke goes on.
-        keeps_voice = not chain.call.settings.tts_return_to_primary
+        speech = Speech(chain, self._streams, script, playout, audio, options, on_first_audio)
         try:
-            with Reply(chain, self) as reply:
+            with TurnRetry(self._parts, self) as reply:
                 while not script.is_spoken(speech.cursor):
                     takes_tokens = chain.current.streams and not speech.cursor
                     has_work = script.has_words if takes_tokens else script.sentence_end
                     if has_work(speech.cursor):
-                        prefer = chain.serving if keeps_voice or speech.cursor else None
+                        prefer = chain.serving if self._keeps_voice or speech.cursor else None
                         await reply.serve(speech, prefer)
                     else:
                         await script.growth()
@@ -105,7 +109,7 @@ class _Stream(models.SynthesizeStream):
     def __init__(self, model: SupervisedTTS, options: APIConnectOptions) -> None:
         super().__init__(tts=model, conn_options=models.NO_RETRY)
         self._model, self._options = model, options
-        self._script = Script(has_markup=models.is_expressive(model))
+        self._script = Script(has_markup=optional.is_expressive(model))
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         model = self._model
@@ -121,7 +125,7 @@ class _Stream(models.SynthesizeStream):
 
     async def _read(self, emitter: tts.AudioEmitter) -> None:
         script = self._script
-        if not streams_by_sentence(self._model._chain.current):
+        if not self._model._streams_by_sentence:
             with contained("tokenizer"):
                 await self._read_through_tokenizer(emitter)
         async for text in self._input_ch:
@@ -135,7 +139,7 @@ class _Stream(models.SynthesizeStream):
     async def _read_through_tokenizer(self, emitter: tts.AudioEmitter) -> None:
         """The requests are then those that a bare session would make."""
         script, voice = self._script, self._model._voice()
-        sentences = models.sentence_stream(voice, emitter, has_markup=script.has_markup)
+        sentences = optional.sentence_stream(voice, emitter, has_markup=script.has_markup)
 
         async def cut() -> None:
             async for sentence in sentences:

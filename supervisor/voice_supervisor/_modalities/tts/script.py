@@ -9,7 +9,7 @@ from itertools import accumulate
 from livekit.agents.tokenize import blingfire
 
 from voice_supervisor._base.tasks import Pulse, now
-from voice_supervisor._livekit.models import without_markup
+from voice_supervisor._livekit.optional import without_markup
 from voice_supervisor_policies.text import is_pronounceable
 
 _TOKENIZERS = {

@@ -20,7 +20,7 @@ from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, NoOutput, diagnose
-from voice_supervisor._providers.streams import BRIEFLY
+from voice_supervisor._providers.streams import BRIEFLY, Streams
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.race import Need
 
@@ -51,6 +51,7 @@ class Speech(Work[Piece]):
     def __init__(
         self,
         chain: Chain,
+        streams: Streams,
         script: Script,
         playout: Playout,
         audio: Format,
@@ -60,9 +61,9 @@ class Speech(Work[Piece]):
         """`on_first_audio` is told when that audio was asked for, by `perf_counter`."""
         super().__init__(options)
         self.cursor = 0
-        self.look_ahead = LookAhead(script, chain.call.streams, self._new_request)
+        self.look_ahead = LookAhead(script, streams, self._new_request)
         self._chain, self._script, self._playout, self._format = chain, script, playout, audio
-        self._on_first_audio = on_first_audio
+        self._streams, self._on_first_audio = streams, on_first_audio
         self._request: Request | None = None
         self._offset = 0.0
         self._words: deque[Caption] = deque()
@@ -171,9 +172,9 @@ class Speech(Work[Piece]):
         timings, converter = Timings(self._script, request.start), Converter(self._format)
         pcm, has_sound, is_first = b"", False, True
         # With nobody else to ask, silent audio is taken on trust, as a bare session takes it.
-        is_strict = self._chain.stage.limits.silence_is_failure
+        is_strict = self._chain.limits.silence_is_failure
         is_trusted = len(self._chain.built) == 1 and not is_strict
-        async with aclosing(request.frames(self._chain.call.streams)) as frames:
+        async with aclosing(request.frames(self._streams)) as frames:
             async for frame in frames:
                 timings.read(frame)
                 pcm += converter.push(frame)

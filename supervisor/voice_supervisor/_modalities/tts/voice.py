@@ -9,7 +9,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectOptions, APIError, tts, utils
 
-from voice_supervisor._livekit import models, plugins
+from voice_supervisor._livekit import optional
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
 from voice_supervisor._providers.streams import Streams
@@ -20,7 +20,7 @@ from .script import Script
 
 
 def is_timed(candidate: Candidate) -> bool:
-    return bool(plugins.unwrap(candidate.plugin).capabilities.aligned_transcript)
+    return bool(optional.unwrap(candidate.plugin).capabilities.aligned_transcript)
 
 
 def streams_by_sentence(candidate: Candidate) -> bool:
@@ -44,7 +44,7 @@ class Request:
         self.stream: tts.SynthesizeStream | tts.ChunkedStream | None = None
         self._voice: tts.TTS[Any] = candidate.plugin
         self._script, self._options, self._limit = script, options, candidate.max_characters
-        can_read = not script.has_markup or bool(models.markup_dialect(self._voice))
+        can_read = not script.has_markup or bool(optional.markup_dialect(self._voice))
         self._takes_tokens = candidate.streams and can_read and not self._limit
         self.takes_the_rest = self._takes_tokens and is_timed(candidate)
 
@@ -65,8 +65,8 @@ class Request:
                 break
             start = piece_end
         self.end, text = end, script.text[start:end]
-        text = (models.lower_markup(text, self._voice) if script.has_markup else text).strip()
-        models.set_expressive(self._voice, script.has_markup)
+        text = (self._lower_markup(text) if script.has_markup else text).strip()
+        optional.set_expressive(self._voice, script.has_markup)
         if self.candidate.streams:
             self.stream = self._voice.stream(conn_options=self._options)
             self.stream.push_text(text)
@@ -77,7 +77,7 @@ class Request:
     async def frames(self, streams: Streams | None = None) -> AsyncGenerator[rtc.AudioFrame, None]:
         feeding = []
         if self.stream is None and self._takes_tokens:
-            models.set_expressive(self._voice, self._script.has_markup)
+            optional.set_expressive(self._voice, self._script.has_markup)
             self.stream = self._voice.stream(conn_options=self._options)
             feeding.append(asyncio.create_task(self._feed(self.stream)))
         while self.stream is None:
@@ -97,6 +97,13 @@ class Request:
             finally:
                 self.was_given_all = all(task.done() for task in feeding)
                 await utils.aio.cancel_and_wait(*feeding)
+
+    def _lower_markup(self, text: str) -> str:
+        """A whole sentence of expressive text, as this voice should be given it."""
+        if not optional.markup_dialect(self._voice):
+            return optional.without_markup(text)
+        markup = self._voice.markup  # a voice that streams converts its own input
+        return text if self.candidate.streams else markup.convert(markup.normalize(text))
 
     async def _feed(self, stream: tts.SynthesizeStream) -> None:
         script = self._script

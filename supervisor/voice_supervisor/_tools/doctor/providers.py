@@ -12,10 +12,10 @@ from livekit.agents import APIConnectOptions
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings, variable
-from voice_supervisor._livekit.probing import announced_shutdown, keeping_error_bodies
 from voice_supervisor._providers.building import UnavailableProvider
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
+from voice_supervisor._providers.profile import profiles
 from voice_supervisor_policies.failures import Kind
 
 from .findings import Finding, fatal
@@ -33,10 +33,6 @@ _PROBLEMS = {
     Kind.EMPTY: "empty answer",
     Kind.SERVER: "the provider is in trouble",
     Kind.CRASH: "the plugin failed",
-}
-_PROBLEMS_BY_CODE = {
-    "model_terms_required": "unaccepted terms; an admin must accept them in the vendor's console",
-    "model_decommissioned": "retired model",
 }
 
 
@@ -105,7 +101,7 @@ async def _check(candidate: Candidate, settings: Settings, timeout: float, today
 async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
     started, options = now(), APIConnectOptions(max_retry=0, timeout=timeout)
     try:
-        async with asyncio.timeout(timeout), keeping_error_bodies(candidate.plugin):
+        async with asyncio.timeout(timeout), candidate.profile.examining(candidate.plugin):
             await PROBES[candidate.modality](candidate.plugin, options)
     except Exception as error:
         return diagnose(error)
@@ -114,11 +110,12 @@ async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
 
 async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:
     with suppress(Exception):  # a restricted key, or a compatible server, may list no models
-        return await asyncio.wait_for(announced_shutdown(candidate.plugin), timeout)
+        return await asyncio.wait_for(candidate.profile.announced_end(candidate.plugin), timeout)
     return None
 
 
 def _explain(diagnosis: Diagnosis) -> str:
-    by_code = (text for code, text in _PROBLEMS_BY_CODE.items() if code in diagnosis.cause)
+    texts = (each for profile in profiles() for each in profile.explanations.items())
+    by_code = (text for code, text in texts if code in diagnosis.cause)
     by_kind = _PROBLEMS.get(diagnosis.failure.kind, "request refused; check the options")
     return f"{next(by_code, by_kind)} ({diagnosis.cause})"

@@ -11,7 +11,7 @@ from livekit import api
 from voice_supervisor._base import secrets, urls
 from voice_supervisor._config.environment import lookup
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._health import StoreError, check_store, default_worker_url
+from voice_supervisor._health.store import StoreError, check_store, default_worker_url
 
 from .findings import Finding, fatal
 

@@ -16,7 +16,6 @@ from voice_supervisor._base.fault_kinds import PART_WAY
 from voice_supervisor._base.records import MODALITIES, Modality, Notice
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._notices.clips import NOTICES
-from voice_supervisor._notices.scheduler import HOLD_AGAIN_AFTER
 from voice_supervisor._tools.simulator.scenario import (
     ESCALATED,
     HANDED_OFF,
@@ -27,6 +26,7 @@ from voice_supervisor._tools.simulator.scenario import (
     Scenario,
 )
 from voice_supervisor._tools.simulator.script import TURNS, words_of
+from voice_supervisor_policies.notices import HOLD_AGAIN_AFTER
 
 from .drill import Drill
 

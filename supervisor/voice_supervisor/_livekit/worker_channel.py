@@ -10,10 +10,8 @@ import logging
 from collections.abc import Callable
 from functools import partial
 
-from livekit.agents.ipc.log_queue import LogQueueHandler
-
 _LOGGER = "voice_supervisor._relay"
-_channel: LogQueueHandler | None = None
+_channel: logging.Handler | None = None
 
 
 class _Runner(logging.Handler):
@@ -35,7 +33,7 @@ def connect() -> None:
     """Call in a job's process. A job that runs on a thread has no channel, and needs none."""
     global _channel
     handlers = logging.getLogger().handlers
-    _channel = next((each for each in handlers if isinstance(each, LogQueueHandler)), None)
+    _channel = next((each for each in handlers if type(each).__name__ == "LogQueueHandler"), None)
 
 
 def in_worker(function: Callable[..., None], *arguments: object) -> None:

@@ -1,0 +1,28 @@
+"""What is remembered for the length of one of the agent's turns."""
+
+from dataclasses import dataclass, field
+
+from livekit.agents.voice import SpeechHandle
+
+from voice_supervisor._providers.candidate import Candidate
+
+
+@dataclass
+class Turn:
+    """One speech, however many requests, tool steps and sentences it takes."""
+
+    lost_in: set[str] = field(default_factory=set)
+    llm: Candidate | None = None
+
+
+class Turns:
+    def __init__(self) -> None:
+        self._turns: dict[SpeechHandle, Turn] = {}
+
+    def of(self, speech: SpeechHandle | None) -> Turn:
+        if speech is None or speech.done():
+            return Turn()
+        if speech not in self._turns:
+            self._turns[speech] = Turn()
+            speech.add_done_callback(self._turns.__delitem__)  # LiveKit keeps it for the call
+        return self._turns[speech]

@@ -1,0 +1,99 @@
+"""Features that need more of LiveKit's private members, and do less without them."""
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+from livekit.agents import AgentSession, inference, stt, telemetry, tokenize, tts, vad
+from livekit.agents.tokenize import blingfire
+from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice.run_result import RunResult
+from opentelemetry.trace import Span
+
+from voice_supervisor._base import secrets
+
+from .probe import Feature
+
+_MARKUP = (Feature.EXPRESSIVE_VOICES, Feature.MARKUP_DIALECTS, Feature.MARKUP_REMOVAL)
+
+
+def unwrap(plugin: Any) -> Any:
+    """The plugin inside LiveKit's stream adapters, or inside scripted faults."""
+    for name in ("wrapped", "wrapped_stt", "_wrapped_tts"):
+        if (inner := getattr(plugin, name, None)) is not None:
+            return unwrap(inner)
+    return plugin
+
+
+def prewarm_task(plugin: Any) -> Any:
+    return getattr(unwrap(plugin), "_prewarm_task", None)
+
+
+def adapters_vad(plugin: stt.STT[Any]) -> vad.VAD | None:
+    has_one = isinstance(plugin, stt.StreamAdapter) and Feature.ADAPTERS_VAD.is_available
+    return plugin._vad if has_one else None  # type: ignore[attr-defined]
+
+
+def restart_vad(session: AgentSession[Any]) -> None:
+    """LiveKit never reopens its own stream of a VAD that has broken."""
+    recognition = getattr(session._activity, "_audio_recognition", None)
+    if session._activity and recognition and Feature.VAD_RESTART.is_available:
+        recognition._update_vad(session._activity.vad)
+
+
+def route_reprompts(run: RunResult[Any], generate_reply: Callable[..., SpeechHandle]) -> None:
+    """Have a run call `generate_reply`, and not the session's, when it asks the model again."""
+    run._session = type("Reprompter", (), {"generate_reply": staticmethod(generate_reply)})()
+
+
+def sentence_stream(
+    voice: tts.TTS[Any], emitter: tts.AudioEmitter, *, has_markup: bool
+) -> tokenize.SentenceStream:
+    """Cuts text into requests as LiveKit would for this voice."""
+    if not (isinstance(voice, tts.StreamAdapter) and Feature.ADAPTERS_TOKENIZER.is_available):
+        return blingfire.SentenceTokenizer(retain_format=True, xml_aware=has_markup).stream()
+    stream = voice._tokenizer_for(lowering=has_markup).stream()
+    return voice._stream_pacer.wrap(stream, emitter) if voice._stream_pacer else stream
+
+
+def is_expressive(voice: tts.TTS[Any]) -> bool:
+    return _has_markup() and voice._expressive
+
+
+def set_expressive(voice: tts.TTS[Any], enabled: bool) -> None:
+    if _has_markup():
+        voice._set_expressive(enabled and bool(markup_dialect(voice)))
+
+
+def markup_dialect(voice: tts.TTS[Any]) -> str:
+    """Empty unless LiveKit would give this voice expressive markup."""
+    takes_markup = not voice.capabilities.streaming or isinstance(
+        voice, inference.TTS | tts.StreamAdapter
+    )
+    return voice.markup._provider_key() if takes_markup and _has_markup() else ""
+
+
+def without_markup(text: str) -> str:
+    formats = importlib.import_module("livekit.agents.tts._provider_format")
+    return str(formats.strip_all_markup(text))
+
+
+def _has_markup() -> bool:
+    return all(feature.is_available for feature in _MARKUP)
+
+
+@functools.cache  # once for the process
+def mask_keys_in_spans() -> None:
+    """LiveKit copies a provider's error into a span before the supervisor has seen it."""
+    if not Feature.KEYS_MASKED_IN_TRACES.is_available:
+        return
+    # Not a span processor, which would miss a tracer provider that is set later.
+    record = telemetry.utils.record_exception
+
+    def mask_and_record(span: Span, exception: Exception, **options: Any) -> None:
+        if span.is_recording():
+            secrets.scrub(exception)
+        record(span, exception, **options)
+
+    telemetry.utils.record_exception = mask_and_record

@@ -1,0 +1,95 @@
+"""What the supervisor cannot do without, beyond a session's public API."""
+
+import asyncio
+from typing import Any
+
+from livekit.agents import Agent, AgentSession, CloseReason, llm, stt, tts, vad
+from livekit.agents.voice import SpeechHandle, agent, agent_activity, io
+from livekit.agents.voice.room_io import RoomIO
+
+ModelError = stt.STTError | llm.LLMError | tts.TTSError
+
+
+class SessionHandle:
+    """The call's session. It is set later, since it is made from the models that hold this."""
+
+    session: AgentSession[Any]
+    is_over = False
+    """The supervisor has been closed."""
+
+    @property
+    def is_closing(self) -> bool:
+        return self.is_over or self.session._closing or self.session._closing_task is not None
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether a program is waiting on `session.run()`."""
+        run = self.session._global_run_state
+        return run is not None and not run.done()
+
+    @property
+    def agent(self) -> Agent | None:
+        """Unlike `current_agent`, never one that is still waiting for its turn."""
+        return self._activity.agent if self._activity else None
+
+    @property
+    def is_changing_agent(self) -> bool:
+        return self._activity is None or self._activity.scheduling_paused
+
+    @property
+    def stt_takes_turns(self) -> bool:
+        return self._activity is not None and self._activity._turn_detection == "stt"
+
+    @property
+    def vad_takes_turns(self) -> bool:
+        activity = self._activity
+        return activity is not None and activity._turn_detection not in ("stt", "manual")
+
+    @property
+    def vad(self) -> vad.VAD | None:
+        return self._activity.vad if self._activity else self.session.vad
+
+    def close_with_error(self, error: ModelError) -> None:
+        self.session._close_soon(reason=CloseReason.ERROR, error=error)
+
+    @property
+    def _activity(self) -> agent_activity.AgentActivity | None:
+        return self.session._activity
+
+
+def current_speech() -> SpeechHandle | None:
+    """The unfinished speech that the running task works for."""
+    speech = agent_activity._SpeechHandleContextVar.get(None)
+    return None if speech is None or speech.done() else speech
+
+
+def is_in_tool() -> bool:
+    task = asyncio.current_task()
+    info = agent._get_activity_task_info(task) if task else None
+    return info is not None and info.function_call is not None
+
+
+async def until_scheduled(speech: SpeechHandle) -> None:
+    """A preemptive reply becomes a turn only when it is scheduled. Otherwise it is cancelled."""
+    await speech._wait_for_scheduled()
+
+
+def swap_delete_on_close(room_io: RoomIO, deletes: bool) -> bool:
+    """Set whether the room is deleted when its session closes, and return the old choice."""
+    options = room_io._options
+    old, options.delete_room_on_close = bool(options.delete_room_on_close), deletes
+    return old
+
+
+def audio_tail(session: AgentSession[Any]) -> io.AudioOutput | None:
+    """The output that `replace_audio_tail` would replace."""
+    output = session.output.audio
+    while output is not None:
+        if isinstance(output, io._AudioSinkProxy):
+            return output.next_in_chain
+        output = output.next_in_chain
+    return session.output.audio
+
+
+def is_playing(output: io.AudioOutput) -> bool:
+    return output._pending_playback_count > 0

@@ -1,0 +1,30 @@
+"""For a vendor's profile, and for a plugin of one's own."""
+
+from voice_supervisor._base.audio import Converter, Format
+from voice_supervisor._base.log import log
+from voice_supervisor._base.private_folder import private_folder
+from voice_supervisor._base.records import Modality
+from voice_supervisor._providers.building import (
+    MisnamedProvider,
+    UnavailableProvider,
+    download_named,
+)
+from voice_supervisor._providers.diagnosis import NoOutput
+from voice_supervisor._providers.profile import LastResort, ReplyReader, Vendor
+from voice_supervisor_policies.failures import Kind
+
+__all__ = [
+    "Converter",
+    "Format",
+    "Kind",
+    "LastResort",
+    "MisnamedProvider",
+    "Modality",
+    "NoOutput",
+    "ReplyReader",
+    "UnavailableProvider",
+    "Vendor",
+    "download_named",
+    "log",
+    "private_folder",
+]
