@@ -113,6 +113,7 @@ class SupervisedServer(AgentServer):
 def _prepare_job(own_setup: Callable[[JobProcess], Any] | None, process: JobProcess) -> None:
     """Runs while the process is idle, so that its caller does not wait for any of this."""
     _mask_logs()
+    check_livekit()
     worker_channel.connect()
     settings = Settings()
     _import_vendors(settings)

@@ -39,7 +39,11 @@ async def test_a_completions_ending_can_be_read():
     assert progress == [True]
 
 
-def test_every_private_member_is_there(caplog):
+@pytest.mark.parametrize("is_instrumented", [False, True])
+def test_every_private_member_is_there(is_instrumented, caplog, monkeypatch):
+    if is_instrumented:
+        monkeypatch.setattr(AgentSession, "__init__", lambda *_: None)
+    probe._missing.cache_clear()
     probe.check_livekit.cache_clear()
     probe.check_livekit()
     assert not caplog.records
@@ -77,11 +81,11 @@ def test_a_missing_required_member_is_refused_in_one_line(without):
 @virtual
 async def test_a_missing_optional_member_is_a_warning(owner, name, without, caplog):
     without(owner, name)
-    async with models(tts=[tts.StreamAdapter(tts=FakeTTS())]) as call:
-        async with call.session.tts.stream() as stream:
-            stream.push_text("Hello there.")
-            stream.end_input()
-            assert [audio async for audio in stream]
+    voice = tts.StreamAdapter(tts=FakeTTS())
+    async with models(tts=[voice]) as call, call.session.tts.stream() as stream:
+        stream.push_text("Hello there.")
+        stream.end_input()
+        assert [audio async for audio in stream]
     [warning] = [r for r in caplog.records if r.message == "livekit_feature_missing"]
     assert warning.missing[0].endswith(name)
 

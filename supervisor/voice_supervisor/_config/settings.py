@@ -193,11 +193,8 @@ class Settings(pydantic.BaseModel):
             raise ValueError(f"set this too, since {other.upper()} needs it")
         return value
 
-    def _limits_for(self, modality: Modality, *, max_unrecoverable_errors: int = 3) -> Limits:
-        """One modality's limits. The keyword replaces the default, and yields to any setting."""
-        return Limits(
-            **{"max_unrecoverable_errors": max_unrecoverable_errors, **self._set_for(modality)}
-        )
+    def _limits_for(self, modality: Modality) -> Limits:
+        return Limits(**self._set_for(modality))
 
     def _set_for(self, modality: Modality) -> dict[str, Any]:
         """The limits that the user has set, and not the defaults."""

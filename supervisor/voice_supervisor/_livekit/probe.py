@@ -4,9 +4,11 @@ Without a required one a call would break in mid-turn, so the supervisor refuses
 an optional one, a feature is switched off with a warning. Paths are under `livekit.agents`.
 """
 
+import dis
 import functools
 import inspect
 import pkgutil
+from collections.abc import Iterator
 from enum import Enum
 
 from livekit.agents import __version__
@@ -70,7 +72,13 @@ def _missing(path: str, names: str) -> list[str]:
         owner = pkgutil.resolve_name(f"livekit.agents.{path}")
     except (ImportError, AttributeError):
         return [path]
-    # An instance's attributes are not on its class, but its constructor names them.
-    constructor = getattr(inspect.unwrap(owner.__init__), "__code__", None)
-    found = {*dir(owner), *(constructor.co_names if constructor else ())}
-    return [f"{path}.{name}" for name in names.split() if name not in found]
+    return [f"{path}.{name}" for name in names.split() if name not in _members(owner)]
+
+
+def _members(owner: object) -> Iterator[str]:
+    yield from dir(owner)
+    # An instance's attributes are not on its class. Every method is read for them, since
+    # instrumentation may have replaced the constructor.
+    for method in filter(inspect.isfunction, vars(owner).values()):
+        steps = dis.get_instructions(inspect.unwrap(method))
+        yield from (step.argval for step in steps if step.opname == "STORE_ATTR")

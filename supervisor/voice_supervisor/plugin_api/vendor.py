@@ -1,6 +1,6 @@
 """For a vendor's profile, and for a plugin of one's own."""
 
-from voice_supervisor._base.audio import Converter, Format
+from voice_supervisor._base.audio import resample
 from voice_supervisor._base.log import log
 from voice_supervisor._base.private_folder import private_folder
 from voice_supervisor._base.records import Modality
@@ -14,8 +14,6 @@ from voice_supervisor._providers.profile import LastResort, ReplyReader, Vendor
 from voice_supervisor_policies.failures import Kind
 
 __all__ = [
-    "Converter",
-    "Format",
     "Kind",
     "LastResort",
     "MisnamedProvider",
@@ -27,4 +25,5 @@ __all__ = [
     "download_named",
     "log",
     "private_folder",
+    "resample",
 ]

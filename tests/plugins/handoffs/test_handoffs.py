@@ -49,6 +49,16 @@ def loudness(call, start, end):
     return np.abs(call.caller.audio[round(start * rate) : round(end * rate)]).max(initial=0)
 
 
+@pytest.mark.parametrize(("decision", "deleted"), [(Decision.HANDED_OFF, 0), (None, 1)])
+@virtual
+async def test_a_room_can_be_kept(decision, deleted):
+    async with FakeLiveKit() as server:
+        async with outage(lambda _: decision):
+            pass
+        await asyncio.sleep(1)
+    assert len(server.deleted_rooms) == deleted
+
+
 @virtual
 async def test_a_transfer_may_ring_for_longer_than_other_hooks_are_given():
     async with (

@@ -33,17 +33,16 @@ def refusal(**keywords):
     return str(caught.value)
 
 
-def test_a_limit_comes_from_its_modality_then_the_shared_setting_then_the_session(env):
+def test_a_limit_comes_from_its_modality_then_the_shared_setting(env):
     def budgets():
         return [
-            Settings()._limits_for(modality, max_unrecoverable_errors=7).max_unrecoverable_errors
+            Settings()._limits_for(modality).max_unrecoverable_errors
             for modality in ("stt", "llm", "tts")
         ]
 
-    assert Settings()._limits_for("stt").max_unrecoverable_errors == 3
-    assert budgets() == [7, 7, 7]
+    assert budgets() == [3, 3, 3]
     env[P + "STT_MAX_UNRECOVERABLE_ERRORS"] = "0"
-    assert budgets() == [0, 7, 7]
+    assert budgets() == [0, 3, 3]
     env[P + "MAX_UNRECOVERABLE_ERRORS"] = "3"
     assert budgets() == [0, 3, 3]
 

@@ -9,7 +9,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import NOT_GIVEN, APIConnectOptions, LanguageCode, NotGivenOr, stt, utils
 
-from voice_supervisor.plugin_api.vendor import Converter, Format, MisnamedProvider
+from voice_supervisor.plugin_api.vendor import MisnamedProvider, resample
 
 from ._child import LANGUAGE
 from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine
@@ -89,16 +89,11 @@ class STT(stt.STT[Any]):
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
         spoken = LanguageCode(language) if language else self._language
-        audio = await asyncio.to_thread(_for_whisper, buffer)
-        request = LANGUAGE.pack(spoken.language.encode()) + audio
+        audio = await asyncio.to_thread(resample, rtc.combine_audio_frames(buffer), _SAMPLE_RATE)
+        request = LANGUAGE.pack(spoken.language.encode()) + audio.data.tobytes()
         text = await self._engine.ask(request, conn_options.timeout)
         return stt.SpeechEvent(
             stt.SpeechEventType.FINAL_TRANSCRIPT,
             request_id=utils.shortuuid(),
             alternatives=[stt.SpeechData(spoken, text.decode())],
         )
-
-
-def _for_whisper(buffer: utils.AudioBuffer) -> bytes:
-    converter = Converter(Format(_SAMPLE_RATE, 1))
-    return converter.push(rtc.combine_audio_frames(buffer)) + converter.flush()
