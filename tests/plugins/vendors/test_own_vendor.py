@@ -1,0 +1,33 @@
+"""The manual's vendor in one file."""
+
+import re
+import sys
+from types import ModuleType
+from unittest import mock
+
+from support import ROOT
+from support.calls import chat, models
+from voice_supervisor._providers import profile
+from voice_supervisor._tools.simulator.vendor import Vendor
+from voice_supervisor._tools.simulator.wire import INSTANT, Rejection, WireFault
+from voice_supervisor.testing import FakeLLM
+
+[SOURCE] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.S)
+
+
+class EmptyWallet(WireFault):
+    rejection = Rejection(400, "invalid_request_error", "wallet_empty", "Top up.")
+
+
+async def test_it_can_be_named_and_its_errors_are_understood(monkeypatch):
+    monkeypatch.setenv("ACME_API_KEY", "acme-key-0123")
+    monkeypatch.setitem(sys.modules, "acme", module := ModuleType("acme"))
+    profile.profiles()
+    with mock.patch.dict(profile._registered), Vendor(latency=INSTANT) as vendor:
+        exec(SOURCE, vars(module))
+        vendor.set_faults("llm", EmptyWallet("401"))
+        async with models(llm=[f"acme?base_url={vendor.url}", FakeLLM()]) as call:
+            await call.session.llm.chat(chat_ctx=chat()).collect()
+    [request], [failed] = vendor.requests_to("llm"), call.errors
+    assert (request.key, request.body["model"]) == ("acme-key-0123", "large")
+    assert (failed.provider, failed.kind) == ("acme/large", "credit")

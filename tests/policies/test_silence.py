@@ -1,0 +1,31 @@
+import pytest
+
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.silence import TurnSoFar, after_a_cut, from_the_start
+
+
+@pytest.mark.parametrize(
+    ("said", "only_repeated", "kind"),
+    [
+        ("It is noon.", False, None),
+        ("It is", False, Kind.EMPTY),
+        ("It is", True, Kind.BAD_SAMPLE),
+        ("สวัสดีครับ", False, Kind.MISS),
+    ],
+)
+def test_having_nothing_to_add_to_a_cut_reply(said, only_repeated, kind):
+    assert after_a_cut(said, only_repeated=only_repeated) is kind
+
+
+@pytest.mark.parametrize(
+    ("turn", "usually", "if_strict"),
+    [
+        (TurnSoFar(), Kind.MISS, Kind.EMPTY),
+        (TurnSoFar(has_spoken=True), Kind.MISS, Kind.MISS),
+        (TurnSoFar(has_tool_results=True), None, None),
+        (TurnSoFar(has_tool_results=True, has_result_to_tell=True), Kind.MISS, Kind.MISS),
+    ],
+)
+def test_an_empty_reply(turn, usually, if_strict):
+    assert from_the_start(turn, is_strict=False) is usually
+    assert from_the_start(turn, is_strict=True) is if_strict
