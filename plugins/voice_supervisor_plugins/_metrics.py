@@ -5,8 +5,6 @@ usual way, files under PROMETHEUS_MULTIPROC_DIR, works too, but a process for ea
 files for each call, and every scrape reads them all.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterator
 from itertools import product

@@ -1,7 +1,5 @@
 """The terms of a race: who runs, what an attempt has shown, and what the race asks to be done."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from enum import Enum, auto

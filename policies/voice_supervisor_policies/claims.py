@@ -4,8 +4,6 @@ A caller may well say the same thing twice, so words are dropped only when nothi
 speech behind them.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """What kind of failure is it, whose fault, and is another try worth it?"""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass

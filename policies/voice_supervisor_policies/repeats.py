@@ -5,8 +5,6 @@ gone on. So the request quotes enough for an obedient model to be told apart ("i
 other overlap is dropped only if it could not well be the text going on. In doubt, words are kept.
 """
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_left
 from collections.abc import Iterator

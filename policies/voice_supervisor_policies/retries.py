@@ -1,7 +1,5 @@
 """How often, and how soon, a provider may be asked again within one request."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Hashable

@@ -5,8 +5,6 @@ against the failure that it knew of. A provider that is due is tested by the cal
 lease. The holder renews the lease until it has had its turn and another call is waiting.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

@@ -18,8 +18,6 @@ A stream is owed no answer to a sound that is as short as a cough. Such a span i
 moment, unless the stream began on it, or it is one of too many.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto

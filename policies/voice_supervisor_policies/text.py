@@ -1,7 +1,5 @@
 """Words and where they lie, in scripts with and without spaces."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A session that leaves turn taking to the STT answers only after an end of speech
 keeps that say while it shows life. If it dies or falls silent, the end is given for it.
 """
 
-from __future__ import annotations
-
 import math
 
 from .spans import LONGEST_HOLD, TURN_HOLD, Span

@@ -1,7 +1,5 @@
 """The public entry point."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeVar

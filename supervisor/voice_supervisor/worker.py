@@ -1,7 +1,5 @@
 """A LiveKit worker that refuses to start when its calls could not work."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

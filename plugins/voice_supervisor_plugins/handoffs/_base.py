@@ -1,7 +1,5 @@
 """What the ready-made handoffs share: checked arguments, rehearsal, and falling through."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, TypeVar

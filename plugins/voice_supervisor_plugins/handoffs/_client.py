@@ -1,7 +1,5 @@
 """Leaves the next step to the caller's own app."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping
 

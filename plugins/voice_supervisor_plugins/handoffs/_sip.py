@@ -1,7 +1,5 @@
 """Two ways to reach a person by phone."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from typing import Any

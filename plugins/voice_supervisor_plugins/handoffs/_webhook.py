@@ -1,7 +1,5 @@
 """Tells another service, in the Standard Webhooks scheme (https://www.standardwebhooks.com)."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import hmac

@@ -1,7 +1,5 @@
 """Shares health across a fleet."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

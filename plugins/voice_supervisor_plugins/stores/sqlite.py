@@ -1,7 +1,5 @@
 """Shares health between the processes of one machine."""
 
-from __future__ import annotations
-
 import os
 import sqlite3
 import threading

@@ -4,8 +4,6 @@
 `_faults` acts a kind out around a plugin, and the simulator's `wire` on a real connection.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, dataclass

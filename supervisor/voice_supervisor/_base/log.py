@@ -1,7 +1,5 @@
 """Structured events on the standard `voice_supervisor` logger. Nothing global is configured."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import traceback

@@ -1,7 +1,5 @@
 """Keeps API keys out of error text, even when a provider echoes one back."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """The owner of a call's background tasks."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable, Coroutine

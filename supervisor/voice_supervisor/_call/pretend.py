@@ -1,7 +1,5 @@
 """Lets a rehearsal run the ready-made handoffs without ringing anyone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

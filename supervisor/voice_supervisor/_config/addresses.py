@@ -1,7 +1,5 @@
 """Where a handoff goes, as people type it. An error gives the fix and never repeats the value."""
 
-from __future__ import annotations
-
 import base64
 import ipaddress
 import re

@@ -1,7 +1,5 @@
 """The process's environment, with `.env` beneath it."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections import ChainMap

@@ -1,7 +1,5 @@
 """Faults by name: `modality/provider=kind?option=value&option=value`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A provider with options of its own."""
 
-from __future__ import annotations
-
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 

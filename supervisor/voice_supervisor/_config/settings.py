@@ -1,7 +1,5 @@
 """Every setting. To add one, add a field here, and list it in docs/settings.md and .env.example."""
 
-from __future__ import annotations
-
 import ipaddress
 import re
 from collections.abc import Callable

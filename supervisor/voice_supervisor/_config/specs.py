@@ -1,7 +1,5 @@
 """Providers by name: `vendor/model?option=value&option=value`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Single values, as people type them. An error says what to type and never repeats the value."""
 
-from __future__ import annotations
-
 import difflib
 import math
 import re

@@ -1,7 +1,5 @@
 """Counts a call's records into its summary."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from types import MappingProxyType

@@ -1,7 +1,5 @@
 """Adds swaps, lost turns and escalations to LiveKit's own traces."""
 
-from __future__ import annotations
-
 from livekit.agents.telemetry import tracer
 from opentelemetry.trace import Span, StatusCode
 

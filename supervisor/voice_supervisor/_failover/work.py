@@ -1,7 +1,5 @@
 """All that a modality tells the race, which is the same for STT, LLM and TTS."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Generic, TypeVar

@@ -1,7 +1,5 @@
 """An LLM with scripted faults."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """An STT with scripted faults."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from dataclasses import replace

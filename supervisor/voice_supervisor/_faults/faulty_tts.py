@@ -1,7 +1,5 @@
 """A TTS with scripted faults."""
 
-from __future__ import annotations
-
 import asyncio
 import sys
 from collections.abc import AsyncIterable

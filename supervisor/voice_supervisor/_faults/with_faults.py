@@ -1,7 +1,5 @@
 """Puts scripted faults on any provider."""
 
-from __future__ import annotations
-
 from typing import Any, overload
 
 from livekit.agents import llm, stt, tts

@@ -1,7 +1,5 @@
 """What an operator can see and change in a store."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a health store must do, and how one is found and checked."""
 
-from __future__ import annotations
-
 import asyncio
 import uuid
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """What is kept in a store. Times are on the store's clock, and never on the writer's."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Literal, Self
 

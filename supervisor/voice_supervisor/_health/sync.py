@@ -4,8 +4,6 @@ The call leaves `PendingUpdate`s here and picks up `View`s. About once a second 
 trip: it reads every provider's report, merges in the updates, and writes back by compare-and-swap.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 import threading

@@ -1,7 +1,5 @@
 """The thread on which a call talks to its store, so that nothing in the call waits for it."""
 
-from __future__ import annotations
-
 import asyncio
 import random
 import threading

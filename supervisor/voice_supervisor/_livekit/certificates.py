@@ -3,8 +3,6 @@
 That takes about 25 ms a provider, which would all come before the call's greeting.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ssl
 from typing import Any

@@ -1,7 +1,5 @@
 """Base classes for models and streams that only pass on another's work."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import AsyncIterable
 from typing import Any, ClassVar

@@ -1,7 +1,5 @@
 """Base classes for a model that takes the place of one plugin, under that plugin's name."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from livekit.agents import ConversationItemAddedEvent, llm, stt, tts

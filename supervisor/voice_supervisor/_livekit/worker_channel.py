@@ -4,8 +4,6 @@ It rides on the channel that LiveKit keeps for each job's log records, which is 
 by a thread of its own, and is read to its end when the process exits.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from functools import partial

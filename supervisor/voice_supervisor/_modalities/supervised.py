@@ -1,7 +1,5 @@
 """What the supervised STT, LLM and TTS have in common."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Finds and decodes the recordings."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from pathlib import Path
 from typing import get_args

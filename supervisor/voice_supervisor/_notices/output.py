@@ -5,8 +5,6 @@ session, its transcripts and its history, so a reply stays pending while a notic
 of them ever learns of the notice.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import Callable

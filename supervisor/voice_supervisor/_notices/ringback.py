@@ -1,7 +1,5 @@
 """What the caller hears while a person is being reached."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 from collections.abc import AsyncIterator

@@ -1,7 +1,5 @@
 """Plays each notice when the policy of that name allows, and tells it what the session does."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

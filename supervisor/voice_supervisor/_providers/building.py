@@ -5,8 +5,6 @@ entry-point group `vendors` comes first. It may set `API_KEY_ENV`, as a profile 
 files to fetch ahead of time, it has `download(modality, model, options)`.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib

@@ -1,7 +1,5 @@
 """Closes providers' streams without making a turn wait for one that is slow about it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress

@@ -3,8 +3,6 @@
 It runs no task, so there is nothing to close. Audio is 16-bit mono at one rate.
 """
 
-from __future__ import annotations
-
 import asyncio
 import time
 from bisect import bisect_right

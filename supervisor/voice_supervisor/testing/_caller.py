@@ -1,7 +1,5 @@
 """A simulated caller, who goes by what comes down the line."""
 
-from __future__ import annotations
-
 import asyncio
 from typing import Any, Self
 

@@ -1,7 +1,5 @@
 """An LLM that gives scripted replies."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

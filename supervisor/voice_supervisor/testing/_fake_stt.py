@@ -1,7 +1,5 @@
 """An STT that reads the words in the audio of `Caller` and `FakeTTS`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

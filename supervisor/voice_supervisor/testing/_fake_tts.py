@@ -1,7 +1,5 @@
 """A voice whose words can be read back from its audio."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """A VAD that goes by loudness. LiveKit's own would not take the fakes' chords for speech."""
 
-from __future__ import annotations
-
 from collections import deque
 
 from livekit import rtc

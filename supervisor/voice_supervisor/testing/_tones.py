@@ -5,8 +5,6 @@ lie on a 50 Hz grid in the telephone band: they survive resampling, and each fil
 a 20 ms window. A word gets its chord when first spoken, so only that process can decode it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache

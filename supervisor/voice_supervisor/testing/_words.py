@@ -1,7 +1,5 @@
 """Splits text into the words that a fake voice says."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 

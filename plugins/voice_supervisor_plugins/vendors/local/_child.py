@@ -6,8 +6,6 @@ once for each request. It ends when its input does, so it cannot outlive its cal
 
 # mypy: disable-error-code="import-not-found, import-untyped"
 
-from __future__ import annotations
-
 import json
 import os
 import signal

@@ -1,7 +1,5 @@
 """Fetching models ahead of time, for our `download-files` command and for LiveKit's."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping
 from importlib.metadata import version

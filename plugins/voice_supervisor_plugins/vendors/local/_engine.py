@@ -4,8 +4,6 @@ A thread would not do: CTranslate2 holds the GIL while it loads, and memory that
 freed seldom goes back to the system.
 """
 
-from __future__ import annotations
-
 import asyncio
 import json
 import os

@@ -1,7 +1,5 @@
 """Where a model's files are: in a folder of the user's, or in Hugging Face's cache."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`local/<model>?base_url=...`: a server of your own with OpenAI's API."""
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 

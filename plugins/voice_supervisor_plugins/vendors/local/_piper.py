@@ -1,7 +1,5 @@
 """`local/piper`. Piper's code is GPL, and only the child process imports it."""
 
-from __future__ import annotations
-
 import glob
 import json
 import re

@@ -1,7 +1,5 @@
 """`local/whisper`, on faster-whisper."""
 
-from __future__ import annotations
-
 import asyncio
 import re
 from typing import Any

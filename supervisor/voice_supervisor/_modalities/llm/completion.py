@@ -4,8 +4,6 @@ Each attempt gets its own copy of the history and, if text has been passed on, a
 rest. Its chunks go into a `Draft`, which drops what repeats and reports what is real output.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """One attempt's chunks, each reported as soon as it is known to be real output."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

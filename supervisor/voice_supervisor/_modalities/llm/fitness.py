@@ -1,7 +1,5 @@
 """Whether a backup can do all that a request asks of the first choice."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Rebuilds the chat for each attempt, so that any provider can take over from any other."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """The LLM that the session sees."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

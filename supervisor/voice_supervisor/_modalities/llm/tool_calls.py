@@ -1,7 +1,5 @@
 """Checks a tool call before it leaves the supervisor, after which it cannot be taken back."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 

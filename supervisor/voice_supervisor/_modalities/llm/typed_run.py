@@ -1,7 +1,5 @@
 """`session.run`, in which every provider gets its turn at giving the typed output."""
 
-from __future__ import annotations
-
 from typing import Any, TypeVar
 
 from livekit.agents import (

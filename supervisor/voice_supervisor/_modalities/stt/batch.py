@@ -1,7 +1,5 @@
 """Transcribing a finished piece of audio in one request."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The caller's audio on its way in: onto the tape, and by the VAD's verdicts into spans."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Keeps a VAD stream running on the caller's audio, and replaces one that raises or freezes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress

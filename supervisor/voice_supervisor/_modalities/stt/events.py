@@ -1,7 +1,5 @@
 """Reading and adjusting a provider's speech events."""
 
-from __future__ import annotations
-
 import copy
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Chooses who hears the caller, and keeps that provider's stream open if it has one."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import random

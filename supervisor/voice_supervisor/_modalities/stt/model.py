@@ -1,7 +1,5 @@
 """The STT that the session sees."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One provider's live stream, on the session's clock."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """Passes speech events on to the session: each word once, and in the order it was spoken."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable

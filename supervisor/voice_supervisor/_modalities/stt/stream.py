@@ -1,7 +1,5 @@
 """The stream that the session sees. It lasts the whole call, whatever the providers do."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The caller's recent audio, kept so that it can be played to another provider."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterator
 

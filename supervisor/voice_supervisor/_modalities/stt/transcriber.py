@@ -1,7 +1,5 @@
 """Races each span that is owed its words, and asks the caller again for those that get none."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from functools import partial

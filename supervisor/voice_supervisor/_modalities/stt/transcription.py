@@ -4,8 +4,6 @@ If the live stream has that span, the first attempt only watches it, since its e
 session by themselves. Every other attempt sends the span's audio in a request.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import takewhile
 

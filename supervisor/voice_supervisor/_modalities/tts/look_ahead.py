@@ -4,8 +4,6 @@ On a bare session such a voice works on them all in one stream. One request afte
 put its whole wait between two short sentences.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from voice_supervisor._providers.candidate import Candidate

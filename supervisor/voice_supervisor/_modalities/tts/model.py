@@ -1,7 +1,5 @@
 """The TTS that the session sees."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable
 from typing import Any

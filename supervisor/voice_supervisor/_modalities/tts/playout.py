@@ -4,8 +4,6 @@ Audio for finished sentences, or timed words, goes out at once. The rest goes ou
 of playback, so when a voice breaks off, the part that was not yet due is never heard twice.
 """
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections import deque

@@ -1,7 +1,5 @@
 """The text of one reply as it arrives, and the places where it may be cut into requests."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate

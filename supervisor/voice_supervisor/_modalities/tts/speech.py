@@ -1,7 +1,5 @@
 """The TTS's side of the race. Its cursor is the first sentence, or timed word, not yet finished."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import time

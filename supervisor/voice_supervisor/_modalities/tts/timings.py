@@ -1,7 +1,5 @@
 """Finds a voice's timed words in the script."""
 
-from __future__ import annotations
-
 from livekit import rtc
 from livekit.agents import utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT

@@ -1,7 +1,5 @@
 """One request to one voice, whichever way it takes text and whatever audio it gives."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import AsyncGenerator
 from typing import Any

@@ -1,7 +1,5 @@
 """`voice-supervisor status`, `disable` and `enable`: the shared health, for an operator."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

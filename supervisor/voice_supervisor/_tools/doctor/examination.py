@@ -1,7 +1,5 @@
 """Every check, at once."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import warnings

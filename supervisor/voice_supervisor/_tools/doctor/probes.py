@@ -1,7 +1,5 @@
 """One small request to a plugin. Each raises as the plugin does, or if nothing comes back."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from typing import Any
 

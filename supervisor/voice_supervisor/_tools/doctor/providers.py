@@ -1,7 +1,5 @@
 """Checks each provider, and then what is left of its chain."""
 
-from __future__ import annotations
-
 import asyncio
 from contextlib import suppress
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Models that their vendors have announced an end for."""
 
-from __future__ import annotations
-
 import re
 from datetime import date
 

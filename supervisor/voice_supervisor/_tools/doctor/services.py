@@ -1,7 +1,5 @@
 """Checks the health store and the LiveKit server."""
 
-from __future__ import annotations
-
 import asyncio
 
 import aiohttp

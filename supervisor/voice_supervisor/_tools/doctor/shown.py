@@ -1,7 +1,5 @@
 """The settings in force, in a form that is safe to paste into a bug report."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Lays a call out as lanes of marks. Times are seconds since the line opened."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace

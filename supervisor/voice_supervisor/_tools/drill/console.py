@@ -1,7 +1,5 @@
 """A drill's progress and results on a terminal, or in a pipe."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from contextlib import closing

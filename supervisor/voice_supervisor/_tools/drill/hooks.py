@@ -1,7 +1,5 @@
 """Loads the user's own hooks, and notices when one fails."""
 
-from __future__ import annotations
-
 import importlib.util
 import inspect
 import logging

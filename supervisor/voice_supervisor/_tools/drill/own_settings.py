@@ -1,7 +1,5 @@
 """The part of the user's settings that a drill rehearses."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import fields
 

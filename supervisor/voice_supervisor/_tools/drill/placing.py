@@ -1,7 +1,5 @@
 """Plans a drill's calls, and places one. That changes its whole process, so each has its own."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import os

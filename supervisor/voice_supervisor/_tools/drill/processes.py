@@ -4,8 +4,6 @@ Each child leads a process group, which takes in whatever a hook starts. The par
 when the result comes or the time is up. If the parent dies first, the child kills the group itself.
 """
 
-from __future__ import annotations
-
 import gc
 import math
 import multiprocessing

@@ -3,8 +3,6 @@
 The page is built as a tree and then serialised, so no text can become markup.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import math

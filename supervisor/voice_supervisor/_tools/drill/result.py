@@ -1,7 +1,5 @@
 """How one call went, in a form that is small enough to keep for a hundred."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 

@@ -1,7 +1,5 @@
 """Reads scenario files, the built-in one among them, and picks scenarios by name."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from collections.abc import Collection, Sequence

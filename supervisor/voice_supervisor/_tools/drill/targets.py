@@ -4,8 +4,6 @@ A drill says only what breaks and which kind of outcome is right. The user's dea
 give the rest: how long a silence may last, and how often the caller must ask before a limit trips.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 from dataclasses import replace

@@ -3,8 +3,6 @@
 There is no failover here. A backup would be the wrong voice, and a resumed sentence would stutter.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Mapping
 from contextlib import aclosing

@@ -1,7 +1,5 @@
 """What each notice says: the shipped texts, beneath a file's, beneath the options."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Conversions between the simulator's audio, 16-bit mono at one rate, and files."""
 
-from __future__ import annotations
-
 import io
 
 import av

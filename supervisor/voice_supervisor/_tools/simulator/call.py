@@ -1,7 +1,5 @@
 """Places one simulated call, in real time."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence

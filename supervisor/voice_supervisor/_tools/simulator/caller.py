@@ -1,7 +1,5 @@
 """The simulated caller, who goes only by what comes down the line."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from itertools import groupby

@@ -1,7 +1,5 @@
 """A call's events and its verdict, as lines on a terminal or in a pipe."""
 
-from __future__ import annotations
-
 from rich.console import Console
 from rich.text import Text
 

@@ -1,7 +1,5 @@
 """What a drill compares the supervisor with."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 from typing import Any

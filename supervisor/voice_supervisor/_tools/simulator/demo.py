@@ -1,7 +1,5 @@
 """The demo's call: one provider of each modality fails, and then every STT does."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from voice_supervisor._base.fault_kinds import Fault

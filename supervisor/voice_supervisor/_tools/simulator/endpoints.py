@@ -1,7 +1,5 @@
 """Transcriptions, chat completions and speech, as OpenAI and Groq put them on the wire."""
 
-from __future__ import annotations
-
 import asyncio
 import base64
 import json

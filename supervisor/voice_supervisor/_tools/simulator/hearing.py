@@ -4,8 +4,6 @@ This is no speech recogniser. It knows only those clips, and so it can be exact 
 words came through whole, in which voice, when, and how many times.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """Keeps the user's own configuration away from a simulated call."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

@@ -1,7 +1,5 @@
 """What happened in a simulated call. Times are seconds since the line opened."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal

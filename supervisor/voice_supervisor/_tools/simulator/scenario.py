@@ -1,7 +1,5 @@
 """What goes wrong in a simulated call, and how the call should go all the same."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, get_args

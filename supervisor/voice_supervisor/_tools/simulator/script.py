@@ -1,7 +1,5 @@
 """The conversation of every simulated call, and the scripted model that holds up its end."""
 
-from __future__ import annotations
-
 import re
 import tomllib
 from collections.abc import Mapping, Sequence

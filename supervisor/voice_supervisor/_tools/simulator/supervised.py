@@ -1,7 +1,5 @@
 """Puts a `Supervisor` on a simulated call, and its records on the timeline."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager

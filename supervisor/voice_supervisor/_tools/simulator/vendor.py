@@ -5,8 +5,6 @@ with Vendor(latency=INSTANT) as vendor:
     vendor.set_faults("llm", Fault("500", requests=[1]))
 """
 
-from __future__ import annotations
-
 import asyncio
 import threading
 import time

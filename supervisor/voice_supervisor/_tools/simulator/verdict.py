@@ -1,7 +1,5 @@
 """Holds a call against what its scenario expects. Speech is judged from the audio alone."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Speech put together from the shipped recordings."""
 
-from __future__ import annotations
-
 import json
 import tomllib
 from dataclasses import dataclass

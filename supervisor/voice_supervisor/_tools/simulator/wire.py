@@ -1,7 +1,5 @@
 """What the vendors' three endpoints share: the faults of the wire, and one request's exchange."""
 
-from __future__ import annotations
-
 import asyncio
 import json
 import socket
