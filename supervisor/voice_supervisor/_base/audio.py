@@ -47,6 +47,13 @@ def to_frame(pcm: Pcm | bytes, sample_rate: int, channels: int = 1) -> rtc.Audio
     return rtc.AudioFrame(data, sample_rate, channels, len(data) // (2 * channels))
 
 
+def excerpt(frame: rtc.AudioFrame, start: int, end: int) -> rtc.AudioFrame:
+    """`start` and `end` count the samples of one channel."""
+    channels = frame.num_channels
+    data = frame.data[start * channels : end * channels].tobytes()
+    return to_frame(data, frame.sample_rate, channels)
+
+
 def mono(frame: rtc.AudioFrame) -> Pcm:
     pcm, channels = np.frombuffer(frame.data, np.int16), frame.num_channels
     return pcm if channels == 1 else pcm.reshape(-1, channels).mean(axis=1).astype(np.int16)

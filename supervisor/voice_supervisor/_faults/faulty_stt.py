@@ -15,6 +15,7 @@ from livekit.agents import (
     utils,
 )
 
+from voice_supervisor._base.audio import excerpt
 from voice_supervisor._base.fault_kinds import PART_WAY, Fault
 from voice_supervisor._livekit import stand_ins
 
@@ -50,7 +51,7 @@ class FaultySTT(Faulty[stt.STT[Any]], stand_ins.STT):
                 audio = rtc.combine_audio_frames(buffer)
                 if fault.after <= audio.duration:
                     await break_off(fault)
-                    buffer = _opening(audio, fault.after)
+                    buffer = excerpt(audio, 0, round(fault.after * audio.sample_rate))
             event = await self.wrapped.recognize(
                 buffer, language=language, conn_options=no_retries(conn_options)
             )
@@ -147,9 +148,3 @@ def _blank(event: stt.SpeechEvent) -> stt.SpeechEvent:
 
 def _silenced(frame: rtc.AudioFrame) -> rtc.AudioFrame:
     return rtc.AudioFrame.create(frame.sample_rate, frame.num_channels, frame.samples_per_channel)
-
-
-def _opening(audio: rtc.AudioFrame, seconds: float) -> rtc.AudioFrame:
-    samples = round(seconds * audio.sample_rate)
-    data = audio.data[: samples * audio.num_channels].tobytes()
-    return rtc.AudioFrame(data, audio.sample_rate, audio.num_channels, samples)

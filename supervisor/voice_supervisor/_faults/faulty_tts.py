@@ -5,12 +5,13 @@ import sys
 from collections.abc import AsyncIterable
 from typing import Any
 
-from livekit import rtc
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 
+from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.fault_kinds import PART_WAY, Fault
 from voice_supervisor._livekit import stand_ins
+from voice_supervisor._livekit.models import start_audio
 
 from .faulty import Faulty, break_off, no_retries
 
@@ -32,18 +33,6 @@ class FaultyTTS(Faulty[tts.TTS[Any]], stand_ins.TTS):
         if not self.capabilities.streaming:
             return super().stream(conn_options=conn_options)
         return _Stream(tts=self, conn_options=conn_options)
-
-
-def start_audio(emitter: tts.AudioEmitter, voice: tts.TTS[Any], *, stream: bool) -> None:
-    emitter.initialize(
-        request_id=utils.shortuuid(),
-        sample_rate=voice.sample_rate,
-        num_channels=voice.num_channels,
-        mime_type="audio/pcm",
-        stream=stream,
-    )
-    if stream:
-        emitter.start_segment(segment_id=utils.shortuuid())
 
 
 class _Chunked(tts.ChunkedStream):
@@ -104,7 +93,7 @@ async def _relay(
             data = frame.data[: samples * frame.num_channels].tobytes()
             if fault and fault.kind == "silent":
                 data = bytes(len(data))
-            emitter.push_frame(rtc.AudioFrame(data, frame.sample_rate, frame.num_channels, samples))
+            emitter.push_frame(to_frame(data, frame.sample_rate, frame.num_channels))
         left -= samples
         if part_way and not left:
             emitter.flush()

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import AsyncIterable
 from typing import Any, ClassVar
 
-from livekit.agents import APIConnectOptions, ConversationItemAddedEvent, llm, stt, tts
+from livekit.agents import APIConnectOptions, ConversationItemAddedEvent, llm, stt, tts, utils
 
 from .optional import markup_dialect
 
@@ -94,3 +94,15 @@ class TTS(tts.StreamAdapter):
 
     def _set_expressive(self, enabled: bool) -> None:
         self._expressive = enabled
+
+
+def start_audio(emitter: tts.AudioEmitter, voice: tts.TTS[Any], *, stream: bool) -> None:
+    emitter.initialize(
+        request_id=utils.shortuuid(),
+        sample_rate=voice.sample_rate,
+        num_channels=voice.num_channels,
+        mime_type="audio/pcm",
+        stream=stream,
+    )
+    if stream:
+        emitter.start_segment(segment_id=utils.shortuuid())

@@ -13,6 +13,7 @@ from contextlib import suppress
 from livekit import rtc
 from livekit.agents.voice import io
 
+from voice_supervisor._base.audio import excerpt
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit.required import is_playing
 
@@ -83,8 +84,7 @@ class NoticeOutput(io.AudioOutput):
         step = round(clip.sample_rate * _CHUNK)
         self._dry_at = max(self._dry_at, now())
         for start in range(0, clip.samples_per_channel, step):
-            data = clip.data[start : start + step]
-            chunk = rtc.AudioFrame(data.tobytes(), clip.sample_rate, 1, len(data))
+            chunk = excerpt(clip, start, start + step)
             async with asyncio.timeout(_PLAYOUT_DEADLINE):  # nobody may be subscribed
                 await self._sink.capture_frame(chunk)
             self._dry_at += chunk.duration

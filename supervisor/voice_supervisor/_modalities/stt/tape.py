@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from livekit import rtc
 
+from voice_supervisor._base.audio import excerpt
+
 
 class Tape:
     def __init__(self, capacity: float) -> None:
@@ -28,11 +30,9 @@ class Tape:
 
     def between(self, start: float, end: float) -> Iterator[rtc.AudioFrame]:
         for at, frame in self._frames:
-            rate, channels = frame.sample_rate, frame.num_channels
-            first = max(0, round((start - at) * rate))
-            last = min(frame.samples_per_channel, round((end - at) * rate))
+            first = max(0, round((start - at) * frame.sample_rate))
+            last = min(frame.samples_per_channel, round((end - at) * frame.sample_rate))
             if last - first == frame.samples_per_channel:
                 yield frame
             elif last > first:
-                data = frame.data[first * channels : last * channels].tobytes()
-                yield rtc.AudioFrame(data, rate, channels, last - first)
+                yield excerpt(frame, first, last)

@@ -49,15 +49,6 @@ class SupervisedTTS(Supervised, models.TTS):
         voice: tts.TTS[Any] = self._serving
         return voice
 
-    def _open(self, emitter: tts.AudioEmitter, *, stream: bool) -> None:
-        emitter.initialize(
-            request_id=utils.shortuuid(),
-            sample_rate=self.sample_rate,
-            num_channels=self.num_channels,
-            mime_type="audio/pcm",
-            stream=stream,
-        )
-
     async def _speak(
         self,
         script: Script,
@@ -96,7 +87,7 @@ class _Chunks(models.ChunkedStream):
         self._model, self._options = model, options
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
-        self._model._open(output_emitter, stream=False)
+        models.start_audio(output_emitter, self._model, stream=False)
         script = Script(has_markup=False)
         script.add(self.input_text)
         script.end()
@@ -111,8 +102,7 @@ class _Stream(models.SynthesizeStream):
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         model = self._model
-        model._open(output_emitter, stream=True)
-        output_emitter.start_segment(segment_id=utils.shortuuid())
+        models.start_audio(output_emitter, model, stream=True)
         reading = asyncio.create_task(self._read(output_emitter))
         try:
             await model._speak(

@@ -10,11 +10,10 @@ from collections import deque
 from typing import NamedTuple
 
 import numpy as np
-from livekit import rtc
 from livekit.agents import NOT_GIVEN, tts
 from livekit.agents.types import TimedString
 
-from voice_supervisor._base.audio import Format
+from voice_supervisor._base.audio import Format, to_frame
 from voice_supervisor._base.tasks import now
 
 from .script import Script
@@ -122,7 +121,7 @@ class Playout:
         ):
             self._show(self._captions.popleft())
         self._dry_at = max(self._dry_at, now()) + samples / self._rate
-        self._emitter.push_frame(rtc.AudioFrame(pcm.tobytes(), self._rate, self._channels, samples))
+        self._emitter.push_frame(to_frame(pcm, self._rate, self._channels))
 
     def _show(self, caption: Caption) -> None:
         # Text that is said again is not shown again.
