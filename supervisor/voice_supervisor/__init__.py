@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ._base.records import Attempt, CallSummary, Decision, Incident, LostTurn, Recovery, Swap
-from ._config.provider import Provider
 from ._config.settings import Settings, SettingsError
+from ._config.specs import Provider
 
 if TYPE_CHECKING:
     from ._supervisor import Supervisor

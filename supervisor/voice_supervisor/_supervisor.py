@@ -19,8 +19,7 @@ from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 from ._base.records import MODALITIES, Attempt, CallSummary, LostTurn, Record, Recovery, Swap
 from ._config.settings import Settings
 from ._events.call_log import CallLog
-from ._events.hooks import HandoffHook
-from ._events.observers import metric_observers
+from ._events.hooks import HandoffHook, metric_observers
 from ._events.summary import Tally
 from ._events.traces import Spans
 from ._livekit.probe import check_livekit

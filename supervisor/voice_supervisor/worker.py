@@ -19,7 +19,7 @@ from ._base.records import MODALITIES, Modality
 from ._call.handoffs import configured_handoffs
 from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
-from ._events.observers import metric_observers
+from ._events.hooks import metric_observers
 from ._faults.inject import check_faults
 from ._health.store import default_worker_url
 from ._livekit import certificates, worker_channel

@@ -1,8 +1,8 @@
-"""Providers by name: `vendor/model?option=value&option=value`."""
+"""Providers with options of their own: `vendor/model?option=value&option=value`, or `Provider`."""
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Literal
 
 from voice_supervisor._base import urls
@@ -78,3 +78,27 @@ def _option(name: str, value: str) -> object:
     if name == "base_url" and (" " in value or not urls.split(value, _SCHEMES)):
         raise ValueError("use a whole address, such as https://example.com/v1")
     return value
+
+
+@dataclass(frozen=True)
+class Provider:
+    """Wraps an entry of a chain to override the settings for that entry alone.
+
+    A name takes the same options as a query: `"groq/whisper-large-v3?swap_after=4s"`.
+    """
+
+    source: Any
+    """A LiveKit plugin instance, a `vendor/model` name, or a function that returns an instance."""
+    _: KW_ONLY
+    name: str | None = None
+    hedge_after: Literal["auto", "off"] | float | None = None
+    swap_after: float | None = None
+    turn_deadline: float | None = None
+    max_characters: int | None = None
+    """The most text that a voice takes in one request."""
+
+    def __post_init__(self) -> None:
+        for option, read in OWN_OPTIONS.items():
+            if (value := getattr(self, option)) is not None:
+                with values.within(f"Provider({option}=...)"):
+                    object.__setattr__(self, option, read(value))

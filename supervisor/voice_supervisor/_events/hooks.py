@@ -1,4 +1,4 @@
-"""Runs the application's hooks, so that none of them can break the call."""
+"""Runs the application's hooks and the plugins' observers, so that none can break the call."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
 from typing import Any
 
+from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.log import describe, log
 from voice_supervisor._base.records import Decision, Incident, Record
 from voice_supervisor._base.tasks import Tasks
@@ -129,3 +130,14 @@ def checked(hook: Observer) -> Any:
 
 def _name(hook: object) -> str:
     return getattr(hook, "__qualname__", type(hook).__name__)
+
+
+def metric_observers(settings: Settings) -> list[Callable[[Record], None]]:
+    """Making them also sets every series that is known in advance to zero."""
+    if not (settings.metrics or settings.metrics_port):
+        return []  # without the search of installed packages
+    try:
+        return [entry.load()() for entry in installed("observers").values()]
+    except Exception as error:  # a full disk, say, under PROMETHEUS_MULTIPROC_DIR
+        log.error("metrics_failed", **describe(error, with_message=True))
+        return []

@@ -1,13 +1,18 @@
-"""Wraps a provider in the faults that the settings ask for."""
+"""Wraps a provider in faults: those that a test scripts, or that the settings ask for."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, overload
 
+from livekit.agents import llm, stt, tts
+
+from voice_supervisor._base.fault_kinds import Fault
 from voice_supervisor._base.log import log
 from voice_supervisor._base.records import Modality
 from voice_supervisor._config.settings import Settings, SettingsError, variable
 
-from .with_faults import with_faults
+from .faulty_llm import FaultyLLM
+from .faulty_stt import FaultySTT
+from .faulty_tts import FaultyTTS
 
 Names = Callable[[Modality], Iterable[str]]
 
@@ -54,3 +59,26 @@ def _unmatched(settings: Settings, names: Names) -> Iterator[str]:
                 f"{variable('faults')}: fault {position} matches no {rule.modality.upper()} "
                 f"provider; the chain has {', '.join(known) or 'none'}"
             )
+
+
+@overload
+def with_faults(provider: stt.STT[Any], *faults: Fault) -> FaultySTT: ...
+@overload
+def with_faults(provider: llm.LLM[Any], *faults: Fault) -> FaultyLLM: ...
+@overload
+def with_faults(provider: tts.TTS[Any], *faults: Fault) -> FaultyTTS: ...
+def with_faults(provider: object, *faults: Fault) -> FaultySTT | FaultyLLM | FaultyTTS:
+    """Wrap a LiveKit STT, LLM or TTS, real or fake, so that it fails as scripted.
+
+    The wrapper has `wrapped` (the provider), `requests` (how many have begun), `open` (how many
+    are still running) and `faults`, a list that may be changed mid-call. A change applies to
+    later requests, and at once to an open STT stream, where `after` then counts from the change.
+    The faults "bad-tool-json" and "unknown-tool" take the place of the whole reply.
+    """
+    if isinstance(provider, stt.STT):
+        return FaultySTT(provider, faults)
+    if isinstance(provider, llm.LLM):
+        return FaultyLLM(provider, faults)
+    if isinstance(provider, tts.TTS):
+        return FaultyTTS(provider, faults)
+    raise TypeError(f"with_faults() takes a LiveKit STT, LLM or TTS, not {type(provider).__name__}")

@@ -16,8 +16,8 @@ from livekit.agents import APIConnectOptions, llm, stt, tts
 from voice_supervisor._base import secrets
 from voice_supervisor._base.records import Modality
 from voice_supervisor._config import specs
-from voice_supervisor._config.provider import Provider
 from voice_supervisor._config.settings import Limits, Settings
+from voice_supervisor._config.specs import Provider
 from voice_supervisor._faults.inject import inject_faults
 from voice_supervisor._livekit.optional import unwrap
 

@@ -104,6 +104,23 @@ class ReplyReader:
         self.tool_calls_begun = 0
         self._on_life, self._on_end = on_life, on_end
 
+    @staticmethod
+    def _attach(
+        stream: object, first: Vendor, on_life: Callable[[], None], on_end: Callable[[], None]
+    ) -> ReplyReader:
+        """Call it before the first await. A stream that no profile knows gets a blind reader."""
+        kinds = (kind for profile in (first, *profiles()) for kind in profile.readers)
+        reader = next((k for k in kinds if hasattr(stream, k.method)), ReplyReader)(on_life, on_end)
+        if reader.method:
+            parse = getattr(stream, reader.method)
+
+            def read_and_parse(*arguments: Any, **options: Any) -> Any:
+                reader.read(*arguments)
+                return parse(*arguments, **options)
+
+            setattr(stream, reader.method, read_and_parse)
+        return reader
+
     def read(self, *arguments: Any) -> None: ...
 
     def note(self, holder: object, *fields: str) -> None:

@@ -2,7 +2,7 @@
 
 from voice_supervisor._base.log import log
 from voice_supervisor._base.secrets import mask
-from voice_supervisor._call.pretend import pretended
+from voice_supervisor._call.handoffs import pretended
 from voice_supervisor._config import addresses
 from voice_supervisor._config.values import duration, switch
 from voice_supervisor._events.hooks import SlowHook

@@ -1,7 +1,7 @@
 """Fake providers, scripted faults and a simulated caller, for testing a voice agent offline."""
 
 from voice_supervisor._base.fault_kinds import Fault
-from voice_supervisor._faults.with_faults import with_faults
+from voice_supervisor._faults.inject import with_faults
 
 from ._caller import TURN_HANDLING, Caller
 from ._fake_llm import FakeLLM

@@ -13,7 +13,7 @@ from support.fake_livekit.outage import BROWSER, PHONE, outage
 from support.fake_livekit.server import FakeLiveKit, after, refusal, reply, transferred
 from support.virtual_time import virtual
 from voice_supervisor import Decision, Settings, SettingsError, Supervisor
-from voice_supervisor._call.pretend import pretending
+from voice_supervisor._call.handoffs import pretending
 from voice_supervisor_plugins.handoffs import SipDial, SipTransfer, TellClient, Webhook
 
 DESK = "+1 (555) 555-0100"

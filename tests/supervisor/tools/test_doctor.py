@@ -17,7 +17,7 @@ from support.fake_livekit.server import SECRET, FakeLiveKit
 from voice_supervisor._base.fault_kinds import Rejection
 from voice_supervisor._providers import building as _vendors
 from voice_supervisor._tools.cli.doctor import doctor
-from voice_supervisor._tools.doctor.retirements import retirement
+from voice_supervisor._tools.doctor.providers import retirement
 from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor._tools.simulator.wire import INSTANT, WireFault
 from voice_supervisor.testing import FakeSTT, FakeTTS, Fault

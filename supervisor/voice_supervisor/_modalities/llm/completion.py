@@ -25,7 +25,6 @@ from voice_supervisor_policies.text import ends_sentence
 
 from . import fitness, history
 from .draft import Draft, Piece
-from .wire import attach_reader
 
 _UNSEEN_TOOL_CALL, _UNSEEN_PROVIDER_TOOL = 1.5, 5.0  # seconds of life that are taken on trust
 _WAIT_FOR_USAGE = 2.0
@@ -121,7 +120,7 @@ class Completion(Work[Piece]):
             linger.reschedule(now() + _WAIT_FOR_USAGE)
             self._ending.add(draft)
 
-        reader = attach_reader(stream, candidate, report.alive, on_end)
+        reader = ReplyReader._attach(stream, candidate.profile, report.alive, on_end)
         # A pause at the start, or after a sentence, may be a tool at work that cannot be seen.
         unseen = _UNSEEN_TOOL_CALL if self._tools and not reader.method else 0.0
         unseen = _UNSEEN_PROVIDER_TOOL if may_search else unseen

@@ -1,6 +1,7 @@
 """Checks each provider, and then what is left of its chain."""
 
 import asyncio
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
@@ -13,14 +14,14 @@ from voice_supervisor._config.settings import Settings, variable
 from voice_supervisor._providers.building import UnavailableProvider
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
-from voice_supervisor._providers.profile import profiles
+from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor_policies.failures import Kind
 
 from .findings import Finding, fatal
 from .probes import PROBES
-from .retirements import retirement
 
 _CLOSE_DEADLINE = 2.0
+_SOON_DAYS = 90
 _PROBLEMS = {
     Kind.AUTH: "bad key, or a key without access",
     Kind.CREDIT: "no credit",
@@ -117,3 +118,16 @@ def _explain(diagnosis: Diagnosis) -> str:
     by_code = (text for code, text in texts if code in diagnosis.cause)
     by_kind = _PROBLEMS.get(diagnosis.failure.kind, "request refused; check the options")
     return f"{next(by_code, by_kind)} ({diagnosis.cause})"
+
+
+def retirement(vendor: str, model: str, announced: date | None, today: date) -> str | None:
+    """A warning, if the model's end is near or past. What a vendor's API says comes first."""
+    family = re.sub(r"-\d{4}-\d\d-\d\d$", "", model)
+    known, advice = profile_named(vendor).retirements.get(family, (None, "name another"))
+    if (end := announced or known) is None or (days := (end - today).days) > _SOON_DAYS:
+        return None
+    if days < 0:
+        when = f"was retired on {end}"
+    else:
+        when = f"retires on {end}, " + {0: "today", 1: "tomorrow"}.get(days, f"in {days} days")
+    return f"the model {when}; {advice}"

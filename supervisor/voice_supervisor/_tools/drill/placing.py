@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from voice_supervisor._call import pretend
+from voice_supervisor._call import handoffs
 from voice_supervisor._config.environment import export_env_file
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._notices.clips import NOTICES, Clips
@@ -76,7 +76,7 @@ def place(plan: CallPlan) -> Result:
     logging.disable()
     os.chdir(plan.folder)
     # A hook's own thread does not inherit the call's context, and must not ring anyone either.
-    pretend.reporter = ContextVar(pretend.reporter.name, default=lambda action: None)
+    handoffs.reporter = ContextVar(handoffs.reporter.name, default=lambda action: None)
     setup: Setup = contenders.adapters
     notices = None
     if plan.subject.is_supervised:

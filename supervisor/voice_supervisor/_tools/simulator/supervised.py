@@ -21,7 +21,7 @@ from voice_supervisor._base.records import (
     Swap,
 )
 from voice_supervisor._base.tasks import now
-from voice_supervisor._call.pretend import pretending
+from voice_supervisor._call.handoffs import pretending
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._events.hooks import HandoffHook, checked
 
