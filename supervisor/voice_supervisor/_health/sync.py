@@ -19,19 +19,11 @@ from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.sharing import merged
 
+from . import updates
 from .store import Store, explain
 from .stored import ACCOUNT, PROVIDER, Disabled, Report, disabled_keys
 from .sync_thread import SyncThread
-from .updates import (
-    Interest,
-    PendingUpdate,
-    View,
-    as_account_update,
-    with_account,
-    with_bid,
-    with_update,
-    without_lease,
-)
+from .updates import Interest, PendingUpdate, View
 
 _TRIES = 4  # when other calls write first; what is left waits for the next trip
 _CLOCK_TOLERANCE = 0.25
@@ -150,17 +142,17 @@ class StoreSync:
             account = Report.load(values.get(topic.account_key or ""), now)
             switches = (Disabled.load(values.get(key), now) for key in topic.switches)
             disabled_until = max((s.until for s in switches if s), default=-math.inf)
-            report = with_account(stored or topic.blank, account)
+            report = updates.with_account(stored or topic.blank, account)
             if stored or account or topic.view is None:  # else it has lost what this call knows
                 self._show(topic, report, disabled_until)
             elif topic.sending.health is None:
                 topic.sending = replace(topic.sending, health=topic.view.health)
 
-            report = with_update(report, topic.sending, self._id, self._offset)
+            report = updates.with_update(report, topic.sending, self._id, self._offset)
             if is_last or now < disabled_until:
-                report = without_lease(report, self._id)
+                report = updates.without_lease(report, self._id)
             elif topic.interest.in_lease(report.health, now):
-                report = with_bid(report, self._id, now)
+                report = updates.with_bid(report, self._id, now)
             if report != stored:  # an entry in use would otherwise keep its first name for ever
                 report = report.model_copy(update={"name": topic.blank.name})
             writes.append((topic, stored, report, account, disabled_until))
@@ -179,9 +171,9 @@ class StoreSync:
     def _bar_account(
         self, topic: _Followed, stored: Report | None, values: dict[str, bytes], now: float
     ) -> bool:
-        if not (topic.account_key and (update := as_account_update(topic.sending))):
+        if not (topic.account_key and (update := updates.as_account_update(topic.sending))):
             return True
-        report = with_update(stored or topic.blank, update, self._id, self._offset)
+        report = updates.with_update(stored or topic.blank, update, self._id, self._offset)
         return report == stored or self._write(topic.account_key, report, values, now)
 
     def _write(self, key: str, report: Report, values: dict[str, bytes], now: float) -> bool:

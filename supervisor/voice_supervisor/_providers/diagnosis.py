@@ -16,13 +16,8 @@ from livekit.agents import APIConnectionError, APIError, APIStatusError, APITime
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.records import Attempt, Modality
-from voice_supervisor_policies.failures import (
-    Failure,
-    Kind,
-    classify,
-    is_about_the_call,
-    retry_after,
-)
+from voice_supervisor_policies import failures
+from voice_supervisor_policies.failures import Failure, Kind
 
 from .profile import profiles
 
@@ -97,7 +92,7 @@ def diagnose(error: Exception) -> Diagnosis:
     status = error.status_code if isinstance(error, APIStatusError) else None
     status = status if status and 100 <= status < 600 else None  # not a websocket's close code
     if status or codes:
-        kind = classify(status, _kind_by_code(codes), str(error))
+        kind = failures.classify(status, _kind_by_code(codes), str(error))
         cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
     elif isinstance(error, APITimeoutError | TimeoutError):
         kind, cause = Kind.TIMEOUT, "timed out"
@@ -113,7 +108,9 @@ def diagnose(error: Exception) -> Diagnosis:
     else:
         kind, cause = Kind.CRASH, f"raised {type(error).__name__}"
     wait = _asked_to_wait.get(error, 0.0) or _wait_in(error) if isinstance(error, APIError) else 0.0
-    return Diagnosis(Failure(kind, wait, is_about_the_call(kind, str(error))), cause, error)
+    return Diagnosis(
+        Failure(kind, wait, failures.is_about_the_call(kind, str(error))), cause, error
+    )
 
 
 def note_wait(error: Exception) -> None:
@@ -127,7 +124,9 @@ def _wait_in(error: Exception) -> float:
     for link in secrets.causes(error):
         headers = getattr(getattr(link, "response", link), "headers", None)
         if isinstance(headers, Mapping):
-            return retry_after({str(k).lower(): str(v) for k, v in headers.items()}, time.time())
+            return failures.retry_after(
+                {str(k).lower(): str(v) for k, v in headers.items()}, time.time()
+            )
     return 0.0
 
 

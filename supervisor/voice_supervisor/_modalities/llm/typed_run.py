@@ -2,13 +2,7 @@
 
 from typing import Any, TypeVar
 
-from livekit.agents import (
-    AgentSession,
-    APIError,
-    NotGivenOr,
-    UnexpectedModelBehavior,
-    utils,
-)
+from livekit.agents import AgentSession, APIError, NotGivenOr, UnexpectedModelBehavior, utils
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 

@@ -1,15 +1,9 @@
 """Places one simulated call, in real time."""
 
 import asyncio
+import contextlib
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    AsyncExitStack,
-    ExitStack,
-    asynccontextmanager,
-    contextmanager,
-)
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -49,7 +43,7 @@ class Parts:
     session_options: Mapping[str, Any]
 
 
-Setup = Callable[[Parts, Timeline], AbstractAsyncContextManager[AgentSession[Any]]]
+Setup = Callable[[Parts, Timeline], contextlib.AbstractAsyncContextManager[AgentSession[Any]]]
 """Builds the session under test, which is not yet started, and cleans up after it."""
 
 
@@ -62,7 +56,7 @@ async def place_call(
     notices: Sequence[Clip] | None = None,
 ) -> CallRecord:
     """`notices` are the recordings that the caller knows, if not the shipped ones."""
-    async with AsyncExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         vendors: dict[Provider, Vendor] = {
             "groq": stack.enter_context(Vendor(voice="primary", latency=latency)),
             "openai": stack.enter_context(Vendor(voice="backup", latency=latency)),
@@ -133,7 +127,7 @@ class _Lag:
         self._timer = self._loop.call_at(now + _TICK, self._tick, now + _TICK)
 
 
-@contextmanager
+@contextlib.contextmanager
 def _outages(
     scenario: Scenario, turn: int, vendors: Mapping[Provider, Vendor], timeline: Timeline
 ) -> Iterator[None]:
@@ -149,7 +143,7 @@ def _outages(
             for fault in faults:
                 if fault not in scenario.faults(turn - 1, provider, modality, math.inf):
                     timeline.add("outage", fault.kind, modality=modality, provider=provider)
-    with ExitStack() as timers:
+    with contextlib.ExitStack() as timers:
         for outage in scenario.outages:
             if outage.lasts and turn in outage.turns:
                 timer = asyncio.get_running_loop().call_later(outage.lasts, end, outage)
@@ -201,10 +195,10 @@ def _parts(vendors: Mapping[Provider, Vendor]) -> Parts:
     )
 
 
-@asynccontextmanager
+@contextlib.asynccontextmanager
 async def opened(parts: Parts) -> AsyncIterator[Parts]:
     """Gives the plugins the HTTP session that a job would, and closes them afterwards."""
-    async with AsyncExitStack() as stack:
+    async with contextlib.AsyncExitStack() as stack:
         await stack.enter_async_context(http_context.open())
         for chain in (parts.stt, parts.llm, parts.tts):
             for plugin in chain:

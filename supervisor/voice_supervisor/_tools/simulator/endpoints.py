@@ -11,13 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from voice_supervisor._base.fault_kinds import (
-    BAD_TOOL_ARGUMENTS,
-    PART_WAY,
-    UNKNOWN_TOOL,
-    Rejection,
-    invalid,
-)
+from voice_supervisor._base import fault_kinds
 
 from . import audio
 from .audio import RATE, Pcm
@@ -27,7 +21,9 @@ from .wire import DONE, SSE, Exchange, event, reject
 Json = Mapping[str, Any]
 
 _USAGE = {"prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112}
-_STREAM_ERROR = Rejection(500, "server_error", None, "The server had an error part-way.")
+_STREAM_ERROR = fault_kinds.Rejection(
+    500, "server_error", None, "The server had an error part-way."
+)
 _SPEECH_CHUNK_SECONDS = 0.2
 _SPEECH_TYPES = {"wav": "audio/wav", "mp3": "audio/mpeg", "pcm": "audio/pcm"}
 _GROQ_SPEECH_MODELS = "canopylabs/"
@@ -38,7 +34,7 @@ _GROQ_SPEECH_CHARACTERS = 200
 async def send_transcript(exchange: Exchange, text: str) -> None:
     body = json.dumps({"text": "" if exchange.kind == "empty" else text}).encode()
     await exchange.open("application/json")
-    if exchange.kind in PART_WAY:
+    if exchange.kind in fault_kinds.PART_WAY:
         await exchange.send(body[: len(body) // 2])
         await exchange.break_off()
     await exchange.send(body)
@@ -62,7 +58,7 @@ async def send_completion(exchange: Exchange, request: Json, reply: Reply, pace:
     await exchange.send(role)
 
     reply = Reply() if exchange.kind == "empty" else reply
-    breaks = exchange.kind in PART_WAY
+    breaks = exchange.kind in fault_kinds.PART_WAY
     deltas = list(_deltas(reply, exchange.kind))
     for delta in deltas[: int(exchange.after)] if breaks else deltas:
         await exchange.send(chunk(delta))
@@ -82,8 +78,8 @@ def _deltas(reply: Reply, fault: str | None) -> Iterator[Json]:
     for word in re.findall(r"\s*\S+|\s+", reply.text):
         yield {"content": word}
     for index, call in enumerate(reply.tool_calls):
-        name = UNKNOWN_TOOL if fault == "unknown-tool" else call.name
-        arguments = BAD_TOOL_ARGUMENTS if fault == "bad-tool-json" else call.arguments
+        name = fault_kinds.UNKNOWN_TOOL if fault == "unknown-tool" else call.name
+        arguments = fault_kinds.BAD_TOOL_ARGUMENTS if fault == "bad-tool-json" else call.arguments
         opening = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function"}
         half = len(arguments) // 2
         for part in (
@@ -98,20 +94,20 @@ async def send_speech(exchange: Exchange, request: Json, pcm: Pcm, pace: float) 
     codec, sse = request.get("response_format", "mp3"), request.get("stream_format") == "sse"
     groq = request["model"].startswith(_GROQ_SPEECH_MODELS)
     if codec not in _SPEECH_TYPES:
-        reject(invalid(f"response_format must be one of {list(_SPEECH_TYPES)}."))
+        reject(fault_kinds.invalid(f"response_format must be one of {list(_SPEECH_TYPES)}."))
     if groq and len(request["input"]) > _GROQ_SPEECH_CHARACTERS:
-        reject(invalid(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters."))
+        reject(fault_kinds.invalid(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters."))
 
     if exchange.kind == "silent":
         pcm = np.zeros_like(pcm)
-    if exchange.kind in (*PART_WAY, "empty"):
+    if exchange.kind in (*fault_kinds.PART_WAY, "empty"):
         pcm = pcm[: round(exchange.after * RATE)]
     await exchange.open(SSE if sse else _SPEECH_TYPES[codec])
     for data in _speech_chunks(pcm, codec, _GROQ_SPEECH_RATE if groq else RATE):
         delta = {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
         await exchange.send(event(delta) if sse else data)
         await asyncio.sleep(pace)
-    if exchange.kind in PART_WAY:
+    if exchange.kind in fault_kinds.PART_WAY:
         await exchange.break_off()
     if sse:
         await exchange.send(event({"type": "speech.audio.done"}) + DONE)

@@ -9,17 +9,7 @@ from typing import Any, TypeVar
 from livekit.agents import AgentSession
 
 from voice_supervisor import Supervisor
-from voice_supervisor._base.records import (
-    Attempt,
-    Benched,
-    Decision,
-    EscalationEnded,
-    Incident,
-    LostTurn,
-    Record,
-    Recovery,
-    Swap,
-)
+from voice_supervisor._base import records
 from voice_supervisor._base.tasks import now
 from voice_supervisor._call.handoffs import pretending
 from voice_supervisor._config.settings import Settings
@@ -46,7 +36,7 @@ class _Rehearsed(Supervisor):
         name = getattr(checked(hook), "__name__", type(hook).__name__)
 
         @wraps(hook)
-        async def timed(incident: Incident) -> Decision | None:
+        async def timed(incident: records.Incident) -> records.Decision | None:
             started = now()
             try:
                 result = hook(incident)
@@ -80,10 +70,10 @@ def supervised(settings: Settings, *hooks: HandoffHook, prepare: Prepare | None 
     return setup
 
 
-def _note(timeline: Timeline, record: Record) -> None:
+def _note(timeline: Timeline, record: records.Record) -> None:
     """Notices are left to the caller, who reports the ones that really played."""
     match record:
-        case Attempt(modality=modality, provider=provider):
+        case records.Attempt(modality=modality, provider=provider):
             timeline.add(
                 record.outcome,
                 record.cause or "",
@@ -91,19 +81,19 @@ def _note(timeline: Timeline, record: Record) -> None:
                 provider=provider,
                 duration=record.duration,
             )
-        case Swap(modality=modality, to_provider=provider):
+        case records.Swap(modality=modality, to_provider=provider):
             timeline.add("swap", record.from_provider, modality=modality, provider=provider)
-        case Recovery(modality=modality, provider=provider):
+        case records.Recovery(modality=modality, provider=provider):
             timeline.add("recovery", "", modality=modality, provider=provider)
-        case Benched(modality=modality, provider=provider):
+        case records.Benched(modality=modality, provider=provider):
             timeline.add("benched", f"{record.seconds:.0f} s", modality=modality, provider=provider)
-        case LostTurn(modality=modality):
+        case records.LostTurn(modality=modality):
             timeline.add("lost_turn", f"{record.in_a_row} in a row", modality=modality)
-        case Incident(modality=modality):
+        case records.Incident(modality=modality):
             timeline.add("escalation", record.limit, modality=modality)
-        case EscalationEnded(outcome="handed_off"):
+        case records.EscalationEnded(outcome="handed_off"):
             timeline.add("handed_off", "a hook took the call")
-        case EscalationEnded(outcome="resume"):
+        case records.EscalationEnded(outcome="resume"):
             timeline.add("resumed", "a hook resumed the call")
-        case EscalationEnded():
+        case records.EscalationEnded():
             timeline.add("decision", _DECISIONS[record.outcome])
