@@ -7,6 +7,9 @@ from typing import Annotated
 import typer
 
 from voice_supervisor._tools.drill import DrillError
+from voice_supervisor._tools.simulator.isolation import isolated
+
+from .common import exit_on, plain_console
 
 _ABOUT = "Groq fails once in each stage. Then every STT fails, and a hook hands the caller off."
 _INTRODUCTION = """\
@@ -22,20 +25,15 @@ def demo(
     ] = Path("demo-call"),
 ) -> None:
     """Watch a simulated call survive its providers' failures. Needs no keys and no network."""
-    try:
+    with exit_on(DrillError):
         passed = _show(output)
-    except DrillError as error:
-        raise SystemExit(f"voice-supervisor: {error}") from None
     if not passed:
         raise SystemExit("voice-supervisor: the call did not go as it should")
 
 
 def _show(output: Path) -> bool:
-    from rich.console import Console
 
-    from voice_supervisor._tools.simulator.isolation import isolated
-
-    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    console = plain_console()
     console.print(_INTRODUCTION)
     with isolated():  # LiveKit reads some variables as it is imported
         from voice_supervisor._tools.drill import report

@@ -1,18 +1,19 @@
 """`voice-supervisor doctor`: could a call work, with these settings, right now?"""
 
-from __future__ import annotations
-
 import asyncio
 from datetime import date
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from rich.console import Console
 
-if TYPE_CHECKING:
-    from rich.console import Console
+from voice_supervisor._base.secrets import mask
+from voice_supervisor._config.environment import PREFIX, export_env_file
+from voice_supervisor._config.settings import Settings, SettingsError
+from voice_supervisor._tools.doctor.findings import Finding
+from voice_supervisor._tools.doctor.shown import settings_in_force
 
-    from voice_supervisor._config.settings import Settings
-    from voice_supervisor._tools.doctor.findings import Finding
+from .common import exit_on, plain_console, read_timeout
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
@@ -26,27 +27,17 @@ def doctor(
 
     Exits with 1 if a call could not work.
     """
-    from rich.console import Console
 
-    from voice_supervisor._config import values
-    from voice_supervisor._config.environment import export_env_file
-    from voice_supervisor._config.settings import Settings, SettingsError
-
-    try:
-        seconds = values.duration(timeout)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
-    try:
+    seconds = read_timeout(timeout)
+    with exit_on(SettingsError):
         settings = Settings()
         export_env_file()
-    except SettingsError as error:
-        raise SystemExit(f"voice-supervisor: {error}") from None
 
     from voice_supervisor._tools.doctor.examination import examine
 
     findings = asyncio.run(examine(settings, timeout=seconds, today=date.today()))
     # Only now, when the providers' keys are known and can be masked.
-    console = Console(highlight=False, markup=False, emoji=False, soft_wrap=True)
+    console = plain_console()
     _print_settings(console, settings)
     _print_findings(console, findings)
     if any(finding.stops_calls for finding in findings):
@@ -54,8 +45,6 @@ def doctor(
 
 
 def _print_settings(console: Console, settings: Settings) -> None:
-    from voice_supervisor._config.environment import PREFIX
-    from voice_supervisor._tools.doctor.shown import settings_in_force
 
     rows = list(settings_in_force(settings))
     width = max(len(name) for name, _, _ in rows)
@@ -84,6 +73,4 @@ def _print_findings(console: Console, findings: list[Finding]) -> None:
 
 def _safe(text: str) -> str:
     """On one line, with no keys and no terminal codes."""
-    from voice_supervisor._base.secrets import mask
-
     return "".join(c for c in " ".join(mask(text).split()) if c.isprintable())

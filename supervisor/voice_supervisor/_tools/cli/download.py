@@ -4,6 +4,14 @@ from typing import Annotated
 
 import typer
 
+from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._config import values
+from voice_supervisor._config.environment import export_env_file
+from voice_supervisor._config.settings import Settings
+from voice_supervisor._config.specs import ProviderSpec, parse_spec
+
+from .common import exit_on
+
 
 def download_files(
     names: Annotated[
@@ -16,23 +24,16 @@ def download_files(
     ] = None,
 ) -> None:
     """Download the models that the providers in the settings need, or those of each PROVIDER."""
-    from voice_supervisor._base.records import MODALITIES, Modality
-    from voice_supervisor._config import values
-    from voice_supervisor._config.environment import export_env_file
-    from voice_supervisor._config.settings import Settings
-    from voice_supervisor._config.specs import ProviderSpec, parse_spec
     from voice_supervisor._providers import building
 
     wanted: list[tuple[Modality | None, ProviderSpec]]
-    try:
+    with exit_on(ValueError):
         export_env_file()  # it may set HF_HOME or HF_TOKEN
         if names:
             wanted = [(None, parse_spec(str(name))) for name in values.items(",".join(names))]
         else:
             settings = Settings()
             wanted = [(m, spec) for m in MODALITIES for spec in settings._providers_for(m)]
-    except ValueError as error:
-        raise SystemExit(f"voice-supervisor: {error}") from None
 
     fetched = failed = 0
     for modality, spec in wanted:

@@ -8,9 +8,11 @@ from typing import Annotated
 
 import typer
 
-from voice_supervisor._config import values
 from voice_supervisor._config.environment import SettingsError
 from voice_supervisor._tools.drill import DrillError
+from voice_supervisor._tools.simulator.isolation import isolated
+
+from .common import plain_console, read_timeout
 
 _CANNOT_RUN = 2
 
@@ -60,14 +62,8 @@ def drill(
 
     Exits with 1 if a supervised call misses its target, and with 2 if the drill cannot run.
     """
-    from rich.console import Console
 
-    from voice_supervisor._tools.simulator.isolation import isolated
-
-    try:
-        seconds = None if timeout is None else values.duration(timeout)
-    except ValueError as error:
-        raise typer.BadParameter(str(error), param_hint="--timeout") from None
+    seconds = None if timeout is None else read_timeout(timeout)
     with isolated():  # LiveKit reads some variables as it is imported
         from voice_supervisor._tools.drill import console as shown
         from voice_supervisor._tools.drill import report as page
@@ -77,8 +73,8 @@ def drill(
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a scenario's text may not fit the locale
-    errors = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_wrap=True)
-    out = Console(stderr=as_json, highlight=False, markup=False, emoji=False, soft_wrap=True)
+    errors = plain_console(stderr=True)
+    out = plain_console(stderr=as_json)
     try:
         drills = choose(names or [], files or [])
         if list_only:

@@ -8,6 +8,9 @@ from typing import Annotated
 
 import typer
 
+from voice_supervisor._config.environment import export_env_file
+from voice_supervisor._config.settings import Settings, SettingsError, variable
+
 notices = typer.Typer(help="The recordings that play when providers fail.", no_args_is_help=True)
 
 Text = Annotated[
@@ -38,8 +41,6 @@ def record(
     goodbye: Text = None,
 ) -> None:
     """Record all five notices with the first voice in VOICE_SUPERVISOR_TTS_PROVIDERS."""
-    from voice_supervisor._config.environment import export_env_file
-    from voice_supervisor._config.settings import Settings, SettingsError, variable
     from voice_supervisor._tools.notices.recorder import CannotRecord, NoticeRecorder
     from voice_supervisor._tools.notices.texts import read_texts
 

@@ -6,6 +6,11 @@ from typing import Annotated
 
 import typer
 
+from voice_supervisor._config.environment import export_env_file
+from voice_supervisor._config.settings import Settings, SettingsError
+
+from .common import exit_on
+
 PASS_THROUGH = {"ignore_unknown_options": True}
 
 _ASSISTANT = Path(__file__).parents[1] / "assistant.py"
@@ -23,9 +28,6 @@ def start(
     ] = None,
 ) -> None:
     """Serve calls with the worker in FILE, or with a plain assistant set up by the environment."""
-    from voice_supervisor._config.environment import export_env_file
-    from voice_supervisor._config.settings import Settings, SettingsError
-
     file, options = _ASSISTANT, list(arguments or ())
     for position, word in enumerate(options):
         # A later bare word may be an option's value, as in --log-level DEBUG.
@@ -34,11 +36,9 @@ def start(
             break
     if not file.is_file() or file.suffix != ".py":
         raise SystemExit(f"voice-supervisor: {file} is not a Python file; check its path")
-    try:
+    with exit_on(SettingsError):
         Settings()
         export_env_file()
-    except SettingsError as error:
-        raise SystemExit(f"voice-supervisor: {error}") from None
 
     from livekit.agents.__main__ import main
 
