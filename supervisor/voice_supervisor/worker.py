@@ -23,6 +23,7 @@ from ._events.hooks import metric_observers
 from ._faults.inject import check_faults
 from ._health.store import default_worker_url
 from ._livekit import certificates, worker_channel
+from ._livekit.optional import unwrap
 from ._livekit.probe import check_livekit
 from ._notices.clips import Clips
 from ._providers import building
@@ -166,7 +167,7 @@ async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str
         except building.UnavailableProvider as error:
             skipped.append((spec.name, str(error)))
         else:
-            secrets.remember(profile_of(provider).secrets(provider))
+            secrets.remember(profile_of(provider).secrets(unwrap(provider)))
             await provider.aclose()
     if len(skipped) == len(specs):
         causes = " ".join(f"{name}: {cause.rstrip('.')}." for name, cause in skipped)

@@ -11,7 +11,7 @@ from livekit.agents import APIStatusError
 
 from voice_supervisor.plugin_api.vendor import Kind
 
-from .openai import OpenAICompatible
+from .openai import OpenAICompatible, has_client
 
 _LONGEST_ERROR = 16 * 1024
 
@@ -26,7 +26,7 @@ class Groq(OpenAICompatible):
     }
     max_characters = 200
     retirements = {"llama-3.3-70b-versatile": (date(2026, 8, 16), "use groq/openai/gpt-oss-120b")}
-    error_codes = {
+    common_error_codes = {
         "blocked_api_access": Kind.CREDIT,
         "model_decommissioned": Kind.MODEL,
         "model_terms_required": Kind.MODEL,
@@ -42,7 +42,7 @@ class Groq(OpenAICompatible):
     }
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        if self.recognises(plugin):
+        if has_client(plugin):
             await super().keep_warm(plugin, timeout)
         else:
             async with plugin._ensure_session().get(f"{self.endpoint(plugin)}/models") as response:
@@ -51,7 +51,7 @@ class Groq(OpenAICompatible):
     @asynccontextmanager
     async def examining(self, plugin: Any) -> AsyncIterator[None]:
         """The TTS drops error bodies, which leaves unaccepted terms and no credit a bare 400."""
-        if self.recognises(plugin):
+        if has_client(plugin):
             yield
             return
         body: object = None

@@ -8,6 +8,10 @@ import openai
 from voice_supervisor.plugin_api.vendor import Kind, ReplyReader, Vendor
 
 
+def has_client(plugin: Any) -> bool:
+    return isinstance(getattr(plugin, "_client", None), openai.AsyncOpenAI)
+
+
 class ChatCompletionsReader(ReplyReader):
     method, sees_the_end = "_parse_choice", True
 
@@ -38,7 +42,7 @@ class OpenAICompatible(Vendor):
 
     readers = (ChatCompletionsReader, ResponsesReader)
     private_fields = ("livekit", "xai")  # gateways whose `extra` LiveKit sends along this API
-    error_codes = {
+    common_error_codes = {
         "insufficient_quota": Kind.CREDIT,
         "credit_balance_exhausted": Kind.CREDIT,
         "billing_*": Kind.CREDIT,
@@ -56,16 +60,16 @@ class OpenAICompatible(Vendor):
     }
 
     def recognises(self, plugin: Any) -> bool:
-        return isinstance(getattr(plugin, "_client", None), openai.AsyncOpenAI)
+        return super().recognises(plugin) if self.name else has_client(plugin)
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        if self.recognises(plugin):
+        if has_client(plugin):
             await plugin._client.get("/models", cast_to=str, options={"timeout": timeout})
         else:
             plugin.prewarm()
 
     async def release(self, plugin: Any) -> None:
-        if self.recognises(plugin):  # the STT leaves its client open
+        if has_client(plugin):  # the STT leaves its client open
             await plugin._client.close()
 
 
@@ -87,7 +91,7 @@ class OpenAI(OpenAICompatible):
     }
 
     async def announced_end(self, plugin: Any) -> date | None:
-        for model in (await plugin._client.models.list()).data if self.recognises(plugin) else ():
+        for model in (await plugin._client.models.list()).data if has_client(plugin) else ():
             if model.id == plugin.model and model.shutdown_date:
                 return date.fromisoformat(model.shutdown_date[:10])
         return None

@@ -181,7 +181,7 @@ class Race(Generic[T]):
         try:
             await self._work.attempt(candidate, report)
         except Exception as error:
-            report.diagnosis = diagnose(error)
+            report.diagnosis = diagnose(error, candidate.profile)
         except asyncio.CancelledError:
             if not report.task.cancelling():
                 report.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")

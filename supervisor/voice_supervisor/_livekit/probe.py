@@ -1,7 +1,7 @@
 """Checks at the start that LiveKit still has the private members that we use.
 
 Without a required one a call would break in mid-turn, so the supervisor refuses to start. Without
-an optional one, a feature is switched off with a warning. Paths are under `livekit.agents`.
+an optional one, a feature is lost, with a warning. Paths are under `livekit.agents`.
 """
 
 import dis

@@ -113,7 +113,9 @@ class TurnRetry:
                 if doubtful.answer is not None:
                     work.accept(doubtful.answer)
         except Exception as error:
-            failed = self._chain.judge(candidate, "failed", diagnose(error), started_at=started_at)
+            failed = self._chain.judge(
+                candidate, "failed", diagnose(error, candidate.profile), started_at=started_at
+            )
             raise Lost(self._chain.modality, [failed], started_at) from None
         self._on_output()
 

@@ -23,7 +23,7 @@ from voice_supervisor._livekit.optional import unwrap
 
 from .building import build
 from .diagnosis import note_wait
-from .profile import LastResort, Vendor, profile_named, profile_of, vendor_of
+from .profile import LastResort, Vendor, profile_of, vendor_of
 
 _BASES: dict[Modality, type] = {"stt": stt.STT, "llm": llm.LLM, "tts": tts.TTS}
 
@@ -55,7 +55,7 @@ class Candidate:
         self.sends_usage = self.limits_streams = False
         self.instance = source if isinstance(source, tuple(_BASES.values())) else None
         """The application's own plugin, which is not the supervisor's to close."""
-        self._spec = spec
+        self._is_from_name = spec is not None
         self._is_named = bool(provider.name or (spec and spec.model))
         self._options = {
             option: value
@@ -140,13 +140,11 @@ class Candidate:
                 self.plugin.off(event, listener)
             if self.instance is None:
                 await self.plugin.aclose()
-            if self._spec:  # a factory may have passed in a client that others share
+            if self._is_from_name:  # a factory may have passed in a client that others share
                 await self.profile.release(unwrap(self.plugin))
 
     def _identify(self, taken_names: Collection[str]) -> None:
         own, self.profile = unwrap(self.plugin), profile_of(self.plugin)
-        if self._spec and (named := profile_named(self._spec.vendor)).name:
-            self.profile = named
         self.last_resort = own if isinstance(own, LastResort) else None
         keys, endpoint = self.profile.secrets(own), self.profile.endpoint(own)
         secrets.remember(keys)

@@ -19,7 +19,7 @@ from voice_supervisor._base.records import Attempt, Modality
 from voice_supervisor_policies import failures
 from voice_supervisor_policies.failures import Failure, Kind
 
-from .profile import profiles
+from .profile import Vendor, profiles
 
 _CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
 _UNREADABLE = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
@@ -83,16 +83,17 @@ class Diagnosis:
         return diagnose(NoOutput(kind, cause))
 
 
-def diagnose(error: Exception) -> Diagnosis:
+def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
     secrets.scrub(error)
     if isinstance(error, NoOutput):
         return Diagnosis(Failure(error.kind), error.message, error)
 
-    codes = tuple(dict.fromkeys(_codes(error)))
+    by_code = _kind_by_code(codes := list(_codes(error)), profile)
+    codes = [code for code in codes if _CODE.fullmatch(code)]
     status = error.status_code if isinstance(error, APIStatusError) else None
     status = status if status and 100 <= status < 600 else None  # not a websocket's close code
-    if status or codes:
-        kind = failures.classify(status, _kind_by_code(codes), str(error))
+    if status or codes or by_code:
+        kind = failures.classify(status, by_code, str(error))
         cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
     elif isinstance(error, APITimeoutError | TimeoutError):
         kind, cause = Kind.TIMEOUT, "timed out"
@@ -130,9 +131,11 @@ def _wait_in(error: Exception) -> float:
     return 0.0
 
 
-def _kind_by_code(codes: Sequence[str]) -> Kind | None:
-    meanings = (meaning for profile in profiles() for meaning in profile.error_codes.items())
-    kinds = [kind for pattern, kind in meanings if fnmatch.filter(codes, pattern)]
+def _kind_by_code(codes: Sequence[str], own: Vendor | None) -> Kind | None:
+    tables = [own.error_codes if own else {}, *(each.common_error_codes for each in profiles())]
+    kinds = [
+        kind for table in tables for code, kind in table.items() if fnmatch.filter(codes, code)
+    ]
     # An error has both a code and a type, and any other says more than a rate limit.
     return min(kinds, key=lambda kind: kind is Kind.RATE_LIMIT, default=None)
 
@@ -145,4 +148,4 @@ def _codes(error: Exception) -> Iterator[str]:
             body = body["error"]
         if isinstance(body, Mapping):
             values = (body.get("code"), body.get("type"))
-            yield from (v for v in values if isinstance(v, str) and _CODE.fullmatch(v))
+            yield from (v for v in values if isinstance(v, str))

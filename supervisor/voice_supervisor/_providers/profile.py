@@ -27,7 +27,7 @@ class Vendor:
     """All that is known about one vendor. Every `plugin` given to a method is the vendor's own."""
 
     name: ClassVar[str] = ""
-    """As in `name/model`. A profile without one serves the plugins that it `recognises`."""
+    """As in `name/model`. One without a name is for a family of plugins."""
     module: ClassVar[str] = ""
     """Where its `STT`, `LLM` and `TTS` are, if not in `livekit.plugins.<name>`."""
     preload: ClassVar[Sequence[str]] = ()
@@ -39,10 +39,11 @@ class Vendor:
     """The most text that a voice takes in one request."""
     retirements: ClassVar[Mapping[str, tuple[date, str]]] = {}
     """When each model ends, and what to do about it."""
-
-    # Vendors share protocols and resell each other's models, so these apply to every provider.
     error_codes: ClassVar[Mapping[str, Kind]] = {}
     """What a `code` or `type` in an error's body means. `*` is a wildcard."""
+
+    # Vendors share protocols and resell each other's models, so these apply to every provider.
+    common_error_codes: ClassVar[Mapping[str, Kind]] = {}
     explanations: ClassVar[Mapping[str, str]] = {}
     """What `doctor` says of an error code."""
     readers: ClassVar[Sequence[type[ReplyReader]]] = ()
@@ -52,10 +53,11 @@ class Vendor:
     """Keys of a message's `extra` that no other vendor may be sent."""
 
     def __init_subclass__(cls) -> None:
-        _registered[cls.name or cls.__qualname__] = cls()
+        _registered[vars(cls).get("name") or cls.__qualname__] = cls()
 
     def recognises(self, plugin: Any) -> bool:
-        return False
+        """Whether it is for this plugin too, beside those in `livekit.plugins.<name>`."""
+        return type(plugin).__module__ == self.module
 
     def endpoint(self, plugin: Any) -> str:
         """Health is kept for each endpoint, model and secret."""
@@ -152,10 +154,10 @@ def profile_named(name: str) -> Vendor:
 
 
 def profile_of(plugin: Any) -> Vendor:
-    if (profile := profile_named(vendor_of(plugin))).name:
-        return profile
-    families = (p for p in profiles() if not p.name and p.recognises(unwrap(plugin)))
-    return next(families, profile)
+    """The most particular of those that claim it."""
+    name, plugin = vendor_of(plugin), unwrap(plugin)
+    claims = [p for p in profiles() if p.recognises(plugin) or (p.name and p.name == name)]
+    return min(claims, key=lambda p: (not p.name, not p.recognises(plugin)), default=Vendor())
 
 
 def vendor_of(plugin: Any) -> str:

@@ -5,6 +5,8 @@ import sys
 from types import ModuleType
 from unittest import mock
 
+import pytest
+
 from support import ROOT
 from support.calls import chat, models
 from voice_supervisor._providers import profile
@@ -19,14 +21,17 @@ class EmptyWallet(WireFault):
     rejection = Rejection(400, "invalid_request_error", "wallet_empty", "Top up.")
 
 
-async def test_it_can_be_named_and_its_errors_are_understood(monkeypatch):
+@pytest.mark.parametrize("is_named", [True, False])
+async def test_its_errors_are_understood(is_named, monkeypatch):
     monkeypatch.setenv("ACME_API_KEY", "acme-key-0123")
     monkeypatch.setitem(sys.modules, "acme", module := ModuleType("acme"))
     profile.profiles()
     with mock.patch.dict(profile._registered), Vendor(latency=INSTANT) as vendor:
         exec(SOURCE, vars(module))
         vendor.set_faults("llm", EmptyWallet("401"))
-        async with models(llm=[f"acme?base_url={vendor.url}", FakeLLM()]) as call:
+        own = module.LLM(model="large", api_key="acme-key-0123", base_url=vendor.url)
+        acme = f"acme?base_url={vendor.url}" if is_named else own
+        async with own, models(llm=[acme, FakeLLM()]) as call:
             await call.session.llm.chat(chat_ctx=chat()).collect()
     [request], [failed] = vendor.requests_to("llm"), call.errors
     assert (request.key, request.body["model"]) == ("acme-key-0123", "large")

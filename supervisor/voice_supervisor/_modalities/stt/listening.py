@@ -130,7 +130,7 @@ class Listening:
         self._fail(live.candidate, live.error, is_recorded=live.is_watched)
 
     def _fail(self, candidate: Candidate, error: Exception, *, is_recorded: bool = False) -> None:
-        diagnosis, schedule = diagnose(error), self._schedule
+        diagnosis, schedule = diagnose(error, candidate.profile), self._schedule
         if not is_recorded:
             self._chain.judge(candidate, "failed", diagnosis, started_at=now())
         schedule.failed(candidate, diagnosis.failure, now(), random.random())

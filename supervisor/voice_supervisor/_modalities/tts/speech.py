@@ -138,7 +138,10 @@ class Speech(Work[Piece]):
                 return
             except APIError as error:
                 # A bare session opens one stream at a time, and would not have met this limit.
-                if request is self._request or diagnose(error).failure.kind is not Kind.RATE_LIMIT:
+                if (
+                    request is self._request
+                    or diagnose(error, candidate.profile).failure.kind is not Kind.RATE_LIMIT
+                ):
                     raise
             candidate.limits_streams = True
             self.look_ahead.drop()

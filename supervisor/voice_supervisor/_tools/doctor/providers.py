@@ -11,6 +11,7 @@ from livekit.agents import APIConnectOptions
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.building import UnavailableProvider
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
@@ -100,16 +101,18 @@ async def _check(candidate: Candidate, settings: Settings, timeout: float, today
 async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
     started, options = now(), APIConnectOptions(max_retry=0, timeout=timeout)
     try:
-        async with asyncio.timeout(timeout), candidate.profile.examining(candidate.plugin):
+        async with asyncio.timeout(timeout), candidate.profile.examining(unwrap(candidate.plugin)):
             await PROBES[candidate.modality](candidate.plugin, options)
     except Exception as error:
-        return diagnose(error)
+        return diagnose(error, candidate.profile)
     return now() - started
 
 
 async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:
     with suppress(Exception):  # a restricted key, or a compatible server, may list no models
-        return await asyncio.wait_for(candidate.profile.announced_end(candidate.plugin), timeout)
+        return await asyncio.wait_for(
+            candidate.profile.announced_end(unwrap(candidate.plugin)), timeout
+        )
     return None
 
 
