@@ -147,3 +147,24 @@ def _failure(kind: Kind, cause: str) -> NoOutput:
     error = NoOutput(kind, cause)
     error.retryable = False
     return error
+
+
+class OnDevice:
+    """A plugin whose model runs in an `Engine`."""
+
+    _engine: Engine
+    _model: str
+
+    @property
+    def model(self) -> str:
+        return self._model
+
+    @property
+    def provider(self) -> str:
+        return "local"
+
+    def stand_by(self) -> None:
+        self._engine.stand_by()
+
+    async def aclose(self) -> None:
+        await self._engine.aclose()

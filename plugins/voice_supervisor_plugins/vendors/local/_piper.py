@@ -10,7 +10,7 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, 
 
 from voice_supervisor.plugin_api.vendor import MisnamedProvider, UnavailableProvider
 
-from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine
+from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine, OnDevice
 from ._files import InFolder, OnHub, model_name, require_extra, user_folder
 
 _DEFAULT_VOICE = "en_US-ljspeech-medium"
@@ -39,7 +39,7 @@ def files_for(model: str, folder: str | None) -> InFolder | OnHub:
     )
 
 
-class TTS(tts.TTS[Any]):
+class TTS(OnDevice, tts.TTS[Any]):
     base_url = ADDRESS
 
     def __init__(
@@ -75,24 +75,10 @@ class TTS(tts.TTS[Any]):
             num_channels=1,
         )
 
-    @property
-    def model(self) -> str:
-        return self._model
-
-    @property
-    def provider(self) -> str:
-        return "local"
-
-    def stand_by(self) -> None:
-        self._engine.stand_by()
-
     def synthesize(
         self, text: str, *, conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS
     ) -> tts.ChunkedStream:
         return _Speech(tts=self, input_text=text, conn_options=conn_options)
-
-    async def aclose(self) -> None:
-        await self._engine.aclose()
 
 
 class _Speech(tts.ChunkedStream):

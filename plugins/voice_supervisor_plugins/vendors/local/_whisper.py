@@ -10,7 +10,7 @@ from livekit.agents import NOT_GIVEN, APIConnectOptions, LanguageCode, NotGivenO
 from voice_supervisor.plugin_api.vendor import MisnamedProvider, resample
 
 from ._child import LANGUAGE
-from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine
+from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine, OnDevice
 from ._files import InFolder, OnHub, model_name, require_extra, user_folder
 
 DEFAULT_LANGUAGE = "en"
@@ -43,7 +43,7 @@ def files_for(model: str, folder: str | None, language: str) -> InFolder | OnHub
     )
 
 
-class STT(stt.STT[Any]):
+class STT(OnDevice, stt.STT[Any]):
     base_url = ADDRESS
 
     def __init__(
@@ -64,20 +64,6 @@ class STT(stt.STT[Any]):
         require_extra("whisper")
         self._model = f"whisper/{files.name if isinstance(files, OnHub) else path.name}"
         super().__init__(capabilities=stt.STTCapabilities(streaming=False, interim_results=False))
-
-    @property
-    def model(self) -> str:
-        return self._model
-
-    @property
-    def provider(self) -> str:
-        return "local"
-
-    def stand_by(self) -> None:
-        self._engine.stand_by()
-
-    async def aclose(self) -> None:
-        await self._engine.aclose()
 
     async def _recognize_impl(
         self,
