@@ -27,6 +27,7 @@ from ._modalities.descriptor import Descriptor, Parts
 from ._modalities.llm import LLMDescriptor
 from ._modalities.stt import STTDescriptor
 from ._modalities.tts import TTSDescriptor
+from ._notices.clips import Clips
 from ._notices.scheduler import NoticeScheduler
 from ._providers.candidate import Candidate
 from ._providers.roster import Roster
@@ -44,7 +45,9 @@ class Call:
         self._handle = SessionHandle()
         self.hooks = Hooks(self.id, settings)
         self.health = HealthTracker(settings, self._log)
-        self._notices = NoticeScheduler(settings, self.hooks.emit, self._tasks)
+        self._notices = NoticeScheduler(
+            Clips(settings), settings.hold_after, self.hooks.emit, self._tasks
+        )
         handoffs = configured_handoffs(settings)
         self._escalation = Escalation(
             self.id, self._handle, self.hooks, handoffs, self._notices, self._turns

@@ -15,9 +15,9 @@ from support.calls import calling, chat, models, pair
 from support.virtual_time import virtual
 from voice_supervisor import Supervisor
 from voice_supervisor._livekit import probe
-from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.profile import ReplyReader
+from voice_supervisor._providers.reply_reader import attach_reader
 from voice_supervisor.testing import FakeTTS, Fault
+from voice_supervisor_plugins.vendors.openai import OpenAI
 
 URL = "http://127.0.0.1:9/v1"
 
@@ -28,9 +28,7 @@ async def test_a_completions_ending_can_be_read():
     async with openai.LLM(base_url=URL, api_key="any") as model:
         stream = model.chat(chat_ctx=chat())
         progress = []
-        reader = ReplyReader._attach(
-            stream, Candidate("llm", model).profile, lambda: progress.append(True), lambda: None
-        )
+        reader = attach_reader(stream, OpenAI.readers, lambda: progress.append(True), lambda: None)
         await asyncio.sleep(0)  # the stream sets up its parser when it starts
         choice = Choice(index=0, delta=delta, finish_reason="length")
         stream._parse_choice("1", choice, llm.utils.ThinkingTokenFilter("<t>", "</t>"))

@@ -1,11 +1,12 @@
 """OpenAI, and the many servers and plugins that use its API."""
 
+import importlib
 from datetime import date
 from typing import Any
 
 import openai
 
-from voice_supervisor.plugin_api.vendor import Kind, ReplyReader, Vendor
+from voice_supervisor.plugin_api.vendor import Kind, Modality, ReplyReader, Vendor
 
 
 def has_client(plugin: Any) -> bool:
@@ -89,6 +90,11 @@ class OpenAI(OpenAICompatible):
         ]
         for model in models.split()
     }
+
+    def constructor(self, module: Any, modality: Modality, model: str) -> Any:
+        if modality == "tts" and model.startswith("gpt-realtime"):
+            return importlib.import_module(f"{__package__}.openai_voice").TTS
+        return super().constructor(module, modality, model)
 
     async def announced_end(self, plugin: Any) -> date | None:
         for model in (await plugin._client.models.list()).data if has_client(plugin) else ():

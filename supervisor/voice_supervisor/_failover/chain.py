@@ -103,7 +103,7 @@ class Chain:
         """The plugin does not retry, and gives up no sooner than the user would have it."""
         deadline = self._chosen(candidate).get("turn_deadline")
         timeout = asked.timeout if deadline is None else max(asked.timeout, deadline + 2)
-        return replace(asked, max_retry=0, timeout=timeout)
+        return replace(asked, max_retry=0, timeout=max(timeout, candidate.profile.least_timeout))
 
     def relay(self, event: str, emit: Callable[..., None]) -> None:
         """Pass on an event of the plugins' own, from whichever is serving."""

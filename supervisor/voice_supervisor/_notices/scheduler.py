@@ -14,7 +14,6 @@ from livekit.agents import AgentSession, UserStateChangedEvent
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Notice, NoticePlayed, Record, Silence
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._config.settings import Settings
 from voice_supervisor._livekit.required import audio_tail, is_playing
 from voice_supervisor_policies.notices import NoticeTiming, Wait
 
@@ -36,9 +35,11 @@ class _Pause:
 
 
 class NoticeScheduler:
-    def __init__(self, settings: Settings, emit: Callable[[Record], None], tasks: Tasks) -> None:
-        self._clips = Clips(settings)
-        self._timing = NoticeTiming(settings.hold_after)
+    def __init__(
+        self, clips: Clips, hold_after: float, emit: Callable[[Record], None], tasks: Tasks
+    ) -> None:
+        self._clips = clips
+        self._timing = NoticeTiming(hold_after)
         self._emit, self._tasks = emit, tasks
         self._session: AgentSession[Any] | None = None
         self._output: NoticeOutput | None = None

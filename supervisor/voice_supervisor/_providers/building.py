@@ -70,12 +70,13 @@ def preload() -> None:
 def build(spec: ProviderSpec, modality: Modality) -> object:
     """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
     vendor, plugin, profile = spec.vendor, load(spec.vendor), profile_named(spec.vendor)
-    factory = getattr(plugin, modality.upper(), None)
+    model = spec.model or profile.default_models.get(modality, "")
+    factory = profile.constructor(plugin, modality, model)
     if factory is None:
         raise MisnamedProvider(f"the {vendor} plugin has no {modality.upper()}; name another")
 
     texts = dict(spec.options)
-    if model := spec.model or profile.default_models.get(modality):
+    if model:
         texts["model"] = model
     usual_key = getattr(plugin, "API_KEY_ENV", profile.api_key_env)
     required_key = texts.pop("api_key_env", None) or usual_key

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from livekit.agents import APIConnectOptions, llm, stt, tts
 
 from voice_supervisor._base import secrets
+from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Modality
 from voice_supervisor._config import specs
 from voice_supervisor._config.settings import Limits, Settings
@@ -148,6 +149,8 @@ class Candidate:
         self.last_resort = own if isinstance(own, LastResort) else None
         keys, endpoint = self.profile.secrets(own), self.profile.endpoint(own)
         secrets.remember(keys)
+        with contained("profile"):
+            self.profile.prepare(own)
         self.vendor, model = self.profile.name or vendor_of(self.plugin), self.plugin.model
         self.host = urlsplit(endpoint).hostname or self.vendor
         if not self._is_named:

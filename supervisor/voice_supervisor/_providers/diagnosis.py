@@ -7,7 +7,7 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +15,7 @@ import aiohttp
 from livekit.agents import APIConnectionError, APIError, APIStatusError, APITimeoutError
 
 from voice_supervisor._base import secrets
+from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Attempt, Modality
 from voice_supervisor_policies import failures
 from voice_supervisor_policies.failures import Failure, Kind
@@ -88,10 +89,15 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
     if isinstance(error, NoOutput):
         return Diagnosis(Failure(error.kind), error.message, error)
 
+    with contained("profile"):
+        if profile and (known := profile.diagnose(error)):
+            failure, cause = known
+            return Diagnosis(
+                replace(failure, retry_after=failure.retry_after or _wait(error)), cause, error
+            )
     by_code = _kind_by_code(codes := list(_codes(error)), profile)
     codes = [code for code in codes if _CODE.fullmatch(code)]
-    status = error.status_code if isinstance(error, APIStatusError) else None
-    status = status if status and 100 <= status < 600 else None  # not a websocket's close code
+    status = next(_statuses(error), None)
     if status or codes or by_code:
         kind = failures.classify(status, by_code, str(error))
         cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
@@ -108,9 +114,8 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
         kind, cause = (Kind.EMPTY, "no audio") if no_audio else (Kind.SERVER, "bad response")
     else:
         kind, cause = Kind.CRASH, f"raised {type(error).__name__}"
-    wait = _asked_to_wait.get(error, 0.0) or _wait_in(error) if isinstance(error, APIError) else 0.0
     return Diagnosis(
-        Failure(kind, wait, failures.is_about_the_call(kind, str(error))), cause, error
+        Failure(kind, _wait(error), failures.is_about_the_call(kind, str(error))), cause, error
     )
 
 
@@ -119,6 +124,20 @@ def note_wait(error: Exception) -> None:
     secrets.scrub(error)
     if isinstance(error, APIError):
         _asked_to_wait[error] = _wait_in(error)
+
+
+def _statuses(error: Exception) -> Iterator[int]:
+    # A websocket's refused handshake is often wrapped as a connection error, or not at all.
+    for link in secrets.causes(error, contexts=False):
+        if isinstance(link, aiohttp.WSServerHandshakeError) and link.status >= 400:
+            yield link.status
+        elif link is error and isinstance(link, APIStatusError) and 100 <= link.status_code < 600:
+            yield link.status_code  # not a websocket's close code
+
+
+def _wait(error: Exception) -> float:
+    noted = _asked_to_wait.get(error) if isinstance(error, APIError) else None
+    return noted or _wait_in(error)
 
 
 def _wait_in(error: Exception) -> float:

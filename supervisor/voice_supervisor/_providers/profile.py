@@ -9,17 +9,20 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import date
 from typing import Any, ClassVar, Protocol, runtime_checkable
+
+from livekit.agents import llm
 
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Modality
 from voice_supervisor._livekit.optional import unwrap
-from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.failures import Failure, Kind
 
-_SECRETS_NAME = re.compile(r"(^|_)(key|secret|token)$")
+from .reply_reader import ReplyReader
+
+_SECRETS_NAME = re.compile(r"(^|_)(?<!cache_)(key|secret|token)$")
 _registered: dict[str, Vendor] = {}
 
 
@@ -37,6 +40,8 @@ class Vendor:
     default_models: ClassVar[Mapping[Modality, str]] = {}
     max_characters: ClassVar[int | None] = None
     """The most text that a voice takes in one request."""
+    least_timeout: ClassVar[float] = 0.0
+    """For a vendor that refuses a request with a shorter one."""
     retirements: ClassVar[Mapping[str, tuple[date, str]]] = {}
     """When each model ends, and what to do about it."""
     error_codes: ClassVar[Mapping[str, Kind]] = {}
@@ -58,6 +63,41 @@ class Vendor:
     def recognises(self, plugin: Any) -> bool:
         """Whether it is for this plugin too, beside those in `livekit.plugins.<name>`."""
         return type(plugin).__module__ == self.module
+
+    def constructor(self, module: Any, modality: Modality, model: str) -> Callable[..., Any] | None:
+        """The class for a named model, if it is not the module's `STT`, `LLM` or `TTS`."""
+        return getattr(module, modality.upper(), None)
+
+    def prepare(self, plugin: Any) -> None:
+        """Called as it joins a call: turn off its retries, or keep the errors that it would drop.
+
+        Calls may share an instance, so it must be harmless to do again.
+        """
+
+    def prepare_chat(self, plugin: Any, chat: llm.ChatContext) -> None:
+        """Make an attempt's history acceptable. Replace its items, which others share."""
+
+    def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
+        """What an error means, and a cause safe to log, where its status and code mislead."""
+        return None
+
+    def language(self, plugin: Any) -> str | None:
+        """The one language that an STT or TTS is set to."""
+        options = getattr(plugin, "_opts", None)
+        found = getattr(options, "language", None) or getattr(options, "languages", None)
+        found = found[0] if isinstance(found, list) and len(found) == 1 else found
+        return found if isinstance(found, str) else None
+
+    def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
+        """What sets a language such as `es-MX`, in its constructor and in `update_options`.
+
+        Options that the plugin does not take are left out.
+        """
+        return {"language": language}
+
+    def speaks(self, plugin: Any, language: str) -> bool:
+        """False only if the model is known not to. `language` has no region, as in `es`."""
+        return True
 
     def endpoint(self, plugin: Any) -> str:
         """Health is kept for each endpoint, model and secret."""
@@ -84,56 +124,9 @@ class Vendor:
     async def release(self, plugin: Any) -> None:
         """Close what the plugin's own `aclose` leaves open."""
 
-    def examining(self, plugin: Any) -> AbstractAsyncContextManager[None]:
-        """Surrounds `doctor`'s request, and may add to its error what the plugin drops."""
-        return nullcontext()
-
     async def announced_end(self, plugin: Any) -> date | None:
         """When the vendor's API says that the plugin's model retires."""
         return None
-
-
-class ReplyReader:
-    """Reads what an LLM's plugin takes off the wire and drops: signs of life, and the ending."""
-
-    method: ClassVar[str] = ""
-    """The method of the plugin's stream that parses each event. `read` gets its arguments."""
-    sees_the_end: ClassVar[bool] = False
-    """Whether a reply for which `end` was not called has been cut short."""
-
-    def __init__(self, on_life: Callable[[], None], on_end: Callable[[], None]) -> None:
-        self.has_ended = self.is_filtered = False
-        self.tool_calls_begun = 0
-        self._on_life, self._on_end = on_life, on_end
-
-    @staticmethod
-    def _attach(
-        stream: object, first: Vendor, on_life: Callable[[], None], on_end: Callable[[], None]
-    ) -> ReplyReader:
-        """Call it before the first await. A stream that no profile knows gets a blind reader."""
-        kinds = (kind for profile in (first, *profiles()) for kind in profile.readers)
-        reader = next((k for k in kinds if hasattr(stream, k.method)), ReplyReader)(on_life, on_end)
-        if reader.method:
-            parse = getattr(stream, reader.method)
-
-            def read_and_parse(*arguments: Any, **options: Any) -> Any:
-                reader.read(*arguments)
-                return parse(*arguments, **options)
-
-            setattr(stream, reader.method, read_and_parse)
-        return reader
-
-    def read(self, *arguments: Any) -> None: ...
-
-    def note(self, holder: object, *fields: str) -> None:
-        """Text in any of these fields is a sign of life."""
-        if any(str(getattr(holder, field, None) or "").strip() for field in fields):
-            self._on_life()
-
-    def end(self) -> None:
-        if not self.has_ended:
-            self.has_ended = True
-            self._on_end()
 
 
 @runtime_checkable

@@ -4,16 +4,19 @@ from voice_supervisor._base.audio import resample
 from voice_supervisor._base.log import log
 from voice_supervisor._base.private_folder import private_folder
 from voice_supervisor._base.records import Modality
+from voice_supervisor._base.secrets import causes
 from voice_supervisor._providers.building import (
     MisnamedProvider,
     UnavailableProvider,
     download_named,
 )
 from voice_supervisor._providers.diagnosis import NoOutput
-from voice_supervisor._providers.profile import LastResort, ReplyReader, Vendor
-from voice_supervisor_policies.failures import Kind
+from voice_supervisor._providers.profile import LastResort, Vendor
+from voice_supervisor._providers.reply_reader import ReplyReader
+from voice_supervisor_policies.failures import Failure, Kind
 
 __all__ = [
+    "Failure",
     "Kind",
     "LastResort",
     "MisnamedProvider",
@@ -22,6 +25,7 @@ __all__ = [
     "ReplyReader",
     "UnavailableProvider",
     "Vendor",
+    "causes",
     "download_named",
     "log",
     "private_folder",

@@ -12,10 +12,12 @@ from livekit.agents import APIConnectOptions, APIError, llm
 
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput
-from voice_supervisor._providers.profile import ReplyReader, profiles
+from voice_supervisor._providers.profile import profiles
+from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
 from voice_supervisor_policies import silence
 from voice_supervisor_policies.attempts import Role
 from voice_supervisor_policies.failures import Kind
@@ -120,7 +122,8 @@ class Completion(Work[Piece]):
             linger.reschedule(now() + _WAIT_FOR_USAGE)
             self._ending.add(draft)
 
-        reader = ReplyReader._attach(stream, candidate.profile, report.alive, on_end)
+        readers = (kind for each in (candidate.profile, *profiles()) for kind in each.readers)
+        reader = attach_reader(stream, readers, report.alive, on_end)
         # A pause at the start, or after a sentence, may be a tool at work that cannot be seen.
         unseen = _UNSEEN_TOOL_CALL if self._tools and not reader.method else 0.0
         unseen = _UNSEEN_PROVIDER_TOOL if may_search else unseen
@@ -152,6 +155,7 @@ class Completion(Work[Piece]):
         chat = history.rebuild(self._items, candidate, self._origins)
         if said.strip():
             chat.items.extend(history.continuation(said, has_tools=bool(self._tools)))
+        candidate.profile.prepare_chat(unwrap(candidate.plugin), chat)
         stream: llm.LLMStream = candidate.plugin.chat(
             chat_ctx=chat,
             tools=[tool for tool in self._tools if tool not in missing],

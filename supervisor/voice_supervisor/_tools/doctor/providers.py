@@ -101,7 +101,7 @@ async def _check(candidate: Candidate, settings: Settings, timeout: float, today
 async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
     started, options = now(), APIConnectOptions(max_retry=0, timeout=timeout)
     try:
-        async with asyncio.timeout(timeout), candidate.profile.examining(unwrap(candidate.plugin)):
+        async with asyncio.timeout(timeout):
             await PROBES[candidate.modality](candidate.plugin, options)
     except Exception as error:
         return diagnose(error, candidate.profile)

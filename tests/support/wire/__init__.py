@@ -1,0 +1,1 @@
+"""Real plugins, and servers on loopback that speak each vendor's protocol."""

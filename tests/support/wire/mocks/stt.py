@@ -1,0 +1,175 @@
+"""Speech to text: Deepgram's Nova and Flux, AssemblyAI, OpenAI's realtime STT, and Whisper."""
+
+import asyncio
+import base64
+import io
+import time
+import wave
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from support.wire.mocks import tones
+from support.wire.mocks.server import BODY, accept, received
+
+INTERIM_SECONDS = 0.24
+
+
+@dataclass
+class Listener:
+    """A streaming STT, in the protocol that the path names. It keeps time by the audio.
+
+    Attributes:
+        turn_silence: The seconds of quiet that end a turn, given its words so far.
+        top_speed: The most seconds of audio that it takes in a second.
+        deaf: It takes audio and says nothing.
+        drops_after: It closes the socket this many seconds into an utterance.
+    """
+
+    turn_silence: Callable[[str], float] = lambda text: 0.3
+    top_speed: float = float("inf")
+    deaf: bool = False
+    drops_after: float = float("inf")
+
+    async def __call__(self, request):
+        socket = await accept(request)
+        protocol = next(p for path, p in PROTOCOLS.items() if request.path.endswith(path))
+        turn = _Turn(socket, protocol, int(request.query.get("sample_rate", 16000)))
+        free_at = 0.0
+        async for message in received(request, socket):
+            if self.deaf:
+                continue
+            if isinstance(message, bytes):
+                work = tones.seconds_of(message, turn.rate) / self.top_speed
+                free_at = max(free_at, time.monotonic() - 0.2) + work
+                await asyncio.sleep(max(0, free_at - time.monotonic()))
+                await turn.add(message)
+                if turn.audio and turn.now - turn.start > self.drops_after:
+                    await socket.close(code=1011)
+                elif turn.quiet >= self.turn_silence(tones.text_of(turn.words)):
+                    await turn.end()
+            elif message.get("type") in ("Finalize", "ForceEndpoint"):
+                await turn.end()
+            elif message.get("type") in ("CloseStream", "Terminate"):
+                await turn.end()
+                await socket.close()
+        return socket
+
+
+class _Turn:
+    """The utterance in progress on one socket."""
+
+    def __init__(self, socket, protocol, rate):
+        self.socket, self.protocol, self.rate = socket, protocol, rate
+        self.audio, self.words = b"", []
+        self.now = self.start = self.reported = self.quiet = 0.0
+
+    async def add(self, pcm):
+        loud, seconds = tones.is_loud(pcm), tones.seconds_of(pcm, self.rate)
+        if loud and not self.audio:
+            self.start = self.reported = self.now
+            await self.socket.send_json(self.protocol("start", self))
+        if loud or self.audio:
+            self.audio += pcm
+        self.now += seconds
+        self.quiet = 0.0 if loud else self.quiet + seconds
+        if self.audio and self.now - self.reported >= INTERIM_SECONDS:
+            self.reported = self.now
+            self.words = await tones.hear(self.audio, self.rate, self.start)
+            if self.words:
+                await self.socket.send_json(self.protocol("interim", self))
+
+    async def end(self):
+        if self.audio:
+            self.words = await tones.hear(self.audio, self.rate, self.start)
+            await self.socket.send_json(self.protocol("final", self))
+            self.audio, self.words = b"", []
+
+
+def _deepgram_words(turn):
+    return [{"word": w.text, "start": w.start, "end": w.end, "confidence": 0.9} for w in turn.words]
+
+
+def _nova(stage, turn):
+    if stage == "start":
+        return {"type": "SpeechStarted"}
+    best = {
+        "transcript": tones.text_of(turn.words),
+        "confidence": 0.9,
+        "words": _deepgram_words(turn),
+    }
+    return {
+        "type": "Results",
+        "metadata": {"request_id": "request"},
+        "is_final": stage == "final",
+        "speech_final": stage == "final",
+        "channel": {"alternatives": [best]},
+    }
+
+
+def _flux(stage, turn):
+    return {
+        "type": "TurnInfo",
+        "event": {"start": "StartOfTurn", "interim": "Update", "final": "EndOfTurn"}[stage],
+        "transcript": tones.text_of(turn.words),
+        "words": _deepgram_words(turn),
+        "audio_window_start": turn.start,
+        "audio_window_end": turn.now,
+    }
+
+
+def _assemblyai(stage, turn):
+    if stage == "start":
+        return {"type": "SpeechStarted"}
+    return {
+        "type": "Turn",
+        "end_of_turn": stage == "final",
+        "turn_is_formatted": stage == "final",
+        "transcript": tones.text_of(turn.words),
+        "words": [
+            {"text": w.text, "start": w.start * 1000, "end": w.end * 1000, "confidence": 0.9}
+            for w in turn.words
+        ],
+    }
+
+
+PROTOCOLS = {"/v1/listen": _nova, "/v2/listen": _flux, "/v3/ws": _assemblyai}
+
+
+async def openai_realtime(request):
+    """OpenAI's realtime transcription. A sound without words gets an empty transcript."""
+    socket = await accept(request)
+    audio, quiet, count = b"", 0.0, 0
+
+    async def send(kind, **fields):
+        await socket.send_json({"type": kind, "item_id": f"item_{count}", **fields})
+
+    async for message in received(request, socket):
+        pcm = base64.b64decode(message.get("audio", ""))
+        loud = tones.is_loud(pcm)
+        if loud and not audio:
+            count += 1
+            await send("input_audio_buffer.speech_started")
+        if loud or audio:
+            audio += pcm
+        quiet = 0.0 if loud else quiet + tones.seconds_of(pcm, 24000)
+        if audio and (quiet >= 0.35 or message["type"] == "input_audio_buffer.commit"):
+            words, audio = await tones.hear(audio, 24000), b""
+            await send("input_audio_buffer.speech_stopped")
+            await asyncio.sleep(0.15)
+            if words:
+                await send("conversation.item.input_audio_transcription.delta", delta=words[0].text)
+            await asyncio.sleep(0.15)
+            await send(
+                "conversation.item.input_audio_transcription.completed",
+                transcript=tones.text_of(words),
+            )
+    return socket
+
+
+async def whisper(request):
+    """The HTTP transcription of OpenAI and Groq."""
+    with wave.open(io.BytesIO(request[BODY]["file"].file.read())) as recording:
+        pcm, rate = recording.readframes(recording.getnframes()), recording.getframerate()
+    return web.json_response({"text": tones.text_of(await tones.hear(pcm, rate))})
