@@ -4,7 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ._base.records import Attempt, CallSummary, Decision, Incident, LostTurn, Recovery, Swap
+from ._base.records import (
+    Attempt,
+    Benched,
+    CallSummary,
+    Decision,
+    Incident,
+    LostTurn,
+    Recovery,
+    Swap,
+)
 from ._config.settings import Settings, SettingsError
 from ._config.specs import Provider
 
@@ -23,6 +32,7 @@ else:
 
 __all__ = [
     "Attempt",
+    "Benched",
     "CallSummary",
     "Decision",
     "Incident",

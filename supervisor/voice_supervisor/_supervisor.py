@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
 
 from livekit.agents import (
     NOT_GIVEN,
@@ -16,7 +16,17 @@ from livekit.agents import (
 from livekit.agents.vad import VAD
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
-from ._base.records import MODALITIES, Attempt, CallSummary, LostTurn, Record, Recovery, Swap
+from ._base.records import (
+    MODALITIES,
+    Attempt,
+    Benched,
+    CallSummary,
+    LostTurn,
+    Record,
+    Recovery,
+    Swap,
+)
+from ._config import values
 from ._config.settings import Settings
 from ._events.call_log import CallLog
 from ._events.hooks import HandoffHook, metric_observers
@@ -28,11 +38,29 @@ from ._modalities.llm.typed_run import run_typed
 from ._providers.building import preload
 from ._wiring import Call
 
+P = ParamSpec("P")
 T = TypeVar("T")
 H = TypeVar("H", bound=HandoffHook)
 Observer = Callable[[T], object]
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    _Userdata = typing_extensions.TypeVar("_Userdata", default=Any)
+
+    class _Session(AgentSession[_Userdata]):
+        """One that needs no annotation where there is no `userdata`."""
+else:
+    _Session = AgentSession
+
 preload()
+
+
+def _typed_as(
+    _: Callable[P, T],
+) -> Callable[[Callable[..., object]], Callable[Concatenate[Any, P], T]]:
+    """Gives a method a constructor's types, whichever release of LiveKit is installed."""
+    return lambda method: cast("Callable[Concatenate[Any, P], T]", method)
 
 
 class Supervisor:
@@ -40,6 +68,7 @@ class Supervisor:
 
     Each chain lists providers, best first: LiveKit plugin instances, `vendor/model` names, or
     functions that return an instance. The supervisor closes those that it builds.
+    Backups and notices follow `language`, which is by default the first provider's.
     """
 
     def __init__(
@@ -48,13 +77,16 @@ class Supervisor:
         stt: Sequence[object] = (),
         llm: Sequence[object] = (),
         tts: Sequence[object] = (),
+        language: str | None = None,
         vad: VAD | None = None,
         settings: Settings | None = None,
     ) -> None:
         check_livekit()
         settings = settings or Settings()
         chains = dict(zip(MODALITIES, map(_as_list, (stt, llm, tts)), strict=True))
-        self._call = call = Call(settings, chains)
+        with values.within("language"):
+            language = settings.language if language is None else values.language(language)
+        self._call = call = Call(settings, chains, language)
         self._hooks, self._tally, self._vad = call.hooks, Tally(call.id), vad
         call_log = CallLog(call.id, with_messages=settings.log_transcripts)
         own: list[Observer[Record]] = [self._tally, call_log, Spans()]
@@ -65,11 +97,11 @@ class Supervisor:
         self._closing: asyncio.Task[None] | None = None
 
     @classmethod
-    def from_env(cls, *, vad: VAD | None = None) -> Self:
+    def from_env(cls, *, language: str | None = None, vad: VAD | None = None) -> Self:
         """A supervisor whose providers, too, come from the environment."""
         settings = Settings()
         stt, llm, tts = map(settings._providers_for, MODALITIES)
-        return cls(stt=stt, llm=llm, tts=tts, vad=vad, settings=settings)
+        return cls(stt=stt, llm=llm, tts=tts, language=language, vad=vad, settings=settings)
 
     def on_handoff(self, hook: H) -> H:
         """Add a hook that is awaited when a limit trips, before anything closes."""
@@ -87,6 +119,10 @@ class Supervisor:
         """Observe each change of provider."""
         return self._on(Swap, hook)
 
+    def on_bench(self, hook: Observer[Benched]) -> Observer[Benched]:
+        """Observe each provider that will be tried last for a while."""
+        return self._on(Benched, hook)
+
     def on_recovery(self, hook: Observer[Recovery]) -> Observer[Recovery]:
         """Observe each provider that answers again after failing."""
         return self._on(Recovery, hook)
@@ -99,6 +135,7 @@ class Supervisor:
         """Observe the end of the call."""
         return self._on(CallSummary, hook)
 
+    @_typed_as(_Session)
     def session(self, **options: Any) -> AgentSession[Any]:
         """The call's `AgentSession`. A model among the options goes to the head of its chain."""
         if self._session is not None or self._closing is not None:

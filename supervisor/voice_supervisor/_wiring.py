@@ -30,6 +30,7 @@ from ._modalities.tts import TTSDescriptor
 from ._notices.clips import Clips
 from ._notices.scheduler import NoticeScheduler
 from ._providers.candidate import Candidate
+from ._providers.language import CallLanguage
 from ._providers.roster import Roster
 from ._providers.streams import Streams
 
@@ -37,7 +38,9 @@ from ._providers.streams import Streams
 class Call:
     """Only the `Supervisor` holds it."""
 
-    def __init__(self, settings: Settings, chains: Mapping[Modality, Sequence[object]]) -> None:
+    def __init__(
+        self, settings: Settings, chains: Mapping[Modality, Sequence[object]], language: str | None
+    ) -> None:
         job = get_job_context(required=False)
         self.id = job.job.id if job else utils.shortuuid("call_")
         self._settings, self._log = settings, log.bind(call_id=self.id)
@@ -45,9 +48,9 @@ class Call:
         self._handle = SessionHandle()
         self.hooks = Hooks(self.id, settings)
         self.health = HealthTracker(settings, self._log)
-        self._notices = NoticeScheduler(
-            Clips(settings), settings.hold_after, self.hooks.emit, self._tasks
-        )
+        self._language = CallLanguage(language, self._log)
+        clips = Clips(settings, self._language.callers)
+        self._notices = NoticeScheduler(clips, settings.hold_after, self.hooks.emit, self._tasks)
         handoffs = configured_handoffs(settings)
         self._escalation = Escalation(
             self.id, self._handle, self.hooks, handoffs, self._notices, self._turns
@@ -74,6 +77,7 @@ class Call:
                 if isinstance(own, str):
                     own = self._descriptors[modality].from_inference(own)
                 chain[:] = dict.fromkeys([*self._rosters[modality].enlist([own]), *chain])
+                self._language.use(chain)
             if given := options.get("conn_options"):
                 tolerated = self._settings._set_for(modality).get("max_unrecoverable_errors")
                 self._budgets[modality].tolerate(
@@ -100,7 +104,7 @@ class Call:
         await asyncio.gather(self.health.aclose(), *map(Roster.aclose, self._rosters.values()))
 
     def _roster(self, modality: Modality) -> Roster:
-        roster = Roster(modality, self._settings, self._tasks, self._log)
+        roster = Roster(modality, self._settings, self._language, self._tasks, self._log)
         roster.on_built.append(self.health.enlist)
         return roster
 

@@ -144,7 +144,8 @@ def _import_vendors(settings: Settings) -> None:
 
 
 async def _check(settings: Settings) -> None:
-    Clips(settings)
+    for problem in Clips(settings).problems():
+        log.warning("notice_unusable", cause=problem)
     configured_handoffs(settings)
     check_faults(settings)
     # Warn only after every stage has passed, so that a refusal is the only line.
@@ -160,7 +161,7 @@ async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str
     skipped = []
     for spec in specs:
         try:
-            provider: Any = build(spec, modality)
+            provider: Any = build(spec, modality, settings.language)
             check_kind(modality, provider)
         except (building.MisnamedProvider, TypeError) as error:
             raise SettingsError(f"{setting}: {spec.name}: {error}") from None
@@ -169,7 +170,7 @@ async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str
         else:
             secrets.remember(profile_of(provider).secrets(unwrap(provider)))
             await provider.aclose()
-    if len(skipped) == len(specs):
+    if specs and len(skipped) == len(specs):
         causes = " ".join(f"{name}: {cause.rstrip('.')}." for name, cause in skipped)
         raise SettingsError(f"{setting}: no provider can be built. {causes}")
     return skipped

@@ -61,6 +61,16 @@ class Swap:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Benched:
+    """A provider will be tried last for a while."""
+
+    modality: Modality
+    provider: str
+    cause: str
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Recovery:
     """A provider that had failed has answered again."""
 
@@ -124,16 +134,6 @@ class NoticePlayed:
 class Silence:
     """The caller stopped speaking, and heard nothing for this long."""
 
-    seconds: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class Benched:
-    """A provider will be tried last for a while."""
-
-    modality: Modality
-    provider: str
-    cause: str
     seconds: float
 
 

@@ -94,6 +94,7 @@ class Settings(pydantic.BaseModel):
     stt_providers: _Providers = Field(default_factory=lambda: _default_providers("stt"))
     llm_providers: _Providers = Field(default_factory=lambda: _default_providers("llm"))
     tts_providers: _Providers = Field(default_factory=lambda: _default_providers("tts"))
+    language: Annotated[str, BeforeValidator(values.language)] | None = None
 
     max_unrecoverable_errors: Count = Limits.max_unrecoverable_errors
     max_outage_seconds: Duration = Limits.max_outage_seconds

@@ -55,12 +55,14 @@ def parse_spec(text: str) -> ProviderSpec:
 
 
 def parse_specs(value: object) -> tuple[ProviderSpec, ...]:
+    if [str(item).lower() for item in values.items(value)] == ["off"]:
+        return ()
     specs = []
     for position, item in enumerate(values.items(value), start=1):
         with values.within(f"provider {position}"):
             specs.append(item if isinstance(item, ProviderSpec) else parse_spec(str(item)))
     if not specs:
-        raise ValueError("name at least one provider, as vendor/model")
+        raise ValueError("name at least one provider, as vendor/model, or write off")
     return tuple(specs)
 
 

@@ -129,6 +129,12 @@ def _seconds(value: object) -> float | None:
     return seconds if math.isfinite(seconds) else None
 
 
+def language(value: object) -> str:
+    if not re.fullmatch(r"(?i)[a-z]{2,3}([-_][a-z0-9]{2,8}){0,3}", text := text_of(value)):
+        raise ValueError("use a language's code, such as es or pt-BR")
+    return text
+
+
 def duration(value: object) -> float:
     if not (seconds := _seconds(value)):
         raise ValueError("use a duration above zero, such as 1.5s or 1500ms")

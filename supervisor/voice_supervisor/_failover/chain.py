@@ -68,14 +68,16 @@ class Chain:
         return self.serving or self.built[0]
 
     def lineup(self, prefer: Candidate | None = None) -> Lineup:
-        built = self.built
+        built = [candidate for candidate in self.built if candidate.speaks_language]
+        last = [candidate for candidate in self.built if not candidate.speaks_language]
+        built, last = built or last, built and last
         self._wake_last_resorts()
         order, starters = line_up(
             [self.standing(candidate) for candidate in built],
             prefer=built.index(prefer) if prefer in built else None,
             race_suspects=self._chosen(built[0]).get("hedge_after") != "off",
         )
-        return Lineup([built[index] for index in order], starters)
+        return Lineup([built[index] for index in order] + last, starters)
 
     def standing(self, candidate: Candidate) -> Standing:
         return self._health.standing(candidate)

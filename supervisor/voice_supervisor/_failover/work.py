@@ -55,6 +55,8 @@ class Work(ABC, Generic[T]):
         """The lead is changing hands: forget whatever was held back."""
 
     def role(self, candidate: Candidate) -> Role:
+        if not candidate.speaks_language:
+            return Role.UNFIT
         return Role.LAST_RESORT if candidate.last_resort else Role.ABLE
 
     def recover(self, lost: Lost) -> bool:

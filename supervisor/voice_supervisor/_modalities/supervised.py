@@ -52,8 +52,13 @@ class Supervised(rtc.EventEmitter[Any]):
     async def aclose(self) -> None:
         """The supervisor closes the providers, which other agents may still need."""
 
+    def update_options(self, *arguments: Any, **options: Any) -> Any:
+        if self._chain.modality == "llm":  # its options seldom suit another model
+            return self.__getattr__("update_options")(*arguments, **options)
+        return self._roster.update_options(self._chain.candidates, *arguments, **options)
+
     def __getattr__(self, name: str) -> Any:
-        """Existing agents call such things as `self.tts.update_options(voice=...)`."""
+        """Existing agents use their plugin's own methods."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._chain.built[0].plugin, name)

@@ -1,14 +1,17 @@
 """Finds and decodes the recordings."""
 
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import get_args
 
 import av
 import numpy as np
 from livekit import rtc
+from livekit.agents import LanguageCode
 
 from voice_supervisor._base.audio import decode, resample, to_frame
+from voice_supervisor._base.log import log
 from voice_supervisor._base.records import Notice
 from voice_supervisor._config.environment import SettingsError
 from voice_supervisor._config.settings import Settings, variable
@@ -21,22 +24,71 @@ LONGEST = 30.0
 QUIET = 100  # of 32,767
 _LARGEST_MB = 50  # holds `LONGEST` of 32-bit stereo at 192 kHz
 _MARGIN = 0.02
+_PITCHES, _NOTE, _CHIME_LEVEL = (392, 523), 0.3, 4000
 _NOT_AUDIO = {".md", ".toml", ".txt", ".ini", ".db"}
 
 
 class Clips:
-    def __init__(self, settings: Settings) -> None:
-        """The application's own files are decoded now, so that a bad one fails at the start."""
-        own = own_files(settings.notices_dir) if settings.notices_dir else {}
+    """A language's recordings are in a subfolder of its name. Without one, a tone plays.
+
+    The files at the top are English, or of any language if there is no such subfolder.
+    """
+
+    def __init__(
+        self, settings: Settings, language: Callable[[], LanguageCode | None] = lambda: None
+    ) -> None:
+        """The files at the top are decoded now, so that a bad one fails at the start."""
+        folder, self._language = settings.notices_dir, language
+        own = own_files(folder) if folder else {}
         self._enabled = set(NOTICES) - settings.notices_off
         self._own = {notice: load(own[notice]) for notice in own.keys() & self._enabled}
+        named = {LanguageCode(path.name): path for path in folder.iterdir()} if folder else {}
+        self._folders = {
+            code: path
+            for code, path in named.items()
+            if LanguageCode(code.language).to_language_name() and path.is_dir()
+        }
 
     def __contains__(self, notice: Notice) -> bool:
         return notice in self._enabled
 
     def get(self, notice: Notice, sample_rate: int) -> rtc.AudioFrame:
-        pcm = self._own.get(notice) or load(SHIPPED / f"{notice}.wav")
-        return resample(to_frame(pcm, RATE), sample_rate)
+        language = self._language() or LanguageCode("en")
+        pcm = self._in_language(notice, language)
+        if language.language == "en":
+            pcm = pcm or self._own.get(notice) or load(SHIPPED / f"{notice}.wav")
+        elif not self._folders:
+            pcm = self._own.get(notice)
+        return resample(to_frame(pcm or _chime(), RATE), sample_rate)
+
+    def problems(self) -> Iterator[str]:
+        """Those of the languages' subfolders, which stop no call."""
+        for folder in self._folders.values():
+            try:
+                for path in own_files(folder).values():
+                    load(path)
+            except (SettingsError, OSError) as error:
+                yield f"in {folder.name}/, {error}"
+
+    def _in_language(self, notice: Notice, language: LanguageCode) -> bytes | None:
+        """From its own region's folder, then the language's, then any other region's."""
+        codes = (code for code in self._folders if code.language == language.language)
+        for code in sorted(codes, key=lambda code: (code != language, len(code), code)):
+            try:
+                if path := own_files(self._folders[code]).get(notice):
+                    return load(path)
+            except (SettingsError, OSError) as error:
+                log.warning("notice_unusable", cause=f"in {self._folders[code].name}/, {error}")
+        return None
+
+
+@cache
+def _chime() -> bytes:
+    """Two soft notes, which say only that the line is alive."""
+    time = np.arange(round(_NOTE * RATE)) / RATE
+    envelope = np.sin(np.pi * time / _NOTE)
+    notes = [_CHIME_LEVEL * envelope * np.sin(2 * np.pi * pitch * time) for pitch in _PITCHES]
+    return np.concatenate(notes).astype(np.int16).tobytes()
 
 
 def own_files(folder: Path) -> dict[Notice, Path]:

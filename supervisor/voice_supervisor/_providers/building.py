@@ -11,9 +11,11 @@ import importlib
 import importlib.util
 import inspect
 import json
+import re
 import sys
 import threading
 from collections.abc import Callable, Mapping
+from importlib.metadata import requires
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -44,11 +46,7 @@ def load(vendor: str) -> object:
     entry, module = installed("vendors").get(vendor), profile_named(vendor).module
     module = entry.module if entry else module or f"livekit.plugins.{vendor.replace('-', '_')}"
     if not (entry or module in sys.modules or importlib.util.find_spec(module)):
-        fix = f"run `pip install livekit-plugins-{vendor.replace('_', '-')}`"
-        known = {*installed("vendors"), *(profile.name for profile in profiles())} - {vendor}
-        if close := did_you_mean(vendor, known):
-            fix = f"did you mean {close}? If not, {fix}"
-        raise MisnamedProvider(f"no plugin for {vendor} is installed; {fix}")
+        raise MisnamedProvider(_not_installed(vendor))
     try:
         return entry.load() if entry else importlib.import_module(module)
     except Exception as error:
@@ -67,7 +65,7 @@ def preload() -> None:
                 importlib.import_module(module)
 
 
-def build(spec: ProviderSpec, modality: Modality) -> object:
+def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -> object:
     """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
     vendor, plugin, profile = spec.vendor, load(spec.vendor), profile_named(spec.vendor)
     model = spec.model or profile.default_models.get(modality, "")
@@ -81,6 +79,11 @@ def build(spec: ProviderSpec, modality: Modality) -> object:
     usual_key = getattr(plugin, "API_KEY_ENV", profile.api_key_env)
     required_key = texts.pop("api_key_env", None) or usual_key
     arguments = {name: _argument(factory, name, text) for name, text in texts.items()}
+
+    if language and modality != "llm" and not any("language" in name for name in texts):
+        arguments = (
+            taken_by(factory, profile.language_options(modality, model, language)) | arguments
+        )
 
     key = lookup(required_key or f"{vendor.upper().replace('-', '_')}_API_KEY")
     if required_key and not key:
@@ -96,12 +99,18 @@ def build(spec: ProviderSpec, modality: Modality) -> object:
         raise UnavailableProvider(_one_line(error, hide=key)) from None
 
 
-def download(
-    vendor: str, modality: Modality | None, model: str, options: Mapping[str, str]
-) -> Path | None:
+def taken_by(function: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = inspect.signature(function).parameters
+    return {name: value for name, value in options.items() if name in parameters}
+
+
+def download(spec: ProviderSpec, modality: Modality | None, language: str | None) -> Path | None:
     """Fetch a provider's files, and say where they are. None if it has none."""
-    fetch: Callable[..., Path | None] | None = getattr(load(vendor), "download", None)
-    return fetch(modality, model, options) if callable(fetch) else None
+    fetch: Callable[..., Path | None] | None = getattr(load(spec.vendor), "download", None)
+    options, profile = dict(spec.options), profile_named(spec.vendor)
+    if language:
+        options = profile.language_options(modality or "stt", spec.model, language) | options
+    return fetch(modality, spec.model, options) if callable(fetch) else None
 
 
 def download_named(vendor: str) -> None:
@@ -110,7 +119,18 @@ def download_named(vendor: str) -> None:
     for modality in MODALITIES:
         for spec in settings._providers_for(modality):
             if spec.vendor == vendor:
-                download(vendor, modality, spec.model, spec.options)
+                download(spec, modality, settings.language)
+
+
+def _not_installed(vendor: str) -> str:
+    """Only a package that LiveKit itself lists is advised, since anyone may register another."""
+    listed = re.findall(r"livekit-plugins-([\w-]+)", " ".join(requires("livekit-agents") or ()))
+    if (package := vendor.replace("_", "-")) in listed:
+        return f"no plugin for {vendor} is installed; run `pip install livekit-plugins-{package}`"
+    known = {*listed, *installed("vendors"), *(profile.name for profile in profiles())} - {vendor}
+    close = did_you_mean(vendor, sorted(known))
+    fix = f"did you mean {close}?" if close else "write vendor/model, as in docs/settings.md"
+    return f"no vendor is called {vendor}; {fix}"
 
 
 def _argument(factory: Callable[..., object], name: str, text: str) -> object:

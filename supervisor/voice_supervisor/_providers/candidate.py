@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
-from livekit.agents import APIConnectOptions, llm, stt, tts
+from livekit.agents import APIConnectOptions, LanguageCode, llm, stt, tts
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.log import contained
@@ -22,7 +21,7 @@ from voice_supervisor._config.specs import Provider
 from voice_supervisor._faults.inject import inject_faults
 from voice_supervisor._livekit.optional import unwrap
 
-from .building import build
+from .building import build, taken_by
 from .diagnosis import note_wait
 from .profile import LastResort, Vendor, profile_of, vendor_of
 
@@ -56,7 +55,12 @@ class Candidate:
         self.sends_usage = self.limits_streams = False
         self.instance = source if isinstance(source, tuple(_BASES.values())) else None
         """The application's own plugin, which is not the supervisor's to close."""
-        self._is_from_name = spec is not None
+        self.own_language = one_language(spec.options.get("language")) if spec else None
+        """What it was set to by the application, or by its plugin's default."""
+        self.follows_language = bool(spec and not any("language" in name for name in spec.options))
+        self.speaks_language = True
+        self._language: LanguageCode | None = None
+        self._spec = spec
         self._is_named = bool(provider.name or (spec and spec.model))
         self._options = {
             option: value
@@ -69,7 +73,7 @@ class Candidate:
         ]
         self._factory: Callable[[], object]
         if spec:
-            self._factory = partial(build, spec, modality)
+            self._factory = lambda: build(spec, modality, self._language)
         elif callable(source) and self.instance is None:
             if inspect.iscoroutinefunction(source):
                 raise TypeError(f"{modality}: the factory {self.name} must not be async")
@@ -100,14 +104,15 @@ class Candidate:
         """For a request outside any call."""
         return APIConnectOptions(max_retry=0, timeout=self.limits(defaults).turn_deadline + 2)
 
-    def build(self, taken_names: Collection[str]) -> bool:
+    def build(self, taken_names: Collection[str], language: str | None) -> bool:
         """For use outside any call, and so without the faults that the settings ask for."""
-        if (plugin := self.make()) is not None:
+        if (plugin := self.make(one_language(language))) is not None:
             self.adopt(plugin, taken_names, None)
         return plugin is not None
 
-    def make(self) -> Any:
+    def make(self, language: LanguageCode | None) -> Any:
         """Run the factory, which may be slow. None if it fails."""
+        self._language = language if self.follows_language else None
         try:
             plugin = self._factory()
             check_kind(self.modality, plugin)
@@ -120,6 +125,7 @@ class Candidate:
     def adopt(self, plugin: Any, taken_names: Collection[str], settings: Settings | None) -> None:
         self.plugin, self.build_error = plugin, None
         self._identify(taken_names)
+        self._read_language()
         if settings is not None:
             self.plugin = inject_faults(
                 plugin, modality=self.modality, name=self.name, settings=settings
@@ -128,6 +134,40 @@ class Candidate:
             self.key, self.account = _digest(self.key, "staging"), None
         for event, listener in self._listeners:
             self.plugin.on(event, listener)
+
+    def speaks(self, language: LanguageCode) -> bool:
+        return self.profile.speaks(unwrap(self.plugin), language.language)
+
+    def set_language(self, language: LanguageCode | None) -> None:
+        """One that cannot speak it is left as it is, since it would refuse every request."""
+        if language and language != self._language and self.speaks(language):
+            plugin = unwrap(self.plugin)
+            self.update(self.profile.language_options(self.modality, plugin.model, language))
+            self._language = language
+
+    def update(self, options: Mapping[str, Any]) -> None:
+        """Give it those of the options that its `update_options` takes."""
+        update = getattr(unwrap(self.plugin), "update_options", None)
+        if update and (taken := taken_by(update, options)):
+            update(**taken)
+
+    def update_as_asked(self, *arguments: Any, **options: Any) -> Any:
+        """The application's own call. A `language` that the plugin does not take is left out."""
+        update = getattr(unwrap(self.plugin), "update_options", None)
+        if "language" in options and update and taken_by(update, {"language": None}):
+            self._language = one_language(options["language"])
+        elif "language" in options:
+            del options["language"]
+            if not (arguments or options):
+                return None
+        return unwrap(self.plugin).update_options(*arguments, **options)
+
+    def is_alike(self, other: Candidate) -> bool:
+        """Whether a vendor's own options for one, such as a voice's id, hold for the other."""
+        one, two = unwrap(self.plugin), unwrap(other.plugin)
+        # Behind a gateway, a model's name begins with its maker's.
+        makers = {each.model.rpartition("/")[0] for each in (one, two)}
+        return type(one) is type(two) and self.vendor == other.vendor and len(makers) == 1
 
     def listen(self, event: str, listener: Callable[..., None]) -> None:
         """Until the call ends, even if the plugin is built later."""
@@ -141,7 +181,7 @@ class Candidate:
                 self.plugin.off(event, listener)
             if self.instance is None:
                 await self.plugin.aclose()
-            if self._is_from_name:  # a factory may have passed in a client that others share
+            if self._spec:  # a factory may have passed in a client that others share
                 await self.profile.release(unwrap(self.plugin))
 
     def _identify(self, taken_names: Collection[str]) -> None:
@@ -162,12 +202,26 @@ class Candidate:
         self.key = _digest(self.modality, endpoint or self.name, model, *keys)
         self.account = _digest(self.vendor, self.host, *keys) if keys else None
 
+    def _read_language(self) -> None:
+        with contained("profile"):
+            found = one_language(self.profile.language(unwrap(self.plugin)))
+            if self._language is None:
+                self.own_language = self._language = found or self.own_language
+            elif found and found.language != self._language.language:  # its name has fixed one
+                self.own_language, self._language, self.follows_language = found, found, False
+
     def _on_error(self, event: Any) -> None:
         note_wait(event.error)
 
     def _on_metrics(self, metrics: Any) -> None:
         if (sink := metrics_sink.get()) and sink[0] is self:
             sink[1](metrics)
+
+
+def one_language(value: object) -> LanguageCode | None:
+    """None for a list, or for a word such as `multi` or `auto`."""
+    code = LanguageCode(value) if isinstance(value, str) else None
+    return code if code and len(code.language) in (2, 3) else None
 
 
 def check_kind(modality: Modality, plugin: object) -> None:

@@ -5,16 +5,18 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from livekit.agents import NOT_GIVEN, utils
 from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base import secrets
-from voice_supervisor._base.log import describe
+from voice_supervisor._base.log import contained, describe
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import Pulse, Tasks
 from voice_supervisor._config.settings import Settings
 
-from .candidate import Candidate
+from .candidate import Candidate, one_language
 from .keep_warm import keep_warm
+from .language import CallLanguage
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0
 _LONGEST_HURRY = 1.0
@@ -23,11 +25,18 @@ _CLOSE_DEADLINE = 3.0
 
 class Roster:
     def __init__(
-        self, modality: Modality, settings: Settings, tasks: Tasks, log: BoundLogger
+        self,
+        modality: Modality,
+        settings: Settings,
+        language: CallLanguage,
+        tasks: Tasks,
+        log: BoundLogger,
     ) -> None:
         self.candidates: list[Candidate] = []
         self.on_built: list[Callable[[Candidate], None]] = []
         self._modality, self._settings, self._tasks, self._log = modality, settings, tasks, log
+        self._language = language
+        self._updates: dict[Candidate, dict[str, Any]] = {}
         self._warm: tuple[Sequence[Candidate], asyncio.Task[None]] | None = None
         self._rebuilding: asyncio.Task[None] | None = None
         self._is_needed, self._tried = asyncio.Event(), Pulse()
@@ -35,7 +44,9 @@ class Roster:
     def enlist(self, entries: Sequence[object]) -> list[Candidate]:
         """Build a chain's providers. One that cannot be built stays in, to be tried later."""
         chain = [self._candidate_for(entry) for entry in entries]
-        failed = [c for c in chain if c.plugin is None and not self._adopt(c, c.make())]
+        if chain == self.candidates:  # the call's own chain, and not an agent's model
+            self._language.use(chain)
+        failed = [c for c in chain if c.plugin is None and not self._adopt(c, self._make(c))]
         reasons = {c: secrets.mask(f"{c.name}: {c.build_error}") for c in failed}
         if chain and failed == chain:
             raise ValueError(
@@ -45,16 +56,31 @@ class Roster:
             self._log.warning(
                 "provider_skipped", modality=self._modality, provider=candidate.name, cause=reason
             )
+        self._language.align()
         return list(dict.fromkeys(chain))
 
     def warm(self, chain: Sequence[Candidate], serving: Callable[[], Candidate]) -> None:
         """Keep the active agent's chain warm, and no other."""
         if self._warm and self._warm[0] is chain:
             return
+        self._language.use(chain)
         self._start_rebuilding()
         if self._warm:
             self._warm[1].cancel()
         self._warm = chain, self._tasks.spawn(keep_warm(chain, serving))
+
+    def update_options(self, chain: Sequence[Candidate], *arguments: Any, **options: Any) -> Any:
+        """A language is for every provider. Other options are for the first and those like it."""
+        first, *others = (candidate for candidate in chain if candidate.plugin is not None)
+        result = first.update_as_asked(*arguments, **options)
+        # A backup is there to be another model.
+        shared = {name: value for name, value in options.items() if name != "model"}
+        self._updates[first] = self._updates.get(first, {}) | shared
+        for other in others:
+            _pass_on(shared, first, other)
+        if utils.is_given(language := options.get("language", NOT_GIVEN)):
+            self._language.change(chain, language)
+        return result
 
     async def rebuild_now(self) -> bool:
         """Every built provider has failed. True if another has been built since."""
@@ -81,12 +107,17 @@ class Roster:
         self.candidates.append(Candidate(self._modality, entry))
         return self.candidates[-1]
 
+    def _make(self, candidate: Candidate) -> Any:
+        return candidate.make(self._language.wanted_by(candidate))
+
     def _adopt(self, candidate: Candidate, plugin: Any) -> bool:
         if plugin is not None:
             taken = {other.name for other in self.candidates if other.plugin is not None}
             candidate.adopt(plugin, taken, self._settings)
             for listener in self.on_built:
                 listener(candidate)
+            for first, options in self._updates.items():
+                _pass_on(options, first, candidate)
         return plugin is not None
 
     def _start_rebuilding(self) -> None:
@@ -102,10 +133,11 @@ class Roster:
                     await self._is_needed.wait()
             self._is_needed.clear()
             for candidate in self._unbuilt:
-                plugin = await asyncio.to_thread(candidate.make)
+                plugin = await asyncio.to_thread(self._make, candidate)
                 if plugin is None and "event loop" in str(candidate.build_error):
-                    plugin = candidate.make()  # it makes something that needs one
+                    plugin = self._make(candidate)  # it makes something that needs one
                 self._adopt(candidate, plugin)
+            self._language.align()
             self._tried.send()
             pause = min(2 * pause, _LONGEST_PAUSE)
 
@@ -115,3 +147,11 @@ class Roster:
                 await candidate.aclose()
         except Exception as error:
             self._log.warning("provider_close_failed", provider=candidate.name, **describe(error))
+
+
+def _pass_on(options: dict[str, Any], first: Candidate, other: Candidate) -> None:
+    with contained("update_options"):
+        if other.is_alike(first):
+            # One language is set in each model's own way, but the likes of `multi` only so.
+            is_portable = one_language(options.get("language")) is not None
+            other.update({n: v for n, v in options.items() if n != "language" or not is_portable})

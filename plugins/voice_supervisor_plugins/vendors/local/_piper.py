@@ -69,6 +69,8 @@ class TTS(OnDevice, tts.TTS[Any]):
         )
         require_extra("piper")
         self._model = f"piper/{voice.stem}"
+        named = _VOICE.fullmatch(voice.stem)
+        self.language = self.only_language = named[2] if named else None
         super().__init__(
             capabilities=tts.TTSCapabilities(streaming=False),
             sample_rate=sample_rate,

@@ -55,15 +55,19 @@ class STT(OnDevice, stt.STT[Any]):
         threads: int = DEFAULT_THREADS,
         max_calls: int = DEFAULT_MAX_CALLS,
     ) -> None:
-        self._language = LanguageCode(language)
-        if not re.fullmatch("[a-z]{2,3}", self._language.language):
+        self.language = LanguageCode(language)
+        if not re.fullmatch("[a-z]{2,3}", self.language.language):
             raise MisnamedProvider("option language must be a code such as en or pt-BR")
         files = files_for(model, folder, language)
         path = files.find()
         self._engine = Engine("whisper", max_calls=max_calls, threads=threads, path=str(path))
         require_extra("whisper")
         self._model = f"whisper/{files.name if isinstance(files, OnHub) else path.name}"
+        self.only_language = "en" if self._model.endswith(".en") else None
         super().__init__(capabilities=stt.STTCapabilities(streaming=False, interim_results=False))
+
+    def update_options(self, *, language: str) -> None:
+        self.language = LanguageCode(language)
 
     async def _recognize_impl(
         self,
@@ -72,7 +76,7 @@ class STT(OnDevice, stt.STT[Any]):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
-        spoken = LanguageCode(language) if language else self._language
+        spoken = LanguageCode(language) if language else self.language
         audio = await asyncio.to_thread(resample, rtc.combine_audio_frames(buffer), _SAMPLE_RATE)
         request = LANGUAGE.pack(spoken.language.encode()) + audio.data.tobytes()
         text = await self._engine.ask(request, conn_options.timeout)

@@ -29,16 +29,16 @@ def download_files(
     wanted: list[tuple[Modality | None, ProviderSpec]]
     with exit_on(ValueError):
         export_env_file()  # it may set HF_HOME or HF_TOKEN
+        settings = Settings()
         if names:
             wanted = [(None, parse_spec(str(name))) for name in values.items(",".join(names))]
         else:
-            settings = Settings()
             wanted = [(m, spec) for m in MODALITIES for spec in settings._providers_for(m)]
 
     fetched = failed = 0
     for modality, spec in wanted:
         try:
-            folder = building.download(spec.vendor, modality, spec.model, spec.options)
+            folder = building.download(spec, modality, settings.language)
         except ValueError as error:
             typer.echo(f"voice-supervisor: {spec.name}: {error}", err=True)
             failed += 1

@@ -32,10 +32,9 @@ async def examine(settings: Settings, *, timeout: float, today: date) -> list[Fi
 
 def _check_notices(settings: Settings) -> list[Finding]:
     try:
-        Clips(settings)
+        return [Finding("warn", "Notices", problem) for problem in Clips(settings).problems()]
     except SettingsError as error:
         return [fatal("Notices", str(error))]
-    return []
 
 
 @contextmanager

@@ -49,10 +49,12 @@ class _Checked:
 async def check_chain(
     settings: Settings, modality: Modality, *, timeout: float, today: date
 ) -> list[Finding]:
+    if not settings._providers_for(modality):
+        return [Finding("ok", modality.upper(), "off")]
     candidates: list[Candidate] = []
     for spec in settings._providers_for(modality):
         candidate = Candidate(modality, spec)
-        candidate.build([other.name for other in candidates])
+        candidate.build([other.name for other in candidates], settings.language)
         candidates.append(candidate)
     checked = await asyncio.gather(*(_check(m, settings, timeout, today) for m in candidates))
     findings = [finding for one in checked for finding in one.findings]

@@ -36,8 +36,11 @@ class NoticeRecorder:
         """`position` picks a voice from the TTS chain, counting from 1."""
         chain = settings._providers_for("tts")
         choices = {n: f"--provider {n} for {spec.name}" for n, spec in enumerate(chain, 1)}
+        if not chain:
+            raise CannotRecord(f"{variable('tts_providers')} is off; name a voice in it")
         if position not in choices:
             raise CannotRecord(f"there is no voice {position}; use {' or '.join(choices.values())}")
+        self._language = settings.language
         self.voice = chain[position - 1].name
         self._candidate = Candidate("tts", chain[position - 1])
         self._limits = self._candidate.limits(settings._limits_for("tts"))
@@ -69,7 +72,7 @@ class NoticeRecorder:
 
     async def _record_all(self, texts: Mapping[Notice, str], drafts: Path) -> dict[Notice, float]:
         async with http_context.open(), aclosing(self._candidate):
-            if not self._candidate.build(()):
+            if not self._candidate.build((), self._language):
                 reason = secrets.mask(str(self._candidate.build_error))
                 raise CannotRecord(f"{self.voice}: {reason}{self._alternatives}")
             return {
