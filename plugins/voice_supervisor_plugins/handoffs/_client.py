@@ -14,9 +14,10 @@ _DEADLINE = 5.0
 
 
 class TellClient(Handoff):
-    """Sets attributes on a web or mobile caller's participant. Phone callers are passed over.
+    """Sets attributes on a web or mobile caller's participant.
 
     They are the caller's own attributes, so they outlast the agent, which then leaves the room.
+    Callers by phone, or through the Twilio or WhatsApp connector, have no app and are passed over.
 
     Args:
         attributes: More to set, beside `voice_supervisor.handoff` and `voice_supervisor.modality`.
@@ -32,6 +33,8 @@ class TellClient(Handoff):
         caller = Caller.of(incident.session)
         if caller.is_on_a_phone:
             raise Unsuited("the caller is on a phone")
+        if caller.is_on_a_connector:
+            raise Unsuited("the caller came through a connector, and has no app")
         request = api.UpdateParticipantRequest(
             room=caller.room_name,
             identity=caller.identity,

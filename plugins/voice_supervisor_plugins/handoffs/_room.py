@@ -22,7 +22,7 @@ CLEAN_UP_DEADLINE = 1.5  # a cancelled hook is cancelled again after 2 s
 @dataclass(frozen=True)
 class Caller:
     identity: str
-    is_on_a_phone: bool
+    kind: rtc.ParticipantKind.ValueType
     room_name: str
     _session: AgentSession[Any]
     _room_io: RoomIO
@@ -38,8 +38,16 @@ class Caller:
             raise Unsuited("the session has no room") from None
         if (participant := room_io.linked_participant) is None:
             raise Unsuited("the caller is not in the room")
-        is_on_a_phone = participant.kind == rtc.ParticipantKind.PARTICIPANT_KIND_SIP
-        return cls(participant.identity, is_on_a_phone, room_io.room.name, session, room_io)
+        return cls(participant.identity, participant.kind, room_io.room.name, session, room_io)
+
+    @property
+    def is_on_a_phone(self) -> bool:
+        return self.kind == rtc.ParticipantKind.PARTICIPANT_KIND_SIP
+
+    @property
+    def is_on_a_connector(self) -> bool:
+        """Through Twilio or WhatsApp: with no app of the agent's, and no SIP leg to transfer."""
+        return self.kind == rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR
 
     @contextmanager
     def departure(self) -> Iterator[asyncio.Future[None]]:

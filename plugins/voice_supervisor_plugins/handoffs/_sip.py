@@ -14,6 +14,7 @@ from voice_supervisor.plugin_api.handoff import addresses, duration, log, ringba
 from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, sip_cause
 from ._room import CLEAN_UP_DEADLINE, Caller, livekit_api
 
+_LONGEST_RING = 75  # LiveKit allows no more
 _SETTING_UP = 10.0  # beyond the ringing, for LiveKit and the trunk
 _CLEANING_UP = 5.0
 _LEAVING = 2.0
@@ -24,6 +25,14 @@ class _Ringing(Handoff):
     def __init__(self, to: str, ring_timeout: float) -> None:
         self._to = self._checked("to", addresses.phone, to)
         self._ring = math.ceil(self._checked("ring_timeout", duration, ring_timeout))
+        if self._ring > _LONGEST_RING:
+            log.warning(
+                "ring_timeout_shortened",
+                handoff=type(self).__name__,
+                asked=self._ring,
+                seconds=_LONGEST_RING,
+            )
+            self._ring = _LONGEST_RING
         self._request_timeout = self._ring + _SETTING_UP
         self.needs_seconds = self._request_timeout + _CLEANING_UP
 
@@ -33,7 +42,7 @@ class SipTransfer(_Ringing):
 
     Args:
         to: A number with its country code, or `sip:user@host`.
-        ring_timeout: Seconds to wait for an answer.
+        ring_timeout: Seconds to wait for an answer. More than 75 counts as 75.
     """
 
     def __init__(self, to: str, *, ring_timeout: float = addresses.RING_TIMEOUT) -> None:
@@ -74,7 +83,7 @@ class SipDial(_Ringing):
     Args:
         to: A number with its country code, or `sip:user@host`. The trunk decides the host.
         trunk_id: An outbound SIP trunk of the LiveKit project.
-        ring_timeout: Seconds to wait for an answer.
+        ring_timeout: Seconds to wait for an answer. More than 75 counts as 75.
     """
 
     def __init__(

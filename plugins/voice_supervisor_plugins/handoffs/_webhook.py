@@ -17,6 +17,7 @@ from voice_supervisor import Decision, Incident
 from voice_supervisor.plugin_api.handoff import (
     addresses,
     duration,
+    log,
     mask,
     retry_after,
     ringback,
@@ -29,6 +30,7 @@ from ._room import Caller
 _PAUSES = (0.25, 0.75)
 _LONGEST_REPLY = 16 * 1024
 _RING_AFTER = 2.0
+_STANDARDS_SHORTEST_KEY = 24  # bytes
 
 
 class _Refused(Failed):
@@ -47,7 +49,7 @@ class Webhook(Handoff):
     `{"decision": "handed_off"}`.
 
     Args:
-        secret: `whsec_` and a key in base64.
+        secret: `whsec_` and a key in base64, which should have at least 24 bytes.
         transcript: Send what the caller and the agent said, too.
         timeout: Seconds for all the tries together. The caller waits meanwhile.
     """
@@ -64,6 +66,9 @@ class Webhook(Handoff):
     ) -> None:
         self._url = self._checked("url", addresses.webhook_url, url)
         self._secret = self._checked("secret", addresses.webhook_secret, secret)
+        if len(addresses.signing_key(self._secret)) < _STANDARDS_SHORTEST_KEY:
+            fix = f"use at least {_STANDARDS_SHORTEST_KEY} bytes, as from `openssl rand -base64 32`"
+            log.warning("webhook_secret_short", fix=fix)
         self._sends_transcript = self._checked("transcript", switch, transcript)
         self._timeout = self._checked("timeout", duration, timeout)
         self.needs_seconds = self._timeout + 5

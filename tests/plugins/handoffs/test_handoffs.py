@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from aiohttp import web
+from livekit import rtc
 from livekit.protocol import sip
 
 from support.fake_livekit.outage import BROWSER, PHONE, outage
@@ -178,6 +179,25 @@ async def test_a_session_that_closes_drops_no_person_and_leaves_no_phone_ringing
         await until(lambda: board.log)
         await call.session.aclose()
     assert board.methods == methods
+
+
+@virtual
+async def test_a_twilio_or_whatsapp_caller_has_no_app_or_sip_leg_but_a_person_can_be_dialled():
+    hooks = TellClient(), SipTransfer(DESK), dial()
+    connector = rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR
+    async with FakeLiveKit(**{DIAL: after(1, reply)}) as board, outage(*hooks, kind=connector):
+        pass
+    assert board.methods == [DIAL]
+
+
+@pytest.mark.parametrize(("asked", "warnings"), [(75, 0), (75.5, 1), (600, 1)])
+@virtual
+async def test_a_phone_rings_no_longer_than_livekit_allows(asked, warnings, caplog):
+    settings = {"dial_to": DESK, "dial_trunk_id": "ST_1", "ring_timeout": asked}
+    async with FakeLiveKit(**{DIAL: after(1, reply)}) as board, outage(**settings):
+        pass
+    assert board.got(DIAL)[0].ringing_timeout.seconds == 75
+    assert caplog.messages.count("ring_timeout_shortened") == warnings
 
 
 @virtual

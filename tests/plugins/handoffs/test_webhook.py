@@ -1,4 +1,5 @@
 import asyncio
+import base64
 import json
 import logging
 import time
@@ -159,3 +160,11 @@ def test_an_address_that_would_fail_in_an_outage_fails_at_the_start(host):
 )
 def test_an_unusual_address_is_accepted(host):
     assert Settings(webhook_url=f"http://{host}/", webhook_secret=SECRET).webhook_url
+
+
+@pytest.mark.parametrize(("size", "warnings"), [(16, 1), (23, 1), (24, 0)])
+def test_a_secret_below_the_standards_size_is_taken_with_a_warning(size, warnings, caplog):
+    key = base64.b64encode(b"k" * size).decode()
+    Webhook("http://127.0.0.1/", secret=f"whsec_{key}")
+    assert caplog.messages.count("webhook_secret_short") == warnings
+    assert key not in str([vars(record) for record in caplog.records])
