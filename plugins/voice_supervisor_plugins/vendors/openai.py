@@ -78,7 +78,11 @@ class OpenAI(OpenAICompatible):
     name, api_key_env = "openai", "OPENAI_API_KEY"
     preload = ("livekit.plugins.openai", "openai.pagination")
     # The plugin's own default STT and LLM are being retired.
-    default_models = {"stt": "gpt-transcribe", "llm": "gpt-5.6-luna", "tts": "gpt-4o-mini-tts"}
+    default_models = {
+        "stt": "gpt-transcribe",
+        "llm": "gpt-5.6-luna",
+        "tts": "gpt-realtime-2.1-mini",
+    }
     max_characters = 4096
     # As announced by 2026-12-25.
     retirements = {

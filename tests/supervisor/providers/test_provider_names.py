@@ -113,7 +113,7 @@ async def test_a_bare_vendor_gets_the_default_lists_model(modality, kind):
         provider = build(parse_spec(f"{default.vendor}?{LOOPBACK}"), modality)
         await provider.aclose()
         assert isinstance(provider, kind)
-        assert type(provider).__module__.startswith(f"livekit.plugins.{default.vendor}")
+        assert default.vendor in type(provider).__module__
         assert provider.model == default.model
 
 

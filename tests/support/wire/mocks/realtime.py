@@ -144,6 +144,17 @@ class Voice(Model):
         return script[match.a : match.a + match.size]
 
 
+class Reader(Model):
+    """The same model, which says `reword` of whatever a response's input holds."""
+
+    def __init__(self, reword=lambda text: text, *, key=None):
+        super().__init__(key=key)
+        self.reword = reword
+
+    def answer(self, connection, asked):
+        return self.reword(" ".join(map(_text_of, asked["input"])))
+
+
 def _text_of(item):
     parts = [part.get("text") or part.get("transcript") or "" for part in item.get("content", ())]
     return item.get("output") or " ".join(parts).strip()
