@@ -9,6 +9,7 @@ from livekit import rtc
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS as OPTIONS
 from livekit.agents import NOT_GIVEN, stt, utils
 
+from voice_supervisor._livekit import timeline
 from voice_supervisor.testing import FakeSTT
 
 from .providers import Scripted
@@ -195,7 +196,7 @@ class _Listening(stt.RecognizeStream):
 
     async def _feed(self, inner):
         async for frame in self._input_ch:
-            inner.start_time_offset = self.start_time_offset
+            timeline.follow(inner, self)
             inner.push_frame(frame) if isinstance(frame, rtc.AudioFrame) else inner.flush()
         inner.end_input()
 

@@ -17,7 +17,7 @@ from livekit.agents import (
 
 from voice_supervisor._base.audio import excerpt
 from voice_supervisor._base.fault_kinds import PART_WAY, Fault
-from voice_supervisor._livekit import stand_ins
+from voice_supervisor._livekit import stand_ins, timeline
 
 from .faulty import Faulty, break_off, no_retries, reject
 from .latency import DelayLine, forever
@@ -70,6 +70,11 @@ class _Stream(stt.RecognizeStream):
         self._number = 0
         self._fault: Fault | None = None
         self._taken = 0.0  # seconds of audio since the stream met its present fault
+        self._inner: stt.RecognizeStream | None = None
+
+    @property
+    def manual_flush(self) -> bool:
+        return bool(getattr(self._inner, "manual_flush", self._faulty.capabilities.manual_flush))
 
     async def _run(self) -> None:
         with self._faulty._request() as self._number:
@@ -78,6 +83,7 @@ class _Stream(stt.RecognizeStream):
                 return
             options = no_retries(self._conn_options)
             inner = self._faulty.wrapped.stream(language=self._language, conn_options=options)
+            self._inner = inner
             tasks = [asyncio.create_task(work(inner)) for work in (self._feed, self._relay)]
             try:
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -91,7 +97,7 @@ class _Stream(stt.RecognizeStream):
     async def _feed(self, inner: stt.RecognizeStream) -> None:
         """Pass the audio on. Returns only to cut the stream."""
         async for frame in self._input_ch:
-            inner.start_time_offset = self.start_time_offset
+            timeline.follow(inner, self)
             unresponsive = self._is_unresponsive()
             with suppress(RuntimeError):  # the inner stream has ended, and the relay will say how
                 if isinstance(frame, rtc.AudioFrame):

@@ -3,7 +3,7 @@
 import functools
 import importlib
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from livekit.agents import AgentSession, inference, stt, telemetry, tokenize, tts, vad
 from livekit.agents.tokenize import blingfire
@@ -44,7 +44,18 @@ def restart_vad(session: AgentSession[Any]) -> None:
 
 def route_reprompts(run: RunResult[Any], generate_reply: Callable[..., SpeechHandle]) -> None:
     """Have a run call `generate_reply`, and not the session's, when it asks the model again."""
-    run._session = type("Reprompter", (), {"generate_reply": staticmethod(generate_reply)})()
+    if Feature.TYPED_RUN_FAILOVER.is_available:
+        run._session = cast("AgentSession[Any]", _Reprompter(run._session, generate_reply))
+
+
+class _Reprompter:
+    """The session in all else, since a run reads more of it from one release to the next."""
+
+    def __init__(self, session: object, generate_reply: Callable[..., SpeechHandle]) -> None:
+        self.__session, self.generate_reply = session, generate_reply
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.__session, name)
 
 
 def sentence_stream(

@@ -11,7 +11,7 @@ import pkgutil
 from collections.abc import Iterator
 from enum import Enum
 
-from livekit.agents import __version__
+from livekit.agents import __version__, stt
 
 from voice_supervisor._base.log import log
 
@@ -29,6 +29,12 @@ REQUIRED = {
     "tts.ChunkedStream": "_emit_error _metrics_monitor_task",
     "tts.SynthesizeStream": "_input_ch _emit_error _metrics_monitor_task",
 }
+
+STREAMS_ANCHOR_THEMSELVES = hasattr(stt.RecognizeStream, "_InputChan")  # from 1.9
+if STREAMS_ANCHOR_THEMSELVES:
+    REQUIRED["stt.RecognizeStream._InputChan"] = (
+        "input_started_at _first_frame_at _start_time_offset"
+    )
 
 
 class Feature(Enum):

@@ -1,5 +1,6 @@
 """Base classes for a model that takes the place of one plugin, under that plugin's name."""
 
+from functools import partial
 from typing import Any
 
 from livekit.agents import ConversationItemAddedEvent, llm, stt, tts
@@ -35,6 +36,7 @@ class TTS(tts.TTS[Any]):
         self.wrapped = wrapped
         self._label = wrapped.label
         self._markup = wrapped.markup
+        wrapped.on("fallback_activated", partial(self.emit, "fallback_activated"))  # from 1.9
 
     def _set_expressive(self, enabled: bool) -> None:
         self.wrapped._set_expressive(enabled)

@@ -159,8 +159,9 @@ class NoticeScheduler:
             if self._output:
                 self._output.cut()
         elif event.old_state == "speaking":
-            # The event is dated at the last sound, which is well before the VAD's verdict.
-            self._timing.caller_stopped(now() - max(0.0, time.time() - event.created_at))
+            # The last sound is well before the VAD's verdict. Up to 1.8 it dates the event itself.
+            last_sound = getattr(event, "speech_timestamp", None) or event.created_at
+            self._timing.caller_stopped(now() - max(0.0, time.time() - last_sound))
 
     def _on_speech_created(self) -> None:
         self._tap_output()

@@ -262,8 +262,10 @@ async def test_an_open_stream_stalls_mends_and_drops_with_its_times_right():
                 events.append(event)
     finals = [event.alternatives[0] for event in events if event.type == "final_transcript"]
     assert [final.text for final in finals] == ["a b", "c", "d e", "f"]
-    starts = [word.start_time for final in finals for word in final.words]
-    assert starts == pytest.approx([100, 100.25, 100.5, 104, 104.25, 104.5], abs=0.02)
+    origin = stream.start_time_offset  # LiveKit 1.9 dates it back by the first frame's length
+    assert 99 < origin < 100.01
+    starts = [word.start_time - origin for final in finals for word in final.words]
+    assert starts == pytest.approx([0, 0.25, 0.5, 4, 4.25, 4.5], abs=0.02)
     assert [event.type.value for event in events[:2]] == ["start_of_speech", "interim_transcript"]
 
 

@@ -137,6 +137,8 @@ class FakeLiveKit:
                     self.registration = message.register
                     await self._send(register=agent.RegisterWorkerResponse(worker_id="worker"))
                     self._registered.set()
+                case "ping":  # from 1.9, a worker that gets no answer reconnects
+                    await self._send(pong=agent.WorkerPong(last_timestamp=message.ping.timestamp))
                 case "availability" if message.availability.available:
                     await self._assign(message.availability)
                 case "availability":

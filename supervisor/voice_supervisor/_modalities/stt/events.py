@@ -24,11 +24,10 @@ def text_of(event: stt.SpeechEvent) -> str:
 
 
 def transcript_of(event: stt.SpeechEvent, offset: float) -> Transcript:
-    """With its times as positions in the audio. A time that was never set reads as the offset."""
+    """With its times as positions in the audio. One that was never set is 0 or the offset."""
     data = event.alternatives[0]
     words = [w for w in data.words or () if utils.is_given(w.start_time) and w.end_time]
-    start: float | None = data.start_time if data.start_time > offset + 1e-3 else None
-    end: float | None = data.end_time if data.end_time > offset + 1e-3 else None
+    start, end = (t if t and t > offset + 1e-3 else None for t in (data.start_time, data.end_time))
     if words:
         start, end = words[0].start_time or 0.0, max(end or 0.0, words[-1].end_time or 0.0)
     if end is None:

@@ -106,7 +106,7 @@ class Listening:
         is_doubted = self._chain.has_strikes(candidate)
         start = self._spans.stream_opened(tape.end, now(), is_doubted=is_doubted)
         start = max(start, tape.start)
-        self.live = ProviderStream(candidate, stream, self._outer.start_time_offset + start)
+        self.live = ProviderStream(candidate, stream, self._outer, start, tape.end - start)
         self._relay.new_stream()
         for frame in tape.between(start, tape.end):
             self.live.push(frame)

@@ -7,21 +7,40 @@ from livekit import rtc
 from livekit.agents import stt
 
 from voice_supervisor._base.tasks import now
+from voice_supervisor._livekit import timeline
 from voice_supervisor._providers.candidate import Candidate
 
 from .events import shifted
 
 
 class ProviderStream:
-    def __init__(self, candidate: Candidate, stream: stt.RecognizeStream, offset: float) -> None:
-        """`offset` is the session's time for its first frame."""
+    def __init__(
+        self,
+        candidate: Candidate,
+        stream: stt.RecognizeStream,
+        outer: stt.RecognizeStream,
+        start: float,
+        backlog: float,
+    ) -> None:
+        """Its first frame is at `start` in the outer stream's audio, and `backlog` seconds old."""
         self.candidate, self.stream, self.opened_at = candidate, stream, now()
         self.is_watched = False
         """It is an attempt in a race, which will record how it does."""
         self.error: Exception | None = None
-        self._offset = stream.start_time_offset = offset
+        self._outer, self._start, self._backlog = outer, start, backlog
+        self._has_audio = False
+        self._set_offset()
+
+    def _set_offset(self) -> None:
+        self._offset = self._outer.start_time_offset + self._start
+        # Below zero, nothing would show whether the plugin had added it. So we add that ourselves.
+        self._given = max(0.0, self._offset)
+        timeline.start_at(self.stream, self._given, backlog=self._backlog)
 
     def push(self, frame: rtc.AudioFrame) -> None:
+        if not self._has_audio:  # the outer stream's offset is settled only by its first frame
+            self._has_audio = True
+            self._set_offset()
         with suppress(RuntimeError):  # it has ended, which whoever reads it will find
             self.stream.push_frame(frame)
 
@@ -41,7 +60,8 @@ class ProviderStream:
                     ignores_offset |= first.end_time < self._offset - 0.1 or (
                         0 < first.start_time < self._offset - 0.1
                     )
-                    event = shifted(event, self._offset) if ignores_offset else event
+                    if missing := self._offset - (0.0 if ignores_offset else self._given):
+                        event = shifted(event, missing)
                 yield event
         except Exception as error:
             self.error = error

@@ -86,7 +86,7 @@ class Relay:
 
     @property
     def offset(self) -> float:
-        """The session's time for the start of the audio."""
+        """The session's time for the start of the audio, which may come before the session's."""
         return self._outer.start_time_offset
 
     def _pass_on(self, event: stt.SpeechEvent, position: float) -> None:

@@ -10,7 +10,7 @@ from livekit.agents import APIConnectionError, APIConnectOptions, NotGivenOr, st
 
 from voice_supervisor._base.log import contained, log_own_failure
 from voice_supervisor._base.tasks import Pulse, now
-from voice_supervisor._livekit import models
+from voice_supervisor._livekit import models, timeline
 from voice_supervisor._livekit.optional import restart_vad
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import metrics_sink
@@ -51,6 +51,13 @@ class Stream(models.RecognizeStream):
         audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
         relay.on_words = self._on_live_words
 
+    @property
+    def manual_flush(self) -> bool:
+        """From 1.9 LiveKit asks the stream, whose need outlasts a change of its STT's options."""
+        live = self._listening.live
+        default = self._model.capabilities.manual_flush
+        return bool(getattr(live.stream, "manual_flush", default)) if live else default
+
     async def _run(self) -> None:
         try:
             await self._supervised()
@@ -86,7 +93,6 @@ class Stream(models.RecognizeStream):
         try:
             bare = plugin if plugin.capabilities.streaming else adapter
             async with bare.stream(language=self._language, conn_options=self._options) as stream:
-                stream.start_time_offset = self.start_time_offset + self._audio.tape.end
                 feeding = asyncio.create_task(self._feed(stream))
                 try:
                     async for event in stream:
@@ -102,8 +108,15 @@ class Stream(models.RecognizeStream):
             await adapter.aclose()
 
     async def _feed(self, stream: stt.RecognizeStream) -> None:
+        is_first = True
         async for frame in self._input_ch:
-            stream.push_frame(frame) if isinstance(frame, rtc.AudioFrame) else stream.flush()
+            if not isinstance(frame, rtc.AudioFrame):
+                stream.flush()
+                continue
+            if is_first:
+                is_first = False
+                timeline.start_at(stream, self.start_time_offset + self._audio.tape.end)
+            stream.push_frame(frame)
         stream.end_input()
 
     async def _read_audio(self) -> None:
