@@ -1,13 +1,24 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv/lowest
+QUICK := -q -n 3 --dist worksteal -m "not slow"
+RELEASE := -c 'from importlib.metadata import version; print("livekit-agents", version("livekit-agents"))'
 
-.PHONY: demo test test-slow lint bench
+.PHONY: demo test test-slow test-lowest lint bench
 
 demo: .venv/.installed
 	$(BIN)/voice-supervisor demo
 
 test: .venv/.installed
-	$(BIN)/pytest -q -n 3 --dist worksteal -m "not slow"
+	@$(BIN)/python $(RELEASE)
+	$(BIN)/pytest $(QUICK)
+
+# The oldest LiveKit, with each of our other requirements at its floor.
+test-lowest: .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[test]'
+	@$(LOWEST)/bin/python $(RELEASE)
+	$(LOWEST)/bin/pytest $(QUICK)
 
 test-slow: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[piper,whisper]'
