@@ -78,7 +78,16 @@ _STATUSES = {
     498: Kind.SERVER,
     499: Kind.SERVER,
 }
-_SAYS_TOO_LONG = re.compile(r"context (length|window|size)|prompt is too long", re.IGNORECASE)
+# Refusals that have no code of their own. Gateways pass the words on, whatever else they change.
+_WORDS = {
+    Kind.TOO_LONG: (
+        r"context (length|window|size|limit)|(prompt|input) is too long"
+        r"|exceeds the maximum number of tokens"
+    ),
+    Kind.FILTERED: r"violat\w+ our usage polic|content (filtering|management) policy",
+    Kind.CREDIT: r"credit balance is too low|reached your specified [\w ]*usage limits",
+    Kind.AUTH: r"API key (not valid|expired)|pass a valid API key|organization has been disabled",
+}
 
 
 def classify(status: int | None, by_code: Kind | None = None, message: str = "") -> Kind:
@@ -89,8 +98,11 @@ def classify(status: int | None, by_code: Kind | None = None, message: str = "")
         return by_code
     if status in _STATUSES:
         return _STATUSES[status]
+    said = (kind for kind, words in _WORDS.items() if re.search(words, message, re.IGNORECASE))
     if status is not None and 400 <= status < 500:
-        return Kind.TOO_LONG if _SAYS_TOO_LONG.search(message) else Kind.REJECTED
+        return next(said, Kind.REJECTED)
+    if status is None or status < 400:
+        return by_code or next(said, Kind.SERVER)
     return by_code or Kind.SERVER
 
 
@@ -126,6 +138,17 @@ def retry_after(headers: Mapping[str, str], unix_time: float) -> float:
         if headers.get(f"x-ratelimit-remaining-{limit}") == "0"
     ]
     return min(_LONGEST_WAIT, max(0.0, asked or max(resets, default=0.0)))
+
+
+_ASKS_TO_WAIT = re.compile(
+    r"(?:try again|retry) (?:in|after) ((?:[\d.]+(?:ms|s|m|h))+|\d+(?= sec))"
+)
+
+
+def wait_in_message(message: str) -> float:
+    """The wait that an error asks for in words, or 0. One inside a stream has no headers."""
+    found = _ASKS_TO_WAIT.search(message)
+    return min(_LONGEST_WAIT, _seconds(found[1])) if found else 0.0
 
 
 def _seconds(text: str, unix_time: float = 0.0) -> float:

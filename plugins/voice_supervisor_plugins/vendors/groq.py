@@ -1,19 +1,52 @@
 """Groq. Its STT and LLM are built on OpenAI's SDK, and its TTS on aiohttp."""
 
-import json
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+import asyncio
+from contextlib import suppress
 from datetime import date
 from typing import Any
 
 import aiohttp
-from livekit.agents import APIStatusError
 
 from voice_supervisor.plugin_api.vendor import Kind
 
 from .openai import OpenAICompatible, has_client
 
 _LONGEST_ERROR = 16 * 1024
+_WAIT_FOR_ERROR = 0.5
+_ONLY_LANGUAGE = {"english": "en", "arabic": "ar"}  # by a word in the name of an Orpheus model
+
+
+class _KeepingErrors:
+    """The TTS drops error bodies, which leaves unaccepted terms and no credit a bare 400."""
+
+    def __init__(self, ensure_session: Any) -> None:
+        self._ensure_session = ensure_session
+
+    def __call__(self) -> "_KeepingErrors":
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ensure_session(), name)
+
+    def post(self, *arguments: Any, **options: Any) -> Any:
+        return self._ensure_session().post(*arguments, raise_for_status=_keep_error, **options)
+
+
+async def _keep_error(response: aiohttp.ClientResponse) -> None:
+    """The reason is all that the plugin's error keeps, so the body takes its place."""
+    if response.ok:
+        return
+    body = b""
+    with suppress(TimeoutError, aiohttp.ClientError):
+        async with asyncio.timeout(_WAIT_FOR_ERROR):
+            while more := await response.content.read(_LONGEST_ERROR - len(body)):
+                body += more
+    if body.lstrip().startswith(b"{"):
+        response.reason = body.decode(errors="replace")
+
+
+def _only_language(plugin: Any) -> str | None:
+    return next((code for word, code in _ONLY_LANGUAGE.items() if word in plugin.model), None)
 
 
 class Groq(OpenAICompatible):
@@ -25,9 +58,19 @@ class Groq(OpenAICompatible):
         "tts": "canopylabs/orpheus-v1-english",
     }
     max_characters = 200
-    retirements = {"llama-3.3-70b-versatile": (date(2026, 8, 16), "use groq/openai/gpt-oss-120b")}
+    # Groq's notices, as its users quote them. Enterprise contracts may keep a model for longer.
+    retirements = {
+        model: (end, f"use groq/openai/gpt-oss-{size}")
+        for model, end, size in [
+            ("meta-llama/llama-4-scout-17b-16e-instruct", date(2026, 7, 17), "120b"),
+            ("qwen/qwen3-32b", date(2026, 7, 17), "120b"),
+            ("llama-3.1-8b-instant", date(2026, 8, 16), "20b"),
+            ("llama-3.3-70b-versatile", date(2026, 8, 16), "120b"),
+        ]
+    }
     common_error_codes = {
         "blocked_api_access": Kind.CREDIT,
+        "organization_restricted": Kind.AUTH,
         "model_decommissioned": Kind.MODEL,
         "model_terms_required": Kind.MODEL,
         "tool_use_failed": Kind.BAD_SAMPLE,
@@ -41,35 +84,20 @@ class Groq(OpenAICompatible):
         "model_decommissioned": "retired model",
     }
 
+    def prepare(self, plugin: Any) -> None:
+        super().prepare(plugin)
+        if not (has_client(plugin) or isinstance(plugin._ensure_session, _KeepingErrors)):
+            plugin._ensure_session = _KeepingErrors(plugin._ensure_session)
+
+    def language(self, plugin: Any) -> str | None:
+        return _only_language(plugin) or super().language(plugin)
+
+    def speaks(self, plugin: Any, language: str) -> bool:
+        return _only_language(plugin) in (None, language)
+
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
         if has_client(plugin):
             await super().keep_warm(plugin, timeout)
         else:
             async with plugin._ensure_session().get(f"{self.endpoint(plugin)}/models") as response:
                 await response.read()
-
-    @asynccontextmanager
-    async def examining(self, plugin: Any) -> AsyncIterator[None]:
-        """The TTS drops error bodies, which leaves unaccepted terms and no credit a bare 400."""
-        if has_client(plugin):
-            yield
-            return
-        body: object = None
-
-        async def keep(response: aiohttp.ClientResponse) -> None:
-            nonlocal body
-            if not response.ok:
-                with suppress(ValueError):
-                    body = json.loads(await response.content.read(_LONGEST_ERROR))
-
-        shared = plugin._ensure_session()
-        async with aiohttp.ClientSession(
-            connector=shared.connector, connector_owner=False, raise_for_status=keep
-        ) as plugin._session:
-            try:
-                yield
-            except APIStatusError as error:
-                error.body = error.body or body
-                raise
-            finally:
-                plugin._session = shared

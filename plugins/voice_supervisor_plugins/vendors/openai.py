@@ -1,20 +1,28 @@
 """OpenAI, and the many servers and plugins that use its API."""
 
 import importlib
+from collections.abc import Mapping
 from datetime import date
+from types import SimpleNamespace
 from typing import Any
 
 import openai
+from livekit.agents import APIError, APIStatusError
 
-from voice_supervisor.plugin_api.vendor import Kind, Modality, ReplyReader, Vendor
+from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor
 
 
 def has_client(plugin: Any) -> bool:
     return isinstance(getattr(plugin, "_client", None), openai.AsyncOpenAI)
 
 
+def _socket(plugin: Any) -> Any:
+    """What the Responses plugin has by default, in place of a client."""
+    return getattr(plugin, "_ws", None) if hasattr(plugin, "_prev_resp_id") else None
+
+
 class ChatCompletionsReader(ReplyReader):
-    method, sees_the_end = "_parse_choice", True
+    method, sees_the_end, usage_is_an_end = "_parse_choice", True, True
 
     def read(self, _: object = None, choice: object = None, *__: object) -> None:
         delta = getattr(choice, "delta", None)
@@ -30,12 +38,51 @@ class ChatCompletionsReader(ReplyReader):
 
 
 class ResponsesReader(ReplyReader):
-    method = "_process_event"
+    method, sees_the_end = "_process_event", True
+    _error: Any = None
+    _frame: Mapping[str, Any] = {}
+
+    def attach(self, stream: Any) -> None:
+        super().attach(stream)
+        self.watch(stream, "_parse_ws_event", self._read_frame)
 
     def read(self, event: object = None, *_: object) -> None:
+        kind, response = str(getattr(event, "type", "")), getattr(event, "response", None)
+        item = getattr(event, "item", None)
+        self._read_progress(event)
+        if kind == "response.output_item.done":
+            parts = getattr(item, "content", None) or ()
+            self.is_filtered |= any(getattr(part, "type", "") == "refusal" for part in parts)
+        elif kind == "response.completed":
+            self.end()
+        elif kind in ("error", "response.failed"):
+            self._error = getattr(response, "error", None) or event
+
+    def explain(self, error: APIError) -> None:
+        """The plugin keeps only the message."""
+        if self._error is None or not isinstance(error, APIStatusError):
+            return
+        code = getattr(self._error, "code", None) or "response_failed"
+        error.body = error.body or self._frame.get("error") or {"code": code}
+        if isinstance(status := self._frame.get("status"), int):
+            error.status_code = status
+        vars(error)["headers"] = self._frame.get("headers")  # for the wait
+
+    def _read_frame(self, frame: Mapping[str, Any]) -> None:
+        """Over a websocket, the plugin drops most events before `read` could see them."""
+        self._frame = frame
+        if frame.get("type") != "response.output_text.delta":
+            self._read_progress(SimpleNamespace(**frame))
+
+    def _read_progress(self, event: object) -> None:
+        kind, item = str(getattr(event, "type", "")), getattr(event, "item", None)
         self.note(event, "delta")
-        if "_call." in str(getattr(event, "type", "")):  # such as web_search_call.searching
+        self.is_filtered |= kind.startswith("response.refusal.")
+        if "_call." in kind:  # such as web_search_call.searching
             self.note(event, "type")
+        if kind == "response.output_item.added":
+            added = item.get("type") if isinstance(item, Mapping) else getattr(item, "type", "")
+            self.tool_calls_begun += added == "function_call"
 
 
 class OpenAICompatible(Vendor):
@@ -50,18 +97,54 @@ class OpenAICompatible(Vendor):
         "*_spend_limit_exceeded": Kind.CREDIT,
         "*_usage_limit_exceeded": Kind.CREDIT,
         "invalid_api_key": Kind.AUTH,
+        "account_deactivated": Kind.AUTH,
         "model_not_found": Kind.MODEL,
         "context_length_exceeded": Kind.TOO_LONG,
         "exceed_context_size_error": Kind.TOO_LONG,  # llama.cpp's server
         "string_above_max_length": Kind.TOO_LONG,
         "content_filter": Kind.FILTERED,
         "content_policy_violation": Kind.FILTERED,
+        "previous_response_not_found": Kind.BAD_SAMPLE,  # the next try sends the whole history
+        "websocket_connection_limit_reached": Kind.CONNECTION,
         "audio_too_short": Kind.MISS,
         "rate_limit_exceeded": Kind.RATE_LIMIT,
     }
 
     def recognises(self, plugin: Any) -> bool:
-        return super().recognises(plugin) if self.name else has_client(plugin)
+        if self.name:
+            return super().recognises(plugin)
+        return has_client(plugin) or _socket(plugin) is not None
+
+    def prepare(self, plugin: Any) -> None:
+        if has_client(plugin) and plugin._client.max_retries:
+            # A copy on the same connections, as the application may use its client elsewhere.
+            plugin._client = plugin._client.with_options(max_retries=0)
+
+    def forget(self, plugin: Any) -> None:
+        if hasattr(plugin, "_prev_resp_id"):  # the server would build on that response
+            plugin._prev_resp_id = ""
+
+    def is_empty_reply(self, error: Exception) -> bool:
+        return getattr(error, "message", "") == "response incomplete: max_output_tokens"
+
+    def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
+        if getattr(error, "message", "") == "response incomplete: content_filter":
+            return Failure(Kind.FILTERED), "withheld by a content filter"
+        if str(getattr(error, "message", "")).startswith("response incomplete"):
+            return Failure(Kind.CUT), "the response was incomplete"
+        return None
+
+    def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
+        """Whisper and its successors refuse a region."""
+        return {"language": language.partition("-")[0] if modality == "stt" else language}
+
+    def endpoint(self, plugin: Any) -> str:
+        socket = _socket(plugin)
+        return str(socket._base_url).partition("?")[0] if socket else super().endpoint(plugin)
+
+    def secrets(self, plugin: Any) -> list[str]:
+        socket = _socket(plugin)
+        return [socket._api_key] if socket else super().secrets(plugin)
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
         if has_client(plugin):
@@ -84,13 +167,22 @@ class OpenAI(OpenAICompatible):
         "tts": "gpt-realtime-2.1-mini",
     }
     max_characters = 4096
-    # As announced by 2026-12-25.
+    # As the SDK's model types announce, in openai 3.76.1.
     retirements = {
-        model: (end, advice)
+        model: (date.fromisoformat(end), advice)
         for models, end, advice in [
-            ("gpt-4o-mini-tts tts-1 tts-1-hd", date(2027, 1, 6), "name another vendor"),
-            ("gpt-4.1 gpt-4.1-mini gpt-4o gpt-4o-mini", date(2027, 1, 14), "name another"),
-            ("gpt-4o-mini-transcribe whisper-1", date(2027, 2, 26), "use gpt-transcribe"),
+            ("gpt-5-chat-latest gpt-5.1-chat-latest", "2026-07-23", "name another"),
+            ("gpt-5.2-chat-latest gpt-5.3-chat-latest", "2026-08-10", "name another"),
+            ("gpt-4.1-nano gpt-4 gpt-4-turbo gpt-3.5-turbo", "2026-10-23", "name another"),
+            ("o1 o3-mini o4-mini", "2026-10-23", "name another"),
+            ("gpt-5 gpt-5-mini gpt-5-nano o3", "2026-12-11", "name another"),
+            ("gpt-4o-mini-tts tts-1 tts-1-hd", "2027-01-06", "use gpt-realtime-2.1-mini"),
+            ("gpt-4.1 gpt-4.1-mini gpt-4o gpt-4o-mini", "2027-01-14", "name another"),
+            ("gpt-realtime gpt-realtime-mini", "2027-01-20", "use gpt-realtime-2.1-mini"),
+            ("gpt-4o-transcribe gpt-4o-transcribe-diarize", "2027-02-26", "use gpt-transcribe"),
+            ("gpt-4o-mini-transcribe whisper-1", "2027-02-26", "use gpt-transcribe"),
+            ("gpt-5.1 gpt-5.4-nano", "2027-04-01", "name another"),
+            ("gpt-realtime-2", "2027-06-01", "use gpt-realtime-2.1-mini"),
         ]
         for model in models.split()
     }

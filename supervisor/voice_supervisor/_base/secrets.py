@@ -45,7 +45,15 @@ def scrub(error: BaseException) -> None:
     """Mask keys in place, since the application and LiveKit are given this very exception."""
     for link in causes(error):
         link.args = masked(link.args)
-        for name in ("message", "body", "request_id", "code", "request_info"):
+        for name in (
+            "message",
+            "body",
+            "request_id",
+            "code",
+            "request_info",
+            "details",
+            "response",
+        ):
             if name in vars(link):
                 setattr(link, name, masked(getattr(link, name)))
 

@@ -102,7 +102,8 @@ class Candidate:
 
     def conn_options(self, defaults: Limits) -> APIConnectOptions:
         """For a request outside any call."""
-        return APIConnectOptions(max_retry=0, timeout=self.limits(defaults).turn_deadline + 2)
+        timeout = max(self.limits(defaults).turn_deadline + 2, self.profile.least_timeout)
+        return APIConnectOptions(max_retry=0, timeout=timeout)
 
     def build(self, taken_names: Collection[str], language: str | None) -> bool:
         """For use outside any call, and so without the faults that the settings ask for."""

@@ -7,6 +7,7 @@ import json
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -24,6 +25,10 @@ from .profile import Vendor, profiles
 
 _CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
 _UNREADABLE = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
+# An SDK's words for an option that it does not have: Python's own, and pydantic's.
+_UNKNOWN_OPTION = re.compile(
+    r"unexpected keyword argument '(\w+)'|^(\w+)\n +Extra inputs are not permitted", re.MULTILINE
+)
 _asked_to_wait: WeakKeyDictionary[APIError, float] = WeakKeyDictionary()
 
 
@@ -99,13 +104,16 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
     codes = [code for code in codes if _CODE.fullmatch(code)]
     status = next(_statuses(error), None)
     if status or codes or by_code:
-        kind = failures.classify(status, by_code, str(error))
+        kind = failures.classify(status, by_code, _text(error))
         cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
     elif isinstance(error, APITimeoutError | TimeoutError):
         kind, cause = Kind.TIMEOUT, "timed out"
     elif isinstance(error, APIConnectionError | APIStatusError | aiohttp.ClientError | OSError):
         *_, root = secrets.causes(error, contexts=False)
-        if isinstance(root, _UNREADABLE):  # the plugins call everything a connection error
+        # The plugins call everything a connection error.
+        if isinstance(root, TypeError | ValueError) and (odd := _UNKNOWN_OPTION.search(str(root))):
+            kind, cause = Kind.REJECTED, f"does not take {odd[1] or odd[2]}"
+        elif isinstance(root, _UNREADABLE):
             kind, cause = Kind.SERVER, "unreadable response"
         else:
             kind, cause = Kind.CONNECTION, f"connection failed ({type(root).__name__})"
@@ -137,7 +145,11 @@ def _statuses(error: Exception) -> Iterator[int]:
 
 def _wait(error: Exception) -> float:
     noted = _asked_to_wait.get(error) if isinstance(error, APIError) else None
-    return noted or _wait_in(error)
+    return noted or _wait_in(error) or failures.wait_in_message(_text(error))
+
+
+def _text(error: Exception) -> str:
+    return " ".join(map(str, secrets.causes(error, contexts=False)))
 
 
 def _wait_in(error: Exception) -> float:
@@ -162,9 +174,16 @@ def _kind_by_code(codes: Sequence[str], own: Vendor | None) -> Kind | None:
 def _codes(error: Exception) -> Iterator[str]:
     # An error inside a stream arrives as a connection error, with its body on the cause.
     for link in secrets.causes(error, contexts=False):
-        body: Any = getattr(link, "body", None)
+        body: Any = getattr(link, "body", None) or getattr(link, "message", None)
+        if isinstance(body, str):
+            with suppress(ValueError, RecursionError):
+                body = json.loads(body)
+        if isinstance(body, list) and len(body) == 1:
+            body = body[0]
         if isinstance(body, Mapping) and isinstance(body.get("error"), Mapping):
             body = body["error"]
         if isinstance(body, Mapping):
-            values = (body.get("code"), body.get("type"))
+            values = [body.get("code"), body.get("type")]
+            if isinstance(details := body.get("details"), list):
+                values += [each.get("reason") for each in details if isinstance(each, Mapping)]
             yield from (v for v in values if isinstance(v, str))

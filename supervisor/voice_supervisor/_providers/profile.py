@@ -77,6 +77,16 @@ class Vendor:
     def prepare_chat(self, plugin: Any, chat: llm.ChatContext) -> None:
         """Make an attempt's history acceptable. Replace its items, which others share."""
 
+    def adopt_call(self, plugin: Any, call: llm.FunctionCall) -> llm.FunctionCall:
+        """Another model's tool call in this turn, as `plugin` will accept it. Change only a copy.
+
+        Every profile is asked about every plugin, since gateways resell models.
+        """
+        return call
+
+    def forget(self, plugin: Any) -> None:
+        """Drop what an LLM keeps of the conversation: its last reply may not be what was said."""
+
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         """What an error means, and a cause safe to log, where its status and code mislead."""
         return None
@@ -114,7 +124,7 @@ class Vendor:
         ]
 
     def is_empty_reply(self, error: Exception) -> bool:
-        """Whether its LLM plugin raises this for a reply that ended well with nothing to say."""
+        """Whether its LLM plugin raises this for a reply that ended well, with no more to say."""
         return False
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:

@@ -1,7 +1,9 @@
 """A vendor's view of an LLM's reply on the wire."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
 from typing import Any, ClassVar
+
+from livekit.agents import APIError
 
 
 class ReplyReader:
@@ -9,15 +11,23 @@ class ReplyReader:
 
     method: ClassVar[str] = ""
     """The method of the plugin's stream that parses each event. `read` gets its arguments."""
-    sees_the_end: ClassVar[bool] = False
+    sees_the_end: bool = False
     """Whether a reply for which `end` was not called has been cut short."""
+    usage_is_an_end: ClassVar[bool] = False
+    """Whether usage comes only after a whole reply, and so stands in for `end`."""
 
     def __init__(self, on_life: Callable[[], None], on_end: Callable[[], None]) -> None:
         self.has_ended = self.is_filtered = False
         self.tool_calls_begun = 0
         self._on_life, self._on_end = on_life, on_end
 
+    def attach(self, stream: Any) -> None:
+        self.watch(stream, self.method, self.read)
+
     def read(self, *arguments: Any) -> None: ...
+
+    def explain(self, error: APIError) -> None:
+        """Give the plugin's error the status and body that it left out."""
 
     def note(self, holder: object, *fields: str) -> None:
         """Text in any of these fields is a sign of life."""
@@ -29,6 +39,50 @@ class ReplyReader:
             self.has_ended = True
             self._on_end()
 
+    def watch(self, stream: Any, method: str, read: Callable[..., None]) -> None:
+        """`read` gets the arguments of each call of that method, if the stream has it."""
+        if parse := getattr(stream, method, None):
+
+            def read_and_parse(*arguments: Any, **options: Any) -> Any:
+                read(*arguments)
+                return parse(*arguments, **options)
+
+            setattr(stream, method, read_and_parse)
+
+    def tap(self, stream: Any, path: str, read: Callable[[Any], None]) -> None:
+        """For events that no method sees. `path` is the SDK's coroutine that opens their stream.
+
+        The client is left as it is, since other streams share it.
+        """
+
+        async def passing(events: AsyncIterable[Any]) -> AsyncIterator[Any]:
+            async for event in events:
+                read(event)
+                yield event
+
+        def tapped(target: Any, names: list[str]) -> Any:
+            async def open_events(*arguments: Any, **options: Any) -> AsyncIterator[Any]:
+                return passing(await target(*arguments, **options))
+
+            if not names:
+                return open_events
+            return _Overlay(target, names[0], lambda member: tapped(member, names[1:]))
+
+        client, *names = path.split(".")
+        if hasattr(stream, client):
+            setattr(stream, client, tapped(getattr(stream, client), names))
+
+
+class _Overlay:
+    """`target`, with one member changed."""
+
+    def __init__(self, target: object, name: str, change: Callable[[Any], Any]) -> None:
+        self.__target, self.__name, self.__change = target, name, change
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.__target, name)
+        return self.__change(member) if name == self.__name else member
+
 
 def attach_reader(
     stream: object,
@@ -38,12 +92,5 @@ def attach_reader(
 ) -> ReplyReader:
     """Call it before the first await. A stream that none of them knows gets a blind reader."""
     reader = next((k for k in kinds if hasattr(stream, k.method)), ReplyReader)(on_life, on_end)
-    if reader.method:
-        parse = getattr(stream, reader.method)
-
-        def read_and_parse(*arguments: Any, **options: Any) -> Any:
-            reader.read(*arguments)
-            return parse(*arguments, **options)
-
-        setattr(stream, reader.method, read_and_parse)
+    reader.attach(stream)
     return reader

@@ -50,6 +50,7 @@ class Completion(Work[Piece]):
         self._origins, self._send, self._settings = origins, send, parts.settings
         self._items, self._tools, self._arguments = list(items), tools, arguments
         self._has_called = self._is_trimmed = False
+        self._asked: set[Candidate] = set()
         self._ending: set[Draft] = set()  # whole but for their usage, which is not worth a hedge
 
     @property
@@ -86,11 +87,14 @@ class Completion(Work[Piece]):
         draft = Draft(
             candidate, report, Join(said), self._tools, self._arguments.get("tool_choice")
         )
+        if candidate in self._asked:
+            self._origins.lose_step(candidate)
+        self._asked.add(candidate)
         try:
             await self._read(candidate, said, report, draft)
-        except APIError as error:
-            if not any(profile.is_empty_reply(error) for profile in profiles()):
-                raise
+        except Exception:
+            self._origins.lose_step(candidate)
+            raise
         finally:
             self._ending.discard(draft)
         rest = draft.finish()
@@ -141,6 +145,11 @@ class Completion(Work[Piece]):
         except TimeoutError:
             if not linger.expired():
                 raise
+        except APIError as error:
+            reader.explain(error)
+            if not any(profile.is_empty_reply(error) for profile in profiles()):
+                raise
+            reader.has_ended, has_response = True, False  # so no usage is owed
         candidate.sends_usage |= has_usage
         is_suspect = has_response and candidate.sends_usage
         _check_ending(reader, calls, is_suspect=is_suspect, has_usage=has_usage)
@@ -156,12 +165,20 @@ class Completion(Work[Piece]):
         if said.strip():
             chat.items.extend(history.continuation(said, has_tools=bool(self._tools)))
         candidate.profile.prepare_chat(unwrap(candidate.plugin), chat)
-        stream: llm.LLMStream = candidate.plugin.chat(
-            chat_ctx=chat,
-            tools=[tool for tool in self._tools if tool not in missing],
-            conn_options=self._chain.conn_options(candidate, self.options),
-            **self._arguments,
-        )
+        self._origins.catch_up(candidate)
+        try:
+            stream: llm.LLMStream = candidate.plugin.chat(
+                chat_ctx=chat,
+                tools=[tool for tool in self._tools if tool not in missing],
+                conn_options=self._chain.conn_options(candidate, self.options),
+                **self._arguments,
+            )
+        except (TypeError, ValueError) as error:
+            # The request was written for the first choice, whose forms a backup may not know.
+            options = fitness.particular_options(self._arguments)
+            if candidate is self._chain.built[0] or not options:
+                raise
+            raise NoOutput(Kind.REJECTED, f"does not take this {', '.join(options)}") from error
         return stream
 
     def _missing_tools(self, candidate: Candidate) -> list[llm.Tool]:
@@ -177,8 +194,11 @@ class Completion(Work[Piece]):
 def _check_ending(reader: ReplyReader, calls: int, *, is_suspect: bool, has_usage: bool) -> None:
     if reader.is_filtered:
         raise NoOutput(Kind.FILTERED, "withheld by a content filter")
-    # Without a view of the wire, the only hint is a usage chunk that is normally there.
-    if not has_usage and (not reader.has_ended if reader.sees_the_end else is_suspect):
+    if reader.sees_the_end:
+        is_cut = not (reader.has_ended or (has_usage and reader.usage_is_an_end))
+    else:  # the only hint is a usage chunk that is normally there
+        is_cut = is_suspect and not has_usage
+    if is_cut:
         raise NoOutput(Kind.CUT, "the stream ended early")
     if reader.tool_calls_begun > calls:
         raise NoOutput(Kind.BAD_SAMPLE, "a tool call was cut short")

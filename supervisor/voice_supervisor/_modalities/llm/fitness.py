@@ -27,11 +27,16 @@ def missing_tools(
     ]
 
 
+def particular_options(options: Mapping[str, object]) -> list[str]:
+    """Those whose values one vendor may take and another not."""
+    return sorted(options.keys() - (_EVERY_PLUGIN_TAKES - {"extra_kwargs"}))
+
+
 def missing_options(candidate: Candidate, options: Mapping[str, object]) -> list[str]:
     """Such as `response_format`."""
     if not (unusual := options.keys() - _EVERY_PLUGIN_TAKES):
         return []
-    parameters = inspect.signature(candidate.plugin.chat).parameters
+    parameters = inspect.signature(unwrap(candidate.plugin).chat).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return []
     return sorted(unusual - parameters.keys())

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from livekit.agents import llm
 
+from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.profile import profiles
 from voice_supervisor_policies.repeats import quote
@@ -28,30 +29,50 @@ _TOOLS_STILL_APPLY = " (If you were about to call a tool, call it.)"
 
 
 class Origins:
-    """Which hosts made the private fields and the tool call ids in a call's history."""
+    """Which providers made the replies, private fields and tool calls in a call's history."""
 
     def __init__(self) -> None:
-        self._fields: defaultdict[str, set[str]] = defaultdict(set)
-        self._odd_ids: dict[str, str] = {}
+        self._fields: defaultdict[str, set[Candidate]] = defaultdict(set)
+        self._calls: dict[str, Candidate] = {}
+        self._is_in_step: dict[Candidate, bool] = {}
 
     def note(self, delta: llm.ChoiceDelta, candidate: Candidate) -> None:
         for extra in (delta.extra, *(call.extra for call in delta.tool_calls)):
             for field in extra or ():
-                self._fields[field].add(candidate.host)
+                self._fields[field].add(candidate)
         for call in delta.tool_calls:
-            if not _PORTABLE_ID.fullmatch(call.call_id):
-                self._odd_ids[call.call_id] = candidate.host
+            self._calls[call.call_id] = candidate
+        for other in self._is_in_step.keys() - {candidate}:
+            self.lose_step(other)
+
+    def lose_step(self, candidate: Candidate) -> None:
+        """What it remembers of the conversation may no longer be what was said."""
+        self._is_in_step[candidate] = False
+
+    def catch_up(self, candidate: Candidate) -> None:
+        """Call before each request."""
+        if not self._is_in_step.get(candidate, True):
+            candidate.profile.forget(unwrap(candidate.plugin))
+        self._is_in_step[candidate] = True
 
     def is_foreign(self, field: str, candidate: Candidate) -> bool:
-        if field in self._fields:
-            return candidate.host not in self._fields[field]
+        makers = self._fields.get(field, ())
+        if any(_is_same_model(maker, candidate) for maker in makers):
+            return False
+        if makers and all(maker.host != candidate.host for maker in makers):
+            return True
         is_private = any(field in profile.private_fields for profile in profiles())
         return is_private and field not in _identity(candidate)
 
     def accepts_id(self, call_id: str, candidate: Candidate) -> bool:
+        if (maker := self._calls.get(call_id)) and _is_same_model(maker, candidate):
+            return True
         rules = (rule for profile in profiles() for rule in profile.call_ids.items())
         pattern = next((ids for word, ids in rules if word in _identity(candidate)), _PORTABLE_ID)
-        return bool(re.fullmatch(pattern, call_id)) or self._odd_ids.get(call_id) == candidate.host
+        return bool(re.fullmatch(pattern, call_id))
+
+    def has_made(self, call_id: str, candidate: Candidate) -> bool:
+        return self._calls.get(call_id) is candidate
 
 
 def rebuild(
@@ -89,7 +110,19 @@ def rebuild(
             rebuilt[index] = item.model_copy(update=changes)
     for index in reversed(unpaired):
         del rebuilt[index]
+    _adopt_calls(rebuilt, candidate, origins)
     return llm.ChatContext(rebuilt)
+
+
+def _adopt_calls(items: list[llm.ChatItem], candidate: Candidate, origins: Origins) -> None:
+    """Vendors check only the tool calls since the user's last words."""
+    for index in reversed(range(len(items))):
+        item = items[index]
+        if item.type == "message" and item.role == "user" and item.raw_text_content:
+            return
+        if item.type == "function_call" and not origins.has_made(item.call_id, candidate):
+            for profile in profiles():
+                items[index] = item = profile.adopt_call(unwrap(candidate.plugin), item)
 
 
 def continuation(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
@@ -138,6 +171,11 @@ def _pair_up(items: Sequence[tuple[int, llm.ChatItem]]) -> dict[int, int]:
 def _new_id(call: llm.FunctionCall) -> str:
     """Stable, for prompt caches, and in the strictest form that any vendor asks for."""
     return hashlib.sha256(f"{call.id}/{call.call_id}".encode()).hexdigest()[:9]
+
+
+def _is_same_model(one: Candidate, other: Candidate) -> bool:
+    """One host may be a gateway to many vendors."""
+    return (one.host, one.plugin.model) == (other.host, other.plugin.model)
 
 
 def _identity(candidate: Candidate) -> str:
