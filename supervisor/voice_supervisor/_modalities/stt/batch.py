@@ -13,7 +13,7 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Doubtful
+from voice_supervisor._providers.diagnosis import Doubtful, diagnose
 from voice_supervisor._providers.streams import Streams
 from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
@@ -51,8 +51,10 @@ async def transcribe(
                 audio, language=language, conn_options=options
             )
             return event
-        except Exception:
-            if not candidate.streams:  # otherwise its model may be one that only streams
+        except Exception as error:
+            # Its model may be one that only streams, but a refused account is not asked twice.
+            kind = diagnose(error, candidate.profile).failure.kind
+            if not candidate.streams or kind in (Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT):
                 raise
     stream = plugin.stream(language=language, conn_options=options)
     async with streams.using(stream):
@@ -66,6 +68,7 @@ async def _through_stream(
     pause = utils.audio.silence_frame(
         _TRAILING_SILENCE, frames[0].sample_rate, frames[0].num_channels
     )
+    await asyncio.sleep(0)  # some streams do nothing if their input ends before they have begun
     with suppress(RuntimeError):  # it has failed already, and will say how
         for frame in (*frames, pause):
             stream.push_frame(frame)
@@ -74,6 +77,7 @@ async def _through_stream(
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []
     claims, has_final = Claims(), False
+    unfinished: stt.SpeechEvent | None = None
     # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
     lull = asyncio.timeout(None)
     try:
@@ -82,6 +86,8 @@ async def _through_stream(
                 if event.type == FINAL and (text := _news(event, claims)):
                     finals.append(with_text(event, text))
                 has_final |= event.type == FINAL
+                if event.type == FINAL or text_of(event):
+                    unfinished = None if event.type == FINAL else event
                 if event.type in (FINAL, END):
                     # Some end a turn before they give its words.
                     wait = _LAST_WORDS_WITHIN if has_final else _FIRST_WORDS_WITHIN
@@ -93,6 +99,10 @@ async def _through_stream(
     except TimeoutError:
         if not lull.expired():
             raise
+    # A model that decides when a turn ends may hear all of the audio, and close without deciding.
+    has_heard_all = unfinished and unfinished.alternatives[0].end_time >= seconds
+    if unfinished and has_heard_all and (text := _news(unfinished, claims)):
+        finals.append(replace(with_text(unfinished, text), type=FINAL))
     return replace(joined(finals), speech_end_time=None) if finals else stt.SpeechEvent(FINAL)
 
 
