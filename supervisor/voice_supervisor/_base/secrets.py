@@ -11,7 +11,9 @@ MASK = "***"
 _SHORTEST_KEY = 8  # shorter ones are placeholders, and would match ordinary words
 _MOST_KEYS = 1024
 _LONGEST_CHAIN = 10
-_LOOKS_LIKE_A_KEY = re.compile(r"\b(sk-|gsk_)[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}")
+_LOOKS_LIKE_A_KEY = re.compile(
+    r"\b(sk-|gsk_)[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}|\beyJ[\w-]{8,}(\.[\w-]{8,}){2}"
+)
 _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) - {"exc_text", "stack_info"}
 _known: dict[str, None] = {}
 

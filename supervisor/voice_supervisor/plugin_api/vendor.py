@@ -5,6 +5,7 @@ from voice_supervisor._base.log import log
 from voice_supervisor._base.private_folder import private_folder
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.secrets import causes
+from voice_supervisor._config.environment import lookup
 from voice_supervisor._providers.building import (
     MisnamedProvider,
     UnavailableProvider,
@@ -13,7 +14,7 @@ from voice_supervisor._providers.building import (
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor._providers.profile import LastResort, Vendor
 from voice_supervisor._providers.reply_reader import ReplyReader
-from voice_supervisor_policies.failures import Failure, Kind
+from voice_supervisor_policies.failures import Failure, Kind, classify, is_about_the_call
 
 __all__ = [
     "Failure",
@@ -26,8 +27,11 @@ __all__ = [
     "UnavailableProvider",
     "Vendor",
     "causes",
+    "classify",
     "download_named",
+    "is_about_the_call",
     "log",
+    "lookup",
     "private_folder",
     "resample",
 ]

@@ -1,4 +1,4 @@
-"""Speech to text: Deepgram's Nova and Flux, AssemblyAI, OpenAI's realtime STT, and Whisper."""
+"""Speech to text: Deepgram, AssemblyAI, Cartesia, ElevenLabs, LiveKit Inference and OpenAI."""
 
 import asyncio
 import base64
@@ -14,6 +14,7 @@ from support.wire.mocks import tones
 from support.wire.mocks.server import BODY, accept, received
 
 INTERIM_SECONDS = 0.24
+FLUSHES = ("Finalize", "ForceEndpoint", "finalize", "session.finalize")
 
 
 @dataclass
@@ -25,22 +26,35 @@ class Listener:
         top_speed: The most seconds of audio that it takes in a second.
         deaf: It takes audio and says nothing.
         drops_after: It closes the socket this many seconds into an utterance.
+        most_ahead: As AssemblyAI does, it closes with 3007 for audio that comes this many seconds
+            ahead of 1.25 times real time, or in a chunk of under 50 ms.
     """
 
     turn_silence: Callable[[str], float] = lambda text: 0.3
     top_speed: float = float("inf")
     deaf: bool = False
     drops_after: float = float("inf")
+    most_ahead: float | None = None
 
     async def __call__(self, request):
         socket = await accept(request)
         protocol = next(p for path, p in PROTOCOLS.items() if request.path.endswith(path))
         turn = _Turn(socket, protocol, int(request.query.get("sample_rate", 16000)))
-        free_at = 0.0
+        free_at, opened_at = 0.0, time.monotonic()
         async for message in received(request, socket):
             if self.deaf:
                 continue
+            if isinstance(message, dict) and (
+                audio := message.get("audio_base_64") or message.get("audio")
+            ):
+                message = base64.b64decode(audio)
             if isinstance(message, bytes):
+                if self.most_ahead is not None and (
+                    turn.now - 1.25 * (time.monotonic() - opened_at) > self.most_ahead
+                    or tones.seconds_of(message, turn.rate) < 0.05
+                ):
+                    await socket.close(code=3007)
+                    break
                 work = tones.seconds_of(message, turn.rate) / self.top_speed
                 free_at = max(free_at, time.monotonic() - 0.2) + work
                 await asyncio.sleep(max(0, free_at - time.monotonic()))
@@ -49,10 +63,11 @@ class Listener:
                     await socket.close(code=1011)
                 elif turn.quiet >= self.turn_silence(tones.text_of(turn.words)):
                     await turn.end()
-            elif message.get("type") in ("Finalize", "ForceEndpoint"):
+            elif message.get("commit") or message.get("type") in FLUSHES:
                 await turn.end()
-            elif message.get("type") in ("CloseStream", "Terminate"):
-                await turn.end()
+            elif message.get("type") in ("CloseStream", "Terminate", "close"):
+                if protocol is not _flux:  # which ends a turn only when it thinks that it is over
+                    await turn.end()
                 await socket.close()
         return socket
 
@@ -134,7 +149,42 @@ def _assemblyai(stage, turn):
     }
 
 
-PROTOCOLS = {"/v1/listen": _nova, "/v2/listen": _flux, "/v3/ws": _assemblyai}
+def _cartesia(stage, turn):
+    kind = {"start": "turn.start", "interim": "turn.update", "final": "turn.end"}[stage]
+    return {"type": kind, "transcript": tones.text_of(turn.words)}
+
+
+def _cartesia_whisper(stage, turn):
+    text = tones.text_of(turn.words) if stage == "final" else ""
+    return {"type": "transcript", "is_final": stage == "final", "text": text}
+
+
+def _elevenlabs(stage, turn):
+    kind = "committed_transcript_with_timestamps" if stage == "final" else "partial_transcript"
+    return {"message_type": kind, "text": tones.text_of(turn.words)}
+
+
+def _inference(stage, turn):
+    if stage == "start":
+        return {"type": "start_of_speech"}
+    return {
+        "type": f"{stage}_transcript",
+        "transcript": tones.text_of(turn.words),
+        "words": _deepgram_words(turn),
+        "start": turn.start,
+        "duration": turn.now - turn.start,
+    }
+
+
+PROTOCOLS = {
+    "/v1/listen": _nova,
+    "/v2/listen": _flux,
+    "/v3/ws": _assemblyai,
+    "/stt/turns/websocket": _cartesia,
+    "/stt/websocket": _cartesia_whisper,
+    "/speech-to-text/realtime": _elevenlabs,
+    "/v1/stt": _inference,
+}
 
 
 async def openai_realtime(request):

@@ -1,4 +1,4 @@
-"""Text to speech: the websockets of Cartesia and ElevenLabs, and OpenAI's Speech API."""
+"""Text to speech: the websockets of Cartesia, ElevenLabs and Inference, and OpenAI's Speech API."""
 
 import asyncio
 import base64
@@ -83,6 +83,18 @@ async def elevenlabs(request):
             await socket.send_json({"contextId": context, "normalizedAlignment": times, **frame})
         if message.get("close_context"):
             await socket.send_json({"contextId": context, "isFinal": True})
+    return socket
+
+
+async def inference(request):
+    """The websocket of LiveKit Inference."""
+    socket = await accept(request)
+    async for message in received(request, socket):
+        for word in message.get("transcript", "").split():
+            frame = {"type": "output_audio", "audio": await _audio_of(word)}
+            await socket.send_json({"session_id": "session", **frame})
+        if message["type"] == "session.flush":
+            await socket.send_json({"session_id": "session", "type": "done"})
     return socket
 
 

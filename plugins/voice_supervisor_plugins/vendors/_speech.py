@@ -1,0 +1,223 @@
+"""What the vendors of speech share: their plugins use aiohttp, and drop much of what an error says.
+
+`SpeechVendor` stands between a plugin and its HTTP session, where the whole error can be read.
+"""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import aiohttp
+from livekit.agents import APIError, APIStatusError, utils
+
+from voice_supervisor.plugin_api.vendor import (
+    Failure,
+    Kind,
+    Vendor,
+    causes,
+    classify,
+    is_about_the_call,
+)
+
+Frame = dict[str, Any]
+
+_LONGEST_ERROR = 16 * 1024
+_CLEAN_CLOSES = (0, 1000, 1005)
+_CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
+_CODE_FIELDS = (
+    "error_code",
+    "err_code",
+    "error_type",
+    "status",
+    "code",
+    "message_type",
+    "error",
+    "close_reason",
+)
+_NUMBER_FIELDS = ("status_code", "error_code", "code")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """An error's parts, under whichever names its vendor gives them."""
+
+    code: str
+    number: int
+    """An HTTP status, a websocket's close code, or 0."""
+    text: str
+    wait: float
+
+    @classmethod
+    def of(cls, body: Mapping[str, Any], number: int = 0) -> "Refusal":
+        if isinstance(detail := body.get("detail"), Mapping):
+            body = {**body, **detail}
+        words = (value.lower() for name in _CODE_FIELDS if isinstance(value := body.get(name), str))
+        numbers = (value for name in _NUMBER_FIELDS if isinstance(value := body.get(name), int))
+        wait = body.get("retry_after_seconds")
+        return cls(
+            code=next(filter(_CODE.fullmatch, words), ""),
+            number=number if 400 <= number < 600 else next(numbers, max(number, 0)),
+            text=". ".join(value for value in body.values() if isinstance(value, str)),
+            wait=min(max(wait, 0.0), 3600.0) if isinstance(wait, int | float) else 0.0,
+        )
+
+    @property
+    def status(self) -> int | None:
+        return self.number if 400 <= self.number < 600 else None
+
+    @property
+    def cause(self) -> str:
+        where = "HTTP" if self.status else "close" if 1000 <= self.number < 5000 else ""
+        return f"{f'{where} {self.number}' if where else 'error'} {self.code}".strip()
+
+
+class EndedStream(APIStatusError):
+    """A vendor's error frame or close, which is its `body`."""
+
+
+class Tap:
+    """Listens on one websocket, and raises the errors that its plugin would drop or blur."""
+
+    def __init__(
+        self, vendor: "SpeechVendor", socket: aiohttp.ClientWebSocketResponse, url: str
+    ) -> None:
+        self._vendor, self._receive = vendor, socket.receive
+        self._last_error: Frame | None = None
+        vars(socket)["receive"] = self.receive
+
+    async def receive(self, timeout: float | None = None) -> aiohttp.WSMessage:
+        message = await self._receive(timeout)
+        if message.type is aiohttp.WSMsgType.TEXT:
+            self._last_error = None  # it has carried on
+            frame = _parsed(message.data) if len(message.data) < _LONGEST_ERROR else None
+            return self.on_frame(frame, message) if frame else message
+        if message.type is aiohttp.WSMsgType.CLOSE:
+            # After the end of their input, plugins take any close for a finished transcript.
+            if self._last_error or message.data not in _CLEAN_CLOSES:
+                body = {**(self._last_error or {}), "close_reason": message.extra}
+                raise self._error(body, message.data)
+        elif message.type is aiohttp.WSMsgType.CLOSED and self._last_error:
+            raise self._error(self._last_error)
+        return message
+
+    def on_frame(self, frame: Frame, message: aiohttp.WSMessage) -> aiohttp.WSMessage:
+        if self._vendor.is_error(frame):
+            if self._vendor.failure(Refusal.of(frame)).kind.benches_at_once:
+                raise self._error(frame)
+            self._last_error = frame  # a stream may outlive a lesser one
+        return message
+
+    def _error(self, body: Frame, close_code: int = 0) -> EndedStream:
+        refusal = Refusal.of(body, close_code)
+        message = f"{self._vendor.name} ended the stream ({refusal.cause})"
+        return EndedStream(message, status_code=refusal.number or -1, body=body)
+
+
+class SpeechVendor(Vendor):
+    tap: ClassVar[type[Tap]] = Tap
+    phrases: ClassVar[Mapping[str, Kind]] = {}
+    """Patterns of an error's words, for one without a telling code. The first match counts."""
+    close_codes: ClassVar[Mapping[int, Failure]] = {}
+
+    def is_error(self, frame: Frame) -> bool:
+        """Whether a frame tells of an error of the whole socket."""
+        return frame.get("type") in ("error", "Error")
+
+    def prepare(self, plugin: Any) -> None:
+        super().prepare(plugin)
+        session = getattr(plugin, "_session", False)
+        if session is None or isinstance(session, aiohttp.ClientSession):
+            plugin._session = _TappedSession(self, session)
+
+    def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
+        refusal = self.refusal(error)
+        return (self.failure(refusal), refusal.cause) if refusal else super().diagnose(error)
+
+    def refusal(self, error: Exception) -> Refusal | None:
+        for link in causes(error):
+            body = getattr(link, "body", None)
+            if body is None and type(link) is APIError:  # some quote the frame in their message
+                body = _parsed("".join(link.message.partition("{")[1:]))
+            if isinstance(body, Mapping):
+                return Refusal.of(body, getattr(link, "status_code", getattr(link, "status", 0)))
+        if isinstance(error, aiohttp.WSServerHandshakeError) and error.status >= 400:
+            return Refusal.of({}, error.status)  # its text has the address, and so every option
+        return None
+
+    def failure(self, refusal: Refusal) -> Failure:
+        said = (
+            kind for words, kind in self.phrases.items() if re.search(words, refusal.text, re.I)
+        )
+        known = self.error_codes.get(refusal.code) or next(said, None)
+        is_refused = not known and refusal.status in (None, 400, 404, 422)
+        if is_refused and is_about_the_call(Kind.REJECTED, refusal.text):
+            return Failure(Kind.MODEL, is_about_the_call=True)
+        if not known and refusal.number in self.close_codes:
+            failure = self.close_codes[refusal.number]
+            return Failure(failure.kind, refusal.wait, failure.is_about_the_call)
+        if not known and 1000 <= refusal.number < 5000:
+            return Failure(Kind.CONNECTION, refusal.wait)
+        # A 422 is a bad sample only from an LLM.
+        kind = known or classify(400 if refusal.status == 422 else refusal.status)
+        is_the_calls = kind is not Kind.CREDIT and is_about_the_call(kind, refusal.text)
+        return Failure(kind, refusal.wait, is_the_calls)
+
+
+class _TappedSession:
+    """Stands in for a plugin's session, which is found as late as the plugin would find it."""
+
+    def __init__(self, vendor: SpeechVendor, session: aiohttp.ClientSession | None) -> None:
+        self._vendor, self._found = vendor, session
+
+    def _real(self) -> aiohttp.ClientSession:
+        self._found = self._found or utils.http_context.http_session()
+        return self._found
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # such as `copy` looks for, before there is a session to ask
+            raise AttributeError(name)
+        return getattr(self._real(), name)
+
+    def post(self, *arguments: Any, **options: Any) -> Any:
+        return self._real().post(*arguments, **{"raise_for_status": _raise_with_body, **options})
+
+    async def ws_connect(self, url: str, **options: Any) -> aiohttp.ClientWebSocketResponse:
+        socket: aiohttp.ClientWebSocketResponse = await self._real().ws_connect(url, **options)
+        self._vendor.tap(self._vendor, socket, url)
+        return socket
+
+
+async def _raise_with_body(response: aiohttp.ClientResponse) -> None:
+    if response.ok:
+        return
+    text = ""
+    with suppress(aiohttp.ClientError):
+        text = (await response.content.read(_LONGEST_ERROR)).decode(errors="replace")
+    try:
+        response.raise_for_status()
+    except aiohttp.ClientResponseError as error:
+        if body := _parsed(text):
+            vars(error).update(body=body, message=text)
+        raise
+
+
+def _parsed(text: str) -> Frame | None:
+    """An object in JSON, or as Python prints one."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return found if isinstance(found := parse(text), dict) else None
+    return None
+
+
+def one_language(found: object) -> str | None:
+    """The language in a plugin's option, unless it names several or leaves the choice open."""
+    found = found[0] if isinstance(found, list) and len(found) == 1 else found
+    return found if isinstance(found, str) and found not in ("", "multi", "auto") else None
+
+
+def without_region(language: str) -> str:
+    return language.partition("-")[0]

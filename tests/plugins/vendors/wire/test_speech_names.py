@@ -1,0 +1,180 @@
+"""Naming the speech vendors and LiveKit Inference, their languages, and whose health they share."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from livekit.agents import APIConnectOptions, LanguageCode
+
+from support.wire.mocks import stt
+from support.wire.mocks.server import serve
+from support.wire.plugins import KEY, modality_of, plugin
+from support.wire.running import at_exit, in_real_time, until
+from voice_supervisor._providers.candidate import Candidate
+
+HERE, THERE = SimpleNamespace(address="127.0.0.1:9"), SimpleNamespace(address="127.0.0.1:10")
+SECRET = "test-secret-" * 4
+
+
+@pytest.fixture(autouse=True)
+def keys(loopback_only):
+    vendors = ("DEEPGRAM", "ASSEMBLYAI", "CARTESIA", "ELEVEN", "LIVEKIT")
+    lines = [f"{vendor}_API_KEY={KEY}" for vendor in vendors]
+    Path(".env").write_text("\n".join([*lines, f"LIVEKIT_API_SECRET={SECRET}"]))
+
+
+def named(modality, name, language=None):
+    candidate = Candidate(
+        modality, f"{name}{'&' if '?' in name else '?'}base_url=http://{HERE.address}"
+    )
+    candidate.build((), language)
+    at_exit(candidate.aclose)
+    return candidate
+
+
+def given(name, server=HERE, **options):
+    candidate = Candidate(modality_of(name), plugin(name, server, **options))
+    assert candidate.build((), None)
+    return candidate
+
+
+@pytest.mark.parametrize(
+    ("modality", "name", "kind", "option", "value"),
+    [
+        ("stt", "deepgram", "STT", "language", "es"),
+        ("stt", "deepgram/nova-3-medical", "STT", "language", "en-US"),
+        ("stt", "deepgram/flux-general-multi", "STTv2", "language_hint", ["es"]),
+        ("stt", "deepgram/flux-general-en?eot_threshold=0.8", "STTv2", "eot_threshold", 0.8),
+        ("tts", "deepgram/flux-alexis-en", "TTSv2", "model", "flux-alexis-en"),
+        ("stt", "assemblyai", "STT", "language_codes", ["es"]),
+        ("stt", "assemblyai/universal-streaming-multilingual", "STT", "sample_rate", 16000),
+        ("tts", "assemblyai", "TTS", "language", "spanish"),
+        ("tts", "cartesia/sonic-3", "TTS", "language", "es-MX"),
+        ("stt", "elevenlabs/scribe_v2", "STT", "language_code", "es"),
+        ("tts", "elevenlabs/eleven_flash_v2_5", "TTS", "language", "es-MX"),
+        ("stt", "livekit/deepgram/nova-3", "STT", "language", "es"),
+        ("stt", "livekit/deepgram/nova-3:ca", "STT", "language", "ca"),
+        ("stt", "livekit/deepgram/nova-3?sample_rate=8000", "STT", "sample_rate", 8000),
+        ("llm", "livekit/openai/gpt-5.6-luna", "LLM", "api_secret", SECRET),
+        ("tts", "livekit/cartesia/sonic-3:a-voice", "TTS", "voice", "a-voice"),
+        ("tts", "livekit/cartesia/sonic-3:a-voice", "TTS", "language", "es"),
+    ],
+)
+@in_real_time
+async def test_a_name_is_built_for_a_mexican_call(modality, name, kind, option, value):
+    candidate = named(modality, name, "es-MX")
+    assert type(candidate.plugin).__name__ == kind, candidate.build_error
+    assert getattr(candidate.plugin._opts, option) == value
+    assert candidate.vendor == name.partition("/")[0]
+
+
+@pytest.mark.parametrize(
+    ("modality", "name", "language", "speaks_spanish"),
+    [
+        ("stt", "deepgram/flux-general-en", "en", False),
+        ("stt", "deepgram/flux-general-multi", None, True),
+        ("stt", "deepgram/flux-general-multi?language_hint=es", "es", True),
+        ("stt", "deepgram/nova-3?language=multi", None, True),
+        ("tts", "deepgram", "en", False),
+        ("tts", "deepgram/aura-2-celeste-es", "es", True),
+        ("stt", "assemblyai/universal-streaming-english", "en", False),
+        ("stt", "assemblyai?language_codes=es", "es", True),
+        ("stt", "cartesia/ink-2", "en", False),
+        ("stt", "cartesia?language=es", "es", True),
+        ("tts", "elevenlabs/eleven_flash_v2", "en", False),
+        ("stt", "elevenlabs?language_code=es", "es", True),
+        ("stt", "livekit/deepgram/flux-general", "en", False),
+        ("stt", "livekit/deepgram/nova-3:es", "es", True),
+    ],
+)
+@in_real_time
+async def test_a_models_language_is_known(modality, name, language, speaks_spanish):
+    candidate = named(modality, name)
+    assert candidate.own_language == language
+    assert candidate.speaks(LanguageCode("es")) == speaks_spanish
+
+
+@in_real_time
+async def test_a_change_of_language_reaches_an_open_stream_of_elevenlabs():
+    server = await serve(stt.Listener())
+    candidate = given("elevenlabs-realtime.stt", server)
+    async with candidate.plugin.stream():
+        await until(lambda: server.requests, 5)
+        candidate.set_language(LanguageCode("es"))
+        await until(lambda: server.requests[1:], 5)
+    assert [request.query.get("language_code") for request in server.requests] == [None, "es"]
+
+
+@in_real_time
+async def test_inference_takes_its_own_credentials_first_or_those_that_are_named(monkeypatch):
+    for prefix in ("LIVEKIT_INFERENCE", "OTHER"):
+        monkeypatch.setenv(f"{prefix}_API_KEY", f"{prefix}-key")
+        monkeypatch.setenv(f"{prefix}_API_SECRET", f"{prefix}-secret")
+    other = "livekit?api_key_env=OTHER_API_KEY&api_secret_env=OTHER_API_SECRET"
+    for name, prefix in (("livekit", "LIVEKIT_INFERENCE"), (other, "OTHER")):
+        options = named("stt", name).plugin._opts
+        assert (options.api_key, options.api_secret) == (f"{prefix}-key", f"{prefix}-secret")
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("livekit", "LIVEKIT_API_SECRET is not set"),
+        (f"livekit?api_secret={SECRET}", "put the secret in a variable"),
+        (f"livekit?api_secret_env={SECRET}", "variable is not set"),
+        ("livekit?voyce=x", "did you mean voice?"),
+    ],
+)
+@in_real_time
+async def test_inference_says_what_is_wrong(name, advice):
+    Path(".env").write_text(f"LIVEKIT_API_KEY={KEY}")
+    message = str(named("tts", name).build_error)
+    assert advice in message and SECRET not in message
+
+
+@in_real_time
+async def test_the_gateway_retries_only_if_the_application_asks():
+    assert given("inference.stt").plugin._opts.conn_options.max_retry == 0
+    asked = APIConnectOptions(max_retry=2)
+    assert given("inference.tts", conn_options=asked).plugin._opts.conn_options == asked
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("deepgram.stt", "deepgram-flux.stt", "assemblyai.stt", "cartesia.stt", "elevenlabs.stt"),
+        *("deepgram.tts", "assemblyai.tts", "cartesia.tts", "elevenlabs.tts"),
+        *("inference.stt", "inference.llm", "inference.tts"),
+    ],
+)
+@in_real_time
+async def test_health_is_kept_for_an_endpoint_and_a_key(name):
+    keys = [each.key for each in (given(name), given(name, THERE), given(name, key=f"{KEY}-2"))]
+    assert len(set(keys)) == 3
+    assert given(name).key == keys[0]
+
+
+@in_real_time
+async def test_inferences_token_is_no_part_of_its_identity():
+    later = plugin("inference.llm", HERE)
+    later._client.api_key = "the-token-of-another-second"
+    candidate = Candidate("llm", later)
+    candidate.build((), None)
+    assert candidate.key == given("inference.llm").key
+    assert candidate.account == given("inference.stt").account
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "account"),
+    [
+        ("deepgram.tts", "82eae379962933b73a02f64f", "9e260f225a363c8b2f5a3461"),
+        ("cartesia.tts", "31ea68edaaacf2e32efa298e", "a41f9a5ca1b6d5c8f54e5f15"),
+        ("elevenlabs.tts", "196419025d8b99ebcbd6cad5", "58a95ae4a40b875cca2a20c8"),
+        ("elevenlabs.stt", "1016a218e4963ff7c2d37262", "58a95ae4a40b875cca2a20c8"),
+        ("inference.stt", "e62244490fb199fff32cc571", "24a2c631be6bb41ebd0ccbf8"),
+        ("inference.tts", "4f6628fbdb59916033d97e3a", "24a2c631be6bb41ebd0ccbf8"),
+    ],
+)
+@in_real_time
+async def test_records_that_are_already_stored_keep_their_keys(name, key, account):
+    assert (given(name).key, given(name).account) == (key, account)
