@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 LOWEST := .venv/lowest
+NEWEST := .venv/newest
+LIVEKIT = $(shell grep -o 'livekit-agents>=[^"]*' pyproject.toml)
 QUICK := -q -n 3 --dist worksteal -m "not slow"
 RELEASE := -c 'from importlib.metadata import version; print("livekit-agents", version("livekit-agents"))'
 
-.PHONY: demo test test-slow test-lowest lint bench
+.PHONY: demo test test-slow test-lowest test-newest lint bench
 
 demo: .venv/.installed
 	$(BIN)/voice-supervisor demo
 
 test: .venv/.installed
-	@$(BIN)/python $(RELEASE)
 	$(BIN)/pytest $(QUICK)
 
 # The oldest LiveKit, with each of our other requirements at its floor.
@@ -19,6 +20,15 @@ test-lowest: .venv/.installed
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable '.[test]'
 	@$(LOWEST)/bin/python $(RELEASE)
 	$(LOWEST)/bin/pytest $(QUICK)
+
+# The newest LiveKit whose own dependencies install. It is upgraded in a step of its own, since
+# the Groq plugin holds it back for as long as the OpenAI plugin lags behind it.
+test-newest: .venv/.installed
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(NEWEST)
+	$(BIN)/uv pip install --quiet --python $(NEWEST) --editable '.[test]'
+	$(BIN)/uv pip install --quiet --python $(NEWEST) --upgrade-package livekit-agents '$(LIVEKIT)'
+	@$(NEWEST)/bin/python $(RELEASE)
+	$(NEWEST)/bin/pytest $(QUICK)
 
 test-slow: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[piper,whisper]'

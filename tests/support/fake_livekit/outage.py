@@ -59,6 +59,7 @@ async def outage(*hooks, kind=PHONE, room_options=None, **settings):
     off = dict.fromkeys(["audio_input", "audio_output", "text_input", "text_output"], False)
     options = room_io.RoomOptions(**{"delete_room_on_close": True, **off, **(room_options or {})})
     job = SimpleNamespace(delete_room=lambda room_name: asyncio.create_task(_delete(room_name)))
+    job.simulation_context = lambda: None  # LiveKit 1.9 asks
     with mock.patch("livekit.agents.voice.room_io.room_io.get_job_context", lambda: job):
         try:
             async with Caller(call.session) as call.caller:
