@@ -1,5 +1,6 @@
 """Google: Gemini, on its own API or through another's, and Cloud's STT and TTS."""
 
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -56,6 +57,8 @@ class Google(Vendor):
     }
 
     def prepare(self, plugin: Any) -> None:
+        if hasattr(_voice(plugin), "language_code") and "update_options" not in vars(plugin):
+            _keep_voice(plugin)
         if not (client := _api_client(plugin)):
             return
         from google.genai.types import HttpRetryOptions
@@ -155,6 +158,23 @@ def _request_options(plugin: Any) -> Any:
 
 def _voice(plugin: Any) -> Any:
     return getattr(getattr(plugin, "_opts", None), "voice", None)
+
+
+def _keep_voice(plugin: Any) -> None:
+    """Cloud's TTS forgets its voice and model when it is given only a language."""
+    update = plugin.update_options
+
+    @functools.wraps(update)
+    def update_options(**options: Any) -> None:
+        voice = _voice(plugin)
+        update(**options)
+        if options.keys() == {"language"} and (
+            not _VOICES_LANGUAGE.match(voice.name)
+            or voice.name.startswith(_voice(plugin).language_code)
+        ):
+            plugin._opts.voice = type(voice)(voice, language_code=_voice(plugin).language_code)
+
+    plugin.update_options = update_options
 
 
 def _diagnose_ending(error: APIStatusError) -> tuple[Failure, str] | None:
