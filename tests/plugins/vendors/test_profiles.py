@@ -1,8 +1,12 @@
 """What the profiles know, seen in the records of a call."""
 
 import contextlib
+import inspect
+import re
 import subprocess
 import sys
+from importlib import import_module
+from types import SimpleNamespace
 
 import pytest
 from livekit.agents import APIError, APIStatusError
@@ -12,6 +16,8 @@ from openai.types.chat.chat_completion_chunk import Choice
 from support.calls import chat, models
 from voice_supervisor.plugin_api.vendor import Kind
 from voice_supervisor.testing import FakeLLM
+from voice_supervisor_plugins.vendors.aws import AWS
+from voice_supervisor_plugins.vendors.google import Google
 from voice_supervisor_plugins.vendors.groq import Groq
 from voice_supervisor_plugins.vendors.openai import ChatCompletionsReader, OpenAI
 
@@ -57,7 +63,8 @@ async def test_an_errors_code_says_its_kind(status, code, kind, is_providers_fau
 def test_no_profile_imports_its_plugin():
     program = (
         "import sys, voice_supervisor_plugins.vendors;"
-        "sys.exit(any(name.startswith('livekit.plugins.') for name in sys.modules))"
+        "optional = ('livekit.plugins.', 'anthropic', 'google.genai', 'botocore', 'mistralai');"
+        "sys.exit(any(name.startswith(optional) for name in sys.modules))"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
@@ -85,3 +92,56 @@ def test_reasoning_is_a_sign_of_life_and_a_keep_alive_is_not(delta, is_life):
     signs = []
     ChatCompletionsReader(lambda: signs.append(True), None).read("1", Choice(index=0, delta=delta))
     assert bool(signs) == is_life
+
+
+def test_openais_retirements_agree_with_its_sdk():
+    modules = (
+        "shared.chat_model audio_model audio.speech_model realtime.realtime_session_create_request"
+    )
+    text = " ".join(inspect.getsource(import_module(f"openai.types.{m}")) for m in modules.split())
+    notices = re.findall(r'- ("[^:]+): Announced shutdown date: ([\d-]+)', " ".join(text.split()))
+    if not notices:
+        pytest.skip("this release of the SDK gives no dates")
+    announced = {model: end for names, end in notices for model in re.findall(r'"(.+?)"', names)}
+    ours = {model: str(end) for model, (end, _) in OpenAI.retirements.items()}
+    assert ours == {model: announced.get(model, end) for model, end in ours.items()}
+
+
+@pytest.mark.parametrize(
+    ("profile", "modality", "language", "options"),
+    [
+        (Groq(), "stt", "es-MX", {"language": "es"}),
+        (Google(), "stt", "de", {"language": "de-DE", "languages": "de-DE"}),
+        (Google(), "tts", "es-MX", {"language": "es-MX"}),
+        (AWS(), "stt", "ja", {"language": "ja-JP"}),
+        (AWS(), "tts", "es", {}),
+    ],
+)
+def test_a_language_is_given_in_the_vendors_form(profile, modality, language, options):
+    assert profile.language_options(modality, "", language) == options
+
+
+@pytest.mark.parametrize(
+    ("model", "spoken"),
+    [
+        ("canopylabs/orpheus-v1-english", ["en"]),
+        ("canopylabs/orpheus-arabic-saudi", ["ar"]),
+        ("whisper-large-v3", ["en", "ar"]),
+    ],
+)
+def test_each_of_groqs_voices_speaks_one_language(model, spoken):
+    plugin = SimpleNamespace(model=model)
+    assert [each for each in ("en", "ar") if Groq().speaks(plugin, each)] == spoken
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("LimitExceededException", Kind.RATE_LIMIT),
+        ("BadRequestException", Kind.REJECTED),
+        ("InternalFailureException", Kind.SERVER),
+    ],
+)
+def test_transcribes_bare_errors_are_known_by_their_class(name, kind):
+    failure, cause = AWS().diagnose(type(name, (Exception,), {})("no"))
+    assert (failure.kind, cause) == (kind, name)

@@ -1,16 +1,18 @@
-"""Language models: OpenAI's chat completions, Anthropic's messages and Gemini, and their errors."""
+"""Language models of OpenAI, Anthropic, Google, AWS and Mistral, and their errors."""
 
 import asyncio
 import base64
 import json
 import re
+import struct
+import zlib
 from dataclasses import dataclass, field
 from typing import Literal
 
 from aiohttp import web
 from livekit.agents.utils import shortuuid
 
-from support.wire.mocks.server import BODY, event, status
+from support.wire.mocks.server import BODY, accept, event, received, status
 
 SIGNATURE = "signed-by-the-mock"
 SIGNATURE_STAND_INS = ("skip_thought_signature_validator", "context_engineering_is_the_way_to_go")
@@ -96,6 +98,71 @@ def responses_error(code, name, message="The request failed."):
     """The error frame of OpenAI's Responses websocket."""
     error = {"type": "invalid_request_error", "code": name, "message": message, "param": None}
     return {"type": "error", "status": code, "error": error}
+
+
+def aws_error(code, name, message="The request failed."):
+    """An error in the form of Bedrock and Polly."""
+    return status(code, {"message": message}, {"x-amzn-ErrorType": name})
+
+
+def responses(reply):
+    """OpenAI's Responses API, on either transport. `reply` gives the events for a request."""
+
+    async def handler(request):
+        if request.method == "POST":
+            body = b"".join(map(event, reply(request[BODY])))
+            return web.Response(body=body, content_type="text/event-stream")
+        socket = await accept(request)
+        async for message in received(request, socket):
+            for payload in reply(message):
+                await socket.send_json(payload)
+        return socket
+
+    return handler
+
+
+def response_events(text, ending="completed", **fields):
+    """A response that says `text`. With no `ending`, it breaks off."""
+    response = {"id": shortuuid("resp_"), "object": "response", "created_at": 1, "model": "mock"}
+    response |= {"output": [], "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    place = {"item_id": "item", "output_index": 0, "content_index": 0, "logprobs": []}
+    payloads = [{"type": "response.created", "response": response}]
+    if text:
+        payloads.append({"type": "response.output_text.delta", "delta": text, **place})
+    if ending:
+        payloads.append({"type": f"response.{ending}", "response": response | fields})
+    return [payload | {"sequence_number": n} for n, payload in enumerate(payloads)]
+
+
+def bedrock(text, stop_reason="end_turn", exception=None):
+    """Bedrock's ConverseStream. With no `stop_reason`, it breaks off."""
+    body = _aws_frame("event", "messageStart", {"role": "assistant"})
+    if text:
+        delta = {"contentBlockIndex": 0, "delta": {"text": text}}
+        body += _aws_frame("event", "contentBlockDelta", delta)
+    if exception:
+        body += _aws_frame("exception", exception, {"message": "The request failed."})
+    elif stop_reason:
+        body += _aws_frame("event", "messageStop", {"stopReason": stop_reason})
+
+    async def handler(request):
+        return web.Response(body=body, headers={"x-amzn-RequestId": "request"})
+
+    return handler
+
+
+def _aws_frame(kind, name, payload):
+    headers = b"".join(
+        struct.pack(f">B{len(key)}sBH{len(value)}s", len(key), key, 7, len(value), value)
+        for key, value in [
+            (b":message-type", kind.encode()),
+            (f":{kind}-type".encode(), name.encode()),
+        ]
+    )
+    body = json.dumps(payload).encode()
+    prelude = struct.pack(">II", 16 + len(headers) + len(body), len(headers))
+    frame = prelude + struct.pack(">I", zlib.crc32(prelude)) + headers + body
+    return frame + struct.pack(">I", zlib.crc32(frame))
 
 
 async def _words(text):
