@@ -13,7 +13,7 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Doubtful, diagnose
+from voice_supervisor._providers.diagnosis import Doubtful, NoOutput, diagnose
 from voice_supervisor._providers.streams import Streams
 from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
@@ -23,6 +23,7 @@ from .events import END, FINAL, START, joined, text_of, transcript_of, with_text
 
 _DOUBLES_LATENCY = 10.0  # seconds of audio
 _TRAILING_SILENCE = 1.0
+_MOST_UNHEARD = 2.0  # seconds at the end of the audio that may hold no word
 _LAST_WORDS_WITHIN, _FIRST_WORDS_WITHIN = 1.0, 7.0
 
 
@@ -99,9 +100,12 @@ async def _through_stream(
     except TimeoutError:
         if not lull.expired():
             raise
+    heard_to = unfinished.alternatives[0].end_time if unfinished else 0.0
+    if 0 < heard_to < seconds - _MOST_UNHEARD and not lull.expired():
+        # Once their input has ended, plugins take a lost connection for the end of the transcript.
+        raise NoOutput(Kind.CUT, "the stream ended early")
     # A model that decides when a turn ends may hear all of the audio, and close without deciding.
-    has_heard_all = unfinished and unfinished.alternatives[0].end_time >= seconds
-    if unfinished and has_heard_all and (text := _news(unfinished, claims)):
+    if unfinished and heard_to >= seconds and (text := _news(unfinished, claims)):
         finals.append(replace(with_text(unfinished, text), type=FINAL))
     return replace(joined(finals), speech_end_time=None) if finals else stt.SpeechEvent(FINAL)
 

@@ -7,7 +7,7 @@ import traceback
 import pytest
 from aiohttp import web
 from livekit import rtc
-from livekit.agents import APIConnectOptions, llm
+from livekit.agents import APIConnectOptions, APIError, llm
 
 from support.wire.calls import UNHURRIED, calling
 from support.wire.mocks import tts
@@ -210,6 +210,28 @@ async def test_an_echoed_credential_is_masked(name):
     found = await failure_of(name, await serve(echo))
     shown = "".join([found.cause, repr(found.error), *traceback.format_exception(found.error)])
     assert sent[0] not in shown and KEY not in shown
+
+
+@in_real_time
+async def test_a_replay_that_stops_in_mid_sentence_is_no_transcript():
+    def turn(event, end):
+        words = [{"word": "send", "confidence": 1}]
+        heard = {"transcript": "send", "words": words, "audio_window_end": end}
+        return {"type": "TurnInfo", "event": event, **heard}
+
+    async def stops(request):
+        socket = await accept(request)
+        while "CloseStream" not in str((await socket.receive()).data):
+            pass
+        for frame in (turn("StartOfTurn", 0.5), turn("EndOfTurn", 1), turn("StartOfTurn", 2)):
+            await socket.send_json(frame)
+        await socket.close()
+        return socket
+
+    candidate = Candidate("stt", plugin("deepgram-flux.stt", await serve(stops)))
+    candidate.build((), None)
+    with pytest.raises(APIError, match="ended early"):
+        await transcribe(Unobserved, candidate, [SILENCE] * 30, "en", ONCE, Unobserved())
 
 
 @in_real_time
