@@ -40,13 +40,14 @@ class Clips:
         """The files at the top are decoded now, so that a bad one fails at the start."""
         folder, self._language = settings.notices_dir, language
         own = own_files(folder) if folder else {}
+        self._chosen = LanguageCode(settings.language or "en")
         self._enabled = set(NOTICES) - settings.notices_off
         self._own = {notice: load(own[notice]) for notice in own.keys() & self._enabled}
         named = {LanguageCode(path.name): path for path in folder.iterdir()} if folder else {}
         self._folders = {
             code: path
             for code, path in named.items()
-            if LanguageCode(code.language).to_language_name() and path.is_dir()
+            if LanguageCode(code.language).to_language_name() and any(path.glob("[!.]*"))
         }
 
     def __contains__(self, notice: Notice) -> bool:
@@ -63,6 +64,11 @@ class Clips:
 
     def problems(self) -> Iterator[str]:
         """Those of the languages' subfolders, which stop no call."""
+        recorded = {code.language for code in self._folders}
+        is_recorded = self._chosen.language in {"en", *recorded} or (self._own and not recorded)
+        if self._enabled and not is_recorded:
+            where = f"{variable('notices_dir')}/{self._chosen.language}/"
+            yield f"there are no recordings in {where}, so a chime will play"
         for folder in self._folders.values():
             try:
                 for path in own_files(folder).values():

@@ -136,6 +136,10 @@ class Candidate:
         for event, listener in self._listeners:
             self.plugin.on(event, listener)
 
+    @property
+    def reported_language(self) -> LanguageCode | None:
+        return one_language(self.profile.language(unwrap(self.plugin)))
+
     def speaks(self, language: LanguageCode) -> bool:
         return self.profile.speaks(unwrap(self.plugin), language.language)
 
@@ -205,7 +209,7 @@ class Candidate:
 
     def _read_language(self) -> None:
         with contained("profile"):
-            found = one_language(self.profile.language(unwrap(self.plugin)))
+            found = self.reported_language
             if self._language is None:
                 self.own_language = self._language = found or self.own_language
             elif found and found.language != self._language.language:  # its name has fixed one

@@ -20,7 +20,7 @@ class CallLanguage:
     def __init__(self, chosen: str | None, log: BoundLogger) -> None:
         self._chosen, self._log = one_language(chosen), log
         self._chains: dict[Modality, Sequence[Candidate]] = {}
-        self._changed: dict[Modality, LanguageCode] = {}  # the latest is last
+        self._changed: dict[Modality, LanguageCode | None] = {}  # the latest is last
         self._warned: set[tuple[Candidate, str]] = set()
 
     def callers(self) -> LanguageCode | None:
@@ -46,8 +46,7 @@ class CallLanguage:
         self._changed.pop(modality, None)
         for candidate in chain:
             candidate.own_language = code
-        if code:
-            self._changed[modality] = code
+        self._changed[modality] = code  # None, as for `multi`, also outranks the chosen one
         self.align()
 
     def align(self) -> None:
@@ -76,7 +75,7 @@ class CallLanguage:
             )
 
     def _set_for(self, modality: Modality) -> LanguageCode | None:
-        return self._changed.get(modality) or self._chosen
+        return self._changed.get(modality, self._chosen)
 
     def _first(self, modality: Modality) -> Candidate | None:
         """One that could not be built still says what language was meant, if its name does."""
@@ -85,5 +84,9 @@ class CallLanguage:
 
     def _of(self, modality: Modality) -> LanguageCode | None:
         first = self._first(modality)
-        language = self._set_for(modality) or (first.own_language if first else None)
-        return language or (self._of("stt") if modality == "tts" else None)
+        chosen, own = self._set_for(modality), first.own_language if first else None
+        # A voice named with no language has only its plugin's default, which is English.
+        is_default = first and first.follows_language and own and own.language == "en"
+        if modality == "tts" and not chosen and (is_default or not own):
+            return self._of("stt") or own
+        return chosen or own

@@ -72,6 +72,7 @@ class Roster:
     def update_options(self, chain: Sequence[Candidate], *arguments: Any, **options: Any) -> Any:
         """A language is for every provider. Other options are for the first and those like it."""
         first, *others = (candidate for candidate in chain if candidate.plugin is not None)
+        before = first.reported_language
         result = first.update_as_asked(*arguments, **options)
         # A backup is there to be another model.
         shared = {name: value for name, value in options.items() if name != "model"}
@@ -80,6 +81,10 @@ class Roster:
             _pass_on(shared, first, other)
         if utils.is_given(language := options.get("language", NOT_GIVEN)):
             self._language.change(chain, language)
+        elif first.reported_language != before:  # some change language by their model or voice
+            self._language.change(chain, first.reported_language)
+        else:
+            self._language.align()
         return result
 
     async def rebuild_now(self) -> bool:

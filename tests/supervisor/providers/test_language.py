@@ -83,7 +83,7 @@ async def test_inference_changes_no_first_choice_and_no_instance():
     stt = [STT(model="ears", language="es"), STT(model="instance")]
     async with calling(stt=stt, tts=["polyglot/english", "polyglot/backup"]) as call:
         assert await call.ask() == ANSWER and not call.swaps
-    assert languages() == {"ears": "es", "instance": "en", "english": "en", "backup": "en"}
+    assert languages() == {"ears": "es", "instance": "en", "english": "en", "backup": "es"}
 
 
 @virtual
@@ -121,6 +121,22 @@ async def test_a_language_reaches_everyone_and_a_voice_only_its_vendor():
         ("es", "lucia"),
         ("es", "stock"),
     ]
+
+
+@virtual
+async def test_detection_that_the_application_turns_on_stays_on():
+    async with calling(stt=["polyglot/a"], language="es") as call:
+        call.session.stt.update_options(language="multi")
+        assert built["a"].language == "multi"
+
+
+@virtual
+async def test_a_change_of_voice_that_changes_the_language_is_followed():
+    async with calling(tts=["polyglot/a?language=en", "polyglot/b"]) as call:
+        with mock.patch.object(TTS, "update_options", autospec=True) as update:
+            update.side_effect = lambda *_, **__: setattr(built["a"], "language", "es")
+            call.session.tts.update_options(voice="lucia")
+    assert update.call_args.kwargs == {"language": "es"} and update.call_args.args[0].model == "b"
 
 
 @virtual

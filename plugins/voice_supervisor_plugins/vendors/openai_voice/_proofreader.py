@@ -7,6 +7,7 @@ twice, so a word or two of difference passes, and what is said for a number is t
 import math
 import re
 from collections import deque
+from difflib import SequenceMatcher
 from itertools import accumulate
 
 from voice_supervisor.plugin_api.vendor import Kind, NoOutput
@@ -18,7 +19,7 @@ _LONGEST_WORD = 1000
 _CLEAR_SO_FAR, _SHARE_SO_FAR = 3, 0.5
 _CLEAR_OF_LATE, _LATE_WORDS = 4, 12
 _CLEAR_IN_ALL, _SHARE_IN_ALL = 2, 0.34
-_CLEARLY_SHORT = 2
+_CLEARLY_SHORT = _SHORT = 2
 _ROUNDING = 0.01
 
 
@@ -36,6 +37,7 @@ class Proofreader:
         self._costs = self._earlier = [0.0, *accumulate(place.weight for place in self._places)]
         self._length = self._costs[-1]
         self._heard, self._last, self._unread = 0.0, "", ""
+        self._letters = ""
         self._recent = deque([(0.0, 0.0)], maxlen=_LATE_WORDS)
 
     def hear(self, delta: str) -> None:
@@ -53,15 +55,23 @@ class Proofreader:
         cost, size = self._costs[-1], max(self._length, self._heard)
         if cost - min(self._costs) + _ROUNDING >= _CLEARLY_SHORT:
             raise NoOutput(Kind.CUT, "the voice stopped before the end of its text")
+        if size <= _SHORT and self._sounds_alike():
+            return
         if cost >= _CLEAR_IN_ALL and cost > _SHARE_IN_ALL * size:
             raise departure()
         if cost >= size >= 1:  # a word or two, and none of it right
             raise departure()
 
+    def _sounds_alike(self) -> bool:
+        """A name or a filler has many spellings, and may be all that there is."""
+        written = "".join(place.text for place in self._places)
+        return SequenceMatcher(None, written, self._letters).ratio() >= 0.5
+
     def _read(self, text: str) -> None:
         for word in words_of(text):
             self._earlier, self._costs = self._costs, self._after(word)
             self._heard, self._last = self._heard + min(word.weight, 1), word.text
+            self._letters += word.text
             cost = min(self._costs)
             if cost >= _CLEAR_SO_FAR and cost > _SHARE_SO_FAR * self._heard:
                 raise departure()

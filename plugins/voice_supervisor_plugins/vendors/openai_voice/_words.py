@@ -10,7 +10,8 @@ from typing import NamedTuple
 UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _LETTER = rf"[^\W\d_{UNSPACED}]"
 _PIECE = re.compile(
-    r"(?P<tag><[^<>]{1,200}>|\[[^][]{1,200}])"
+    r"(?P<tag><[^<>]{1,200}>|\[[^][]{1,200}]|\*[^*\n]{1,60}\*)"
+    rf"|(?P<spelling>\b(?:{_LETTER}-){{2,}}{_LETTER}\b)"
     r"|(?P<address>(?a:[\w:/+-]+(?:[.@][\w-]+)*[.@][A-Za-z]{2,}(?:[/?][!-~]*)?))"
     r"|(?P<number>\d+(?:[ .,:/()-]{1,2}\d+)*(?:(?:st|nd|rd|th)\b)?)"
     rf"|(?P<unspaced>[{UNSPACED}])"
@@ -48,7 +49,7 @@ def words_of(text: str) -> list[Word]:
         match piece.lastgroup:
             case "tag":
                 words.append(Word(bare, 0, len(written.split()) + 2))
-            case "address":
+            case "address" | "spelling":
                 words.append(Word(bare, 2, len(written), is_figure=True))
             case "number":
                 words.append(Word(bare, 2, 2 * len(bare) + 3, is_figure=True))

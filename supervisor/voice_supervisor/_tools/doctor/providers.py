@@ -13,7 +13,7 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings, variable
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.building import UnavailableProvider
-from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.candidate import Candidate, one_language
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor_policies.failures import Kind
@@ -95,6 +95,8 @@ async def _check(candidate: Candidate, settings: Settings, timeout: float, today
         findings = [Finding("warn", subject, text)]
     else:
         findings = [Finding("ok", subject, f"answered in {answer:.2f} s")]
+    if (language := one_language(settings.language)) and not candidate.speaks(language):
+        findings.append(Finding("warn", subject, f"cannot speak {language}, so it is tried last"))
     if warning := retirement(candidate.vendor, candidate.plugin.model, announced, today):
         findings.append(Finding("warn", subject, warning))
     return _Checked(candidate, findings)

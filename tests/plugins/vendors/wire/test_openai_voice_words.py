@@ -12,6 +12,11 @@ from voice_supervisor.plugin_api.vendor import Kind, NoOutput
 from voice_supervisor_plugins.vendors.openai_voice import TTS
 
 READINGS = [
+    ("That's J-O-H-N, S-M-I-T-H.", "That's JOHN SMITH."),
+    ("That's J-O-H-N, S-M-I-T-H.", "That's J O H N, S M I T H."),
+    ("Sure! *smiles warmly*", "Sure!"),
+    ("Kathryn Xiao?", "Catherine Shao?"),
+    ("Um,", "Uh,"),
     ("It is $1,234.56.", "It is one thousand two hundred thirty-four dollars and fifty-six cents."),
     ("It costs twenty-five dollars and fifty cents.", "It costs $25.50."),
     ("Call (555) 010-0199.", "Call five five five, zero one zero, zero one nine nine."),
