@@ -74,9 +74,6 @@ class Vendor:
         Calls may share an instance, so it must be harmless to do again.
         """
 
-    def prepare_chat(self, plugin: Any, chat: llm.ChatContext) -> None:
-        """Make an attempt's history acceptable. Replace its items, which others share."""
-
     def adopt_call(self, plugin: Any, call: llm.FunctionCall) -> llm.FunctionCall:
         """Another model's tool call in this turn, as `plugin` will accept it. Change only a copy.
 

@@ -12,7 +12,6 @@ from livekit.agents import APIConnectOptions, APIError, llm
 
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.work import Report, Work
-from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput
@@ -164,7 +163,6 @@ class Completion(Work[Piece]):
         chat = history.rebuild(self._items, candidate, self._origins)
         if said.strip():
             chat.items.extend(history.continuation(said, has_tools=bool(self._tools)))
-        candidate.profile.prepare_chat(unwrap(candidate.plugin), chat)
         self._origins.catch_up(candidate)
         try:
             stream: llm.LLMStream = candidate.plugin.chat(
