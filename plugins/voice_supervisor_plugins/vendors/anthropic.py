@@ -46,9 +46,12 @@ class Anthropic(Vendor):
     }
 
     def prepare(self, plugin: Any) -> None:
-        if plugin._client.max_retries:
+        if (given := plugin._client).max_retries:
             # A copy on the same connections, as the application may use its client elsewhere.
-            plugin._client = plugin._client.with_options(max_retries=0)
+            # The copies for Bedrock and Vertex would drop the HTTP client and the AWS profile.
+            plugin._client = given.with_options(max_retries=0, http_client=given._client)
+            if hasattr(given, "aws_profile"):
+                plugin._client.aws_profile = given.aws_profile
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         if "enforced_spend_limit_reached" in str(getattr(error, "body", "")):

@@ -1,5 +1,6 @@
 """Mistral."""
 
+import copy
 from typing import Any
 
 from livekit.agents import APIStatusError
@@ -36,8 +37,15 @@ class Mistral(Vendor):
     error_codes = {"invalid_model": Kind.MODEL, "guardrail_violation": Kind.FILTERED}
 
     def prepare(self, plugin: Any) -> None:
-        if plugin._client.sdk_configuration.retry_config:
-            plugin._client.sdk_configuration.retry_config = None
+        if not (given := plugin._client).sdk_configuration.retry_config:
+            return
+        # A copy on the same connections, as the application may use its client elsewhere.
+        client = copy.copy(given)
+        client.sdk_configuration = copy.copy(given.sdk_configuration)
+        client.sdk_configuration.retry_config = None
+        for name in given._sub_sdk_map:  # made again on first use, with the new configuration
+            vars(client).pop(name, None)
+        plugin._client = client
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         if not isinstance(error, APIStatusError):

@@ -28,6 +28,7 @@ from support.wire.mocks.server import events, frames, serve, status
 from support.wire.plugins import KEY, fake_backup, modality_of
 from support.wire.running import at_exit, in_real_time
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.profile import profile_of
 
 HOURS, HALF = "We open at nine. We close at five.", "We open at nine. We close"
 INVALID = "invalid_request_error"
@@ -338,6 +339,34 @@ async def test_an_applications_client_retries_only_its_own_requests(name, sdk):
     async with calling(llm=chain, settings=UNHURRIED) as call:
         await call.chat()
     assert len(server.requests) == 1 and client.max_retries == 2
+
+
+@in_real_time
+async def test_an_applications_mistral_client_keeps_its_retries():
+    server = await serve(status(503))
+    backoff = resolve_name("mistralai.client.utils.BackoffStrategy")(1, 5, 1.0, 200)
+    retries = resolve_name("mistralai.client.utils.RetryConfig")("backoff", backoff, True)
+    sdk = resolve_name("mistralai.client.Mistral")
+    client = sdk(server_url=server.url, api_key=KEY, retry_config=retries)
+    at_exit(client.sdk_configuration.async_client.aclose)
+    used = [client.chat, client.beta.conversations]
+    chain = [resolve_name("livekit.plugins.mistralai.LLM")(client=client), fake_backup("llm")]
+    async with calling(llm=chain, settings=UNHURRIED) as call:
+        await call.chat()
+    assert len(server.requests) == 1
+    assert all(each.sdk_configuration.retry_config is retries for each in used)
+
+
+@in_real_time
+async def test_claude_on_bedrock_keeps_its_aws_profile_and_its_http_client():
+    server = await serve(status(503))
+    sdk = resolve_name("anthropic.AsyncAnthropicBedrock")
+    client = sdk(base_url=server.url, aws_region="us-east-1", aws_profile="support")
+    at_exit(client.close)
+    claude = plugin("anthropic.llm", server, client=client)
+    profile_of(claude).prepare(claude)
+    assert (claude._client.max_retries, claude._client.aws_profile) == (0, "support")
+    assert claude._client._client is client._client
 
 
 @pytest.mark.slow
