@@ -8,7 +8,7 @@ RELEASE := -c 'from importlib.metadata import version; print("livekit-agents", v
 
 .PHONY: demo test test-slow test-lowest test-newest lint bench
 
-demo: .venv/.installed
+demo: .venv/.runnable
 	$(BIN)/voice-supervisor demo
 
 test: .venv/.installed
@@ -46,4 +46,10 @@ lint: .venv/.installed
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@ .venv/.runnable
+
+# The demo needs no development tools, and none of the tests' plugins.
+.venv/.runnable: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
 	touch $@
