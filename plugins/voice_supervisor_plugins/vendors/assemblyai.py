@@ -10,7 +10,8 @@ from livekit.agents import LanguageCode, stt
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality
 
-from ._speech import SpeechVendor, Tap, one_language, without_region
+from ._languages import one_language, without_region
+from ._speech import SpeechVendor, Tap
 
 _TOP_SPEED = 1.25  # times real time, which is as fast as it listens
 _BURST = 1.0  # seconds of audio, so that a live stream's jitter is never held up

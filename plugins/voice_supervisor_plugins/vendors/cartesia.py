@@ -7,7 +7,8 @@ import aiohttp
 
 from voice_supervisor.plugin_api.vendor import Kind
 
-from ._speech import Frame, SpeechVendor, Tap, one_language
+from ._languages import one_language
+from ._speech import Frame, SpeechVendor, Tap
 
 ENGLISH_ONLY = ("ink-2", "sonic-english")
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from voice_supervisor.plugin_api.vendor import Kind, Modality
 
-from ._speech import SpeechVendor, one_language, without_region
+from ._languages import one_language, without_region
+from ._speech import SpeechVendor
 
 # It refuses a region that it has no model for, such as es-MX.
 _REGIONAL = re.compile(r"en-(US|AU|GB|NZ|IN)|es-419|fr-CA|pt-BR|zh-(CN|TW|HK)|hi-Latn")

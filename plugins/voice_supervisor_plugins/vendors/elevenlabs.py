@@ -11,7 +11,8 @@ from livekit.agents import APIError, LanguageCode, stt
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, causes, lookup
 
-from ._speech import Frame, Refusal, SpeechVendor, Tap, one_language, without_region
+from ._languages import one_language, without_region
+from ._speech import Frame, Refusal, SpeechVendor, Tap
 
 ENGLISH_ONLY = ("eleven_monolingual_v1", "eleven_turbo_v2", "eleven_flash_v2")
 # The plugin's STT gives a code in brackets, and its TTS as the whole message.

@@ -19,7 +19,8 @@ from voice_supervisor.plugin_api.vendor import (
 )
 
 from . import assemblyai, cartesia, deepgram, elevenlabs
-from ._speech import EndedStream, Refusal, SpeechVendor, one_language, without_region
+from ._languages import one_language, without_region
+from ._speech import EndedStream, Refusal, SpeechVendor
 from .openai import OpenAICompatible, has_client
 
 _NO_CREDIT = "MaxGatewayCredits"  # a 429 of any other category is a rate limit

@@ -7,6 +7,8 @@ from livekit.agents import APIStatusError
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor
 
+from ._languages import without_region
+
 
 class MistralReader(ReplyReader):
     """The plugin uses either the Conversations API or chat completions."""
@@ -57,7 +59,7 @@ class Mistral(Vendor):
         return None
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        return {"language": language.partition("-")[0]}
+        return {"language": without_region(language)}
 
     def endpoint(self, plugin: Any) -> str:
         configuration = getattr(getattr(plugin, "_client", None), "sdk_configuration", None)

@@ -11,6 +11,8 @@ from livekit.agents import APIError, APIStatusError
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor
 
+from ._languages import without_region
+
 
 def has_client(plugin: Any) -> bool:
     return isinstance(getattr(plugin, "_client", None), openai.AsyncOpenAI)
@@ -136,7 +138,7 @@ class OpenAICompatible(Vendor):
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
         """Whisper and its successors refuse a region."""
-        return {"language": language.partition("-")[0] if modality == "stt" else language}
+        return {"language": without_region(language) if modality == "stt" else language}
 
     def endpoint(self, plugin: Any) -> str:
         socket = _socket(plugin)

@@ -42,6 +42,11 @@ class ProviderSpec:
         """Safe to log: it leaves out the options."""
         return f"{self.vendor}/{self.model}" if self.model else self.vendor
 
+    @property
+    def has_own_language(self) -> bool:
+        """Plugins name the option in many ways, such as `language_code` and `detect_language`."""
+        return any("language" in name for name in self.options)
+
 
 def parse_spec(text: str) -> ProviderSpec:
     """Read one provider's name. Raises ValueError with the fix."""

@@ -68,9 +68,9 @@ class Chain:
         return self.serving or self.built[0]
 
     def lineup(self, prefer: Candidate | None = None) -> Lineup:
-        built = [candidate for candidate in self.built if candidate.speaks_language]
-        last = [candidate for candidate in self.built if not candidate.speaks_language]
-        built, last = built or last, built and last
+        everyone = self.built
+        built = [candidate for candidate in everyone if candidate.speaks_language] or everyone
+        last = [candidate for candidate in everyone if candidate not in built]
         self._wake_last_resorts()
         order, starters = line_up(
             [self.standing(candidate) for candidate in built],

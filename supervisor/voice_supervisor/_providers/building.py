@@ -80,7 +80,7 @@ def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -
     required_key = texts.pop("api_key_env", None) or usual_key
     arguments = {name: _argument(factory, name, text) for name, text in texts.items()}
 
-    if language and modality != "llm" and not any("language" in name for name in texts):
+    if language and modality != "llm" and not spec.has_own_language:
         arguments = (
             taken_by(factory, profile.language_options(modality, model, language)) | arguments
         )

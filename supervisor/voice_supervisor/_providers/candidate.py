@@ -57,7 +57,7 @@ class Candidate:
         """The application's own plugin, which is not the supervisor's to close."""
         self.own_language = one_language(spec.options.get("language")) if spec else None
         """What it was set to by the application, or by its plugin's default."""
-        self.follows_language = bool(spec and not any("language" in name for name in spec.options))
+        self.follows_language = spec is not None and not spec.has_own_language
         self.speaks_language = True
         self._language: LanguageCode | None = None
         self._spec = spec
