@@ -20,6 +20,16 @@ class Kind(StrEnum):
     MODEL = "model"
     CRASH = "crash"  # an exception that is no API error: a bug, which a retry would only repeat
 
+    FAINT = "faint"  # audio too quiet to hear
+    STUTTER = "stutter"  # audio made more slowly than it plays
+    RUNS_ON = "runs_on"  # audio far too long for its text
+    TOO_SHORT = "too_short"
+    NOT_AUDIO = "not_audio"  # such as an error's body
+
+    TOOL_MARKUP = "tool_markup"  # a tool call written as text
+    REASONING = "reasoning"
+    LOOP = "loop"
+
     TOO_LONG = "too_long"
     BAD_SAMPLE = "bad_sample"
     FILTERED = "filtered"
@@ -38,7 +48,7 @@ class Kind(StrEnum):
     @property
     def is_worth_retrying(self) -> bool:
         """Whether the same provider might serve the same request a moment later."""
-        return self in _PASSING or self is Kind.BAD_SAMPLE
+        return self in _PASSING or self in _BAD_SAMPLES
 
     @property
     def is_outage(self) -> bool:
@@ -48,9 +58,11 @@ class Kind(StrEnum):
 
 _PASSING = {
     Kind.SERVER, Kind.CONNECTION, Kind.TIMEOUT, Kind.SLOW, Kind.EMPTY, Kind.CUT, Kind.RATE_LIMIT,
+    Kind.FAINT, Kind.STUTTER, Kind.RUNS_ON, Kind.TOO_SHORT, Kind.NOT_AUDIO,
 }  # fmt: skip
+_BAD_SAMPLES = {Kind.BAD_SAMPLE, Kind.TOOL_MARKUP, Kind.REASONING, Kind.LOOP}
 _LASTING = {Kind.CREDIT, Kind.AUTH, Kind.MODEL}
-_MAY_BE_THE_REQUESTS = {Kind.EMPTY, Kind.CRASH}
+_MAY_BE_THE_REQUESTS = {Kind.EMPTY, Kind.CRASH, Kind.FAINT, Kind.RUNS_ON, Kind.TOO_SHORT}
 
 
 @dataclass(frozen=True)

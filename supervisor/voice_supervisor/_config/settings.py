@@ -4,6 +4,7 @@ import ipaddress
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast, get_args
 
@@ -23,17 +24,21 @@ from .values import Count, Duration, DurationOrZero, HedgeAfter, PositiveCount, 
 
 __all__ = ["Limits", "Settings", "SettingsError"]
 
+Check = Literal[
+    "faint", "stutter", "runs_on", "too_short", "not_audio",
+    "tool_markup", "reasoning", "loop", "filler", "filtered_history",
+]  # fmt: skip
+
 
 def _default_providers(modality: Modality) -> tuple[ProviderSpec, ...]:
     return parse_specs(installed("defaults")["providers"].load()[modality])
 
 
-def _notices(value: object) -> frozenset[str]:
-    known = frozenset(get_args(Notice))
-    names = frozenset(str(item).lower() for item in values.items(value)) - {"none"}
-    if not names <= known | {"all"}:
-        raise ValueError(f"use all, or any of {', '.join(get_args(Notice))}")
-    return known if "all" in names else names
+def _some_of(choices: tuple[str, ...], value: object) -> frozenset[str]:
+    names = frozenset(str(item).lower().replace("-", "_") for item in values.items(value))
+    if not names <= {*choices, "all", "none"}:
+        raise ValueError(f"use all, or any of {', '.join(choices)}")
+    return frozenset(choices) if "all" in names else names - {"none"}
 
 
 def _folder(path: Path) -> Path:
@@ -65,6 +70,8 @@ def _host(value: object) -> str:
 _Providers = Annotated[tuple[ProviderSpec, ...], BeforeValidator(parse_specs)]
 _Phone = Annotated[str, BeforeValidator(addresses.phone)]
 _Store = Annotated[StoreURL, pydantic.PlainValidator(StoreURL.parse), pydantic.PlainSerializer(str)]
+_Notices = Annotated[frozenset[Notice], BeforeValidator(partial(_some_of, get_args(Notice)))]
+_Checks = Annotated[frozenset[Check], BeforeValidator(partial(_some_of, get_args(Check)))]
 _NEEDED_BY = {"dial_trunk_id": "dial_to", "webhook_secret": "webhook_url"}
 
 
@@ -143,11 +150,12 @@ class Settings(pydantic.BaseModel):
     llm_retry_filtered: Switch = False
     llm_restart_after_output: Switch = False
     tts_return_to_primary: Switch = False
+    checks_off: _Checks = frozenset()
 
     hook_timeout: Duration = 60.0
     hold_after: Duration = 2.7
     notices_dir: Annotated[Path, AfterValidator(_folder)] | None = None
-    notices_off: Annotated[frozenset[Notice], BeforeValidator(_notices)] = frozenset()
+    notices_off: _Notices = frozenset()
     log_transcripts: Switch = False
 
     health_url: _Store = StoreURL("memory://")
