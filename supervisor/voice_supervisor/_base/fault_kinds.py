@@ -6,7 +6,7 @@
 
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, Literal
 
 from .records import MODALITIES
@@ -14,7 +14,8 @@ from .records import MODALITIES
 FaultKind = Literal[
     "500", "429", "401", "403", "no-credit", "model-gone", "refused", "hang", "slow", "empty",
     "crash", "drop", "stall", "cut", "too-long", "filtered", "bad-tool-json", "unknown-tool",
-    "silent",
+    "tool-markup", "reasoning", "loop", "filler", "ellipsis", "filtered-history",
+    "silent", "faint", "stutter", "runs-on", "too-short", "not-audio",
 ]  # fmt: skip
 
 BAD_TOOL_ARGUMENTS = "<not json>"  # beyond LiveKit's repair, which mends JSON that is merely cut
@@ -36,6 +37,24 @@ class Rejection:
         return {"message": self.message, "type": self.type, "param": None, "code": self.code}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Damage:
+    """What becomes of a request's audio. Times are in seconds, and the defaults do no harm."""
+
+    gain: float = 1
+    ends_at: float = math.inf
+    delay: float = 0
+    """For each second of audio."""
+    silence_after: float = 0
+    bytes_after: bytes = b""
+
+    def tail(self, rate: int, channels: int = 1) -> bytes:
+        """What follows the speech, as whole 16-bit samples."""
+        size = 2 * channels
+        data = bytes(round(self.silence_after * rate) * size) + self.bytes_after
+        return data + b" " * (-len(data) % size)
+
+
 @dataclass(frozen=True)
 class Kind:
     rejection: Rejection | None = None
@@ -43,11 +62,19 @@ class Kind:
     takes: Literal["after", "seconds"] | None = None
     needs_wire: bool = False
     """Only a real connection can show it, so only the simulator offers it."""
+    damage: Damage = field(default_factory=Damage)
 
 
 def invalid(message: str, code: str | None = None, status: int = 400) -> Rejection:
     return Rejection(status, "invalid_request_error", code, message)
 
+
+def _voice(damage: Damage) -> Kind:
+    return Kind(only_for="tts", damage=damage)
+
+
+FILTERED = invalid("The content was filtered.", "content_filter")
+_ERROR_BODY = b'{"error": {"message": "%s"}}\n' % (b"The voice is not available now. " * 64)
 
 KINDS = {
     "500": Kind(Rejection(500, "server_error", None, "The server had an error.")),
@@ -69,10 +96,21 @@ KINDS = {
     "stall": Kind(takes="after"),
     "cut": Kind(takes="after"),
     "too-long": Kind(invalid("The context is too long.", "context_length_exceeded"), "llm"),
-    "filtered": Kind(invalid("The content was filtered.", "content_filter"), "llm"),
+    "filtered": Kind(FILTERED, "llm"),
     "bad-tool-json": Kind(only_for="llm"),
     "unknown-tool": Kind(only_for="llm"),
-    "silent": Kind(only_for="tts"),
+    "tool-markup": Kind(only_for="llm"),
+    "reasoning": Kind(only_for="llm"),
+    "loop": Kind(only_for="llm"),
+    "filler": Kind(only_for="llm", takes="after"),
+    "ellipsis": Kind(only_for="llm"),
+    "filtered-history": Kind(only_for="llm"),
+    "silent": _voice(Damage(gain=0)),
+    "faint": _voice(Damage(gain=0.001)),
+    "stutter": _voice(Damage(delay=1.6)),
+    "runs-on": _voice(Damage(silence_after=60)),
+    "too-short": _voice(Damage(ends_at=0.15)),
+    "not-audio": _voice(Damage(ends_at=0, bytes_after=_ERROR_BODY)),
     "html": Kind(needs_wire=True),  # a maintenance page, with status 200
     "reset": Kind(needs_wire=True),
     "echo-key": Kind(needs_wire=True),  # a 401 that quotes the key
@@ -100,7 +138,11 @@ class Fault:
             (no connection), "hang", "slow", "empty" or "crash" (not an API error). Part-way
             through a stream: "drop" (the connection breaks), "stall" (it stays open and says
             nothing) or "cut" (it ends cleanly, early). For an LLM: "too-long", "filtered",
-            "bad-tool-json" or "unknown-tool". For a TTS: "silent" (audio that is all zeros).
+            "bad-tool-json", "unknown-tool", "tool-markup" (its calls come as text), "reasoning"
+            (in the text), "loop", "filler" (endless white space, part-way), "ellipsis" (only
+            "...") or "filtered-history" (one message is refused, and so is any chat that holds
+            it). For a TTS: "silent" (all zeros), "faint", "stutter" (slower than it plays),
+            "runs-on" (a minute of silence follows), "too-short" or "not-audio" (an error's body).
         after: Where a part-way fault strikes: chunks for an LLM, seconds of audio given for a
             TTS, seconds of audio taken for a streaming STT.
         requests: The requests that it hits, counted from 1. None hits them all.
@@ -144,6 +186,11 @@ class Fault:
         return {
             "Retry-After": f"{_DEFAULT_RETRY_AFTER if self.seconds is None else self.seconds:g}"
         }
+
+    @property
+    def damage(self) -> Damage:
+        """What it does to a voice."""
+        return Damage(ends_at=self.after) if self.kind in PART_WAY else KINDS[self.kind].damage
 
     def hits(self, request: int) -> bool:
         return self.requests is None or request in self.requests

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -18,11 +18,18 @@ from livekit.agents import (
 from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Fault
 from voice_supervisor._livekit import stand_ins
 
-from .faulty import Faulty, break_off, no_retries
+from .faulty import Faulty, break_off, no_retries, reject
+from .useless_replies import FILLER, REWRITTEN, HistoryFilter, rewrite, tokens
+
+_FILLER_INTERVAL = 0.05
 
 
 class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLM):
     modality = "llm"
+
+    def __init__(self, wrapped: llm.LLM[Any], faults: Iterable[Fault]) -> None:
+        super().__init__(wrapped, faults)
+        self._filter = HistoryFilter()
 
     def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.wrapped.prewarm(loop=loop)
@@ -67,9 +74,13 @@ class _Stream(llm.LLMStream):
         async with self._llm._admitted() as fault:
             if fault and fault.kind in ("empty", "bad-tool-json", "unknown-tool"):
                 self._send_bad_sample(fault)
+            elif fault and fault.kind in REWRITTEN:
+                await self._send_rewritten(fault)
+            elif fault and fault.kind == "filtered-history" and self._is_refused():
+                reject(Fault("filtered"))
             elif fault and fault.kind in PART_WAY:
                 if await self._relay(limit=fault.after):
-                    await break_off(fault)
+                    await (self._send_filler() if fault.kind == "filler" else break_off(fault))
             else:
                 await self._relay(limit=math.inf)
 
@@ -84,15 +95,46 @@ class _Stream(llm.LLMStream):
                 passed += chunk.has_response()
         return passed >= limit
 
-    def _send_bad_sample(self, fault: Fault) -> None:
+    def _is_refused(self) -> bool:
+        said = [m.text_content or "" for m in self.chat_ctx.messages() if m.role == "user"]
+        return self._llm._filter.refuses(said)
+
+    async def _send_rewritten(self, fault: Fault) -> None:
+        async with self._ask() as stream:
+            chunks = [chunk async for chunk in stream]
+        deltas = [chunk.delta for chunk in chunks if chunk.delta]
+        text, calls = rewrite(
+            fault.kind,
+            "".join(delta.content or "" for delta in deltas),
+            [call for delta in deltas for call in delta.tool_calls],
+        )
+        request_id = chunks[0].id if chunks else utils.shortuuid()
+        for token in tokens(text):
+            self._send(request_id, content=token)
+        if calls:
+            self._send(request_id, tool_calls=list(calls))
+        for chunk in chunks:
+            if chunk.usage:
+                self._event_ch.send_nowait(chunk.model_copy(update={"delta": None}))
+
+    async def _send_filler(self) -> None:
         request_id = utils.shortuuid()
-        delta = llm.ChoiceDelta(role="assistant")
+        while True:
+            self._send(request_id, content=FILLER)
+            await asyncio.sleep(_FILLER_INTERVAL)
+
+    def _send(self, request_id: str, **delta: Any) -> None:
+        chunk = llm.ChatChunk(id=request_id, delta=llm.ChoiceDelta(role="assistant", **delta))
+        self._event_ch.send_nowait(chunk)
+
+    def _send_bad_sample(self, fault: Fault) -> None:
+        request_id, calls = utils.shortuuid(), []
         if fault.kind != "empty":
             call = llm.FunctionToolCall(name=UNKNOWN_TOOL, arguments="{}", call_id=request_id)
             if fault.kind == "bad-tool-json":
                 call.name = next(iter(llm.ToolContext(self.tools).function_tools), UNKNOWN_TOOL)
                 call.arguments = BAD_TOOL_ARGUMENTS
-            delta.tool_calls = [call]
-        self._event_ch.send_nowait(llm.ChatChunk(id=request_id, delta=delta))
-        prompt, completion = len(self.chat_ctx.items), len(delta.tool_calls)
+            calls.append(call)
+        self._send(request_id, tool_calls=calls)
+        prompt, completion = len(self.chat_ctx.items), len(calls)
         self._event_ch.send_nowait(usage_chunk(request_id, prompt=prompt, completion=completion))

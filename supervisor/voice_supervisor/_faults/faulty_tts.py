@@ -1,15 +1,15 @@
 """A TTS with scripted faults."""
 
 import asyncio
-import sys
 from collections.abc import AsyncIterable
 from typing import Any
 
+import numpy as np
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, utils
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 
 from voice_supervisor._base.audio import to_frame
-from voice_supervisor._base.fault_kinds import PART_WAY, Fault
+from voice_supervisor._base.fault_kinds import PART_WAY, Damage, Fault
 from voice_supervisor._livekit import stand_ins
 from voice_supervisor._livekit.models import start_audio
 
@@ -45,7 +45,7 @@ class _Chunked(tts.ChunkedStream):
                 return
             options = no_retries(self._conn_options)
             async with self._tts.wrapped.synthesize(self.input_text, conn_options=options) as inner:
-                await _relay(inner, output_emitter, fault, self._tts.sample_rate)
+                await _relay(inner, output_emitter, fault, self._tts)
 
 
 class _Stream(tts.SynthesizeStream):
@@ -62,7 +62,7 @@ class _Stream(tts.SynthesizeStream):
             async with self._tts.wrapped.stream(conn_options=options) as inner:
                 feeding = asyncio.create_task(self._feed(inner))
                 try:
-                    await _relay(inner, output_emitter, fault, self._tts.sample_rate)
+                    await _relay(inner, output_emitter, fault, self._tts)
                 finally:
                     await utils.aio.cancel_and_wait(feeding)
 
@@ -80,23 +80,28 @@ async def _relay(
     inner: AsyncIterable[tts.SynthesizedAudio],
     emitter: tts.AudioEmitter,
     fault: Fault | None,
-    rate: int,
+    voice: FaultyTTS,
 ) -> None:
-    part_way = fault if fault and fault.kind in PART_WAY else None
-    left = round(part_way.after * rate) if part_way else sys.maxsize
+    damage = fault.damage if fault else Damage()
+    rate, channels = voice.sample_rate, voice.num_channels
+    left = np.round(damage.ends_at * rate)
     async for audio in inner:
         frame = audio.frame
+        if damage.delay:
+            await asyncio.sleep(damage.delay * frame.duration)
         for word in frame.userdata.get(USERDATA_TIMED_TRANSCRIPT, []):
-            if not part_way or (word.start_time or 0) < part_way.after:
+            if (word.start_time or 0) < damage.ends_at:
                 emitter.push_timed_transcript(word)
-        if samples := min(left, frame.samples_per_channel):
-            data = frame.data[: samples * frame.num_channels].tobytes()
-            if fault and fault.kind == "silent":
-                data = bytes(len(data))
-            emitter.push_frame(to_frame(data, frame.sample_rate, frame.num_channels))
+        if samples := int(min(left, frame.samples_per_channel)):
+            pcm = np.frombuffer(frame.data, np.int16)[: samples * frame.num_channels]
+            pcm = (pcm * damage.gain).astype(np.int16)
+            emitter.push_frame(to_frame(pcm, frame.sample_rate, frame.num_channels))
         left -= samples
-        if part_way and not left:
-            emitter.flush()
-            await asyncio.sleep(0.001)  # an error would discard what the emitter has yet to send
-            await break_off(part_way)
-            return
+        if not left:
+            break
+    if tail := damage.tail(rate, channels):
+        emitter.push(tail)
+    if fault and fault.kind in PART_WAY and not left:
+        emitter.flush()
+        await asyncio.sleep(0.001)  # an error would discard what the emitter has yet to send
+        await break_off(fault)

@@ -73,7 +73,8 @@ def with_faults(provider: object, *faults: Fault) -> FaultySTT | FaultyLLM | Fau
     The wrapper has `wrapped` (the provider), `requests` (how many have begun), `open` (how many
     are still running) and `faults`, a list that may be changed mid-call. A change applies to
     later requests, and at once to an open STT stream, where `after` then counts from the change.
-    The faults "bad-tool-json" and "unknown-tool" take the place of the whole reply.
+    The faults "bad-tool-json" and "unknown-tool" take the place of the whole reply, while
+    "tool-markup" spoils only a reply that calls a tool.
     """
     if isinstance(provider, stt.STT):
         return FaultySTT(provider, faults)

@@ -1,7 +1,10 @@
 """What each scripted fault does to an STT, an LLM and a TTS."""
 
 import asyncio
+import json
+import re
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -50,10 +53,11 @@ async def speech(text=TEXT):
         return await stream.collect()
 
 
-async def request(provider, options=ONCE, **arguments):
+async def request(provider, options=ONCE, said=(), **arguments):
     """Make one request, and return its events and how it ended."""
     if isinstance(provider, llm.LLM):
-        stream = provider.chat(chat_ctx=llm.ChatContext(), conn_options=options, **arguments)
+        chat = llm.ChatContext([llm.ChatMessage(role="user", content=[text]) for text in said])
+        stream = provider.chat(chat_ctx=chat, conn_options=options, **arguments)
     elif provider.capabilities.streaming:
         data = (await speech()).data
         stream = provider.stream(conn_options=options)
@@ -219,11 +223,53 @@ async def test_a_wrapper_passes_on_what_the_session_tells_a_plugin():
     assert [fact for fact in (["Groq"], False, "Hello.") if fact not in told] == []
 
 
+@pytest.mark.parametrize("name", ["tts", "tts-stream"])
+@pytest.mark.parametrize(
+    ("kind", "seconds", "shows"),
+    [
+        ("silent", 1, lambda pcm, took: not pcm.any()),
+        ("faint", 1, lambda pcm, took: 0 < pcm.max() < 33),
+        ("stutter", 1, lambda pcm, took: took > 1.6),
+        ("runs-on", 61, lambda pcm, took: pcm.any() and not pcm[len(pcm) // 60 :].any()),
+        ("too-short", 0.15, lambda pcm, took: pcm.any()),
+        ("not-audio", 0.04, lambda pcm, took: json.loads(pcm.tobytes().rstrip(b"\0"))["error"]),
+    ],
+)
 @virtual
-async def test_silent_audio_is_all_zeros():
-    audio = await with_faults(FakeTTS(), Fault("silent")).synthesize(TEXT).collect()
-    assert audio.duration >= 1
-    assert not any(audio.data)
+async def test_useless_audio_comes_with_no_error(name, kind, seconds, shows):
+    events, error = await request(with_faults(FAKES[name](), Fault(kind)))
+    audio = rtc.combine_audio_frames([event.frame for event in events])
+    assert (audio.duration, error) == (pytest.approx(seconds, abs=0.02), None)
+    assert shows(np.asarray(audio.data), asyncio.get_running_loop().time())
+
+
+@pytest.mark.parametrize(
+    ("fault", "text", "calls", "raised"),
+    [
+        (Fault("tool-markup"), r"One\. Two\.<function=book>{}</function>", 0, type(None)),
+        (Fault("reasoning"), r"<thinking>.+</thinking>One\. Two\.", 1, type(None)),
+        (Fault("loop"), r"(One\. ?){40}", 0, type(None)),
+        (Fault("ellipsis"), r"\.\.\.", 0, type(None)),
+        (Fault("filler", after=1), r"One\.\n{100,}", 0, TimeoutError),
+    ],
+)
+@virtual
+async def test_useless_replies(fault, text, calls, raised):
+    reply = ["One.", " Two.", llm.FunctionToolCall(name="book", arguments="{}", call_id="1")]
+    events, error = await request(with_faults(FakeLLM(reply=reply), fault))
+    deltas = [chunk.delta for chunk in events if chunk.delta]
+    assert re.fullmatch(text, "".join(delta.content or "" for delta in deltas))
+    assert (sum(len(delta.tool_calls) for delta in deltas), type(error)) == (calls, raised)
+    assert error or events[-1].usage
+
+
+@virtual
+async def test_a_filter_refuses_every_chat_that_holds_the_message_it_first_refused():
+    provider = with_faults(FakeLLM(), Fault("filtered-history"))
+    chats = [[], ["hello", "rude"], ["hello", "rude", "sorry"], ["hello", "sorry"]]
+    errors = [(await request(provider, said=said))[1] for said in chats]
+    codes = [error and error.body["code"] for error in errors]
+    assert codes == [None, "content_filter", "content_filter", None]
 
 
 @virtual

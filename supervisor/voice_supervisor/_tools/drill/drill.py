@@ -17,7 +17,7 @@ from voice_supervisor._tools.simulator.wire import WireFault
 EXAMPLE = '[my-outage], and under it faults = [{ modality = "llm", kind = "hang" }]'
 
 _PROVIDERS = {"primary": PROVIDERS[:1], "backup": PROVIDERS[1:], "all": PROVIDERS}
-_TOOL_FAULTS = ("bad-tool-json", "unknown-tool", "drop-after-tool")
+_TOOL_FAULTS = ("bad-tool-json", "unknown-tool", "drop-after-tool", "tool-markup")
 _BOOKING_TURN = next(number for number, turn in enumerate(TURNS, 1) if turn.books)
 
 

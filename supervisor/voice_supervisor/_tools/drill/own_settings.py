@@ -12,7 +12,7 @@ _REHEARSED = {
     *(limit.name for limit in fields(Limits)),
     *(f"{modality}_{limit.name}" for limit in fields(Limits) for modality in MODALITIES),
     "stt_replay_seconds", "llm_retry_filtered", "llm_restart_after_output", "tts_return_to_primary",
-    "hook_timeout", "hold_after", "notices_dir", "notices_off",
+    "checks_off", "hook_timeout", "hold_after", "notices_dir", "notices_off",
     "webhook_url", "webhook_secret", "webhook_transcript", "webhook_timeout",
     "transfer_to", "dial_to", "dial_trunk_id", "ring_timeout", "tell_client",
 }  # fmt: skip

@@ -11,7 +11,7 @@ from .chart import Chart, chart
 
 _BIT_RATE = 32_000
 _TOO_LATE = 0.3  # seconds: a third of the shortest usual deadline
-_CALLERS_CHECKS = ("answer", "bookings", "silence")
+_CALLERS_CHECKS = ("answer", "fluency", "bookings", "silence")
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,9 @@ _HEALTHY_REPLY = 1.5  # from the caller's last sound to the agent's first
 _MARGIN = 1.3
 _ONE_ASK = 8.0  # a question, a notice, and the pauses between them
 _LONGEST_OUTAGE = 300.0
-_SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only")
+_SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only", "filler")
+_FILTERS = ("filtered", "filtered-history")
+_MOST_REPEATS = 3  # of a sentence that a model loops on
 
 
 class Unsuited(Exception):
@@ -41,7 +43,7 @@ class Unsuited(Exception):
 
 def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenario:
     limits = {outage.modality: settings._limits_for(outage.modality) for outage in drill.outages}
-    faulty_turns = sorted({turn for outage in drill.outages for turn in outage.turns})
+    faulty_turns = sorted({turn for outage in drill.outages for turn in _turns_hit(outage)})
     tolerated = min(each.max_unrecoverable_errors for each in limits.values())
     expect = drill.expect
     if settings.llm_retry_filtered and all(map(_is_one_filter, drill.outages)):
@@ -62,6 +64,7 @@ def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenari
         expected=Expected(
             longest_silence=drill.longest_silence or silence,
             extra_words=_repeated_words(drill, settings),
+            fluent=_fluent_turns(drill),
         ),
     )
     match expect:
@@ -147,7 +150,20 @@ def _ending(settings: Settings, has_hooks: bool) -> str:
 
 
 def _is_one_filter(outage: Outage) -> bool:
-    return outage.fault.kind == "filtered" and len(outage.providers) < len(PROVIDERS)
+    return outage.fault.kind in _FILTERS and len(outage.providers) < len(PROVIDERS)
+
+
+def _turns_hit(outage: Outage) -> Collection[int]:
+    """A message that was refused must cost no later turn."""
+    return [min(outage.turns)] if outage.fault.kind == "filtered-history" else outage.turns
+
+
+def _fluent_turns(drill: Drill) -> Collection[int]:
+    """A voice that stutters must be replaced by the next reply, if there is a better one."""
+    slow = [outage for outage in drill.outages if outage.fault.kind == "stutter"]
+    if len({provider for outage in slow for provider in outage.providers}) != 1:
+        return ()
+    return range(min(min(outage.turns) for outage in slow) + 1, drill.turns + 1)
 
 
 def _longest_silence(drill: Drill, settings: Settings, *, loses_turns: bool) -> float:
@@ -178,10 +194,13 @@ def _deadline(settings: Settings, modality: Modality) -> float:
 
 def _repeated_words(drill: Drill, settings: Settings) -> int:
     answers = [turn.answer for turn in TURNS[: drill.turns]]
-    cut = {o.modality for o in drill.outages if o.fault.kind in PART_WAY}
+    sentences = [sentence for answer in answers for sentence in re.split(r"\. ", answer)]
+    cut = {o.modality for o in drill.outages if o.fault.kind in (*PART_WAY, "loop", "too-short")}
     repeats = []
     if "llm" in cut and settings.llm_restart_after_output:
         repeats.append(answers)
     if "tts" in cut:  # these voices give no word timings, so a cut sentence is said again
-        repeats.append([sentence for answer in answers for sentence in re.split(r"\. ", answer)])
+        repeats.append(sentences)
+    if any(outage.fault.kind == "loop" for outage in drill.outages):
+        repeats += [sentences] * _MOST_REPEATS
     return sum(max(len(words_of(text)) for text in texts) for texts in repeats)

@@ -35,10 +35,15 @@ def to_mp3(pcm: Pcm, *, bit_rate: int = 128_000, lead_in: float = 0.1) -> bytes:
     return b"".join(map(bytes, [*encoder.encode(frame), *encoder.encode(None)]))
 
 
+def at_rate(pcm: Pcm, rate: int) -> Pcm:
+    if not len(pcm):
+        return pcm
+    return audio.decode(io.BytesIO(to_wav(pcm)), rate)  # `resample` would dither silence
+
+
 def to_streamed_wav(pcm: Pcm, rate: int) -> bytes:
     """A WAV whose header does not know its length, as a vendor streams it."""
-    resampled = audio.decode(io.BytesIO(to_wav(pcm)), rate)  # `resample` would dither silence
-    wav = bytearray(to_frame(resampled, rate).to_wav_bytes())
+    wav = bytearray(to_frame(pcm, rate).to_wav_bytes())
     wav[4:8] = wav[40:44] = b"\xff" * 4  # the sizes of the file and of its samples
     return bytes(wav)
 

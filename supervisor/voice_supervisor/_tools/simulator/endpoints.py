@@ -4,7 +4,6 @@ import asyncio
 import base64
 import json
 import math
-import re
 import uuid
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from voice_supervisor._base import fault_kinds
+from voice_supervisor._faults.useless_replies import FILLER, rewrite, tokens
 
 from . import audio
 from .audio import RATE, Pcm
@@ -58,11 +58,14 @@ async def send_completion(exchange: Exchange, request: Json, reply: Reply, pace:
     await exchange.send(role)
 
     reply = Reply() if exchange.kind == "empty" else reply
+    reply = Reply(*rewrite(exchange.kind, reply.text, reply.tool_calls))
     breaks = exchange.kind in fault_kinds.PART_WAY
     deltas = list(_deltas(reply, exchange.kind))
     for delta in deltas[: int(exchange.after)] if breaks else deltas:
         await exchange.send(chunk(delta))
         await asyncio.sleep(pace)
+    if exchange.kind == "filler":
+        await exchange.repeat(chunk({"content": FILLER}))
     if exchange.kind == "error-event":
         await exchange.send(event({"error": _STREAM_ERROR.body}))
     if breaks:
@@ -75,7 +78,7 @@ async def send_completion(exchange: Exchange, request: Json, reply: Reply, pace:
 
 
 def _deltas(reply: Reply, fault: str | None) -> Iterator[Json]:
-    for word in re.findall(r"\s*\S+|\s+", reply.text):
+    for word in tokens(reply.text):
         yield {"content": word}
     for index, call in enumerate(reply.tool_calls):
         name = fault_kinds.UNKNOWN_TOOL if fault == "unknown-tool" else call.name
@@ -98,27 +101,27 @@ async def send_speech(exchange: Exchange, request: Json, pcm: Pcm, pace: float) 
     if groq and len(request["input"]) > _GROQ_SPEECH_CHARACTERS:
         reject(fault_kinds.invalid(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters."))
 
-    if exchange.kind == "silent":
-        pcm = np.zeros_like(pcm)
-    if exchange.kind in (*fault_kinds.PART_WAY, "empty"):
-        pcm = pcm[: round(exchange.after * RATE)]
+    damage, rate = exchange.damage, _GROQ_SPEECH_RATE if groq and codec == "wav" else RATE
+    kept = 0 if exchange.kind == "empty" else round(min(len(pcm), damage.ends_at * RATE))
+    speech = audio.at_rate((pcm[:kept] * damage.gain).astype(np.int16), rate)
+    pcm = audio.join([speech, np.frombuffer(damage.tail(rate), np.int16)])
     await exchange.open(SSE if sse else _SPEECH_TYPES[codec])
-    for data in _speech_chunks(pcm, codec, _GROQ_SPEECH_RATE if groq else RATE):
+    for data in _speech_chunks(pcm, codec, rate):
         delta = {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
         await exchange.send(event(delta) if sse else data)
-        await asyncio.sleep(pace)
+        await asyncio.sleep(max(pace, damage.delay * _SPEECH_CHUNK_SECONDS))
     if exchange.kind in fault_kinds.PART_WAY:
         await exchange.break_off()
     if sse:
         await exchange.send(event({"type": "speech.audio.done"}) + DONE)
 
 
-def _speech_chunks(pcm: Pcm, codec: str, wav_rate: int) -> list[bytes]:
+def _speech_chunks(pcm: Pcm, codec: str, rate: int) -> list[bytes]:
     if not len(pcm):
         return []
     if codec == "wav":
-        data = audio.to_streamed_wav(pcm, wav_rate)
+        data = audio.to_streamed_wav(pcm, rate)
     else:
         data = audio.to_mp3(pcm) if codec == "mp3" else pcm.tobytes()
-    size = math.ceil(len(data) * _SPEECH_CHUNK_SECONDS * RATE / len(pcm))
+    size = math.ceil(len(data) * _SPEECH_CHUNK_SECONDS * rate / len(pcm))
     return [data[start : start + size] for start in range(0, len(data), size)]

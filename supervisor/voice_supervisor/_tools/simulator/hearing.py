@@ -64,6 +64,12 @@ def audible(pcm: Pcm) -> NDArray[np.floating]:
     return np.flatnonzero(np.mean(frames**2, axis=1) > _AUDIBLE**2) * (_FRAME / RATE)
 
 
+def dropouts(pcm: Pcm, sound: Sound) -> float:
+    """For how many seconds playback paused within a sound."""
+    span = pcm[round(sound.start * RATE) : round(sound.end * RATE)]
+    return (len(span) - len(_without_dropouts(span))) / RATE
+
+
 def _agent_clips(notices: Iterable[Clip] | None = None) -> tuple[Clip, ...]:
     notices = voices.notices() if notices is None else notices
     return *voices.words("primary"), *voices.words("backup"), *notices

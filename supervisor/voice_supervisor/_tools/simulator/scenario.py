@@ -47,6 +47,8 @@ class Expected:
     """The turns that need no answer. Every other is answered whole, and its tool runs once."""
     extra_words: int = 0
     """How many words an answer may repeat or add."""
+    fluent: Collection[int] = ()
+    """The turns whose answers may not stutter."""
     longest_silence: float = 4.0
     notices: Collection[Notice] = ()
     """The caller hears these, and no others apart from `may_hear`."""

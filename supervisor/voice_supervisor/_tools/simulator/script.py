@@ -68,6 +68,10 @@ def scripted_reply(request: Mapping[str, Any]) -> Reply:
     return Reply(" ".join(turn.answer.split()[done:]))
 
 
+def callers_messages(request: Mapping[str, Any]) -> list[str]:
+    return [_text(message) for message in request["messages"] if message["role"] == "user"]
+
+
 def _plain(text: str) -> str:
     return " ".join(words_of(text))
 

@@ -17,14 +17,15 @@ from typing import Any, Self
 
 from aiohttp import web
 
-from voice_supervisor._base.fault_kinds import Fault, check_faults, first_hit
+from voice_supervisor._base.fault_kinds import FILTERED, Fault, check_faults, first_hit
 from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._faults.useless_replies import HistoryFilter
 
 from . import audio, endpoints, hearing, voices
 from .audio import Pcm
 from .endpoints import Json
-from .script import Reply, scripted_reply
-from .wire import Ended, Exchange, Latency, api_key
+from .script import Reply, callers_messages, scripted_reply
+from .wire import Ended, Exchange, Latency, api_key, reject
 
 _HOST = "127.0.0.1"
 _MAX_UPLOAD = 25 << 20
@@ -75,6 +76,7 @@ class Vendor:
         self.finished: list[tuple[Request, float]] = []
         """Each request to a model that has ended, and when."""
         self._faults: dict[Modality, tuple[tuple[Fault, ...], Iterator[int]]] = {}
+        self._filter = HistoryFilter()
         self.heal()
 
     def set_faults(self, modality: Modality, *faults: Fault) -> None:
@@ -151,6 +153,8 @@ class Vendor:
         await endpoints.send_transcript(exchange, self.transcribe(audio.decode(body["file"])))
 
     async def _complete(self, exchange: Exchange, body: Json) -> None:
+        if exchange.kind == "filtered-history" and self._filter.refuses(callers_messages(body)):
+            reject(FILTERED)
         if exchange.kind == "restart":
             body = {**body, "messages": _without_half_said_reply(body["messages"])}
         await endpoints.send_completion(exchange, body, self.reply(body), self.latency.per_chunk)

@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from . import hearing
+from .hearing import Sound
 from .record import CallRecord
 from .scenario import ESCALATED, HANDED_OFF, HUNG_UP
 from .script import TURNS, words_of
+
+_STUTTER = 0.25  # seconds of gaps inside the words of one answer
 
 
 @dataclass(frozen=True)
@@ -28,7 +31,9 @@ class Verdict:
 
 
 def judge(call: CallRecord) -> Verdict:
-    checks = (_answers, _bookings, _silence, _swaps, _notices, _last_words, _hooks, _ending)
+    checks = (
+        _answers, _fluency, _bookings, _silence, _swaps, _notices, _last_words, _hooks, _ending,
+    )  # fmt: skip
     return Verdict(tuple(check for each in checks for check in each(call)))
 
 
@@ -44,18 +49,25 @@ def silences(call: CallRecord, shortest: float) -> list[tuple[float, float]]:
     return [(start, end) for start, end in pairwise(edges) if end - start > shortest]
 
 
+def _replies(call: CallRecord) -> list[list[Sound]]:
+    """The words heard in each turn."""
+    return [
+        [sound for sound in call.sounds if start <= sound.start < end and not sound.is_notice]
+        for start, end in pairwise([*call.turn_starts, math.inf])
+    ]
+
+
 def _answers(call: CallRecord) -> Iterator[Check]:
     expected = call.scenario.expected
-    spans = list(pairwise([*call.turn_starts, math.inf]))
+    replies = _replies(call)
     for number, turn in enumerate(TURNS[: call.scenario.turns], 1):
         if number in expected.unanswered:
             continue
         name = f"answer {number}"
-        if number > len(spans):
+        if number > len(replies):
             yield Check(name, False, "the call ended before the question")
             continue
-        start, end = spans[number - 1]
-        text = " ".join(s.text for s in call.sounds if start <= s.start < end and not s.is_notice)
+        text = " ".join(sound.text for sound in replies[number - 1])
         heard, answer = words_of(text), words_of(turn.answer)
         remaining = iter(heard)
         if not all(word in remaining for word in answer):
@@ -64,6 +76,13 @@ def _answers(call: CallRecord) -> Iterator[Check]:
             yield Check(name, extra <= expected.extra_words, f'{extra} extra word(s): "{text}"')
         else:
             yield Check(name, True, f"all {len(answer)} words heard, each once")
+
+
+def _fluency(call: CallRecord) -> Iterator[Check]:
+    for number, reply in enumerate(_replies(call), 1):
+        if number in call.scenario.expected.fluent:
+            gaps = sum(hearing.dropouts(call.heard, word) for word in reply)
+            yield Check(f"fluency {number}", gaps <= _STUTTER, f"{gaps:.1f} s of gaps inside words")
 
 
 def _bookings(call: CallRecord) -> Iterator[Check]:

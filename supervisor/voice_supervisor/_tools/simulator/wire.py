@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from aiohttp import web
 
-from voice_supervisor._base.fault_kinds import KINDS, Fault, Rejection, invalid
+from voice_supervisor._base.fault_kinds import KINDS, Damage, Fault, Rejection, invalid
 
 SSE = "text/event-stream"
 _FOREVER = 300.0  # longer than any call
@@ -49,6 +49,7 @@ class Exchange:
         self._request, self._fault = request, fault
         self.kind: str | None = fault.kind if fault else None
         self.after = fault.after if fault else 0
+        self.damage = fault.damage if fault else Damage()
         self.response = web.StreamResponse(headers={"x-request-id": uuid.uuid4().hex})
 
     async def admit(self, latency: float) -> None:

@@ -155,6 +155,7 @@ def test_a_total_outage_ends_as_the_handoffs_say():
 def test_a_lost_turn_is_expected_only_where_the_settings_allow_one():
     assert fitted("llm-filtered").expected.notices == ["trouble"]
     assert not fitted("llm-filtered", llm_retry_filtered=True).expected.unanswered
+    assert fitted("llm-filtered-history").expected.unanswered == [1]
     assert fitted("llm-filtered", max_unrecoverable_errors=0).expected.ending == "error"
     with pytest.raises(Unsuited, match="escalate before"):
         fitted("tts-blip", tts_max_unrecoverable_errors=0)
@@ -171,3 +172,9 @@ def test_the_silence_and_the_repeats_follow_the_settings():
     assert fitted("llm-drop").expected.extra_words == 0
     assert fitted("llm-drop", llm_restart_after_output=True).expected.extra_words == 9
     assert fitted("tts-drop").expected.extra_words == 5
+
+
+def test_a_stutter_must_end_by_the_next_reply_only_if_another_voice_is_fluent():
+    assert list(fitted("tts-stutter").expected.fluent) == [2]
+    everyone = '[a]\nturns = 2\nfaults = [{modality = "tts", kind = "stutter", provider = "all"}]'
+    assert not fit(*read(saved(everyone)), Settings()).expected.fluent

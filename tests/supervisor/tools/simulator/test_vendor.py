@@ -104,6 +104,13 @@ async def test_speech_can_drop_part_way_or_be_silent(vendor):
     assert not np.any(pcm_of(frames))
 
 
+async def test_an_error_body_reaches_the_plugin_as_samples(vendor):
+    vendor.set_faults("tts", Fault("not-audio"))
+    frames, error = await synthesize(groq, vendor, OPENING.answer)
+    assert error is None
+    assert json.loads(rtc.combine_audio_frames(frames).data.tobytes().rstrip(b"\0"))["error"]
+
+
 async def test_groq_refuses_long_speech(vendor):
     _, error = await synthesize(groq, vendor, "word " * 41)
     assert error.status_code == 400
@@ -134,6 +141,8 @@ async def test_each_fault_reaches_the_plugin_as_its_kind(vendor, model):
         (Fault("crash"), "", -1),
         (Fault("drop", after=2), "Yes, we", -1),
         (Fault("cut", after=2), "Yes, we", None),
+        (Fault("ellipsis"), "...", None),
+        (Fault("filtered-history"), "", 400),
         (WireFault("html"), "", None),
         (WireFault("error-event", after=1), "Yes,", -1),
         (WireFault("tool-use-failed"), "", 400),

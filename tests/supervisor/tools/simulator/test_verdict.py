@@ -61,6 +61,13 @@ def test_an_answer_may_change_voice_and_pause_inside_a_word():
     assert failures(call_with(start[:-3000], audio.silence(0.5), start[-3000:], rest)) == []
 
 
+def test_gaps_inside_words_fail_where_the_answer_must_be_fluent(clean):
+    pieces = np.array_split(say(ANSWER), 15)
+    stuttered = call_with(*(part for piece in pieces for part in (piece, audio.silence(0.1))))
+    assert failures(stuttered) == failures(clean, fluent=[1]) == []
+    assert failures(stuttered, fluent=[1]) == ["fluency 1"]
+
+
 def test_a_lost_word_fails():
     assert failures(call_with(say(ANSWER.replace(" at ", " ")))) == ["answer 1"]
 
