@@ -36,6 +36,8 @@ class Entrant(Generic[P]):
     next_output: Pace
     standing: Standing = Standing.HEALTHY
     role: Role = Role.ABLE
+    was_covered: bool = False
+    """A standby served the last request in its place."""
 
 
 @dataclass(eq=False)
@@ -43,6 +45,7 @@ class RunningAttempt(Generic[P]):
     entrant: Entrant[P]
     started_at: float
     is_hedge: bool
+    began_as_standby: bool = False
     stance: Stance = Stance.WORKING
     alive_until: float = -math.inf
     owed_since: float = math.inf
@@ -84,6 +87,10 @@ class RunningAttempt(Generic[P]):
         return self.owed_since + self.pace.late if self.stance is Stance.WORKING else self.late_at
 
     @property
+    def grace_ends_at(self) -> float:
+        return self.silent_since + (self.pace.grace or self.pace.late)
+
+    @property
     def rare_at(self) -> float:
         return self.silent_since + self.pace.rare
 
@@ -100,6 +107,13 @@ class Verdict(Enum):
 
 @dataclass(frozen=True)
 class Start(Generic[P]):
+    attempt: RunningAttempt[P]
+
+
+@dataclass(frozen=True)
+class Admit(Generic[P]):
+    """The standby joins the race, and may now report what it has."""
+
     attempt: RunningAttempt[P]
 
 
@@ -147,4 +161,6 @@ class End:
     verdict: Verdict
 
 
-Command = Start[P] | Cancel[P] | Lead[P] | Learn[P] | Judge[P] | Apologise | CountLoss | End
+Command = (
+    Start[P] | Admit[P] | Cancel[P] | Lead[P] | Learn[P] | Judge[P] | Apologise | CountLoss | End
+)

@@ -2,6 +2,7 @@
 
 A hedge is a second request, made because the first is late. `Latency` learns a provider's usual
 wait, `pace` turns that and the settings into the race's time limits, and `Allowance` caps the cost.
+A standby is a second request that is made at once, so lateness decides only whether it is used.
 """
 
 from __future__ import annotations
@@ -20,6 +21,8 @@ _LEAST_SPREAD = 0.2
 _LATE_SPREADS = 1.6  # one request in twenty is later, which spends half of the default allowance
 _RARE_SPREADS = 3.0  # about one in seven hundred
 _DEFAULT_RARE, _SECOND_TRY = 1.2, 0.35
+_STANDBY_SPREADS = 1.35  # one request in eleven is later
+_UNNOTICED = 0.2  # seconds more than usual, which are not worth another provider's answer
 _BELIEVED_AT_ONCE, _LONGEST_USUAL = 2.5, 60.0
 
 
@@ -57,6 +60,14 @@ class Latency:
             return _DEFAULT_RARE
         return max(self.patience + _SECOND_TRY, self._quantile(_RARE_SPREADS))
 
+    @property
+    def grace(self) -> float:
+        """The wait after which a standby is used. It has been paid for, so this may be short."""
+        if not self.samples:
+            return DEFAULT_PATIENCE
+        spreads = _STANDBY_SPREADS * math.sqrt(1 + 1 / self.samples)  # the mean is a guess too
+        return max(math.exp(self.mean) + _UNNOTICED, self._quantile(spreads))
+
     def clip(self, seconds: float) -> float:
         """A sample as it should be learned: one outlier must not pass for the usual pace."""
         return min(seconds, max(_BELIEVED_AT_ONCE, 1.5 * self.patience))
@@ -80,6 +91,8 @@ class Pace:
     """Evidence that it has failed."""
     is_firm: bool = False
     """The user set the deadline, so the turn is lost when it passes."""
+    grace: float | None = None
+    """The standby is used. None if this provider is to have no standby."""
 
 
 def pace(
@@ -94,15 +107,17 @@ def pace(
     """What the user set stands. A limit left as None gives way to what is usual."""
     learned = usual.patience * weight
     swap = max(DEFAULT_SWAP_AFTER, learned) if swap_after is None else swap_after
-    if hedge_after == "auto":
+    if hedge_after in ("auto", 0):
         late = min(learned, swap)
         rare = min(usual.rare * weight, swap)
     else:
-        late = rare = swap if hedge_after == "off" else hedge_after
+        late = rare = swap if isinstance(hedge_after, str) else hedge_after
     swap = max(swap, late)
+    grace = min(usual.grace * weight, swap) if hedge_after == 0 else None
     if deadline is not None:
-        return Pace(late, rare, swap, deadline, is_firm=True)
-    return Pace(late, rare, swap, max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned))
+        return Pace(late, rare, swap, deadline, is_firm=True, grace=grace)
+    deadline = max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned)
+    return Pace(late, rare, swap, deadline, grace=grace)
 
 
 _MOST_SAVED = 10.0

@@ -10,6 +10,11 @@ opinion* on a doubt. If nobody does better, the doubtful answer stands.
 *Evidence* is an error, another provider doing what this one left undone, or no sign of life until
 the deadline. Only evidence leads to blame or to a lost turn.
 
+A *standby* is the next provider's attempt, started at once if the first one's pace has a *grace*.
+It waits outside the race and reports nothing. It is admitted when its provider would have been
+asked, or when the grace is over, whatever the allowance. Having had a head start, it proves nothing
+against the attempt that it beats.
+
     RUNNING   Nobody is giving output. The next provider starts on a failure or on suspicion.
     LEADING   The first attempt to give output is the *lead*, and only its output is passed on.
               If it stalls, the rest of the request is raced again.
@@ -32,6 +37,7 @@ from enum import Enum, auto
 from typing import Generic
 
 from .attempts import (
+    Admit,
     Apologise,
     Cancel,
     Command,
@@ -123,10 +129,13 @@ class Race(Generic[P]):
         self._may_ask_more, self._is_filtered = True, False
         self._overdue: _Overdue[P] | None = None
         self._trials: dict[RunningAttempt[P], _Trial] = {}
+        self._standby: RunningAttempt[P] | None = None
         allowance.earn()
         for entrant in entrants[:starters]:
             if entrant is entrants[0] or entrant.role is not Role.UNFIT:
                 self._start(entrant)
+        if len(self._running) == 1 and entrants[0].first_output.grace is not None:
+            self._start_standby()
 
     # What the driver may read
 
@@ -163,7 +172,7 @@ class Race(Generic[P]):
     def output(self, attempt: RunningAttempt[P]) -> bool:
         """An attempt has real output. True if it is to be passed on."""
         if attempt in self._trials:
-            self._time(attempt)
+            self._time(attempt, at_most=self._trials[attempt].most_learned)
             self._end_trial(attempt, "cancelled")
         if attempt not in self._running:
             return False
@@ -192,7 +201,7 @@ class Race(Generic[P]):
     def doubted(self, attempt: RunningAttempt[P]) -> None:
         """It has ended cleanly, with an answer that is right only if nobody has a better one."""
         if attempt in self._trials:  # if its race was served, somebody had
-            self._end_trial(attempt, "silent" if self._trials[attempt].was_abandoned else "failed")
+            self._end_trial(attempt, "silent" if self._trials[attempt].needs_evidence else "failed")
         elif attempt in self._running:
             self._doubt(attempt, may_ask=not self._overdue)
             self._running.remove(attempt)
@@ -288,7 +297,8 @@ class Race(Generic[P]):
             self._overdue.renews_at = self._now + _ASK_AGAIN_EVERY
             self._schedule = RetrySchedule(rounds=1, window=0)
         elif following and self._now >= start_at:
-            if waiting and self._is_speculative and self._now < max(a.swap_at for a in waiting):
+            is_early = any(self._now < attempt.swap_at for attempt in waiting)
+            if is_early and self._is_speculative and not self._stands_by(following):
                 self._allowance.spend_hedge()
             self._start(following)
         else:
@@ -306,6 +316,16 @@ class Race(Generic[P]):
         return not (self._failing or self._doubts or self._overdue) and all(
             attempt.entrant.standing is Standing.HEALTHY for attempt in self._running
         )
+
+    def _start_standby(self) -> None:
+        for entrant in self._entrants[1:]:
+            if entrant.role is Role.ABLE and entrant.standing is not Standing.BENCHED:
+                self._standby = self._new_attempt(entrant, is_standby=True)
+                self._commands.append(Start(self._standby))
+                return
+
+    def _stands_by(self, entrant: Entrant[P]) -> bool:
+        return self._standby is not None and self._standby.entrant is entrant
 
     def _next(self) -> tuple[Entrant[P] | None, float]:
         """Who is to be asked next, and when. The time is infinite while nothing is owed."""
@@ -340,12 +360,15 @@ class Race(Generic[P]):
             may_hedge = bool(self._failing)
         else:
             may_hedge = self._allowance.has_hedge or not self._is_speculative
+            may_hedge |= self._stands_by(entrant)
         # A provider is as late as its oldest request.
         oldest = {attempt.entrant: attempt for attempt in reversed(self._waiting)}.values()
         if not may_hedge:
             times = [attempt.swap_at for attempt in oldest]
         elif self._rules.keeps_voice and self._is_speculative:
             times = [attempt.rare_at for attempt in oldest]
+        elif self._stands_by(entrant):
+            times = [attempt.grace_ends_at for attempt in self._waiting]
         else:
             times = [attempt.late_at for attempt in self._waiting]
         return max([self._schedule.earliest(entrant), *times])
@@ -367,11 +390,26 @@ class Race(Generic[P]):
         return attempt.swap_at if is_alone else None
 
     def _start(self, entrant: Entrant[P]) -> None:
-        attempt = RunningAttempt(entrant, self._now, is_hedge=bool(self._waiting))
-        attempt.awaited_since(self.waiting_since, self._now)
+        if self._standby and self._stands_by(entrant):
+            attempt, self._standby = self._standby, None
+            attempt.started_at = self._now  # it cannot be late for the time that it was held
+            attempt.awaited_since(self.waiting_since, self._now)
+            self._commands.append(Admit(attempt))
+        else:
+            attempt = self._new_attempt(entrant)
+            self._commands.append(Start(attempt))
         self._running.append(attempt)
         self._schedule.started(entrant)
-        self._commands.append(Start(attempt))
+
+    def _new_attempt(self, entrant: Entrant[P], *, is_standby: bool = False) -> RunningAttempt[P]:
+        attempt = RunningAttempt(entrant, self._now, bool(self._waiting), is_standby)
+        attempt.awaited_since(self.waiting_since, self._now)
+        return attempt
+
+    def _dismiss_standby(self) -> None:
+        if self._standby:
+            self._retire(self._standby, "cancelled")
+            self._standby = None
 
     def _deadline(self) -> float:
         since, waiting = self.waiting_since, self._waiting
@@ -393,6 +431,7 @@ class Race(Generic[P]):
 
     def _take_lead(self, winner: RunningAttempt[P]) -> None:
         self._allowance.answered(after_doubt=bool(self._doubts) and self._may_ask_more)
+        self._dismiss_standby()
         ahead = self._running[: self._running.index(winner)]
         for attempt in self._waiting:
             if attempt in ahead:
@@ -414,9 +453,22 @@ class Race(Generic[P]):
         is_suspect = attempt.entrant.standing in (Standing.SUSPECT, Standing.DUE)
         if is_pending and attempt.entrant is winner.entrant:
             self._retire(attempt, "cancelled")
+        elif winner.began_as_standby and self._lead is None and not self._rules.keeps_voice:
+            self._cover(attempt)
         elif is_pending and is_suspect and self._now < fair_until <= self._now + _LONGEST_TRIAL:
             self._put_on_trial(attempt, _Trial(fair_until))  # it may just be the slower of two
         elif self._now >= attempt.late_at:
+            self._retire(attempt, "outrun", Kind.SLOW)
+        else:
+            self._retire(attempt, "cancelled")
+
+    def _cover(self, attempt: RunningAttempt[P]) -> None:
+        """A standby has served in its place, so it may only have had one of its slower turns."""
+        if attempt.owes_first_output:  # its time is still to be learned, or its hang proved
+            ends_at = attempt.silent_since + attempt.pace.deadline
+            trial = _Trial(ends_at, needs_evidence=True, most_learned=attempt.pace.rare)
+            self._put_on_trial(attempt, trial)
+        elif attempt.entrant.was_covered:  # a live stream cannot run on unheard, so twice is proof
             self._retire(attempt, "outrun", Kind.SLOW)
         else:
             self._retire(attempt, "cancelled")
@@ -429,10 +481,10 @@ class Race(Generic[P]):
         if attempt not in self._doubts:
             self._doubts.append(attempt)
 
-    def _time(self, attempt: RunningAttempt[P]) -> None:
+    def _time(self, attempt: RunningAttempt[P], at_most: float = math.inf) -> None:
         waited = max(attempt.longest_wait, self._now - attempt.owed_since)
         if attempt.output_at is None:
-            self._commands.append(Learn(attempt, waited))
+            self._commands.append(Learn(attempt, min(waited, at_most)))
         else:
             attempt.longest_gap = max(attempt.longest_gap or 0.0, waited)
         attempt.first_owed_at = min(attempt.first_owed_at, self._now)
@@ -482,7 +534,7 @@ class Race(Generic[P]):
         self._trials[attempt] = trial
 
     def _time_out_trial(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
-        if not trial.was_abandoned:
+        if not trial.needs_evidence:
             self._end_trial(attempt, "outrun", Kind.SLOW)
         elif attempt.alive_until + attempt.pace.deadline > self._now:
             self._end_trial(attempt, "cancelled")
@@ -501,6 +553,7 @@ class Race(Generic[P]):
         self._commands.append(End(verdict))
 
     def _close(self) -> None:
+        self._dismiss_standby()
         for attempt in self._waiting:
             self._retire(attempt, "cancelled")
         for attempt in self._doubts:
@@ -524,6 +577,9 @@ class _Overdue(Generic[P]):
 @dataclass(frozen=True)
 class _Trial:
     ends_at: float
-    was_abandoned: bool = False
+    needs_evidence: bool = False
+    """Nobody has beaten it fairly, so it has until its deadline."""
     decides_the_turn: bool = False
     """Every provider had failed or had its time, so if this one fails the turn was lost."""
+    most_learned: float = math.inf
+    """Or one outlier would keep the standby waiting for many turns to come."""

@@ -16,6 +16,7 @@ from voice_supervisor_policies.race import Need, Race, Rules, State
 
 PACE = Pace(late=1, rare=1.5, swap=2.5, deadline=10)
 RULES = Rules(rounds=4, retry_window=2, max_outage=30)
+STANDBY = replace(PACE, grace=0.6)
 HANGS = (math.inf, "answers")
 
 
@@ -76,7 +77,7 @@ def play(
     ]
     race = new_race(entrants, **options)
     race.update(0, needs[0])
-    story, due, now = Story(), {}, 0.0
+    story, due, held, now = Story(), {}, {}, 0.0
     while True:
         for command in race.advance():
             name = getattr(command, "attempt", None) and command.attempt.entrant.provider
@@ -89,8 +90,13 @@ def play(
                     attempt.alive_until = now + delay if outcome == "thinks" else -math.inf
                     if isinstance(outcome, Stance):
                         attempt.stance = outcome
+                    if attempt.began_as_standby:
+                        held[attempt] = due.pop(attempt)
+                case terms.Admit(attempt):
+                    at, *rest = held.pop(attempt)
+                    due[attempt] = max(at, now), *rest
                 case terms.Cancel(attempt):
-                    due.pop(attempt, None)
+                    due.pop(attempt, None), held.pop(attempt, None)
                 case terms.Lead():
                     story.winners.append(name)
                 case terms.Learn(_, seconds):
@@ -102,7 +108,7 @@ def play(
                 case terms.End(verdict):
                     story.end = verdict.name.lower(), round(now, 2)
         if race.state is State.ENDED:
-            assert not due
+            assert not due and not held
             story.last_moment, story.evidence_at = now, race.evidence_at
             return story
         moments = [race.wake_at, *(at for at, *_ in due.values())]
@@ -425,6 +431,62 @@ def test_a_wait_is_unusual_when_late_or_after_a_failure_but_not_for_a_second_opi
     assert [race.is_unusual(at) for at in (0.5, 2)] == is_unusual
 
 
+@pytest.mark.parametrize(
+    ("a", "b", "winners", "end", "blamed"),
+    [
+        ((0.5, "answers"), (0.1, "answers"), ["a"], ("served", 0.5), []),
+        ((0.5, "answers"), (0.1, Kind.AUTH), ["a"], ("served", 0.5), []),
+        ((0.5, "answers"), (0.1, "empty"), ["a"], ("served", 0.5), []),
+        ((9, "thinks"), (0.1, "answers"), ["a"], ("served", 9), []),
+        ((0.7, "answers"), (0.8, "answers"), ["a"], ("served", 0.7), []),
+        ((9, "answers"), (0.1, "answers"), ["b"], ("served", 0.6), []),
+        ((9, "empty"), (0.1, "answers"), ["b"], ("served", 0.6), []),
+        (HANGS, (0.1, "answers"), ["b"], ("served", 0.6), ["a failed"]),
+        (HANGS, (0.8, "answers"), ["b"], ("served", 0.8), ["a failed"]),
+        ((0.2, Kind.SERVER), (0.1, "answers"), ["b"], ("served", 0.2), ["a failed"]),
+        ((0.2, "empty"), (0.1, "answers"), ["b"], ("served", 0.2), ["a failed"]),
+        ((0.2, "empty"), (0.1, "empty"), [], ("agreed", 0.2), []),
+        ((0.2, Kind.FILTERED), (0.1, "answers"), [], ("lost", 0.2), ["a failed"]),
+        ((0.9, "answers"), (0.1, Kind.FILTERED), ["a"], ("served", 0.9), ["b failed"]),
+        ((math.inf, Stance.HEARING), (0.1, "answers"), ["b"], ("served", 0.6), []),
+    ],
+)
+def test_a_standby_is_used_only_if_the_first_is_late_or_fails(a, b, winners, end, blamed):
+    story = play([a], [b], pace=STANDBY, allowance=Allowance(0))
+    assert story.starts() == "a@0 b@0"
+    assert (story.winners, story.end, story.blamed, story.told) == (winners, end, blamed, [])
+
+
+def test_a_standby_spends_no_hedge_and_the_provider_that_it_covered_is_still_timed():
+    allowance = Allowance(0.1)
+    for _ in range(5):
+        story = play([(4, "answers")], [(0.1, "answers")], pace=STANDBY, allowance=allowance)
+    assert allowance.has_hedge and ("a", STANDBY.rare) in story.learned
+
+
+@pytest.mark.parametrize(
+    ("options", "starts"),
+    [
+        ({"roles": [Role.ABLE, Role.UNFIT]}, "a@0 c@0"),
+        ({"roles": [Role.ABLE, Role.LAST_RESORT, Role.LAST_RESORT]}, "a@0"),
+        ({"standings": [Standing.HEALTHY, Standing.BENCHED, Standing.BENCHED]}, "a@0"),
+        ({"starters": 2}, "a@0 b@0"),
+    ],
+)
+def test_only_a_provider_that_could_be_a_hedge_stands_by(options, starts):
+    assert play(*[[(0.3, "answers")]] * 3, pace=STANDBY, **options).starts() == starts
+
+
+@pytest.mark.parametrize(
+    ("script", "winner", "ends_at"),
+    [([(1.4, "answers")], "a", 1.4), ([HANGS, (0.2, "answers")], "a", 1.2), ([HANGS], "b", 1.5)],
+)
+def test_a_standby_voice_waits_for_lateness_that_is_rare(script, winner, ends_at):
+    story = play(script, [(0.1, "answers")], pace=STANDBY, keeps_voice=True)
+    assert (story.winners, story.end) == ([winner], ("served", ends_at))
+
+
+paces = st.sampled_from([PACE, STANDBY])
 lines = st.tuples(
     st.sampled_from([0, 0.3, 1.2, 4, 12, math.inf]),
     st.sampled_from(["answers", "thinks", "stalls", "empty", Kind.SERVER, Kind.AUTH]),
@@ -432,15 +494,30 @@ lines = st.tuples(
 scripts = st.lists(st.lists(lines, min_size=1, max_size=3), min_size=1, max_size=3)
 
 
-@given(scripts, st.booleans(), st.sampled_from([0.5, 3, 11, math.inf]))
-def test_every_race_ends_with_nothing_left_running(scripts, keeps_voice, moves_on_at):
+@given(scripts, st.booleans(), st.sampled_from([0.5, 3, 11, math.inf]), paces)
+def test_every_race_ends_with_nothing_left_running(scripts, keeps_voice, moves_on_at, pace):
     scripts = [[*script, (0, Kind.AUTH)] for script in scripts]  # a reply is not endless
-    story = play(*scripts, keeps_voice=keeps_voice, moves_on_at=moves_on_at)
+    story = play(*scripts, keeps_voice=keeps_voice, moves_on_at=moves_on_at, pace=pace)
     assert story.end is not None or moves_on_at < math.inf
 
 
-@given(st.lists(st.floats(0, 9.9), min_size=1, max_size=3), st.sampled_from(["answers", "empty"]))
-def test_slowness_and_silence_alone_never_lose_a_turn(delays, outcome):
-    story = play(*([(delay, outcome)] for delay in delays))
+delays = st.lists(st.floats(0, 9.9), min_size=1, max_size=3)
+
+
+@given(st.floats(0, 0.59), scripts, st.booleans())
+def test_a_standby_changes_nothing_while_the_first_is_on_time(delay, others, keeps_voice):
+    story = play([(delay, "answers")], *others[:2], pace=STANDBY, keeps_voice=keeps_voice)
+    assert (story.winners, story.end, story.blamed) == (["a"], ("served", round(delay, 2)), [])
+
+
+@given(delays)
+def test_a_standby_never_brings_blame_on_a_first_choice_that_answers(delays):
+    story = play(*([(delay, "answers")] for delay in delays[:2]), pace=STANDBY)
+    assert story.end[0] == "served" and not story.blamed
+
+
+@given(delays, st.sampled_from(["answers", "empty"]), paces)
+def test_slowness_and_silence_alone_never_lose_a_turn(delays, outcome, pace):
+    story = play(*([(delay, outcome)] for delay in delays), pace=pace)
     assert story.end[0] != "lost" and not story.told
     assert story.end[1] <= round(delays[0], 2) or outcome == "empty"

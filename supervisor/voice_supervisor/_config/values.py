@@ -150,11 +150,10 @@ def duration_or_zero(value: object) -> float:
 def hedge_after(value: object) -> Literal["auto", "off"] | float:
     if _word(value) == "auto":
         return "auto"
-    # Not 0, which could mean either "never" or "at once".
     if _word(value) in {"off", "false", "no", "never"}:
         return "off"
-    if not (seconds := _seconds(value)):
-        raise ValueError("use auto, off, or a duration above zero such as 1.5s or 1500ms")
+    if (seconds := _seconds(value)) is None:
+        raise ValueError("use auto, off, 0 for a standby, or a duration such as 1.5s or 1500ms")
     return seconds
 
 

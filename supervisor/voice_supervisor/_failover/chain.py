@@ -53,6 +53,8 @@ class Chain:
             stops_at_filter=not settings.llm_retry_filtered,
         )
         self.serving: Candidate | None = None
+        self.covered: Candidate | None = None
+        """The provider in whose place a standby is serving, with nothing known against it."""
         self.on_metrics: Callable[[Any], None] = lambda _: None
         self._health, self._emit, self._log = health, emit, log
         self._causes: dict[Candidate, str] = {}
@@ -127,11 +129,17 @@ class Chain:
         with contained("health"):
             self._health.add_longest_gap(candidate, seconds)
 
-    def took_over(self, candidate: Candidate) -> None:
-        old, self.serving = self.current, candidate
+    def took_over(self, candidate: Candidate, *, covers: bool = False) -> None:
+        """A standby that `covers` for a healthy provider is no swap, until that one is blamed."""
+        old = self.covered or self.current
+        covers |= self.covered is not None and candidate is self.serving
+        self.serving, self.covered = candidate, None
         cause = self._causes.pop(old, None)
         if candidate is not old:
             with contained("health"):
+                if covers and not cause and self.standing(old) is Standing.HEALTHY:
+                    self.covered = old
+                    return
                 cause = cause or self._why_left(old, candidate)
                 names = {"from_provider": old.name, "to_provider": candidate.name}
                 self._emit(Swap(modality=self.modality, cause=cause, **names))
@@ -162,6 +170,8 @@ class Chain:
         with contained("health"):
             if diagnosis and outcome in ("failed", "outrun"):
                 self._blame(candidate, diagnosis)
+                if candidate is self.covered:
+                    self.took_over(self.current)
             elif has_output and self._health.add_success(candidate, started_at):
                 self._emit(Recovery(modality=self.modality, provider=candidate.name))
             if candidate is self.candidates[0] and outcome != "cancelled":

@@ -3,6 +3,8 @@
 Each attempt is a task that runs `Work.attempt` and only reports. Every report, and every ring of
 the one alarm, goes through `_tell`: it gives the policy the event, and obeys the commands that come
 back. Only the leading attempt's output reaches `Work.accept`, and so the session.
+
+A standby's task waits in `Report.admitted`, so its answer stays unread in the plugin's own stream.
 """
 
 from __future__ import annotations
@@ -10,11 +12,12 @@ from __future__ import annotations
 import asyncio
 import math
 import random
+from collections import deque
 from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Attempt
@@ -34,6 +37,7 @@ from .work import Report, Work
 T = TypeVar("T")
 
 _CAUSES = {Kind.SLOW: "overdue", Kind.TIMEOUT: "no answer in time"}
+_MOST_HELD_METRICS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +71,7 @@ class Race(Generic[T]):
                 *chain.paces(candidate, work.options.timeout, work.weight),
                 chain.standing(candidate),
                 work.role(candidate),
+                was_covered=candidate is chain.covered,
             )
             for candidate in lineup.order
         ]
@@ -159,11 +164,13 @@ class Race(Generic[T]):
                     attempt, self._work.weight, self._on_output, self._alarm
                 )
                 report.task = self._tasks.spawn(self._drive(report), self._context.copy())
+            case commands.Admit(attempt):
+                self._reports[attempt].admit(self._chain.on_metrics)
             case commands.Cancel(attempt):
                 self._reports[attempt].cancel()
             case commands.Lead(attempt):
                 self._work.rewind()
-                self._chain.took_over(attempt.entrant.provider)
+                self._chain.took_over(attempt.entrant.provider, covers=attempt.began_as_standby)
             case commands.Learn(attempt, seconds) if self._reports[attempt].is_timed:
                 self._chain.learn(attempt.entrant.provider, seconds / self._reports[attempt].weight)
             case commands.Judge():
@@ -177,9 +184,9 @@ class Race(Generic[T]):
 
     async def _drive(self, report: _Report[T]) -> None:
         attempt, candidate = report.attempt, report.attempt.entrant.provider
-        metrics_sink.set((candidate, self._chain.on_metrics))
+        metrics_sink.set((candidate, partial(report.measured, self._chain.on_metrics)))
         try:
-            await self._work.attempt(candidate, report)
+            await self._attempt(candidate, report)
         except Exception as error:
             report.diagnosis = diagnose(error, candidate.profile)
         except asyncio.CancelledError:
@@ -203,6 +210,15 @@ class Race(Generic[T]):
             if self._policy.is_leading(attempt):
                 self._work.rewind()
             self._tell(partial(self._policy.failed, attempt, diagnosis.failure))
+
+    async def _attempt(self, candidate: Candidate, report: _Report[T]) -> None:
+        """However a standby ends, that is news only once it is admitted."""
+        try:
+            await self._work.attempt(candidate, report)
+        except Exception:
+            await report.admitted()
+            raise
+        await report.admitted()
 
     @property
     def _has_an_answer(self) -> bool:
@@ -252,6 +268,27 @@ class _Report(Report[T]):
         self.diagnosis: Diagnosis | None = None
         self.is_over = False
         self._on_output, self._alarm = on_output, alarm
+        self.is_standby = attempt.began_as_standby
+        self.is_timed = not self.is_standby
+        self._admission = asyncio.Event()
+        self._held_metrics: deque[Any] = deque(maxlen=_MOST_HELD_METRICS)
+
+    async def admitted(self) -> None:
+        if self.is_standby:
+            await self._admission.wait()
+
+    def admit(self, on_metrics: Callable[[Any], None]) -> None:
+        self.is_standby = False
+        self._admission.set()
+        with contained("metrics"):
+            while self._held_metrics:
+                on_metrics(self._held_metrics.popleft())
+
+    def measured(self, on_metrics: Callable[[Any], None], metrics: Any) -> None:
+        if self.is_standby:
+            self._held_metrics.append(metrics)
+        else:
+            on_metrics(metrics)
 
     def cancel(self) -> None:
         if not self.is_over:

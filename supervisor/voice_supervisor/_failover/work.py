@@ -19,6 +19,11 @@ class Report(ABC, Generic[T]):
 
     is_timed = True
     """False if its wait says nothing about the provider's pace."""
+    is_standby = False
+    """True while its answer is not wanted. It must then change nothing in the `Work`."""
+
+    async def admitted(self) -> None:
+        """Await this between asking the provider and using its answer. It holds a standby back."""
 
     @abstractmethod
     def output(self, item: T) -> None:

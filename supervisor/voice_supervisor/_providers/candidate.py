@@ -64,8 +64,9 @@ class Candidate:
         self._is_named = bool(provider.name or (spec and spec.model))
         self._options = {
             option: value
+            for owner in (spec, provider)
             for option in specs.OWN_OPTIONS
-            if (value := getattr(provider, option) or getattr(spec, option, None))
+            if (value := getattr(owner, option, None)) is not None
         }
         self._listeners: list[tuple[str, Callable[..., None]]] = [
             ("error", self._on_error),

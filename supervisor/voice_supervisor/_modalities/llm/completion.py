@@ -122,7 +122,8 @@ class Completion(Work[Piece]):
         linger = asyncio.timeout(None)
 
         def on_end() -> None:
-            linger.reschedule(now() + _WAIT_FOR_USAGE)
+            if not report.is_standby:
+                linger.reschedule(now() + _WAIT_FOR_USAGE)
             self._ending.add(draft)
 
         readers = (kind for each in (candidate.profile, *profiles()) for kind in each.readers)
@@ -134,6 +135,9 @@ class Completion(Work[Piece]):
             report.alive(unseen)
         try:
             async with self._streams.using(stream), linger:
+                await report.admitted()
+                if draft in self._ending:  # while it stood by
+                    on_end()
                 async for chunk in stream:
                     if chunk.delta and (text := chunk.delta.content or "").strip():
                         report.alive(unseen if ends_sentence(text) else 0.0)

@@ -151,6 +151,7 @@ class Recognition(Work[stt.SpeechEvent]):
         event = await transcribe(
             self._streams, candidate, self._frames, self._language, options, report
         )
+        await report.admitted()
         if text_of(event):
             report.output(event)
         elif self._seconds >= REAL_SPEECH:

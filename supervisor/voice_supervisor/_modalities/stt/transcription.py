@@ -66,6 +66,10 @@ class Transcription(Work[Words]):
         return owed if self.first in owed and not self._one_at_a_time else [self.first]
 
     @property
+    def _extent(self) -> list[tuple[float, float]]:
+        return [(span.start, span.end) for span in self.spans]
+
+    @property
     def is_unanswered(self) -> bool:
         """A final may show that earlier speech was skipped, which is then served first."""
         return self.first in (self._spans.owed if self._asked else self._spans.owed[:1])
@@ -121,7 +125,9 @@ class Transcription(Work[Words]):
 
     async def _ask(self, candidate: Candidate, report: Report[Words]) -> None:
         spans, language = self._spans, self._listening.language
-        asked = self._asked = self.spans
+        asked, extent = self.spans, self._extent
+        if not (was_standby := report.is_standby):
+            self._asked = asked
         first, last, tape = asked[0], asked[-1], self._tape
         start, claims = max(first.start, tape.start), spans.claims.count
         heard = " ".join(span.heard for span in asked)
@@ -129,6 +135,12 @@ class Transcription(Work[Words]):
         if frames := list(tape.between(start, last.end)):
             options = self._chain.conn_options(candidate, self.options)
             event = await transcribe(self._streams, candidate, frames, language, options, report)
+        if was_standby:
+            await report.admitted()
+            if extent != self._extent:  # the caller, or the live stream, has moved on since
+                await self._ask(candidate, report)
+                return
+            self._asked = asked
         if first.awaits is Awaits.STREAM:
             heard = f"{heard} {spans.claims.since(claims)}"
         text = drop_heard(heard, text_of(event))[1] if heard.strip() else text_of(event)

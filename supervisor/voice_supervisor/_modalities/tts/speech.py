@@ -130,7 +130,7 @@ class Speech(Work[Piece]):
         )
 
     async def attempt(self, candidate: Candidate, report: Report[Piece]) -> None:
-        self._attempts += 1
+        self._attempts += not report.is_standby
         if request := self.look_ahead.take(candidate, self.cursor):
             report.is_timed = False
             try:
@@ -152,13 +152,14 @@ class Speech(Work[Piece]):
         if not streams_by_sentence(request.candidate):
             await self._read(request, report)
             return
-        looking = asyncio.create_task(self._keep_ahead(request))
+        looking = asyncio.create_task(self._keep_ahead(request, report))
         try:
             await self._read(request, report)
         finally:
             await utils.aio.cancel_and_wait(looking)
 
-    async def _keep_ahead(self, request: Request) -> None:
+    async def _keep_ahead(self, request: Request, report: Report[Piece]) -> None:
+        await report.admitted()
         await asyncio.sleep(0)  # for the request's own text to go first
         while True:
             self._top_up(request)
@@ -177,6 +178,7 @@ class Speech(Work[Piece]):
         is_trusted = len(self._chain.built) == 1 and not is_strict
         async with aclosing(request.frames(self._streams)) as frames:
             async for frame in frames:
+                await report.admitted()
                 timings.read(frame)
                 pcm += converter.push(frame)
                 has_sound = has_sound or is_trusted or any(frame.data)  # resampling dithers `pcm`
@@ -193,6 +195,7 @@ class Speech(Work[Piece]):
                     pcm, is_first = b"", False
                 elif self._format.seconds(pcm) > _LONGEST_LEADING_SILENCE:
                     break
+        await report.admitted()
         pcm += converter.flush()
         last = Piece(request, pcm, timings.take(), is_last=True)
         if not (has_sound or request.may_be_silent):
