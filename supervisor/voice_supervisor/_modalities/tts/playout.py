@@ -20,7 +20,8 @@ from .script import Script
 
 _LEAD, _TOP_UP_AT = 0.4, 0.25
 _FADE = 0.005
-_DRY_MARGIN, _LEAST_GAP = 0.03, 0.06
+# A plugin releases its last samples 20 ms before it runs dry, so a fade must wait longer than that.
+_DRY_MARGIN, _LEAST_GAP = 0.01, 0.06
 
 
 class Caption(NamedTuple):
