@@ -7,7 +7,9 @@ from .caller import lost_words
 from .comparison import differences
 from .generator import faulty_plan, healthy_plan
 from .placing import place
-from .plans import Plan, words
+from .plans import JUNK, Plan, words
+
+_MOST_TIMES = 5  # that a word is heard in a call, if a model loops on it
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,6 +66,9 @@ def broken_promises(plan, call):
     signs = {
         "words twice": _repeated(words(" ".join(call.finals))) or _repeated(words(in_history)),
         "words lost": lost_words(plan, call),
+        "junk spoken": [f"{sound.start:.2f}" for sound in call.heard if sound.word == JUNK],
+        "loop spoken": _repeated([sound.word for sound in call.heard], _MOST_TIMES),
+        "unanswered": _unanswered(plan, call),
         "tool run twice": _repeated(call.tool_runs),
         "closed early": call.closes[:1] if call.closes[:1] != ["the caller hung up"] else [],
         "left open": call.left_open,
@@ -71,5 +76,13 @@ def broken_promises(plan, call):
     return [(kind, str(seen)) for kind, seen in signs.items() if seen]
 
 
-def _repeated(items):
-    return [item for item, count in Counter(items).items() if count > 1]
+def _unanswered(plan, call):
+    if any(trouble.kind == "cut" and trouble.modality != "stt" for trouble in plan.troubles):
+        return []  # a known limit: a clean ending that comes a little early cannot always be seen
+    heard = {sound.word for sound in call.heard}
+    whole = [turn.reply for turn in plan.turns if not turn.cut_after]
+    return [word for reply in whole for word in words(reply) if word not in heard]
+
+
+def _repeated(items, most=1):
+    return [item for item, count in Counter(items).items() if count > most]

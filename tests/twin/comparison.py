@@ -127,7 +127,7 @@ def _requests(plan, bare, supervised):
             extra = asked.total() - usual.total()
         else:  # a reply may be cut into other requests, but no part of it asked for more often
             extra = sum(
-                max(0, count - max(1, usual[key], usual[plan.opening(key)]))
+                max(0, count - max(1, usual[key], usual[plan.opening(key)]) * plan.uses(key))
                 for key, count in asked.items()
             )
         if extra > (allowed := _allowance(plan, bare, modality)):

@@ -11,6 +11,7 @@ from .plans import (
     AGENT_WORDS,
     CALLER_WORDS,
     MODALITIES,
+    ODD_REPLIES,
     RATE,
     UNKNOWN_TOOL,
     Ears,
@@ -22,6 +23,7 @@ from .plans import (
     Turn,
     Voice,
 )
+from .providers import MANNERS
 
 _PART = 3
 _ERRORS = ("500", "429", "401", "403", "no-credit", "model-gone", "refused")
@@ -29,11 +31,13 @@ _TOOLS = ("pay", "pay", "look_up", "note", "announce", "transfer", UNKNOWN_TOOL)
 
 
 def healthy_plan(seed):
-    return _Healthy(seed).plan()
+    maker = _Healthy(seed)
+    return maker.with_odd_reply(maker.with_manners(maker.plan()))
 
 
 def faulty_plan(seed):
-    return _Faulty(seed).plan()
+    maker = _Faulty(seed)
+    return maker.with_manners(maker.plan())
 
 
 class _Healthy:
@@ -67,6 +71,26 @@ class _Healthy:
             tts=self.chain(self.voice),
             turns=self.turns(),
         )
+
+    # Innocent look-alikes of useless output
+
+    def with_manners(self, plan):
+        """Odd seeds take them in turn for the first voice, so that a short run meets them all."""
+        if self.seed % 2 == 0:
+            return plan
+        first, *backups = plan.tts
+        first = replace(first, manner=list(MANNERS)[self.seed // 2 % len(MANNERS)])
+        backups = [replace(voice, manner=self.pick(*MANNERS)) for voice in backups]
+        return replace(plan, tts=(first, *backups))
+
+    def with_odd_reply(self, plan):
+        """One at most, since a reply is known by its words."""
+        whole = [turn for turn in plan.turns if turn.reply and not (turn.cut_after or turn.slow)]
+        if not whole or self.chance(0.6):
+            return plan
+        plain = self.pick(*whole)
+        odd = replace(plain, reply=self.pick(*ODD_REPLIES))
+        return replace(plan, turns=tuple(odd if turn == plain else turn for turn in plan.turns))
 
     # Providers
 

@@ -10,6 +10,17 @@ CALLER_WORDS = tuple(f"{stem}{n}" for stem in ("ask", "pay", "buy", "get") for n
 AGENT_WORDS = tuple(f"{stem}{n}" for stem in ("red", "tan", "sky", "jet") for n in range(40))
 ASIDE = "not for you"  # said while muted
 UNKNOWN_TOOL = "no_such_tool"
+JUNK = "junk"  # what a voice makes of any word that no plan has
+
+ODD_REPLIES = (
+    "Your code is four one nine. Your code is four one nine. Keep it safe.",
+    "No, no, no, that one is free. No. No. No. You owe nothing.",
+    'Send it as JSON, such as {"name": "Ann", "arguments": 2}, and the function will run.',
+    "Safe means a dose < 5 and a weight > 40. Press <enter> when you have done thinking.",
+    "Dial 0 0 0 0 0 0 0 0 7 7 7 7 7 7, then 1 2 1 2 1 2 1 2.",
+    "... Well, let me see ... it is noon.",
+)
+"""Each is proper, and looks a little like a loop, markup or filler."""
 
 
 def words(text):
@@ -57,6 +68,8 @@ class Voice(_Terse):
     omits_times: bool = False
     """It claims to give them, and does not."""
     rate: int = RATE
+    manner: str = "plain"
+    """How it speaks: a key of `providers.MANNERS`."""
 
 
 @_record
@@ -152,6 +165,11 @@ class Plan(_Terse):
         """The first word of the reply that holds this one."""
         turn = self.turn_with_reply(word)
         return words(turn.reply)[0] if turn else word
+
+    def uses(self, word):
+        """How many times the reply that holds this word says it."""
+        turn = self.turn_with_reply(word)
+        return words(turn.reply).count(word) if turn else 1
 
     def slowness(self, turn, modality, position):
         slow = turn and turn.slow

@@ -7,17 +7,46 @@ import asyncio
 import json
 import random
 import re
+from dataclasses import dataclass
 
+import numpy as np
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS as OPTIONS
 from livekit.agents import llm, tts, utils
 from livekit.agents.types import TimedString
 
 from voice_supervisor.testing import FakeTTS
 
-from .plans import AGENT_WORDS, RATE, UNKNOWN_TOOL, words
+from .plans import AGENT_WORDS, JUNK, ODD_REPLIES, RATE, UNKNOWN_TOOL, words
 
 _WORD_SECONDS = 0.25
 _LONGEST_JITTER = 0.85  # any later, and a change of voice would be fair
+_VOCABULARY = (*AGENT_WORDS, *dict.fromkeys(words(" ".join(ODD_REPLIES))), JUNK)
+
+
+@dataclass(frozen=True)
+class _Manner:
+    gain: float = 1.0
+    word: float = _WORD_SECONDS
+    """How much of each word's recording is used."""
+    gap: float = 0.0
+    """The silence after each word."""
+    pause: float = 0.0
+    """More of it, after a sentence's first word."""
+    tail: float = 0.0
+    """And after all the text that it has been given."""
+    speed: float = 5.0
+    """How many times faster than it plays the audio is made."""
+
+
+MANNERS = {
+    "plain": _Manner(),
+    "quiet": _Manner(gain=0.13),  # -35 dBFS
+    "slow": _Manner(gap=0.35),  # 100 words a minute
+    "fast": _Manner(word=0.14, gap=0.025),  # 360
+    "just_keeps_up": _Manner(speed=1.3),
+    "pauses": _Manner(pause=1.0),
+    "trails_off": _Manner(tail=1.2),
+}
 
 
 class Scripted:
@@ -117,10 +146,10 @@ async def record_words():
         return
     for rate in (RATE, 16000):
         voice = FakeTTS(latency=0, speed=1e6, sample_rate=rate)
-        async with voice.synthesize(" ".join(AGENT_WORDS)) as stream:
-            data = (await stream.collect()).data.tobytes()
-        size = 2 * round(_WORD_SECONDS * rate)
-        for index, word in enumerate(AGENT_WORDS):
+        async with voice.synthesize(" ".join(_VOCABULARY)) as stream:
+            data = np.asarray((await stream.collect()).data)
+        size = round(_WORD_SECONDS * rate)
+        for index, word in enumerate(_VOCABULARY):
             _recordings[word, rate] = data[index * size : (index + 1) * size]
 
 
@@ -153,10 +182,11 @@ class ScriptedTTS(Scripted, tts.TTS):
 
 
 class _Mouth:
-    """The audio of one request, made five times faster than it plays."""
+    """The audio of one request."""
 
     def __init__(self, voice, emitter, *, stream):
         self.voice, self.emitter, self.seconds = voice, emitter, 0.0
+        self.manner = MANNERS[voice.spec.manner]
         emitter.initialize(
             request_id=utils.shortuuid(),
             sample_rate=voice.sample_rate,
@@ -168,13 +198,20 @@ class _Mouth:
             emitter.start_segment(segment_id=utils.shortuuid())
 
     async def say(self, text):
-        for piece in re.findall(r"\w+\W*", text):
+        voice, manner, rate = self.voice, self.manner, self.voice.sample_rate
+        pieces = re.findall(r"[\W_]*[^\W_]+[\W_]*", text)
+        for number, piece in enumerate(pieces, 1):
             (word,) = words(piece)
-            await asyncio.sleep(_WORD_SECONDS / 5 if self.seconds else self.voice.wait_for(word))
-            start, self.seconds = self.seconds, self.seconds + _WORD_SECONDS
-            if self.voice.spec.timed and not self.voice.spec.omits_times:
-                self.emitter.push_timed_transcript(TimedString(piece, start, self.seconds))
-            self.emitter.push(_recordings[word, self.voice.sample_rate])
+            silence = manner.gap + manner.pause * piece.istitle()
+            silence += manner.tail * (number == len(pieces))
+            sound = _recordings.get((word, rate), _recordings[JUNK, rate])
+            pcm = np.pad(sound[: round(manner.word * rate)], (0, round(silence * rate)))
+            making = (manner.word + manner.gap) / manner.speed
+            await asyncio.sleep(making if self.seconds else voice.wait_for(word))
+            start, self.seconds = self.seconds, self.seconds + len(pcm) / rate
+            if voice.spec.timed and not voice.spec.omits_times:
+                self.emitter.push_timed_transcript(TimedString(piece, start, start + manner.word))
+            self.emitter.push((pcm * manner.gain).astype(np.int16).tobytes())
 
 
 class _Request(tts.ChunkedStream):

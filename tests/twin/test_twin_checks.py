@@ -6,11 +6,12 @@ import pytest
 
 from voice_supervisor import Attempt, Swap
 
-from . import checks
+from . import checks, test_twin_calls
 from .comparison import differences
 from .generator import faulty_plan, healthy_plan
 from .placing import place
-from .plans import Ears, Model, Plan, Slow, Turn, Voice
+from .plans import JUNK, ODD_REPLIES, Ears, Model, Plan, Slow, Turn, Voice
+from .providers import MANNERS
 
 STORY = "Red1 red2 red3 red4 red5. Red6 red7 red8 red9 red10 red11 red12."
 PLAN = Plan(
@@ -91,6 +92,25 @@ def test_a_slow_first_choice_excuses_a_hold_notice_and_a_swap_but_no_apology(cal
 )
 def test_a_broken_promise_is_reported(call, changes, kinds):
     assert [kind for kind, _ in checks.broken_promises(PLAN, replace(call, **changes))] == kinds
+
+
+@pytest.mark.parametrize(
+    ("kind", "spoil"),
+    [
+        ("junk spoken", lambda heard: [*heard, replace(heard[-1], word=JUNK)]),
+        ("loop spoken", lambda heard: heard * 6),
+        ("unanswered", lambda heard: heard[:-1]),
+    ],
+)
+def test_a_useless_reply_is_reported(call, kind, spoil):
+    spoiled = replace(call, heard=spoil(call.heard))
+    assert dict(checks.broken_promises(PLAN, spoiled)).keys() == {kind}
+
+
+def test_the_quick_seeds_hold_every_look_alike():
+    plans = [healthy_plan(seed) for seed in test_twin_calls.QUICK]
+    assert {plan.tts[0].manner for plan in plans} == set(MANNERS)
+    assert {turn.reply for plan in plans for turn in plan.turns} >= set(ODD_REPLIES)
 
 
 @pytest.mark.parametrize("generate", [healthy_plan, faulty_plan])
