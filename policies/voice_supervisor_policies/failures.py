@@ -43,7 +43,7 @@ class Kind(StrEnum):
 
     @property
     def benches_at_once(self) -> bool:
-        return self in _LASTING or self is Kind.RATE_LIMIT
+        return self in _LASTING or self in (Kind.RATE_LIMIT, Kind.STUTTER)
 
     @property
     def is_worth_retrying(self) -> bool:
@@ -62,7 +62,9 @@ _PASSING = {
 }  # fmt: skip
 _BAD_SAMPLES = {Kind.BAD_SAMPLE, Kind.TOOL_MARKUP, Kind.REASONING, Kind.LOOP}
 _LASTING = {Kind.CREDIT, Kind.AUTH, Kind.MODEL}
-_MAY_BE_THE_REQUESTS = {Kind.EMPTY, Kind.CRASH, Kind.FAINT, Kind.RUNS_ON, Kind.TOO_SHORT}
+_MAY_BE_THE_REQUESTS = {
+    Kind.EMPTY, Kind.CRASH, Kind.FAINT, Kind.STUTTER, Kind.RUNS_ON, Kind.TOO_SHORT,
+}  # fmt: skip
 
 
 @dataclass(frozen=True)

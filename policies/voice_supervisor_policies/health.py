@@ -1,8 +1,8 @@
 """A breaker for one provider.
 
-One failure is a strike, and a second in a row benches the provider. A bad key, a missing model or
-a rate limit benches it at once. A provider that was overdue and lost is also suspect: its next
-request is raced from the start.
+One failure is a strike, and a second in a row benches the provider. A bad key, a missing model, a
+rate limit or a stutter benches it at once. A provider that was overdue and lost is also suspect:
+its next request is raced from the start.
 
 Benched means tried last, never left out. When the cool-down ends the provider is due: it is raced
 against a healthy one, and a success brings it back. It stays on probation for a few requests, in
@@ -21,6 +21,8 @@ from .failures import Failure, Kind
 STRIKES_TO_BENCH = 2
 PROBATION_REQUESTS = 3
 LONGEST_COOL_DOWN = 300.0
+# A voice that stutters starts on time, so it would win the race that tests it, and be heard.
+_COOL_DOWN_AFTER_STUTTER = 120.0
 
 
 class Standing(StrEnum):
@@ -64,6 +66,8 @@ class Health:
             failure.kind.benches_at_once or self.benchings
         ):
             return struck
+        if failure.kind is Kind.STUTTER:
+            cool_down = max(cool_down, _COOL_DOWN_AFTER_STUTTER)
         wait = min(cool_down * 2 ** min(self.benchings, 16), max(cool_down, LONGEST_COOL_DOWN))
         wait = max(wait * (0.75 + jitter / 4), failure.retry_after)
         return replace(struck, benched_until=now + wait, benchings=self.benchings + 1)

@@ -19,6 +19,10 @@ class Format(NamedTuple):
     def seconds(self, pcm: bytes) -> float:
         return len(pcm) / (2 * self.sample_rate * self.num_channels)
 
+    def size(self, seconds: float) -> int:
+        """In bytes."""
+        return 2 * self.num_channels * round(seconds * self.sample_rate)
+
 
 class Converter:
     """Any frames, to 16-bit samples in one format."""
@@ -57,6 +61,12 @@ def excerpt(frame: rtc.AudioFrame, start: int, end: int) -> rtc.AudioFrame:
 def mono(frame: rtc.AudioFrame) -> Pcm:
     pcm, channels = np.frombuffer(frame.data, np.int16), frame.num_channels
     return pcm if channels == 1 else pcm.reshape(-1, channels).mean(axis=1).astype(np.int16)
+
+
+def level(frame: rtc.AudioFrame) -> float:
+    """The root mean square of its samples."""
+    samples = np.frombuffer(frame.data, np.int16).astype(np.float32)
+    return math.sqrt(samples.dot(samples) / len(samples)) if len(samples) else 0.0
 
 
 def resample(frame: rtc.AudioFrame, sample_rate: int) -> rtc.AudioFrame:

@@ -20,6 +20,8 @@ from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._config.specs import Provider
 from voice_supervisor._faults.inject import inject_faults
 from voice_supervisor._livekit.optional import unwrap
+from voice_supervisor_policies.speech_rate import SpeechRate
+from voice_supervisor_policies.stutter import Lag
 
 from .building import build, taken_by
 from .diagnosis import note_wait
@@ -53,6 +55,8 @@ class Candidate:
         self.account: str | None = None
         """Shared by every provider that bills the same key."""
         self.sends_usage = self.limits_streams = False
+        self.speech_rate, self.lag = SpeechRate(), Lag()
+        """What this call has heard of a voice."""
         self.instance = source if isinstance(source, tuple(_BASES.values())) else None
         """The application's own plugin, which is not the supervisor's to close."""
         self.own_language = one_language(spec.options.get("language")) if spec else None
@@ -155,6 +159,7 @@ class Candidate:
         """Give it those of the options that its `update_options` takes."""
         update = getattr(unwrap(self.plugin), "update_options", None)
         if update and (taken := taken_by(update, options)):
+            self.speech_rate.forget()
             update(**taken)
 
     def update_as_asked(self, *arguments: Any, **options: Any) -> Any:
@@ -166,6 +171,7 @@ class Candidate:
             del options["language"]
             if not (arguments or options):
                 return None
+        self.speech_rate.forget()
         return unwrap(self.plugin).update_options(*arguments, **options)
 
     def is_alike(self, other: Candidate) -> bool:

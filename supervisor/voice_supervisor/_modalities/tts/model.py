@@ -26,7 +26,6 @@ class SupervisedTTS(Supervised, models.TTS):
         self._attach(parts)
         # A change of voice is noticed, so the one that last spoke goes on.
         self._keeps_voice = not parts.settings.tts_return_to_primary
-        self._streams = parts.streams
 
     @property
     def capabilities(self) -> tts.TTSCapabilities:
@@ -58,15 +57,19 @@ class SupervisedTTS(Supervised, models.TTS):
     ) -> None:
         chain, audio = self._chain, Format(self.sample_rate, self.num_channels)
         playout = Playout(emitter, script, audio)
-        speech = Speech(chain, self._streams, script, playout, audio, options, on_first_audio)
+        reply = TurnRetry(self._parts, self)
+        speech = Speech(
+            self._parts, script, playout, options, on_first_audio, is_live=reply.is_live
+        )
         try:
-            with TurnRetry(self._parts, self) as reply:
+            with reply:
                 while not script.is_spoken(speech.cursor):
                     takes_tokens = chain.current.streams and not speech.cursor
                     has_work = script.has_words if takes_tokens else script.sentence_end
                     if has_work(speech.cursor):
                         prefer = chain.serving if self._keeps_voice or speech.cursor else None
                         await reply.serve(speech, prefer)
+                        speech.let_stand()
                     else:
                         await script.growth()
         except APIError:

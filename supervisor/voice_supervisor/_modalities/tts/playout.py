@@ -35,6 +35,7 @@ class Caption(NamedTuple):
 class Playout:
     def __init__(self, emitter: tts.AudioEmitter, script: Script, audio: Format) -> None:
         self._emitter, self._script = emitter, script
+        self.format = audio
         self._rate, self._channels = audio
         self._held = np.zeros((0, self._channels), np.int16)
         self._sent = self._kept = 0  # samples
@@ -73,6 +74,15 @@ class Playout:
         if self._shown:  # given no captions at all, LiveKit paces the text by itself
             self._show(Caption(text_end, self.duration))
         self._emitter.flush()
+
+    def cut(self, at: float, text_end: int) -> None:
+        """Drop what has not gone out of the audio after `at`, and of the text after `text_end`."""
+        fade = round(_FADE * self._rate)
+        self._held = self._held[: max(fade, round(at * self._rate) - self._sent)]
+        tail = self._held[-fade:]
+        tail[:] = tail * np.linspace(1, 0, len(tail))[:, None]
+        self._kept = min(self._kept, self._sent + len(self._held))
+        self._captions = deque(each for each in self._captions if each.text_end <= text_end)
 
     def rewind(self) -> bool:
         """Drop what was never final, ending on a fade. True if some of it has been heard."""

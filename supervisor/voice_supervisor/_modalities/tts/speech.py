@@ -6,22 +6,27 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from livekit.agents import APIConnectOptions, APIError, utils
 from livekit.agents.types import USERDATA_TTS_STARTED_TIME
 
-from voice_supervisor._base.audio import Converter, Format
+from voice_supervisor._base.audio import Converter
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.chain import Chain
 from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Doubtful, NoOutput, diagnose
-from voice_supervisor._providers.streams import BRIEFLY, Streams
+from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, NoOutput, diagnose
+from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.health import Standing
 from voice_supervisor_policies.race import Need
+from voice_supervisor_policies.stutter import Lag
+from voice_supervisor_policies.text import ends_sentence
 
+from .inspection import Cut, Inspection
+from .lag_meter import LagMeter
 from .look_ahead import LookAhead
 from .playout import Caption, Playout
 from .script import Script
@@ -32,6 +37,7 @@ _LONGEST_LEADING_SILENCE = 10.0
 # A voice's clock starts this long before the queued audio runs out. The second is shorter, since
 # taking over in mid-sentence may say words again.
 _HEAD_START, _HEAD_START_MID_REQUEST = 1.2, 0.6
+_SILENT, _FAINT = (Kind.EMPTY, "no audio"), (Kind.FAINT, "the audio is too faint to hear")
 
 
 @dataclass(frozen=True)
@@ -40,7 +46,10 @@ class Piece:
     pcm: bytes
     words: Sequence[Caption]
     """Timed from the start of the request's audio."""
+    skipped: float = 0.0
+    """Seconds of silence that were left off that start."""
     is_last: bool = False
+    cut: Cut | None = None
 
 
 class Speech(Work[Piece]):
@@ -48,20 +57,23 @@ class Speech(Work[Piece]):
 
     def __init__(
         self,
-        chain: Chain,
-        streams: Streams,
+        parts: Parts,
         script: Script,
         playout: Playout,
-        audio: Format,
         options: APIConnectOptions,
         on_first_audio: Callable[[float], None],
+        *,
+        is_live: bool,
     ) -> None:
         """`on_first_audio` is told when that audio was asked for, by `perf_counter`."""
         super().__init__(options)
         self.cursor = 0
-        self.look_ahead = LookAhead(script, streams, self._new_request)
-        self._chain, self._script, self._playout, self._format = chain, script, playout, audio
-        self._streams, self._on_first_audio = streams, on_first_audio
+        self.look_ahead = LookAhead(script, parts.streams, self._new_request)
+        self._script, self._playout, self._format = script, playout, playout.format
+        self._chain, self._streams, self._log = parts.chain, parts.streams, parts.log
+        self._checks_off = parts.settings.checks_off
+        self._on_first_audio, self._is_live = on_first_audio, is_live
+        self._doubted: Piece | None = None
         self._request: Request | None = None
         self._offset = 0.0
         self._words: deque[Caption] = deque()
@@ -84,7 +96,7 @@ class Speech(Work[Piece]):
         return Need(max(ready_at, needed_at), is_settled=script.is_spoken(self.cursor))
 
     def rewind(self) -> None:
-        self._request = None
+        self._request = self._doubted = None
         self._words.clear()
         self._false_starts += self._playout.rewind()
         # The caller has heard this sentence begin twice: the next voice must have all of it.
@@ -93,21 +105,35 @@ class Speech(Work[Piece]):
     def accept(self, item: Piece) -> None:
         playout, request = self._playout, item.request
         if request is not self._request:
-            self._request, self._offset = request, playout.duration
+            self._request, self._offset = request, playout.duration - item.skipped
             self.look_ahead.drop(unless_after=request)
             if not (item.words or request.takes_the_rest):  # some claim times and give none
-                playout.caption(Caption(request.end, self._offset))
+                playout.caption(Caption(request.end, playout.duration))
         for text_end, start, end in item.words:
-            word = Caption(text_end, self._offset + start, end and self._offset + end)
+            start = max(start, item.skipped)
+            word = Caption(text_end, self._offset + start, end and self._offset + max(start, end))
             self._words.append(word)
             playout.caption(word)
         self._heard_at = now()
         received = playout.duration + self._format.seconds(item.pcm)
         playout.add(item.pcm, keep_until=self._finish_words(received))
         if item.is_last:
-            playout.finish(request.end)
-            self._move_to(request.end)
-            self._request = None
+            end = self._cut(request, item.cut) if item.cut else request.end
+            playout.finish(end)
+            self._move_to(end)
+            self._request = self._doubted = None
+
+    def let_stand(self) -> None:
+        """The race is over. If nobody did better than audio that seemed too short, it was right."""
+        if self._doubted:
+            self.accept(self._doubted)
+
+    def _cut(self, request: Request, cut: Cut) -> int:
+        self._playout.cut(self._offset + cut.seconds, cut.text_end)
+        self._words.clear()
+        provider = request.candidate.name
+        self._log.info("output_mended", modality="tts", provider=provider, kind=Kind.RUNS_ON.value)
+        return cut.text_end
 
     def _finish_words(self, received: float) -> float:
         """Move the cursor past the words whose audio is all here, and say where that ends."""
@@ -167,46 +193,94 @@ class Speech(Work[Piece]):
             await asyncio.sleep(0)
 
     def _top_up(self, request: Request) -> None:
-        with contained("look-ahead"):
-            self.look_ahead.top_up(request, is_playing=request is self._request)
+        if streams_by_sentence(request.candidate):
+            with contained("look-ahead"):
+                self.look_ahead.top_up(request, is_playing=request is self._request)
 
     async def _read(self, request: Request, report: Report[Piece]) -> None:
         timings, converter = Timings(self._script, request.start), Converter(self._format)
-        pcm, has_sound, is_first = b"", False, True
+        audio, meter = Inspection(request, self._script, timings, self._checks_off), LagMeter()
+        pcm, is_passed_on, first_at, silence, skipped = b"", False, math.inf, 0.0, 0.0
         # With nobody else to ask, silent audio is taken on trust, as a bare session takes it.
         is_strict = self._chain.limits.silence_is_failure
         is_trusted = len(self._chain.built) == 1 and not is_strict
-        async with aclosing(request.frames(self._streams)) as frames:
-            async for frame in frames:
-                await report.admitted()
-                timings.read(frame)
-                pcm += converter.push(frame)
-                has_sound = has_sound or is_trusted or any(frame.data)  # resampling dithers `pcm`
-                if has_sound and pcm:
-                    if not self._playout.duration:
-                        self._on_first_audio(self._asked_at(frame.userdata))
-                    report.output(Piece(request, pcm, timings.take()))
-                    if (
-                        is_first
-                        and request is self._request
-                        and streams_by_sentence(request.candidate)
-                    ):
+        try:
+            async with aclosing(request.frames(self._streams)) as frames:
+                async for frame in frames:
+                    await report.admitted()
+                    timings.read(frame)
+                    audio.add(frame)
+                    if audio.is_not_audio:
+                        raise NoOutput(Kind.NOT_AUDIO, "what it sent is not audio")
+                    pcm += converter.push(frame)
+                    if audio.cut:
+                        break
+                    if is_passed_on:
+                        self._time(request, frame.duration, meter)
+                    elif not (audio.sound_ends_at or is_trusted):
+                        first_at, silence = min(first_at, now()), audio.seconds
+                        if silence > _LONGEST_LEADING_SILENCE:
+                            break
+                        continue
+                    elif not pcm or (self._doubted and audio.is_too_short):
+                        continue  # a second opinion is heard only once it does better
+                    else:
+                        skipped = min(silence, self._time_lost_since(first_at))
+                        pcm = pcm[self._format.size(skipped) :]
+                        if not self._playout.duration:
+                            self._on_first_audio(self._asked_at(frame.userdata))
+                    if pcm:
+                        report.output(Piece(request, pcm, timings.take(), skipped))
+                    if not is_passed_on and request is self._request:
                         self._top_up(request)
-                    pcm, is_first = b"", False
-                elif self._format.seconds(pcm) > _LONGEST_LEADING_SILENCE:
-                    break
+                    pcm, is_passed_on = b"", True
+        finally:
+            self._judge_pace(request, meter.stop(), is_whole=report.is_timed and is_passed_on)
         await report.admitted()
         pcm += converter.flush()
-        last = Piece(request, pcm, timings.take(), is_last=True)
-        if not (has_sound or request.may_be_silent):
-            if pcm and not is_strict:
-                raise Doubtful(Kind.EMPTY, "no audio", last)
-            raise NoOutput(Kind.EMPTY, "no audio")
-        if not request.was_given_all or timings.stops_short_of(request.end):
+        last = Piece(request, pcm, timings.take(), skipped, is_last=True, cut=audio.cut)
+        if not (audio.sound_ends_at or (is_trusted and audio.seconds) or request.may_be_silent):
+            kind, cause = _FAINT if audio.is_faint else _SILENT
+            raise Doubtful(kind, cause, last) if pcm and not is_strict else NoOutput(kind, cause)
+        if not (
+            audio.cut or (request.has_all_its_text and not timings.stops_short_of(request.end))
+        ):
             if pcm:
-                report.output(Piece(request, pcm, last.words))
+                report.output(replace(last, is_last=False))
             raise NoOutput(Kind.CUT, "the audio ended early")
+        if audio.is_too_short:
+            if request is self._request:
+                self._doubted = last
+            raise Doubtful(Kind.TOO_SHORT, "the audio is far too short for its text")
+        audio.learn()
         report.output(last)
+
+    def _time_lost_since(self, moment: float) -> float:
+        """A bare session would have been playing the silence that was held back since then."""
+        return max(0.0, now() - max(moment, self._playout.runs_out_at)) if self._is_live else 0.0
+
+    def _time(self, request: Request, seconds: float, meter: LagMeter) -> None:
+        if request is self._request and request.has_all_its_text:
+            gap = 0.0 if self._playout.waits_for_whole else now() - self._playout.runs_out_at
+            if gap > 0 and ends_sentence(self._script.text[request.start : self.cursor]):
+                meter.excuse(gap)  # a wait between sentences is lateness
+                gap = 0.0
+            meter.add(seconds, gap=gap)
+
+    def _judge_pace(self, request: Request, lag: Lag, *, is_whole: bool) -> None:
+        """A request that was begun ahead of its turn does not show that the voice keeps up."""
+        chain, voice = self._chain, request.candidate
+        if not (self._is_live and (lag.gaps or is_whole)) or Kind.STUTTER in self._checks_off:
+            return
+        voice.lag = voice.lag.then(lag)
+        if voice.lag.is_stutter and any(
+            other.speaks_language and chain.standing(other) is not Standing.BENCHED
+            for other in chain.built
+            if other is not voice
+        ):
+            voice.lag = Lag()
+            diagnosis = Diagnosis.of_silence(Kind.STUTTER, "slower than real time")
+            chain.judge(voice, "failed", diagnosis, started_at=now() - lag.took)
 
     def _asked_at(self, userdata: dict[str, float]) -> float:
         """The voice's own account, unless the caller has also waited for another attempt."""

@@ -38,7 +38,7 @@ class Request:
         self.candidate, self.start = candidate, start
         self.end = start
         """How much of the script the voice has been given."""
-        self.was_given_all = True
+        self.has_all_its_text = False
         self.stream: tts.SynthesizeStream | tts.ChunkedStream | None = None
         self._voice: tts.TTS[Any] = candidate.plugin
         self._script, self._options, self._limit = script, options, candidate.max_characters
@@ -62,7 +62,7 @@ class Request:
                 end = piece_end
                 break
             start = piece_end
-        self.end, text = end, script.text[start:end]
+        self.end, self.has_all_its_text, text = end, True, script.text[start:end]
         text = (self._lower_markup(text) if script.has_markup else text).strip()
         optional.set_expressive(self._voice, script.has_markup)
         if self.candidate.streams:
@@ -87,13 +87,12 @@ class Request:
             try:
                 async for audio in self.stream:
                     yield audio.frame
-                    if audio.is_final and all(task.done() for task in feeding):
+                    if audio.is_final and self.has_all_its_text:
                         break
             except APIError as error:
                 if not (self.may_be_silent and diagnose(error).failure.kind is Kind.EMPTY):
                     raise
             finally:
-                self.was_given_all = all(task.done() for task in feeding)
                 await utils.aio.cancel_and_wait(*feeding)
 
     def _lower_markup(self, text: str) -> str:
@@ -114,4 +113,5 @@ class Request:
             if end is not None or script.ended_at is not None:
                 break
             await script.growth()
+        self.has_all_its_text = True
         stream.end_input()

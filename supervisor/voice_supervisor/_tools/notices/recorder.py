@@ -113,7 +113,7 @@ class NoticeRecorder:
         pcm += converter.flush()
         if not np.any(np.frombuffer(pcm, np.int16) > QUIET):
             raise NoOutput(Kind.EMPTY, "no audio")
-        if not request.was_given_all:
+        if not request.has_all_its_text:
             raise NoOutput(Kind.CUT, "the audio ended early")
         return bytes(pcm)
 

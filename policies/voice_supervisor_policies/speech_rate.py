@@ -1,0 +1,122 @@
+"""How long a text may take to say.
+
+Text is measured in *beats*: about one for a letter, and two more for a word. Some text can be read
+in several ways, as 1999 is four digits, a year or a sum, so a text has a least and a most number
+of beats. Audio is too short only for the least, and too long only for the most.
+
+At first the bounds are wider than any voice's rate. They close in as the call shows how this voice
+speaks. Each writing system is learned apart, since its letters take a time of their own.
+"""
+
+import math
+import re
+import unicodedata
+from collections import Counter, defaultdict, deque
+from functools import lru_cache
+from typing import NamedTuple
+
+from .text import is_letter, without_tags
+
+LONGEST_PAUSE = 5.0
+
+_FASTEST, _SLOWEST = 0.012, 0.25  # seconds a beat; an ordinary voice takes 0.05
+_LEAST_PATIENCE = 0.12  # an application may slow a fast voice down
+_FAR = 3.0  # times its usual rate, either way
+_SLACK = 4.0  # seconds, for breaths and padding
+_ENOUGH_TO_JUDGE, _ENOUGH_TO_KNOW = 20, 40  # beats
+_REMEMBERED = 8
+
+_WORD, _LONGEST_WORD, _SYLLABLE = 2, 8, 2.5
+_SPELLED, _DIGIT, _STOP, _SYMBOL, _EMOJI = 4, 10, 3, 8, 25
+_ASIDE = re.compile(r"\([^()]*\)|\*[^*]*\*|`[^`]*`|\w+://\S+")  # a voice may leave these out
+
+
+class Length(NamedTuple):
+    least: float
+    most: float
+    """Infinite with tags, which may ask for a pause or a sound of any length."""
+    writing: str
+
+
+class _Sample(NamedTuple):
+    beats: float
+    without_pauses: float
+    with_pauses: float
+
+
+def measure(text: str) -> Length:
+    bare = without_tags(text)
+    least = sum(map(_least, _ASIDE.sub(" ", bare).split()))
+    most = sum(map(_most, text.split())) if bare == text else math.inf
+    writings = Counter(_writing(word[0]) for word in bare.split() if word[0].isalpha())
+    return Length(least, most, max(writings, key=writings.__getitem__, default=""))
+
+
+class SpeechRate:
+    """What one call has heard of one voice."""
+
+    def __init__(self) -> None:
+        self._heard = defaultdict[str, deque[_Sample]](lambda: deque(maxlen=_REMEMBERED))
+
+    def shortest(self, length: Length) -> float:
+        """Fewer seconds than these cannot hold the text."""
+        if length.least < _ENOUGH_TO_JUDGE:
+            return 0.0
+        usual = min((sample.without_pauses for sample in self._known(length)), default=0.0)
+        return length.least * max(_FASTEST, usual / _FAR)
+
+    def longest(self, length: Length) -> float:
+        """More seconds than these hold something besides the text."""
+        rates = (sample.with_pauses * _FAR for sample in self._known(length))
+        return _SLACK + length.most * max(_LEAST_PATIENCE, max(rates, default=_SLOWEST))
+
+    def learn(self, length: Length, *, sounding: float, seconds: float) -> None:
+        """The text took `seconds`, of which `sounding` were no pause. Only prose shows a rate."""
+        beats = length.least
+        if beats >= _ENOUGH_TO_JUDGE and length.most <= 1.5 * beats:
+            self._heard[length.writing].append(_Sample(beats, sounding / beats, seconds / beats))
+
+    def forget(self) -> None:
+        self._heard.clear()
+
+    def _known(self, length: Length) -> list[_Sample]:
+        samples = list(self._heard.get(length.writing, ()))
+        return samples if sum(sample.beats for sample in samples) >= _ENOUGH_TO_KNOW else []
+
+
+def _least(word: str) -> float:
+    if word.isascii() and word.isalpha():
+        return _WORD + min(len(word), _LONGEST_WORD)
+    syllables = sum(map(_is_syllable, word))
+    others = min(sum(map(str.isalnum, word)) - syllables, _LONGEST_WORD)
+    return _SYLLABLE * syllables + (_WORD + others if others else 0)
+
+
+def _most(word: str) -> float:
+    if word.isascii() and word.isalpha() and word[1:].islower():
+        return _WORD + len(word)
+    is_spelled = not (word[1:].islower() or word[1:].lower() == word[1:].upper())
+    is_spelled |= len(word) == 1 or any(map(str.isdigit, word))
+    return _WORD + sum(_most_for(char, is_spelled) for char in word)
+
+
+@lru_cache(maxsize=1024)
+def _most_for(char: str, is_spelled: bool) -> float:
+    if _is_syllable(char):
+        return _SYLLABLE + 1
+    if char.isnumeric():
+        return _DIGIT
+    if is_letter(char):
+        return _SPELLED if is_spelled else 1
+    if unicodedata.category(char) == "So":
+        return _EMOJI
+    return _STOP if unicodedata.category(char)[0] == "P" and char not in "@#%&*/\\_" else _SYMBOL
+
+
+@lru_cache(maxsize=1024)
+def _is_syllable(char: str) -> bool:
+    return char.isalpha() and unicodedata.east_asian_width(char) == "W"
+
+
+def _writing(letter: str) -> str:
+    return "LATIN" if letter.isascii() else unicodedata.name(letter, "").partition(" ")[0]

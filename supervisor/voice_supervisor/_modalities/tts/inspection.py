@@ -1,0 +1,114 @@
+"""Checks one request's audio against its text, as it arrives."""
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+from livekit import rtc
+
+from voice_supervisor._base.audio import level
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
+from voice_supervisor_policies.speech_rate import LONGEST_PAUSE, Length, measure
+
+from .playout import Caption
+from .script import Script
+from .timings import Timings
+from .voice import Request
+
+_BREATH = 0.3
+
+
+class Cut(NamedTuple):
+    """Only these seconds of the audio are wanted, and they say the script up to `text_end`."""
+
+    seconds: float
+    text_end: int
+
+
+class Inspection:
+    """Times are seconds of the request's audio."""
+
+    def __init__(
+        self, request: Request, script: Script, timings: Timings, checks_off: Collection[str]
+    ) -> None:
+        self.seconds = self.sound_ends_at = 0.0
+        self.is_not_audio = False
+        self.cut: Cut | None = None
+        """Set once the audio has run on."""
+        self._request, self._script, self._timings = request, script, timings
+        self._checks_off, self._rate = checks_off, request.candidate.speech_rate
+        self._faint_level = 0.0 if Kind.FAINT in checks_off else FAINT_LEVEL
+        self._sounding = self._loudest = self._text_ended_at = 0.0
+        self._look_again_at = math.inf if Kind.RUNS_ON in checks_off else 0.0
+        self._measured: tuple[tuple[int, int], Length] | None = None
+
+    @property
+    def is_faint(self) -> bool:
+        """Too quiet to hear, though not quite silent."""
+        return self._loudest > 0 and not self.sound_ends_at
+
+    @property
+    def is_too_short(self) -> bool:
+        if Kind.TOO_SHORT in self._checks_off or not self.sound_ends_at:
+            return False
+        request, word = self._request, self._last_word()
+        if word and (self.cut or not self._script.has_words(word.text_end, request.end)):
+            return False  # its timings say how far it got
+        return self.sound_ends_at < self._rate.shortest(self._length(request.start, request.end))
+
+    def add(self, frame: rtc.AudioFrame) -> None:
+        if not self.seconds and Kind.NOT_AUDIO not in self._checks_off:
+            self.is_not_audio = is_not_audio(frame.data.tobytes())
+        duration, loudness = frame.duration, level(frame)
+        self.seconds += duration
+        self._loudest = max(self._loudest, loudness)
+        if loudness > self._faint_level:
+            self.sound_ends_at = self.seconds
+            self._sounding += duration
+        if not self._request.has_all_its_text:  # a voice may send silence while it waits
+            self._text_ended_at = self.seconds
+        elif self.seconds - self._text_ended_at > LONGEST_PAUSE + self._look_again_at:
+            self._look_again_at = self.seconds - self._text_ended_at - LONGEST_PAUSE + _BREATH
+            self.cut = self._find_cut()
+
+    def learn(self) -> None:
+        """The audio has passed, so it shows the voice's rate."""
+        if self.sound_ends_at and not self.cut:
+            length = self._length(self._request.start, self._request.end)
+            self._rate.learn(length, sounding=self._sounding, seconds=self.sound_ends_at)
+
+    def _find_cut(self) -> Cut | None:
+        request, word = self._request, self._last_word()
+        start, since = (word.text_end, word.end or word.start) if word else (request.start, 0.0)
+        if self._length(request.start, request.end).most == math.inf:
+            return None
+        longest = self._rate.longest(measure(self._script.text[start : request.end]))
+        if self.sound_ends_at and self._since(self.sound_ends_at) > LONGEST_PAUSE:
+            seconds = min(self.sound_ends_at + _BREATH, since + longest)
+        elif self._since(since) > longest:
+            # Nothing says where the words end and the noise begins, so the cut errs late.
+            seconds = max(since, self._text_ended_at) + longest / 2
+        else:
+            return None
+        if word and self._timings.is_in_step:
+            return Cut(min(seconds, since + (_BREATH if word.end else 1.0)), word.text_end)
+        # More sentences may follow the noise, and nothing says which have been spoken.
+        is_last = not request.takes_the_rest or self._script.sentence_end(start) == request.end
+        return Cut(seconds, request.end) if is_last else None
+
+    def _since(self, moment: float) -> float:
+        return self.seconds - max(moment, self._text_ended_at)
+
+    def _last_word(self) -> Caption | None:
+        """The last timed word that has sounded, if the voice's times can be believed."""
+        word = self._timings.last_before(self.sound_ends_at)
+        if word is None:
+            return None
+        shortest = self._rate.shortest(self._length(self._request.start, word.text_end))
+        return word if (word.end or word.start) >= shortest else None
+
+    def _length(self, start: int, end: int) -> Length:
+        if self._measured is None or self._measured[0] != (start, end):
+            self._measured = (start, end), measure(self._script.text[start:end])
+        return self._measured[1]
