@@ -46,9 +46,14 @@ class Kind(StrEnum):
         return self in _LASTING or self in (Kind.RATE_LIMIT, Kind.STUTTER)
 
     @property
+    def is_bad_sample(self) -> bool:
+        """The provider is well, and this one answer will not do."""
+        return self in _BAD_SAMPLES
+
+    @property
     def is_worth_retrying(self) -> bool:
         """Whether the same provider might serve the same request a moment later."""
-        return self in _PASSING or self in _BAD_SAMPLES
+        return self in _PASSING or self.is_bad_sample
 
     @property
     def is_outage(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable
 
-from .failures import Failure, Kind
+from .failures import Failure
 
 _FIRST_BACKOFF = 0.3
 
@@ -40,7 +40,7 @@ class RetrySchedule:
         retry_at = now + max(wait, failure.retry_after)
         is_last = self.tries[provider] + 1 == self._rounds
         is_out_of_time = retry_at >= self._failing_since + self._window
-        if failure.kind is Kind.BAD_SAMPLE:  # the provider is well, so there is nothing to wait for
+        if failure.kind.is_bad_sample:  # the provider is well, so there is nothing to wait for
             retry_at = now
         elif not failure.kind.is_worth_retrying:
             retry_at = math.inf

@@ -1,9 +1,12 @@
-"""Whether an LLM that ends without a word is right to."""
+"""Whether an LLM has said nothing, and whether it is right to."""
 
 from dataclasses import dataclass
 
 from .failures import Kind
-from .text import ends_sentence, is_unspaced
+from .text import ends_sentence, is_pronounceable, is_unspaced
+
+_MOST_MARKS = 8
+_ENDLESS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,3 +32,31 @@ def from_the_start(turn: TurnSoFar, *, is_strict: bool) -> Kind | None:
     if turn.has_tool_results and not turn.has_result_to_tell:
         return None
     return Kind.EMPTY if is_strict and not (turn.has_tool_results or turn.has_spoken) else Kind.MISS
+
+
+class Filler:
+    """Tells a reply's progress from white space and marks, which hold nothing to say."""
+
+    def __init__(self, said: str) -> None:
+        self._last_words, self._marks, self._length = said, 0, 0
+
+    @property
+    def has_trailed_off(self) -> bool:
+        """A sentence was left unfinished for filler, which a limit on tokens may have ended."""
+        return (
+            self._length > _ENDLESS
+            and bool(self._last_words)
+            and not ends_sentence(self._last_words)
+        )
+
+    def is_progress(self, text: str) -> bool:
+        if is_pronounceable(text):
+            self._last_words, self._marks, self._length = text, 0, 0
+            return True
+        marks = text.strip()
+        self._marks, self._length = self._marks + len(marks), self._length + len(text)
+        # The marks that close a sentence must not wait, since the voice waits for them.
+        if not (marks and self._last_words and self._marks <= _MOST_MARKS):
+            return False
+        self._last_words += marks
+        return True

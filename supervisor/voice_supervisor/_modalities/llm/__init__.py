@@ -3,6 +3,7 @@
 from livekit.agents import inference, llm
 
 from voice_supervisor._modalities.descriptor import Descriptor, Parts
+from voice_supervisor_policies.refusals import Refusals
 
 from .history import Origins
 from .model import SupervisedLLM
@@ -13,7 +14,8 @@ class LLMDescriptor(Descriptor):
     from_inference = staticmethod(inference.llm_from_model_string)
 
     def __init__(self) -> None:
-        self._origins = Origins()  # the history outlives an agent and its chain
+        # The history outlives an agent and its chain.
+        self._origins, self._refusals = Origins(), Refusals()
 
     def supervise(self, parts: Parts) -> SupervisedLLM:
-        return SupervisedLLM(parts, self._origins)
+        return SupervisedLLM(parts, self._origins, self._refusals)

@@ -1,16 +1,17 @@
 """The LLM's side of the race. Its cursor is the text that has been passed on.
 
 Each attempt gets its own copy of the history and, if text has been passed on, a request for the
-rest. Its chunks go into a `Draft`, which drops what repeats and reports what is real output.
+rest. Its chunks go into a `Draft`, which screens their text and reports what is real output.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from livekit.agents import APIConnectOptions, APIError, llm
 
 from voice_supervisor._base.tasks import now
+from voice_supervisor._config.settings import Check
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
@@ -21,11 +22,10 @@ from voice_supervisor_policies import silence
 from voice_supervisor_policies.attempts import Role
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.race import Need
-from voice_supervisor_policies.repeats import Join
-from voice_supervisor_policies.text import ends_sentence
 
 from . import fitness, history
 from .draft import Draft, Piece
+from .screen import CAUSES, Screen
 
 _UNSEEN_TOOL_CALL, _UNSEEN_PROVIDER_TOOL = 1.5, 5.0  # seconds of life that are taken on trust
 _WAIT_FOR_USAGE = 2.0
@@ -42,9 +42,13 @@ class Completion(Work[Piece]):
         items: Sequence[llm.ChatItem],
         tools: list[llm.Tool],
         arguments: dict[str, Any],
+        checks: Collection[Check],
     ) -> None:
         super().__init__(conn_options)
         self.said = ""
+        self.refused_by: str | None = None
+        """The provider whose content filter let no reply begin."""
+        self._checks = checks
         self._chain, self._streams, self._log = parts.chain, parts.streams, parts.log
         self._origins, self._send, self._settings = origins, send, parts.settings
         self._items, self._tools, self._arguments = list(items), tools, arguments
@@ -68,6 +72,8 @@ class Completion(Work[Piece]):
         return Role.UNFIT if is_unfit else super().role(candidate)
 
     def recover(self, lost: Lost) -> bool:
+        refusers = (each.provider for each in lost.attempts if each.kind == Kind.FILTERED)
+        self.refused_by = None if self.said else next(refusers, None)
         if Kind.TOO_LONG not in lost.kinds or self._is_trimmed:
             return False
         before, self._items, self._is_trimmed = self._items, history.trim(self._items), True
@@ -83,30 +89,34 @@ class Completion(Work[Piece]):
 
     async def attempt(self, candidate: Candidate, report: Report[Piece]) -> None:
         said = "" if self._settings.llm_restart_after_output else self.said
-        draft = Draft(
-            candidate, report, Join(said), self._tools, self._arguments.get("tool_choice")
-        )
+        choice = self._arguments.get("tool_choice")
+        screen = Screen(self._checks, said, self._tools, choice)
+        draft = Draft(candidate, report, screen, self._tools, choice)
         if candidate in self._asked:
             self._origins.lose_step(candidate)
         self._asked.add(candidate)
         try:
             await self._read(candidate, said, report, draft)
+            rest = draft.finish()
         except Exception:
             self._origins.lose_step(candidate)
             raise
         finally:
             self._ending.discard(draft)
-        rest = draft.finish()
         if draft.objection:
             raise Doubtful(Kind.BAD_SAMPLE, draft.objection, rest)
         if any(chunk.has_response() for chunk in rest.chunks) and draft.has_output:
             report.output(rest)
         elif draft.has_output:  # it leads, and what is left is its usage
             self.accept(rest)
-        elif (kind := self._kind_of_silence(said, repeated=draft.has_text)) is Kind.MISS:
-            raise Doubtful(kind, "empty completion", rest)
-        elif kind:
-            raise NoOutput(kind, "empty completion")
+        elif kind := self._kind_of_silence(said, repeated=draft.has_text):
+            raise _failure_of_silence(kind, screen.removed, rest)
+        elif not said and any(c.delta and (c.delta.content or "").strip() for c in rest.chunks):
+            report.output(rest)  # "..." will do where silence would
+        if screen.removed:
+            self._log.info(
+                "output_mended", modality="llm", provider=candidate.name, kind=screen.removed.value
+            )
 
     async def _read(
         self,
@@ -139,12 +149,10 @@ class Completion(Work[Piece]):
                 if draft in self._ending:  # while it stood by
                     on_end()
                 async for chunk in stream:
-                    if chunk.delta and (text := chunk.delta.content or "").strip():
-                        report.alive(unseen if ends_sentence(text) else 0.0)
                     calls += len(chunk.delta.tool_calls) if chunk.delta else 0
                     has_response |= chunk.has_response()
                     has_usage |= chunk.usage is not None
-                    draft.add(chunk)
+                    draft.add(chunk, unseen)
         except TimeoutError:
             if not linger.expired():
                 raise
@@ -191,6 +199,14 @@ class Completion(Work[Piece]):
             return silence.after_a_cut(said, only_repeated=repeated)
         is_strict = self._chain.limits.silence_is_failure
         return silence.from_the_start(history.turn_so_far(self._items), is_strict=is_strict)
+
+
+def _failure_of_silence(kind: Kind, removed: Kind | None, rest: Piece) -> NoOutput:
+    """A reply that held only markup is named for that."""
+    cause = CAUSES[removed] if removed else "empty completion"
+    if kind is Kind.MISS and removed is not Kind.TOOL_MARKUP:
+        return Doubtful(removed or kind, cause, rest)
+    return NoOutput(removed or kind, cause)
 
 
 def _check_ending(reader: ReplyReader, calls: int, *, is_suspect: bool, has_usage: bool) -> None:

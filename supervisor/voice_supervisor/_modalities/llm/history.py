@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import takewhile
 
 from livekit.agents import llm
@@ -11,6 +11,7 @@ from livekit.agents import llm
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.profile import profiles
+from voice_supervisor_policies.refusals import Message
 from voice_supervisor_policies.repeats import quote
 from voice_supervisor_policies.silence import TurnSoFar
 
@@ -26,6 +27,7 @@ _CUT_BETWEEN_SENTENCES = (
     "Do not repeat what you said, apologise or mention this.)"
 )
 _TOOLS_STILL_APPLY = " (If you were about to call a tool, call it.)"
+_WITHHELD = "(The tool ran, but a content filter withheld its result.)"
 
 
 class Origins:
@@ -143,6 +145,32 @@ def turn_so_far(items: Sequence[llm.ChatItem]) -> TurnSoFar:
         has_tool_results=bool(results),
         has_result_to_tell=any(each.reply_required and each.output.strip() for each in results),
     )
+
+
+def instructions(items: Sequence[llm.ChatItem]) -> str:
+    return "\n".join(
+        item.raw_text_content or ""
+        for item in items
+        if item.type == "message" and item.role in ("system", "developer")
+    )
+
+
+def messages(items: Sequence[llm.ChatItem]) -> list[Message]:
+    """What a content filter may have objected to, and a request can do without."""
+    return [
+        Message(item.id, is_the_agents=_is_from(item, "assistant"))
+        for item in items
+        if item.type == "function_call_output" or _is_from(item, "user", "assistant")
+    ]
+
+
+def without(items: Sequence[llm.ChatItem], ids: Collection[str]) -> list[llm.ChatItem]:
+    """A tool's result keeps its place, or the model would run the tool again."""
+    return [
+        item.model_copy(update={"output": _WITHHELD}) if item.id in ids else item
+        for item in items
+        if item.id not in ids or item.type == "function_call_output"
+    ]
 
 
 def trim(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:

@@ -3,25 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, llm, utils
 
 from voice_supervisor._livekit import models
-from voice_supervisor._livekit.required import is_in_tool
+from voice_supervisor._livekit.required import current_speech, is_in_tool
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import Supervised
 from voice_supervisor._modalities.turn_retry import TurnRetry
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Lost
+from voice_supervisor_policies.refusals import Refusals
 
+from . import history
 from .completion import Completion
-from .history import Origins
+from .screen import checks_for
 
 
 class SupervisedLLM(Supervised, llm.LLM[Any]):
-    def __init__(self, parts: Parts, origins: Origins) -> None:
+    def __init__(self, parts: Parts, origins: history.Origins, refusals: Refusals) -> None:
         super().__init__()
         self._attach(parts)
-        self._origins = origins
+        self._origins, self._refusals = origins, refusals
         self._favourite: Candidate | None = None  # whose turn it is in a typed run
 
     def _lineup(self) -> Sequence[Candidate]:
@@ -50,14 +52,22 @@ class _Stream(models.LLMStream):
     ) -> None:
         super().__init__(model, chat_ctx=chat_ctx, tools=tools, conn_options=models.NO_RETRY)
         self._model, self._is_turn = model, not is_in_tool()
+        items, is_reply = list(chat_ctx.items), self._is_turn and current_speech() is not None
+        checks = checks_for(items, tools, arguments) if is_reply else set()
+        checks -= model._parts.settings.checks_off
+        self._heeds_filters = "filtered_history" in checks
+        if self._heeds_filters and model._refusals.left_out:
+            items = history.without(items, model._refusals.left_out)
+        self._items = items
         self._completion = Completion(
             model._parts,
             model._origins,
             self._event_ch.send_nowait,
             conn_options,
-            items=chat_ctx.items,
+            items=items,
             tools=tools,
             arguments=arguments,
+            checks=checks,
         )
 
     async def _run(self) -> None:
@@ -65,7 +75,20 @@ class _Stream(models.LLMStream):
         with TurnRetry(model._parts, model, is_turn=self._is_turn) as reply:
             try:
                 await reply.serve(self._completion, prefer=reply.turn.llm or model._favourite)
-            except Lost:
-                if not (reply.is_live and self._completion.said):
+            except APIError as error:
+                self._note_refusal()
+                if not (isinstance(error, Lost) and reply.is_live and self._completion.said):
                     raise
+            else:
+                if self._heeds_filters:
+                    model._refusals.answered(item.id for item in self._items)
             reply.turn.llm = chain.serving
+
+    def _note_refusal(self) -> None:
+        provider = self._completion.refused_by
+        if not (provider and self._heeds_filters):
+            return
+        if count := self._model._refusals.refused(history.messages(self._items)):
+            self._model._parts.log.warning(
+                "filtered_message_dropped", provider=provider, messages=count
+            )

@@ -1,0 +1,75 @@
+"""Breaking off a reply that says one thing over and over.
+
+People repeat themselves too, so three copies pass. Further ones are held while those are being
+spoken. If the reply moves on or ends, they pass as well, and otherwise it is a loop.
+"""
+
+import re
+from collections import defaultdict
+
+from .text import ends_sentence, is_number
+
+_COPIES_HEARD, _COPIES_IN_A_LOOP = 3, 6
+# In letters. A laugh is many copies of little, and a number may well have a long run of zeros.
+_SHORTEST_LOOP, _SHORTEST_LOOP_OF_NUMBERS = 100, 500
+_PLACES_KEPT = 8
+_WORDS_AND_GAPS = re.compile(r"(\w+)|(\W+)")
+
+
+class Loop:
+    def __init__(self, said: str = "") -> None:
+        self.is_endless = False
+        self._words: list[str] = []
+        self._places: defaultdict[str, list[int]] = defaultdict(list)
+        self._runs: dict[int, int] = {}
+        """For each distance, how many words in a row are the same as those that far back."""
+        self._word = self._held = ""
+        self._sentence_start = 0
+        if said:
+            self.feed(said + " ")
+            self._held = ""
+
+    def feed(self, text: str) -> str:
+        passed = ""
+        for letters, gap in _WORDS_AND_GAPS.findall(text):
+            if self.is_endless:
+                break
+            if gap and self._word:
+                self._end_word()
+            if gap and ("\n" in gap or ends_sentence(gap)):
+                self._sentence_start = len(self._words)
+            if self._held and not self._periods():
+                passed += self.finish()
+            if self._held or (letters and not self._word and self._begins_another_copy()):
+                self._held += letters or gap
+            else:
+                passed += letters or gap
+            self._word += letters
+        return passed
+
+    def finish(self) -> str:
+        held, self._held = self._held, ""
+        return "" if self.is_endless else held
+
+    def _end_word(self) -> None:
+        word, self._word, here = self._word.casefold(), "", len(self._words)
+        places = self._places[word]
+        self._runs = {here - at: self._runs.get(here - at, 0) + 1 for at in places[-_PLACES_KEPT:]}
+        places.append(here)
+        self._words.append(word)
+        if self._held:
+            self.is_endless = any(map(self._is_a_loop, self._periods(_COPIES_IN_A_LOOP)))
+
+    def _periods(self, copies: int = _COPIES_HEARD) -> list[int]:
+        """The lengths, in words, of whatever has just come this many times."""
+        return [period for period, run in self._runs.items() if run >= period * (copies - 1)]
+
+    def _begins_another_copy(self) -> bool:
+        """A loop of sentences is left at the end of one."""
+        into_sentence = len(self._words) - self._sentence_start
+        return any(not 0 < into_sentence < period for period in self._periods())
+
+    def _is_a_loop(self, period: int) -> bool:
+        copy = "".join(self._words[-period:])
+        shortest = _SHORTEST_LOOP_OF_NUMBERS if is_number(copy) else _SHORTEST_LOOP
+        return len(copy) * (1 + self._runs[period] // period) >= shortest

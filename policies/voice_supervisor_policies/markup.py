@@ -1,0 +1,191 @@
+"""Taking tool calls and reasoning out of a reply's text, however it is cut into chunks.
+
+Text passes at once, but for an end that may yet become the opening of some markup. That is part of
+a word or a tag, which no voice could say before the next chunk anyway. From an opening to its
+closing, nothing passes.
+
+Words that follow a written call may claim that the tool has run, so they wait for the real call.
+"""
+
+import re
+from collections.abc import Collection
+from functools import cache
+
+from .failures import Kind
+from .markup_forms import ARGUMENTS, AT_ONCE, FENCE, FORMS, Form, Shape
+from .text import ends_sentence
+
+_MAY_OPEN = re.compile("[<[{`\u25c1]|(?<![A-Za-z0-9_])[A-Za-z_]")
+_LONGEST_OPENING, _LONGEST_CLOSING = 400, 48
+_LOOK_BACK = 8
+_MOST_AWAITING_A_CALL = 2000
+
+
+class _Undecided(Exception):
+    """Only more text can tell."""
+
+
+class Sieve:
+    def __init__(self, kinds: Collection[Kind], tools: Collection[str], *, may_call: bool) -> None:
+        self.found: Kind | None = None
+        """What has been taken out. A tool call counts for more than reasoning."""
+        self._kinds, self._tools, self._may_call = kinds, tools, may_call
+        self._before = self._unread = self._awaiting_call = ""
+        self._inside: Form | None = None
+        self._closing: re.Pattern[str] | _Brackets = _Brackets()
+        self._lacks_call = self._is_after_markup = False
+
+    @property
+    def has_given_up(self) -> bool:
+        """So much has followed a written call that the real one is not coming."""
+        return len(self._awaiting_call) > _MOST_AWAITING_A_CALL
+
+    @property
+    def fault(self) -> Kind | None:
+        """Why the reply will not do, if it ends here."""
+        if self._lacks_call:
+            return Kind.TOOL_MARKUP
+        return Kind.REASONING if self._inside and self._inside.kind is Kind.REASONING else None
+
+    def feed(self, text: str, *, is_last: bool = False) -> str:
+        self._unread += text
+        passed = ""
+        while self._inside is None or self._skip():
+            was_lacking = self._lacks_call
+            prose = self._read(is_last)
+            if was_lacking:
+                self._awaiting_call += prose
+            else:
+                passed += prose
+            if self._inside is None:
+                break
+        return passed
+
+    def called(self) -> str:
+        """A real call has come. Returns the words that waited for it."""
+        waited, self._awaiting_call = self._awaiting_call, ""
+        self._may_call = self._lacks_call = False
+        return waited
+
+    def _read(self, is_last: bool) -> str:
+        """The prose up to the next opening, or to what may become one."""
+        text, start = self._before + self._unread, len(self._before)
+        end, opened = len(text), None
+        for place in _MAY_OPEN.finditer(text, start):
+            try:
+                if not (opened := self._opening_at(text, place.start(), is_last)):
+                    continue
+            except _Undecided:
+                pass
+            end = place.start()
+            break
+        prose, self._unread = text[start:end], text[end:]
+        self._before = text[:end][-_LOOK_BACK:]
+        if prose and self._is_after_markup:
+            self._is_after_markup = False
+            prose = " " * prose[0].isalnum() + prose
+        if opened:
+            self._enter(*opened)
+        return prose
+
+    def _opening_at(self, text: str, at: int, is_last: bool) -> tuple[Form, re.Match[str]] | None:
+        is_undecided = False
+        for form in _forms_beginning(text[at]):
+            if form.kind not in self._kinds:
+                continue
+            try:
+                opening = self._match(form.opening, text, at)
+                if opening and self._is_meant(form, opening):
+                    return form, opening
+            except _Undecided:
+                is_undecided = True
+        if is_undecided and not is_last:
+            raise _Undecided
+        return None
+
+    def _match(self, shape: Shape, text: str, at: int) -> re.Match[str] | None:
+        limit = at + _LONGEST_OPENING
+        if whole := shape.whole.match(text, at, limit):
+            tool = whole.groupdict().get("tool")
+            return whole if tool is None or tool in self._tools else None
+        if len(text) < limit and (begun := shape.begun.fullmatch(text, at)):
+            tool = begun.groupdict().get("tool")
+            if tool is None or any(name.startswith(tool) for name in self._tools):
+                raise _Undecided
+        return None
+
+    def _is_meant(self, form: Form, opening: re.Match[str]) -> bool:
+        """Whether it is markup, and not talk about markup."""
+        before = opening.string[: opening.start()][-_LOOK_BACK:].rstrip(" ")
+        if not before or before[-1] == "\n" or ends_sentence(before):
+            return True
+        if form.in_prose is None or (form.closing == AT_ONCE and self.found):
+            return True
+        return self._match(form.in_prose, opening.string, opening.end()) is not None
+
+    def _enter(self, form: Form, opening: re.Match[str]) -> None:
+        self._inside = form
+        if form.kind is Kind.TOOL_MARKUP and form.closing != AT_ONCE:
+            self.found, self._lacks_call = form.kind, self._may_call
+        self.found = self.found or form.kind
+        closing = FENCE if opening[0].startswith(FENCE) else form.closing
+        if closing == ARGUMENTS:
+            self._closing = _Brackets()
+        else:
+            self._closing = re.compile(closing.format_map(opening.groupdict()))
+            self._unread = self._unread[len(opening[0]) :]
+
+    def _skip(self) -> bool:
+        """Drop the markup that has come. True if it has closed."""
+        if isinstance(self._closing, _Brackets):
+            end, kept = self._closing.find_end(self._unread), ""
+        else:
+            closed = self._closing.search(self._unread)
+            end, kept = closed.end() if closed else None, self._unread[-_LONGEST_CLOSING:]
+        if end is None:
+            self._unread = kept
+            return False
+        self._inside, self._unread = None, self._unread[end:]
+        if self._before[-1:].strip():  # the words on either side must not run together
+            self._before, self._is_after_markup = self._before + " ", True
+        return True
+
+
+class _Brackets:
+    """Finds the end of a call's arguments. Square brackets alone, as in `[ARGS]`, are not them."""
+
+    def __init__(self) -> None:
+        self._depth, self._quote = 0, ""
+        self._has_arguments = self._is_escaped = False
+
+    def find_end(self, text: str) -> int | None:
+        for at, char in enumerate(text):
+            if self._is_escaped:
+                self._is_escaped = False
+            elif self._quote:
+                self._is_escaped = char == "\\"
+                self._quote = "" if char == self._quote else self._quote
+            elif char in "\"'" and self._depth:
+                self._quote = char
+            elif char in "([{":
+                self._depth += 1
+                self._has_arguments |= char != "["
+            elif char in ")]}" and self._depth:
+                self._depth -= 1
+                if self._has_arguments and not self._depth:
+                    return at + 1
+        return None
+
+
+@cache
+def _forms_beginning(char: str) -> list[Form]:
+    return [form for form in FORMS if form.opening.begun.fullmatch(char)]
+
+
+def shows_a_call(text: str) -> bool:
+    """Whether it holds the tags of a written tool call, as instructions to write one would."""
+    return any(
+        form.kind is Kind.TOOL_MARKUP and form.opening.whole.match(text, place.start())
+        for place in re.finditer("<", text)
+        for form in _forms_beginning("<")
+    )

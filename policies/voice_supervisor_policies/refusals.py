@@ -1,0 +1,37 @@
+"""What to leave out of the chat, once a content filter has refused it.
+
+A filter reads the whole chat and does not say what it objects to, so one message can have every
+later turn refused. The likeliest cause is what the caller or a tool has just said. If the next turn
+is refused even without that, everything that is new since the last answer goes too.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import dropwhile, takewhile
+from typing import NamedTuple
+
+
+class Message(NamedTuple):
+    id: str
+    is_the_agents: bool
+
+
+class Refusals:
+    def __init__(self) -> None:
+        self.left_out: set[str] = set()
+        self._answered: set[str] = set()
+        self._was_refused = False
+
+    def answered(self, ids: Iterable[str]) -> None:
+        self._answered, self._was_refused = set(ids), False
+
+    def refused(self, chat: Sequence[Message]) -> int:
+        """How many more messages are to be left out. `chat` holds no instructions."""
+        known = self._answered | self.left_out
+        suspects = [message for message in reversed(chat) if message.id not in known]
+        if not self._was_refused:
+            # An application may put notes of its own after the caller's words.
+            newest = dropwhile(lambda message: message.is_the_agents, suspects)
+            suspects = list(takewhile(lambda message: not message.is_the_agents, newest))
+        self._was_refused = True
+        self.left_out.update(message.id for message in suspects)
+        return len(suspects)

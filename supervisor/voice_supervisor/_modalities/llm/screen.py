@@ -1,0 +1,84 @@
+"""The checks that one attempt's text goes through, in order, on its way to the caller."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, get_args
+
+from livekit.agents import llm
+
+from voice_supervisor._config.settings import Check
+from voice_supervisor._providers.diagnosis import NoOutput
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.loops import Loop
+from voice_supervisor_policies.markup import Sieve, shows_a_call
+from voice_supervisor_policies.repeats import Join
+from voice_supervisor_policies.silence import Filler
+
+from . import history
+
+CAUSES = {
+    Kind.TOOL_MARKUP: "wrote a tool call as text",
+    Kind.REASONING: "gave its reasoning and no answer",
+    Kind.LOOP: "said one thing over and over",
+    Kind.CUT: "trailed off into filler",
+}
+_ON_TEXT: set[Check] = {"tool_markup", "reasoning", "loop", "filler"}
+
+
+def checks_for(
+    items: Sequence[llm.ChatItem], tools: Sequence[llm.Tool], arguments: Mapping[str, Any]
+) -> set[Check]:
+    """Those that suit a turn's request. Text that a program is to read is left as it is."""
+    checks: set[Check] = set(get_args(Check))
+    if arguments.get("response_format") or "response_format" in arguments.get("extra_kwargs", ()):
+        checks -= _ON_TEXT
+    elif not tools and shows_a_call(history.instructions(items)):
+        checks.remove("tool_markup")
+    return checks
+
+
+class Screen:
+    def __init__(
+        self, checks: Collection[Check], said: str, tools: Sequence[llm.Tool], choice: object
+    ) -> None:
+        kinds = [kind for kind in (Kind.TOOL_MARKUP, Kind.REASONING) if kind.value in checks]
+        names = [tool.id for tool in tools]
+        self._sieve = Sieve(kinds, names, may_call=bool(tools) and choice != "none")
+        self._join = Join(said)
+        self._loop = Loop(said) if "loop" in checks else None
+        self._filler = Filler(said) if "filler" in checks else None
+
+    @property
+    def removed(self) -> Kind | None:
+        return self._sieve.found
+
+    def feed(self, text: str) -> str:
+        joined = self._join.feed(self._sieve.feed(text))
+        return self._loop.feed(joined) if self._loop else joined
+
+    def flush(self, *, has_call: bool = False) -> str:
+        """All that may be said of what is held, before a tool call or at the end."""
+        rest = (self._sieve.called() if has_call else "") + self._sieve.feed("", is_last=True)
+        joined = self._join.feed(rest) + self._join.finish()
+        return self._loop.feed(joined) + self._loop.finish() if self._loop else joined
+
+    def is_progress(self, text: str) -> bool:
+        return self._filler.is_progress(text) if self._filler else bool(text.strip())
+
+    def check_so_far(self) -> None:
+        """Raises if the rest of the reply is not worth reading."""
+        if self._loop and self._loop.is_endless:
+            raise _failure(Kind.LOOP)
+        if self._sieve.has_given_up:
+            raise _failure(Kind.TOOL_MARKUP)
+
+    def check_ending(self) -> None:
+        """Raises if a reply without a tool call has left something undone."""
+        self.check_so_far()
+        if kind := self._sieve.fault:
+            raise _failure(kind)
+        if self._filler and self._filler.has_trailed_off:
+            raise _failure(Kind.CUT)
+
+
+def _failure(kind: Kind) -> NoOutput:
+    return NoOutput(kind, CAUSES[kind])
