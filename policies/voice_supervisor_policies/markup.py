@@ -9,13 +9,13 @@ Words that follow a written call may claim that the tool has run, so they wait f
 
 import re
 from collections.abc import Collection
-from functools import cache
+from functools import cache, lru_cache
 
 from .failures import Kind
-from .markup_forms import ARGUMENTS, AT_ONCE, FENCE, FORMS, Form, Shape
+from .markup_forms import ARGUMENTS, AT_ONCE, FENCE, FIRST_WORDS, FORMS, Form, Shape
 from .text import ends_sentence
 
-_MAY_OPEN = re.compile("[<[{`\u25c1]|(?<![A-Za-z0-9_])[A-Za-z_]")
+_MAY_OPEN = re.compile("[<[{`\u25c1]|(?<![A-Za-z0-9_])(?P<head>[A-Za-z_]\\w{0,2})")
 _LONGEST_OPENING, _LONGEST_CLOSING = 400, 48
 _LOOK_BACK = 8
 _MOST_AWAITING_A_CALL = 2000
@@ -30,6 +30,8 @@ class Sieve:
         self.found: Kind | None = None
         """What has been taken out. A tool call counts for more than reasoning."""
         self._kinds, self._tools, self._may_call = kinds, tools, may_call
+        words = (*FIRST_WORDS, *tools)
+        self._heads = {word[:length] for word in words for length in (1, 2, 3)}
         self._before = self._unread = self._awaiting_call = ""
         self._inside: Form | None = None
         self._closing: re.Pattern[str] | _Brackets = _Brackets()
@@ -72,6 +74,8 @@ class Sieve:
         text, start = self._before + self._unread, len(self._before)
         end, opened = len(text), None
         for place in _MAY_OPEN.finditer(text, start):
+            if place["head"] and place["head"] not in self._heads:
+                continue
             try:
                 if not (opened := self._opening_at(text, place.start(), is_last)):
                     continue
@@ -182,10 +186,12 @@ def _forms_beginning(char: str) -> list[Form]:
     return [form for form in FORMS if form.opening.begun.fullmatch(char)]
 
 
-def shows_a_call(text: str) -> bool:
-    """Whether it holds the tags of a written tool call, as instructions to write one would."""
-    return any(
-        form.kind is Kind.TOOL_MARKUP and form.opening.whole.match(text, place.start())
-        for place in re.finditer("<", text)
+@lru_cache(maxsize=8)
+def tags_shown(instructions: str) -> frozenset[Kind]:
+    """The kinds of markup whose tags they show, as they would if they asked for it."""
+    return frozenset(
+        form.kind
+        for place in re.finditer("<", instructions)
         for form in _forms_beginning("<")
+        if form.opening.whole.match(instructions, place.start())
     )

@@ -32,6 +32,11 @@ class Form:
 ARGUMENTS = "the bracket that closes the arguments"
 AT_ONCE = ""
 FENCE = "```"
+FIRST_WORDS = (
+    "analysis", "assistant", "commentary", "default_api", "functions", "functools", "print", "to",
+    "tool_code",
+)  # fmt: skip
+"""An opening begins with one of these, a tool's name or a bracket. Other words are not examined."""
 
 _NEVER = Shape(r"[^\s\S]")
 _A_CALL = Shape(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
@@ -81,16 +86,22 @@ FORMS = (
     # Harmony, with or without its special tokens
     _call(r"(?:assistant)?(?:commentary|analysis)? ?to=(?:functions|multi_tool_use)\."),
     # As code: GPT, Gemini and Llama
-    _call(rf"(?:print\()?(?:functions|default_api)\.{_TOOL}(?:\(|:\d|\s*(?:json\s*)?[{{<])"),
+    _call(
+        rf"(?:tool_code\s+)?(?:print\()?(?:functions|default_api)\.{_TOOL}"
+        r"(?:\(|:\d|\s*(?:json\s*)?[{<])"
+    ),
     _call(rf"{_LIST}{_TOOL}\(", ARGUMENTS, Shape(r"\s*(?:\{|\w+=)")),
-    _call(rf'{_TOOL}\s?\{{\s*"'),
+    _call(rf'{_TOOL}\{{\s*"'),
+    _call(rf'{_TOOL}\s\{{\s*"', ARGUMENTS, _NEVER),
+    _call(rf"<(?P<tag>{_TOOL})>\s*\{{", "</{tag}>"),
     # As JSON
     _call(
-        rf"{_LIST}\{{\s*{_WRAPPERS}{_Q}(?:(?:tool_|recipient_)?name|tool|function|action){_IS}"
+        rf"{_LIST}\{{\s*{_WRAPPERS}{_Q}(?:(?:\w+_)?name|tool|function|action){_IS}"
         rf"{_Q}(?:functions\.)?{_TOOL}{_Q}\s*(?:\}}|,\s*{_Q}(?:action_|tool_)?(?:arg|param|input))",
         ARGUMENTS,
         Shape(rf"\w*{_Q}\s*:"),
     ),
+    _call(rf"{_LIST}\{{\s*{_Q}(?:tool|function)(?:_name)?{_IS}{_Q}{_TOOL}{_Q}", ARGUMENTS, _NEVER),
     _call(rf"{_LIST}\{{\s*{_Q}{_TOOL}{_IS}\{{", ARGUMENTS, _NEVER),
     _call(
         rf'{_LIST}\{{\s*"(?:arguments|parameters)"\s*:\s*\{{[^{{}}]*\}},\s*"name"\s*:\s*"{_TOOL}"'
@@ -110,9 +121,9 @@ FORMS = (
     _thought(
         r"<\|start\|>assistant|<\|channel\|>(?:final|commentary)|assistantfinal"
         r"|<\|(?:message|end|return|call|eo[mt]_id|im_end|(?:START|END)_RESPONSE"
-        r"|(?:begin|end)_of_solution)\|>|</think(?:ing)?>",
+        r"|(?:begin|end)_of_solution)\|>",
         AT_ONCE,
-        _NEVER,
     ),
+    _thought(r"</think(?:ing)?>", AT_ONCE, _NEVER),
     _call(rf"</{_CALL_TAG}>", AT_ONCE, _NEVER),
 )

@@ -9,7 +9,7 @@ from voice_supervisor._config.settings import Check
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.loops import Loop
-from voice_supervisor_policies.markup import Sieve, shows_a_call
+from voice_supervisor_policies.markup import Sieve, tags_shown
 from voice_supervisor_policies.repeats import Join
 from voice_supervisor_policies.silence import Filler
 
@@ -30,8 +30,12 @@ def checks_for(
     """Those that suit a turn's request. Text that a program is to read is left as it is."""
     checks: set[Check] = set(get_args(Check))
     if arguments.get("response_format") or "response_format" in arguments.get("extra_kwargs", ()):
-        checks -= _ON_TEXT
-    elif not tools and shows_a_call(history.instructions(items)):
+        return checks - _ON_TEXT
+    # An application that asks for such tags takes them out itself, in a node of its own.
+    shown = tags_shown(history.instructions(items))
+    if Kind.REASONING in shown:
+        checks.remove("reasoning")
+    if Kind.TOOL_MARKUP in shown and not tools:
         checks.remove("tool_markup")
     return checks
 
