@@ -1,7 +1,7 @@
 import pytest
 
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.silence import TurnSoFar, after_a_cut, from_the_start
+from voice_supervisor_policies.silence import Filler, TurnSoFar, after_a_cut, from_the_start
 
 
 @pytest.mark.parametrize(
@@ -29,3 +29,25 @@ def test_having_nothing_to_add_to_a_cut_reply(said, only_repeated, kind):
 def test_an_empty_reply(turn, usually, if_strict):
     assert from_the_start(turn, is_strict=False) is usually
     assert from_the_start(turn, is_strict=True) is if_strict
+
+
+@pytest.mark.parametrize(
+    ("chunks", "progress"),
+    [
+        (["...", " ", "Well"], [False, False, True]),
+        (["Noon", ".", '"', "\n"], [True, True, True, False]),
+        (["It", "....", "....", "....", " is", "."], [True, True, True, False, True, True]),
+    ],
+)
+def test_words_are_progress_and_so_are_a_few_marks_after_them(chunks, progress):
+    assert list(map(Filler("").is_progress, chunks)) == progress
+
+
+@pytest.mark.parametrize(
+    ("words", "lines", "has_trailed_off"),
+    [("It is", 300, True), ("It is", 3, False), ("It is noon.", 300, False), ("", 300, False)],
+)
+def test_trailing_off_leaves_a_sentence_unfinished(words, lines, has_trailed_off):
+    filler = Filler(words)
+    filler.is_progress("\n" * lines)
+    assert filler.has_trailed_off is has_trailed_off

@@ -1,0 +1,56 @@
+import pytest
+
+from voice_supervisor_policies.loops import Loop
+
+SENTENCE = "Let me update that record for you. "
+
+
+def run(text, size, said=""):
+    loop = Loop(said)
+    passed = "".join(loop.feed(text[at : at + size]) for at in range(0, len(text), size))
+    return passed + loop.finish(), loop.is_endless
+
+
+@pytest.mark.parametrize("size", [1, 4, 10_000])
+@pytest.mark.parametrize(
+    "copy",
+    [
+        SENTENCE,
+        "I see. Let me check. One moment, please. ",
+        "and then the other one ",
+        "Sorry. ",
+        "\u8bf7\u7a0d\u7b49\uff0c\u6211\u6765\u67e5\u4e00\u4e0b\u3002",
+        "कृपया प्रतीक्षा करें। ",
+    ],
+)
+def test_a_loop_is_broken_off_after_three_copies(copy, size):
+    assert run("Hello. " + copy * 40, size) == ("Hello. " + copy * 3, True)
+
+
+@pytest.mark.parametrize("size", [1, 4, 10_000])
+@pytest.mark.parametrize(
+    "text",
+    [
+        SENTENCE * 5,
+        SENTENCE * 5 + "That is all.",
+        "No, no, no. No. No. No. " + "Ha " * 12,
+        "The card is " + "0 " * 32 + "and the code is " + "zero " * 32,
+        "1 2 " * 20,
+        "".join(f"On day {day} we open at nine and close at five. " for day in range(20)),
+    ],
+)
+def test_a_repeat_that_may_be_meant_passes_whole(text, size):
+    assert run(text, size) == (text, False)
+
+
+def test_three_copies_do_not_wait():
+    assert Loop().feed(SENTENCE * 3) == SENTENCE * 3
+
+
+def test_endless_digits_are_a_loop_too():
+    assert run("0 " * 1000, 4)[1]
+
+
+def test_copies_that_another_model_said_count():
+    assert run(SENTENCE * 40, 4, said=SENTENCE * 3) == ("", True)
+    assert run("It is done.", 4, said=SENTENCE * 3) == ("It is done.", False)
