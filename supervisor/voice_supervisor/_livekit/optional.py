@@ -1,11 +1,12 @@
 """Features that need more of LiveKit's private members, and do less without them."""
 
+import asyncio
 import functools
 import importlib
 from collections.abc import Callable
 from typing import Any, cast
 
-from livekit.agents import AgentSession, inference, stt, telemetry, tokenize, tts, vad
+from livekit.agents import AgentSession, inference, stt, telemetry, tokenize, tts, utils, vad
 from livekit.agents.tokenize import blingfire
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.run_result import RunResult
@@ -40,6 +41,38 @@ def restart_vad(session: AgentSession[Any]) -> None:
     recognition = getattr(session._activity, "_audio_recognition", None)
     if session._activity and recognition and Feature.VAD_RESTART.is_available:
         recognition._update_vad(session._activity.vad)
+
+
+def sessions_vad_stream(session: AgentSession[Any], model: vad.VAD) -> vad.VADStream | None:
+    """The stream of `model` that the session is running now, if it can be tapped."""
+    recognition = getattr(session._activity, "_audio_recognition", None)
+    if not (recognition and Feature.SESSIONS_VAD.is_available and Feature.VAD_TAP.is_available):
+        return None
+    stream = recognition._vad_stream if recognition._vad is model else None
+    return stream if hasattr(stream, "_task") else None  # a subclass may skip the constructor
+
+
+def tap_vad(
+    stream: vad.VADStream,
+    on_input: Callable[[object], None],
+    on_event: Callable[[vad.VADEvent], None],
+    on_end: Callable[[Exception | None], None],
+) -> None:
+    """See what goes into the stream and what comes out. This replaces any earlier tap."""
+
+    def tap(channel: utils.aio.Chan[Any], listener: Callable[[Any], None]) -> None:
+        def send_nowait(value: Any) -> None:
+            type(channel).send_nowait(channel, value)
+            listener(value)
+
+        channel.send_nowait = send_nowait  # type: ignore[method-assign]
+
+    def ended(task: asyncio.Task[None]) -> None:
+        on_end(None if task.cancelled() else cast("Exception | None", task.exception()))
+
+    tap(stream._input_ch, on_input)
+    tap(stream._event_ch, on_event)
+    stream._task.add_done_callback(ended)
 
 
 def route_reprompts(run: RunResult[Any], generate_reply: Callable[..., SpeechHandle]) -> None:

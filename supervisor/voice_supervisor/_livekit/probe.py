@@ -47,6 +47,8 @@ class Feature(Enum):
     ADAPTERS_TOKENIZER = ("tts.StreamAdapter", "_wrapped_tts _tokenizer_for _stream_pacer")
     ADAPTERS_VAD = ("stt.StreamAdapter", "_vad")
     VAD_RESTART = ("voice.audio_recognition.AudioRecognition", "_update_vad")
+    SESSIONS_VAD = ("voice.audio_recognition.AudioRecognition", "_vad _vad_stream")
+    VAD_TAP = ("vad.VADStream", "_input_ch _event_ch _task")
     TYPED_RUN_FAILOVER = ("voice.run_result.RunResult", "_session")
     VOICE_LATENCY_METRIC = ("tts.SynthesizeStream", "_started_time")
     SPAN_NAMES = ("llm.LLMStream", "_llm_request_span_name _genai_operation_name")

@@ -27,7 +27,7 @@ class CallerAudio:
         self.on_boundary: Callable[[], None] = lambda: None
         """The caller has started or stopped speaking."""
         self.on_change: Callable[[], None] = lambda: None
-        self._speaking_from = 0.0
+        self._speaking_from = self._voiced_to = 0.0
         self._lost_track_at: float | None = None
 
     @property
@@ -54,7 +54,8 @@ class CallerAudio:
         if event.type == vad.VADEventType.INFERENCE_DONE:
             before, self.examined = self.examined, self.examined + seconds
             self.is_tracked = bool(self.is_tracked or seconds)
-            self.spans.paused(before - event.raw_accumulated_silence, before)
+            self._voiced_to = before - event.raw_accumulated_silence
+            self.spans.paused(self._voiced_to, before)
             if self._lost_track_at is not None and before > self._lost_track_at + _PADDING:
                 quiet, self._lost_track_at = self.position - self._lost_track_at, None
                 if not event.speaking:  # the new VAD will never end what the old one began
@@ -71,7 +72,12 @@ class CallerAudio:
     def rewind(self) -> float:
         """A new VAD stream is taking over. Returns where it is to start."""
         self._lost_track_at = self.examined if self.is_tracked is None else self.position
-        self.examined = max(self.tape.start, self._lost_track_at - _PADDING)
+        start, spans = self._lost_track_at - _PADDING, self.spans
+        if spans.speaking and self.is_tracked:  # it must hear some of the speech, to end it
+            start = min(start, self._voiced_to - _PADDING)
+        elif spans.latest and not spans.speaking:  # and none that has ended, or it begins again
+            start = max(start, spans.latest.end)
+        self.examined = max(self.tape.start, start)
         return self.examined
 
     def lose_track(self) -> None:

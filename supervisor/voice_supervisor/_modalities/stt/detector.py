@@ -1,4 +1,7 @@
-"""Keeps a VAD stream running on the caller's audio, and replaces one that raises or freezes."""
+"""Keeps a VAD stream running on the caller's audio, and replaces one that raises or freezes.
+
+It is the session's own while that hears the same audio, and otherwise one of ours.
+"""
 
 import asyncio
 from collections.abc import Callable
@@ -11,6 +14,7 @@ from voice_supervisor._base.log import log_own_failure
 from voice_supervisor._providers.streams import Streams
 
 from .caller_audio import CallerAudio
+from .session_vad import Loan, SessionVad
 
 _LOOK_EVERY = 1.0
 _BACKLOG = 0.5
@@ -21,21 +25,31 @@ _PAUSE, _REST = 0.25, 10.0
 
 class Detector:
     def __init__(
-        self, model: vad.VAD, audio: CallerAudio, streams: Streams, on_break: Callable[[], None]
+        self,
+        model: vad.VAD,
+        audio: CallerAudio,
+        streams: Streams,
+        find_shared: Callable[[], vad.VADStream | None],
+        on_break: Callable[[], None],
     ) -> None:
         self.error: Exception | None = None
         """Set while rebuilding it has not helped."""
         self._model, self._audio, self._streams, self._on_break = model, audio, streams, on_break
+        self._find_shared = find_shared
         self._stream: vad.VADStream | None = None
+        self._shared: SessionVad | None = None
+        self._loan: Loan | None = None
         self._reports_progress = False  # only such a VAD can be seen to freeze
         self._failures = 0
 
     def push(self, frame: rtc.AudioFrame) -> None:
-        if self._stream:
-            with suppress(RuntimeError):  # it has ended, which its reader will find
-                self._stream.push_frame(frame)
+        if self._shared:
+            self._shared.match(frame)
+        self._feed(frame)
 
     def end_input(self) -> None:
+        if self._shared:
+            self._shared.part()
         if self._stream:
             with suppress(RuntimeError):
                 self._stream.end_input()
@@ -57,8 +71,25 @@ class Detector:
             start = self._audio.rewind()
         self._audio.end()
 
+    def _feed(self, frame: rtc.AudioFrame) -> None:
+        if self._stream:
+            with suppress(RuntimeError):  # it has ended, which its reader will find
+                self._stream.push_frame(frame)
+
     async def _examine(self, start: float) -> Exception | None:
-        """Runs one stream, and says what broke it."""
+        """Goes from our stream to the session's and back, and says what broke either."""
+        try:
+            while not (error := await self._run_own(start)) and self._loan:
+                if error := await self._watch(self._loan):
+                    break
+                self._loan, start = None, self._audio.rewind()
+            return error
+        finally:
+            if self._loan:
+                self._loan.cancel()
+                self._loan = None
+
+    async def _run_own(self, start: float) -> Exception | None:
         audio = self._audio
         try:
             self._stream = stream = self._model.stream()
@@ -67,24 +98,40 @@ class Detector:
         reading = asyncio.create_task(self._read(stream, start))
         try:
             for frame in audio.tape.between(start, audio.tape.end):
-                self.push(frame)
+                self._feed(frame)
             if audio.is_input_over:
                 self.end_input()
-            stuck_at = None
-            while not (await asyncio.wait([reading], timeout=_LOOK_EVERY))[0]:
-                # Twice, since a busy event loop also leaves a backlog.
-                if audio.examined == stuck_at:
-                    return TimeoutError("the VAD has stopped examining audio")
-                # One that has never said a thing may only be terse, so it is not given up on.
-                is_mute = audio.is_tracked is None and self._failures < _TRIES - 1
-                is_behind = audio.tape.end - audio.examined > _BACKLOG
-                may_be_frozen = is_behind and (self._reports_progress or is_mute)
-                stuck_at = audio.examined if may_be_frozen else None
-            return await reading
+            return await self._watch(reading)
         finally:
             self._stream = None
             self._streams.close(stream)
             await utils.aio.cancel_and_wait(reading)
+
+    async def _watch(self, reading: Loan) -> Exception | None:
+        """Until the stream ends or freezes, or the session's can take its place."""
+        audio, stuck_at = self._audio, None
+        while not (await asyncio.wait([reading], timeout=_LOOK_EVERY))[0]:
+            # Twice, since a busy event loop also leaves a backlog.
+            if audio.examined == stuck_at:
+                return TimeoutError("the VAD has stopped examining audio")
+            # One that has never said a thing may only be terse, so it is not given up on.
+            is_mute = audio.is_tracked is None and self._failures < _TRIES - 1
+            is_behind = audio.tape.end - audio.examined > _BACKLOG
+            may_be_frozen = is_behind and (self._reports_progress or is_mute)
+            stuck_at = audio.examined if may_be_frozen else None
+            if not (self._loan or is_behind or self._failures) and self._borrow():
+                return None
+        return await reading
+
+    def _borrow(self) -> bool:
+        """Only in a quiet moment, when neither stream is in the middle of a verdict."""
+        audio, shared, stream = self._audio, self._shared, self._find_shared()
+        if stream and not (shared and shared.stream is stream):
+            self._shared = SessionVad(stream)
+        elif stream and shared and shared.is_settled and not audio.spans.speaking:
+            audio.examined = audio.tape.end - shared.backlog
+            self._loan = shared.lend(audio.hear)
+        return self._loan is not None
 
     async def _read(self, stream: vad.VADStream, start: float) -> Exception | None:
         while True:

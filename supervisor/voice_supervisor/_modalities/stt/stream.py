@@ -11,7 +11,7 @@ from livekit.agents import APIConnectionError, APIConnectOptions, NotGivenOr, st
 from voice_supervisor._base.log import contained, log_own_failure
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._livekit import models, timeline
-from voice_supervisor._livekit.optional import restart_vad
+from voice_supervisor._livekit.optional import restart_vad, sessions_vad_stream
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import metrics_sink
 from voice_supervisor_policies.spans import Awaits, State
@@ -42,7 +42,7 @@ class Stream(models.RecognizeStream):
         self._is_turn_stuck = False  # the session's VAD broke before it could end the turn
         self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
         self._spans, self._allowance = audio.spans, parts.chain.allowance
-        self._detector = Detector(detector, audio, streams, self._on_vad_break)
+        self._detector = Detector(detector, audio, streams, self._shared_vad, self._on_vad_break)
         self._relay = relay = Relay(audio, self, self._event_ch.send_nowait)
         self._listening = Listening(
             self._chain, streams, audio, relay, self, language, options, self._on_change
@@ -216,6 +216,12 @@ class Stream(models.RecognizeStream):
             self._allowance.earn()
             self._allowance.answered()
             self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
+
+    def _shared_vad(self) -> vad.VADStream | None:
+        """Not for a batch provider, whose audio is cut by a stream of its own in LiveKit too."""
+        if self._listening.live is None:
+            return None
+        return sessions_vad_stream(self._handle.session, self._vad)
 
     def _on_vad_break(self) -> None:
         session = self._handle.session
