@@ -7,6 +7,7 @@ side by side, so that they share whatever else the machine is doing.
 from __future__ import annotations
 
 import asyncio
+import gc
 import math
 import time
 from concurrent.futures import Future
@@ -92,6 +93,9 @@ async def _round() -> dict[tuple[str, str], Cost]:
 def _run(kind: str, contender: str, urls: Urls, question: Pcm, ready: Barrier) -> Cost:
     if contender == SUPERVISOR:
         _ = voice_supervisor.Supervisor  # a worker has done its imports before a call comes
+    # As in any LiveKit worker, whose calls never collect what the imports left.
+    gc.collect()
+    gc.freeze()
     ready.wait(_LONGEST_START)
     time.sleep(_STEP * _RUNS.index((kind, contender)))  # so that no two answer at once
     return asyncio.run(_call(contender, urls, question, streaming=kind == "Streaming"))

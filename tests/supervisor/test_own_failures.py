@@ -168,6 +168,19 @@ async def test_a_vad_that_breaks_once_costs_no_word(how, streaming, at):
 
 
 @each_break
+@pytest.mark.parametrize("at", [3.1, 3.6, 4.25])
+@virtual
+async def test_a_shared_vad_that_breaks_costs_no_word(how, at):
+    detector = BreakingVAD(how, at=at, until=at + 0.06)
+    async with calling(stt=[FakeSTT(streaming=True)], session={"vad": detector}) as call:
+        await call.caller.wait(3)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(10)
+        assert (call.caller.heard, await call.ask()) == (ANSWER, ANSWER)
+    assert call.history("user") == [QUESTION] * 2
+
+
+@each_break
 @pytest.mark.parametrize("chain", [[True], [False, True], [False]])
 @virtual
 async def test_without_any_vad_a_stream_carries_the_call_or_it_escalates(how, chain):

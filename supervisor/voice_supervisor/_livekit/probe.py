@@ -8,7 +8,7 @@ import dis
 import functools
 import inspect
 import pkgutil
-from collections.abc import Iterator
+from collections.abc import Callable
 from enum import Enum
 
 from livekit.agents import __version__, stt
@@ -80,13 +80,16 @@ def _missing(path: str, names: str) -> list[str]:
         owner = pkgutil.resolve_name(f"livekit.agents.{path}")
     except (ImportError, AttributeError):
         return [path]
-    return [f"{path}.{name}" for name in names.split() if name not in _members(owner)]
+    return [f"{path}.{name}" for name in names.split() if not _has(owner, name)]
 
 
-def _members(owner: object) -> Iterator[str]:
-    yield from dir(owner)
+def _has(owner: object, name: str) -> bool:
     # An instance's attributes are not on its class. Every method is read for them, since
     # instrumentation may have replaced the constructor.
-    for method in filter(inspect.isfunction, vars(owner).values()):
-        steps = dis.get_instructions(inspect.unwrap(method))
-        yield from (step.argval for step in steps if step.opname == "STORE_ATTR")
+    methods = map(inspect.unwrap, filter(inspect.isfunction, vars(owner).values()))
+    return name in dir(owner) or any(name in _assigned_in(method) for method in methods)
+
+
+@functools.cache
+def _assigned_in(method: Callable[..., object]) -> set[str]:
+    return {step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}
