@@ -21,7 +21,7 @@ async def settled(agent=None, session=None, **options):
     async with calling(
         stt=chain, agent=agent, session={"vad": detector, **(session or {})}
     ) as call:
-        call.primary, call.vad = chain[0], detector
+        (call.primary, call.backup), call.vad = chain, detector
         await call.caller.wait(3)
         yield call
 
@@ -37,7 +37,7 @@ async def vad_streams_during(call, step):
 
 
 async def assert_a_deaf_stream_is_still_caught(call):
-    assert not (call.errors or call.swaps or call.notices)
+    assert not (call.errors or call.swaps or call.notices or call.backup.requests)
     await call.caller.wait(3)
     call.primary.faults.append(Fault("stall"))
     assert await vad_streams_during(call, call.ask()) == 1
