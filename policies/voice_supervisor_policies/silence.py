@@ -38,7 +38,7 @@ class Filler:
     """Tells a reply's progress from white space and marks, which hold nothing to say."""
 
     def __init__(self, said: str) -> None:
-        self._last_words, self._marks, self._length = said, 0, 0
+        self._last_words, self._length, self._is_apart = said, 0, False
 
     @property
     def has_trailed_off(self) -> bool:
@@ -51,12 +51,18 @@ class Filler:
 
     def is_progress(self, text: str) -> bool:
         if is_pronounceable(text):
-            self._last_words, self._marks, self._length = text, 0, 0
+            self._last_words, self._length, self._is_apart = text, 0, False
             return True
         marks = text.strip()
-        self._marks, self._length = self._marks + len(marks), self._length + len(text)
-        # The marks that close a sentence must not wait, since the voice waits for them.
-        if not (marks and self._last_words and self._marks <= _MOST_MARKS):
+        is_attached = self._length < _MOST_MARKS and not (self._is_apart or text[:1].isspace())
+        self._length += len(text)
+        self._is_apart |= marks != text
+        if not (marks and self._last_words):
+            return False
+        # A sentence's own marks must not wait, since the voice waits for them.
+        closes = ends_sentence(self._last_words + marks)
+        is_open = not ends_sentence(self._last_words)
+        if not ((is_attached or closes) if is_open else (is_attached and closes)):
             return False
         self._last_words += marks
         return True

@@ -36,6 +36,9 @@ def test_an_empty_reply(turn, usually, if_strict):
     [
         (["...", " ", "Well"], [False, False, True]),
         (["Noon", ".", '"', "\n"], [True, True, True, False]),
+        (["Midi", " ", "?", " -", "-"], [True, False, True, False, False]),
+        (["Noon.", "-", "\n-", " ."], [True, False, False, False]),
+        (["Yes", ",", " it", "\n-", "-"], [True, True, True, False, False]),
         (["It", "....", "....", "....", " is", "."], [True, True, True, False, True, True]),
     ],
 )

@@ -27,6 +27,7 @@ from .providers import MANNERS
 
 _PART = 3
 _ERRORS = ("500", "429", "401", "403", "no-credit", "model-gone", "refused")
+_USELESS_REPLIES = ("tool-markup", "reasoning", "loop", "filler", "ellipsis")
 _TOOLS = ("pay", "pay", "look_up", "note", "announce", "transfer", UNKNOWN_TOOL)
 
 
@@ -37,7 +38,7 @@ def healthy_plan(seed):
 
 def faulty_plan(seed):
     maker = _Faulty(seed)
-    return maker.with_manners(maker.plan())
+    return maker.with_useless_replies(maker.with_manners(maker.plan()))
 
 
 class _Healthy:
@@ -284,6 +285,18 @@ class _Faulty(_Healthy):
         if when == "mid-call":
             return replace(trouble, turn=some_turn, delay=self.between(0, 2))
         return trouble
+
+    def with_useless_replies(self, plan):
+        def useless(trouble):
+            kind = self.pick(*_USELESS_REPLIES)
+            after = self.pick(0, 1, 2, 4) if kind == "filler" else 0
+            return replace(trouble, kind=kind, after=after, seconds=None)
+
+        troubles = [
+            useless(trouble) if trouble.modality == "llm" and self.chance(0.35) else trouble
+            for trouble in plan.troubles
+        ]
+        return replace(plan, troubles=tuple(troubles))
 
     def with_deaf_turn(self, plan, trouble):
         """The stream misses one whole utterance, and may be back in time for the next phrase."""

@@ -139,7 +139,7 @@ class Fault:
             through a stream: "drop" (the connection breaks), "stall" (it stays open and says
             nothing) or "cut" (it ends cleanly, early). For an LLM: "too-long", "filtered",
             "bad-tool-json", "unknown-tool", "tool-markup" (its calls come as text), "reasoning"
-            (in the text), "loop", "filler" (endless white space, part-way), "ellipsis" (only
+            (in the text), "loop", "filler" (endless empty bullets, part-way), "ellipsis" (only
             "...") or "filtered-history" (one message is refused, and so is any chat that holds
             it). For a TTS: "silent" (all zeros), "faint", "stutter" (slower than it plays),
             "runs-on" (a minute of silence follows), "too-short" or "not-audio" (an error's body).

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 REWRITTEN = ("tool-markup", "reasoning", "loop", "ellipsis")
-FILLER = "\n"
+FILLER = "\n-"
 
 _THOUGHT = "<thinking>The caller is waiting. We will keep it short.</thinking>"
 _LOOPS = 40

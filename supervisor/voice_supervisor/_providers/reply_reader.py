@@ -5,6 +5,8 @@ from typing import Any, ClassVar
 
 from livekit.agents import APIError
 
+from voice_supervisor_policies.text import is_pronounceable
+
 
 class ReplyReader:
     """Reads what an LLM's plugin takes off the wire and drops: signs of life, and the ending."""
@@ -30,8 +32,8 @@ class ReplyReader:
         """Give the plugin's error the status and body that it left out."""
 
     def note(self, holder: object, *fields: str) -> None:
-        """Text in any of these fields is a sign of life."""
-        if any(str(getattr(holder, field, None) or "").strip() for field in fields):
+        """A letter or digit in any of these fields is a sign of life."""
+        if any(is_pronounceable(str(getattr(holder, field, None) or "")) for field in fields):
             self._on_life()
 
     def end(self) -> None:

@@ -86,6 +86,7 @@ async def test_a_plugins_endpoint_and_key_can_be_read(plugins, profile, kind):
         ({"content": "<t>hm"}, True),
         ({"role": "assistant", "content": ""}, False),
         ({"reasoning": "\n"}, False),
+        ({"content": "\n-"}, False),
     ],
 )
 def test_reasoning_is_a_sign_of_life_and_a_keep_alive_is_not(delta, is_life):

@@ -250,7 +250,7 @@ async def test_useless_audio_comes_with_no_error(name, kind, seconds, shows):
         (Fault("reasoning"), r"<thinking>.+</thinking>One\. Two\.", 1, type(None)),
         (Fault("loop"), r"(One\. ?){40}", 0, type(None)),
         (Fault("ellipsis"), r"\.\.\.", 0, type(None)),
-        (Fault("filler", after=1), r"One\.\n{100,}", 0, TimeoutError),
+        (Fault("filler", after=1), r"One\.(\n-){100,}", 0, TimeoutError),
     ],
 )
 @virtual
