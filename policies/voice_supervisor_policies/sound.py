@@ -8,7 +8,7 @@ FAINT_LEVEL = 32768 * 10 ** (-55 / 20)
 
 _COMPRESSED = re.compile(rb"ID3[\x02-\x04]\x00|OggS\x00|fLaC")
 _LOOKED_AT = 256
-_LEAST_TEXT, _LEAST_VARIETY = 12, 7  # a steady level can spell one letter over and over
+_LEAST_TEXT, _LEAST_VARIETY = 12, 4
 
 
 def is_not_audio(opening: bytes) -> bool:
@@ -19,5 +19,6 @@ def is_not_audio(opening: bytes) -> bool:
         text = codecs.getincrementaldecoder("utf-8")().decode(opening[:_LOOKED_AT])
     except UnicodeDecodeError:
         return False
-    is_varied = len(text) >= _LEAST_TEXT and len(set(text)) >= _LEAST_VARIETY
-    return is_varied and "".join(text.split()).isprintable()
+    # A level that barely moves can spell letters, but the high byte of its samples stays put.
+    is_varied = len(set(opening[1:_LOOKED_AT:2])) >= _LEAST_VARIETY
+    return len(text) >= _LEAST_TEXT and is_varied and "".join(text.split()).isprintable()

@@ -17,6 +17,7 @@ _NUMBER = re.compile(
     r"|hundred|thousand|million|double|triple|point)+"
 )
 _TAG = re.compile(r"<[^<>]{1,200}>|\[[^][]{1,200}]")
+_ALPHANUMERIC = re.compile(r"[^\W_]")
 APOSTROPHES = "'\u2019"
 
 
@@ -35,7 +36,7 @@ def is_unspaced(text: str) -> bool:
 
 
 def is_pronounceable(text: str) -> bool:
-    return any(char.isalnum() for char in text)
+    return _ALPHANUMERIC.search(text) is not None
 
 
 def without_tags(text: str) -> str:
@@ -98,6 +99,10 @@ def find_spoken(word: str, text: str, start: int) -> int | None:
     Voices rewrite numbers and symbols, so some words are never found. Only a long word may skip
     ahead: saying something again is better than leaving it out.
     """
+    as_written = word.strip().rstrip(_STOPS + ",")
+    at = start + text.startswith(" ", start)
+    if as_written[-1:].isalnum() and text.startswith(as_written, at):  # most are, and it is quick
+        return past_punctuation(text, at + len(as_written))
     wanted = spell(letters(word))
     ahead = letters(text[start : start + len(word) + _LOOK_AHEAD])
     at = spell(ahead).find(wanted)

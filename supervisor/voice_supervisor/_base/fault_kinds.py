@@ -74,7 +74,8 @@ def _voice(damage: Damage) -> Kind:
 
 
 FILTERED = invalid("The content was filtered.", "content_filter")
-_ERROR_BODY = b'{"error": {"message": "%s"}}\n' % (b"The voice is not available now. " * 64)
+# As samples it lasts a second or more, so it is not merely too short.
+_ERROR_BODY = b'{"error": {"message": "%s"}}\n' % (b"The voice is not available now. " * 4000)
 
 KINDS = {
     "500": Kind(Rejection(500, "server_error", None, "The server had an error.")),

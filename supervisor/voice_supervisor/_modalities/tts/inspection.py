@@ -40,13 +40,21 @@ class Inspection:
         self._checks_off, self._rate = checks_off, request.candidate.speech_rate
         self._faint_level = 0.0 if Kind.FAINT in checks_off else FAINT_LEVEL
         self._sounding = self._loudest = self._text_ended_at = 0.0
-        self._look_again_at = math.inf if Kind.RUNS_ON in checks_off else 0.0
-        self._measured: tuple[tuple[int, int], Length] | None = None
+        self._look_again_at = LONGEST_PAUSE
+        self._lengths: dict[tuple[int, int], Length] = {}
 
     @property
     def is_faint(self) -> bool:
         """Too quiet to hear, though not quite silent."""
         return self._loudest > 0 and not self.sound_ends_at
+
+    @property
+    def has_ended_early(self) -> bool:
+        """Before the text did, or before the last of its timed words."""
+        request = self._request
+        if self.cut:
+            return False
+        return not request.has_all_its_text or self._timings.stops_short_of(request.end)
 
     @property
     def is_too_short(self) -> bool:
@@ -68,9 +76,14 @@ class Inspection:
             self._sounding += duration
         if not self._request.has_all_its_text:  # a voice may send silence while it waits
             self._text_ended_at = self.seconds
-        elif self.seconds - self._text_ended_at > LONGEST_PAUSE + self._look_again_at:
-            self._look_again_at = self.seconds - self._text_ended_at - LONGEST_PAUSE + _BREATH
+        elif self.seconds > self._look_again_at:
             self.cut = self._find_cut()
+
+    def end(self) -> None:
+        """No more is coming, so a long silence at the end hides no words."""
+        has_trailed_off = 0 < self.sound_ends_at < self.seconds - LONGEST_PAUSE
+        if has_trailed_off and self._may_cut and not self.has_ended_early:
+            self.cut = self.cut or Cut(self.sound_ends_at + _BREATH, self._request.end)
 
     def learn(self) -> None:
         """The audio has passed, so it shows the voice's rate."""
@@ -78,27 +91,35 @@ class Inspection:
             length = self._length(self._request.start, self._request.end)
             self._rate.learn(length, sounding=self._sounding, seconds=self.sound_ends_at)
 
+    @property
+    def _may_cut(self) -> bool:
+        is_bounded = self._length(self._request.start, self._request.end).most < math.inf
+        return is_bounded and Kind.RUNS_ON not in self._checks_off
+
     def _find_cut(self) -> Cut | None:
+        """It also notes when there could next be one, so that most frames need no look."""
         request, word = self._request, self._last_word()
         start, since = (word.text_end, word.end or word.start) if word else (request.start, 0.0)
-        if self._length(request.start, request.end).most == math.inf:
+        if not self._may_cut:
+            self._look_again_at = math.inf
             return None
-        longest = self._rate.longest(measure(self._script.text[start : request.end]))
-        if self.sound_ends_at and self._since(self.sound_ends_at) > LONGEST_PAUSE:
-            seconds = min(self.sound_ends_at + _BREATH, since + longest)
-        elif self._since(since) > longest:
+        longest = self._rate.longest(self._length(start, request.end))
+        pause_ends_at = max(self.sound_ends_at or self.seconds, self._text_ended_at) + LONGEST_PAUSE
+        time_is_up_at = max(since, self._text_ended_at) + longest
+        if self.seconds > pause_ends_at:
+            seconds = min(self.sound_ends_at + _BREATH, time_is_up_at)
+        elif self.seconds > time_is_up_at:
             # Nothing says where the words end and the noise begins, so the cut errs late.
-            seconds = max(since, self._text_ended_at) + longest / 2
+            seconds = time_is_up_at - longest / 2
         else:
+            self._look_again_at = min(pause_ends_at, time_is_up_at)
             return None
+        self._look_again_at = self.seconds + LONGEST_PAUSE
         if word and self._timings.is_in_step:
             return Cut(min(seconds, since + (_BREATH if word.end else 1.0)), word.text_end)
         # More sentences may follow the noise, and nothing says which have been spoken.
         is_last = not request.takes_the_rest or self._script.sentence_end(start) == request.end
         return Cut(seconds, request.end) if is_last else None
-
-    def _since(self, moment: float) -> float:
-        return self.seconds - max(moment, self._text_ended_at)
 
     def _last_word(self) -> Caption | None:
         """The last timed word that has sounded, if the voice's times can be believed."""
@@ -109,6 +130,6 @@ class Inspection:
         return word if (word.end or word.start) >= shortest else None
 
     def _length(self, start: int, end: int) -> Length:
-        if self._measured is None or self._measured[0] != (start, end):
-            self._measured = (start, end), measure(self._script.text[start:end])
-        return self._measured[1]
+        if (start, end) not in self._lengths:
+            self._lengths[start, end] = measure(self._script.text[start:end])
+        return self._lengths[start, end]

@@ -71,7 +71,7 @@ class SupervisedTTS(Supervised, models.TTS):
                         await reply.serve(speech, prefer)
                         speech.let_stand()
                     else:
-                        await script.growth()
+                        await (script.growth() if takes_tokens else script.next_cut())
         except APIError:
             emitter.end_input()
             await emitter.join()  # what was finished is still heard

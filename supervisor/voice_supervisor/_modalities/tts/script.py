@@ -1,5 +1,6 @@
 """The text of one reply as it arrives, and the places where it may be cut into requests."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate
@@ -14,6 +15,7 @@ _TOKENIZERS = {
     markup: blingfire.SentenceTokenizer(min_sentence_len=1, retain_format=True, xml_aware=markup)
     for markup in (False, True)
 }
+_MAY_END_A_SENTENCE = re.compile(r"[^\w ,']")
 
 
 class Script:
@@ -24,7 +26,7 @@ class Script:
         self.on_sentence: Callable[[], None] = lambda: None
         self._ends: list[int] = []
         self._times: list[float] = []
-        self._grown = Pulse()
+        self._grown, self._divided = Pulse(), Pulse()
 
     def add(self, text: str) -> None:
         self.text += text
@@ -32,7 +34,10 @@ class Script:
 
     def cut_at_sentences(self) -> None:
         """After every whole sentence, however short."""
-        sentences = _TOKENIZERS[self.has_markup].tokenize(self.text[self._cut :].rstrip())
+        rest = self.text[self._cut :].rstrip()
+        if not _MAY_END_A_SENTENCE.search(rest, 0, len(rest) - 1):
+            return
+        sentences = _TOKENIZERS[self.has_markup].tokenize(rest)
         for end in list(accumulate(map(len, sentences[:-1]), initial=self._cut))[1:]:
             self._cut_at(end)
 
@@ -54,6 +59,9 @@ class Script:
 
     async def growth(self) -> None:
         await self._grown.wait()
+
+    async def next_cut(self) -> None:
+        await self._divided.wait()
 
     def has_words(self, start: int, end: int | None = None) -> bool:
         text = self.text[start:end]
@@ -90,3 +98,4 @@ class Script:
             self._times.append(now())
             self.on_sentence()
         self._grown.send()
+        self._divided.send()

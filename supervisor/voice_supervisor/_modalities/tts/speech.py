@@ -38,6 +38,7 @@ _LONGEST_LEADING_SILENCE = 10.0
 # taking over in mid-sentence may say words again.
 _HEAD_START, _HEAD_START_MID_REQUEST = 1.2, 0.6
 _SILENT, _FAINT = (Kind.EMPTY, "no audio"), (Kind.FAINT, "the audio is too faint to hear")
+_TOO_SHORT = (Kind.TOO_SHORT, "the audio is far too short for its text")
 
 
 @dataclass(frozen=True)
@@ -189,7 +190,7 @@ class Speech(Work[Piece]):
         await asyncio.sleep(0)  # for the request's own text to go first
         while True:
             self._top_up(request)
-            await self._script.growth()
+            await self._script.next_cut()
             await asyncio.sleep(0)
 
     def _top_up(self, request: Request) -> None:
@@ -238,20 +239,20 @@ class Speech(Work[Piece]):
             self._judge_pace(request, meter.stop(), is_whole=report.is_timed and is_passed_on)
         await report.admitted()
         pcm += converter.flush()
+        audio.end()
         last = Piece(request, pcm, timings.take(), skipped, is_last=True, cut=audio.cut)
         if not (audio.sound_ends_at or (is_trusted and audio.seconds) or request.may_be_silent):
             kind, cause = _FAINT if audio.is_faint else _SILENT
             raise Doubtful(kind, cause, last) if pcm and not is_strict else NoOutput(kind, cause)
-        if not (
-            audio.cut or (request.has_all_its_text and not timings.stops_short_of(request.end))
-        ):
+        if audio.has_ended_early:
             if pcm:
                 report.output(replace(last, is_last=False))
             raise NoOutput(Kind.CUT, "the audio ended early")
         if audio.is_too_short:
             if request is self._request:
                 self._doubted = last
-            raise Doubtful(Kind.TOO_SHORT, "the audio is far too short for its text")
+            is_first_answer = not (is_passed_on or self._doubted)
+            raise Doubtful(*_TOO_SHORT, last if is_first_answer else None)
         audio.learn()
         report.output(last)
 

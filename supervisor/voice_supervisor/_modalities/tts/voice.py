@@ -80,7 +80,7 @@ class Request:
             feeding.append(asyncio.create_task(self._feed(self.stream)))
         while self.stream is None:
             if (end := self._script.sentence_end(self.start)) is None:
-                await self._script.growth()
+                await self._script.next_cut()
             else:
                 self.send(end)
         async with streams.using(self.stream) if streams else self.stream:
