@@ -224,7 +224,7 @@ class _Socket(tts.SynthesizeStream):
         mouth, unfinished = _Mouth(self._tts, emitter, stream=True), ""
         async for token in self._input_ch:
             if isinstance(token, str):
-                *sentences, unfinished = re.split(r"(?<=\.\s)", unfinished + token)
+                *sentences, unfinished = re.split(r"(?<=[^.]\.\s)", unfinished + token)
             else:
                 sentences, unfinished = [unfinished], ""
             for sentence in filter(str.strip, sentences):

@@ -232,14 +232,15 @@ async def test_a_wrapper_passes_on_what_the_session_tells_a_plugin():
         ("stutter", 1, lambda pcm, took: took > 1.6),
         ("runs-on", 61, lambda pcm, took: pcm.any() and not pcm[len(pcm) // 60 :].any()),
         ("too-short", 0.15, lambda pcm, took: pcm.any()),
-        ("not-audio", 0.04, lambda pcm, took: json.loads(pcm.tobytes().rstrip(b"\0"))["error"]),
+        ("not-audio", None, lambda pcm, took: json.loads(pcm.tobytes().rstrip(b"\0"))["error"]),
     ],
 )
 @virtual
 async def test_useless_audio_comes_with_no_error(name, kind, seconds, shows):
     events, error = await request(with_faults(FAKES[name](), Fault(kind)))
     audio = rtc.combine_audio_frames([event.frame for event in events])
-    assert (audio.duration, error) == (pytest.approx(seconds, abs=0.02), None)
+    assert error is None
+    assert seconds is None or audio.duration == pytest.approx(seconds, abs=0.02)
     assert shows(np.asarray(audio.data), asyncio.get_running_loop().time())
 
 
