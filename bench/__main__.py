@@ -19,6 +19,8 @@ from .report import Result
 class Part(StrEnum):
     healthy = "healthy"
     tail = "tail"
+    hung = "hung"
+    changes = "changes"
     cost = "cost"
     crowd = "crowd"
     marathon = "marathon"

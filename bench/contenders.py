@@ -1,9 +1,10 @@
-"""The four setups."""
+"""The setups that are compared."""
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from livekit.agents import AgentSession, APIConnectOptions, llm, stt, tts
@@ -16,6 +17,7 @@ from voice_supervisor._tools.simulator.record import Timeline
 from voice_supervisor.testing import TURN_HANDLING
 
 BARE, SUPERVISOR = "Bare session", "Supervisor"
+STANDBY = "With a standby"
 SESSION_OPTIONS = {"turn_handling": TURN_HANDLING, "aec_warmup_duration": 0}
 
 _TUNED_TIMEOUT = 1.0
@@ -34,7 +36,8 @@ async def _tuned_adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSessi
         parts.stt, vad=parts.vad, attempt_timeout=_TUNED_TIMEOUT, max_retry_per_stt=0
     )
     # Wrapped, the adapter takes its batch path, which sends a failed utterance to the backup.
-    ears = stt.StreamAdapter(stt=batch, vad=parts.vad)
+    has_batch_path = parts.stt[0].capabilities.offline_recognize
+    ears = stt.StreamAdapter(stt=batch, vad=parts.vad) if has_batch_path else batch
     # `retry_on_chunk_sent` stays off, since it repeats speech and tool calls.
     mind = llm.FallbackAdapter(parts.llm, attempt_timeout=_TUNED_TIMEOUT, max_retry_per_llm=0)
     voice = tts.FallbackAdapter(parts.tts, max_retry_per_tts=0)
@@ -45,11 +48,19 @@ async def _tuned_adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSessi
 
 
 @asynccontextmanager
-async def _supervised(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
+async def supervised(
+    parts: Parts, _: Timeline, observer: Callable[[Any], None] | None = None, **settings: Any
+) -> AsyncIterator[AgentSession[Any]]:
     # Imported on first use, so that the others' memory does not include it.
     supervisor = voice_supervisor.Supervisor(
-        stt=parts.stt, llm=parts.llm, tts=parts.tts, vad=parts.vad
+        stt=parts.stt,
+        llm=parts.llm,
+        tts=parts.tts,
+        vad=parts.vad,
+        settings=voice_supervisor.Settings(**settings),
     )
+    if observer:
+        supervisor._observe(observer)
     async with aclosing(supervisor):
         yield supervisor.session(**parts.session_options)
 
@@ -62,5 +73,6 @@ CONTENDERS: dict[str, Setup] = {
     BARE: _bare,
     "Adapters": adapters,
     "Adapters, tuned": _tuned_adapters,
-    SUPERVISOR: _supervised,
+    SUPERVISOR: supervised,
 }
+SETUPS: dict[str, Setup] = {**CONTENDERS, STANDBY: partial(supervised, hedge_after=0)}

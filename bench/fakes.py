@@ -30,12 +30,13 @@ class Draws:
     call: int
     outliers: float = 0.0
     """The share of each primary's requests. A backup has none."""
+    sigma: float = SIGMA
     turn: int = 0
     requests: Counter[tuple[int, str, str]] = field(default_factory=Counter)
 
     def latency(self, modality: str, name: str, nth: int = 0) -> float:
         draw = random.Random(f"{self.call} {self.turn} {modality} {name} {nth}")
-        usual = draw.lognormvariate(math.log(MEDIANS[modality]), SIGMA)
+        usual = draw.lognormvariate(math.log(MEDIANS[modality]), self.sigma)
         is_outlier = name == "primary" and draw.random() < self.outliers
         return draw.uniform(*OUTLIER_SECONDS) if is_outlier else usual
 

@@ -6,28 +6,21 @@ import math
 from functools import partial
 from statistics import fmean
 
-from voice_supervisor._tools.simulator.call import Parts
-from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, FakeVAD
-
 from . import virtual_time
-from .calls import LONG_ANSWER, RATE, calling
-from .contenders import BARE, CONTENDERS, SESSION_OPTIONS, SUPERVISOR
-from .fakes import NAMES, Draws
+from .calls import LONG_ANSWER, calling
+from .contenders import BARE, CONTENDERS, SUPERVISOR
+from .fakes import Draws
 from .processes import pool
 from .report import Result, Target
+from .stacks import STACKS, stack_parts
 
 _CALLS, _TURNS = 10, 20
-_KINDS = {
-    "Batch": {},
-    "Streaming": {"streaming": True},
-    "Streaming, timed words": {"streaming": True, "timed": True},
-}
 
 
 def measure(scale: float) -> Result:
     rows, targets, calls = [], [], range(math.ceil(_CALLS * scale))
     with pool() as workers:
-        for kind in _KINDS:
+        for kind in STACKS:
             runs = {name: workers.map(partial(_run, name, kind), calls) for name in CONTENDERS}
             means = {name: fmean(map(fmean, run)) for name, run in runs.items()}
             rows.append([kind, *(f"{1000 * mean:,.0f} ms" for mean in means.values())])
@@ -37,23 +30,12 @@ def measure(scale: float) -> Result:
 
 
 def _run(contender: str, kind: str, number: int) -> list[float]:
-    return virtual_time.run(_call(contender, Draws(number), **_KINDS[kind]))
+    return virtual_time.run(_call(contender, kind, Draws(number)))
 
 
-async def _call(
-    contender: str, draws: Draws, *, streaming: bool = False, timed: bool = False
-) -> list[float]:
-    wait = partial(partial, draws.latency)
-    voice = partial(FakeTTS, streaming=streaming, timed=timed, sample_rate=RATE)
-    parts = Parts(
-        stt=[FakeSTT(name, latency=wait("stt", name), streaming=streaming) for name in NAMES],
-        llm=[FakeLLM(name, LONG_ANSWER, latency=wait("llm", name)) for name in NAMES],
-        tts=[voice(name, latency=wait("tts", name)) for name in NAMES],
-        vad=FakeVAD(),
-        session_options=SESSION_OPTIONS,
-    )
+async def _call(contender: str, kind: str, draws: Draws) -> list[float]:
     waits = []
-    async with calling(contender, parts) as caller:
+    async with calling(contender, stack_parts(kind, draws)) as caller:
         for turn in range(_TURNS):
             draws.turn = turn
             waits.append((await caller.ask_for(LONG_ANSWER)).first_word)

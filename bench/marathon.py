@@ -24,7 +24,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from . import faults, virtual_time
-from .calls import LONG_ANSWER, calling
+from .calls import LONG_ANSWER, VAD_QUIET, calling
 from .contenders import SUPERVISOR
 from .fakes import Draws
 from .processes import pool
@@ -78,7 +78,7 @@ async def _call(turns: int, kept: int | None) -> tuple[int, Stretch, Stretch]:
         nonlocal lost
         for _ in range(count):
             draws.turn += 1
-            lost += not (await caller.ask_for(LONG_ANSWER, mutes=True)).is_whole
+            lost += not (await caller.ask_for(LONG_ANSWER, mute_after=VAD_QUIET)).is_whole
             if kept:
                 agent = caller.session.current_agent
                 await agent.update_chat_ctx(agent.chat_ctx.copy().truncate(max_items=kept))

@@ -7,7 +7,7 @@ import random
 from functools import partial
 
 from . import chart, virtual_time
-from .calls import ANSWER, calling
+from .calls import ANSWER, VAD_QUIET, calling
 from .contenders import BARE, CONTENDERS, SUPERVISOR
 from .fakes import Draws, fake_parts
 from .processes import pool
@@ -66,5 +66,5 @@ async def _call(contender: str, draws: Draws) -> list[float]:
     async with calling(contender, fake_parts(draws, ANSWER)) as caller:
         for turn in range(_TURNS):
             draws.turn = turn
-            waits.append((await caller.ask_for(ANSWER, mutes=True)).first_word)
+            waits.append((await caller.ask_for(ANSWER, mute_after=VAD_QUIET)).first_word)
     return waits
