@@ -253,6 +253,9 @@ class Race(Generic[P]):
 
     def advance(self) -> list[Command[P]]:
         """Do whatever is due."""
+        if (calm_until := self._calm_until()) > self._now:  # as after each frame of a healthy reply
+            self.wake_at = calm_until
+            return self.take_commands()
         for attempt, trial in list(self._trials.items()):
             if self._now >= trial.ends_at:
                 self._time_out_trial(attempt, trial)
@@ -417,6 +420,15 @@ class Race(Generic[P]):
             since = max([since, *(attempt.started_at for attempt in waiting)])
         life = min(max((a.alive_until for a in waiting), default=since), since + _LONGEST_LIFE)
         return max(since, life) + max((a.pace.deadline for a in waiting), default=math.inf)
+
+    def _calm_until(self) -> float:
+        """While the lead is alone and keeping up, there is nothing to decide."""
+        has_more_to_weigh = self._trials or self._doubts or self._overdue or self._need.is_settled
+        if self.state is not State.LEADING or self._running != [self._lead] or has_more_to_weigh:
+            return -math.inf
+        lead = self._running[0]
+        pace = lead.pace
+        return lead.owed_since + min(pace.late, pace.rare, pace.swap, pace.deadline)
 
     def _moments(self) -> Iterator[float]:
         """Every time at which something may fall due."""
