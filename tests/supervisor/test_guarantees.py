@@ -29,6 +29,7 @@ faults = st.one_of(
 # A fake's first reply gives no sign of having been cut.
 visible_faults = faults.filter(lambda fault: fault.kind != "cut")
 pauses = st.lists(st.floats(0.1, 6), min_size=1, max_size=3)
+hedging = st.sampled_from(["auto", 0])  # 0 starts a standby with every request
 
 
 def examples(share):
@@ -54,10 +55,12 @@ calls = st.fixed_dictionaries({m: chains(m) for m in ("stt", "llm", "tts")})
 
 
 @examples(0.4)
-@given(calls, pauses)
+@given(calls, pauses, hedging)
 @virtual
-async def test_every_attempt_is_closed_and_no_task_outlives_the_call(providers, pauses):
-    async with calling(**providers) as call:  # `virtual` fails the test if a task is left
+async def test_every_attempt_is_closed_and_no_task_outlives_the_call(
+    providers, pauses, hedge_after
+):
+    async with calling(**providers, hedge_after=hedge_after) as call:  # `virtual` finds any task
         for pause in pauses:
             await call.caller.say("one two three")
             await call.caller.wait(pause)
@@ -106,10 +109,13 @@ async def test_text_is_passed_on_once_wherever_the_cut_falls(text, data):
 
 @examples(0.25)
 @given(
-    st.lists(visible_faults, max_size=2), st.lists(visible_faults, max_size=2), st.floats(0.5, 6)
+    st.lists(visible_faults, max_size=2),
+    st.lists(visible_faults, max_size=2),
+    st.floats(0.5, 6),
+    hedging,
 )
 @virtual
-async def test_a_tool_runs_at_most_once_even_with_a_barge_in(first, second, pause):
+async def test_a_tool_runs_at_most_once_even_with_a_barge_in(first, second, pause, hedge_after):
     runs = []
 
     @function_tool
@@ -124,7 +130,8 @@ async def test_a_tool_runs_at_most_once_even_with_a_barge_in(first, second, paus
 
     chain = [fake("llm", "a", *first, reply=reply), fake("llm", "b", *second, reply=reply)]
     agent = Agent(instructions="", tools=[book])
-    async with calling(llm=[*chain, FakeLLM("c", reply)], agent=agent) as call:
+    chain.append(FakeLLM("c", reply))
+    async with calling(llm=chain, agent=agent, hedge_after=hedge_after) as call:
         await call.caller.say("book it")
         await call.caller.wait(pause)
         await call.ask("hello there")
@@ -132,10 +139,11 @@ async def test_a_tool_runs_at_most_once_even_with_a_barge_in(first, second, paus
 
 
 @examples(0.4)
-@given(chains("stt"), st.sampled_from(["{0}a {0}b {0}c {0}d {0}e", "{1}好天气很晴"]))
+@given(chains("stt"), st.sampled_from(["{0}a {0}b {0}c {0}d {0}e", "{1}好天气很晴"]), hedging)
 @virtual
-async def test_every_utterance_is_transcribed_once_or_asked_for_again(chain, template):
-    async with calling(stt=chain, llm=[], tts=[], max_outage_seconds=99) as call:
+async def test_every_utterance_is_transcribed_once_or_asked_for_again(chain, template, hedge_after):
+    options = {"max_outage_seconds": 99, "hedge_after": hedge_after}
+    async with calling(stt=chain, llm=[], tts=[], **options) as call:
         finals = []
         call.session.on(
             "user_input_transcribed", lambda e: e.is_final and finals.append(e.transcript)
@@ -160,9 +168,12 @@ async def test_every_utterance_is_transcribed_once_or_asked_for_again(chain, tem
     st.tuples(st.floats(0, 1.5), st.integers(1, 3)),
     st.tuples(st.booleans(), st.booleans()),
     st.none() | st.floats(1, 7),
+    hedging,
 )
 @virtual
-async def test_the_history_holds_what_the_caller_heard(text, kind, token, frame, voice, barge_in):
+async def test_the_history_holds_what_the_caller_heard(
+    text, kind, token, frame, voice, barge_in, hedge_after
+):
     def reply(context):
         return (
             ""
@@ -175,7 +186,11 @@ async def test_the_history_holds_what_the_caller_heard(text, kind, token, frame,
     broken = fake("tts", "a", Fault(kind, after=frame[0], requests=[frame[1]]), **options)
     session = {"use_tts_aligned_transcript": True}
     async with calling(
-        llm=llm, tts=[broken, FakeTTS("b", **options)], synchronized=True, session=session
+        llm=llm,
+        tts=[broken, FakeTTS("b", **options)],
+        synchronized=True,
+        session=session,
+        hedge_after=hedge_after,
     ) as call:
         await call.caller.say("tell me")
         await call.caller.wait(barge_in or 14)
