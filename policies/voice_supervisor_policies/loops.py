@@ -1,7 +1,8 @@
 """Breaking off a reply that says one thing over and over.
 
 People repeat themselves too, so three copies pass. Further ones are held while those are being
-spoken. If the reply moves on or ends, they pass as well, and otherwise it is a loop.
+spoken. If the reply moves on or ends, as a chorus or "say it ten times" does, they pass as well.
+Otherwise it is a loop.
 """
 
 import re
@@ -9,11 +10,12 @@ from collections import defaultdict
 
 from .text import ends_sentence, is_number
 
-_COPIES_HEARD, _COPIES_IN_A_LOOP = 3, 6
-# In letters. A laugh is many copies of little, and a number may well have a long run of zeros.
-_SHORTEST_LOOP, _SHORTEST_LOOP_OF_NUMBERS = 100, 500
+_COPIES_HEARD, _COPIES_IN_A_LOOP = 3, 12
+# In letters. A laugh is many copies of little, and long runs are usual in numbers, tags and JSON.
+_SHORTEST_LOOP, _SHORTEST_LOOP_OF_DATA = 100, 500
 _PLACES_KEPT = 8
-_WORDS_AND_GAPS = re.compile(r"(\w+)|(\W+)")
+_WORDS_AND_GAPS = re.compile(r"(\w+)|([<[{]|[^\w<[{]+)")
+_BRACKET = re.compile("[<[{]")
 
 
 class Loop:
@@ -40,7 +42,8 @@ class Loop:
                 self._sentence_start = len(self._words)
             if self._held and not self._periods():
                 passed += self.finish()
-            if self._held or (letters and not self._word and self._begins_another_copy()):
+            is_a_start = not self._word and (letters or _BRACKET.match(gap))  # of a word or a tag
+            if self._held or (is_a_start and self._begins_another_copy()):
                 self._held += letters or gap
             else:
                 passed += letters or gap
@@ -54,7 +57,9 @@ class Loop:
     def _end_word(self) -> None:
         word, self._word, here = self._word.casefold(), "", len(self._words)
         places = self._places[word]
-        self._runs = {here - at: self._runs.get(here - at, 0) + 1 for at in places[-_PLACES_KEPT:]}
+        begun = {here - at: 1 for at in places[-_PLACES_KEPT:]}
+        going_on = {far: run + 1 for far, run in self._runs.items() if self._words[-far] == word}
+        self._runs = begun | going_on
         places.append(here)
         self._words.append(word)
         if self._held:
@@ -71,5 +76,6 @@ class Loop:
 
     def _is_a_loop(self, period: int) -> bool:
         copy = "".join(self._words[-period:])
-        shortest = _SHORTEST_LOOP_OF_NUMBERS if is_number(copy) else _SHORTEST_LOOP
+        is_data = is_number(copy) or _BRACKET.search(self._held)
+        shortest = _SHORTEST_LOOP_OF_DATA if is_data else _SHORTEST_LOOP
         return len(copy) * (1 + self._runs[period] // period) >= shortest

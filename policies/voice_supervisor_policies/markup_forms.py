@@ -40,7 +40,7 @@ FIRST_WORDS = (
 
 _NEVER = Shape(r"[^\s\S]")
 _A_CALL = Shape(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
-_A_THOUGHT = Shape(r"[\w\n]")
+_A_THOUGHT = Shape(r"[\w\r\n]| [A-Z]")
 
 _BAR, _GAP = "[|\uff5c]", "[_\u2581]"  # DeepSeek uses the second of each
 _CALL_TAG = "(?:\\w+:|\uff5cDSML\uff5c)?(?:tool_?calls?|tool_use|tool_code|function(?:_calls?)?)"
@@ -65,9 +65,10 @@ def _thought(opening: str, closing: str, in_prose: Shape | None = None) -> Form:
 
 FORMS = (
     # Hermes, Qwen, GLM, Nemotron and Claude
-    _call(rf"(?i)<(?P<tag>{_CALL_TAG})>", "</{tag}>", _A_CALL),
+    _call(rf"(?i)<(?P<tag>{_CALL_TAG})>", "(?i)</{tag}>", _A_CALL),
     # Llama, Qwen Coder and Claude
     _call(r"<(?P<tag>(?:\w+:)?(?:function|invoke|tool_call))(?:[=/(]\w| name=)", "</{tag}>"),
+    _call(rf"function={_TOOL}>?\s*\{{"),  # Llama, when it drops the bracket
     # DeepSeek, Kimi, LFM, Llama 4 and InternLM
     _call(
         rf"<{_BAR}(?P<tag>tool{_GAP}calls?(?:_section)?|python|action){_GAP}(?:begin|start){_BAR}>",
@@ -90,7 +91,8 @@ FORMS = (
         rf"(?:tool_code\s+)?(?:print\()?(?:functions|default_api)\.{_TOOL}"
         r"(?:\(|:\d|\s*(?:json\s*)?[{<])"
     ),
-    _call(rf"{_LIST}{_TOOL}\(", ARGUMENTS, Shape(r"\s*(?:\{|\w+=)")),
+    _call(rf"{_LIST}{_TOOL}\(\s*(?:\{{|\w+ ?[=:])"),
+    _call(rf"{_LIST}{_TOOL}\(\s*(?:[)\d]|{_Q})", ARGUMENTS, _NEVER),  # but not "book(s)"
     _call(rf'{_TOOL}\{{\s*"'),
     _call(rf'{_TOOL}\s\{{\s*"', ARGUMENTS, _NEVER),
     _call(rf"<(?P<tag>{_TOOL})>\s*\{{", "</{tag}>"),
@@ -119,7 +121,7 @@ FORMS = (
     _thought(r"analysis[A-Z]", r"assistant(?:final|(?=commentary))", _NEVER),
     # What is left around those
     _thought(
-        r"<\|start\|>assistant|<\|channel\|>(?:final|commentary)|assistantfinal"
+        r"<\|(?:im_)?start\|>assistant|<\|channel\|>(?:final|commentary)|assistantfinal"
         r"|<\|(?:message|end|return|call|eo[mt]_id|im_end|(?:START|END)_RESPONSE"
         r"|(?:begin|end)_of_solution)\|>",
         AT_ONCE,

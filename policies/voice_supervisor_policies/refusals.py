@@ -22,7 +22,9 @@ class Refusals:
         self._was_refused = False
 
     def answered(self, ids: Iterable[str]) -> None:
-        self._answered, self._was_refused = set(ids), False
+        """It adds to what is known, since agents and tasks may each have a chat of their own."""
+        self._answered.update(ids)
+        self._was_refused = False
 
     def refused(self, chat: Sequence[Message]) -> int:
         """How many more messages are to be left out. `chat` holds no instructions."""

@@ -39,6 +39,12 @@ class Filler:
 
     def __init__(self, said: str) -> None:
         self._last_words, self._length, self._is_apart = said, 0, False
+        self._follows_a_sentence, self._wordless = ends_sentence(said), 0
+
+    @property
+    def is_padding(self) -> bool:
+        """What was said before ended a sentence, and the model now writes no end of filler."""
+        return self._follows_a_sentence and self._wordless > _ENDLESS
 
     @property
     def has_trailed_off(self) -> bool:
@@ -48,6 +54,10 @@ class Filler:
             and bool(self._last_words)
             and not ends_sentence(self._last_words)
         )
+
+    def read(self, text: str) -> None:
+        """The model's own text, of which other checks may hold some back."""
+        self._wordless = 0 if is_pronounceable(text) else self._wordless + len(text)
 
     def is_progress(self, text: str) -> bool:
         if is_pronounceable(text):

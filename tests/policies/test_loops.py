@@ -31,8 +31,11 @@ def test_a_loop_is_broken_off_after_three_copies(copy, size):
 @pytest.mark.parametrize(
     "text",
     [
-        SENTENCE * 5,
-        SENTENCE * 5 + "That is all.",
+        SENTENCE * 10,
+        "Breathe in, and breathe out. " * 10 + "Well done.",
+        "Around the world, around the world\n" * 4,
+        "Relax. " + '<break time="3s"/> ' * 20 + "Now open your eyes.",
+        "[" + '{"status": "available"}, ' * 24 + "]",
         "No, no, no. No. No. No. " + "Ha " * 12,
         "The card is " + "0 " * 32 + "and the code is " + "zero " * 32,
         "1 2 " * 20,
@@ -49,6 +52,15 @@ def test_three_copies_do_not_wait():
 
 def test_endless_digits_are_a_loop_too():
     assert run("0 " * 1000, 4)[1]
+
+
+def test_a_long_passage_full_of_common_words_is_a_loop_too():
+    passage = "Take " + "".join(f"the cat{n} and " for n in range(12)) + "the dog. "
+    assert run(passage * 40, 4) == (passage * 3, True)
+
+
+def test_endless_tags_are_broken_off_between_two_of_them():
+    assert run("<break/>" * 200, 4) == ("<break/>" * 3, True)
 
 
 def test_copies_that_another_model_said_count():

@@ -16,6 +16,8 @@ CALLS = {
     "nemotron": f"<TOOLCALL>[{JSON}]</TOOLCALL>",
     "claude": '<function_calls><invoke name="book_table"></invoke></function_calls>',
     "llama": f"<function=book_table>{ARGS}</function>",
+    "llama_unopened": f"function=book_table>{ARGS}</function>",
+    "mixed_case": f"<Tool_Call>{JSON}</tool_call>",
     "llama_python_tag": f"<|python_tag|>{JSON}<|eom_id|>",
     "llama_4": '[book_table(guests="four")]',
     "mistral": f"[TOOL_CALLS][{JSON}]",
@@ -60,6 +62,7 @@ PROPER = [
     "Use the <thinking> tag. The <tool_call> tag wraps a call, and </tool_call> ends it.",
     'You can search (for free), call `book_table()`, or try the search {"q": 1}.',
     "Use functions.map(x) to print(x), my assistant says. analysis is hard",
+    "search(es) are free. Fees:\nsearch(international) costs more. Set function=go and wait.",
     "It ends on a word that begins a name: book",
     "\u4e88\u7d04\u306f <7> \u6642\u3067\u3059\u3002",
 ]
@@ -89,6 +92,18 @@ def test_reasoning_is_taken_out(family):
     for chunks in chunkings(f"{THOUGHTS[family]}It is noon."):
         passed, sieve = sift(chunks)
         assert (passed, sieve.found, sieve.fault) == ("It is noon.", Kind.REASONING, None), chunks
+
+
+@pytest.mark.parametrize("call", ["go()", 'go("home")', "go(4)", "go(to = 4)", "go(to: 4)"])
+def test_a_tools_name_with_any_arguments_is_a_call(call):
+    for chunks in chunkings(f"Goodbye. {call}"):
+        assert sift(chunks)[0] == "Goodbye. ", chunks
+
+
+@pytest.mark.parametrize("gap", ["", " ", "\n", "\r\n"])
+def test_reasoning_in_mid_sentence_is_taken_out(gap):
+    for chunks in chunkings(f"Well, <thinking>{gap}Be short.</thinking>it is noon."):
+        assert sift(chunks)[0] == "Well, it is noon.", chunks
 
 
 @pytest.mark.parametrize("text", PROPER)

@@ -33,3 +33,12 @@ def test_an_answer_between_refusals_starts_afresh():
     refusals.answered("b")
     refusals.refused(chat("bBc"))
     assert refusals.left_out == set("ac")
+
+
+def test_an_answer_to_another_chat_does_not_make_this_one_suspect():
+    refusals = Refusals()
+    refusals.answered("aAb")
+    refusals.answered("x")
+    refusals.refused(chat("aAbBc"))
+    refusals.refused(chat("aAbBd"))
+    assert refusals.left_out == set("Bcd")

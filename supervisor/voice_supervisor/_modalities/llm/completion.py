@@ -62,6 +62,10 @@ class Completion(Work[Piece]):
         return Need(is_settled=self._has_called or any(d.has_output for d in self._ending))
 
     @property
+    def has_begun(self) -> bool:
+        return bool(self.said) or self._has_called
+
+    @property
     def can_wait(self) -> bool:
         return not self.said
 
@@ -153,6 +157,8 @@ class Completion(Work[Piece]):
                     has_response |= chunk.has_response()
                     has_usage |= chunk.usage is not None
                     draft.add(chunk, unseen)
+                    if draft.has_nothing_to_add:
+                        return
         except TimeoutError:
             if not linger.expired():
                 raise

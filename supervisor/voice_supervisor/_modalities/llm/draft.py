@@ -40,6 +40,11 @@ class Draft:
         self._held: list[llm.ChatChunk] = []
         self._request_id = ""
 
+    @property
+    def has_nothing_to_add(self) -> bool:
+        """It was asked to go on from a whole sentence, and gives only filler."""
+        return self._screen.is_padding and not (self.has_output or self.objection)
+
     def add(self, chunk: llm.ChatChunk, pause: float) -> None:
         """`pause` is how long the model may rightly be silent after a sentence."""
         calls = chunk.delta.tool_calls if chunk.delta else []

@@ -79,8 +79,8 @@ class _Stream(models.LLMStream):
                 self._note_refusal()
                 if not (isinstance(error, Lost) and reply.is_live and self._completion.said):
                     raise
-            else:
-                if self._heeds_filters:
+            finally:
+                if self._heeds_filters and self._completion.has_begun:  # even if it was cut short
                     model._refusals.answered(item.id for item in self._items)
             reply.turn.llm = chain.serving
 

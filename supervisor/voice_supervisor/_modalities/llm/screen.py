@@ -55,7 +55,13 @@ class Screen:
     def removed(self) -> Kind | None:
         return self._sieve.found
 
+    @property
+    def is_padding(self) -> bool:
+        return self._filler is not None and self._filler.is_padding
+
     def feed(self, text: str) -> str:
+        if self._filler:
+            self._filler.read(text)
         joined = self._join.feed(self._sieve.feed(text))
         return self._loop.feed(joined) if self._loop else joined
 

@@ -137,6 +137,15 @@ async def test_filler_part_way_is_finished_by_the_next_model(filler):
 
 @pytest.mark.parametrize("size", [1, 2])
 @virtual
+async def test_a_whole_reply_is_heard_though_every_model_pads_it_without_end(size):
+    chain = [FakeLLM(str(n), ["It is noon.", *["\n"] * 8000]) for n in range(size)]
+    async with calling(llm=chain) as call:
+        assert await call.ask(patience=40) == "it is noon"
+        assert not call.closes
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@virtual
 async def test_dots_that_nobody_betters_stand(size):
     async with calling(llm=[FakeLLM(str(n), "...") for n in range(size)]) as call:
         await call.caller.say("hold on")
@@ -148,7 +157,7 @@ async def test_dots_that_nobody_betters_stand(size):
 
 @pytest.mark.parametrize(
     ("check", "reply"),
-    [("tool_markup", WRITTEN), ("reasoning", THOUGHT), ("loop", SENTENCE * 8), ("filler", "...")],
+    [("tool_markup", WRITTEN), ("reasoning", THOUGHT), ("loop", SENTENCE * 14), ("filler", "...")],
 )
 @virtual
 async def test_a_check_can_be_turned_off(check, reply):
@@ -175,7 +184,7 @@ class Reader(Agent):
 @pytest.mark.parametrize(
     ("options", "reply"),
     [
-        ({"extra_kwargs": {"response_format": {"type": "json_object"}}}, THOUGHT + SENTENCE * 8),
+        ({"extra_kwargs": {"response_format": {"type": "json_object"}}}, THOUGHT + SENTENCE * 14),
         ({"instructions": "Plan in <thinking> tags first."}, THOUGHT + "Noon."),
         ({"instructions": "To act, write <function=name>{...}</function>."}, WRITTEN),
     ],
@@ -187,7 +196,7 @@ async def test_what_the_application_asked_for_reaches_it(options, reply):
     assert (agent.read, call.errors) == (reply, [])
 
 
-@pytest.mark.parametrize("reply", [THOUGHT + WRITTEN + SENTENCE * 8, "{}"])
+@pytest.mark.parametrize("reply", [THOUGHT + WRITTEN + SENTENCE * 14, "{}"])
 @virtual
 async def test_the_applications_own_request_is_not_checked(reply):
     async with models(llm=[FakeLLM(reply=reply), FakeLLM()]) as call:
@@ -204,6 +213,23 @@ async def test_a_filtered_message_is_left_out_of_later_requests_only(size, logge
         ]
     assert (call.history("user")[0], len(call.lost)) == ("kill it", 1)
     assert logged("filtered_message_dropped", "messages") == [(1,)]
+
+
+@virtual
+async def test_a_message_whose_reply_was_interrupted_is_not_taken_for_the_filtered_one():
+    def reply(chat):
+        if any("kill" in message.text_content for message in chat.messages()):
+            raise APIStatusError("no", status_code=400, body={"code": "content_filter"})
+        return STORY
+
+    model = FakeLLM(reply=reply, chunk_interval=0.5)
+    async with calling(llm=[model]) as call:
+        await call.caller.say("i am ann")
+        await call.caller.wait(2)
+        await call.ask("kill it")
+        await call.ask("go on")
+    asked = [m.text_content for m in model.chats[-1].chat_ctx.messages() if m.role == "user"]
+    assert asked == ["i am ann", "go on"]
 
 
 @virtual
