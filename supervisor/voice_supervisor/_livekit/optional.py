@@ -4,6 +4,7 @@ import asyncio
 import functools
 import importlib
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any, cast
 
 from livekit.agents import AgentSession, inference, stt, telemetry, tokenize, tts, utils, vad
@@ -57,15 +58,21 @@ def tap_vad(
     on_input: Callable[[object], None],
     on_event: Callable[[vad.VADEvent], None],
     on_end: Callable[[Exception | None], None],
-) -> None:
-    """See what goes into the stream and what comes out. This replaces any earlier tap."""
+) -> Callable[[], None]:
+    """See what goes in and comes out, until the result is called or another tap replaces this."""
+    undo = ExitStack()
 
     def tap(channel: utils.aio.Chan[Any], listener: Callable[[Any], None]) -> None:
         def send_nowait(value: Any) -> None:
             type(channel).send_nowait(channel, value)
             listener(value)
 
+        def remove() -> None:
+            if channel.send_nowait is send_nowait:
+                del channel.send_nowait
+
         channel.send_nowait = send_nowait  # type: ignore[method-assign]
+        undo.callback(remove)
 
     def ended(task: asyncio.Task[None]) -> None:
         on_end(None if task.cancelled() else cast("Exception | None", task.exception()))
@@ -73,6 +80,8 @@ def tap_vad(
     tap(stream._input_ch, on_input)
     tap(stream._event_ch, on_event)
     stream._task.add_done_callback(ended)
+    undo.callback(stream._task.remove_done_callback, ended)
+    return undo.close
 
 
 def route_reprompts(run: RunResult[Any], generate_reply: Callable[..., SpeechHandle]) -> None:

@@ -56,6 +56,13 @@ class Detector:
 
     async def run(self) -> None:
         """Returns when the input has ended."""
+        try:
+            await self._keep_running()
+        finally:
+            if self._shared:  # it outlives our stream, which push-to-talk replaces at every turn
+                self._shared.close()
+
+    async def _keep_running(self) -> None:
         start = self._audio.tape.start
         while error := await self._examine(start):
             log_own_failure("vad", error)

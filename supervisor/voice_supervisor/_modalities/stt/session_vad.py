@@ -28,7 +28,7 @@ class SessionVad:
         self._unmatched: deque[rtc.AudioFrame] = deque(maxlen=_MOST_UNMATCHED)
         self._unexamined = self._quiet = 0.0
         self._loan: tuple[Loan, Callable[[vad.VADEvent], None]] | None = None
-        tap_vad(stream, self._on_input, self._on_event, self.part)
+        self.close = tap_vad(stream, self._on_input, self._on_event, self.part)
 
     @property
     def is_settled(self) -> bool:

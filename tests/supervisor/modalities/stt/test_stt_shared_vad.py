@@ -1,6 +1,8 @@
 """A streaming STT goes by the session's VAD, for as long as both are given the same audio."""
 
 import asyncio
+import gc
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
@@ -124,4 +126,22 @@ async def test_the_next_agents_vad_is_shared_too():
         call.session.update_agent(Agent(instructions="Take the order."))
         await call.caller.wait(0.2)
         assert await call.ask() == ANSWER
+        await assert_a_deaf_stream_is_still_caught(call)
+
+
+@virtual
+async def test_the_sessions_vad_keeps_no_stream_that_push_to_talk_has_replaced(monkeypatch):
+    async with settled() as call:
+        streams, model = weakref.WeakSet(), call.session.stt
+
+        def stream(*, opening=model.stream, **options):
+            streams.add(opened := opening(**options))
+            return opened
+
+        monkeypatch.setattr(model, "stream", stream)
+        for _ in range(3):
+            call.session.clear_user_turn()
+            await call.caller.wait(3)
+        gc.collect()
+        assert len(streams) == 1
         await assert_a_deaf_stream_is_still_caught(call)
