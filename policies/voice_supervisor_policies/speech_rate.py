@@ -18,6 +18,8 @@ from typing import NamedTuple
 from .text import is_letter, without_tags
 
 LONGEST_PAUSE = 5.0
+LONGEST_SILENCE = 10.0
+"""Where words may yet follow, and a cut would lose them."""
 
 _FASTEST, _SLOWEST = 0.012, 0.25  # seconds a beat; an ordinary voice takes 0.05
 _LEAST_PATIENCE = 0.12  # an application may slow a fast voice down
@@ -96,7 +98,7 @@ def _most(word: str) -> float:
     if word.isascii() and word.isalpha() and word[1:].islower():
         return _WORD + len(word)
     is_spelled = not (word[1:].islower() or word[1:].lower() == word[1:].upper())
-    is_spelled |= len(word) == 1 or any(map(str.isdigit, word))
+    is_spelled |= sum(map(is_letter, word)) == 1 or any(map(str.isdigit, word))
     return _WORD + sum(_most_for(char, is_spelled) for char in word)
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from livekit import rtc
 
-from voice_supervisor._base.audio import level
+from voice_supervisor._base.audio import excerpt, level
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
-from voice_supervisor_policies.speech_rate import LONGEST_PAUSE, Length, measure
+from voice_supervisor_policies.speech_rate import LONGEST_PAUSE, LONGEST_SILENCE, Length, measure
 
 from .playout import Caption
 from .script import Script
@@ -40,6 +40,7 @@ class Inspection:
         self._checks_off, self._rate = checks_off, request.candidate.speech_rate
         self._faint_level = 0.0 if Kind.FAINT in checks_off else FAINT_LEVEL
         self._sounding = self._loudest = self._text_ended_at = 0.0
+        self._last_sound: rtc.AudioFrame | None = None
         self._look_again_at = LONGEST_PAUSE
         self._lengths: dict[tuple[int, int], Length] = {}
 
@@ -72,7 +73,7 @@ class Inspection:
         self.seconds += duration
         self._loudest = max(self._loudest, loudness)
         if loudness > self._faint_level:
-            self.sound_ends_at = self.seconds
+            self.sound_ends_at, self._last_sound = self.seconds, frame
             self._sounding += duration
         if not self._request.has_all_its_text:  # a voice may send silence while it waits
             self._text_ended_at = self.seconds
@@ -80,10 +81,16 @@ class Inspection:
             self.cut = self._find_cut()
 
     def end(self) -> None:
-        """No more is coming, so a long silence at the end hides no words."""
-        has_trailed_off = 0 < self.sound_ends_at < self.seconds - LONGEST_PAUSE
-        if has_trailed_off and self._may_cut and not self.has_ended_early:
-            self.cut = self.cut or Cut(self.sound_ends_at + _BREATH, self._request.end)
+        """No more is coming, so silence at the end hides only the words that were timed in it."""
+        ends_in_silence = 0 < self.sound_ends_at < self.seconds - _BREATH
+        if self.cut or not (ends_in_silence and self._may_cut) or self.has_ended_early:
+            return
+        word, end = self._last_word(), self._request.end
+        is_timed = word and self._timings.ends_by(self.seconds)
+        if word and is_timed and self._rate.shortest(self._length(word.text_end, end)):
+            self.cut = Cut(self.sound_ends_at + _BREATH, word.text_end)
+        elif self.sound_ends_at < self.seconds - LONGEST_PAUSE:
+            self.cut = Cut(self.sound_ends_at + _BREATH, end)
 
     def learn(self) -> None:
         """The audio has passed, so it shows the voice's rate."""
@@ -104,8 +111,10 @@ class Inspection:
             self._look_again_at = math.inf
             return None
         longest = self._rate.longest(self._length(start, request.end))
-        pause_ends_at = max(self.sound_ends_at or self.seconds, self._text_ended_at) + LONGEST_PAUSE
-        time_is_up_at = max(since, self._text_ended_at) + longest
+        pause = LONGEST_PAUSE if word and self._timings.is_in_step else LONGEST_SILENCE
+        pause_ends_at = max(self.sound_ends_at or self.seconds, self._text_ended_at) + pause
+        paused = min(self.seconds - self._sounding, LONGEST_SILENCE)  # which said none of the text
+        time_is_up_at = max(since, self._text_ended_at) + longest + paused
         if self.seconds > pause_ends_at:
             seconds = min(self.sound_ends_at + _BREATH, time_is_up_at)
         elif self.seconds > time_is_up_at:
@@ -124,10 +133,17 @@ class Inspection:
     def _last_word(self) -> Caption | None:
         """The last timed word that has sounded, if the voice's times can be believed."""
         word = self._timings.last_before(self.sound_ends_at)
+        if word and self._last_sound and not self._sounds_after(word.start, self._last_sound):
+            word = self._timings.last_before(word.start)
         if word is None:
             return None
         shortest = self._rate.shortest(self._length(self._request.start, word.text_end))
         return word if (word.end or word.start) >= shortest else None
+
+    def _sounds_after(self, moment: float, frame: rtc.AudioFrame) -> bool:
+        """The last frame of sound may be long enough to hold the start of a silent word."""
+        size, left = frame.samples_per_channel, (self.sound_ends_at - moment) * frame.sample_rate
+        return left >= size or level(excerpt(frame, size - int(left), size)) > self._faint_level
 
     def _length(self, start: int, end: int) -> Length:
         if (start, end) not in self._lengths:

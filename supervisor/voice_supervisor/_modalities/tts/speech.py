@@ -22,6 +22,7 @@ from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Standing
 from voice_supervisor_policies.race import Need
+from voice_supervisor_policies.speech_rate import LONGEST_SILENCE
 from voice_supervisor_policies.stutter import Lag
 from voice_supervisor_policies.text import ends_sentence
 
@@ -33,7 +34,6 @@ from .script import Script
 from .timings import Timings
 from .voice import Request, streams_by_sentence
 
-_LONGEST_LEADING_SILENCE = 10.0
 # A voice's clock starts this long before the queued audio runs out. The second is shorter, since
 # taking over in mid-sentence may say words again.
 _HEAD_START, _HEAD_START_MID_REQUEST = 1.2, 0.6
@@ -132,6 +132,7 @@ class Speech(Work[Piece]):
     def _cut(self, request: Request, cut: Cut) -> int:
         self._playout.cut(self._offset + cut.seconds, cut.text_end)
         self._words.clear()
+        self.cursor = cut.text_end  # back, if words were timed and never sounded
         provider = request.candidate.name
         self._log.info("output_mended", modality="tts", provider=provider, kind=Kind.RUNS_ON.value)
         return cut.text_end
@@ -220,7 +221,7 @@ class Speech(Work[Piece]):
                         self._time(request, frame.duration, meter)
                     elif not (audio.sound_ends_at or is_trusted):
                         first_at, silence = min(first_at, now()), audio.seconds
-                        if silence > _LONGEST_LEADING_SILENCE:
+                        if silence > LONGEST_SILENCE:
                             break
                         continue
                     elif not pcm or (self._doubted and audio.is_too_short):

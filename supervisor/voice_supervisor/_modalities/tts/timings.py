@@ -43,6 +43,9 @@ class Timings:
             return None
         return next((word for word in reversed(self._found) if word.start < seconds), None)
 
+    def ends_by(self, seconds: float) -> bool:
+        return self.is_in_step and (self._found[-1].end or self._found[-1].start) <= seconds + 1e-3
+
     def stops_short_of(self, end: int) -> bool:
         if not self.is_in_step or self._script.has_markup:
             return False

@@ -70,6 +70,18 @@ async def test_faint_audio_that_nobody_betters_is_as_silence_is(voices, is_stric
         assert bool(call.lost) == bool(call.errors) == is_strict
 
 
+@pytest.mark.parametrize("rest", ["Otters polish spoons.", f"{LONG} {LONG}"], ids=["short", "long"])
+@virtual
+async def test_timed_words_that_never_sound_are_said_again(rest):
+    async def script(mouth, text):
+        await mouth.say(text, gain=1 if "Amber" in text else 0.001)
+
+    reply = f"Amber badgers circle granite hills. {rest}"
+    async with telling(reply, voice(script, **KINDS["timed"])) as call:
+        assert await hear_reply(call) == plain(reply)
+    assert blamed(call) == ["faint"] and call.history("assistant") == [reply]
+
+
 async def stutters(mouth, text):
     await mouth.say(text, speed=0.7)
 
@@ -267,6 +279,32 @@ async def test_a_manner_of_speaking_is_no_fault(kind, manner, mended):
         for _ in range(2):
             await call.session.generate_reply()
     assert own.texts == [LONG] * 2 and not (call.errors or call.swaps or mended())
+
+
+@every_kind
+@pytest.mark.parametrize(("before", "after"), [("", "Yes sir."), (LONG[:-10], "upstairs.")])
+@virtual
+async def test_words_after_a_long_silence_are_heard(kind, before, after):
+    async def script(mouth, text):
+        await mouth.say(text.removesuffix(after))
+        await mouth.hiss(8, peak=0)
+        await mouth.say(after)
+
+    reply = f"{before} {after}".strip()
+    async with telling(reply, voice(script, **kind)) as call:
+        assert await hear_reply(call) == plain(reply)
+    assert not call.errors
+
+
+@virtual
+async def test_letters_may_be_spelled_slowly():
+    async def script(mouth, text):
+        await mouth.say(text, gap=0.75 * (text == letters))
+
+    letters = ", ".join("BCDEFGHJKLMNPQRSTUVW")
+    async with telling(letters, voice(script)) as call:
+        await call.session.say(STORY)
+        assert (await hear_reply(call)).endswith(plain(letters))
 
 
 @virtual
