@@ -77,8 +77,10 @@ def broken_promises(plan, call):
 
 
 def _unanswered(plan, call):
-    if any(trouble.kind == "cut" and trouble.modality != "stt" for trouble in plan.troubles):
+    if any(each.kind in ("cut", "too-short") and each.modality != "stt" for each in plan.troubles):
         return []  # a known limit: a clean ending that comes a little early cannot always be seen
+    if any(each.kind == "stutter" for each in plan.troubles):
+        return []  # the caller does not know a word that has a gap in it
     heard = {sound.word for sound in call.heard}
     whole = [turn.reply for turn in plan.turns if not turn.cut_after]
     return [word for reply in whole for word in words(reply) if word not in heard]

@@ -28,6 +28,7 @@ from .providers import MANNERS
 _PART = 3
 _ERRORS = ("500", "429", "401", "403", "no-credit", "model-gone", "refused")
 _USELESS_REPLIES = ("tool-markup", "reasoning", "loop", "filler", "ellipsis")
+_USELESS_AUDIO = ("faint", "not-audio", "too-short", "runs-on", "stutter")
 _TOOLS = ("pay", "pay", "look_up", "note", "announce", "transfer", UNKNOWN_TOOL)
 
 
@@ -38,7 +39,7 @@ def healthy_plan(seed):
 
 def faulty_plan(seed):
     maker = _Faulty(seed)
-    return maker.with_useless_replies(maker.with_manners(maker.plan()))
+    return maker.with_useless_audio(maker.with_useless_replies(maker.with_manners(maker.plan())))
 
 
 class _Healthy:
@@ -294,6 +295,15 @@ class _Faulty(_Healthy):
 
         troubles = [
             useless(trouble) if trouble.modality == "llm" and self.chance(0.35) else trouble
+            for trouble in plan.troubles
+        ]
+        return replace(plan, troubles=tuple(troubles))
+
+    def with_useless_audio(self, plan):
+        troubles = [
+            replace(trouble, kind=self.pick(*_USELESS_AUDIO), after=0, seconds=None)
+            if trouble.modality == "tts" and self.chance(0.35)
+            else trouble
             for trouble in plan.troubles
         ]
         return replace(plan, troubles=tuple(troubles))
