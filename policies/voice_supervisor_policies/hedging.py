@@ -66,7 +66,8 @@ class Latency:
         if not self.samples:
             return DEFAULT_PATIENCE
         spreads = _STANDBY_SPREADS * math.sqrt(1 + 1 / self.samples)  # the mean is a guess too
-        return max(math.exp(self.mean) + _UNNOTICED, self._quantile(spreads))
+        usual = math.exp(self.mean)
+        return max(usual + min(usual, _UNNOTICED), self._quantile(spreads))
 
     def clip(self, seconds: float) -> float:
         """A sample as it should be learned: one outlier must not pass for the usual pace."""

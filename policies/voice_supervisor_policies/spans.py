@@ -164,7 +164,7 @@ class Spans:
     def updated_at(self) -> float:
         return self._stream.updated_at if self._stream else -math.inf
 
-    def owed_since(self, span: Span) -> float | None:
+    def owed_since(self, span: Span, *, has_standby: bool = False) -> float | None:
         """When the wait for its words began. None while the stream may rightly be silent."""
         stream, last = self._stream, self.latest
         if span.awaits is not Awaits.STREAM or stream is None or last is None:
@@ -175,9 +175,11 @@ class Spans:
             is_fading = self._position - span.start > 0.8 * self._capacity
             has_moved_on = self.speaking.turn > span.turn
             return span.ended_at if is_mute and (is_fading or has_moved_on) else None
+        updated_at = min(stream.updated_at, last.ended_at + LONGEST_HOLD)
+        if has_standby:  # its answer is paid for, so the stream is held to its own usual wait
+            return max(last.ended_at, updated_at)
         if self._fed_at is None:  # the line was muted before the stream could hear the pause
             return None
-        updated_at = min(stream.updated_at, last.ended_at + LONGEST_HOLD)
         return max(last.ended_at, self._fed_at - _TURN_GAP / 2, updated_at)
 
     def hold(self, span: Span, *, takes_turns: bool, is_pace_known: bool) -> float:

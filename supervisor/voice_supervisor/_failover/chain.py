@@ -103,6 +103,10 @@ class Chain:
         )
         return given(entry.first_output), given(entry.longest_gap)
 
+    @property
+    def has_standby(self) -> bool:
+        return len(self.built) > 1 and self._chosen(self.current).get("hedge_after") == 0
+
     def conn_options(self, candidate: Candidate, asked: APIConnectOptions) -> APIConnectOptions:
         """The plugin does not retry, and gives up no sooner than the user would have it."""
         deadline = self._chosen(candidate).get("turn_deadline")

@@ -150,3 +150,23 @@ async def test_a_caller_who_goes_on_after_a_pause_is_transcribed_once(pause, is_
         await call.caller.wait(pause)
         await call.ask("four five six")
     assert " ".join(call.history("user")) == "one two three four five six"
+
+
+@pytest.mark.parametrize("endpointing", [0.3, 0.9])
+@virtual
+async def test_a_stream_is_held_to_its_own_usual_wait(endpointing):
+    live = fake("stt", "a", streaming=True, endpointing=endpointing)
+
+    async def first_word():
+        await call.caller.say("what time is it")
+        asked_at = call.caller.now
+        await call.caller.wait(5)
+        return (
+            next(sound.start for sound in call.caller.sounds if sound.start > asked_at) - asked_at
+        )
+
+    async with calling(stt=[live, FakeSTT("b", latency=0.05)], hedge_after=0) as call:
+        *_, healthy = [await first_word() for _ in range(8)]
+        assert live.requests == 1 and not (call.errors or call.swaps)
+        live.faults.append(Fault("stall"))
+        assert await first_word() < healthy + 0.45

@@ -78,11 +78,14 @@ class Transcription(Work[Words]):
     def need(self) -> Need:
         owed = self._spans.owed
         if not self._asked and self.first in owed:
-            self._owed_since = self._spans.owed_since(self.first)
+            self._owed_since = self._first_owed_since()
         is_blocking = bool(self._relay.held_text) or not set(owed) <= set(self.spans)
         # Words that the stream skipped may reverse the meaning of the rest, so late beats never.
         is_blocking &= self.first.awaits is not Awaits.SECOND_OPINION
         return Need(self._owed_since, is_blocking=is_blocking)
+
+    def _first_owed_since(self) -> float | None:
+        return self._spans.owed_since(self.first, has_standby=self._chain.has_standby)
 
     @property
     def weight(self) -> float:
@@ -115,7 +118,7 @@ class Transcription(Work[Words]):
                     takes_turns=self._handle.stt_takes_turns,
                     is_pace_known=self._chain.is_pace_known(live.candidate),
                 )
-                report.alive((spans.owed_since(span) or now()) + hold - now())
+                report.alive((self._first_owed_since() or now()) + hold - now())
                 report.stance(spans.stance(span))
                 await self._audio_changed.wait()
         finally:
