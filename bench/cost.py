@@ -7,11 +7,11 @@ side by side, so that they share whatever else the machine is doing.
 from __future__ import annotations
 
 import asyncio
-import gc
 import math
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import product
 from statistics import median
 from threading import Barrier
@@ -21,6 +21,7 @@ import psutil
 from livekit.agents import inference
 
 import voice_supervisor
+from voice_supervisor._livekit import fork_server
 from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.audio import RATE, Pcm
 from voice_supervisor._tools.simulator.script import TURNS
@@ -92,13 +93,18 @@ async def _round() -> dict[tuple[str, str], Cost]:
 
 def _run(kind: str, contender: str, urls: Urls, question: Pcm, ready: Barrier) -> Cost:
     if contender == SUPERVISOR:
-        _ = voice_supervisor.Supervisor  # a worker has done its imports before a call comes
-    # As in any LiveKit worker, whose calls never collect what the imports left.
-    gc.collect()
-    gc.freeze()
+        _ = voice_supervisor.Supervisor
+    _do_as_a_fork_server()
     ready.wait(_LONGEST_START)
     time.sleep(_STEP * _RUNS.index((kind, contender)))  # so that no two answer at once
     return asyncio.run(_call(contender, urls, question, streaming=kind == "Streaming"))
+
+
+def _do_as_a_fork_server() -> None:
+    """What a worker does once, and no call pays for. It is the same for every contender."""
+    fork_server.warm_up()
+    import_module("livekit.agents.ipc._preload")
+    import_module("livekit.agents.ipc._preload_freeze")
 
 
 async def _call(contender: str, urls: Urls, question: Pcm, *, streaming: bool) -> Cost:

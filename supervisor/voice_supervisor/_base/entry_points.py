@@ -3,7 +3,8 @@
 import functools
 from importlib.metadata import EntryPoint, entry_points
 
+search = functools.cache(entry_points)  # it reads every installed package
 
-@functools.cache  # the search reads every installed package
+
 def installed(group: str) -> dict[str, EntryPoint]:
-    return {entry.name: entry for entry in entry_points(group=f"voice_supervisor.{group}")}
+    return {entry.name: entry for entry in search().select(group=f"voice_supervisor.{group}")}

@@ -115,7 +115,6 @@ class Detector:
             await utils.aio.cancel_and_wait(reading)
 
     async def _watch(self, reading: Loan) -> Exception | None:
-        """Until the stream ends or freezes, or the session's can take its place."""
         audio, stuck_at = self._audio, None
         while not (await asyncio.wait([reading], timeout=_LOOK_EVERY))[0]:
             # Twice, since a busy event loop also leaves a backlog.
@@ -123,14 +122,15 @@ class Detector:
                 return TimeoutError("the VAD has stopped examining audio")
             # One that has never said a thing may only be terse, so it is not given up on.
             is_mute = audio.is_tracked is None and self._failures < _TRIES - 1
-            is_behind = audio.tape.end - audio.examined > _BACKLOG
-            may_be_frozen = is_behind and (self._reports_progress or is_mute)
+            may_be_frozen = self._is_behind and (self._reports_progress or is_mute)
             stuck_at = audio.examined if may_be_frozen else None
-            if not (self._loan or is_behind or self._failures) and self._borrow():
-                return None
         return await reading
 
-    def _borrow(self) -> bool:
+    @property
+    def _is_behind(self) -> bool:
+        return self._audio.tape.end - self._audio.examined > _BACKLOG
+
+    def _borrow(self) -> None:
         """Only in a quiet moment, when neither stream is in the middle of a verdict."""
         audio, shared, stream = self._audio, self._shared, self._find_shared()
         if stream and not (shared and shared.stream is stream):
@@ -138,10 +138,10 @@ class Detector:
         elif stream and shared and shared.is_settled and not audio.spans.speaking:
             audio.examined = audio.tape.end - shared.backlog
             self._loan = shared.lend(audio.hear)
-        return self._loan is not None
 
     async def _read(self, stream: vad.VADStream, start: float) -> Exception | None:
-        while True:
+        """Until the stream ends, or the session's can take its place."""
+        while not self._loan:
             try:
                 event = await anext(stream)
             except StopAsyncIteration:
@@ -152,3 +152,6 @@ class Detector:
             self._reports_progress |= self._audio.examined > start
             if self._failures and self._audio.position > start + _PROVEN_AFTER:
                 self._failures, self.error = 0, None
+            if self._audio.is_tracked and not (self._failures or self._is_behind):
+                self._borrow()
+        return None

@@ -14,7 +14,7 @@ from livekit.agents import vad
 
 from voice_supervisor._livekit.optional import tap_vad
 
-_SETTLED_AFTER = 1.0  # seconds of quiet in the same audio, after which two streams agree
+_SETTLED_AFTER = 0.5  # seconds of quiet in the same audio, after which two streams agree
 _MOST_AHEAD = 0.1
 _MOST_UNMATCHED = 100  # frames
 
