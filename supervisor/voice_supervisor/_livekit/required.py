@@ -8,6 +8,7 @@ from livekit.agents.voice import SpeechHandle, agent, agent_activity, io
 from livekit.agents.voice.room_io import RoomIO
 
 ModelError = stt.STTError | llm.LLMError | tts.TTSError
+_TEXT_NODES = ("llm_node", "tts_node", "transcription_node")
 
 
 class SessionHandle:
@@ -44,6 +45,13 @@ class SessionHandle:
     def vad_takes_turns(self) -> bool:
         activity = self._activity
         return activity is not None and activity._turn_detection not in ("stt", "manual")
+
+    @property
+    def may_edit_replies(self) -> bool:
+        """Whether code of the application's own stands between the LLM and the caller."""
+        nodes = (getattr(self.agent, name, None) for name in _TEXT_NODES)
+        is_stock = all(getattr(node, "__module__", None) == Agent.__module__ for node in nodes)
+        return not is_stock or any(map(callable, self.session.options.tts_text_transforms or ()))
 
     @property
     def vad(self) -> vad.VAD | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, llm, utils
 
+from voice_supervisor._config.settings import Check
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.required import current_speech, is_in_tool
 from voice_supervisor._modalities.descriptor import Parts
@@ -53,7 +54,10 @@ class _Stream(models.LLMStream):
         super().__init__(model, chat_ctx=chat_ctx, tools=tools, conn_options=models.NO_RETRY)
         self._model, self._is_turn = model, not is_in_tool()
         items, is_reply = list(chat_ctx.items), self._is_turn and current_speech() is not None
-        checks = checks_for(items, tools, arguments) if is_reply else set()
+        checks: set[Check] = set()
+        if is_reply:
+            may_be_edited = model._parts.handle.may_edit_replies
+            checks = checks_for(items, tools, arguments, may_be_edited=may_be_edited)
         checks -= model._parts.settings.checks_off
         self._heeds_filters = "filtered_history" in checks
         if self._heeds_filters and model._refusals.left_out:

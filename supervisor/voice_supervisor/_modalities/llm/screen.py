@@ -25,12 +25,18 @@ _ON_TEXT: set[Check] = {"tool_markup", "reasoning", "loop", "filler"}
 
 
 def checks_for(
-    items: Sequence[llm.ChatItem], tools: Sequence[llm.Tool], arguments: Mapping[str, Any]
+    items: Sequence[llm.ChatItem],
+    tools: Sequence[llm.Tool],
+    arguments: Mapping[str, Any],
+    *,
+    may_be_edited: bool,
 ) -> set[Check]:
     """Those that suit a turn's request. Text that a program is to read is left as it is."""
     checks: set[Check] = set(get_args(Check))
     if arguments.get("response_format") or "response_format" in arguments.get("extra_kwargs", ()):
         return checks - _ON_TEXT
+    if not may_be_edited:
+        return checks
     # An application that asks for such tags takes them out itself, in a node of its own.
     shown = tags_shown(history.instructions(items))
     if Kind.REASONING in shown:

@@ -196,6 +196,13 @@ async def test_what_the_application_asked_for_reaches_it(options, reply):
     assert (agent.read, call.errors) == (reply, [])
 
 
+@virtual
+async def test_a_tag_in_the_instructions_is_not_spoken_if_nothing_would_take_it_out():
+    agent = Agent(instructions="Never write <thinking> tags.")
+    async with calling(llm=[FakeLLM(reply=THOUGHT + "Noon.")], agent=agent) as call:
+        assert await call.ask() == "noon"
+
+
 @pytest.mark.parametrize("reply", [THOUGHT + WRITTEN + SENTENCE * 14, "{}"])
 @virtual
 async def test_the_applications_own_request_is_not_checked(reply):
