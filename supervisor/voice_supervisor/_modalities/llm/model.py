@@ -85,7 +85,7 @@ class _Stream(models.LLMStream):
                     raise
             finally:
                 if self._heeds_filters and self._completion.has_begun:  # even if it was cut short
-                    model._refusals.answered(item.id for item in self._items)
+                    model._refusals.answered([item.id for item in self._items])
             reply.turn.llm = chain.serving
 
     def _note_refusal(self) -> None:
