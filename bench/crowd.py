@@ -30,7 +30,7 @@ from .report import Result, Target
 
 _CALLS = 100
 _FAKE_TURNS, _REAL_TURNS = 10, 2
-_REAL_AT_ONCE = 20  # what one core can serve in real time, together with the vendors
+_REAL_AT_ONCE = 10  # what one slow core can serve in real time, together with the vendors
 _PICK_UP = 1.0  # whatever is said before the session first reads its input is lost
 _SETTLE = 0.5  # for closes that are already under way
 

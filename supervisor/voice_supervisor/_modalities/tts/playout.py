@@ -102,7 +102,9 @@ class Playout:
         self.stop()
         wanted = 0.0 if self.waits_for_whole else _LEAD - max(0.0, self._dry_at - now())
         due = max(self._kept - self._sent, round(wanted * self._rate) if wanted > 0.05 else 0)
-        spare = len(self._held) - round(_FADE * self._rate)  # a tail is kept, to fade out on
+        # A tail is kept to fade out on, but not of the first frame: a resampler further on may need
+        # all of that before it gives any sound.
+        spare = len(self._held) - (round(_FADE * self._rate) if self._sent else 0)
         self._send(min(due, spare))
         loop = asyncio.get_running_loop()
         if spare > due and not self.waits_for_whole:
