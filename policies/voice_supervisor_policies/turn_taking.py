@@ -29,7 +29,9 @@ class TurnTaking:
         """True if it is news."""
         is_news = self._is_open or self._has_words or self._ended_to < 0
         self._is_open = self._has_words = False
-        self._ended_to, self._was_ended_for_it = position, not is_streams_own
+        self._was_ended_for_it = not is_streams_own
+        if is_news:  # one that the session was not told of cannot stand for words that come later
+            self._ended_to = position
         return is_news
 
     def is_unended(self, latest: Span | None) -> bool:

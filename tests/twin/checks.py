@@ -7,7 +7,7 @@ from .caller import lost_words
 from .comparison import differences
 from .generator import faulty_plan, healthy_plan
 from .placing import place
-from .plans import JUNK, Plan, words
+from .plans import JUNK, UNKNOWN_TOOL, Plan, words
 
 _MOST_TIMES = 5  # that a word is heard in a call, if a model loops on it
 
@@ -82,7 +82,12 @@ def _unanswered(plan, call):
     if any(each.kind == "stutter" for each in plan.troubles):
         return []  # the caller does not know a word that has a gap in it
     heard = {sound.word for sound in call.heard}
-    whole = [turn.reply for turn in plan.turns if not turn.cut_after]
+    # A call to an unknown tool is doubtful too, so an empty answer that came before it stands.
+    may_be_empty = any(
+        t.modality == "llm" and t.kind in ("empty", "ellipsis") for t in plan.troubles
+    )
+    turns = [turn for turn in plan.turns if not (may_be_empty and turn.tool == UNKNOWN_TOOL)]
+    whole = [turn.reply for turn in turns if not turn.cut_after]
     return [word for reply in whole for word in words(reply) if word not in heard]
 
 
