@@ -17,7 +17,7 @@ from livekit.agents.vad import VAD
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
 from ._base.records import (
-    MODALITIES,
+    PIPELINE,
     Attempt,
     Benched,
     CallSummary,
@@ -83,7 +83,7 @@ class Supervisor:
     ) -> None:
         check_livekit()
         settings = settings or Settings()
-        chains = dict(zip(MODALITIES, map(_as_list, (stt, llm, tts)), strict=True))
+        chains = dict(zip(PIPELINE, map(_as_list, (stt, llm, tts)), strict=True))
         with values.within("language"):
             language = settings.language if language is None else values.language(language)
         self._call = call = Call(settings, chains, language)
@@ -100,7 +100,7 @@ class Supervisor:
     def from_env(cls, *, language: str | None = None, vad: VAD | None = None) -> Self:
         """A supervisor whose providers, too, come from the environment."""
         settings = Settings()
-        stt, llm, tts = map(settings._providers_for, MODALITIES)
+        stt, llm, tts = map(settings._providers_for, PIPELINE)
         return cls(stt=stt, llm=llm, tts=tts, language=language, vad=vad, settings=settings)
 
     def on_handoff(self, hook: H) -> H:

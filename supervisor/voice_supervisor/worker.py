@@ -15,7 +15,7 @@ from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr
 from ._base import secrets
 from ._base.entry_points import installed
 from ._base.log import log
-from ._base.records import MODALITIES, Modality
+from ._base.records import PIPELINE, Modality
 from ._call.handoffs import configured_handoffs
 from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
@@ -121,7 +121,7 @@ def _prepare_job(own_setup: Callable[[JobProcess], Any] | None, process: JobProc
     if settings.health_url.is_shared:
         with contextlib.suppress(ImportError):  # the call reports it, and goes on without
             installed("health_stores")[settings.health_url.scheme].load()
-    certificates.load_ahead(sum(len(settings._providers_for(modality)) for modality in MODALITIES))
+    certificates.load_ahead(sum(len(settings._providers_for(modality)) for modality in PIPELINE))
     if own_setup:
         own_setup(process)
 
@@ -137,7 +137,7 @@ def _mask_logs() -> None:
 
 def _import_vendors(settings: Settings) -> None:
     """LiveKit's plugins must be imported on the main thread, and a call may run on another."""
-    for modality in MODALITIES:
+    for modality in PIPELINE:
         for spec in settings._providers_for(modality):
             with contextlib.suppress(ValueError):  # building the provider reports it
                 building.load(spec.vendor)
@@ -149,7 +149,7 @@ async def _check(settings: Settings) -> None:
     configured_handoffs(settings)
     check_faults(settings)
     # Warn only after every stage has passed, so that a refusal is the only line.
-    skipped = {modality: await _check_stage(settings, modality) for modality in MODALITIES}
+    skipped = {modality: await _check_stage(settings, modality) for modality in PIPELINE}
     for modality, causes in skipped.items():
         for provider, cause in causes:
             log.warning("provider_skipped", modality=modality, provider=provider, cause=cause)

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, Literal
 
-from .records import MODALITIES
+from .records import PIPELINE
 
 FaultKind = Literal[
     "500", "429", "401", "403", "no-credit", "model-gone", "refused", "hang", "slow", "empty",
@@ -205,8 +205,8 @@ class Fault:
 
 
 def check_faults(modality: str, faults: Iterable[object]) -> None:
-    if modality not in MODALITIES:
-        raise ValueError(f"unknown modality {modality!r}: use one of {list(MODALITIES)}")
+    if modality not in PIPELINE:
+        raise ValueError(f"unknown modality {modality!r}: use one of {list(PIPELINE)}")
     for fault in faults:
         if not isinstance(fault, Fault):
             raise TypeError(f"expected a Fault, such as Fault('500'), not {fault!r}")

@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
     from livekit.agents import AgentSession, llm
 
-Modality = Literal["stt", "llm", "tts"]
-MODALITIES: tuple[Modality, ...] = ("stt", "llm", "tts")
+Modality = Literal["stt", "llm", "tts", "realtime"]
+PIPELINE: tuple[Modality, ...] = ("stt", "llm", "tts")
+MODALITIES: tuple[Modality, ...] = (*PIPELINE, "realtime")
 
 Notice = Literal["hold", "repeat", "trouble", "stay", "goodbye"]
 

@@ -101,6 +101,7 @@ class Settings(pydantic.BaseModel):
     stt_providers: _Providers = Field(default_factory=lambda: _default_providers("stt"))
     llm_providers: _Providers = Field(default_factory=lambda: _default_providers("llm"))
     tts_providers: _Providers = Field(default_factory=lambda: _default_providers("tts"))
+    realtime_providers: Annotated[_Providers, BeforeValidator(lambda given: given or "off")] = ()
     language: Annotated[str, BeforeValidator(values.language)] | None = None
 
     max_unrecoverable_errors: Count = Limits.max_unrecoverable_errors
@@ -145,6 +146,15 @@ class Settings(pydantic.BaseModel):
     tts_retry_window: DurationOrZero | None = None
     tts_max_rounds: PositiveCount | None = None
     tts_cool_down: Duration | None = None
+    # Two live sessions are never raced, so there is no hedging to tune.
+    realtime_max_unrecoverable_errors: Count | None = None
+    realtime_max_outage_seconds: Duration | None = None
+    realtime_swap_after: Duration | None = None
+    realtime_turn_deadline: Duration | None = None
+    realtime_silence_is_failure: Switch | None = None
+    realtime_retry_window: DurationOrZero | None = None
+    realtime_max_rounds: PositiveCount | None = None
+    realtime_cool_down: Duration | None = None
 
     stt_replay_seconds: Duration = 60.0
     llm_retry_filtered: Switch = False

@@ -7,7 +7,7 @@ from livekit.agents import Agent, AgentSession, CloseReason, llm, stt, tts, vad
 from livekit.agents.voice import SpeechHandle, agent, agent_activity, io
 from livekit.agents.voice.room_io import RoomIO
 
-ModelError = stt.STTError | llm.LLMError | tts.TTSError
+ModelError = stt.STTError | llm.LLMError | tts.TTSError | llm.RealtimeModelError
 _TEXT_NODES = ("llm_node", "tts_node", "transcription_node")
 
 

@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 from livekit.agents import Agent, ConversationItemAddedEvent, utils
 from structlog.stdlib import BoundLogger
 
-from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._events.hooks import Hooks
 from voice_supervisor._livekit.required import SessionHandle
 from voice_supervisor._providers.candidate import check_kind
@@ -47,7 +47,7 @@ class AgentModels:
     def _adopt(self) -> None:
         if (agent := self._handle.agent) is None:
             return
-        for modality in MODALITIES:
+        for modality in PIPELINE:
             own = getattr(agent, modality)
             if not utils.is_given(own) or own is None or isinstance(own, Supervised):
                 continue

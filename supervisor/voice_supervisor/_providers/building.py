@@ -23,7 +23,7 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from voice_supervisor._base.entry_points import installed
-from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._config.environment import lookup
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._config.specs import ProviderSpec
@@ -116,7 +116,7 @@ def download(spec: ProviderSpec, modality: Modality | None, language: str | None
 def download_named(vendor: str) -> None:
     """Fetch the files of each of this vendor's providers that the settings name."""
     settings = Settings()
-    for modality in MODALITIES:
+    for modality in PIPELINE:
         for spec in settings._providers_for(modality):
             if spec.vendor == vendor:
                 download(spec, modality, settings.language)

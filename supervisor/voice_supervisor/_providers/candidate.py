@@ -14,7 +14,7 @@ from livekit.agents import APIConnectOptions, LanguageCode, llm, stt, tts
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.log import contained
-from voice_supervisor._base.records import Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._config import specs
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._config.specs import Provider
@@ -27,7 +27,12 @@ from .building import build, taken_by
 from .diagnosis import note_wait
 from .profile import LastResort, Vendor, profile_of, vendor_of
 
-_BASES: dict[Modality, type] = {"stt": stt.STT, "llm": llm.LLM, "tts": tts.TTS}
+_BASES: dict[Modality, type] = {
+    "stt": stt.STT,
+    "llm": llm.LLM,
+    "tts": tts.TTS,
+    "realtime": llm.RealtimeModel,
+}
 
 # Calls may share a plugin instance and so its events, but not the tasks that emit them.
 metrics_sink: ContextVar[tuple[Candidate, Callable[[Any], None]] | None] = ContextVar(
@@ -72,10 +77,9 @@ class Candidate:
             for option in specs.OWN_OPTIONS
             if (value := getattr(owner, option, None)) is not None
         }
-        self._listeners: list[tuple[str, Callable[..., None]]] = [
-            ("error", self._on_error),
-            ("metrics_collected", self._on_metrics),
-        ]
+        self._listeners: list[tuple[str, Callable[..., None]]] = []
+        if modality in PIPELINE:  # a realtime model has no events but its sessions'
+            self._listeners += [("error", self._on_error), ("metrics_collected", self._on_metrics)]
         self._factory: Callable[[], object]
         if spec:
             self._factory = lambda: build(spec, modality, self._language)
@@ -237,15 +241,18 @@ def one_language(value: object) -> LanguageCode | None:
 
 
 def check_kind(modality: Modality, plugin: object) -> None:
-    if isinstance(plugin, llm.RealtimeModel | llm.DuplexModel):
+    name = type(plugin).__name__
+    if isinstance(plugin, llm.DuplexModel | llm.DuplexRealtimeAdapter):
         raise TypeError(
-            f"{type(plugin).__name__} is a realtime speech-to-speech model, which cannot be "
-            "supervised yet; use separate STT, LLM and TTS providers"
+            f"{name} is a duplex model, which talks over the caller and cannot be supervised; "
+            "use a realtime model that takes turns, or separate STT, LLM and TTS providers"
         )
-    if not isinstance(plugin, _BASES[modality]):
+    if isinstance(plugin, llm.RealtimeModel) and modality != "realtime":
+        raise TypeError(f"{modality}: {name} is a realtime model; list it under realtime")
+    if not isinstance(plugin, base := _BASES[modality]):
         raise TypeError(
-            f"{modality}: expected a LiveKit {modality.upper()}, a vendor/model name or a "
-            f"factory, not {type(plugin).__name__}"
+            f"{modality}: expected a LiveKit {base.__name__}, a vendor/model name or a "
+            f"factory, not {name}"
         )
 
 

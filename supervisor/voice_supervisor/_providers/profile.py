@@ -7,6 +7,7 @@ plugin that nobody has described. Defining a subclass registers it.
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
@@ -83,6 +84,24 @@ class Vendor:
 
     def forget(self, plugin: Any) -> None:
         """Drop what an LLM keeps of the conversation: its last reply may not be what was said."""
+
+    def prepare_session(self, session: Any) -> float:
+        """Called as a realtime model's session opens: turn off the plugin's planned reconnects.
+
+        Returns the seconds after which it is to be renewed, well before the vendor would end it.
+        """
+        return math.inf
+
+    def session_error(self, session: Any) -> Exception | None:
+        """What has broken a realtime session whose plugin ends its streams before it says so."""
+        return None
+
+    def keeps_tool_history(self, plugin: Any) -> bool:
+        """False if a realtime model's new session is not sent past tool calls and their results.
+
+        It is then told of them in words, or it might make a call again.
+        """
+        return bool(plugin.capabilities.manual_function_calls)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         """What an error means, and a cause safe to log, where its status and code mislead."""

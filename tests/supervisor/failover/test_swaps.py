@@ -3,9 +3,8 @@ import logging
 
 import pytest
 from livekit.agents import Agent, function_tool, llm
-from livekit.plugins import openai
 
-from support.calls import ANSWER, FAKES, all_down, calling, fake, pair, supervise, tool_call
+from support.calls import ANSWER, FAKES, all_down, calling, fake, pair, tool_call
 from support.virtual_time import virtual
 from voice_supervisor import Provider, Supervisor
 from voice_supervisor.testing import FakeLLM, Fault
@@ -223,17 +222,6 @@ def test_a_stage_with_nothing_to_build_fails_at_the_start():
 def test_the_wrong_kind_of_provider_is_named(chain, message):
     with pytest.raises(TypeError, match=message):
         Supervisor(**chain)
-
-
-async def test_a_realtime_model_is_refused():
-    model = openai.realtime.RealtimeModel(api_key="any", base_url="http://127.0.0.1:9/v1")
-    with pytest.raises(TypeError, match="speech-to-speech"):
-        Supervisor(llm=[model])
-    with pytest.raises(TypeError, match="speech-to-speech"):
-        supervise().supervisor.session(llm=model)
-    with pytest.raises(TypeError, match="speech-to-speech"):
-        async with calling(agent=Agent(instructions="", llm=model)):
-            pass
 
 
 @virtual

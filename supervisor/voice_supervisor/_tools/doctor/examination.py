@@ -9,7 +9,7 @@ from datetime import date
 
 from livekit.agents.utils import http_context
 
-from voice_supervisor._base.records import MODALITIES
+from voice_supervisor._base.records import PIPELINE
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._notices.clips import Clips
 
@@ -23,7 +23,7 @@ async def examine(settings: Settings, *, timeout: float, today: date) -> list[Fi
         async with http_context.open():
             # The chains come first: they block while they build, before any clock is started.
             *chains, store, livekit = await asyncio.gather(
-                *(check_chain(settings, m, timeout=timeout, today=today) for m in MODALITIES),
+                *(check_chain(settings, m, timeout=timeout, today=today) for m in PIPELINE),
                 check_health_store(settings, timeout),
                 check_livekit(timeout),
             )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.audio import RATE
 from voice_supervisor._tools.simulator.record import CallRecord
@@ -61,7 +61,7 @@ def chart(call: CallRecord) -> Chart:
         Lane("", "Caller", tuple(_questions(call))),
         Lane("", "Agent", (*_silences(call), *_phrases(call))),
     ]
-    for modality in MODALITIES:
+    for modality in PIPELINE:
         for provider in PROVIDERS:
             marks = *_outages(call, modality, provider), *_attempts(call, modality, provider)
             lanes.append(Lane(modality.upper(), provider, marks))

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, InstanceOf, model_validator
 
 from voice_supervisor._base.fault_kinds import KINDS, PLUGIN_KINDS, Fault
-from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._config import values
 from voice_supervisor._config.values import Duration, DurationOrZero, PositiveCount
 from voice_supervisor._tools.simulator.scenario import PROVIDERS, Outage
@@ -81,7 +81,7 @@ class _Table(BaseModel):
 
 
 class _FaultTable(_Table):
-    modality: Annotated[Modality, _one_of(MODALITIES)]
+    modality: Annotated[Modality, _one_of(PIPELINE)]
     kind: Annotated[str, _one_of(KINDS)]
     provider: Annotated[str, _one_of(_PROVIDERS)] = "primary"
     turns: Annotated[tuple[_Turn, ...], BeforeValidator(_numbers)] = ()

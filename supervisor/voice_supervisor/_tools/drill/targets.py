@@ -11,7 +11,7 @@ from dataclasses import replace
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 
 from voice_supervisor._base.fault_kinds import PART_WAY
-from voice_supervisor._base.records import MODALITIES, Modality, Notice
+from voice_supervisor._base.records import PIPELINE, Modality, Notice
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._notices.clips import NOTICES
 from voice_supervisor._tools.simulator.scenario import (
@@ -91,7 +91,7 @@ def _recovering(scenario: Scenario, limits: Collection[Limits]) -> Scenario:
 
 
 def _apologising(scenario: Scenario, settings: Settings, turns: Collection[int]) -> Scenario:
-    first = min((outage.modality for outage in scenario.outages), key=MODALITIES.index)
+    first = min((outage.modality for outage in scenario.outages), key=PIPELINE.index)
     apology: Notice = "repeat" if first == "stt" else "trouble"
     if apology in settings.notices_off:
         raise Unsuited(f"the {apology} notice is off, so there is no apology to hear")

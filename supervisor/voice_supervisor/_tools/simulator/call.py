@@ -12,7 +12,7 @@ from livekit.agents.utils import http_context
 from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
 
-from voice_supervisor._base.records import MODALITIES
+from voice_supervisor._base.records import PIPELINE
 from voice_supervisor.testing import TURN_HANDLING
 from voice_supervisor.testing._audio_io import AudioIO
 
@@ -137,7 +137,7 @@ def _outages(
             vendors[provider].set_faults(outage.modality, *left)
 
     for provider, vendor in vendors.items():
-        for modality in MODALITIES:
+        for modality in PIPELINE:
             faults = scenario.faults(turn, provider, modality)
             vendor.set_faults(modality, *faults)
             for fault in faults:

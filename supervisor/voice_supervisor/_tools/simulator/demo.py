@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from voice_supervisor._base.fault_kinds import Fault
-from voice_supervisor._base.records import MODALITIES, Decision, Incident
+from voice_supervisor._base.records import PIPELINE, Decision, Incident
 from voice_supervisor._config.settings import Settings
 
 from .call import place_call
@@ -22,7 +22,7 @@ SCENARIO = Scenario(
         Outage("stt", Fault("403"), turns=[4], providers=PROVIDERS),
     ),
     expected=Expected(
-        swaps=MODALITIES,
+        swaps=PIPELINE,
         unanswered=[4],
         notices=["repeat", "stay"],
         last_words=HANDOFF_LINE,

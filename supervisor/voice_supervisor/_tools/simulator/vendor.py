@@ -18,7 +18,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from voice_supervisor._base.fault_kinds import FILTERED, Fault, check_faults, first_hit
-from voice_supervisor._base.records import MODALITIES, Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._faults.useless_replies import HistoryFilter
 
 from . import audio, endpoints, hearing, voices
@@ -85,7 +85,7 @@ class Vendor:
         self._faults[modality] = faults, count(1)
 
     def heal(self) -> None:
-        for modality in MODALITIES:
+        for modality in PIPELINE:
             self.set_faults(modality)
 
     def requests_to(self, modality: Modality) -> list[Request]:
