@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from support import ROOT
 from voice_supervisor import Settings, SettingsError
+from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config.environment import export_env_file
 from voice_supervisor._config.settings import Limits
 
@@ -261,7 +262,7 @@ LIMITS = {limit.name for limit in fields(Limits)}
 
 @pytest.mark.parametrize("listed", [documented, in_the_example])
 def test_every_setting_is_listed_with_its_default(env, listed):
-    overrides = {f"{modality}_{name}" for modality in ("stt", "llm", "tts") for name in LIMITS}
+    overrides = {f"{modality}_{name}" for modality in MODALITIES for name in LIMITS}
     assert {name.lower() for name in listed()} == set(Settings.model_fields) - overrides
 
     defaults = dict(Settings())
