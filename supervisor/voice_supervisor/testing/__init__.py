@@ -5,6 +5,7 @@ from voice_supervisor._faults.inject import with_faults
 
 from ._caller import TURN_HANDLING, Caller
 from ._fake_llm import FakeLLM
+from ._fake_realtime import FakeRealtime
 from ._fake_stt import FakeSTT
 from ._fake_tts import FakeTTS
 from ._fake_vad import FakeVAD
@@ -13,6 +14,7 @@ __all__ = [
     "TURN_HANDLING",
     "Caller",
     "FakeLLM",
+    "FakeRealtime",
     "FakeSTT",
     "FakeTTS",
     "FakeVAD",

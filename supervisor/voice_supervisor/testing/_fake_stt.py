@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from livekit import rtc
 from livekit.agents import (
     DEFAULT_API_CONNECT_OPTIONS,
@@ -21,7 +20,7 @@ from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
 from ._fake import FakeProvider
-from ._tones import Sound
+from ._tones import Sound, Utterance
 
 
 class FakeSTT(FakeProvider, stt.STT[Any]):
@@ -99,36 +98,6 @@ def _transcript(
     return stt.SpeechEvent(kind, request_id=utils.shortuuid(), alternatives=[data])
 
 
-class _Utterance:
-    """Decodes audio as it comes, keeping only what may hold an unfinished word."""
-
-    def __init__(self, start: float, rate: int) -> None:
-        self._start = start
-        self._rate = rate
-        self._pcm: Pcm = np.zeros(0, np.int16)
-        self.silence = 0.0
-
-    def add(self, pcm: Pcm, *, loud: bool) -> list[Sound]:
-        """Return the words that `pcm` completes."""
-        self._pcm = np.concatenate([self._pcm, pcm])
-        self.silence = 0.0 if loud else self.silence + len(pcm) / self._rate
-        length = len(self._pcm) / self._rate
-        if length < _tones.WORD_SECONDS:
-            return []
-        ended = [word for word in self.rest() if word.end < self._start + length - 0.01]
-        done = max(0.0, length - 2 * _tones.WORD_SECONDS, *(w.end - self._start for w in ended))
-        cut = round(done * self._rate)
-        self._pcm, self._start = self._pcm[cut:], self._start + cut / self._rate
-        return ended
-
-    def rest(self) -> list[Sound]:
-        return [
-            Sound(sound.word, self._start + sound.start, self._start + sound.end)
-            for sound in _tones.decode(self._pcm, self._rate)
-            if sound.word
-        ]
-
-
 class _Stream(stt.RecognizeStream):
     """Keeps time by the audio alone, so a replay faster than real time gives the same results."""
 
@@ -139,7 +108,7 @@ class _Stream(stt.RecognizeStream):
         self._fake = fake
         self._language = language
         self._events = DelayLine[stt.SpeechEvent]()
-        self._utterance: _Utterance | None = None
+        self._utterance: Utterance | None = None
         self._words: list[Sound] = []
         self._taken = self._billed = 0.0
 
@@ -156,7 +125,7 @@ class _Stream(stt.RecognizeStream):
 
     def _hear(self, pcm: Pcm, rate: int, *, loud: bool) -> None:
         if loud and not self._utterance:
-            self._utterance = _Utterance(self._taken, rate)
+            self._utterance = Utterance(self._taken, rate)
             self._send(stt.SpeechEvent(SpeechEventType.START_OF_SPEECH))
         self._taken += len(pcm) / rate
         if not self._utterance:

@@ -73,6 +73,36 @@ def decode(pcm: Pcm, rate: int) -> list[Sound]:
     return sounds
 
 
+class Utterance:
+    """Decodes audio as it comes, keeping only what may hold an unfinished word."""
+
+    def __init__(self, start: float, rate: int) -> None:
+        self._start = start
+        self._rate = rate
+        self._pcm: Pcm = np.zeros(0, np.int16)
+        self.silence = 0.0
+
+    def add(self, pcm: Pcm, *, loud: bool) -> list[Sound]:
+        """Return the words that `pcm` completes."""
+        self._pcm = np.concatenate([self._pcm, pcm])
+        self.silence = 0.0 if loud else self.silence + len(pcm) / self._rate
+        length = len(self._pcm) / self._rate
+        if length < WORD_SECONDS:
+            return []
+        ended = [word for word in self.rest() if word.end < self._start + length - 0.01]
+        done = max(0.0, length - 2 * WORD_SECONDS, *(w.end - self._start for w in ended))
+        cut = round(done * self._rate)
+        self._pcm, self._start = self._pcm[cut:], self._start + cut / self._rate
+        return ended
+
+    def rest(self) -> list[Sound]:
+        return [
+            Sound(sound.word, self._start + sound.start, self._start + sound.end)
+            for sound in decode(self._pcm, self._rate)
+            if sound.word
+        ]
+
+
 def text_of(sounds: list[Sound]) -> str:
     return " ".join(sound.word for sound in sounds if sound.word)
 
