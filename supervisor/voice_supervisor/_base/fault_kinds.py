@@ -9,13 +9,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import ClassVar, Literal
 
-from .records import PIPELINE
+from .records import MODALITIES
 
 FaultKind = Literal[
     "500", "429", "401", "403", "no-credit", "model-gone", "refused", "hang", "slow", "empty",
     "crash", "drop", "stall", "cut", "too-long", "filtered", "bad-tool-json", "unknown-tool",
     "tool-markup", "reasoning", "loop", "filler", "ellipsis", "filtered-history",
     "silent", "faint", "stutter", "runs-on", "too-short", "not-audio",
+    "deaf", "drop-in-speech", "drop-in-tool",
 ]  # fmt: skip
 
 BAD_TOOL_ARGUMENTS = "<not json>"  # beyond LiveKit's repair, which mends JSON that is merely cut
@@ -58,7 +59,7 @@ class Damage:
 @dataclass(frozen=True)
 class Kind:
     rejection: Rejection | None = None
-    only_for: Literal["llm", "tts"] | None = None
+    only_for: Literal["llm", "tts", "realtime"] | None = None
     takes: Literal["after", "seconds"] | None = None
     needs_wire: bool = False
     """Only a real connection can show it, so only the simulator offers it."""
@@ -112,6 +113,9 @@ KINDS = {
     "runs-on": _voice(Damage(silence_after=60)),
     "too-short": _voice(Damage(ends_at=0.15)),
     "not-audio": _voice(Damage(ends_at=0, bytes_after=_ERROR_BODY)),
+    "deaf": Kind(only_for="realtime", takes="after"),
+    "drop-in-speech": Kind(only_for="realtime", takes="after"),
+    "drop-in-tool": Kind(only_for="realtime"),
     "html": Kind(needs_wire=True),  # a maintenance page, with status 200
     "reset": Kind(needs_wire=True),
     "echo-key": Kind(needs_wire=True),  # a 401 that quotes the key
@@ -144,8 +148,11 @@ class Fault:
             "...") or "filtered-history" (one message is refused, and so is any chat that holds
             it). For a TTS: "silent" (all zeros), "faint", "stutter" (slower than it plays),
             "runs-on" (a minute of silence follows), "too-short" or "not-audio" (an error's body).
+            For a realtime model: "deaf" (its session hears no more), "drop-in-speech" (as the
+            caller speaks) or "drop-in-tool" (once a reply has called a tool).
         after: Where a part-way fault strikes: chunks for an LLM, seconds of audio given for a
-            TTS, seconds of audio taken for a streaming STT.
+            TTS, seconds of audio taken for a streaming STT. For a realtime model, seconds of the
+            reply's audio (chunks, if it has none), or of the caller's speech where it strikes that.
         requests: The requests that it hits, counted from 1. None hits them all.
         seconds: The delay of "slow", or the Retry-After of "429" (20 if left out).
     """
@@ -197,7 +204,7 @@ class Fault:
         return self.requests is None or request in self.requests
 
     def check_modality(self, modality: str) -> None:
-        """Raise ValueError if an "stt", "llm" or "tts" cannot fail in this way."""
+        """Raise ValueError if a provider of this modality cannot fail in this way."""
         if (only := KINDS[self.kind].only_for or modality) != modality:
             raise ValueError(
                 f"the fault {self.kind!r} is only for {only.upper()}, not {modality.upper()}"
@@ -205,8 +212,8 @@ class Fault:
 
 
 def check_faults(modality: str, faults: Iterable[object]) -> None:
-    if modality not in PIPELINE:
-        raise ValueError(f"unknown modality {modality!r}: use one of {list(PIPELINE)}")
+    if modality not in MODALITIES:
+        raise ValueError(f"unknown modality {modality!r}: use one of {list(MODALITIES)}")
     for fault in faults:
         if not isinstance(fault, Fault):
             raise TypeError(f"expected a Fault, such as Fault('500'), not {fault!r}")

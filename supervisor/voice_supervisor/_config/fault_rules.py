@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from voice_supervisor._base.fault_kinds import PLUGIN_KINDS, Fault, FaultKind
-from voice_supervisor._base.records import PIPELINE, Modality
+from voice_supervisor._base.records import MODALITIES, Modality
 
 from . import values
 
@@ -44,8 +44,8 @@ def _parse(text: str) -> Rule:
     if not (parts := _RULE.fullmatch(text)):
         raise ValueError(_FORM)
     modality, kind = parts[1].lower(), parts[3].lower().replace("_", "-")
-    if modality not in PIPELINE:
-        raise ValueError("begin with stt, llm or tts, as in llm/groq=hang")
+    if modality not in MODALITIES:
+        raise ValueError("begin with stt, llm, tts or realtime, as in llm/groq=hang")
     if kind not in PLUGIN_KINDS:
         raise ValueError(f"no such kind; {values.suggestion(kind, PLUGIN_KINDS)}")
     fault = Fault(cast("FaultKind", kind), **values.options(parts[4] or "", _option))

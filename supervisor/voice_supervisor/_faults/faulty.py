@@ -1,4 +1,4 @@
-"""What the three wrappers share: their list of faults, their counts, and how a fault strikes."""
+"""What the wrappers share: their list of faults, their counts, and how a fault strikes."""
 
 from __future__ import annotations
 
@@ -130,9 +130,15 @@ def reject(fault: Fault | None) -> None:
             ) from None
 
 
+def connection_reset() -> APIConnectionError:
+    error = APIConnectionError()
+    error.__cause__ = ConnectionResetError("connection reset by peer")
+    return error
+
+
 async def break_off(fault: Fault) -> None:
     """Play a part-way fault. Only "cut" returns."""
     if fault.kind == "drop":
-        raise APIConnectionError from ConnectionResetError("connection reset by peer")
+        raise connection_reset()
     if fault.kind == "stall":
         await forever()

@@ -11,6 +11,7 @@ from voice_supervisor._base.records import Modality
 from voice_supervisor._config.settings import Settings, SettingsError, variable
 
 from .faulty_llm import FaultyLLM
+from .faulty_realtime import FaultyRealtime
 from .faulty_stt import FaultySTT
 from .faulty_tts import FaultyTTS
 
@@ -67,14 +68,19 @@ def with_faults(provider: stt.STT[Any], *faults: Fault) -> FaultySTT: ...
 def with_faults(provider: llm.LLM[Any], *faults: Fault) -> FaultyLLM: ...
 @overload
 def with_faults(provider: tts.TTS[Any], *faults: Fault) -> FaultyTTS: ...
-def with_faults(provider: object, *faults: Fault) -> FaultySTT | FaultyLLM | FaultyTTS:
-    """Wrap a LiveKit STT, LLM or TTS, real or fake, so that it fails as scripted.
+@overload
+def with_faults(provider: llm.RealtimeModel, *faults: Fault) -> FaultyRealtime: ...
+def with_faults(
+    provider: object, *faults: Fault
+) -> FaultySTT | FaultyLLM | FaultyTTS | FaultyRealtime:
+    """Wrap a LiveKit STT, LLM, TTS or realtime model, real or fake, so that it fails as scripted.
 
     The wrapper has `wrapped` (the provider), `requests` (how many have begun), `open` (how many
     are still running) and `faults`, a list that may be changed mid-call. A change applies to
     later requests, and at once to an open STT stream, where `after` then counts from the change.
     The faults "bad-tool-json" and "unknown-tool" take the place of the whole reply, while
-    "tool-markup" spoils only a reply that calls a tool.
+    "tool-markup" spoils only a reply that calls a tool. A realtime model's request is one
+    reply, and its `open` counts sessions.
     """
     if isinstance(provider, stt.STT):
         return FaultySTT(provider, faults)
@@ -82,4 +88,7 @@ def with_faults(provider: object, *faults: Fault) -> FaultySTT | FaultyLLM | Fau
         return FaultyLLM(provider, faults)
     if isinstance(provider, tts.TTS):
         return FaultyTTS(provider, faults)
-    raise TypeError(f"with_faults() takes a LiveKit STT, LLM or TTS, not {type(provider).__name__}")
+    if isinstance(provider, llm.RealtimeModel):
+        return FaultyRealtime(provider, faults)
+    given = type(provider).__name__
+    raise TypeError(f"with_faults() takes a LiveKit STT, LLM, TTS or realtime model, not {given}")

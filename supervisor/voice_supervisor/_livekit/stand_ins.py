@@ -13,6 +13,24 @@ class LLM(llm.LLM[Any]):
         self._label = wrapped.label
 
 
+class RealtimeModel(llm.RealtimeModel):
+    def __init__(self, wrapped: llm.RealtimeModel) -> None:
+        super().__init__(capabilities=wrapped.capabilities)
+        self.wrapped = wrapped
+        self._label = wrapped.label
+
+    @property
+    def model(self) -> str:
+        return self.wrapped.model
+
+    @property
+    def provider(self) -> str:
+        return self.wrapped.provider
+
+    async def aclose(self) -> None:
+        await self.wrapped.aclose()
+
+
 class STT(stt.STT[Any]):
     def __init__(self, wrapped: stt.STT[Any]) -> None:
         super().__init__(capabilities=wrapped.capabilities)

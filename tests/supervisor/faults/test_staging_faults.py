@@ -73,7 +73,7 @@ def test_the_documented_setting_reads_as_it_says():
     [
         ("hang", "write modality/provider=kind"),
         ("llm=500;tts=500", "with commas between"),
-        ("groq=hang", "begin with stt, llm or tts"),
+        ("groq=hang", "begin with stt, llm, tts or realtime"),
         ("llm=500,llm=hnag", "fault 2: no such kind; did you mean hang?"),
         ("llm=boom", "use one of 500, 429"),
         ("stt=silent", "only for TTS"),

@@ -4,37 +4,16 @@ import asyncio
 
 import numpy as np
 import pytest
-from livekit.agents import Agent, AgentSession, function_tool, llm
+from livekit.agents import Agent, llm
 
+from support.fake_realtime import COUNT, bare_session, both_styles, look_up, weather
 from support.virtual_time import virtual
 from voice_supervisor._base.audio import to_frame
-from voice_supervisor.testing import TURN_HANDLING, Caller, FakeRealtime, FakeTTS, FakeVAD, _tones
-
-both_styles = pytest.mark.parametrize("like", ["openai", "gemini"])
-COUNT = "one two three four five six seven eight nine ten eleven twelve"
-
-
-def bare_session(model, turn_detection="realtime_llm", **options):
-    handling = TURN_HANDLING | {"turn_detection": turn_detection}
-    return AgentSession(
-        llm=model, vad=FakeVAD(), turn_handling=handling, aec_warmup_duration=0, **options
-    )
+from voice_supervisor.testing import Caller, FakeRealtime, FakeTTS, _tones
 
 
 def messages(chat):
     return [(m.role, m.text_content) for m in chat.messages() if m.role != "system"]
-
-
-def look_up(chat):
-    if chat.items[-1].type == "function_call_output":
-        return f"It is {chat.items[-1].output}."
-    return ["One moment.", llm.FunctionToolCall(name="weather", arguments="{}", call_id="c1")]
-
-
-@function_tool
-async def weather() -> str:
-    """The weather."""
-    return "sunny"
 
 
 @both_styles
