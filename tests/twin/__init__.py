@@ -6,6 +6,8 @@ once, supervised, and must not cost the caller a word. From tests/:
     python -m twin healthy 0 3000    # seeds 0 to 2999, on every core
     python -m twin faulty 17         # one seed, with its plan and all that happened
     python -m twin steady 0 500      # after changing the generator: is any plan on a knife-edge?
+
+Each has a twin for realtime models, such as `realtime-faulty`.
 """
 
 from support import virtual_time  # noqa: F401 (it must replace the clocks before LiveKit is imported)

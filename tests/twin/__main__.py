@@ -11,8 +11,16 @@ import time
 from collections import defaultdict
 
 from . import checks
+from .realtime import checks as realtime
 
-_CHECKS = {check.__name__: check for check in (checks.healthy, checks.faulty, checks.steady)}
+_CHECKS = {
+    "healthy": checks.healthy,
+    "faulty": checks.faulty,
+    "steady": checks.steady,
+    "realtime-healthy": realtime.healthy,
+    "realtime-faulty": realtime.faulty,
+    "realtime-steady": realtime.steady,
+}
 
 
 def _run_range(name, seeds, jobs):

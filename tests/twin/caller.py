@@ -3,10 +3,11 @@
 from .plans import ASIDE, words
 
 _FRAME = 0.05  # every wait is whole frames, so that each twin's audio is cut in the same places
-_PATIENCE = 20.0
 
 
 class Part:
+    patience = 20.0
+
     def __init__(self, plan, session, caller, outcome, troubles):
         self.plan, self.session, self.caller = plan, session, caller
         self.outcome, self.troubles = outcome, troubles
@@ -19,7 +20,7 @@ class Part:
         self.session.input.set_audio_enabled(not self.is_manual)
         await self.caller.wait(0.2 + _FRAME / 5)  # never at the very moment of a frame
         if self.plan.greeting:
-            await self.until_quiet(0.3, expects_speech=True)
+            await self.greeting()
         for number, turn in enumerate(self.plan.turns):
             if self.outcome.closes:
                 return
@@ -27,10 +28,16 @@ class Part:
             await self.speak(turn)
             await self.listen(turn)
             self.troubles.utterance_is_over()
+        await self.farewell()
+        self.outcome.closes.append("the caller hung up")
+
+    async def farewell(self):
         if self.plan.troubles:
             await self.until(self.is_all_accounted_for)
             await self.until_quiet(3.0)  # for anything that is yet to come a second time
-        self.outcome.closes.append("the caller hung up")
+
+    async def greeting(self):
+        await self.until_quiet(0.3, expects_speech=True)
 
     async def speak(self, turn):
         caller, noise = self.caller, turn.noise
@@ -76,7 +83,7 @@ class Part:
             return
         self.session.input.set_audio_enabled(False)
         # LiveKit drops a transcript that comes after this time-out, whoever gives it.
-        timeout = _PATIENCE if self.plan.troubles and turn.phrases else 2.0
+        timeout = self.patience if self.plan.troubles and turn.phrases else 2.0
         committed = self.session.commit_user_turn(transcript_timeout=timeout)
         await self.until(committed.done)
 
@@ -87,7 +94,7 @@ class Part:
             await self.until_quiet(turn.linger, expects_speech=bool(turn.reply))
 
     async def until(self, condition, step=2 * _FRAME):
-        deadline = self.caller.now + _PATIENCE
+        deadline = self.caller.now + self.patience
         while not (condition() or self.outcome.closes) and self.caller.now < deadline:
             await self.caller.wait(step)
 

@@ -64,12 +64,12 @@ def findings(check, seed):
 def broken_promises(plan, call):
     in_history = " ".join(text for role, text, _ in call.history if role == "user")
     signs = {
-        "words twice": _repeated(words(" ".join(call.finals))) or _repeated(words(in_history)),
+        "words twice": repeated(words(" ".join(call.finals))) or repeated(words(in_history)),
         "words lost": lost_words(plan, call),
         "junk spoken": [f"{sound.start:.2f}" for sound in call.heard if sound.word == JUNK],
-        "loop spoken": _repeated([sound.word for sound in call.heard], _MOST_TIMES),
+        "loop spoken": repeated([sound.word for sound in call.heard], _MOST_TIMES),
         "unanswered": _unanswered(plan, call),
-        "tool run twice": _repeated(call.tool_runs),
+        "tool run twice": repeated(call.tool_runs),
         "closed early": call.closes[:1] if call.closes[:1] != ["the caller hung up"] else [],
         "left open": call.left_open,
     }
@@ -91,5 +91,5 @@ def _unanswered(plan, call):
     return [word for reply in whole for word in words(reply) if word not in heard]
 
 
-def _repeated(items, most=1):
+def repeated(items, most=1):
     return [item for item, count in Counter(items).items() if count > most]

@@ -12,24 +12,24 @@ _CUT_WITHIN = 2  # words
 
 
 def differences(plan, bare, supervised):
-    checks = (_records, _history, _heard, _timing, _trouble, _requests)
+    checks = (records, _history, _heard, _timing, trouble, _requests)
     return [finding for check in checks for finding in check(plan, bare, supervised)]
 
 
-def _differ(kind, bare, supervised):
+def differ(kind, bare, supervised):
     if bare != supervised:
         yield kind, f"{supervised}, but on a bare session {bare}"
 
 
-def _records(plan, bare, supervised):
+def records(plan, bare, supervised):
     finals = [[text for text in call.finals if text] for call in (bare, supervised)]
     if any(turn.noise and turn.noise.where == "before" for turn in plan.turns):
         finals = [" ".join(each) for each in finals]  # parts that waited for a check come as one
-    yield from _differ("transcripts", *finals)
-    yield from _differ("tool runs", bare.tool_runs, supervised.tool_runs)
-    yield from _differ("error events", bare.session_errors, supervised.session_errors)
-    yield from _differ("logged errors", bare.logged_errors, supervised.logged_errors)
-    yield from _differ("close", bare.closes, supervised.closes)
+    yield from differ("transcripts", *finals)
+    yield from differ("tool runs", bare.tool_runs, supervised.tool_runs)
+    yield from differ("error events", bare.session_errors, supervised.session_errors)
+    yield from differ("logged errors", bare.logged_errors, supervised.logged_errors)
+    yield from differ("close", bare.closes, supervised.closes)
     if left_open := bare.left_open + supervised.left_open:
         yield "left open", str(left_open)
 
@@ -51,7 +51,7 @@ def _history(plan, bare, supervised):
         return abs(kept - sum(sound.word in reply for sound in call.heard))
 
     pairs = itertools.zip_longest(outline(bare), outline(supervised))
-    yield from _differ("history", *next(((a, b) for a, b in pairs if a != b), (None, None)))
+    yield from differ("history", *next(((a, b) for a, b in pairs if a != b), (None, None)))
     for reply in _cut_replies(plan):
         if (off := error(supervised, reply)) > (bare_off := error(bare, reply)) + 1:
             yield "cut history", f"{off} words from what was heard, and {bare_off} when bare"
@@ -64,7 +64,7 @@ def _heard(plan, bare, supervised):
         if max(counts) - min(counts) <= _CUT_WITHIN and max(counts) < len(reply):
             unsure = reply[min(counts) : max(counts)]
             heard = [[word for word in each if word not in unsure] for each in heard]
-    yield from _differ("words heard", *map(" ".join, heard))
+    yield from differ("words heard", *map(" ".join, heard))
 
 
 def _timing(plan, bare, supervised):
@@ -104,7 +104,7 @@ def _longer(kind, number, bare, supervised):
         yield kind, f"{supervised:.2f} s in turn {number}, but on a bare session {bare:.2f} s"
 
 
-def _trouble(plan, bare, supervised):
+def trouble(plan, bare, supervised):
     outrun = {slow.modality for slow in plan.slow_steps if slow.first_only}
     signs = {
         "notice": [name for name, _ in supervised.notices if name != "hold" or not plan.slow_steps],

@@ -42,15 +42,12 @@ def faulty_plan(seed):
     return maker.with_useless_audio(maker.with_useless_replies(maker.with_manners(maker.plan())))
 
 
-class _Healthy:
-    chain_lengths = (1, 2, 2, 3)
+class Draws:
     fewest_words = 1
 
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
         self.caller_words, self.agent_words = iter(CALLER_WORDS), iter(AGENT_WORDS)
-        self.turn_detection = self.pick("vad", "vad", "stt", "manual")
-        self.stt = self.chain(self.ears)
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -60,6 +57,23 @@ class _Healthy:
 
     def between(self, low, high):
         return round(self.random.uniform(low, high), 3)
+
+    def phrase(self, fewest, most):
+        count = self.random.randint(max(fewest, self.fewest_words), max(most, self.fewest_words))
+        return " ".join(next(self.caller_words) for _ in range(count))
+
+    def sentences(self, *lengths):
+        made = (" ".join(next(self.agent_words) for _ in range(length)) for length in lengths)
+        return " ".join(f"{sentence.capitalize()}." for sentence in made)
+
+
+class _Healthy(Draws):
+    chain_lengths = (1, 2, 2, 3)
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.turn_detection = self.pick("vad", "vad", "stt", "manual")
+        self.stt = self.chain(self.ears)
 
     def plan(self):
         return Plan(
@@ -135,14 +149,6 @@ class _Healthy:
         )
 
     # Turns
-
-    def phrase(self, fewest, most):
-        count = self.random.randint(max(fewest, self.fewest_words), max(most, self.fewest_words))
-        return " ".join(next(self.caller_words) for _ in range(count))
-
-    def sentences(self, *lengths):
-        made = (" ".join(next(self.agent_words) for _ in range(length)) for length in lengths)
-        return " ".join(f"{sentence.capitalize()}." for sentence in made)
 
     def turns(self):
         turns, count = [], self.pick(2, 2, 3, 3, 4)

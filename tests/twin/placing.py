@@ -59,11 +59,15 @@ class Outcome:
 def place(plan, *, supervised, lag=0.0):
     """A bare call has the first provider of each chain. `lag` slows every provider a little."""
     virtual_time.run(record_words())
-    random.seed(plan.seed)  # backoff is jittered
     outcome = Outcome()
+    return run_call(plan, outcome, _call(plan, outcome, supervised, lag))
+
+
+def run_call(plan, outcome, call):
+    random.seed(plan.seed)  # backoff is jittered
     gc.disable()  # or an abandoned task might be collected before it is noticed
     try:
-        virtual_time.run(_call(plan, outcome, supervised, lag), limit=600)
+        virtual_time.run(call, limit=600)
     except AssertionError as error:  # a task was left behind, or the call never ended
         outcome.left_open.append(str(error))
     finally:
@@ -84,12 +88,21 @@ async def _call(plan, outcome, supervised, lag):
         faulty.append((trouble, chain[trouble.position]))
     troubles = Troubles(faulty)
 
-    supervisor = _supervisor(chains, outcome) if supervised else None
+    supervisor = observed_supervisor(chains, outcome) if supervised else None
     if supervisor:
         session = supervisor.session(**_options(plan))
     else:
         firsts = {modality: chain[0] for modality, chain in chains.items()}
         session = AgentSession(**firsts, vad=FakeVAD(), **_options(plan))
+    await converse(plan, outcome, session, supervisor, agent(plan, outcome), Part, troubles)
+
+    outcome.left_open += [provider.model for _, provider in faulty if provider.open]
+    outcome.doubtful_replies = sum(model.doubtful for model in providers["llm"])
+    for modality, chain in providers.items():
+        outcome.requests[modality] = [key for provider in chain for key in provider.requests]
+
+
+async def converse(plan, outcome, session, supervisor, first_agent, part, troubles):
     session.on("error", lambda event: outcome.session_errors.append(event.error.type))
     session.on("close", lambda event: outcome.closes.append(event.reason.value))
     session.on(
@@ -101,22 +114,18 @@ async def _call(plan, outcome, supervised, lag):
     with _reading_logs(outcome, caller):
         try:
             async with caller:
-                await session.start(agent(plan, outcome))
-                await Part(plan, session, caller, outcome, troubles).play()
+                await session.start(first_agent)
+                await part(plan, session, caller, outcome, troubles).play()
                 outcome.heard = [sound for sound in caller.sounds if sound.word]
         finally:
             if supervisor:
                 await supervisor.aclose()
     await asyncio.sleep(1e-6)
 
-    outcome.history = [_entry(item) for item in session.history.items]
-    outcome.left_open += [provider.model for _, provider in faulty if provider.open]
-    outcome.doubtful_replies = sum(model.doubtful for model in providers["llm"])
-    for modality, chain in providers.items():
-        outcome.requests[modality] = [key for provider in chain for key in provider.requests]
+    outcome.history = [entry(item) for item in session.history.items]
 
 
-def _supervisor(chains, outcome):
+def observed_supervisor(chains, outcome):
     supervisor = Supervisor(**chains, vad=FakeVAD(), settings=Settings())
     supervisor.on_error(outcome.blamed.append)
     supervisor.on_swap(outcome.swaps.append)
@@ -172,7 +181,7 @@ def agent(plan, outcome, opening=None):
     return Greeter(id="second" if opening else "first", instructions="Be brief.", tools=tools)
 
 
-def _entry(item):
+def entry(item):
     match item.type:
         case "message":
             return item.role, " ".join((item.text_content or "").split()), item.interrupted

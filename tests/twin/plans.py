@@ -27,18 +27,18 @@ def words(text):
     return re.findall(r"[^\W_]+", text.lower())
 
 
-class _Terse:
+class Terse:
     def __repr__(self):
         given = ((f.name, getattr(self, f.name), f.default) for f in fields(self))
         shown = (f"{name}={value!r}" for name, value, default in given if value != default)
         return f"{type(self).__name__}({', '.join(shown)})"
 
 
-_record = dataclass(frozen=True, kw_only=True, repr=False)
+record = dataclass(frozen=True, kw_only=True, repr=False)
 
 
-@_record
-class Ears(_Terse):
+@record
+class Ears(Terse):
     latency: float
     jitter: float = 0.0
     """The most that is added to the latency."""
@@ -51,15 +51,15 @@ class Ears(_Terse):
     only_streams: bool = False
 
 
-@_record
-class Model(_Terse):
+@record
+class Model(Terse):
     latency: float
     jitter: float = 0.0
     """The most that is added to the latency."""
 
 
-@_record
-class Voice(_Terse):
+@record
+class Voice(Terse):
     latency: float
     sigma: float = 0.0
     """Of a log-normal spread around the latency."""
@@ -72,8 +72,8 @@ class Voice(_Terse):
     """How it speaks: a key of `providers.MANNERS`."""
 
 
-@_record
-class Noise(_Terse):
+@record
+class Noise(Terse):
     where: str
     """Either "before" or "after" the words, if there are any."""
     seconds: float
@@ -81,16 +81,16 @@ class Noise(_Terse):
     times: int = 1
 
 
-@_record
-class Slow(_Terse):
+@record
+class Slow(Terse):
     modality: str
     seconds: float
     first_only: bool = False
     """The backups are as quick as ever."""
 
 
-@_record
-class Turn(_Terse):
+@record
+class Turn(Terse):
     phrases: tuple[str, ...] = ()
     pause: float = 0.0
     """Between phrases."""
@@ -113,8 +113,8 @@ class Turn(_Terse):
         return " ".join(self.phrases).split()
 
 
-@_record
-class Trouble(_Terse):
+@record
+class Trouble(Terse):
     """One provider's fault."""
 
     modality: str
@@ -130,8 +130,8 @@ class Trouble(_Terse):
     """How far into that turn."""
 
 
-@_record
-class Plan(_Terse):
+@record
+class Plan(Terse):
     seed: int
     turn_detection: str
     preemptive: str = "off"

@@ -23,12 +23,16 @@ class Troubles:
 
     def utterance_is_over(self):
         for trouble, provider in self._faulty:
-            if trouble.kind == "deaf":
+            if _misses_an_utterance(trouble):
                 provider.faults.clear()
 
 
+def _misses_an_utterance(trouble):
+    return (trouble.modality, trouble.kind) == ("stt", "deaf")
+
+
 def _fault(trouble):
-    if trouble.kind == "deaf":
+    if _misses_an_utterance(trouble):
         return _DEAF
     return Fault(
         trouble.kind, after=trouble.after, seconds=trouble.seconds, requests=trouble.requests

@@ -196,11 +196,12 @@ class GeminiSession(FakeSession):
         pass
 
     def interrupt(self) -> None:
-        if not self.capabilities.turn_detection:
-            self._send(self._on_speech)
+        if self._response and self._response.generation:
+            self.start_user_activity()
 
     def start_user_activity(self) -> None:
-        self.interrupt()
+        if not self.capabilities.turn_detection:
+            self._send(self._on_speech)
 
     def truncate(self, **_: Any) -> None:
         pass

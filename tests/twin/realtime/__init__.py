@@ -1,0 +1,1 @@
+"""The same checks on calls with realtime models."""

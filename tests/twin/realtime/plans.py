@@ -1,0 +1,41 @@
+"""What a generated realtime call adds to a pipeline's. Times are in seconds."""
+
+from twin import plans
+from twin.plans import Terse, record
+
+
+@record
+class Realtime(Terse):
+    """The arguments of a `FakeRealtime`."""
+
+    like: str = "openai"
+    latency: float
+    turn_wait: float | None
+    transcript_latency: float | None
+    audio: bool = True
+    speed: float = 4
+
+
+@record
+class Turn(plans.Turn):
+    typed: bool = False
+    tool_seconds: float = 0.11
+    impatience: float | None = None
+    """The next turn begins this long after, whatever has been heard."""
+
+    @property
+    def is_heard_out(self):
+        return not self.cut_after and self.impatience is None
+
+
+@record
+class Plan(plans.Plan):
+    """With no `llm` there is no pipeline, though there may be a voice."""
+
+    realtime: tuple[Realtime, ...]
+    is_doomed: bool = False
+    """Sooner or later, every provider fails for good."""
+
+    def number_of(self, word):
+        """Of the turn in which the caller says it."""
+        return next(n for n, turn in enumerate(self.turns) if word in turn.said)
