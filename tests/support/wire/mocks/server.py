@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import WSMsgType, web
 
+from support.wire.mocks import tls
 from support.wire.running import at_exit
 
 BODY = web.RequestKey("body")
@@ -54,14 +55,14 @@ class Server:
         return web.Response(status=499)  # the client has gone
 
 
-async def serve(handler):
-    """Starts a server on 127.0.0.1. It stops when the test ends."""
+async def serve(handler, *, secure=False):
+    """Starts a server on 127.0.0.1. It stops when the test ends. See `tls` for a secure one."""
     server, app = Server(handler), web.Application()
     app.router.add_route("*", "/{path:.*}", server.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
     await runner.setup()
     at_exit(runner.cleanup)
-    await web.TCPSite(runner, "127.0.0.1", 0).start()
+    await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls.server() if secure else None).start()
     server.address = f"127.0.0.1:{runner.addresses[0][1]}"
     return server
 
@@ -83,7 +84,7 @@ async def received(request, socket):
                 message = json.loads(frame.data)
             except ValueError:
                 message = {"type": frame.data}
-            if "audio" not in message:
+            if "audio" not in message.get("realtime_input", message):
                 request[KEPT].messages.append(message)
             yield message
 
