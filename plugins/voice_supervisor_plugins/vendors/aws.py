@@ -144,6 +144,8 @@ class AWS(Vendor):
         return language == "en" or voice not in _ENGLISH_VOICES
 
     def endpoint(self, plugin: Any) -> str:
+        if isinstance(plugin, llm.RealtimeModel):
+            return f"https://bedrock-runtime.{vars(plugin)['_opts'].region}.amazonaws.com"
         service, session = _service(plugin), getattr(plugin, "_session", None)
         if session is None:
             region = getattr(getattr(plugin, "_config", None), "region", "")

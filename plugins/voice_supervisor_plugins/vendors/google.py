@@ -1,13 +1,16 @@
-"""Google: Gemini, on its own API or through another's, and Cloud's STT and TTS."""
+"""Google: Gemini, on its own API or through another's, Gemini Live, and Cloud's STT and TTS."""
 
 import functools
 import re
 from collections.abc import Mapping
+from datetime import date
 from typing import Any
 
 from livekit.agents import APIStatusError, llm
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor, causes
+
+from . import _gemini_live as live
 
 _CHECKS_SIGNATURES = re.compile(r"gemini-(?![12]\b)", re.IGNORECASE)
 _STAND_IN = "skip_thought_signature_validator"  # Google's own, for another model's history
@@ -51,6 +54,11 @@ class GeminiReader(ReplyReader):
 class Google(Vendor):
     name, readers, private_fields = "google", (GeminiReader,), ("google",)
     least_timeout = 10.0  # the plugin sends it as the request's deadline
+    default_models = {"realtime": "gemini-3.8-live"}  # the plugin's own is a preview
+    retirements = dict.fromkeys(
+        ("gemini-2.0-flash-live-001", "gemini-live-2.5-flash-preview"),
+        (date(2025, 12, 9), "use gemini-3.8-live"),
+    )
     common_error_codes = {
         "API_KEY_*": Kind.AUTH,
         "BILLING_DISABLED": Kind.CREDIT,
@@ -79,6 +87,12 @@ class Google(Vendor):
             return call.model_copy(update={"extra": extra})
         return call
 
+    def prepare_session(self, session: Any) -> float:
+        return live.LONGEST_SESSION
+
+    def session_error(self, session: Any) -> Exception | None:
+        return getattr(session, "_session_error", None)
+
     def is_empty_reply(self, error: Exception) -> bool:
         return (
             isinstance(error, APIStatusError)
@@ -87,6 +101,8 @@ class Google(Vendor):
         )
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
+        if ending := live.diagnose(error):
+            return ending
         if not isinstance(error, APIStatusError):
             *_, root = causes(error, contexts=False)
             if getattr(root, "title", None) == "GenerateContentConfig":  # pydantic's error
@@ -106,6 +122,8 @@ class Google(Vendor):
         return getattr(_voice(plugin), "language_code", None) or super().language(plugin)
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
+        if modality == "realtime":  # it finds the language itself, and hangs up on many codes
+            return {}
         if "-" not in language:
             language = f"{language}-{_REGIONS.get(language, language.upper())}"
         # Cloud's STT takes `languages`, and Gemini's takes `language`.
@@ -116,6 +134,8 @@ class Google(Vendor):
         return not own or {"cmn": "zh", "yue": "zh"}.get(own[1], own[1]) == language
 
     def endpoint(self, plugin: Any) -> str:
+        if isinstance(plugin, llm.RealtimeModel):
+            return live.endpoint(plugin)
         if client := _api_client(plugin):
             url = getattr(_request_options(plugin), "base_url", None)
             url = url or client._http_options.base_url or ""
@@ -142,7 +162,7 @@ class Google(Vendor):
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
         if not (isinstance(plugin, llm.LLM) and (client := getattr(plugin, "_client", None))):
-            plugin.prewarm()
+            await super().keep_warm(plugin, timeout)
         elif _api_client(plugin):  # to where its requests go, which `prewarm` overlooks
             config = {"page_size": 1, "http_options": _request_options(plugin)}
             await client.aio.models.list(config=config)

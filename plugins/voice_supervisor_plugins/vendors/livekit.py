@@ -1,6 +1,5 @@
 """LiveKit Inference, a gateway to other vendors' models: `livekit/deepgram/nova-3:es`."""
 
-import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from voice_supervisor.plugin_api.vendor import (
 
 from . import assemblyai, cartesia, deepgram, elevenlabs
 from ._languages import one_language, without_region
+from ._signatures import with_options_of
 from ._speech import EndedStream, Refusal, SpeechVendor
 from .openai import OpenAICompatible, has_client
 
@@ -33,14 +33,18 @@ class Inference(SpeechVendor, OpenAICompatible):
         "stt": "deepgram/nova-3",
         "llm": "openai/gpt-5.6-luna",
         "tts": "cartesia/sonic-3",
+        "realtime": "openai/gpt-realtime-2.1",
     }
     phrases = {_NO_CREDIT: Kind.CREDIT}
 
     def recognises(self, plugin: Any) -> bool:
-        return isinstance(plugin, inference.STT | inference.LLM | inference.TTS)
+        return isinstance(
+            plugin, inference.STT | inference.LLM | inference.TTS | inference.RealtimeModel
+        )
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Callable[..., Any]:
-        return _with_credentials(getattr(module, modality.upper()))
+        name = "RealtimeModel" if modality == "realtime" else modality.upper()
+        return _with_credentials(getattr(module, name))
 
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
@@ -55,7 +59,8 @@ class Inference(SpeechVendor, OpenAICompatible):
         """Not the LLM's token, which is made from these anew for each request."""
         if not self.recognises(plugin):
             return super().secrets(plugin)
-        return [plugin._opts.api_key, plugin._opts.api_secret]
+        options = getattr(plugin, "_inference_opts", plugin._opts)
+        return [options.api_key, options.api_secret]
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         if _NO_CREDIT in str(error):
@@ -136,11 +141,4 @@ def _with_credentials(plugin: type[Any]) -> Callable[..., Any]:
             options.setdefault("base_url", address)
         return plugin(api_key=api_key, api_secret=secret, **options)
 
-    # Options are checked against the signature, and read as the types that the plugin declares.
-    signature = inspect.signature(plugin)
-    own = inspect.Parameter("api_secret_env", inspect.Parameter.KEYWORD_ONLY, annotation=str)
-    vars(build).update(
-        __signature__=signature.replace(parameters=[*signature.parameters.values(), own]),
-        __wrapped__=plugin.__init__,
-    )
-    return build
+    return with_options_of(plugin, build, "api_secret_env")

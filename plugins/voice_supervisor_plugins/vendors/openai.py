@@ -1,5 +1,6 @@
 """OpenAI, and the many servers and plugins that use its API."""
 
+import fnmatch
 import importlib
 from collections.abc import Mapping
 from datetime import date
@@ -11,6 +12,7 @@ from livekit.agents import APIError, APIStatusError
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor
 
+from . import _openai_realtime as realtime
 from ._languages import without_region
 
 
@@ -109,13 +111,14 @@ class OpenAICompatible(Vendor):
         "previous_response_not_found": Kind.BAD_SAMPLE,  # the next try sends the whole history
         "websocket_connection_limit_reached": Kind.CONNECTION,
         "audio_too_short": Kind.MISS,
-        "rate_limit_exceeded": Kind.RATE_LIMIT,
+        "*rate_limit_exceeded": Kind.RATE_LIMIT,
+        "session_expired": Kind.CONNECTION,
     }
 
     def recognises(self, plugin: Any) -> bool:
         if self.name:
             return super().recognises(plugin)
-        return has_client(plugin) or _socket(plugin) is not None
+        return has_client(plugin) or _socket(plugin) is not None or realtime.is_model(plugin)
 
     def prepare(self, plugin: Any) -> None:
         if has_client(plugin) and plugin._client.max_retries:
@@ -126,6 +129,11 @@ class OpenAICompatible(Vendor):
         if hasattr(plugin, "_prev_resp_id"):  # the server would build on that response
             plugin._prev_resp_id = ""
 
+    def prepare_session(self, session: Any) -> float:
+        if realtime.is_model(session.realtime_model):
+            return realtime.take_over_reconnects(session)
+        return super().prepare_session(session)
+
     def is_empty_reply(self, error: Exception) -> bool:
         return getattr(error, "message", "") == "response incomplete: max_output_tokens"
 
@@ -134,11 +142,14 @@ class OpenAICompatible(Vendor):
             return Failure(Kind.FILTERED), "withheld by a content filter"
         if str(getattr(error, "message", "")).startswith("response incomplete"):
             return Failure(Kind.CUT), "the response was incomplete"
+        code = realtime.refused_event(error)
+        if code and not any(fnmatch.fnmatch(code, known) for known in self.common_error_codes):
+            return Failure(Kind.REJECTED), f"error {code}"
         return None
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
         """Whisper and its successors refuse a region."""
-        return {"language": without_region(language) if modality == "stt" else language}
+        return {"language": without_region(language) if modality != "tts" else language}
 
     def endpoint(self, plugin: Any) -> str:
         socket = _socket(plugin)
@@ -152,7 +163,7 @@ class OpenAICompatible(Vendor):
         if has_client(plugin):
             await plugin._client.get("/models", cast_to=str, options={"timeout": timeout})
         else:
-            plugin.prewarm()
+            await super().keep_warm(plugin, timeout)
 
     async def release(self, plugin: Any) -> None:
         if has_client(plugin):  # the STT leaves its client open
@@ -162,17 +173,20 @@ class OpenAICompatible(Vendor):
 class OpenAI(OpenAICompatible):
     name, api_key_env = "openai", "OPENAI_API_KEY"
     preload = ("livekit.plugins.openai", "openai.pagination")
-    # The plugin's own default STT and LLM are being retired.
+    # The plugin's own default STT, LLM and realtime model are being retired.
     default_models = {
         "stt": "gpt-transcribe",
         "llm": "gpt-5.6-luna",
         "tts": "gpt-realtime-2.1-mini",
+        "realtime": "gpt-realtime-2.1",
     }
     max_characters = 4096
     # As the SDK's model types announce, in openai 3.76.1.
     retirements = {
         model: (date.fromisoformat(end), advice)
         for models, end, advice in [
+            ("gpt-4o-realtime-preview", "2026-05-07", "use gpt-realtime-2.1"),
+            ("gpt-4o-mini-realtime-preview", "2026-05-07", "use gpt-realtime-2.1-mini"),
             ("gpt-5-chat-latest gpt-5.1-chat-latest", "2026-07-23", "name another"),
             ("gpt-5.2-chat-latest gpt-5.3-chat-latest", "2026-08-10", "name another"),
             ("gpt-4.1-nano gpt-4 gpt-4-turbo gpt-3.5-turbo", "2026-10-23", "name another"),
@@ -192,6 +206,8 @@ class OpenAI(OpenAICompatible):
     def constructor(self, module: Any, modality: Modality, model: str) -> Any:
         if modality == "tts" and model.startswith("gpt-realtime"):
             return importlib.import_module(f"{__package__}.openai_voice").TTS
+        if modality == "realtime":
+            return realtime.constructor(module.realtime.RealtimeModel, self.default_models["stt"])
         return super().constructor(module, modality, model)
 
     async def announced_end(self, plugin: Any) -> date | None:

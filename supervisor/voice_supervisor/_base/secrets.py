@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from urllib.parse import quote
 
+from pydantic import BaseModel
+
 MASK = "***"
 
 _SHORTEST_KEY = 8  # shorter ones are placeholders, and would match ordinary words
@@ -61,13 +63,15 @@ def scrub(error: BaseException) -> None:
 
 
 def masked(value: Any) -> Any:
-    """`mask`, through dicts, lists, tuples and a request's details."""
+    """`mask`, through dicts, lists, tuples, an SDK's models and a request's details."""
     if isinstance(value, str):
         return mask(value)
     if isinstance(value, dict):
         return {masked(key): masked(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(masked, value))
+    if isinstance(value, BaseModel):
+        return value.model_copy(update={name: masked(item) for name, item in value if item})
     if hasattr(value, "real_url") and hasattr(value, "_replace"):  # aiohttp's `RequestInfo`
         url = type(value.url)(mask(str(value.url)), encoded=True)
         return value._replace(url=url, real_url=url, headers={})

@@ -1,8 +1,9 @@
 """Finds a vendor's plugin, and calls its constructor with options that were typed as text.
 
-A plugin is a module with any of `STT`, `LLM` and `TTS`, as each of LiveKit's is. One in the
-entry-point group `vendors` comes first. It may set `API_KEY_ENV`, as a profile would, and if it has
-files to fetch ahead of time, it has `download(modality, model, options)`.
+A plugin is a module with any of `STT`, `LLM`, `TTS` and `realtime.RealtimeModel`, as each of
+LiveKit's is. One in the entry-point group `vendors` comes first. It may set `API_KEY_ENV`, as a
+profile would, and if it has files to fetch ahead of time, it has
+`download(modality, model, options)`.
 """
 
 import contextlib
@@ -23,7 +24,7 @@ from typing import Any, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from voice_supervisor._base.entry_points import installed
-from voice_supervisor._base.records import PIPELINE, Modality
+from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._config.environment import lookup
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._config.specs import ProviderSpec
@@ -69,15 +70,18 @@ def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -
     """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
     vendor, plugin, profile = spec.vendor, load(spec.vendor), profile_named(spec.vendor)
     model = spec.model or profile.default_models.get(modality, "")
-    factory = profile.constructor(plugin, modality, model)
+    try:
+        factory = profile.constructor(plugin, modality, model)
+    except ImportError as error:  # a part of the plugin that needs an extra
+        raise MisnamedProvider(_one_line(error)) from None
     if factory is None:
-        raise MisnamedProvider(f"the {vendor} plugin has no {modality.upper()}; name another")
+        lacks = "realtime model" if modality == "realtime" else modality.upper()
+        raise MisnamedProvider(f"the {vendor} plugin has no {lacks}; name another")
 
     texts = dict(spec.options)
     if model:
         texts["model"] = model
-    usual_key = getattr(plugin, "API_KEY_ENV", profile.api_key_env)
-    required_key = texts.pop("api_key_env", None) or usual_key
+    texts.pop("api_key_env", None)
     arguments = {name: _argument(factory, name, text) for name, text in texts.items()}
 
     if language and modality != "llm" and not spec.has_own_language:
@@ -85,6 +89,7 @@ def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -
             taken_by(factory, profile.language_options(modality, model, language)) | arguments
         )
 
+    required_key = key_variable(spec)
     key = lookup(required_key or f"{vendor.upper().replace('-', '_')}_API_KEY")
     if required_key and not key:
         raise UnavailableProvider(f"{required_key} is not set; add it to the environment or .env")
@@ -97,6 +102,12 @@ def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -
     except Exception as error:
         # No cause is chained, since its text may hold the key.
         raise UnavailableProvider(_one_line(error, hide=key)) from None
+
+
+def key_variable(spec: ProviderSpec) -> str | None:
+    """The variable without which it cannot be built."""
+    usual = getattr(load(spec.vendor), "API_KEY_ENV", profile_named(spec.vendor).api_key_env)
+    return spec.options.get("api_key_env") or usual
 
 
 def taken_by(function: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
@@ -116,7 +127,7 @@ def download(spec: ProviderSpec, modality: Modality | None, language: str | None
 def download_named(vendor: str) -> None:
     """Fetch the files of each of this vendor's providers that the settings name."""
     settings = Settings()
-    for modality in PIPELINE:
+    for modality in MODALITIES:
         for spec in settings._providers_for(modality):
             if spec.vendor == vendor:
                 download(spec, modality, settings.language)

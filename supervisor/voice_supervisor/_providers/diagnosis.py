@@ -13,7 +13,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import aiohttp
-from livekit.agents import APIConnectionError, APIError, APIStatusError, APITimeoutError
+from livekit.agents import APIConnectionError, APIError, APIStatusError, APITimeoutError, llm
+from pydantic import BaseModel
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.log import contained
@@ -117,6 +118,9 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
             kind, cause = Kind.SERVER, "unreadable response"
         else:
             kind, cause = Kind.CONNECTION, f"connection failed ({type(root).__name__})"
+    elif isinstance(error, llm.RealtimeError):  # a request that its session never answered
+        is_late = "timed out" in str(error)
+        kind, cause = (Kind.TIMEOUT, "timed out") if is_late else (Kind.SERVER, "request failed")
     elif isinstance(error, APIError):
         no_audio = error.message.startswith("no audio frames")
         kind, cause = (Kind.EMPTY, "no audio") if no_audio else (Kind.SERVER, "bad response")
@@ -156,9 +160,9 @@ def _wait_in(error: Exception) -> float:
     for link in secrets.causes(error):
         headers = getattr(getattr(link, "response", link), "headers", None)
         if isinstance(headers, Mapping):
-            return failures.retry_after(
-                {str(k).lower(): str(v) for k, v in headers.items()}, time.time()
-            )
+            # The `items` of the websockets package raises for a header that comes twice.
+            pairs = getattr(headers, "raw_items", headers.items)()
+            return failures.retry_after({str(k).lower(): str(v) for k, v in pairs}, time.time())
     return 0.0
 
 
@@ -175,6 +179,10 @@ def _codes(error: Exception) -> Iterator[str]:
     # An error inside a stream arrives as a connection error, with its body on the cause.
     for link in secrets.causes(error, contexts=False):
         body: Any = getattr(link, "body", None) or getattr(link, "message", None)
+        if isinstance(link, llm.RealtimeError):
+            body = {"code": link.code}
+        if isinstance(body, BaseModel):
+            body = dict(body)
         if isinstance(body, str):
             with suppress(ValueError, RecursionError):
                 body = json.loads(body)

@@ -66,8 +66,10 @@ class Vendor:
         return type(plugin).__module__ == self.module
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Callable[..., Any] | None:
-        """The class for a named model, if it is not the module's `STT`, `LLM` or `TTS`."""
-        return getattr(module, modality.upper(), None)
+        """The class for a named model, if not its `STT`, `LLM`, `TTS` or `RealtimeModel`."""
+        if modality != "realtime":
+            return getattr(module, modality.upper(), None)
+        return getattr(getattr(module, "realtime", module), "RealtimeModel", None)
 
     def prepare(self, plugin: Any) -> None:
         """Called as it joins a call: turn off its retries, or keep the errors that it would drop.
@@ -145,7 +147,8 @@ class Vendor:
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
         """Open or refresh a connection, without a billable request."""
-        plugin.prewarm()
+        if not isinstance(plugin, llm.RealtimeModel):  # whose only connections are its sessions
+            plugin.prewarm()
 
     async def release(self, plugin: Any) -> None:
         """Close what the plugin's own `aclose` leaves open."""

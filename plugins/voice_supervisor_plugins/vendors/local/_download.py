@@ -14,7 +14,7 @@ from . import _piper, _whisper
 
 def download(modality: Modality | None, model: str, options: Mapping[str, str]) -> Path | None:
     """Fetch what `local/<model>` needs, and say where it is. None if it needs nothing."""
-    if modality == "llm" or "base_url" in options:
+    if modality in ("llm", "realtime") or "base_url" in options:
         return None
     if modality == "stt" or (modality is None and model.lower().startswith("whisper")):
         language = options.get("language", _whisper.DEFAULT_LANGUAGE)
