@@ -4,7 +4,7 @@ import logging
 import os
 from datetime import datetime
 
-from livekit.agents import Agent, JobContext, function_tool, room_io
+from livekit.agents import Agent, JobContext, function_tool, llm, room_io
 
 from voice_supervisor import CallSummary, Incident, Supervisor
 from voice_supervisor.worker import SupervisedServer
@@ -44,4 +44,7 @@ async def answer(ctx: JobContext) -> None:
         # Hangs up after a goodbye. The room of a caller who was handed off is kept.
         room_options=room_io.RoomOptions(delete_room_on_close=True),
     )
-    session.say("Hello, how can I help?")
+    if isinstance(session.llm, llm.RealtimeModel):  # it has a voice of its own; `say` needs a TTS
+        session.generate_reply(instructions="Greet the caller, and offer to help.")
+    else:
+        session.say("Hello, how can I help?")

@@ -6,7 +6,7 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,10 +15,11 @@ from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr
 from ._base import secrets
 from ._base.entry_points import installed
 from ._base.log import log
-from ._base.records import PIPELINE, Modality
+from ._base.records import MODALITIES, Modality
 from ._call.handoffs import configured_handoffs
 from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
+from ._config.specs import ProviderSpec
 from ._events.hooks import metric_observers
 from ._faults.inject import check_faults
 from ._health.store import default_worker_url
@@ -29,6 +30,7 @@ from ._notices.clips import Clips
 from ._providers import building
 from ._providers.building import build
 from ._providers.candidate import check_kind
+from ._providers.configured import ConfiguredChains
 from ._providers.profile import profile_of
 
 __all__ = ["SupervisedServer"]
@@ -121,7 +123,7 @@ def _prepare_job(own_setup: Callable[[JobProcess], Any] | None, process: JobProc
     if settings.health_url.is_shared:
         with contextlib.suppress(ImportError):  # the call reports it, and goes on without
             installed("health_stores")[settings.health_url.scheme].load()
-    certificates.load_ahead(sum(len(settings._providers_for(modality)) for modality in PIPELINE))
+    certificates.load_ahead(sum(len(settings._providers_for(modality)) for modality in MODALITIES))
     if own_setup:
         own_setup(process)
 
@@ -137,7 +139,7 @@ def _mask_logs() -> None:
 
 def _import_vendors(settings: Settings) -> None:
     """LiveKit's plugins must be imported on the main thread, and a call may run on another."""
-    for modality in PIPELINE:
+    for modality in MODALITIES:
         for spec in settings._providers_for(modality):
             with contextlib.suppress(ValueError):  # building the provider reports it
                 building.load(spec.vendor)
@@ -149,19 +151,22 @@ async def _check(settings: Settings) -> None:
     configured_handoffs(settings)
     check_faults(settings)
     # Warn only after every stage has passed, so that a refusal is the only line.
-    skipped = {modality: await _check_stage(settings, modality) for modality in PIPELINE}
+    chains = ConfiguredChains.of(settings)
+    skipped = {m: await _check_stage(m, chains.specs[m], settings.language) for m in MODALITIES}
+    chains.warn_of_left_out()
     for modality, causes in skipped.items():
         for provider, cause in causes:
             log.warning("provider_skipped", modality=modality, provider=provider, cause=cause)
 
 
-async def _check_stage(settings: Settings, modality: Modality) -> list[tuple[str, str]]:
+async def _check_stage(
+    modality: Modality, specs: Sequence[ProviderSpec], language: str | None
+) -> list[tuple[str, str]]:
     """Build each provider once. Returns the name and cause of those that calls will skip."""
-    setting, specs = variable(f"{modality}_providers"), settings._providers_for(modality)
-    skipped = []
+    setting, skipped = variable(f"{modality}_providers"), []
     for spec in specs:
         try:
-            provider: Any = build(spec, modality, settings.language)
+            provider: Any = build(spec, modality, language)
             check_kind(modality, provider)
         except (building.MisnamedProvider, TypeError) as error:
             raise SettingsError(f"{setting}: {spec.name}: {error}") from None

@@ -64,6 +64,10 @@ class Report(Stored):
     first_output: Latency = Field(default_factory=Latency)
     longest_gap: Latency = Field(default_factory=Latency)
 
+    def for_account(self) -> Self:
+        """Older releases share the account too, and would ignore a modality that they lack."""
+        return self.model_copy(update={"modality": "llm"}) if self.modality == "realtime" else self
+
     def lifetime(self, now: float) -> float:
         return max(0.0, (self.health.benched_until or now) - now) + _KEPT_FOR
 

@@ -173,7 +173,8 @@ class StoreSync:
     ) -> bool:
         if not (topic.account_key and (update := updates.as_account_update(topic.sending))):
             return True
-        report = updates.with_update(stored or topic.blank, update, self._id, self._offset)
+        blank = topic.blank.for_account()
+        report = updates.with_update(stored or blank, update, self._id, self._offset)
         return report == stored or self._write(topic.account_key, report, values, now)
 
     def _write(self, key: str, report: Report, values: dict[str, bytes], now: float) -> bool:

@@ -21,5 +21,7 @@ async def answer(ctx: JobContext) -> None:
         room=ctx.room,
         room_options=room_io.RoomOptions(delete_room_on_close=True),
     )
-    if settings.greeting:
+    if settings.greeting and settings.realtime_providers:  # in the model's voice: `say` needs a TTS
+        session.generate_reply(instructions=f"Greet the caller in these words: {settings.greeting}")
+    elif settings.greeting:
         session.say(settings.greeting)

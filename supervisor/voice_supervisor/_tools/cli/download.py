@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from voice_supervisor._base.records import PIPELINE, Modality
+from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._config import values
 from voice_supervisor._config.environment import export_env_file
 from voice_supervisor._config.settings import Settings
@@ -33,7 +33,7 @@ def download_files(
         if names:
             wanted = [(None, parse_spec(str(name))) for name in values.items(",".join(names))]
         else:
-            wanted = [(m, spec) for m in PIPELINE for spec in settings._providers_for(m)]
+            wanted = [(m, spec) for m in MODALITIES for spec in settings._providers_for(m)]
 
     fetched = failed = 0
     for modality, spec in wanted:

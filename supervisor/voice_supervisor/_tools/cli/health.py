@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from voice_supervisor._base.records import PIPELINE
+from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config import values
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._config.store_url import StoreURL
@@ -106,7 +106,7 @@ def _tidy(name: str) -> str:
 
 
 def _names(settings: Settings, found: Status) -> set[str]:
-    specs = [spec for modality in PIPELINE for spec in settings._providers_for(modality)]
+    specs = [spec for modality in MODALITIES for spec in settings._providers_for(modality)]
     names = [
         *(word for spec in specs for word in (spec.name, spec.vendor)),
         *(word for each in found.providers for word in (each.name, each.vendor)),

@@ -9,12 +9,11 @@ from datetime import date
 
 from livekit.agents.utils import http_context
 
-from voice_supervisor._base.records import PIPELINE
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._notices.clips import Clips
 
 from .findings import Finding, fatal
-from .providers import check_chain
+from .providers import check_chains
 from .services import check_health_store, check_livekit
 
 
@@ -22,12 +21,12 @@ async def examine(settings: Settings, *, timeout: float, today: date) -> list[Fi
     with _quiet():
         async with http_context.open():
             # The chains come first: they block while they build, before any clock is started.
-            *chains, store, livekit = await asyncio.gather(
-                *(check_chain(settings, m, timeout=timeout, today=today) for m in PIPELINE),
+            chains, store, livekit = await asyncio.gather(
+                check_chains(settings, timeout=timeout, today=today),
                 check_health_store(settings, timeout),
                 check_livekit(timeout),
             )
-    return [*(f for chain in chains for f in chain), *store, *livekit, *_check_notices(settings)]
+    return [*chains, *store, *livekit, *_check_notices(settings)]
 
 
 def _check_notices(settings: Settings) -> list[Finding]:

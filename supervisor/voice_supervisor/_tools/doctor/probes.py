@@ -1,18 +1,21 @@
 """One small request to a plugin. Each raises as the plugin does, or if nothing comes back."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from livekit.agents import APIConnectOptions, llm, stt, tts
+from livekit.agents import APIConnectOptions, llm, stt, tts, utils
 
 from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.records import Modality
 from voice_supervisor._providers.diagnosis import NoOutput
+from voice_supervisor._providers.profile import Vendor
 from voice_supervisor._tools.simulator import audio, voices
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor_policies.failures import Kind
 
 _END_OF_SPEECH = 1.0  # of silence, for a stream that finds the end itself
+_PROMPT = "Reply with one word: ready."
 
 
 async def _transcribe(plugin: stt.STT[Any], options: APIConnectOptions) -> None:
@@ -33,7 +36,7 @@ async def _transcribe(plugin: stt.STT[Any], options: APIConnectOptions) -> None:
 
 async def _complete(plugin: llm.LLM[Any], options: APIConnectOptions) -> None:
     chat = llm.ChatContext()
-    chat.add_message(role="user", content="Reply with one word: ready.")
+    chat.add_message(role="user", content=_PROMPT)
     async with plugin.chat(chat_ctx=chat, conn_options=options) as stream:
         async for chunk in stream:
             if chunk.delta and (chunk.delta.content or "").strip():
@@ -54,6 +57,36 @@ async def _speak(plugin: tts.TTS[Any], options: APIConnectOptions) -> None:
             if any(speech.frame.data):
                 return
     raise NoOutput(Kind.EMPTY, "no sound")
+
+
+async def converse(session: llm.RealtimeSession[Any], profile: Vendor) -> None:
+    """Ask a realtime model's new session for a reply. Its errors come as events."""
+    profile.prepare_session(session)
+    errors: asyncio.Queue[Exception] = asyncio.Queue()
+    session.on("error", lambda event: errors.put_nowait(event.error))
+    reply, failure = asyncio.create_task(_reply(session)), asyncio.create_task(errors.get())
+    try:
+        await asyncio.wait((reply, failure), return_when=asyncio.FIRST_COMPLETED)
+        # An error also ends the reply, which then says nothing of why.
+        if error := failure.result() if failure.done() else profile.session_error(session):
+            raise error
+        reply.result()
+    finally:
+        await utils.aio.cancel_and_wait(reply, failure)
+
+
+async def _reply(session: llm.RealtimeSession[Any]) -> None:
+    generation = await session.generate_reply(instructions=_PROMPT)
+    async for message in generation.message_stream:
+        if session.capabilities.audio_output:
+            async for frame in message.audio_stream:
+                if any(frame.data):
+                    return
+        else:
+            async for text in message.text_stream:
+                if text.strip():
+                    return
+    raise NoOutput(Kind.EMPTY, "no reply")
 
 
 def _has_words(event: stt.SpeechEvent) -> bool:

@@ -2,24 +2,28 @@
 
 import asyncio
 import re
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
-from livekit.agents import APIConnectOptions
+from livekit.agents import APIConnectOptions, llm
 
-from voice_supervisor._base.records import Modality
+from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._config.specs import ProviderSpec
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.building import UnavailableProvider
 from voice_supervisor._providers.candidate import Candidate, one_language
+from voice_supervisor._providers.configured import ConfiguredChains
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor_policies.failures import Kind
 
 from .findings import Finding, fatal
-from .probes import PROBES
+from .probes import PROBES, converse
 
 _CLOSE_DEADLINE = 2.0
 _SOON_DAYS = 90
@@ -46,30 +50,67 @@ class _Checked:
         return all(finding.level != "fail" for finding in self.findings)
 
 
-async def check_chain(
-    settings: Settings, modality: Modality, *, timeout: float, today: date
-) -> list[Finding]:
-    if not settings._providers_for(modality):
-        return [Finding("ok", modality.upper(), "off")]
-    candidates: list[Candidate] = []
-    for spec in settings._providers_for(modality):
-        candidate = Candidate(modality, spec)
-        candidate.build([other.name for other in candidates], settings.language)
-        candidates.append(candidate)
-    checked = await asyncio.gather(*(_check(m, settings, timeout, today) for m in candidates))
-    findings = [finding for one in checked for finding in one.findings]
-
-    working = [one.candidate for one in checked if one.works]
-    subject, setting = modality.upper(), variable(f"{modality}_providers")
-    if not working:
-        findings.append(fatal(subject, "no provider works"))
-    elif len(working) == 1:
-        fix = f"add one to {setting}" if len(candidates) == 1 else "only one provider works"
-        findings.append(Finding("warn", subject, f"no backup; {fix}"))
-    elif len({(candidate.vendor, candidate.host) for candidate in working}) == 1:
-        text = f"only one vendor, so one outage takes them all; add another to {setting}"
-        findings.append(Finding("warn", subject, text))
+async def check_chains(settings: Settings, *, timeout: float, today: date) -> list[Finding]:
+    chains = ConfiguredChains.of(settings)
+    modalities: Sequence[Modality] = (
+        ("realtime", *PIPELINE) if chains.specs["realtime"] else PIPELINE
+    )
+    built = [each for m in modalities for each in _build(m, chains.specs[m], settings.language)]
+    checked = await asyncio.gather(*(_check(each, settings, timeout, today) for each in built))
+    working = {
+        m: [one.candidate for one in checked if one.works and one.candidate.modality == m]
+        for m in modalities
+    }
+    findings = []
+    for modality in modalities:
+        findings += [
+            f for one in checked if one.candidate.modality == modality for f in one.findings
+        ]
+        findings += _judge_chain(modality, chains, working)
+    if chains.left_out:
+        findings.append(Finding("warn", "Pipeline", chains.left_out))
     return findings
+
+
+def _build(
+    modality: Modality, specs: Sequence[ProviderSpec], language: str | None
+) -> list[Candidate]:
+    candidates: list[Candidate] = []
+    for spec in specs:
+        candidate = Candidate(modality, spec)
+        candidate.build([other.name for other in candidates], language)
+        candidates.append(candidate)
+    return candidates
+
+
+def _judge_chain(
+    modality: Modality, chains: ConfiguredChains, working: Mapping[Modality, list[Candidate]]
+) -> list[Finding]:
+    subject, setting = modality.upper(), variable(f"{modality}_providers")
+    named, is_spare = chains.specs[modality], modality in chains.spares
+    models = working.get("realtime", [])
+    is_voice = modality == "tts" and any(not m.plugin.capabilities.audio_output for m in models)
+    if is_voice and not working[modality] and (is_spare or not named):
+        text = f"a realtime model gives only text, and has no voice; set {setting}"
+        return [Finding("warn", subject, text)]
+    if not named:
+        return [] if is_spare else [Finding("ok", subject, "off")]
+    if not (serving := working[modality]):
+        if is_spare:
+            return [Finding("warn", subject, "no provider works, so there is no last resort")]
+        return [fatal(subject, "no provider works")]
+
+    if modality == "realtime" and all(working[stage] for stage in PIPELINE):
+        serving = [*serving, *working["llm"]]
+    elif modality != "realtime" and models and not is_voice:
+        return []  # it is a backup itself
+    if len(serving) == 1:
+        fix = f"add one to {setting}" if len(named) == 1 else "only one provider works"
+        return [Finding("warn", subject, f"no backup; {fix}")]
+    if len({(candidate.vendor, candidate.host) for candidate in serving}) == 1:
+        text = f"only one vendor, so one outage takes them all; add another to {setting}"
+        return [Finding("warn", subject, text)]
+    return []
 
 
 async def _check(candidate: Candidate, settings: Settings, timeout: float, today: date) -> _Checked:
@@ -83,8 +124,7 @@ async def _check(candidate: Candidate, settings: Settings, timeout: float, today
             _ask(candidate, timeout), _shutdown_date(candidate, timeout)
         )
     finally:
-        with suppress(Exception):
-            await asyncio.wait_for(candidate.aclose(), _CLOSE_DEADLINE)
+        await _close(candidate)
 
     if isinstance(answer, Diagnosis):
         findings = [Finding("fail", subject, _explain(answer))]
@@ -104,12 +144,23 @@ async def _check(candidate: Candidate, settings: Settings, timeout: float, today
 
 async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
     started, options = now(), APIConnectOptions(max_retry=0, timeout=timeout)
-    try:
-        async with asyncio.timeout(timeout):
-            await PROBES[candidate.modality](candidate.plugin, options)
-    except Exception as error:
-        return diagnose(error, candidate.profile)
-    return now() - started
+    async with AsyncExitStack() as afterwards:  # a session's closing is no part of the wait
+        try:
+            async with asyncio.timeout(timeout):
+                if candidate.modality == "realtime":
+                    session = candidate.plugin.session()
+                    afterwards.push_async_callback(_close, session)
+                    await converse(session, candidate.profile)
+                else:
+                    await PROBES[candidate.modality](candidate.plugin, options)
+        except Exception as error:
+            return diagnose(error, candidate.profile)
+        return now() - started
+
+
+async def _close(opened: Candidate | llm.RealtimeSession[Any]) -> None:
+    with suppress(Exception):  # a session may raise its failure again
+        await asyncio.wait_for(opened.aclose(), _CLOSE_DEADLINE)
 
 
 async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:

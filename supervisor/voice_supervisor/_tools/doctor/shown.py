@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pydantic import SecretStr
 
 from voice_supervisor._base import secrets, urls
-from voice_supervisor._base.records import PIPELINE
+from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._config.specs import OWN_OPTIONS, ProviderSpec
 from voice_supervisor._config.store_url import StoreURL
@@ -19,7 +19,7 @@ def settings_in_force(settings: Settings) -> Iterator[tuple[str, str, bool]]:
     """Each one's name, its value, and whether it was set."""
     for name, value in sorted(settings):
         modality, _, limit = name.partition("_")
-        if value is None and modality in PIPELINE and limit in Settings.model_fields:
+        if value is None and modality in MODALITIES and limit in Settings.model_fields:
             continue  # an override that is not in use
         yield name.upper(), _text(value), name in settings.model_fields_set
 
