@@ -97,7 +97,10 @@ def _service(plan, call):
 
 
 def _escalation(call):
-    return {"hooks": f"ran for {call.handoffs}" * (len(call.handoffs) != 1)}
+    return {
+        "hooks": f"ran for {call.handoffs}" * (len(call.handoffs) != 1),
+        "closed before the hooks": call.closed_before_hooks,
+    }
 
 
 def _heard(call):

@@ -23,6 +23,7 @@ class Outcome(placing.Outcome):
     """The last agent's own, which a later session would be given."""
     chats: list = field(default_factory=list)
     """For each whole turn that a model answered, all the caller's words that it knew of."""
+    closed_before_hooks: list = field(default_factory=list)
 
 
 def place(plan, *, supervised):
@@ -44,6 +45,7 @@ async def _call(plan, outcome, supervised):
     }
     supervisor = placing.observed_supervisor(chains, outcome) if supervised else None
     if supervisor:
+        supervisor.on_handoff(lambda _: outcome.closed_before_hooks.extend(outcome.closes))
         session = supervisor.session(**options)
     else:
         voice = {} if plan.realtime[0].audio else {"tts": chains["tts"][0]}
