@@ -21,6 +21,7 @@ class Part(StrEnum):
     tail = "tail"
     hung = "hung"
     changes = "changes"
+    realtime = "realtime"
     cost = "cost"
     crowd = "crowd"
     marathon = "marathon"

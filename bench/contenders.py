@@ -12,7 +12,7 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 
 import voice_supervisor
 from voice_supervisor._tools.simulator.call import Parts, Setup
-from voice_supervisor._tools.simulator.contenders import adapters
+from voice_supervisor._tools.simulator.contenders import adapters, bare, session_of
 from voice_supervisor._tools.simulator.record import Timeline
 from voice_supervisor.testing import TURN_HANDLING
 
@@ -21,12 +21,6 @@ STANDBY = "With a standby"
 SESSION_OPTIONS = {"turn_handling": TURN_HANDLING, "aec_warmup_duration": 0}
 
 _TUNED_TIMEOUT = 1.0
-
-
-@asynccontextmanager
-async def _bare(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
-    """The primaries alone."""
-    yield _session(parts, stt=parts.stt[0], llm=parts.llm[0], tts=parts.tts[0])
 
 
 @asynccontextmanager
@@ -44,7 +38,7 @@ async def _tuned_adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSessi
     quick = APIConnectOptions(max_retry=1, timeout=_TUNED_TIMEOUT)
     options = SessionConnectOptions(quick, quick, quick)
     async with aclosing(batch), aclosing(ears), aclosing(mind), aclosing(voice):
-        yield _session(parts, stt=ears, llm=mind, tts=voice, conn_options=options)
+        yield session_of(parts, stt=ears, llm=mind, tts=voice, conn_options=options)
 
 
 @asynccontextmanager
@@ -53,11 +47,7 @@ async def supervised(
 ) -> AsyncIterator[AgentSession[Any]]:
     # Imported on first use, so that the others' memory does not include it.
     supervisor = voice_supervisor.Supervisor(
-        stt=parts.stt,
-        llm=parts.llm,
-        tts=parts.tts,
-        vad=parts.vad,
-        settings=voice_supervisor.Settings(**settings),
+        **parts.chains, vad=parts.vad, settings=voice_supervisor.Settings(**settings)
     )
     if observer:
         supervisor._observe(observer)
@@ -65,12 +55,8 @@ async def supervised(
         yield supervisor.session(**parts.session_options)
 
 
-def _session(parts: Parts, **options: Any) -> AgentSession[Any]:
-    return AgentSession(vad=parts.vad, **parts.session_options, **options)
-
-
 CONTENDERS: dict[str, Setup] = {
-    BARE: _bare,
+    BARE: bare,
     "Adapters": adapters,
     "Adapters, tuned": _tuned_adapters,
     SUPERVISOR: supervised,

@@ -38,7 +38,11 @@ def drill(
         ),
     ] = None,
     compare: Annotated[
-        bool, typer.Option("--compare", help="Place each call on LiveKit's adapters too.")
+        bool,
+        typer.Option(
+            "--compare",
+            help="Place each call on LiveKit's adapters too, and a realtime one on a bare session.",
+        ),
     ] = False,
     report: Annotated[
         Path | None,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
-from voice_supervisor._base.records import PIPELINE, Modality
+from voice_supervisor._base.records import Modality
 from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.audio import RATE
 from voice_supervisor._tools.simulator.record import CallRecord
-from voice_supervisor._tools.simulator.scenario import PROVIDERS, Provider
+from voice_supervisor._tools.simulator.scenario import PROVIDERS, Provider, name_of
 from voice_supervisor._tools.simulator.verdict import silences
 
 _NOTICEABLE = 1.0
@@ -61,10 +61,10 @@ def chart(call: CallRecord) -> Chart:
         Lane("", "Caller", tuple(_questions(call))),
         Lane("", "Agent", (*_silences(call), *_phrases(call))),
     ]
-    for modality in PIPELINE:
-        for provider in PROVIDERS:
+    for modality, chain in call.scenario.stack.chains.items():
+        for provider in chain:
             marks = *_outages(call, modality, provider), *_attempts(call, modality, provider)
-            lanes.append(Lane(modality.upper(), provider, marks))
+            lanes.append(Lane(*_heading(modality, provider), marks))
     for name, kinds in [
         ("Tools", ["tool"]),
         ("Budget", ["lost_turn", "escalation"]),
@@ -73,6 +73,12 @@ def chart(call: CallRecord) -> Chart:
         if marks := tuple(_moments(call, kinds)):
             lanes.append(Lane("", name, marks))
     return Chart(call.duration, tuple(lanes))
+
+
+def _heading(modality: Modality, provider: Provider) -> tuple[str, str]:
+    if modality == "realtime":
+        return "Model", ("first", "second")[PROVIDERS.index(provider)]
+    return modality.upper(), provider
 
 
 def _questions(call: CallRecord) -> Iterator[Mark]:
@@ -116,8 +122,9 @@ def _outages(call: CallRecord, modality: Modality, provider: Provider) -> Iterat
 def _attempts(call: CallRecord, modality: Modality, provider: Provider) -> Iterator[Mark]:
     """The supervisor's own account, or without one, what the vendor saw."""
     attempts = [event for event in call.events if event.kind in _ATTEMPTS]
+    name = name_of(provider, modality)
     for event in attempts or call.requests:
-        if event.modality != modality or (event.provider or "").partition("/")[0] != provider:
+        if event.modality != modality or not f"{event.provider}/".startswith(f"{name}/"):
             continue
         if event.kind == "request":
             style, text = ("failed", event.text) if event.text else ("served", "asked")

@@ -7,17 +7,17 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, InstanceOf, model_validator
 
 from voice_supervisor._base.fault_kinds import KINDS, PLUGIN_KINDS, Fault
-from voice_supervisor._base.records import PIPELINE, Modality
+from voice_supervisor._base.records import MODALITIES, PIPELINE, Modality
 from voice_supervisor._config import values
-from voice_supervisor._config.values import Duration, DurationOrZero, PositiveCount
-from voice_supervisor._tools.simulator.scenario import PROVIDERS, Outage
+from voice_supervisor._config.values import Count, Duration, DurationOrZero, PositiveCount, Switch
+from voice_supervisor._tools.simulator.scenario import PROVIDERS, Outage, Stack
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor._tools.simulator.wire import WireFault
 
 EXAMPLE = '[my-outage], and under it faults = [{ modality = "llm", kind = "hang" }]'
 
 _PROVIDERS = {"primary": PROVIDERS[:1], "backup": PROVIDERS[1:], "all": PROVIDERS}
-_TOOL_FAULTS = ("bad-tool-json", "unknown-tool", "drop-after-tool", "tool-markup")
+_TOOL_FAULTS = ("bad-tool-json", "unknown-tool", "drop-after-tool", "tool-markup", "drop-in-tool")
 _BOOKING_TURN = next(number for number, turn in enumerate(TURNS, 1) if turn.books)
 
 
@@ -58,7 +58,7 @@ def _tables(value: object) -> list[object]:
 
 
 _Turn = Annotated[PositiveCount, AfterValidator(_in_script)]
-_Expectation = Literal["answer", "recovery", "apology", "escalation"]
+_Expectation = Literal["answer", "recovery", "apology", "escalation", "healthy"]
 
 
 class _Table(BaseModel):
@@ -81,7 +81,7 @@ class _Table(BaseModel):
 
 
 class _FaultTable(_Table):
-    modality: Annotated[Modality, _one_of(PIPELINE)]
+    modality: Annotated[Modality, _one_of(MODALITIES)]
     kind: Annotated[str, _one_of(KINDS)]
     provider: Annotated[str, _one_of(_PROVIDERS)] = "primary"
     turns: Annotated[tuple[_Turn, ...], BeforeValidator(_numbers)] = ()
@@ -94,7 +94,11 @@ class _FaultTable(_Table):
     def turns_needed(self) -> int:
         return max([*self.turns, _BOOKING_TURN if self.kind in _TOOL_FAULTS else 1])
 
-    def outage(self, last_turn: int) -> Outage:
+    def outage(self, last_turn: int, stack: Stack) -> Outage:
+        chain = stack.chains.get(self.modality, ())
+        if not (providers := tuple(p for p in _PROVIDERS[self.provider] if p in chain)):
+            key = "pipeline" if self.modality in PIPELINE else "realtime_models"
+            raise ValueError(f"the call has no such {self.modality} provider; see its {key}")
         turns = self.turns or tuple(range(1, last_turn + 1))
         if max(turns) > last_turn:
             raise ValueError(f"the call ends before turn {max(turns)}; raise the scenario's turns")
@@ -104,13 +108,14 @@ class _FaultTable(_Table):
             raise ValueError(f"seconds is for the faults slow and 429, not {self.kind}")
         make = Fault if self.kind in PLUGIN_KINDS else WireFault
         fault = make(**self.model_dump(include={"kind", "after", "requests", "seconds"}))
-        providers = _PROVIDERS[self.provider]
         return Outage(self.modality, fault, turns=turns, providers=providers, lasts=self.lasts)
 
 
 class Drill(_Table):
     about: Annotated[str, BeforeValidator(_line)] = ""
-    faults: Annotated[list[_FaultTable], BeforeValidator(_tables)]
+    faults: Annotated[list[_FaultTable], BeforeValidator(_tables)] = Field(default_factory=list)
+    realtime_models: Count | None = None
+    pipeline: Switch | None = None
     turns: _Turn = 0
     """If it is left out, as many as the faults need."""
     expect: Annotated[_Expectation, _one_of(get_args(_Expectation))] = "answer"
@@ -118,19 +123,35 @@ class Drill(_Table):
     longest_silence: Duration | None = None
     ending: Annotated[str, _one_of(("handed_off", "error"))] | None = None
 
-    # Not keys of the table: its name, and what its `faults` come to.
+    # Not keys of the table: its name, and what the others come to.
     name: str = Field(default="", exclude=True)
+    stack: InstanceOf[Stack] = Field(default=Stack(), exclude=True)
     outages: tuple[InstanceOf[Outage], ...] = Field(default=(), exclude=True)
 
     @model_validator(mode="after")
     def _plan_outages(self) -> Self:
-        self.turns = self.turns or max(fault.turns_needed for fault in self.faults)
+        if self.expect == "healthy" and self.faults:
+            raise ValueError('expect = "healthy" is for a call with no faults')
+        if self.expect != "healthy" and not self.faults:
+            raise ValueError(f"add faults, as in {EXAMPLE}")
+        self.stack = self._stack()
+        self.turns = self.turns or max((fault.turns_needed for fault in self.faults), default=1)
         for number, fault in enumerate(self.faults, 1):
             with values.within(f"fault {number}"):
-                self.outages += (fault.outage(self.turns),)
+                self.outages += (fault.outage(self.turns, self.stack),)
         for key in ("caller", "ending"):
             if key in self.model_fields_set and self.expect != "escalation":
                 raise ValueError(f'{key} is only for expect = "escalation"')
         if self.expect == "escalation" and all(outage.lasts for outage in self.outages):
             raise ValueError("an escalation needs a fault that does not end; remove lasts")
         return self
+
+    def _stack(self) -> Stack:
+        """What is left out is as much as the faults need."""
+        faulty = {fault.modality for fault in self.faults}
+        models, pipeline = self.realtime_models, self.pipeline
+        if models is None:
+            models = len(PROVIDERS) if "realtime" in faulty else 0
+        if pipeline is None:
+            pipeline = not models or not faulty.isdisjoint(PIPELINE)
+        return Stack(models, pipeline)

@@ -3,14 +3,14 @@
 import os
 from dataclasses import fields
 
-from voice_supervisor._base.records import PIPELINE
+from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config.settings import Limits, Settings, from_environment, variable
 from voice_supervisor._tools.simulator.isolation import isolated
 
 # A list of what is kept, so that a new setting reaches no drill until it is known to be harmless.
 _REHEARSED = {
     *(limit.name for limit in fields(Limits)),
-    *(f"{modality}_{limit.name}" for limit in fields(Limits) for modality in PIPELINE),
+    *(f"{modality}_{limit.name}" for limit in fields(Limits) for modality in MODALITIES),
     "stt_replay_seconds", "llm_retry_filtered", "llm_restart_after_output", "tts_return_to_primary",
     "checks_off", "hook_timeout", "hold_after", "notices_dir", "notices_off",
     "webhook_url", "webhook_secret", "webhook_transcript", "webhook_timeout",

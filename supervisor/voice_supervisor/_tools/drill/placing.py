@@ -26,7 +26,7 @@ from . import DrillError
 from .drill import Drill
 from .hooks import HooksFile
 from .own_settings import own_settings
-from .result import Result, Subject
+from .result import Contender, Result, Subject
 from .targets import Unsuited, fit
 
 _OVERHEAD = 30.0  # to start and to close
@@ -62,9 +62,11 @@ def plan_calls(
         except Unsuited as reason:
             skipped[drill.name] = str(reason)
             continue
-        subjects = [Subject(drill.name, drill.about)]
+        names: list[Contender] = ["supervisor"]
         if compare:
-            subjects.append(Subject(drill.name, drill.about, "livekit"))
+            # A realtime plugin reconnects by itself, so it may do better with no adapter.
+            names += ["livekit", "bare"] if drill.stack.realtime_models else ["livekit"]
+        subjects = [Subject(drill.name, drill.about, name) for name in names]
         plans += [CallPlan(subject, scenario, settings, file) for subject in subjects]
     if not plans:
         name, why = next(iter(skipped.items()))
@@ -77,7 +79,7 @@ def place(plan: CallPlan) -> Result:
     os.chdir(plan.folder)
     # A hook's own thread does not inherit the call's context, and must not ring anyone either.
     handoffs.reporter = ContextVar(handoffs.reporter.name, default=lambda action: None)
-    setup: Setup = contenders.adapters
+    setup: Setup = contenders.bare if plan.subject.contender == "bare" else contenders.adapters
     notices = None
     if plan.subject.is_supervised:
         setup = supervised(plan.settings, prepare=_own_hooks(plan))

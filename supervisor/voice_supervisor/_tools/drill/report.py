@@ -64,6 +64,7 @@ def render(run: Run, title: str) -> str:
         run=run,
         title=title,
         scenarios=scenarios,
+        columns=list(dict.fromkeys(result.subject.label for result in run.results)),
         when=datetime.now().astimezone(),
         style=(_PAGE / "report.css").read_text("utf-8"),
         script=script,

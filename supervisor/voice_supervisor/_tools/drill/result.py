@@ -1,5 +1,6 @@
 """How one call went, in a form that is small enough to keep for a hundred."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
@@ -13,12 +14,19 @@ _BIT_RATE = 32_000
 _TOO_LATE = 0.3  # seconds: a third of the shortest usual deadline
 _CALLERS_CHECKS = ("answer", "fluency", "bookings", "silence")
 
+Contender = Literal["supervisor", "livekit", "bare"]
+_LABELS: dict[Contender, str] = {
+    "supervisor": "Supervised",
+    "livekit": "LiveKit's adapters",
+    "bare": "A bare session",
+}
+
 
 @dataclass(frozen=True)
 class Subject:
     scenario: str
     about: str
-    contender: Literal["supervisor", "livekit"] = "supervisor"
+    contender: Contender = "supervisor"
 
     @property
     def is_supervised(self) -> bool:
@@ -26,7 +34,7 @@ class Subject:
 
     @property
     def label(self) -> str:
-        return "Supervised" if self.is_supervised else "LiveKit's adapters"
+        return _LABELS[self.contender]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +53,7 @@ class Result:
         checks = judge(call).checks
         if not subject.is_supervised:  # the adapters promise no notices and no hooks
             checks = tuple(check for check in checks if check.name.startswith(_CALLERS_CHECKS))
-        elif not any(request.text for request in call.requests):
+        elif call.scenario.outages and not any(request.text for request in call.requests):
             checks += (Check("fault", False, "no request met it, so nothing was rehearsed"),)
         return cls(
             subject=subject,
@@ -132,10 +140,9 @@ class Run:
 
     @property
     def comparison(self) -> str | None:
-        met, placed = sum(result.passed for result in self.compared), len(self.compared)
-        return (
-            f"LiveKit's adapters, with their defaults, met {met} of {placed}." if placed else None
-        )
+        placed = Counter(result.subject.label for result in self.compared)
+        met = Counter(result.subject.label for result in self.compared if result.passed)
+        return " ".join(f"{who} met {met[who]} of {n}." for who, n in placed.items()) or None
 
     @property
     def warning(self) -> str | None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 
 from voice_supervisor._base.fault_kinds import PART_WAY
-from voice_supervisor._base.records import PIPELINE, Modality, Notice
+from voice_supervisor._base.records import Modality, Notice
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._notices.clips import NOTICES
 from voice_supervisor._tools.simulator.scenario import (
@@ -32,7 +32,7 @@ _HEALTHY_REPLY = 1.5  # from the caller's last sound to the agent's first
 _MARGIN = 1.3
 _ONE_ASK = 8.0  # a question, a notice, and the pauses between them
 _LONGEST_OUTAGE = 300.0
-_SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only", "filler")
+_SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only", "filler", "deaf")
 _FILTERS = ("filtered", "filtered-history")
 _MOST_REPEATS = 3  # of a sentence that a model loops on
 
@@ -42,6 +42,8 @@ class Unsuited(Exception):
 
 
 def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenario:
+    if drill.expect == "healthy":
+        return _healthy(drill)
     limits = {outage.modality: settings._limits_for(outage.modality) for outage in drill.outages}
     faulty_turns = sorted({turn for outage in drill.outages for turn in _turns_hit(outage)})
     tolerated = min(each.max_unrecoverable_errors for each in limits.values())
@@ -58,6 +60,7 @@ def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenari
     scenario = Scenario(
         name=drill.name,
         turns=drill.turns,
+        stack=drill.stack,
         outages=drill.outages,
         patience=patience,
         longest_turn=max(Scenario.longest_turn, min(3 * silence, _LONGEST_OUTAGE)),
@@ -78,6 +81,12 @@ def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenari
     return _escalating(scenario, drill.ending or _ending(settings, has_hooks), settings)
 
 
+def _healthy(drill: Drill) -> Scenario:
+    silence = drill.longest_silence or Expected.longest_silence
+    expected = Expected(longest_silence=silence, is_untouched=True)
+    return Scenario(name=drill.name, turns=drill.turns, stack=drill.stack, expected=expected)
+
+
 def _recovering(scenario: Scenario, limits: Collection[Limits]) -> Scenario:
     lasts = max(outage.lasts or 0 for outage in scenario.outages)
     if any(not each.max_unrecoverable_errors or each.max_outage_seconds < lasts for each in limits):
@@ -91,7 +100,8 @@ def _recovering(scenario: Scenario, limits: Collection[Limits]) -> Scenario:
 
 
 def _apologising(scenario: Scenario, settings: Settings, turns: Collection[int]) -> Scenario:
-    first = min((outage.modality for outage in scenario.outages), key=PIPELINE.index)
+    faulty = {outage.modality for outage in scenario.outages}
+    first = next(modality for modality in scenario.stack.chains if modality in faulty)
     apology: Notice = "repeat" if first == "stt" else "trouble"
     if apology in settings.notices_off:
         raise Unsuited(f"the {apology} notice is off, so there is no apology to hear")
@@ -128,8 +138,9 @@ def _insisting(scenario: Scenario, drill: Drill, settings: Settings) -> Scenario
 
 
 def _escalating(scenario: Scenario, ending: str, settings: Settings) -> Scenario:
-    total = [o for o in scenario.outages if len(o.providers) == len(PROVIDERS)] or scenario.outages
-    first = min(turn for outage in total for turn in outage.turns)
+    chains = scenario.stack.chains
+    total = [o for o in scenario.outages if len(o.providers) == len(chains[o.modality])]
+    first = min(turn for outage in total or scenario.outages for turn in outage.turns)
     notices: list[Notice] = ["stay", "goodbye"] if ending == "error" else ["stay"]
     expected = replace(
         scenario.expected,

@@ -4,15 +4,20 @@ import asyncio
 import contextlib
 import math
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
-from livekit.agents import Agent, AgentSession, function_tool, inference, llm, stt, tts
+from livekit.agents import Agent, AgentSession, function_tool, inference
+from livekit.agents.llm import LLM, RealtimeModel
+from livekit.agents.stt import STT
+from livekit.agents.tts import TTS
 from livekit.agents.utils import http_context
 from livekit.agents.vad import VAD
+from livekit.agents.voice.transcription import TranscriptSynchronizer
 from livekit.plugins import groq, openai
 
-from voice_supervisor._base.records import PIPELINE
+from voice_supervisor._base.records import MODALITIES
 from voice_supervisor.testing import TURN_HANDLING
 from voice_supervisor.testing._audio_io import AudioIO
 
@@ -20,7 +25,16 @@ from . import hearing
 from .audio import RATE
 from .caller import Caller
 from .record import CallRecord, Event, Timeline
-from .scenario import HANDED_OFF, HUNG_UP, Outage, Provider, Scenario
+from .scenario import (
+    HANDED_OFF,
+    HUNG_UP,
+    REALTIME_MODELS,
+    Outage,
+    Provider,
+    Scenario,
+    Stack,
+    name_of,
+)
 from .script import BOOKING_RESULT, BOOKING_TOOL, TURNS
 from .vendor import Vendor
 from .voices import Clip
@@ -34,13 +48,20 @@ _TICK = 0.05
 
 @dataclass(frozen=True, kw_only=True)
 class Parts:
-    """What a session is built from. Each chain is Groq's plugin, then OpenAI's."""
+    """What a session is built from. A chain that the call does not have is empty."""
 
-    stt: list[stt.STT[Any]]
-    llm: list[llm.LLM[Any]]
-    tts: list[tts.TTS[Any]]
+    stt: list[STT[Any]] = field(default_factory=list)
+    llm: list[LLM[Any]] = field(default_factory=list)
+    tts: list[TTS[Any]] = field(default_factory=list)
+    realtime: list[Callable[..., RealtimeModel]] = field(default_factory=list)
+    """Factories, since such a model takes its `conn_options` only as it is built."""
     vad: VAD
     session_options: Mapping[str, Any]
+
+    @property
+    def chains(self) -> dict[str, Any]:
+        """Those that the call has, as a `Supervisor` takes them."""
+        return {name: chain for name in MODALITIES if (chain := getattr(self, name))}
 
 
 Setup = Callable[[Parts, Timeline], contextlib.AbstractAsyncContextManager[AgentSession[Any]]]
@@ -61,11 +82,15 @@ async def place_call(
             "groq": stack.enter_context(Vendor(voice="primary", latency=latency)),
             "openai": stack.enter_context(Vendor(voice="backup", latency=latency)),
         }
-        parts = await stack.enter_async_context(opened(_parts(vendors)))
+        urls = {provider: vendor.url for provider, vendor in vendors.items()}
+        parts = await stack.enter_async_context(opened(parts_of(scenario.stack, urls)))
         await asyncio.to_thread(hearing.prepare)
         io = AudioIO(RATE)
         timeline = Timeline(io.now, watcher)
         session = await stack.enter_async_context(setup(parts, timeline))
+        io.attach(session)
+        if parts.realtime:
+            stack.push_async_callback(_pace_transcript(session, io).aclose)
         stack.push_async_callback(_close, session)
         return await _converse(scenario, vendors, session, io, timeline, notices)
 
@@ -137,12 +162,13 @@ def _outages(
             vendors[provider].set_faults(outage.modality, *left)
 
     for provider, vendor in vendors.items():
-        for modality in PIPELINE:
+        for modality in MODALITIES:
             faults = scenario.faults(turn, provider, modality)
             vendor.set_faults(modality, *faults)
             for fault in faults:
                 if fault not in scenario.faults(turn - 1, provider, modality, math.inf):
-                    timeline.add("outage", fault.kind, modality=modality, provider=provider)
+                    name = name_of(provider, modality)
+                    timeline.add("outage", fault.kind, modality=modality, provider=name)
     with contextlib.ExitStack() as timers:
         for outage in scenario.outages:
             if outage.lasts and turn in outage.turns:
@@ -163,7 +189,7 @@ def _requests(vendors: Mapping[Provider, Vendor], io: AudioIO) -> Iterator[Event
                     kind="request",
                     text=request.fault.kind if request.fault else "",
                     modality=request.modality,
-                    provider=provider,
+                    provider=name_of(provider, request.modality),
                     duration=end - request.at,
                 )
 
@@ -178,9 +204,37 @@ def _agent(timeline: Timeline) -> Agent:
     return Agent(instructions="You answer the phone for a restaurant.", tools=[book])
 
 
-def _parts(vendors: Mapping[Provider, Vendor]) -> Parts:
-    first, second = vendors["groq"].url, vendors["openai"].url
-    return Parts(
+def _pace_transcript(session: AgentSession[Any], io: AudioIO) -> TranscriptSynchronizer:
+    """As a room does. Without it, a realtime reply that is cut off counts as heard in full."""
+    paced = TranscriptSynchronizer(next_in_chain_audio=io.speaker, next_in_chain_text=None)
+    session.output.audio, session.output.transcription = paced.audio_output, paced.text_output
+    return paced
+
+
+def parts_of(stack: Stack, urls: Mapping[Provider, str]) -> Parts:
+    """The real plugins, aimed at the vendors' stand-ins."""
+    turn_handling = TURN_HANDLING.copy()  # other modes would call LiveKit Cloud
+    if stack.realtime_models:
+        turn_handling["turn_detection"] = "realtime_llm"
+    parts = Parts(
+        realtime=[
+            partial(
+                openai.realtime.RealtimeModel,
+                base_url=urls[provider],
+                api_key=_KEY,
+                model=REALTIME_MODELS[provider],
+            )
+            for provider in stack.chains.get("realtime", ())
+        ],
+        vad=inference.VAD(model="silero"),
+        session_options={"turn_handling": turn_handling},
+    )
+    return _with_pipeline(parts, urls["groq"], urls["openai"]) if stack.pipeline else parts
+
+
+def _with_pipeline(parts: Parts, first: str, second: str) -> Parts:
+    return replace(
+        parts,
         stt=[
             groq.STT(base_url=first, api_key=_KEY),
             openai.STT(base_url=second, api_key=_KEY, model="gpt-transcribe", use_realtime=False),
@@ -190,8 +244,6 @@ def _parts(vendors: Mapping[Provider, Vendor]) -> Parts:
             openai.LLM(base_url=second, api_key=_KEY, model="gpt-5.6-luna"),
         ],
         tts=[groq.TTS(base_url=first, api_key=_KEY), openai.TTS(base_url=second, api_key=_KEY)],
-        vad=inference.VAD(model="silero"),
-        session_options={"turn_handling": TURN_HANDLING},  # other modes would call LiveKit Cloud
     )
 
 

@@ -35,7 +35,6 @@ class Caller:
         self._io, self._timeline = io, timeline
         self._scenario, self._notices = scenario, notices
         self._heard_until = self._played_until = 0.0
-        io.attach(session)
         session.on("close", self._on_close)
         io.speaker.on("playback_finished", self._on_playback_finished)
 

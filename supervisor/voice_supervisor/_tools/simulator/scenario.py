@@ -5,19 +5,52 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, get_args
 
 from voice_supervisor._base.fault_kinds import Fault, check_faults
-from voice_supervisor._base.records import Modality, Notice
+from voice_supervisor._base.records import PIPELINE, Modality, Notice
 
 from .script import TURNS
 
 Provider = Literal["groq", "openai"]
 PROVIDERS: tuple[Provider, ...] = get_args(Provider)
 """Every chain, best first."""
+REALTIME_MODELS: dict[Provider, str] = {
+    "groq": "gpt-realtime-2.1",
+    "openai": "gpt-realtime-2.1-mini",
+}
+"""Groq has none, so its stand-in serves one of OpenAI's."""
 
 HUNG_UP = "hung_up"
 HANDED_OFF = "handed_off"
 ESCALATED = "escalated"
 
 Cue = Literal["repeat", "trouble", "silence"]
+
+
+def name_of(provider: Provider, modality: Modality) -> str:
+    """What the supervisor calls it, up to the model where that tells two apart."""
+    return f"openai/{REALTIME_MODELS[provider]}" if modality == "realtime" else provider
+
+
+@dataclass(frozen=True)
+class Stack:
+    """What a call runs on."""
+
+    realtime_models: int = 0
+    pipeline: bool = True
+    """STT, LLM and TTS. Behind realtime models, they are the last resort."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.realtime_models <= len(PROVIDERS):
+            raise ValueError(f"realtime_models must be from 0 to {len(PROVIDERS)}")
+        if not self.realtime_models and not self.pipeline:
+            raise ValueError("a call with no pipeline needs realtime_models")
+
+    @property
+    def chains(self) -> dict[Modality, tuple[Provider, ...]]:
+        """In the order in which a turn meets them."""
+        chains: dict[Modality, tuple[Provider, ...]] = {}
+        if self.realtime_models:
+            chains["realtime"] = PROVIDERS[: self.realtime_models]
+        return chains | dict.fromkeys(PIPELINE if self.pipeline else (), PROVIDERS)
 
 
 @dataclass(frozen=True)
@@ -59,6 +92,8 @@ class Expected:
     trips, and the call goes as the hooks decide."""
     swaps: Collection[Modality] = ()
     """The modalities that must change provider."""
+    is_untouched: bool = False
+    """No provider is blamed or swapped."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +108,7 @@ class Scenario:
     most_asks: int = 12
     longest_turn: float = 90.0
     """For one question, however often it is asked and however much else is said."""
+    stack: Stack = Stack()
     outages: tuple[Outage, ...] = ()
     expected: Expected = field(default_factory=Expected)
 

@@ -54,9 +54,7 @@ def supervised(settings: Settings, *hooks: HandoffHook, prepare: Prepare | None 
 
     @asynccontextmanager
     async def setup(parts: Parts, timeline: Timeline) -> AsyncIterator[AgentSession[Any]]:
-        supervisor = _Rehearsed(
-            stt=parts.stt, llm=parts.llm, tts=parts.tts, vad=parts.vad, settings=settings
-        )
+        supervisor = _Rehearsed(**parts.chains, vad=parts.vad, settings=settings)
         supervisor.timeline = timeline
         supervisor._observe(partial(_note, timeline))
         with pretending(partial(timeline.add, "pretended")):

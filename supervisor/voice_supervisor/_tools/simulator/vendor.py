@@ -9,7 +9,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -18,12 +18,13 @@ from typing import Any, Self
 from aiohttp import web
 
 from voice_supervisor._base.fault_kinds import FILTERED, Fault, check_faults, first_hit
-from voice_supervisor._base.records import PIPELINE, Modality
+from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._faults.useless_replies import HistoryFilter
 
 from . import audio, endpoints, hearing, voices
 from .audio import Pcm
 from .endpoints import Json
+from .realtime import NO_NEW_SOCKETS, ScriptedConversation
 from .script import Reply, callers_messages, scripted_reply
 from .wire import Ended, Exchange, Latency, api_key, reject
 
@@ -45,13 +46,13 @@ class Request:
 
 
 class Vendor:
-    """Serves all three modalities at `url`. The public attributes may be changed at any time.
+    """Serves every modality at `url`. The public attributes may be changed at any time.
 
     It runs on a thread of its own, so it also serves a process that its owner is blocked on, and
     its tasks are never taken for the call's. The three callables run on that thread.
 
     Args:
-        voice: The recordings that the default `speak` uses.
+        voice: The recordings that the realtime model and the default `speak` use.
         transcribe: Given the uploaded audio. By default it finds the simulated caller's words.
         reply: Given the request's JSON. By default it follows the script.
         speak: Given the text. All audio here is 16-bit mono at 24 kHz.
@@ -69,7 +70,7 @@ class Vendor:
         models: tuple[str, ...] = (),
     ) -> None:
         self.latency = latency or Latency()
-        self.transcribe, self.reply = transcribe, reply
+        self.voice, self.transcribe, self.reply = voice, transcribe, reply
         self.speak = speak or partial(voices.speak, voice=voice)
         self.models = models
         self.requests: list[Request] = []
@@ -85,7 +86,7 @@ class Vendor:
         self._faults[modality] = faults, count(1)
 
     def heal(self) -> None:
-        for modality in PIPELINE:
+        for modality in MODALITIES:
             self.set_faults(modality)
 
     def requests_to(self, modality: Modality) -> list[Request]:
@@ -116,6 +117,7 @@ class Vendor:
                 web.post("/v1/audio/transcriptions", self._handler("stt", self._transcribe)),
                 web.post("/v1/chat/completions", self._handler("llm", self._complete)),
                 web.post("/v1/audio/speech", self._handler("tts", self._synthesize)),
+                web.get("/v1/realtime", self._converse),
                 web.get("/v1/models", self._list_models),
                 web.get("/v1/", self._list_models),  # OpenAI's TTS warms its connection here
             ]
@@ -132,22 +134,56 @@ class Vendor:
     ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
         async def handle(request: web.Request) -> web.StreamResponse:
             body = await (_read_form(request) if modality == "stt" else request.json())
-            faults, numbers = self._faults[modality]
-            fault = first_hit(faults, next(numbers))
-            logged = self._log(request, modality, body, fault)
-            exchange = Exchange(request, fault)
-            try:
-                await exchange.admit(getattr(self.latency, modality))
-                await serve(exchange, body)
-            except Ended as ended:
-                return ended.response
-            except ConnectionError:
-                pass  # the client has gone, as the loser of a race does
-            finally:
-                self.finished.append((logged, time.monotonic()))
-            return exchange.response
+            with self._serving(request, modality, body) as fault:
+                exchange = Exchange(request, fault)
+                try:
+                    await exchange.admit(getattr(self.latency, modality))
+                    await serve(exchange, body)
+                except Ended as ended:
+                    return ended.response
+                except ConnectionError:
+                    pass  # the client has gone, as the loser of a race does
+                return exchange.response
 
         return handle
+
+    @contextmanager
+    def _serving(
+        self, request: web.Request, modality: Modality, body: Json
+    ) -> Iterator[Fault | None]:
+        """Counts and logs one request, and gives the fault that it meets."""
+        faults, numbers = self._faults[modality]
+        logged = self._log(request, modality, body, first_hit(faults, next(numbers)))
+        try:
+            yield logged.fault
+        finally:
+            self.finished.append((logged, time.monotonic()))
+
+    async def _converse(self, request: web.Request) -> web.StreamResponse:
+        serving = partial(self._serving, request, "realtime", dict(request.query))
+        faults, _ = self._faults["realtime"]
+        if any(fault.kind in NO_NEW_SOCKETS and fault.requests is None for fault in faults):
+            with serving() as fault:
+                try:
+                    await Exchange(request, fault).admit(0)
+                except Ended as ended:
+                    return ended.response
+        await asyncio.sleep(self.latency.handshake)
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        conversation = ScriptedConversation(
+            socket,
+            self.latency,
+            voice=self.voice,
+            transcribe=self.transcribe,
+            reply=self.reply,
+            request=serving,
+        )
+        with closing(conversation):
+            await conversation.open()
+            async for message in socket:
+                await conversation.take(message.json())
+        return socket
 
     async def _transcribe(self, exchange: Exchange, body: Json) -> None:
         await endpoints.send_transcript(exchange, self.transcribe(audio.decode(body["file"])))

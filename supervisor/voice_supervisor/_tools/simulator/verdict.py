@@ -32,7 +32,8 @@ class Verdict:
 
 def judge(call: CallRecord) -> Verdict:
     checks = (
-        _answers, _fluency, _bookings, _silence, _swaps, _notices, _last_words, _hooks, _ending,
+        _answers, _fluency, _bookings, _silence, _swaps, _blame, _notices, _last_words, _hooks,
+        _ending,
     )  # fmt: skip
     return Verdict(tuple(check for each in checks for check in each(call)))
 
@@ -105,6 +106,13 @@ def _swaps(call: CallRecord) -> Iterator[Check]:
         missing = [modality for modality in expected if modality not in swapped]
         names = ", ".join(missing or expected).upper()
         yield Check("swaps", not missing, f"none for {names}" if missing else names)
+
+
+def _blame(call: CallRecord) -> Iterator[Check]:
+    if call.scenario.expected.is_untouched:
+        blamed = [e for e in call.events if e.kind in ("failed", "outrun", "swap", "lost_turn")]
+        finding = ", ".join(dict.fromkeys(event.kind.replace("_", " ") for event in blamed))
+        yield Check("blame", not blamed, finding or "none")
 
 
 def _notices(call: CallRecord) -> Iterator[Check]:

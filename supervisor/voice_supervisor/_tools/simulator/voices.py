@@ -1,6 +1,7 @@
 """Speech put together from the shipped recordings."""
 
 import json
+import re
 import tomllib
 from dataclasses import dataclass
 from functools import cache
@@ -53,16 +54,22 @@ def notices() -> tuple[Clip, ...]:
 
 def speak(text: str, voice: Voice) -> Pcm:
     """Say `text` in the longest recorded runs that fit. A word never recorded is a beep."""
+    return audio.join([pcm for _, pcm in speak_words(text, voice)])
+
+
+def speak_words(text: str, voice: Voice) -> list[tuple[str, Pcm]]:
+    """The same, as each word with what follows it in `text`, and its audio."""
     clips, wanted = words(voice), words_of(text)
     parts: list[Pcm] = []
     while wanted:
         run = max((_run(clips[start:], wanted) for start in range(len(clips))), key=len)
         for clip in run:
-            parts += [clip.pcm, _SENTENCE_PAUSE] if clip.text.endswith(".") else [clip.pcm]
+            pause = [_SENTENCE_PAUSE] if clip.text.endswith(".") else []
+            parts.append(audio.join([clip.pcm, *pause]))
         if not run:
             parts.append(_BEEP)
         del wanted[: len(run) or 1]
-    return audio.join(parts)
+    return list(zip(re.findall(r"[\w']+[^\w']*", text), parts, strict=False))
 
 
 def _run(clips: tuple[Clip, ...], wanted: list[str]) -> tuple[Clip, ...]:

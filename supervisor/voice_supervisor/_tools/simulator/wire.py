@@ -1,4 +1,4 @@
-"""What the vendors' three endpoints share: the faults of the wire, and one request's exchange."""
+"""What the vendors' endpoints share: the faults of the wire, and one request's exchange."""
 
 import asyncio
 import json
@@ -35,11 +35,17 @@ class Latency:
     stt: float = 0.2
     llm: float = 0.25
     tts: float = 0.15
+    realtime: float = 0.3
+    """From the start of a response to its first word."""
+    handshake: float = 0.2
+    """To open a realtime socket."""
     per_chunk: float = 0.025
     """After each word of a completion, and each 0.2 s of speech."""
+    per_word: float = 0.1
+    """After each word of a realtime response: about a third of the time that it takes to say."""
 
 
-INSTANT = Latency(stt=0, llm=0, tts=0, per_chunk=0)
+INSTANT = Latency(stt=0, llm=0, tts=0, realtime=0, handshake=0, per_chunk=0, per_word=0)
 
 
 class Exchange:

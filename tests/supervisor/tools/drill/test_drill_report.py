@@ -17,7 +17,7 @@ from voice_supervisor._tools.drill import report
 from voice_supervisor._tools.drill.result import Result, Run, Subject
 from voice_supervisor._tools.simulator import audio, hearing, voices
 from voice_supervisor._tools.simulator.record import CallRecord, Event
-from voice_supervisor._tools.simulator.scenario import HUNG_UP, Outage, Scenario
+from voice_supervisor._tools.simulator.scenario import HUNG_UP, Expected, Outage, Scenario, Stack
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor.testing import Fault
 
@@ -81,6 +81,36 @@ def test_each_mark_is_in_its_own_lane(result):
         ("LLM", "groq"): [("outage", "500"), ("failed", "HTTP 500")],
         ("LLM", "openai"): [("served", "served")],
     }
+
+
+def test_a_realtime_call_has_a_lane_for_each_model_though_one_name_begins_the_other(call):
+    scenario = Scenario(name="test", turns=1, stack=Stack(2, pipeline=False))
+    events = [
+        Event(at=2, kind=kind, text="", modality="realtime", provider=f"openai/{model}")
+        for kind, model in [("failed", "gpt-realtime-2.1"), ("served", "gpt-realtime-2.1-mini")]
+    ]
+    chart = Result.of(Subject("test", ""), replace(call, scenario=scenario, events=events)).chart
+    lanes = {lane.name: [mark.style for mark in lane.marks] for lane in chart.lanes if lane.group}
+    assert lanes == {"first": ["failed"], "second": ["served"]}
+
+
+def test_a_healthy_call_needs_no_fault_and_must_blame_nobody(call):
+    scenario = Scenario(name="test", turns=1, expected=Expected(is_untouched=True))
+    blamed = replace(call, scenario=scenario, requests=())
+    assert Result.of(Subject("test", ""), blamed).outcome == "blame: failed"
+    assert Result.of(Subject("test", ""), replace(blamed, events=call.events[:1])).passed
+
+
+def test_each_contender_has_its_own_count_and_column(result):
+    results = [
+        replace(result, subject=Subject(name, "", contender))
+        for name, contender in [("a", "supervisor"), ("b", "supervisor"), ("b", "bare")]
+    ]
+    results.insert(1, Result.broken(Subject("a", "", "livekit"), "stopped"))
+    assert Run(results).comparison == "LiveKit's adapters met 0 of 1. A bare session met 1 of 1."
+    tags = Page(*results).tags
+    assert sum(tag == "th" for tag, _ in tags) == 7
+    assert tags.count(("td", {"colspan": "2"})) == 2
 
 
 def test_the_page_holds_the_whole_call_and_fetches_nothing(result):

@@ -10,13 +10,16 @@ from voice_supervisor import Settings, SettingsError
 from voice_supervisor._base.fault_kinds import KINDS
 from voice_supervisor._tools.drill import DrillError
 from voice_supervisor._tools.drill.own_settings import own_settings
+from voice_supervisor._tools.drill.placing import plan_calls
 from voice_supervisor._tools.drill.scenarios import choose, read
 from voice_supervisor._tools.drill.targets import Unsuited, fit
+from voice_supervisor._tools.simulator.scenario import Stack
 from voice_supervisor.testing import Fault
 
 MANUAL = (ROOT / "docs" / "drills.md").read_text("utf-8")
 EXAMPLE = re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
 HANG = 'faults = [{ modality = "llm", kind = "hang" }]'
+DEAF = 'faults = [{ modality = "realtime", kind = "deaf" }]'
 BUILT_IN = {drill.name: drill for drill in choose([], [])}
 
 
@@ -38,7 +41,7 @@ def test_every_kind_of_fault_is_built_in_and_in_the_manual():
     kinds = set(KINDS)
     assert kinds - used == {"401"}  # "echo-key" is one
     assert [kind for kind in kinds if f"`{kind}`" not in MANUAL] == []
-    assert all(fit(drill, Settings()).outages and drill.about for drill in BUILT_IN.values())
+    assert all(fit(drill, Settings()) and drill.about for drill in BUILT_IN.values())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -85,11 +88,38 @@ def test_values_may_be_typed_loosely():
         ('[a]\nfaults = [{modality = "llm", kind = "html", seconds = 1}]', "seconds is for"),
         ('[a]\nturns = 1\nfaults = [{modality = "llm", kind = 500, turns = 2}]', "before turn 2"),
         ('[a]\nfaults = [{modality = "llm", kind = "unknown-tool", turns = 1}]', "needs turn 2"),
+        (f'[a]\n{HANG}\nexpect = "healthy"', "a call with no faults"),
+        (f"[a]\n{HANG}\nrealtime_models = 3", "from 0 to 2"),
+        (f"[a]\n{HANG}\npipeline = false", "needs realtime_models"),
+        (f"[a]\n{HANG}\npipeline = false\nrealtime_models = 1", "no such llm provider"),
+        (f"[a]\n{DEAF}\nrealtime_models = 0", "no such realtime provider"),
+        ("[a]\nrealtime_models = 1\n" + DEAF.replace("}", ', provider = "backup"}'), "no such"),
     ],
 )
 def test_a_bad_file_is_refused_in_one_line_with_the_cause(text, message):
     with pytest.raises(DrillError, match=rf"^mine\.toml: .*{re.escape(message)}.*\Z"):
         read(saved(text))
+
+
+@pytest.mark.parametrize(
+    ("keys", "stack"),
+    [
+        (HANG, Stack(0, pipeline=True)),
+        (DEAF, Stack(2, pipeline=False)),
+        (f"{DEAF}\nrealtime_models = 1", Stack(1, pipeline=False)),
+        (f"{DEAF}\npipeline = true", Stack(2, pipeline=True)),
+        (f"{HANG}\nrealtime-models = 1", Stack(1, pipeline=True)),
+        ('expect = "healthy"', Stack(0, pipeline=True)),
+    ],
+)
+def test_a_call_runs_on_what_its_faults_need_unless_it_says_otherwise(keys, stack):
+    assert fit(*read(saved(f"[a]\n{keys}")), Settings()).stack == stack
+
+
+def test_only_a_realtime_call_is_also_compared_with_a_bare_session():
+    plans, _ = plan_calls([BUILT_IN["llm-500"], BUILT_IN["realtime-500"]], None, compare=True)
+    contenders = [plan.subject.contender for plan in plans]
+    assert contenders == ["supervisor", "livekit", "supervisor", "livekit", "bare"]
 
 
 def test_names_take_globs_and_an_unknown_one_suggests_the_nearest():

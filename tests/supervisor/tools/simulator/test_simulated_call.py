@@ -1,13 +1,13 @@
 """Whole calls, in real time. The demo's own call is too long for here: `make demo` runs it."""
 
-from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import pytest
-from livekit.agents import AgentSession
 
 from voice_supervisor import Settings
 from voice_supervisor._tools.simulator.call import place_call
-from voice_supervisor._tools.simulator.scenario import Expected, Outage, Scenario
+from voice_supervisor._tools.simulator.contenders import adapters, bare
+from voice_supervisor._tools.simulator.scenario import Expected, Outage, Scenario, Stack
 from voice_supervisor._tools.simulator.supervised import supervised
 from voice_supervisor._tools.simulator.verdict import judge
 from voice_supervisor._tools.simulator.wire import INSTANT
@@ -16,18 +16,11 @@ from voice_supervisor.testing import Fault
 pytestmark = pytest.mark.slow
 
 
-@asynccontextmanager
-async def unsupervised(parts, timeline):
-    yield AgentSession(
-        stt=parts.stt[0], llm=parts.llm[0], tts=parts.tts[0], vad=parts.vad, **parts.session_options
-    )
-
-
 async def test_a_reply_that_a_stock_session_lets_break_off_fails_the_verdict():
     cut = Outage("llm", Fault("cut", after=1), turns=[1])
     scenario = Scenario(name="llm-cut", turns=1, patience=2, outages=(cut,))
     watched = []
-    call = await place_call(scenario, unsupervised, latency=INSTANT, watcher=watched.append)
+    call = await place_call(scenario, bare, latency=INSTANT, watcher=watched.append)
 
     assert "answer 1" in [check.name for check in judge(call).checks if not check.passed]
     assert watched == list(call.events)
@@ -49,3 +42,27 @@ async def test_a_supervised_call_passes_with_a_fault_in_every_modality():
 
     assert [check for check in judge(call).checks if not check.passed] == []
     assert {sound.source for sound in call.sounds} == {"backup"}
+
+
+async def test_a_dropped_realtime_reply_is_finished_where_a_bare_session_stops():
+    drop = Outage("realtime", Fault("drop", after=2, requests=[1]), turns=[1])
+    scenario = Scenario(
+        name="realtime-drop",
+        turns=1,
+        stack=Stack(realtime_models=2, pipeline=False),
+        outages=(drop,),
+        expected=Expected(swaps=["realtime"], longest_silence=60),
+    )
+    call = await place_call(scenario, supervised(Settings()))
+    assert [check for check in judge(call).checks if not check.passed] == []
+    assert (call.sounds[0].source, call.sounds[-1].source) == ("primary", "backup")
+
+    call = await place_call(replace(scenario, patience=3), bare)
+    assert judge(call).checks[0].finding.startswith("heard only")
+
+
+async def test_livekits_realtime_adapter_is_set_up_to_swap_at_the_first_drop():
+    drop = Outage("realtime", Fault("drop", after=2, requests=[1]), turns=[1])
+    stack = Stack(realtime_models=2, pipeline=False)
+    call = await place_call(Scenario(name="drop", turns=1, stack=stack, outages=(drop,)), adapters)
+    assert call.sounds[-1].source == "backup"

@@ -1,26 +1,31 @@
 """OpenAI's Realtime websocket, as a model that converses and as a voice that reads aloud.
 
-Its events follow the SDK's types. Its turn detection (0.5 s of quiet) and its timings are made up.
+The protocol is the simulator's. Its turn detection (0.5 s of quiet) and its timings are made up.
 """
 
 import asyncio
-import base64
-import contextlib
 import difflib
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from livekit.agents.utils import shortuuid
+import numpy as np
 from openai.types import realtime as sdk
 
 from support.wire.mocks import tones
 from support.wire.mocks.llm import openai_error
 from support.wire.mocks.server import accept, received
+from voice_supervisor._tools.simulator import conversation
+from voice_supervisor._tools.simulator.conversation import Conversation, text_of
+from voice_supervisor._tools.simulator.script import Reply, ToolCall
+from voice_supervisor._tools.simulator.wire import Latency
 
 RATE = 24000
-TURN_SILENCE = 0.5
+LATENCY = Latency(stt=0.15, per_word=0.05)
+TURN_SILENCE = conversation.TURN_SILENCE
+PART_WAY = {"in_speech": 0.8, "in_reply": 3 * tones.WORD_SECONDS}
+"""The seconds of audio after which these moments come."""
 VOICES = ("alloy", "ash", "ballad", "cedar", "coral", "echo", "marin", "sage", "shimmer", "verse")
 BOOK = object()
 """The answer that is a call of the tool `book`."""
@@ -100,15 +105,14 @@ class Model:
             return await openai_error(404, "model_not_found", problem)(request)
         if self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
             return await openai_error(401, "invalid_api_key")(request)
-        await asyncio.sleep(0.2)
+        await asyncio.sleep(LATENCY.handshake)
         connection = Connection(self, await accept(request))
         try:
-            await connection.send("session.created", session={"type": "realtime"})
+            await connection.open()
             async for message in received(request, connection.socket):
                 await connection.take(message)
         finally:
-            for task in connection.tasks:
-                task.cancel()
+            connection.close()
         return connection.socket
 
     def answer(self, connection, asked):
@@ -132,7 +136,7 @@ class Voice(Model):
         if asked.get("input") is None:
             given = list(connection.items.values())[-1:]
         instructions = asked.get("instructions") or connection.session.get("instructions") or ""
-        passages = [self._passage_in(text) for text in (*map(_text_of, given), instructions)]
+        passages = [self._passage_in(text) for text in (*map(text_of, given), instructions)]
         passage = max(passages, key=len)
         return self.reword(" ".join(passage)) if passage else "What would you like me to read?"
 
@@ -152,70 +156,51 @@ class Reader(Model):
         self.reword = reword
 
     def answer(self, connection, asked):
-        return self.reword(" ".join(map(_text_of, asked["input"])))
+        return self.reword(" ".join(map(text_of, asked["input"])))
 
 
-def _text_of(item):
-    parts = [part.get("text") or part.get("transcript") or "" for part in item.get("content", ())]
-    return item.get("output") or " ".join(parts).strip()
-
-
-class Connection:
-    """One socket, with its session and its conversation."""
+class Connection(Conversation):
+    """One socket. It hears and speaks tones, and minds what the protocol does not allow."""
 
     def __init__(self, model, socket):
-        self.model, self.socket = model, socket
-        self.session, self.turn_detection, self.items = {}, {}, {}
-        self.tasks, self.responses = [], {}
-        self.audio, self.quiet, self.item_id = b"", 0.0, None
+        super().__init__(socket, LATENCY)
+        self.model = model
 
     @property
     def history(self):
         return [
-            ("tool" if "output" in item else item.get("role"), _text_of(item))
+            ("tool" if "output" in item else item.get("role"), text_of(item))
             for item in self.items.values()
         ]
 
-    async def send(self, kind, **fields):
-        with contextlib.suppress(ConnectionError):
-            await self.socket.send_json({"type": kind, "event_id": shortuuid("event_"), **fields})
-
     async def take(self, event):
-        """Acts on one of the client's events."""
-        kind = event.get("type")
         if mistake := _mistake_in(event) or self._clash(event):
             self.model.mistakes.append(mistake)
             error = {"type": "invalid_request_error", "code": "invalid_value", "message": mistake}
             await self.send("error", error={**error, "event_id": event.get("event_id")})
-        elif kind == "session.update":
-            self.session |= event["session"]
-            hearing = event["session"].get("audio", {}).get("input", {})
-            self.turn_detection = hearing.get("turn_detection", self.turn_detection)
-            await self.send("session.updated", session=self.session)
-        elif kind == "input_audio_buffer.append":
-            await self._hear(base64.b64decode(event["audio"]))
-        elif kind == "input_audio_buffer.commit":
-            await self._commit()
-        elif kind == "input_audio_buffer.clear":
-            self.audio = b""
-        elif kind == "conversation.item.create":
-            await self._create(event["item"], event.get("previous_item_id"))
-        elif kind == "conversation.item.delete":
-            self.items.pop(event["item_id"], None)
-            await self.send("conversation.item.deleted", item_id=event["item_id"])
-        elif kind == "conversation.item.truncate" and event["item_id"] in self.items:
-            part = self.items[event["item_id"]]["content"][0]
-            count = round(event["audio_end_ms"] / 1000 / tones.WORD_SECONDS)
-            part["transcript"] = " ".join(part.get("transcript", "").split()[:count])
-        elif kind == "response.create":
-            self._respond(event.get("response") or {})
-        elif kind == "response.cancel":
-            await self._cancel(event.get("response_id"))
+        elif event["type"] != "input_audio_buffer.append" or not await self.fails("audio"):
+            await super().take(event)
 
-    async def finish(self, task=None, **outcome):
-        """Ends a response: by default, that of the running task."""
-        response = self.responses.pop(task or asyncio.current_task())
-        await self.send("response.done", response=response | outcome)
+    async def transcribe(self, pcm):
+        return tones.text_of(await tones.hear(pcm.tobytes(), RATE))
+
+    def answer(self, asked):
+        answer = self.model.answer(self, asked)
+        return Reply(tool_calls=[ToolCall("book")]) if answer is BOOK else Reply(answer)
+
+    async def speak(self, text):
+        self.model.answers.append(text)
+        return [
+            (word, np.frombuffer(await tones.speak(word.strip(), RATE), np.int16))
+            for word in re.findall(r"\S+\s*", text)
+        ]
+
+    async def fails(self, moment, seconds=0):
+        fault = self.model.fault
+        if not fault or fault.moment != moment or seconds < PART_WAY.get(moment, 0):
+            return False
+        await fault.act(self)
+        return True
 
     def _clash(self, event):
         aside = (event.get("response") or {}).get("conversation") == "none"
@@ -223,129 +208,6 @@ class Connection:
         if event["type"] == "response.create" and busy and not aside:
             return "the conversation already has an active response"
         return None
-
-    async def _fails(self, moment):
-        fault = self.model.fault
-        if fault and fault.moment == moment:
-            await fault.act(self)
-            return True
-        return False
-
-    async def _add(self, item, after=None):
-        ids = list(self.items)
-        place = 0 if after == "root" else ids.index(after) + 1 if after in ids else len(ids)
-        items = [*self.items.values()]
-        self.items = {each["id"]: each for each in (*items[:place], item, *items[place:])}
-        previous = ids[place - 1] if place else None
-        await self.send("conversation.item.added", previous_item_id=previous, item=item)
-
-    async def _create(self, item, after):
-        item = {"id": shortuuid("item_"), **item}
-        for part in item.get("content", ()):
-            if audio := part.pop("audio", None):
-                part["transcript"] = tones.text_of(await tones.hear(base64.b64decode(audio), RATE))
-        await self._add(item, after)
-
-    async def _hear(self, pcm):
-        if await self._fails("audio"):
-            return
-        loud, detects_turns = tones.is_loud(pcm), self.turn_detection is not None
-        if loud and not self.audio and detects_turns:
-            self.item_id = shortuuid("item_")
-            started = {"item_id": self.item_id, "audio_start_ms": 0}
-            await self.send("input_audio_buffer.speech_started", **started)
-            if self.turn_detection.get("interrupt_response", True):
-                await self._cancel()
-        if loud or self.audio:
-            self.audio += pcm
-        self.quiet = 0.0 if loud else self.quiet + tones.seconds_of(pcm, RATE)
-        if tones.seconds_of(self.audio, RATE) >= 0.8 and await self._fails("in_speech"):
-            return
-        if self.audio and self.quiet >= TURN_SILENCE and detects_turns:
-            stopped = {"item_id": self.item_id, "audio_end_ms": 0}
-            await self.send("input_audio_buffer.speech_stopped", **stopped)
-            if await self._commit() and self.turn_detection.get("create_response", True):
-                self._respond({})
-
-    async def _commit(self):
-        text = tones.text_of(await tones.hear(self.audio, RATE))
-        item_id, self.item_id, self.audio = self.item_id or shortuuid("item_"), None, b""
-        part = {"type": "input_audio"}
-        await self.send("input_audio_buffer.committed", item_id=item_id)
-        await self._add({"id": item_id, "type": "message", "role": "user", "content": [part]})
-        part["transcript"] = text
-        if await self._fails("after_speech"):
-            return False
-        self.tasks.append(asyncio.create_task(self._transcribe(item_id, text)))
-        return True
-
-    async def _transcribe(self, item_id, text):
-        await asyncio.sleep(0.15)
-        kind = "conversation.item.input_audio_transcription.completed"
-        await self.send(kind, item_id=item_id, content_index=0, transcript=text)
-
-    async def _cancel(self, response_id=None):
-        for task, response in list(self.responses.items()):
-            if response["id"] == response_id or (not response_id and response["conversation_id"]):
-                task.cancel()
-                await self.finish(task, status="cancelled")
-
-    def _respond(self, asked):
-        response = {
-            "id": shortuuid("resp_"),
-            "conversation_id": None if asked.get("conversation") == "none" else "conversation",
-            "metadata": asked.get("metadata"),
-            "output": [],
-        }
-        task = asyncio.create_task(self._generate(response, asked, self.model.answer(self, asked)))
-        self.tasks.append(task)
-        self.responses[task] = response
-
-    async def _generate(self, response, asked, answer):
-        if self.items and self.history[-1][0] == "tool" and await self._fails("after_tool"):
-            return
-        await self.send("response.created", response={**response, "status": "in_progress"})
-        await asyncio.sleep(0.3)
-        if await self._fails("response"):
-            return
-        item = {"id": shortuuid("item_"), "type": "message", "role": "assistant", "content": []}
-        if answer is BOOK:
-            call = {"call_id": shortuuid("call_"), "name": "book", "arguments": "{}"}
-            item = {"id": item["id"], "type": "function_call", **call}
-        where = {"response_id": response["id"], "output_index": 0}
-        await self.send("response.output_item.added", item=item, **where)
-        if response["conversation_id"]:
-            await self._add(item)
-        if answer is not BOOK and not await self._say(answer, item, asked, where):
-            return
-        await self.send("response.output_item.done", item=item, **where)
-        await self.finish(status="completed", output=[item])
-
-    async def _say(self, text, item, asked, where):
-        where = {**where, "item_id": item["id"], "content_index": 0}
-        modalities = asked.get("output_modalities") or self.session.get("output_modalities")
-        aloud = modalities != ["text"]
-        stream = "response.output_audio_transcript" if aloud else "response.output_text"
-        part = {"type": "output_audio" if aloud else "output_text"}
-        name = "transcript" if aloud else "text"
-        item["content"].append(part)
-        self.model.answers.append(text)
-        added = {"type": "audio" if aloud else "text"}
-        await self.send("response.content_part.added", part=added, **where)
-        for count, word in enumerate(re.findall(r"\S+\s*", text)):
-            if count == 3 and await self._fails("in_reply"):
-                return False
-            pcm = await tones.speak(word.strip(), RATE)
-            part[name] = part.get(name, "") + word
-            await self.send(f"{stream}.delta", delta=word, **where)
-            if aloud:
-                audio = base64.b64encode(pcm).decode()
-                await self.send("response.output_audio.delta", delta=audio, **where)
-            await asyncio.sleep(0.05)
-        if aloud:
-            await self.send("response.output_audio.done", **where)
-        await self.send(f"{stream}.done", **{name: text}, **where)
-        return True
 
 
 CLIENT_EVENTS = (
