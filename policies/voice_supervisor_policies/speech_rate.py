@@ -15,13 +15,14 @@ from collections import Counter, defaultdict, deque
 from functools import lru_cache
 from typing import NamedTuple
 
-from .text import is_letter, without_tags
+from .text import is_letter, is_unspaced, without_tags
 
 LONGEST_PAUSE = 5.0
 LONGEST_SILENCE = 10.0
 """Where words may yet follow, and a cut would lose them."""
 
-_FASTEST, _SLOWEST = 0.012, 0.25  # seconds a beat; an ordinary voice takes 0.05
+_FASTEST, _ORDINARY, _SLOWEST = 0.012, 0.05, 0.25  # seconds a beat
+_BRISK, _IN_STEP = 0.7, 0.3  # a share of the usual time, and seconds
 _LEAST_PATIENCE = 0.12  # an application may slow a fast voice down
 _FAR = 3.0  # times its usual rate, either way
 _SLACK = 4.0  # seconds, for breaths and padding
@@ -71,6 +72,15 @@ class SpeechRate:
         """More seconds than these hold something besides the text."""
         rates = (sample.with_pauses * _FAR for sample in self._known(length))
         return _SLACK + length.most * max(_LEAST_PATIENCE, max(rates, default=_SLOWEST))
+
+    def said_in(self, text: str, seconds: float) -> str:
+        """As much of a transcript as its audio holds, for a model that may send the text first."""
+        length = measure(text)
+        rate = min((sample.with_pauses for sample in self._known(length)), default=_ORDINARY)
+        if length.least * rate * _BRISK <= seconds + _IN_STEP:
+            return text
+        head = text[: int(len(text) * seconds / (length.least * rate))]
+        return head if is_unspaced(text[len(head)]) else head.rpartition(" ")[0]
 
     def learn(self, length: Length, *, sounding: float, seconds: float) -> None:
         """The text took `seconds`, of which `sounding` were no pause. Only prose shows a rate."""

@@ -17,7 +17,7 @@ from livekit.agents.vad import VAD
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
 from ._base.records import (
-    PIPELINE,
+    MODALITIES,
     Attempt,
     Benched,
     CallSummary,
@@ -36,6 +36,7 @@ from ._livekit.probe import check_livekit
 from ._modalities.llm.model import SupervisedLLM
 from ._modalities.llm.typed_run import run_typed
 from ._providers.building import preload
+from ._providers.configured import ConfiguredChains
 from ._wiring import Call
 
 P = ParamSpec("P")
@@ -68,6 +69,7 @@ class Supervisor:
 
     Each chain lists providers, best first: LiveKit plugin instances, `vendor/model` names, or
     functions that return an instance. The supervisor closes those that it builds.
+    With `realtime` models, the other three chains are their last resort.
     Backups and notices follow `language`, which is by default the first provider's.
     """
 
@@ -77,13 +79,14 @@ class Supervisor:
         stt: Sequence[object] = (),
         llm: Sequence[object] = (),
         tts: Sequence[object] = (),
+        realtime: Sequence[object] = (),
         language: str | None = None,
         vad: VAD | None = None,
         settings: Settings | None = None,
     ) -> None:
         check_livekit()
         settings = settings or Settings()
-        chains = dict(zip(PIPELINE, map(_as_list, (stt, llm, tts)), strict=True))
+        chains = dict(zip(MODALITIES, map(_as_list, (stt, llm, tts, realtime)), strict=True))
         with values.within("language"):
             language = settings.language if language is None else values.language(language)
         self._call = call = Call(settings, chains, language)
@@ -100,8 +103,10 @@ class Supervisor:
     def from_env(cls, *, language: str | None = None, vad: VAD | None = None) -> Self:
         """A supervisor whose providers, too, come from the environment."""
         settings = Settings()
-        stt, llm, tts = map(settings._providers_for, PIPELINE)
-        return cls(stt=stt, llm=llm, tts=tts, language=language, vad=vad, settings=settings)
+        chains = ConfiguredChains.of(settings)
+        chains.warn_of_left_out()
+        specs = {str(modality): chain for modality, chain in chains.specs.items()}
+        return cls(**specs, language=language, vad=vad, settings=settings)
 
     def on_handoff(self, hook: H) -> H:
         """Add a hook that is awaited when a limit trips, before anything closes."""

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Collection, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from livekit.agents import AgentSession, get_job_context, utils, vad
@@ -10,7 +9,7 @@ from livekit.agents import AgentSession, get_job_context, utils, vad
 from voice_supervisor_policies.hedging import Allowance
 
 from ._base.log import contained, log
-from ._base.records import Modality
+from ._base.records import PIPELINE, Modality
 from ._base.tasks import Tasks
 from ._call.budget import ModalityBudget
 from ._call.escalation import Escalation
@@ -22,9 +21,10 @@ from ._failover.chain import Chain
 from ._faults.inject import report_unmatched_faults
 from ._health.tracker import HealthTracker
 from ._livekit.required import SessionHandle
-from ._modalities.agents import AgentModels
+from ._modalities.agents import AgentModels, modality_of
 from ._modalities.descriptor import Descriptor, Parts
 from ._modalities.llm import LLMDescriptor
+from ._modalities.realtime import RealtimeDescriptor
 from ._modalities.stt import STTDescriptor
 from ._modalities.tts import TTSDescriptor
 from ._notices.clips import Clips
@@ -59,6 +59,7 @@ class Call:
             "stt": STTDescriptor(),
             "llm": LLMDescriptor(),
             "tts": TTSDescriptor(),
+            "realtime": RealtimeDescriptor(self._supervised),
         }
         self._rosters = {m: self._roster(m) for m in chains}
         self._budgets = {m: self._budget(m) for m in chains}
@@ -66,16 +67,16 @@ class Call:
         self._chains = {m: self._rosters[m].enlist(entries) for m, entries in chains.items()}
         self._models: dict[tuple[Candidate, ...], object] = {}
         self._agents: AgentModels | None = None
+        self._detector: vad.VAD
 
     @property
     def is_handed_off(self) -> bool:
         return self._escalation.is_handed_off
 
     def new_session(self, options: dict[str, Any], detector: vad.VAD) -> AgentSession[Any]:
+        self._detector, heads = detector, self._take_models(options)
         for modality, chain in self._chains.items():
-            if own := options.pop(modality, None):
-                if isinstance(own, str):
-                    own = self._descriptors[modality].from_inference(own)
+            if own := heads.get(modality):
                 chain[:] = dict.fromkeys([*self._rosters[modality].enlist([own]), *chain])
                 self._language.use(chain)
             if given := options.get("conn_options"):
@@ -83,12 +84,16 @@ class Call:
                 self._budgets[modality].tolerate(
                     given.max_unrecoverable_errors if tolerated is None else tolerated
                 )
-        supervised = partial(self._supervised, detector)
-        options |= {m: model for m in self._chains if (model := supervised(m))}
+        models = {m: model for m in self._chains if (model := self._supervised(m))}
+        if "realtime" in models:
+            models["llm"] = models.pop("realtime")
+            if "stt" not in heads:  # it would be billed for a call that it has no part in
+                models.pop("stt", None)
+        options.update(models.items())
         self._handle.session = session = AgentSession[Any](**options)
         report_unmatched_faults(self._settings, lambda m: [each.name for each in self._chains[m]])
         self.health.start()
-        self._agents = AgentModels(self._handle, supervised, self.hooks, self._log)
+        self._agents = AgentModels(self._handle, self._supervised, self.hooks, self._log)
         self._notices.attach(session)
         return session
 
@@ -102,6 +107,15 @@ class Call:
         await self._tasks.aclose()
         await self._streams.aclose()
         await asyncio.gather(self.health.aclose(), *map(Roster.aclose, self._rosters.values()))
+
+    def _take_models(self, options: dict[str, Any]) -> dict[Modality, object]:
+        heads: dict[Modality, object] = {}
+        for option in PIPELINE:
+            if own := options.pop(option, None):
+                if isinstance(own, str):
+                    own = self._descriptors[option].from_inference(own)
+                heads[modality_of(option, own)] = own
+        return heads
 
     def _roster(self, modality: Modality) -> Roster:
         roster = Roster(modality, self._settings, self._language, self._tasks, self._log)
@@ -125,7 +139,7 @@ class Call:
             log=self._log,
         )
 
-    def _supervised(self, detector: vad.VAD, modality: Modality, own: object = None) -> object:
+    def _supervised(self, modality: Modality, own: object = None) -> object:
         """The modality's model, with `own` at the head of its chain. None if the chain is empty."""
         settings, roster = self._settings, self._rosters[modality]
         head = [] if own is None else roster.enlist([own])
@@ -141,7 +155,7 @@ class Call:
                 notices=self._notices,
                 streams=self._streams,
                 tasks=self._tasks,
-                vad=detector,
+                vad=self._detector,
                 settings=settings,
                 log=self._log,
             )

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from typing import Any
 
@@ -87,7 +87,7 @@ class Google(Vendor):
             return call.model_copy(update={"extra": extra})
         return call
 
-    def prepare_session(self, session: Any) -> float:
+    def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
         return live.LONGEST_SESSION
 
     def session_error(self, session: Any) -> Exception | None:

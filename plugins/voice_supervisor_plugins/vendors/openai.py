@@ -2,7 +2,7 @@
 
 import fnmatch
 import importlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from types import SimpleNamespace
 from typing import Any
@@ -129,10 +129,10 @@ class OpenAICompatible(Vendor):
         if hasattr(plugin, "_prev_resp_id"):  # the server would build on that response
             plugin._prev_resp_id = ""
 
-    def prepare_session(self, session: Any) -> float:
+    def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
         if realtime.is_model(session.realtime_model):
             return realtime.take_over_reconnects(session)
-        return super().prepare_session(session)
+        return super().prepare_session(session, renew_soon)
 
     def is_empty_reply(self, error: Exception) -> bool:
         return getattr(error, "message", "") == "response incomplete: max_output_tokens"

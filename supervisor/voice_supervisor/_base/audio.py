@@ -58,6 +58,13 @@ def excerpt(frame: rtc.AudioFrame, start: int, end: int) -> rtc.AudioFrame:
     return to_frame(data, frame.sample_rate, channels)
 
 
+def silence(seconds: float, *, like: rtc.AudioFrame) -> list[rtc.AudioFrame]:
+    """In frames of a tenth of a second."""
+    rate, channels = like.sample_rate, like.num_channels
+    frame = to_frame(bytes(Format(rate, channels).size(0.1)), rate, channels)
+    return [frame] * round(seconds * 10)
+
+
 def mono(frame: rtc.AudioFrame) -> Pcm:
     pcm, channels = np.frombuffer(frame.data, np.int16), frame.num_channels
     return pcm if channels == 1 else pcm.reshape(-1, channels).mean(axis=1).astype(np.int16)

@@ -77,12 +77,16 @@ class Chain:
         order, starters = line_up(
             [self.standing(candidate) for candidate in built],
             prefer=built.index(prefer) if prefer in built else None,
-            race_suspects=self._chosen(built[0]).get("hedge_after") != "off",
+            race_suspects=self.chosen_for(built[0]).get("hedge_after") != "off",
         )
         return Lineup([built[index] for index in order] + last, starters)
 
     def standing(self, candidate: Candidate) -> Standing:
         return self._health.standing(candidate)
+
+    def chosen_for(self, candidate: Candidate) -> dict[str, Any]:
+        """The limits that the user has set, and not the defaults."""
+        return self.set_by_user | candidate.own_limits
 
     def is_pace_known(self, candidate: Candidate) -> bool:
         return self._health.entry(candidate).first_output.samples > 0
@@ -92,7 +96,7 @@ class Chain:
 
     def paces(self, candidate: Candidate, timeout: float, weight: float) -> tuple[Pace, Pace]:
         """How long it may be silent before its first output, and between outputs."""
-        entry, chosen = self._health.entry(candidate), self._chosen(candidate)
+        entry, chosen = self._health.entry(candidate), self.chosen_for(candidate)
         given = partial(
             pace,
             weight=weight,
@@ -105,11 +109,11 @@ class Chain:
 
     @property
     def has_standby(self) -> bool:
-        return len(self.built) > 1 and self._chosen(self.current).get("hedge_after") == 0
+        return len(self.built) > 1 and self.chosen_for(self.current).get("hedge_after") == 0
 
     def conn_options(self, candidate: Candidate, asked: APIConnectOptions) -> APIConnectOptions:
         """The plugin does not retry, and gives up no sooner than the user would have it."""
-        deadline = self._chosen(candidate).get("turn_deadline")
+        deadline = self.chosen_for(candidate).get("turn_deadline")
         timeout = asked.timeout if deadline is None else max(asked.timeout, deadline + 2)
         return replace(asked, max_retry=0, timeout=max(timeout, candidate.profile.least_timeout))
 
@@ -144,9 +148,10 @@ class Chain:
                 if covers and not cause and self.standing(old) is Standing.HEALTHY:
                     self.covered = old
                     return
-                cause = cause or self._why_left(old, candidate)
-                names = {"from_provider": old.name, "to_provider": candidate.name}
-                self._emit(Swap(modality=self.modality, cause=cause, **names))
+                self.report_swap(old.name, candidate.name, cause or self._why_left(old, candidate))
+
+    def report_swap(self, old: str, new: str, cause: str) -> None:
+        self._emit(Swap(modality=self.modality, from_provider=old, to_provider=new, cause=cause))
 
     def judge(
         self,
@@ -181,9 +186,6 @@ class Chain:
             if candidate is self.candidates[0] and outcome != "cancelled":
                 self._count_outrun(candidate, outcome)
         return attempt
-
-    def _chosen(self, candidate: Candidate) -> dict[str, Any]:
-        return self.set_by_user | candidate.own_limits
 
     def _count_outrun(self, candidate: Candidate, outcome: Outcome) -> None:
         self._outrun = self._outrun + 1 if outcome == "outrun" else 0

@@ -9,8 +9,7 @@ from livekit.agents.utils import aio
 
 from voice_supervisor._base.audio import excerpt
 from voice_supervisor._base.fault_kinds import Fault
-
-from .generation import Generation, Message
+from voice_supervisor._base.generation import Generation, Message
 
 
 class SpoiledReply:

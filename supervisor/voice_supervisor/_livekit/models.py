@@ -96,6 +96,15 @@ class TTS(tts.StreamAdapter):
         self._expressive = enabled
 
 
+class RealtimeSession(llm.RealtimeSession[Any]):
+    @abstractmethod
+    async def _configure(self, changes: dict[str, Any]) -> None:
+        """Any of `instructions`, `chat_ctx` and `tools`, to be set at once."""
+
+    async def _update_session(self, **changes: Any) -> None:
+        await self._configure({n: value for n, value in changes.items() if utils.is_given(value)})
+
+
 def start_audio(emitter: tts.AudioEmitter, voice: tts.TTS[Any], *, stream: bool) -> None:
     emitter.initialize(
         request_id=utils.shortuuid(),

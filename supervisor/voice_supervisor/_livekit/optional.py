@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, cast
 
-from livekit.agents import AgentSession, inference, stt, telemetry, tokenize, tts, utils, vad
+from livekit.agents import Agent, AgentSession, inference, stt, telemetry, tokenize, tts, utils, vad
 from livekit.agents.tokenize import blingfire
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.run_result import RunResult
@@ -82,6 +82,18 @@ def tap_vad(
     stream._task.add_done_callback(ended)
     undo.callback(stream._task.remove_done_callback, ended)
     return undo.close
+
+
+def before_each_agent(session: AgentSession[Any], prepare: Callable[[Agent], None]) -> None:
+    """No event comes before LiveKit decides whether an agent keeps the last one's connection."""
+    if Feature.REALTIME_SESSION_REUSE.is_available:
+        update = session._update_activity
+
+        async def prepare_and_update(agent: Agent, **options: Any) -> None:
+            prepare(agent)
+            await update(agent, **options)
+
+        session._update_activity = prepare_and_update  # type: ignore[method-assign]
 
 
 def route_reprompts(run: RunResult[Any], generate_reply: Callable[..., SpeechHandle]) -> None:

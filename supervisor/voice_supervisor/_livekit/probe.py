@@ -16,6 +16,7 @@ from livekit.agents import __version__, stt
 from voice_supervisor._base.log import log
 
 REQUIRED = {
+    "Agent": "_stt",
     "AgentSession": "_activity _closing _closing_task _close_soon _global_run_state",
     "voice.agent": "_get_activity_task_info",
     "voice.agent_activity": "_SpeechHandleContextVar",
@@ -25,6 +26,7 @@ REQUIRED = {
     "voice.io.AudioOutput": "_pending_playback_count",
     "voice.room_io.RoomIO": "_options",
     "llm.LLMStream": "_event_ch _emit_error _metrics_monitor_task",
+    "llm.RealtimeSession": "_update_session",
     "stt.RecognizeStream": "_event_ch _input_ch _emit_error _metrics_monitor_task",
     "tts.ChunkedStream": "_emit_error _metrics_monitor_task",
     "tts.SynthesizeStream": "_input_ch _emit_error _metrics_monitor_task",
@@ -50,6 +52,7 @@ class Feature(Enum):
     SESSIONS_VAD = ("voice.audio_recognition.AudioRecognition", "_vad _vad_stream")
     VAD_TAP = ("vad.VADStream", "_input_ch _event_ch _task")
     TYPED_RUN_FAILOVER = ("voice.run_result.RunResult", "_session")
+    REALTIME_SESSION_REUSE = ("AgentSession", "_update_activity")
     VOICE_LATENCY_METRIC = ("tts.SynthesizeStream", "_started_time")
     SPAN_NAMES = ("llm.LLMStream", "_llm_request_span_name _genai_operation_name")
     KEYS_MASKED_IN_TRACES = ("telemetry.utils", "record_exception")

@@ -1,9 +1,10 @@
 """What the supervisor cannot do without, beyond a session's public API."""
 
 import asyncio
-from typing import Any
+from contextvars import Context, copy_context
+from typing import Any, cast
 
-from livekit.agents import Agent, AgentSession, CloseReason, llm, stt, tts, vad
+from livekit.agents import NOT_GIVEN, Agent, AgentSession, CloseReason, llm, stt, tts, vad
 from livekit.agents.voice import SpeechHandle, agent, agent_activity, io
 from livekit.agents.voice.room_io import RoomIO
 
@@ -57,6 +58,12 @@ class SessionHandle:
     def vad(self) -> vad.VAD | None:
         return self._activity.vad if self._activity else self.session.vad
 
+    @property
+    def can_speak_text(self) -> bool:
+        """Whether a reply that is only text would reach the caller."""
+        voice = self._activity.tts if self._activity else self.session.tts
+        return voice is not None or self.session.output.audio is None
+
     def close_with_error(self, error: ModelError) -> None:
         self.session._close_soon(reason=CloseReason.ERROR, error=error)
 
@@ -71,6 +78,18 @@ def current_speech() -> SpeechHandle | None:
     return None if speech is None or speech.done() else speech
 
 
+def outside_speech() -> Context:
+    """This context, for a task that is not to count as part of the current speech."""
+    context = copy_context()
+    context.run(agent_activity._SpeechHandleContextVar.set, cast("SpeechHandle", None))
+    return context
+
+
+def unset_stt(agent: Agent) -> None:
+    """`update_options` cannot make an agent use the session's again."""
+    agent._stt = NOT_GIVEN
+
+
 def is_in_tool() -> bool:
     task = asyncio.current_task()
     info = agent._get_activity_task_info(task) if task else None
@@ -80,6 +99,11 @@ def is_in_tool() -> bool:
 async def until_scheduled(speech: SpeechHandle) -> None:
     """A preemptive reply becomes a turn only when it is scheduled. Otherwise it is cancelled."""
     await speech._wait_for_scheduled()
+
+
+async def configure(session: llm.RealtimeSession[Any], **changes: Any) -> None:
+    """Set instructions, history and tools at once, which some plugins need to start a session."""
+    await session._update_session(**changes)
 
 
 def swap_delete_on_close(room_io: RoomIO, deletes: bool) -> bool:

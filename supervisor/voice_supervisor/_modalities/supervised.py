@@ -1,4 +1,4 @@
-"""What the supervised STT, LLM and TTS have in common."""
+"""What the supervised models have in common."""
 
 import asyncio
 from collections.abc import Callable
@@ -11,13 +11,12 @@ from .descriptor import Parts
 _OWN_EVENTS = ("metrics_collected", "error")
 
 
-class Supervised(rtc.EventEmitter[Any]):
+class Supervised:
     """Looks like whichever provider is serving."""
 
     def _attach(self, parts: Parts) -> None:
         self._parts, self._chain = parts, parts.chain
         self._roster, self._handle = parts.roster, parts.handle
-        self._chain.on_metrics = lambda metrics: self.emit("metrics_collected", metrics)
 
     @property
     def _serving(self) -> Any:
@@ -39,6 +38,28 @@ class Supervised(rtc.EventEmitter[Any]):
     def metrics_metadata(self) -> Any:
         return self._serving.metrics_metadata
 
+    async def aclose(self) -> None:
+        """The supervisor closes the providers, which other agents may still need."""
+
+    def update_options(self, *arguments: Any, **options: Any) -> Any:
+        if self._chain.modality in ("llm", "realtime"):  # its options seldom suit another model
+            return self.__getattr__("update_options")(*arguments, **options)
+        return self._roster.update_options(self._chain.candidates, *arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        """Existing agents use their plugin's own methods."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._chain.built[0].plugin, name)
+
+
+class SupervisedStage(Supervised, rtc.EventEmitter[Any]):
+    """An STT, LLM or TTS, which unlike a realtime model has events and connections of its own."""
+
+    def _attach(self, parts: Parts) -> None:
+        super()._attach(parts)
+        self._chain.on_metrics = lambda metrics: self.emit("metrics_collected", metrics)
+
     def on(self, event: Any, callback: Callable[..., Any] | None = None) -> Callable[..., Any]:
         if event not in _OWN_EVENTS:
             self._chain.relay(event, self.emit)
@@ -48,17 +69,3 @@ class Supervised(rtc.EventEmitter[Any]):
         # A session warms its LLM when it is built, and may then never be started or closed.
         if loop is None and not self._handle.is_over:
             self._roster.warm(self._chain.candidates, lambda: self._chain.current)
-
-    async def aclose(self) -> None:
-        """The supervisor closes the providers, which other agents may still need."""
-
-    def update_options(self, *arguments: Any, **options: Any) -> Any:
-        if self._chain.modality == "llm":  # its options seldom suit another model
-            return self.__getattr__("update_options")(*arguments, **options)
-        return self._roster.update_options(self._chain.candidates, *arguments, **options)
-
-    def __getattr__(self, name: str) -> Any:
-        """Existing agents use their plugin's own methods."""
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._chain.built[0].plugin, name)

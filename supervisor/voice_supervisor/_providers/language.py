@@ -34,7 +34,7 @@ class CallLanguage:
 
     def use(self, chain: Sequence[Candidate]) -> None:
         """It is the active agent's chain."""
-        if chain and (modality := chain[0].modality) != "llm":
+        if chain and (modality := chain[0].modality) in ("stt", "tts"):
             if chain[0] not in self._chains.get(modality, chain)[:1]:
                 self._changed.pop(modality, None)
             self._chains[modality] = tuple(chain)

@@ -87,16 +87,24 @@ class Vendor:
     def forget(self, plugin: Any) -> None:
         """Drop what an LLM keeps of the conversation: its last reply may not be what was said."""
 
-    def prepare_session(self, session: Any) -> float:
+    def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
         """Called as a realtime model's session opens: turn off the plugin's planned reconnects.
 
         Returns the seconds after which it is to be renewed, well before the vendor would end it.
+        Call `renew_soon` if the vendor gives notice before then.
         """
         return math.inf
 
     def session_error(self, session: Any) -> Exception | None:
         """What has broken a realtime session whose plugin ends its streams before it says so."""
         return None
+
+    def turn_wait(self, plugin: Any) -> float:
+        """For how long after speech a realtime model may rightly wait for more.
+
+        Infinite if it is set to ignore what it takes not to be meant for it.
+        """
+        return 8.0
 
     def keeps_tool_history(self, plugin: Any) -> bool:
         """False if a realtime model's new session is not sent past tool calls and their results.

@@ -12,8 +12,8 @@ from livekit.agents import NOT_GIVEN, NotGivenOr, llm, utils
 from livekit.agents.metrics.base import Metadata, RealtimeModelMetrics
 
 from voice_supervisor._base.audio import to_frame
+from voice_supervisor._base.generation import Generation, Message
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._faults.generation import Generation, Message
 from voice_supervisor._faults.latency import Latency, draw
 
 from . import _tones

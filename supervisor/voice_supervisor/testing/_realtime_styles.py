@@ -8,8 +8,8 @@ from typing import Any
 from livekit.agents import NOT_GIVEN, APIError, NotGivenOr, llm, utils
 from livekit.agents.voice.generation import remove_instructions
 
+from voice_supervisor._base.generation import Generation, Modalities
 from voice_supervisor._base.tasks import now
-from voice_supervisor._faults.generation import Generation, Modalities
 from voice_supervisor._faults.latency import draw
 
 from . import _tones

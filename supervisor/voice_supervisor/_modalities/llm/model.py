@@ -1,6 +1,7 @@
 """The LLM that the session sees."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, llm, utils
@@ -9,7 +10,7 @@ from voice_supervisor._config.settings import Check
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.required import current_speech, is_in_tool
 from voice_supervisor._modalities.descriptor import Parts
-from voice_supervisor._modalities.supervised import Supervised
+from voice_supervisor._modalities.supervised import SupervisedStage
 from voice_supervisor._modalities.turn_retry import TurnRetry
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Lost
@@ -20,7 +21,7 @@ from .completion import Completion
 from .screen import checks_for
 
 
-class SupervisedLLM(Supervised, llm.LLM[Any]):
+class SupervisedLLM(SupervisedStage, llm.LLM[Any]):
     def __init__(self, parts: Parts, origins: history.Origins, refusals: Refusals) -> None:
         super().__init__()
         self._attach(parts)
@@ -39,7 +40,15 @@ class SupervisedLLM(Supervised, llm.LLM[Any]):
         **options: Any,
     ) -> llm.LLMStream:
         given = {name: value for name, value in options.items() if utils.is_given(value)}
-        return _Stream(self, chat_ctx, tools or [], conn_options, given)
+        is_reply = current_speech() is not None and not is_in_tool()
+        return _Stream(self, chat_ctx, tools or [], conn_options, given, is_reply=is_reply)
+
+    def _reply(
+        self, chat_ctx: llm.ChatContext, tools: list[llm.Tool], arguments: dict[str, Any]
+    ) -> llm.LLMStream:
+        """One that the caller will hear, though it is asked for outside any speech."""
+        options = replace(self._handle.session.conn_options.llm_conn_options, max_retry=0)
+        return _Stream(self, chat_ctx, tools, options, arguments, is_reply=True)
 
 
 class _Stream(models.LLMStream):
@@ -50,10 +59,12 @@ class _Stream(models.LLMStream):
         tools: list[llm.Tool],
         conn_options: APIConnectOptions,
         arguments: dict[str, Any],
+        *,
+        is_reply: bool,
     ) -> None:
         super().__init__(model, chat_ctx=chat_ctx, tools=tools, conn_options=models.NO_RETRY)
         self._model, self._is_turn = model, not is_in_tool()
-        items, is_reply = list(chat_ctx.items), self._is_turn and current_speech() is not None
+        items = list(chat_ctx.items)
         checks: set[Check] = set()
         if is_reply:
             may_be_edited = model._parts.handle.may_edit_replies

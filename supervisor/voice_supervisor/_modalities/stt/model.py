@@ -16,14 +16,14 @@ from livekit.agents import (
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.optional import adapters_vad
 from voice_supervisor._modalities.descriptor import Parts
-from voice_supervisor._modalities.supervised import Supervised
+from voice_supervisor._modalities.supervised import SupervisedStage
 from voice_supervisor._modalities.turn_retry import TurnRetry
 
 from .batch import Recognition
 from .stream import Stream
 
 
-class SupervisedSTT(Supervised, models.STT):
+class SupervisedSTT(SupervisedStage, models.STT):
     def __init__(self, parts: Parts) -> None:
         super().__init__(capabilities=parts.chain.current.plugin.capabilities)
         self._attach(parts)

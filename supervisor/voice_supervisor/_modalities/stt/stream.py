@@ -14,7 +14,7 @@ from voice_supervisor._livekit import models, timeline
 from voice_supervisor._livekit.optional import restart_vad, sessions_vad_stream
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import metrics_sink
-from voice_supervisor_policies.spans import Awaits, State
+from voice_supervisor_policies.spans import Awaits, Spans, State
 
 from .caller_audio import CallerAudio
 from .detector import Detector
@@ -50,6 +50,14 @@ class Stream(models.RecognizeStream):
         self._transcriber = Transcriber(parts, audio, relay, self._listening, self._changed, model)
         audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
         relay.on_words = self._on_live_words
+
+    @property
+    def spans(self) -> Spans:
+        return self._spans
+
+    @property
+    def position(self) -> float:
+        return self._audio.position
 
     @property
     def manual_flush(self) -> bool:

@@ -10,7 +10,7 @@ from voice_supervisor._base.audio import Format
 from voice_supervisor._base.log import contained
 from voice_supervisor._livekit import models, optional
 from voice_supervisor._modalities.descriptor import Parts
-from voice_supervisor._modalities.supervised import Supervised
+from voice_supervisor._modalities.supervised import SupervisedStage
 from voice_supervisor._modalities.turn_retry import TurnRetry
 
 from .playout import Playout
@@ -19,7 +19,7 @@ from .speech import Speech
 from .voice import streams_by_sentence
 
 
-class SupervisedTTS(Supervised, models.TTS):
+class SupervisedTTS(SupervisedStage, models.TTS):
     def __init__(self, parts: Parts) -> None:
         first = parts.chain.current.plugin
         super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)

@@ -61,7 +61,7 @@ async def _speak(plugin: tts.TTS[Any], options: APIConnectOptions) -> None:
 
 async def converse(session: llm.RealtimeSession[Any], profile: Vendor) -> None:
     """Ask a realtime model's new session for a reply. Its errors come as events."""
-    profile.prepare_session(session)
+    profile.prepare_session(session, lambda: None)
     errors: asyncio.Queue[Exception] = asyncio.Queue()
     session.on("error", lambda event: errors.put_nowait(event.error))
     reply, failure = asyncio.create_task(_reply(session)), asyncio.create_task(errors.get())

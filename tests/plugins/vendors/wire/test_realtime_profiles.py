@@ -214,7 +214,7 @@ async def test_openais_planned_reconnect_is_taken_over_for_that_session_alone(gi
     ours, theirs = await serve(frames()), await serve(frames())
     model = plugin("openai.realtime", ours, **given)
     sessions = [model.session()]
-    assert identified(model).profile.prepare_session(sessions[0]) == seconds
+    assert identified(model).profile.prepare_session(sessions[0], lambda: None) == seconds
     if seconds < 1:
         model._opts.base_url = f"{theirs.url}/v1"
         sessions.append(model.session())

@@ -1,0 +1,251 @@
+"""What a realtime model has made of the caller's speech, and when its silence is to be doubted.
+
+Positions are seconds of the caller's audio. Our own VAD finds speech in it. The model cuts it into
+turns, and later gives each a transcript and a reply, in either order. Speech after its last turn is
+loose. A successor is given each turn in one way only:
+
+    transcribed                  as text, in the history
+    settled, with no transcript  as text too, once another model has written it down
+    neither, or loose            as audio, which it takes as a turn of its own
+
+A model shows where a turn ends in one of two ways. It may report that speech has started and
+stopped, and then reply. Or it may begin a reply as speech starts, and report a stop only when that
+reply is over: its turn then ended at the reply's first output. So the floor has three states:
+
+    QUIET  The model reports no speech.
+    OPEN   It has heard speech, and may rightly be waiting for more.
+    TAKEN  It is replying, and has yet to report the stop.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from .spans import REAL_SPEECH, Span, Spans, State
+
+_LAG = 0.3  # no model ends a turn on a shorter pause, so later sound is the next turn's
+_LEAST_VOICE = 0.1
+_NOTICED_WITHIN = 1.5  # after its end, by a model that reports speech as it starts
+_TRANSCRIPT_SOON, _TRANSCRIPT_WITHIN = 1.0, 10.0
+_SHORT_SOUND_LIFE = 10.0  # so that "Yes. Yes? Hello?" add up
+
+
+class Floor(Enum):
+    QUIET = auto()
+    OPEN = auto()
+    TAKEN = auto()
+
+
+@dataclass(eq=False)
+class Turn:
+    start: float
+    end: float
+    taken_at: float
+    awaits_transcript: bool
+    """The model has said that one will follow, and they come in order."""
+    is_transcribed: bool = False
+    is_wordless: bool = False
+    is_settled: bool = False
+    """It has been answered, or will not be answered for its own sake."""
+
+
+class Exchange:
+    def __init__(self, spans: Spans, *, takes_turns: bool) -> None:
+        """`takes_turns` is false where the session commits each turn, and asks for each reply."""
+        self.takes_turns, self.floor = takes_turns, Floor.QUIET
+        self.owed_since: float | None = None
+        """When a reply became due that has not begun, and that no request stands for."""
+        self._spans = spans
+        self._turns: list[Turn] = []
+        self._taken_to = self._noticed_to = 0.0
+        self._ended_to = 0.0  # as `_taken_to`, but by any model
+        self._has_question = self._was_empty = self._is_prompt = False
+
+    # What is outstanding
+
+    def sounds(self, start: float, end: float) -> list[Span]:
+        """The spans that have a voice in this range."""
+        spans = [*self._spans.owed, *filter(None, [self._spans.speaking])]
+        return [span for span in spans if _voice(span, start, end) >= _LEAST_VOICE]
+
+    def has_turn_to_replay(self, position: float) -> bool:
+        """Whether that speech would draw a reply by itself, as a cough might not."""
+        was_noticed = self.sounds(self.replay_from, max(self._noticed_to, self._ended_to))
+        is_long = self._voiced(self.replay_from, position) >= REAL_SPEECH
+        return self.takes_turns and (bool(was_noticed) or is_long)
+
+    def has_missed_speech(self, position: float) -> bool:
+        return self._voiced(max(self._noticed_to, self._taken_to), position) >= REAL_SPEECH
+
+    @property
+    def has_question(self) -> bool:
+        """Whether the history ends with something to be answered."""
+        return self._has_question
+
+    @property
+    def replay_from(self) -> float:
+        return next((turn.start for turn in self._to_replay), self._taken_to)
+
+    @property
+    def ended_to(self) -> float:
+        return self._ended_to
+
+    @property
+    def unwritten(self) -> list[Turn]:
+        """The turns that the history lacks, and that must not be answered again."""
+        replayed = self._to_replay
+        turns = [t for t in self._turns if not (t.is_transcribed or t.is_wordless or t in replayed)]
+        return [turn for turn in turns if self.sounds(turn.start, turn.end)]
+
+    def is_at_rest(self, position: float) -> bool:
+        """Whether the model could be replaced with nothing to hand over."""
+        is_busy = self._spans.speaking or self.floor is not Floor.QUIET
+        is_waiting = self.owed_since is not None or self.has_turn_to_replay(position)
+        return not (is_busy or is_waiting or any(t.awaits_transcript for t in self._turns))
+
+    def is_worth_doubting(self, position: float) -> bool:
+        """Silence is the right answer to a sound in which the model itself found no words."""
+        turns = self._to_replay
+        start = self._taken_to if all(turn.is_wordless for turn in turns) else turns[0].start
+        return self._has_question or bool(self.sounds(start, position))
+
+    def doubt_in(
+        self, position: float, now: float, *, since: float, turn_wait: float, patience: float
+    ) -> float:
+        """Seconds until silence is odd, while no reply is open. None counts before `since`."""
+        if self._spans.speaking:
+            return math.inf
+        if self.floor is Floor.OPEN:
+            wait = turn_wait + patience if self.sounds(self._taken_to, position) else math.inf
+        elif self.owed_since is not None and not self.sounds(self._ended_to, position):
+            is_unread = any(turn.awaits_transcript for turn in self._turns)
+            wait = patience if not self._was_empty else _TRANSCRIPT_SOON * is_unread
+            return max(self.owed_since, since) + wait - now
+        elif self.owed_since is not None or self._has_loose_speech(position):
+            wait = _NOTICED_WITHIN + (0.0 if self._is_prompt else turn_wait)
+        else:
+            return math.inf
+        return wait - min(self.quiet_for(position), now - since)
+
+    def quiet_for(self, position: float) -> float:
+        """In audio, since no model ends a turn while the line is muted."""
+        latest = self._spans.latest
+        return 0.0 if self._spans.speaking else position - (latest.speech_end if latest else 0.0)
+
+    # From the model
+
+    def speech_started(self, position: float) -> None:
+        self._noticed_to = position
+        if self.floor is Floor.QUIET:
+            self.floor = Floor.OPEN
+
+    def speech_stopped(
+        self, position: float, now: float, *, will_transcribe: bool, is_replying: bool
+    ) -> None:
+        floor, self.floor = self.floor, Floor.QUIET
+        if floor is Floor.OPEN:
+            self._is_prompt |= not is_replying
+            self._take(position - _LAG, now, awaits_transcript=will_transcribe)
+            if self.takes_turns:
+                self.owed_since, self._was_empty = now, False
+
+    def transcribed(self, position: float, now: float, *, has_words: bool) -> None:
+        turns = [turn for turn in self._turns if turn.awaits_transcript][:1]
+        turns = turns or [t for t in self._turns if not (t.is_transcribed or t.is_wordless)]
+        for turn in turns or [self._take(position - _LAG, now, awaits_transcript=False)]:
+            turn.awaits_transcript = False
+            turn.is_transcribed, turn.is_wordless = has_words, not has_words
+            self._has_question |= has_words and not turn.is_settled
+
+    def replied(self, position: float, now: float, *, began_in_speech: bool) -> None:
+        """A reply has given its first output."""
+        if began_in_speech and self.floor is Floor.OPEN:
+            self._take(position - _LAG, now, awaits_transcript=False)
+            self.floor = Floor.TAKEN
+        self.settle()
+
+    def reply_is_due(self, now: float, *, after_an_empty_one: bool, was_asked: bool) -> None:
+        self.owed_since, self._was_empty = now, after_an_empty_one
+        self._has_question |= was_asked
+
+    # From the session
+
+    def committed(self, position: float, now: float, *, will_transcribe: bool) -> None:
+        if self.sounds(self._taken_to, position):
+            self._take(position, now, awaits_transcript=will_transcribe)
+
+    def cleared(self, position: float) -> None:
+        self._taken_to = max(self._taken_to, position)
+
+    def settle(self) -> None:
+        """No turn so far is owed a reply of its own."""
+        self.owed_since, self._has_question = None, False
+        for turn in self._turns:
+            turn.is_settled = True
+
+    # From the supervisor
+
+    def let_go(self, position: float) -> None:
+        """Silence was right, or nobody can do better."""
+        self.settle()
+        self.cleared(position)
+
+    def model_lost(self) -> None:
+        self.floor, self._is_prompt = Floor.QUIET, False
+        for turn in self._turns:
+            turn.awaits_transcript = False
+
+    def noticed(self, position: float) -> None:
+        """The session has been told of speech while no model was listening."""
+        self._noticed_to = position
+
+    def presume_turn(self, position: float, now: float) -> None:
+        """A reply is due, though the model has not said that the turn is over."""
+        if self.takes_turns and self.sounds(self._taken_to, position):
+            self._take(position, now, awaits_transcript=False)
+        self.owed_since, self._was_empty = self.owed_since or now, False
+
+    def replayed(self) -> None:
+        """A successor has been played the speech, and is to find its own turns in it."""
+        self._was_empty = False
+        if self.takes_turns:
+            self._taken_to = self.replay_from
+            del self._turns[len(self._turns) - len(self._to_replay) :]
+
+    def forget(self, position: float, now: float) -> None:
+        """Release the audio that no successor would be given."""
+        if self.floor is Floor.QUIET:
+            self._turns = [turn for turn in self._turns if not _is_over(turn, now)]
+            stale = position - _SHORT_SOUND_LIFE
+            if self.takes_turns and self._voiced(self._taken_to, position) < REAL_SPEECH:
+                self.cleared(max([0.0, *(s.end for s in self._spans.owed if s.end < stale)]))
+        first = min([self._taken_to, *(t.start for t in self._turns if not t.is_transcribed)])
+        kept = (span.start for span in self._spans.owed if span.speech_end > first)
+        self._spans.settle(next(kept, math.inf), State.TRANSCRIBED)
+
+    @property
+    def _to_replay(self) -> list[Turn]:
+        """Only the last ones, or the history would be out of order."""
+        closed = [n for n, turn in enumerate(self._turns) if turn.is_transcribed or turn.is_settled]
+        return self._turns[closed[-1] + 1 :] if closed else list(self._turns)
+
+    def _has_loose_speech(self, position: float) -> bool:
+        return self.takes_turns and self._voiced(self._taken_to, position) >= REAL_SPEECH
+
+    def _voiced(self, start: float, end: float) -> float:
+        return sum(_voice(span, start, end) for span in self.sounds(start, end))
+
+    def _take(self, until: float, now: float, *, awaits_transcript: bool) -> Turn:
+        turn = Turn(self._taken_to, max(self._taken_to, until), now, awaits_transcript)
+        self._turns.append(turn)
+        self._taken_to, self._ended_to = turn.end, max(self._ended_to, turn.end)
+        return turn
+
+
+def _voice(span: Span, start: float, end: float) -> float:
+    return max(0.0, span.unanswered(end)) - max(0.0, span.unanswered(start))
+
+
+def _is_over(turn: Turn, now: float) -> bool:
+    is_read = turn.is_transcribed or turn.is_wordless or now > turn.taken_at + _TRANSCRIPT_WITHIN
+    return turn.is_settled and is_read

@@ -1,0 +1,159 @@
+"""The caller's side of the conversation: what the session is told of it, and what is replayed."""
+
+import math
+import time
+from dataclasses import replace
+
+from livekit import rtc
+from livekit.agents import llm, utils
+
+from voice_supervisor._base.tasks import now
+from voice_supervisor_policies.exchange import Exchange, Floor, Turn
+
+from .link import Link, Listener
+from .recording import Recording
+
+_BEFORE_ITS_REPLY = 0.1
+
+
+class Hearing:
+    def __init__(self, recording: Recording, emit: Listener, *, takes_turns: bool) -> None:
+        self.recording, self.exchange = (
+            recording,
+            Exchange(recording.spans, takes_turns=takes_turns),
+        )
+        self._emit, self._spans = emit, recording.spans
+        self._is_announced = False  # the session believes that the caller is speaking
+        self._interim: llm.InputTranscriptionCompleted | None = None
+        self._replayed_to: float | None = None
+
+    @property
+    def is_speaking(self) -> bool:
+        return self._spans.speaking is not None
+
+    @property
+    def has_turn(self) -> bool:
+        """Whether there is speech that a successor would answer unasked."""
+        return self.exchange.has_turn_to_replay(self._position)
+
+    @property
+    def is_waiting(self) -> bool:
+        exchange = self.exchange
+        is_owed = exchange.has_question or exchange.owed_since is not None or self.has_turn
+        return is_owed and not self.is_speaking
+
+    # From the model
+
+    def on_started(self, event: llm.InputSpeechStartedEvent) -> None:
+        self.exchange.speech_started(self._position)
+        if not self._is_echo:  # or the replay would count as a barge-in
+            self._announce(event)
+
+    def on_stopped(self, event: llm.InputSpeechStoppedEvent, *, is_replying: bool) -> None:
+        self.exchange.speech_stopped(
+            self._position,
+            now(),
+            will_transcribe=event.user_transcription_enabled,
+            is_replying=is_replying,
+        )
+        if self._is_announced or not self._is_echo:
+            self._announce(event)
+
+    def on_transcript(self, event: llm.InputTranscriptionCompleted) -> None:
+        self._interim = None if event.is_final else event
+        if event.is_final:
+            has_words = bool(event.transcript.strip())
+            self.exchange.transcribed(self._position, now(), has_words=has_words)
+        self._emit("input_audio_transcription_completed", event)
+
+    def answered(self, *, began_in_speech: bool) -> None:
+        self._replayed_to = None
+        self.exchange.replied(self._position, now(), began_in_speech=began_in_speech)
+
+    # From the session
+
+    def on_interrupt(self) -> None:
+        """Unless it is for the caller's sake, the application wants no answer."""
+        if self.exchange.takes_turns and not self._is_announced:
+            self.exchange.settle()
+
+    # From the driver
+
+    def model_lost(self, *, had_begun_reply: bool) -> None:
+        exchange, interim = self.exchange, self._interim
+        if interim and exchange.floor is Floor.TAKEN:  # its model had heard it all
+            self.on_transcript(replace(interim, is_final=True))
+        elif had_begun_reply and not self.is_speaking:
+            self.presume_turn()
+        self._interim = self._replayed_to = None
+        exchange.model_lost()
+
+    def presume_turn(self) -> None:
+        self.exchange.presume_turn(self._position, now())
+
+    def let_go(self) -> None:
+        self.exchange.let_go(self._position)
+
+    def stand_in(self) -> None:
+        """No model is listening, and the caller must still be able to interrupt."""
+        has_missed = self.exchange.has_missed_speech(self._position)
+        if self.exchange.takes_turns and (self.is_speaking or has_missed):
+            self.exchange.noticed(self._position)
+            if not self._is_announced:
+                self._announce(llm.InputSpeechStartedEvent())
+
+    def tidy(self) -> None:
+        """End speech that no model is going to end, and forget what is over."""
+        if self._is_announced and self.exchange.floor is Floor.QUIET and not self.is_speaking:
+            self._announce(llm.InputSpeechStoppedEvent(user_transcription_enabled=False))
+        self.exchange.forget(self._position, now())
+
+    def speech_in(self, turn: Turn) -> list[rtc.AudioFrame]:
+        spans = self.exchange.sounds(turn.start, turn.end)
+        return self.recording.speech(spans, turn.start, turn.end)
+
+    def write_down(self, turn: Turn, text: str) -> None:
+        turn.is_transcribed, turn.is_wordless = bool(text), not text
+        if text:
+            at = time.time() - (now() - turn.taken_at) - _BEFORE_ITS_REPLY
+            event = llm.InputTranscriptionCompleted(
+                utils.shortuuid("item_"), text, is_final=True, turn_started_at=at
+            )
+            self._emit("input_audio_transcription_completed", event)
+
+    def play_to(self, link: Link, *, as_a_turn: bool = False) -> None:
+        """The speech that is not in the history and has had no answer."""
+        exchange, position = self.exchange, self._position
+        start, ended_to = exchange.replay_from, exchange.ended_to
+        if not exchange.takes_turns and start < ended_to:  # the session has committed this much
+            spans = exchange.sounds(start, ended_to)
+            link.play(self.recording.speech(spans, start, ended_to), math.inf)
+            start = ended_to
+        is_whole = as_a_turn or not exchange.sounds(ended_to, position)
+        quiet_for = math.inf if is_whole and exchange.takes_turns else exchange.quiet_for(position)
+        speech = self.recording.speech(exchange.sounds(start, position), start, position)
+        link.play(speech, 0.0 if self.is_speaking else quiet_for)
+
+    def hand_to(self, link: Link) -> None:
+        """It has been played what it needs, and hears the caller from here on."""
+        if self.is_speaking and not self.exchange.takes_turns:
+            link.tell("start_user_activity")
+        link.push(self.recording.latest(self.exchange.replay_from))
+        self._replayed_to = self._position if self.has_turn else None
+        self.exchange.replayed()
+
+    @property
+    def _position(self) -> float:
+        return self.recording.position
+
+    @property
+    def _is_echo(self) -> bool:
+        """Whether what the model reports is of speech that the session has been told of."""
+        since = self._replayed_to
+        return since is not None and not (
+            self.is_speaking or self.exchange.sounds(since, self._position)
+        )
+
+    def _announce(self, event: llm.InputSpeechStartedEvent | llm.InputSpeechStoppedEvent) -> None:
+        self._is_announced = isinstance(event, llm.InputSpeechStartedEvent)
+        self._emit("input_speech_started" if self._is_announced else "input_speech_stopped", event)

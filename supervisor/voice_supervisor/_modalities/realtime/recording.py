@@ -1,0 +1,49 @@
+"""The caller's audio as a realtime model is sent it, with our own VAD's view of it."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from livekit import rtc
+
+from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._modalities.stt.caller_audio import CallerAudio
+from voice_supervisor._modalities.stt.detector import Detector
+from voice_supervisor_policies.spans import Span
+
+_AROUND_SPEECH = 0.1  # twice this is too short a pause to end a turn
+_UNEXAMINED = 0.5  # speech may have begun in it, with no verdict yet
+
+
+class Recording:
+    def __init__(self, parts: Parts, tasks: Tasks, on_boundary: Callable[[], None]) -> None:
+        self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
+        self.spans, audio.on_boundary = audio.spans, on_boundary
+        model = parts.handle.vad or parts.vad
+        self._detector = Detector(model, audio, parts.streams, lambda: None, lambda: None)
+        tasks.spawn(self._detector.run(), outside_speech())
+
+    @property
+    def position(self) -> float:
+        return self._audio.tape.end
+
+    def push(self, frame: rtc.AudioFrame) -> None:
+        self._detector.push(frame)
+        self._audio.push(frame)
+
+    def speech(self, spans: Sequence[Span], start: float, end: float) -> list[rtc.AudioFrame]:
+        """Those that have ended, with the pauses between them cut short so as to be one turn."""
+        frames: list[rtc.AudioFrame] = []
+        for span in (span for span in spans if span.speech_end < math.inf):
+            first = max(start, span.speech_start - _AROUND_SPEECH if frames else span.start)
+            start = min(end, span.speech_end + _AROUND_SPEECH)
+            frames += self._audio.tape.between(first, start)
+        return frames
+
+    def latest(self, start: float) -> list[rtc.AudioFrame]:
+        """What leads into the live audio: any speech in progress, or else the last moment."""
+        speaking, last = self.spans.speaking, self.spans.latest
+        first = speaking.start if speaking else self.position - _UNEXAMINED
+        first = max(start, first, last.speech_end + _AROUND_SPEECH if last else 0.0)
+        return list(self._audio.tape.between(first, self.position))

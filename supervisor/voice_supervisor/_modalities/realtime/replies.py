@@ -1,0 +1,194 @@
+"""The agent's side of the conversation: the replies that are being made, or played."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from livekit.agents import SpeechCreatedEvent, llm
+from livekit.agents.voice import SpeechHandle
+
+from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._livekit.required import SessionHandle, current_speech
+from voice_supervisor_policies.exchange import Floor
+
+from .hearing import Hearing
+from .link import Link, Listener
+from .reply import Reply
+from .request import Asked, Request
+from .succession import Succession
+
+_FILING = 0.3  # LiveKit takes a moment to learn how much of an interrupted reply was heard
+
+
+class Replies:
+    def __init__(
+        self,
+        handle: SessionHandle,
+        hearing: Hearing,
+        succession: Succession,
+        tasks: Tasks,
+        emit: Listener,
+        on_change: Callable[[], None],
+    ) -> None:
+        self.unanswered: Request | None = None
+        """The last request, while nothing has come of it."""
+        self._handle, self._hearing, self._succession = handle, hearing, succession
+        self._tasks, self._emit, self._on_change = tasks, emit, on_change
+        self._replies: list[Reply] = []
+
+    @property
+    def wanted(self) -> list[Reply]:
+        """Those that the caller is still waiting for, or for the rest of."""
+        return [reply for reply in self._replies if reply.is_wanted]
+
+    @property
+    def last_calls(self) -> set[str]:
+        """The ids of the latest reply's tool calls, of those that made any."""
+        made = [reply.calls for reply in self._replies if reply.calls]
+        return {call.call_id for call in made[-1]} if made else set()
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether the agent is speaking, or running a tool."""
+        speeches = [self._handle.session.current_speech, *(r.speech for r in self._replies)]
+        return any(speech and not speech.done() for speech in speeches)
+
+    @property
+    def unfiled(self) -> list[llm.ChatItem]:
+        """LiveKit adds a message to the history only when it has been played."""
+        return [
+            item
+            for reply in self._replies
+            if reply.speech and not reply.speech.done()
+            for item in (reply.calls if reply.speech.interrupted else reply.items)
+        ]
+
+    async def until_filed(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_FILING):
+                for reply in list(self._replies):
+                    if reply.said and reply.speech and reply.speech.interrupted:
+                        await reply.speech.wait_for_playout()
+
+    def request(self, request: Request, link: Link | None) -> Asked:
+        """With no link, it waits for the next."""
+        reply = Reply(self, self._tasks, request)
+        reply.asked = asked = Asked()
+        asked.add_done_callback(lambda _: self._withdraw(reply) if asked.cancelled() else None)
+        self.unanswered = request
+        self._keep(reply, current_speech())
+        if link:
+            reply.ask(link)
+        return asked
+
+    def follow(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
+        Reply(self, self._tasks).follow(link, source)
+
+    def adopt(self, reply: Reply) -> None:
+        """It was begun unheard, and has output."""
+        assert reply.generation
+        reply.audience, reply.generation.event.user_initiated = self, False
+        self.on_open(reply)
+        self.on_output(reply)
+
+    def expect_call(self) -> None:
+        for reply in self.wanted:
+            reply.awaits_call = True
+
+    def model_lost(self) -> bool:
+        """Hold what a successor is to finish. True if the model had begun on a turn in vain."""
+        had_begun = False
+        for reply in self._replies:
+            is_wanted = reply.is_wanted
+            if reply.link is None or reply.is_over:
+                continue
+            is_unbegun = reply.request is None and not reply.has_output
+            had_begun |= is_unbegun and is_wanted
+            if not (reply.break_off() and is_wanted) or is_unbegun:
+                reply.end()
+        return had_begun
+
+    def ask_again(self, link: Link) -> None:
+        """For a reply that was held, or else for one to what the history ends with."""
+        first, *others = self.wanted or [Reply(self, self._tasks, self.unanswered or Request())]
+        first.ask(link)
+        for reply in others:  # a model makes one reply at a time
+            reply.end()
+        if first not in self._replies:
+            self._replies.append(first)
+
+    def abandon(self, error: Exception | None = None) -> None:
+        self.unanswered = None
+        for reply in self._replies:
+            reply.end(error)
+
+    def prune(self) -> None:
+        for reply in self._replies:
+            if not reply.is_wanted and (
+                reply.link is None or (reply.speech and reply.speech.done())
+            ):
+                self._withdraw(reply)
+        self._replies = [
+            reply
+            for reply in self._replies
+            if not reply.is_over or (reply.speech and not reply.speech.done())
+        ]
+
+    def on_open(self, reply: Reply) -> None:
+        assert reply.generation
+        event, session = reply.generation.event, self._handle.session
+        reply.began_in_speech = self._hearing.exchange.floor is Floor.OPEN and not reply.request
+        if reply.asked:
+            self._emit("generation_created", event)
+            return
+        speeches: list[SpeechHandle] = []
+
+        def note(created: SpeechCreatedEvent) -> None:
+            speeches.append(created.speech_handle)
+
+        event.user_initiated = False  # the session did not ask for it, even if we did
+        session.on("speech_created", note)
+        try:
+            self._emit("generation_created", event)
+        finally:
+            session.off("speech_created", note)
+        self._keep(reply, speeches[0] if speeches else None)
+
+    def on_output(self, reply: Reply) -> None:
+        assert reply.link
+        self.unanswered = None
+        self._hearing.answered(began_in_speech=reply.began_in_speech)
+        self._succession.answered(reply.link, reply.started_at)
+        self._on_change()
+
+    def on_end(self, reply: Reply) -> None:
+        assert reply.link
+        exchange = self._hearing.exchange
+        if reply.output_at is not None:
+            self._succession.served(reply.link, reply.started_at)
+        if reply.is_wanted and reply.has_output:
+            exchange.settle()  # its turn's transcript may have come only now
+        elif reply.is_wanted:
+            was_asked = reply.request is not None
+            exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=was_asked)
+        self._on_change()
+
+    def _keep(self, reply: Reply, speech: SpeechHandle | None) -> None:
+        reply.speech = speech
+        if speech:
+            speech.add_done_callback(self._on_speech_done)
+        if reply not in self._replies:
+            self._replies.append(reply)
+        self._on_change()
+
+    def _on_speech_done(self, _: Any) -> None:
+        self._on_change()
+
+    def _withdraw(self, reply: Reply) -> None:
+        if reply.asked:
+            reply.asked.cancel()
+        if not reply.is_over:
+            self.unanswered = None if reply.request is self.unanswered else self.unanswered
+            reply.end()
+            self._on_change()

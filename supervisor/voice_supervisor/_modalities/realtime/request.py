@@ -1,0 +1,58 @@
+"""A reply that the session has asked for, in a form that any model can be asked again."""
+
+import asyncio
+from collections.abc import AsyncIterable
+from typing import Any
+
+from livekit.agents import llm, utils
+
+from .link import Link
+
+_GO_ON = (
+    "Your last message was cut off. Say only the rest of it, from exactly where it stopped. "
+    "Do not start again, apologise or mention this. If you were about to call a tool, call it."
+)
+_SAY = "Say exactly this, and nothing else: {}"
+
+Asked = asyncio.Future[llm.GenerationCreatedEvent]
+
+
+class Request:
+    def __init__(self, **options: Any) -> None:
+        self._options = {name: value for name, value in options.items() if utils.is_given(value)}
+
+    def send(self, link: Link, *, was_cut: bool) -> Asked | None:
+        """None if the link broke."""
+        return self._ask(link, self._options.get("instructions"), was_cut=was_cut)
+
+    def _ask(self, link: Link, instructions: str | None, *, was_cut: bool) -> Asked | None:
+        options = dict(self._options) if link.session.capabilities.per_response_tool_choice else {}
+        if instructions := "\n".join(filter(None, [instructions, _GO_ON * was_cut])):
+            options["instructions"] = instructions
+        asked: Asked | None = link.tell("generate_reply", **options)
+        return asked
+
+
+class Recital(Request):
+    """For `say()`, which the first model supports and its successor may not."""
+
+    def __init__(self, text: str | AsyncIterable[str]) -> None:
+        super().__init__()
+        self._text = text
+
+    def send(self, link: Link, *, was_cut: bool) -> Asked | None:
+        text = self._text
+        if not isinstance(text, str):
+            text, self._text = utils.aio.itertools.tee(text, 2)
+        if link.session.capabilities.supports_say and not was_cut:
+            asked: Asked | None = link.tell("say", text)
+            return asked
+        return asyncio.ensure_future(self._dictate(link, text, was_cut=was_cut))
+
+    async def _dictate(
+        self, link: Link, text: str | AsyncIterable[str], *, was_cut: bool
+    ) -> llm.GenerationCreatedEvent:
+        whole = text if isinstance(text, str) else "".join([piece async for piece in text])
+        if asked := self._ask(link, _SAY.format(whole), was_cut=was_cut):
+            return await asked
+        raise llm.RealtimeError("realtime session closed")
