@@ -1,5 +1,6 @@
 """Gemini Live. It has no error events: the server closes the socket, with a code and a sentence."""
 
+import math
 import os
 import re
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from voice_supervisor.plugin_api.vendor import Failure, Kind, causes, classify, is_about_the_call
 
 LONGEST_SESSION = 9 * 60.0  # the server ends a connection at about 10 minutes
+_USUAL_TURN_WAIT = 2.0  # Google gives no figure, so this errs on the long side
 
 # Each close code covers several causes. The first match counts.
 _REASONS = {
@@ -15,6 +17,7 @@ _REASONS = {
     r"API key|unregistered callers|denied access|permission.denied": Kind.AUTH,
     r"authentication credentials|has not been used in project|location is not supp": Kind.AUTH,
     r"not found for API version|not supported for bidi|publisher model": Kind.MODEL,
+    r"failed to close the connection": Kind.CONNECTION,  # the time given by a GoAway ran out
 }
 _CLOSE_CODES = {1007: Kind.REJECTED, 1008: Kind.SERVER, 1011: Kind.SERVER}
 
@@ -30,6 +33,15 @@ def endpoint(plugin: Any) -> str:
     usual = os.environ.get("GOOGLE_VERTEX_BASE_URL")
     url = own or usual or f"https://{region}aiplatform.googleapis.com/"
     return f"{url}#{options.project}/{options.location}"
+
+
+def turn_wait(plugin: Any) -> float:
+    options = plugin._opts
+    if options.proactivity:
+        return math.inf
+    detection = getattr(options.realtime_input_config, "automatic_activity_detection", None)
+    silence = (getattr(detection, "silence_duration_ms", None) or 0) / 1000
+    return max(silence, _USUAL_TURN_WAIT)
 
 
 def diagnose(error: Exception) -> tuple[Failure, str] | None:

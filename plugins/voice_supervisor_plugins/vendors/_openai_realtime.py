@@ -15,6 +15,8 @@ from ._languages import without_region
 from ._signatures import with_options_of
 
 _LONGEST_SESSION = 55 * 60.0  # the server ends one at 60 minutes
+_SEMANTIC_WAITS = {"low": 8.0, "medium": 4.0, "high": 2.0}  # by eagerness
+_USUAL_SILENCE_MS = 500
 
 
 def is_model(plugin: Any) -> bool:
@@ -44,6 +46,13 @@ def take_over_reconnects(session: Any) -> float:
     planned, options.max_session_duration = options.max_session_duration, None
     options.conn_options = replace(options.conn_options, max_retry=0)
     return float(min(planned or _LONGEST_SESSION, _LONGEST_SESSION))
+
+
+def turn_wait(plugin: Any) -> float:
+    detection = plugin._opts.turn_detection
+    if getattr(detection, "type", None) == "semantic_vad":
+        return _SEMANTIC_WAITS.get(detection.eagerness, _SEMANTIC_WAITS["medium"])
+    return (getattr(detection, "silence_duration_ms", None) or _USUAL_SILENCE_MS) / 1000
 
 
 def refused_event(error: Exception) -> str | None:

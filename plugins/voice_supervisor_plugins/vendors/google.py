@@ -88,7 +88,14 @@ class Google(Vendor):
         return call
 
     def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
+        session._handle_go_away = lambda _: renew_soon()  # its own reconnects in mid-turn
         return live.LONGEST_SESSION
+
+    def start_afresh(self, session: Any) -> None:
+        session._session_resumption_handle = None  # with one, the plugin sends no history
+
+    def turn_wait(self, plugin: Any) -> float:
+        return live.turn_wait(plugin)
 
     def session_error(self, session: Any) -> Exception | None:
         return getattr(session, "_session_error", None)

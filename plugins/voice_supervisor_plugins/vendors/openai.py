@@ -134,6 +134,11 @@ class OpenAICompatible(Vendor):
             return realtime.take_over_reconnects(session)
         return super().prepare_session(session, renew_soon)
 
+    def turn_wait(self, plugin: Any) -> float:
+        if realtime.is_model(plugin):
+            return realtime.turn_wait(plugin)
+        return super().turn_wait(plugin)
+
     def is_empty_reply(self, error: Exception) -> bool:
         return getattr(error, "message", "") == "response incomplete: max_output_tokens"
 

@@ -95,6 +95,9 @@ class Vendor:
         """
         return math.inf
 
+    def start_afresh(self, session: Any) -> None:
+        """Called next, if it opens in mid-call: do not resume the conversation its options name."""
+
     def session_error(self, session: Any) -> Exception | None:
         """What has broken a realtime session whose plugin ends its streams before it says so."""
         return None

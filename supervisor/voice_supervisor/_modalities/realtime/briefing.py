@@ -45,6 +45,7 @@ class Briefing:
 
     async def give(self, link: Link) -> None:
         """Again for as long as it changes meanwhile, as when a tool returns."""
+        link.start_afresh()
         await self._replies.until_filed()
         told = None
         while told != (state := (self.instructions, self.tools, self.history())):

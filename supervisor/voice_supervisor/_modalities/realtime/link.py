@@ -38,20 +38,31 @@ class Link:
         """The ids of its own messages and tool calls."""
         self.given: set[str] = set()
         """The ids of the items that it was sent."""
-        self.renew_at, self.turn_wait = math.inf, math.inf
+        self.renew_at = math.inf
         self._on_metrics = on_metrics
         self._waits: set[asyncio.Timeout] = set()
         disabled = not takes_turns and plugin.capabilities.can_disable_turn_detection
         self.session: llm.RealtimeSession[Any] = plugin.session(turn_detection_disabled=disabled)
         with contained("profile"):  # before the plugin's own task has run
             self.renew_at = now() + profile.prepare_session(unwrap(self.session), self._renew_soon)
-            self.turn_wait = profile.turn_wait(unwrap(plugin))
         for name in EVENTS:
             self.relay(name)
 
     @property
     def is_pipeline(self) -> bool:
         return isinstance(self.session, PipelineSession)
+
+    @property
+    def turn_wait(self) -> float:
+        """An application may change it during a call."""
+        with contained("profile"):
+            return self.candidate.profile.turn_wait(unwrap(self.candidate.plugin))
+        return math.inf
+
+    def start_afresh(self) -> None:
+        """It is to know only what it is told. This must precede the first await."""
+        with contained("profile"):
+            self.candidate.profile.start_afresh(unwrap(self.session))
 
     def relay(self, name: str) -> None:
         self.session.on(name, partial(self._on_event, name))

@@ -33,6 +33,7 @@ async def transcribe(
             if can.user_transcription:
                 takes_turns = can.turn_detection and not can.can_disable_turn_detection
                 link = Link(candidate, takes_turns=takes_turns, on_metrics=on_metrics)
+                link.start_afresh()
                 try:
                     return await _listen(link, speech)
                 finally:

@@ -2,13 +2,16 @@
 
 import asyncio
 import json
+import math
 import os
 from datetime import date
 
 import pytest
 from aiohttp import web
+from google.genai import types as gemini
 from livekit.agents import APIError
 from openai.types.realtime import RealtimeError
+from openai.types.realtime.realtime_audio_input_turn_detection import SemanticVad, ServerVad
 
 from support.wire.mocks import gemini_live, realtime, tls
 from support.wire.mocks.realtime import Fault, do_nothing
@@ -221,3 +224,28 @@ async def test_openais_planned_reconnect_is_taken_over_for_that_session_alone(gi
         await until(lambda: len(theirs.requests) > 2, 10)
         assert (len(ours.requests), len(theirs.requests) > 2) == (1, True)
     await asyncio.gather(*(each.aclose() for each in sessions), return_exceptions=True)
+
+
+def geminis_silence(milliseconds):
+    detection = gemini.AutomaticActivityDetection(silence_duration_ms=milliseconds)
+    return gemini.RealtimeInputConfig(automatic_activity_detection=detection)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "options", "seconds"),
+    [
+        ("openai", {}, 4),
+        ("inference", {}, 4),
+        ("openai", {"turn_detection": SemanticVad(type="semantic_vad", eagerness="low")}, 8),
+        ("openai", {"turn_detection": SemanticVad(type="semantic_vad", eagerness="auto")}, 4),
+        ("openai", {"turn_detection": ServerVad(type="server_vad")}, 0.5),
+        ("openai", {"turn_detection": ServerVad(type="server_vad", silence_duration_ms=3000)}, 3),
+        ("gemini", {}, 2),
+        ("gemini", {"realtime_input_config": geminis_silence(5000)}, 5),
+        ("gemini", {"proactivity": True}, math.inf),
+    ],
+)
+@in_real_time
+async def test_a_models_options_say_how_long_it_may_wait_for_more_speech(vendor, options, seconds):
+    model = plugin(f"{vendor}.realtime", await serve(frames()), **options)
+    assert identified(model).profile.turn_wait(model) == seconds
