@@ -86,10 +86,12 @@ class Call:
         return [m.text_content for m in self.session.history.messages() if m.role == role]
 
 
-def supervise(*, stt=None, llm=None, tts=None, **settings):
+def supervise(*, stt=None, llm=None, tts=None, realtime=(), **settings):
     chains = {"stt": stt, "llm": llm, "tts": tts}
     chains = {m: [FAKES[m]()] if chain is None else chain for m, chain in chains.items()}
-    call = Call(Supervisor(**chains, vad=FakeVAD(), settings=Settings(**settings)))
+    call = Call(
+        Supervisor(**chains, realtime=realtime, vad=FakeVAD(), settings=Settings(**settings))
+    )
     call.supervisor.on_error(call.errors.append)
     call.supervisor.on_swap(call.swaps.append)
     call.supervisor.on_recovery(call.recoveries.append)

@@ -16,7 +16,7 @@ from livekit.agents import __version__, stt
 from voice_supervisor._base.log import log
 
 REQUIRED = {
-    "Agent": "_stt",
+    "Agent": "_chat_ctx _stt",
     "AgentSession": "_activity _closing _closing_task _close_soon _global_run_state",
     "voice.agent": "_get_activity_task_info",
     "voice.agent_activity": "_SpeechHandleContextVar",

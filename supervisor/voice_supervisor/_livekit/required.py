@@ -1,6 +1,7 @@
 """What the supervisor cannot do without, beyond a session's public API."""
 
 import asyncio
+from collections.abc import Collection
 from contextvars import Context, copy_context
 from typing import Any, cast
 
@@ -63,6 +64,13 @@ class SessionHandle:
         """Whether a reply that is only text would reach the caller."""
         voice = self._activity.tts if self._activity else self.session.tts
         return voice is not None or self.session.output.audio is None
+
+    def drop_placeholders(self, ids: Collection[str]) -> None:
+        """Those of a realtime model's items that never became part of the conversation."""
+        if agent := self.agent:
+            real = {item.id for item in self.session.history.items}
+            items = agent._chat_ctx.items
+            items[:] = [item for item in items if item.id in real or item.id not in ids]
 
     def close_with_error(self, error: ModelError) -> None:
         self.session._close_soon(reason=CloseReason.ERROR, error=error)

@@ -27,7 +27,7 @@ from .audition import Audition
 from .briefing import Briefing
 from .hearing import Hearing
 from .link import Link, Listener
-from .outage import Outage
+from .outage import Outage, OwedTurn
 from .recording import Recording
 from .replies import Replies
 from .scribe import transcribe
@@ -101,7 +101,7 @@ class Driver:
     async def aclose(self) -> None:
         self._is_closed = True
         self._alarm.set(math.inf)
-        self._outage.end()
+        self._outage.close()
         if self.latest and not self.latest.is_cut:
             self._dismiss(self.latest)
         self.replies.abandon(llm.RealtimeError("realtime session closed"))
@@ -126,6 +126,7 @@ class Driver:
                     replies.follow(link, event)
             case "remote_item_added":
                 if event.item.id not in link.given:
+                    link.announced.add(event.item.id)
                     if event.item.type == "function_call":
                         replies.expect_call()
                     self._emit(name, event)
@@ -151,24 +152,34 @@ class Driver:
 
     def _on_answer(self) -> None:
         self._is_recovering = False
-        self._outage.end()
+        self._outage.answered()
 
     @property
     def _is_owed(self) -> bool:
         return bool(self.replies.wanted) or self.hearing.is_waiting
+
+    @property
+    def _turn(self) -> OwedTurn:
+        asked = (reply.speech for reply in self.replies.wanted if reply.asked)
+        latest = self.hearing.recording.spans.latest
+        return OwedTurn(next(asked, None), latest.turn if latest else None)
 
     def _review(self) -> None:
         with contained("realtime"):
             link, verdict, wait = self.link, None, math.inf
             if link is None:
                 self.hearing.stand_in()
+            if self._parts.budget.is_escalating:  # no model is to answer over the handoff
+                self.hearing.let_go()
             self.hearing.tidy()
             self.replies.prune()
             if link and not self._is_auditioning:
                 verdict, wait = self._watch.look(link)
-                self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
             is_troubled = self._is_recovering or verdict is Verdict.LATE
             self._outage.set_troubled(is_troubled and self._is_owed)
+            if self._is_recovering:
+                wait = min(wait, self._outage.look(self._succession.lost, self._turn))
+            self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
             if link and verdict is Verdict.STALLED:
                 self._fail(link, Diagnosis.of_silence(Kind.TIMEOUT, "timed out"))
             elif link and verdict is Verdict.DOUBTFUL:
@@ -260,6 +271,7 @@ class Driver:
 
     def _leave(self, link: Link) -> None:
         self._dismiss(link)
+        self._parts.handle.drop_placeholders(link.announced)
         self.hearing.model_lost(had_begun_reply=self.replies.model_lost())
         self.stir()
 
@@ -310,12 +322,8 @@ class Driver:
         return candidate
 
     def _lose(self) -> float | None:
-        lost, wanted = self._succession.lost, self.replies.wanted
-        speech, utterance = (
-            wanted[0].speech if wanted else None,
-            self.hearing.recording.spans.latest,
-        )
-        if (pause := self._outage.lose(lost, speech, utterance and utterance.turn)) is None:
+        lost = self._succession.lost
+        if (pause := self._outage.lose(lost, self._turn)) is None:
             self.replies.abandon(llm.RealtimeError(lost.message))
             self._let_go()
         return pause

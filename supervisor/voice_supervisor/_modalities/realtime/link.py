@@ -38,6 +38,8 @@ class Link:
         """The ids of its own messages and tool calls."""
         self.given: set[str] = set()
         """The ids of the items that it was sent."""
+        self.announced: set[str] = set()
+        """The ids of the items for which the agent's history may hold a place."""
         self.renew_at = math.inf
         self._on_metrics = on_metrics
         self._waits: set[asyncio.Timeout] = set()

@@ -1,9 +1,10 @@
 """What the caller hears, and what it costs, while no realtime model can serve."""
 
 import asyncio
+import math
 import random
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 from livekit.agents.voice import SpeechHandle
 
@@ -12,54 +13,87 @@ from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.diagnosis import Lost
 from voice_supervisor_policies.turns import OwedReply, Situation
 
+_LOOK_AGAIN = 1.0
+
+
+class OwedTurn(NamedTuple):
+    """A turn is another when either of these is."""
+
+    speech: SpeechHandle | None
+    """If the session asked for the reply."""
+    utterance: int | None
+
 
 class Outage:
     def __init__(self, parts: Parts, model: Any) -> None:
         self._budget, self._handle, self._turns = parts.budget, parts.handle, parts.turns
         self._notices, self._model = parts.notices, model
-        self._turn: object = None
-        self._reply: OwedReply | None = None
+        self._deadline = parts.chain.limits.turn_deadline
+        self._replies: dict[OwedTurn, OwedReply] = {}  # one at most
         self._retries = 0
         self._apology: asyncio.Task[None] | None = None
-        self._trouble: ExitStack | None = None
+        self._trouble, self._troubled_since = ExitStack(), math.inf
 
     def set_troubled(self, is_troubled: bool) -> None:
         """While it is true, a long silence is broken by a notice."""
-        if is_troubled and not self._trouble:
-            self._trouble = ExitStack()
-            self._trouble.enter_context(self._notices.in_trouble(since=now()))
-        elif self._trouble and not is_troubled:
+        if not is_troubled:
             self._trouble.close()
-            self._trouble = None
+            self._troubled_since = math.inf
+        elif self._troubled_since == math.inf:
+            self._trouble.enter_context(self._notices.in_trouble(since=now()))
+            self._troubled_since = now()
 
-    def lose(self, lost: Lost, speech: SpeechHandle | None, utterance: object) -> float | None:
+    def look(self, lost: Lost, turn: OwedTurn) -> float:
+        """Models that hang make a long round, which the limits do not wait for.
+
+        Returns the seconds until it is to be called again.
+        """
+        reply = self._replies.get(turn)
+        if self._troubled_since == math.inf or not (reply or lost.is_outage):
+            return math.inf
+        due = reply.give_up_at if reply else self._troubled_since + self._deadline
+        if now() < due:
+            return due - now()
+        self._charge(lost, turn, is_round_over=False)
+        return _LOOK_AGAIN
+
+    def lose(self, lost: Lost, turn: OwedTurn) -> float | None:
         """Everybody has been tried. Returns the pause before another round, or None to give up."""
-        if self._budget.is_escalating or self._handle.is_closing:
-            return None
-        if self._reply is None or self._turn != (speech, utterance):
-            self._turn, self._retries = (speech, utterance), 0
-            self._reply = OwedReply("realtime", self._turns.of(speech).lost_in)
-        reply = self._reply
-        has_cost = self._budget.lose(lost, self._model, counts=reply.would_cost_a_turn)
-        ends_at = self._budget.outage_ends_at(lost)
-        reply.lost(has_cost=has_cost, is_race_over=True, outage_ends_at=ends_at)
-        if self._budget.is_escalating:
+        if not (reply := self._charge(lost, turn, is_round_over=True)):
             return None
         self._retries += 1
-        if self._retries == 1:
-            self._apology = self._notices.announce("trouble")
         situation = Situation(
             is_live=not self._handle.is_awaited,
-            can_be_interrupted=speech is None or speech.allow_interruptions,
+            can_be_interrupted=turn.speech is None or turn.speech.allow_interruptions,
             is_agent_leaving=self._handle.is_changing_agent,
         )
         return reply.retry_after(
             self._retries, situation, now(), may_pass=lost.is_outage, jitter=random.random()
         )
 
-    def end(self) -> None:
-        """A model has answered."""
-        self._reply = None
+    def answered(self) -> None:
+        if any(reply.answered() for reply in self._replies.values()):
+            self._budget.refund()
+        self.close()
+
+    def close(self) -> None:
+        self._replies.clear()
         self.set_troubled(False)
         if self._apology:
             self._notices.withdraw(self._apology)
+
+    def _charge(self, lost: Lost, turn: OwedTurn, *, is_round_over: bool) -> OwedReply | None:
+        """None once the call is in other hands."""
+        budget = self._budget
+        if budget.is_escalating or self._handle.is_closing:
+            return None
+        if is_new := turn not in self._replies:
+            lost_in = self._turns.of(turn.speech).lost_in
+            self._replies, self._retries = {turn: OwedReply("realtime", lost_in)}, 0
+        reply = self._replies[turn]
+        has_cost = budget.lose(lost, self._model, counts=reply.would_cost_a_turn)
+        ends_at = budget.outage_ends_at(lost)
+        reply.lost(has_cost=has_cost, is_race_over=is_round_over, outage_ends_at=ends_at)
+        if is_new:
+            self._apology = self._notices.announce("trouble")
+        return None if budget.is_escalating else reply

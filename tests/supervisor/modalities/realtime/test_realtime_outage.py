@@ -1,0 +1,97 @@
+"""When no realtime model can serve: the budget, the notices and the hooks."""
+
+import pytest
+
+from support.calls import fake
+from support.fake_realtime import both_styles
+from support.realtime_calls import ANSWER, QUESTION, model, pipeline, ringing
+from support.virtual_time import virtual
+from voice_supervisor import Decision
+from voice_supervisor.testing import Fault
+
+
+def deciding(decision, incidents):
+    async def hook(incident):
+        incidents.append(incident)
+        return decision
+
+    return hook
+
+
+@both_styles
+@virtual
+async def test_a_short_outage_costs_an_apology_and_not_the_question(like):
+    only = model("only", like=like)
+    async with ringing(only) as call:
+        only.faults.append(Fault("refused"))
+        await call.caller.say(QUESTION)
+        await call.caller.wait(6)
+        only.faults.clear()
+        await call.caller.wait(12)
+        assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
+    assert (len(call.lost), call.notices[0]) == (1, "trouble")
+
+
+@pytest.mark.parametrize("kind", ["500", "401", "hang", "drop-in-speech"])
+@pytest.mark.parametrize("has_pipeline", [False, True])
+@virtual
+async def test_a_long_outage_reaches_the_hooks_before_anything_closes(kind, has_pipeline):
+    incidents, models = [], [model(name, Fault(kind)) for name in ("first", "backup")]
+    stages = pipeline() | {"llm": [fake("llm", "a", Fault("500"))]} if has_pipeline else {}
+    async with ringing(*models, hooks=[deciding(Decision.HANDED_OFF, incidents)], **stages) as call:
+        await call.caller.say(QUESTION)
+        while not (incidents or call.caller.now > 40):
+            assert not call.closes
+            await call.caller.wait(1)
+    assert [(each.modality, each.limit) for each in incidents] == [
+        ("realtime", "max_outage_seconds")
+    ]
+    assert len(call.lost) == 1 and "stay" in call.notices
+    assert [each.open for each in models] == [0, 0]
+
+
+@virtual
+async def test_each_unanswered_question_costs_a_turn():
+    incidents, only = [], model("only", Fault("500"))
+    hooks = [deciding(Decision.HANDED_OFF, incidents)]
+    async with ringing(only, hooks=hooks, realtime_max_unrecoverable_errors=1) as call:
+        for _ in range(2):
+            await call.ask(QUESTION, patience=7)
+        await call.caller.wait(6)
+    assert (len(call.lost), [each.limit for each in incidents]) == (2, ["max_unrecoverable_errors"])
+
+
+@virtual
+async def test_a_caller_whom_nobody_hears_reaches_the_hooks_in_the_end():
+    incidents, only = [], model("only", Fault("deaf"))
+    async with ringing(only, hooks=[deciding(Decision.HANDED_OFF, incidents)]) as call:
+        while not (incidents or call.caller.now > 150):
+            await call.caller.say(QUESTION)
+            await call.caller.wait(16)
+    assert [each.modality for each in incidents] == ["realtime"]
+
+
+@virtual
+async def test_a_hook_may_resume_the_call():
+    only = model("only", Fault("no-credit"))
+
+    async def top_up(incident):
+        only.faults.clear()
+        return Decision.RESUME
+
+    async with ringing(only, hooks=[top_up], max_unrecoverable_errors=0) as call:
+        await call.caller.say(QUESTION)
+        await call.caller.wait(15)
+        assert (call.caller.heard, call.notices) == (ANSWER, ["stay"])
+
+
+@virtual
+async def test_nobody_is_dialled_again_while_nothing_is_owed():
+    only = model("only", Fault("refused"))
+    async with ringing(only) as call:
+        await call.caller.wait(5)
+        tries = only.requests
+        await call.caller.wait(60)
+        assert (only.requests, call.lost, call.notices) == (tries, [], [])
+        only.faults.clear()
+        assert await call.ask(QUESTION) == ANSWER
