@@ -59,7 +59,9 @@ class Exchange:
         self._turns: list[Turn] = []
         self._taken_to = self._noticed_to = 0.0
         self._ended_to = 0.0  # as `_taken_to`, but by any model
-        self._has_question = self._was_empty = self._is_prompt = False
+        self._has_question = self._was_empty = False
+        self.is_prompt = False
+        """The model reports speech as it starts."""
 
     # What is outstanding
 
@@ -122,7 +124,7 @@ class Exchange:
             wait = patience if not self._was_empty else _TRANSCRIPT_SOON * is_unread
             return max(self.owed_since, since) + wait - now
         elif self.owed_since is not None or self._has_loose_speech(position):
-            wait = _NOTICED_WITHIN + (0.0 if self._is_prompt else turn_wait)
+            wait = _NOTICED_WITHIN + (0.0 if self.is_prompt else turn_wait)
         else:
             return math.inf
         return wait - min(self.quiet_for(position), now - since)
@@ -144,7 +146,7 @@ class Exchange:
     ) -> None:
         floor, self.floor = self.floor, Floor.QUIET
         if floor is Floor.OPEN:
-            self._is_prompt |= not is_replying
+            self.is_prompt |= not is_replying
             self._take(position - _LAG, now, awaits_transcript=will_transcribe)
             if self.takes_turns:
                 self.owed_since, self._was_empty = now, False
@@ -191,7 +193,7 @@ class Exchange:
         self.cleared(position)
 
     def model_lost(self) -> None:
-        self.floor, self._is_prompt = Floor.QUIET, False
+        self.floor = Floor.QUIET
         for turn in self._turns:
             turn.awaits_transcript = False
 

@@ -134,6 +134,9 @@ class OpenAICompatible(Vendor):
             return realtime.take_over_reconnects(session)
         return super().prepare_session(session, renew_soon)
 
+    def reports_speech(self, plugin: Any) -> bool:
+        return realtime.is_model(plugin)
+
     def turn_wait(self, plugin: Any) -> float:
         if realtime.is_model(plugin):
             return realtime.turn_wait(plugin)

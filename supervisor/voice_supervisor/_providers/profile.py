@@ -109,6 +109,10 @@ class Vendor:
         """
         return 8.0
 
+    def reports_speech(self, plugin: Any) -> bool:
+        """True if a realtime model reports speech as it starts, so that deafness shows soon."""
+        return False
+
     def keeps_tool_history(self, plugin: Any) -> bool:
         """False if a realtime model's new session is not sent past tool calls and their results.
 

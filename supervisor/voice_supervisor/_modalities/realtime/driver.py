@@ -17,6 +17,7 @@ from livekit.agents import llm
 
 from voice_supervisor._base.log import contained, log_own_failure
 from voice_supervisor._base.tasks import Alarm, Pulse, Tasks, now
+from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._livekit.required import outside_speech
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
@@ -384,7 +385,8 @@ class Driver:
 
     def _install(self, link: Link) -> None:
         self.latest, link.listener = link, partial(self._on_event, link)
-        self._succession.opened(link.candidate)
+        self._succession.opened(candidate := link.candidate)
+        self.hearing.exchange.is_prompt = candidate.profile.reports_speech(unwrap(candidate.plugin))
         for event in self._relayed:
             link.relay(event)
 
