@@ -13,7 +13,7 @@ import numpy as np
 from livekit.agents import NOT_GIVEN, tts
 from livekit.agents.types import TimedString
 
-from voice_supervisor._base.audio import Format, to_frame
+from voice_supervisor._base.audio import Format, Pcm, to_frame
 from voice_supervisor._base.tasks import now
 
 from .script import Script
@@ -40,7 +40,7 @@ class Playout:
         self._held = np.zeros((0, self._channels), np.int16)
         self._sent = self._kept = 0  # samples
         self._captions: deque[Caption] = deque()
-        self._shown = 0
+        self._shown, self._fade = 0, round(_FADE * self._rate)
         self._dry_at = -math.inf
         self._is_mid_sound = self._needs_fade_in = False
         self._timer: asyncio.TimerHandle | None = None
@@ -77,10 +77,8 @@ class Playout:
 
     def cut(self, at: float, text_end: int) -> None:
         """Drop what has not gone out of the audio after `at`, and of the text after `text_end`."""
-        fade = round(_FADE * self._rate)
-        self._held = self._held[: max(fade, round(at * self._rate) - self._sent)]
-        tail = self._held[-fade:]
-        tail[:] = tail * np.linspace(1, 0, len(tail))[:, None]
+        self._held = self._held[: max(self._fade, round(at * self._rate) - self._sent)]
+        _ramp(self._held[-self._fade :], 1, 0)
         self._kept = min(self._kept, self._sent + len(self._held))
         self._captions = deque(each for each in self._captions if each.text_end <= text_end)
 
@@ -104,7 +102,7 @@ class Playout:
         due = max(self._kept - self._sent, round(wanted * self._rate) if wanted > 0.05 else 0)
         # A tail is kept to fade out on, but not of the first frame: a resampler further on may need
         # all of that before it gives any sound.
-        spare = len(self._held) - (round(_FADE * self._rate) if self._sent else 0)
+        spare = len(self._held) - (self._fade if self._sent else 0)
         self._send(min(due, spare))
         loop = asyncio.get_running_loop()
         if spare > due and not self.waits_for_whole:
@@ -114,9 +112,8 @@ class Playout:
             self._timer = loop.call_at(dry_at, self._fade_out)
 
     def _fade_out(self) -> None:
-        length = min(len(self._held), round(_FADE * self._rate))
-        self._held[:length] = self._held[:length] * np.linspace(1, 0, length)[:, None]
-        self._send(length, with_captions=False)
+        _ramp(tail := self._held[: self._fade], 1, 0)
+        self._send(len(tail), with_captions=False)
         self._emitter.flush()
         self._needs_fade_in = True
 
@@ -125,8 +122,7 @@ class Playout:
             return
         pcm, self._held = self._held[:samples], self._held[samples:]
         if self._needs_fade_in:
-            length = min(samples, round(_FADE * self._rate))
-            pcm[:length] = pcm[:length] * np.linspace(0, 1, length)[:, None]
+            _ramp(pcm[: self._fade], 0, 1)
         self._sent += samples
         self._is_mid_sound, self._needs_fade_in = True, False
         while (
@@ -142,3 +138,7 @@ class Playout:
             self._shown = caption.text_end
             end = NOT_GIVEN if caption.end is None else caption.end
             self._emitter.push_timed_transcript(TimedString(text, caption.start, end))
+
+
+def _ramp(samples: Pcm, start: float, end: float) -> None:
+    samples[:] = samples * np.linspace(start, end, len(samples))[:, None]
