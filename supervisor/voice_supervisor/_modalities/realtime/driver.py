@@ -177,7 +177,8 @@ class Driver:
             if link and not self._is_auditioning:
                 verdict, wait = self._watch.look(link)
             is_troubled = self._is_recovering or verdict is Verdict.LATE
-            self._outage.set_troubled(is_troubled and self._is_owed)
+            is_troubled &= self._is_owed
+            self._outage.set_troubled(is_troubled, is_slow=verdict is Verdict.UNUSUAL)
             if self._is_recovering:
                 wait = min(wait, self._outage.look(self._succession.lost, self._turn))
             self._alarm.set(now() + max(wait, _SHORTEST_LOOK))

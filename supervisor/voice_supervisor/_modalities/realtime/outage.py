@@ -32,16 +32,19 @@ class Outage:
         self._replies: dict[OwedTurn, OwedReply] = {}  # one at most
         self._retries = 0
         self._apology: asyncio.Task[None] | None = None
-        self._trouble, self._troubled_since = ExitStack(), math.inf
+        self._hold: ExitStack | None = None
+        self._troubled_since = math.inf
 
-    def set_troubled(self, is_troubled: bool) -> None:
-        """While it is true, a long silence is broken by a notice."""
-        if not is_troubled:
-            self._trouble.close()
-            self._troubled_since = math.inf
-        elif self._troubled_since == math.inf:
-            self._trouble.enter_context(self._notices.in_trouble(since=now()))
-            self._troubled_since = now()
+    def set_troubled(self, is_troubled: bool, *, is_slow: bool = False) -> None:
+        """In either case a long silence is broken by a notice, but only trouble has a deadline."""
+        self._troubled_since = min(self._troubled_since, now()) if is_troubled else math.inf
+        may_hold = is_troubled or is_slow
+        if may_hold and not self._hold:
+            self._hold = ExitStack()
+            self._hold.enter_context(self._notices.in_trouble(since=now()))
+        elif self._hold and not may_hold:
+            self._hold.close()
+            self._hold = None
 
     def look(self, lost: Lost, turn: OwedTurn) -> float:
         """Models that hang make a long round, which the limits do not wait for.

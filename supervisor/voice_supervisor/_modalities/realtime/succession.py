@@ -23,6 +23,8 @@ _PROVEN_AFTER = 10.0
 class Patience(NamedTuple):
     """Seconds of silence from a model that owes a reply."""
 
+    unusual: float
+    """The caller may be asked to hold."""
     late: float
     """The caller is in trouble."""
     failed: float
@@ -80,14 +82,14 @@ class Succession:
 
     def patience(self, candidate: Candidate) -> Patience:
         if candidate is self.pipeline:  # its stages have deadlines of their own
-            return Patience(math.inf, math.inf, math.inf)
+            return Patience(math.inf, math.inf, math.inf, math.inf)
         timeout = self._handle.session.conn_options.llm_conn_options.timeout
         pace, _ = self._chain.paces(candidate, timeout, 1.0)
         is_set = "swap_after" in self._chain.chosen_for(candidate)
         late = min(pace.swap + (0.0 if is_set else _UNRACED), pace.deadline)
         untried = (each for each in self._order() if not self._schedule.tries[each])
         has_spare = any(each is not candidate and not self._is_benched(each) for each in untried)
-        return Patience(late, late if has_spare else pace.deadline, pace.deadline)
+        return Patience(pace.rare, late, late if has_spare else pace.deadline, pace.deadline)
 
     def opened(self, candidate: Candidate) -> None:
         self.has_changed |= candidate is not self.first

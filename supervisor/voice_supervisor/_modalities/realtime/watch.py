@@ -22,6 +22,7 @@ _PIPELINES_WAIT = 30.0
 
 
 class Verdict(Enum):
+    UNUSUAL = auto()
     LATE = auto()
     STALLED = auto()
     DOUBTFUL = auto()
@@ -74,9 +75,11 @@ class Watch:
             # It has opened its reply early, and may rightly be waiting for more speech.
             quiet_for = self._exchange.quiet_for(self._hearing.recording.position)
             silent_for = min(silent_for, quiet_for - link.turn_wait)
-        late, failed = (patience.longest,) * 2 if reply.is_between_items else patience[:2]
+        unusual, late, failed = (patience.longest,) * 3 if reply.is_between_items else patience[:3]
         if silent_for >= failed:
             return Verdict.STALLED, math.inf
         if silent_for >= late:
             return Verdict.LATE, failed - silent_for
-        return None, late - silent_for
+        if silent_for >= unusual:
+            return Verdict.UNUSUAL, late - silent_for
+        return None, min(unusual, late) - silent_for

@@ -95,3 +95,14 @@ async def test_nobody_is_dialled_again_while_nothing_is_owed():
         assert (only.requests, call.lost, call.notices) == (tries, [], [])
         only.faults.clear()
         assert await call.ask(QUESTION) == ANSWER
+
+
+@virtual
+async def test_the_caller_is_asked_to_hold_before_a_hung_model_is_given_up():
+    async with ringing(model("first", Fault("hang")), model("backup")) as call:
+        await call.caller.wait(2)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(3.2)
+        assert (call.notices, call.errors) == (["hold"], [])
+        await call.caller.wait(10)
+        assert (call.caller.heard, call.notices, call.lost) == (ANSWER, ["hold"], [])

@@ -115,3 +115,12 @@ async def test_a_plugins_own_events_and_members_are_passed_on():
         session.on("vendor_event", seen.append)
         first.sessions[0].emit("vendor_event", "ping")
         assert (seen, session.instructions, call.session.llm.speed) == (["ping"], "Be brief.", 4)
+
+
+@both_styles
+@virtual
+async def test_a_long_wait_for_the_end_of_a_turn_earns_no_notice(like):
+    first = model("first", turn_wait=4, latency=1.5, like=like)
+    async with ringing(first, model("backup")) as call:
+        assert await call.ask(QUESTION) == ANSWER
+    check_untouched(call, first)
