@@ -23,6 +23,7 @@ class Part(StrEnum):
     changes = "changes"
     realtime = "realtime"
     cost = "cost"
+    realtime_cost = "realtime_cost"
     crowd = "crowd"
     marathon = "marathon"
     shared_health = "shared_health"

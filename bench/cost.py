@@ -9,8 +9,11 @@ from __future__ import annotations
 import asyncio
 import math
 import time
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from itertools import product
 from statistics import median
@@ -24,6 +27,7 @@ import voice_supervisor
 from voice_supervisor._livekit import fork_server
 from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.audio import RATE, Pcm
+from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor._tools.simulator.vendor import Vendor
 
@@ -37,9 +41,11 @@ from .transcriber import transcriber
 _ROUNDS, _TURNS = 2, 9
 _STEP = 0.8  # a whole number of frames and of VAD windows, so that every turn meets them alike
 _TURN_SECONDS = 8 * _STEP
-_RUNS = list(product(("Batch", "Streaming"), CONTENDERS))
 _LONGEST_START = 300.0
 _LOUD = 500
+
+Build = Callable[[Urls, Urls | None], AbstractAsyncContextManager[Parts]]
+"""Makes a call's parts from the addresses of its primaries, and of any backups."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +56,15 @@ class Cost:
 
 
 def measure(scale: float) -> Result:
-    rounds = [asyncio.run(_round()) for _ in range(math.ceil(_ROUNDS * scale))]
+    builds: dict[str, Build] = {"Batch": _pipeline, "Streaming": partial(_pipeline, streaming=True)}
+    return compare("STT", builds, list(CONTENDERS), scale)
+
+
+def compare(
+    heading: str, builds: Mapping[str, Build], contenders: Sequence[str], scale: float
+) -> Result:
+    runs = list(product(builds, contenders))
+    rounds = [asyncio.run(_round(runs, builds)) for _ in range(math.ceil(_ROUNDS * scale))]
 
     def figure(kind: str, name: str, field: str) -> float:
         return float(median(getattr(costs[kind, name], field) for costs in rounds))
@@ -67,37 +81,51 @@ def measure(scale: float) -> Result:
                 for f, form in formats.items()
             ),
         ]
-        for run in _RUNS
+        for run in runs
     ]
     limits = {"cpu": 1.10, "memory": 1.10, "first_word": 1.02}
     targets = [
-        Target(f"{f.replace('_', ' ')} over bare, {kind.lower()} STT", ratio(kind, name, f), limit)
-        for kind, name in _RUNS
-        if name == SUPERVISOR
+        Target(
+            f"{f.replace('_', ' ')} over bare, {kind.lower()} {heading}",
+            ratio(kind, SUPERVISOR, f),
+            limit,
+        )
+        for kind in builds
         for f, limit in limits.items()
     ]
-    return Result(["STT", "", "CPU", "Peak RSS", "First word"], rows, targets)
+    return Result([heading, "", "CPU", "Peak RSS", "First word"], rows, targets)
 
 
-async def _round() -> dict[tuple[str, str], Cost]:
+def _pipeline(
+    primary: Urls, backup: Urls | None, *, streaming: bool = False
+) -> AbstractAsyncContextManager[Parts]:
+    return real_parts(primary, backup, inference.VAD(model="silero"), streaming=streaming)
+
+
+async def _round(
+    runs: Sequence[tuple[str, str]], builds: Mapping[str, Build]
+) -> dict[tuple[str, str], Cost]:
     question = voices.speak(TURNS[0].question, "caller")
-    with Vendor() as vendor, SPAWN.Manager() as manager, pool(len(_RUNS)) as workers:
+    with Vendor() as vendor, SPAWN.Manager() as manager, pool(len(runs)) as workers:
         async with transcriber(TURNS[0].question) as ears:
-            urls, ready = Urls(ears, vendor.url, vendor.url), manager.Barrier(len(_RUNS))
+            urls, ready = Urls(ears, vendor.url, vendor.url), manager.Barrier(len(runs))
             calls: list[Future[Cost]] = [
-                workers.submit(_run, *run, urls, question, ready) for run in _RUNS
+                workers.submit(_run, place, builds[kind], contender, urls, question, ready)
+                for place, (kind, contender) in enumerate(runs)
             ]
             costs = await asyncio.gather(*map(asyncio.wrap_future, calls))
-    return dict(zip(_RUNS, costs, strict=True))
+    return dict(zip(runs, costs, strict=True))
 
 
-def _run(kind: str, contender: str, urls: Urls, question: Pcm, ready: Barrier) -> Cost:
+def _run(
+    place: int, build: Build, contender: str, urls: Urls, question: Pcm, ready: Barrier
+) -> Cost:
     if contender == SUPERVISOR:
         _ = voice_supervisor.Supervisor
     _do_as_a_fork_server()
     ready.wait(_LONGEST_START)
-    time.sleep(_STEP * _RUNS.index((kind, contender)))  # so that no two answer at once
-    return asyncio.run(_call(contender, urls, question, streaming=kind == "Streaming"))
+    time.sleep(_STEP * place)  # so that no two answer at once
+    return asyncio.run(_call(build, contender, urls, question))
 
 
 def _do_as_a_fork_server() -> None:
@@ -107,14 +135,11 @@ def _do_as_a_fork_server() -> None:
     import_module("livekit.agents.ipc._preload_freeze")
 
 
-async def _call(contender: str, urls: Urls, question: Pcm, *, streaming: bool) -> Cost:
+async def _call(build: Build, contender: str, urls: Urls, question: Pcm) -> Cost:
     process, started = psutil.Process(), time.process_time()
     backup = None if contender == BARE else urls
     memory, waits = 0, []
-    async with (
-        real_parts(urls, backup, inference.VAD(model="silero"), streaming=streaming) as parts,
-        calling(contender, parts, RATE) as caller,
-    ):
+    async with build(urls, backup) as parts, calling(contender, parts, RATE) as caller:
         first = caller.now + _STEP
         for turn in range(_TURNS):
             # Put on the track ahead of its time, so that a late timer cannot shift it.

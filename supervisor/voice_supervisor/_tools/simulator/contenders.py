@@ -36,7 +36,7 @@ async def adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[Any]
 
 
 def session_of(parts: Parts, **options: Any) -> AgentSession[Any]:
-    return AgentSession(vad=parts.vad, **parts.session_options, **options)
+    return AgentSession(**{"vad": parts.vad, **parts.session_options, **options})
 
 
 def _realtime_adapter(parts: Parts) -> llm.RealtimeModelFallbackAdapter:
