@@ -65,9 +65,15 @@ class Exchange:
 
     # What is outstanding
 
+    @property
+    def speaking(self) -> Span | None:
+        """A commit ends speech, though the line may be muted before our VAD hears a pause."""
+        span = self._spans.speaking
+        return None if span is None or span.is_idle else span
+
     def sounds(self, start: float, end: float) -> list[Span]:
         """The spans that have a voice in this range."""
-        spans = [*self._spans.owed, *filter(None, [self._spans.speaking])]
+        spans = [*self._spans.owed, *filter(None, [self.speaking])]
         return [span for span in spans if _voice(span, start, end) >= _LEAST_VOICE]
 
     def has_turn_to_replay(self, position: float) -> bool:
@@ -101,7 +107,7 @@ class Exchange:
 
     def is_at_rest(self, position: float) -> bool:
         """Whether the model could be replaced with nothing to hand over."""
-        is_busy = self._spans.speaking or self.floor is not Floor.QUIET
+        is_busy = self.speaking or self.floor is not Floor.QUIET
         is_waiting = self.owed_since is not None or self.has_turn_to_replay(position)
         return not (is_busy or is_waiting or any(t.awaits_transcript for t in self._turns))
 
@@ -115,7 +121,7 @@ class Exchange:
         self, position: float, now: float, *, since: float, turn_wait: float, patience: float
     ) -> float:
         """Seconds until silence is odd, while no reply is open. None counts before `since`."""
-        if self._spans.speaking:
+        if self.speaking:
             return math.inf
         if self.floor is Floor.OPEN:
             wait = turn_wait + patience if self.sounds(self._taken_to, position) else math.inf
@@ -132,32 +138,41 @@ class Exchange:
     def quiet_for(self, position: float) -> float:
         """In audio, since no model ends a turn while the line is muted."""
         latest = self._spans.latest
-        return 0.0 if self._spans.speaking else position - (latest.speech_end if latest else 0.0)
+        return 0.0 if self.speaking else position - (latest.speech_end if latest else 0.0)
 
     # From the model
 
     def speech_started(self, position: float) -> None:
         self._noticed_to = position
-        if self.floor is Floor.QUIET:
+        if self.floor is Floor.QUIET and self.takes_turns:
             self.floor = Floor.OPEN
 
     def speech_stopped(
         self, position: float, now: float, *, will_transcribe: bool, is_replying: bool
     ) -> None:
         floor, self.floor = self.floor, Floor.QUIET
-        if floor is Floor.OPEN:
+        # A stop that comes with its start, and with no pause, only ends a reply that was cut off.
+        has_paused = bool(self.sounds(self._taken_to, position)) and not self.speaking
+        is_turn = will_transcribe or is_replying or has_paused or position - self._noticed_to > _LAG
+        if floor is Floor.OPEN and is_turn:
             self.is_prompt |= not is_replying
             self._take(position - _LAG, now, awaits_transcript=will_transcribe)
-            if self.takes_turns:
-                self.owed_since, self._was_empty = now, False
+            self.owed_since, self._was_empty = now, False
+
+    def filed(self) -> None:
+        """The last turn has an item of its own. Other models give one transcript for several."""
+        for turn in self._turns[-1:]:
+            turn.awaits_transcript = not (turn.is_transcribed or turn.is_wordless)
 
     def transcribed(self, position: float, now: float, *, has_words: bool) -> None:
         turns = [turn for turn in self._turns if turn.awaits_transcript][:1]
         turns = turns or [t for t in self._turns if not (t.is_transcribed or t.is_wordless)]
-        for turn in turns or [self._take(position - _LAG, now, awaits_transcript=False)]:
+        if self.takes_turns and not turns:
+            turns = [self._take(position - _LAG, now, awaits_transcript=False)]
+        for turn in turns:
             turn.awaits_transcript = False
             turn.is_transcribed, turn.is_wordless = has_words, not has_words
-            self._has_question |= has_words and not turn.is_settled
+            self._has_question |= has_words and self.takes_turns and not turn.is_settled
 
     def replied(self, position: float, now: float, *, began_in_speech: bool) -> None:
         """A reply has given its first output."""
@@ -172,9 +187,9 @@ class Exchange:
 
     # From the session
 
-    def committed(self, position: float, now: float, *, will_transcribe: bool) -> None:
+    def committed(self, position: float, now: float) -> None:
         if self.sounds(self._taken_to, position):
-            self._take(position, now, awaits_transcript=will_transcribe)
+            self._take(position, now, awaits_transcript=False)
 
     def cleared(self, position: float) -> None:
         self._taken_to = max(self._taken_to, position)
@@ -209,10 +224,12 @@ class Exchange:
 
     def replayed(self) -> None:
         """A successor has been played the speech, and is to find its own turns in it."""
-        self._was_empty = False
+        self._was_empty, turns = False, self._to_replay
         if self.takes_turns:
             self._taken_to = self.replay_from
-            del self._turns[len(self._turns) - len(self._to_replay) :]
+        elif turns:  # they were committed as one
+            turns.pop(0).end = self._turns[-1].end
+        del self._turns[len(self._turns) - len(turns) :]
 
     def forget(self, position: float, now: float) -> None:
         """Release the audio that no successor would be given."""

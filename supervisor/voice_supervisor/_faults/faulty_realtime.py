@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterable, Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn, get_args
 
@@ -178,6 +179,11 @@ class FaultySession(llm.RealtimeSession[Any]):
         if name == "generation_created":
             self._on_reply(event)
             return
+        if self._spoiled and name == "remote_item_added":  # or it would gain words that never came
+            event = replace(event, item=event.item.model_copy(deep=True))
+        has_struck = self._spoiled is not None and self._spoiled.has_struck
+        if has_struck and name == "input_speech_started" and not self.capabilities.turn_detection:
+            return  # the model took the fault's own interruption for the caller's
         self.emit(name, event)
         if name == "input_speech_started":
             self._end_spoiled()

@@ -24,6 +24,10 @@ class SpoiledReply:
         self._has_called = False
         self._struck = asyncio.Future[bool]()
 
+    @property
+    def has_struck(self) -> bool:
+        return self._struck.done() and not self._struck.cancelled() and self._struck.result()
+
     async def play(self) -> bool:
         """Return True where the fault strikes, with the streams open, or False if it never does."""
         relay = asyncio.create_task(self._relay())

@@ -47,10 +47,8 @@ def differences(plan, bare, supervised):
         *differ("words heard", *(" ".join(_heard(call)) for call in (bare, supervised))),
     ]
     if _heard(bare) == _heard(supervised):
-        pairs = zip(bare.heard, supervised.heard, strict=True)
-        late = [
-            (b.word, round(b.start - a.start, 2)) for a, b in pairs if b.start > a.start + _LATER
-        ]
+        pairs = zip(_heard(bare), _waits(plan, bare), _waits(plan, supervised), strict=True)
+        late = [(word, round(b - a, 2)) for word, a, b in pairs if b > a + _LATER]
         found += [("later", str(late[0]))] if late else []
     asked, usual = (sum(map(sum, call.requests.values())) for call in (supervised, bare))
     if asked - usual > (allowed := _second_opinions(plan, bare)):
@@ -58,9 +56,17 @@ def differences(plan, bare, supervised):
     return found
 
 
+def _waits(plan, call):
+    """For each word, since its turn began. The caller's own pauses may differ by a poll."""
+    began = dict.fromkeys(words(plan.greeting), 0.0)
+    for turn, (start, _) in zip(plan.turns, call.spoken, strict=False):
+        began |= dict.fromkeys(words(f"{turn.preamble} {turn.reply}"), start)
+    return [sound.start - began.get(sound.word, 0.0) for sound in call.heard]
+
+
 def _second_opinions(plan, bare):
-    """Everybody else may be asked about a silence, and a lone model asked again."""
-    others = max(1, len(plan.realtime) + len(plan.llm) - 1)
+    """Everybody else may be asked about a silence, and a lone model or a lone LLM asked again."""
+    others = max(1, len(plan.realtime) - 1 + (max(2, len(plan.llm)) if plan.llm else 0))
     return bare.doubtful_replies * others
 
 

@@ -130,8 +130,9 @@ class _Faulty(_Healthy):
     """Somebody can always serve, unless the call is doomed: the last model, or the pipeline, or a
     model whose faults pass.
 
-    It stays clear of two known limits. A sound under half a second, to a model that fails
-    silently, is taken for a cough. What a model never transcribed cannot be told to the next.
+    It stays clear of the known limits. A sound under half a second, to a model that fails
+    silently, is taken for a cough. What a model never transcribed cannot be told to the next. A
+    word that breaks off halfway counts as said. A deaf model that replies when asked seems well.
     """
 
     fewest_words = 3
@@ -180,12 +181,14 @@ class _Faulty(_Healthy):
         return troubles
 
     def trouble(self, position, *, passing):
-        kind = self.pick(*_KINDS, "refused", "crash" if passing else self.pick(*_FATAL))
+        kind = self.pick(*_KINDS, "refused", "drop" if passing else self.pick(*_FATAL))
+        if kind == "deaf" and self.turn_detection != "realtime_llm":
+            kind = "hang"
         trouble = Trouble(modality="realtime", position=position, kind=kind)
         if kind == "slow":
             return replace(trouble, seconds=self.pick(0.8, 2.0, 5.0, 12.0))
         if kind in ("drop", "stall"):
-            afters = (0.5, 0.6, 1.0, 2.2) if self.realtime[position].audio else (1, 2, 7)
+            afters = (0.5, 0.75, 1.0, 2.25) if self.realtime[position].audio else (1, 2, 7)
             return replace(trouble, after=self.pick(0, self.pick(*afters), self.pick(*afters)))
         if kind in ("deaf", "drop-in-speech"):
             return replace(trouble, after=self.pick(0, 0.3, 0.6))

@@ -8,6 +8,7 @@ from livekit.agents import llm
 
 from twin.plans import CALLER_WORDS, words
 
+INSTRUCTIONS = "Be brief."
 HANDOFFS = ("transfer", "transfer_afresh")
 """The second leaves the history behind."""
 
@@ -39,7 +40,8 @@ class Mind:
         turn = self.plan.turns[number]
         if callers[-1][-1] != turn.said[-1]:
             return ""  # half a turn
-        self.chats.append([word for message in callers for word in message])
+        if INSTRUCTIONS in everything:  # or it is only wanted for its transcript
+            self.chats.append([word for message in callers for word in message])
         if not turn.tool or f"result{number}" in everything:
             return _rest(turn.reply, items)
         order = f"order{number}"

@@ -12,7 +12,7 @@ from twin.troubles import Troubles
 from voice_supervisor.testing import FakeLLM, FakeRealtime, FakeSTT, FakeTTS, FakeVAD, with_faults
 
 from .caller import Part
-from .mind import Mind
+from .mind import INSTRUCTIONS, Mind
 
 
 @dataclass
@@ -108,4 +108,4 @@ def _agent(plan, outcome, number, chat_ctx=None):
         tool("transfer", transfer),
         tool("transfer_afresh", lambda number, _: _agent(plan, outcome, number)),
     ]
-    return Greeter(id=f"agent{number}", instructions="Be brief.", tools=tools, chat_ctx=chat_ctx)
+    return Greeter(id=f"agent{number}", instructions=INSTRUCTIONS, tools=tools, chat_ctx=chat_ctx)

@@ -127,9 +127,7 @@ class Driver:
                     replies.follow(link, event)
             case "remote_item_added":
                 if event.item.id not in link.given:
-                    link.announced.add(event.item.id)
-                    if event.item.type == "function_call":
-                        replies.expect_call()
+                    self._on_item(link, event.item)
                     self._emit(name, event)
             case "error":
                 diagnosis = diagnose(event.error, link.candidate.profile)
@@ -144,6 +142,14 @@ class Driver:
             case _:
                 self._emit(name, event)
         self.stir()
+
+    def _on_item(self, link: Link, item: llm.ChatItem) -> None:
+        link.announced.add(item.id)
+        is_speech = item.type == "message" and item.role == "user" and not item.content
+        if is_speech and link.session.capabilities.user_transcription:
+            self.hearing.exchange.filed()
+        elif item.type == "function_call":
+            self.replies.expect_call()
 
     def _on_boundary(self) -> None:
         if self.hearing.is_speaking:
@@ -346,8 +352,9 @@ class Driver:
         hearing, replies, exchange = self.hearing, self.replies, self.hearing.exchange
         hearing.stand_in()
         has_turn = hearing.has_turn
-        must_ask = not has_turn and bool(replies.wanted or exchange.has_question)
-        is_gone = not (has_turn or must_ask) and exchange.owed_since is not None
+        has_question = exchange.has_question and not hearing.is_speaking
+        must_ask = not has_turn and bool(replies.wanted or has_question)
+        is_gone = not (has_turn or must_ask or hearing.is_speaking) and self._is_owed
         # A cough would interrupt the reply that is about to be asked for.
         if has_turn or not exchange.takes_turns or (replays and not must_ask):
             hearing.play_to(link)

@@ -22,14 +22,14 @@ class Hearing:
             recording,
             Exchange(recording.spans, takes_turns=takes_turns),
         )
-        self._emit, self._spans = emit, recording.spans
+        self._emit = emit
         self._is_announced = False  # the session believes that the caller is speaking
         self._interim: llm.InputTranscriptionCompleted | None = None
         self._replayed_to: float | None = None
 
     @property
     def is_speaking(self) -> bool:
-        return self._spans.speaking is not None
+        return self.exchange.speaking is not None
 
     @property
     def has_turn(self) -> bool:
@@ -71,6 +71,14 @@ class Hearing:
         self.exchange.replied(self._position, now(), began_in_speech=began_in_speech)
 
     # From the session
+
+    def on_commit(self) -> None:
+        self.recording.flush()
+        self.exchange.committed(self._position, now())
+
+    def on_clear(self) -> None:
+        self.recording.flush()
+        self.exchange.cleared(self._position)
 
     def on_interrupt(self) -> None:
         """Unless it is for the caller's sake, the application wants no answer."""

@@ -146,7 +146,7 @@ class PipelineSession(llm.RealtimeSession[Any]):
             event = llm.InputTranscriptionCompleted(item_id, text, True, turn_started_at=started_at)
             self.emit("input_audio_transcription_completed", event)
         # A noise may have interrupted the answer to what came before it.
-        if self._takes_turns and self._items and _awaits_reply(self._items[-1]):
+        if self._takes_turns and self._is_awaited:
             self._reply({}, user_initiated=False)
 
     def on_error(self, error: Exception) -> None:
@@ -154,6 +154,10 @@ class PipelineSession(llm.RealtimeSession[Any]):
             timestamp=time.time(), label=self._model.label, error=error, recoverable=False
         )
         self.emit("error", event)
+
+    @property
+    def _is_awaited(self) -> bool:
+        return bool(self._items) and _awaits_reply(self._items[-1])
 
     def _on_metrics(self, metrics: Any) -> None:
         self.emit("metrics_collected", metrics)
@@ -169,9 +173,10 @@ class PipelineSession(llm.RealtimeSession[Any]):
         return generation.event
 
     async def _write(self, generation: Generation, options: dict[str, Any]) -> None:
-        await self.ears.until_committed()
         arguments = self._options | options
         tools, extra = arguments.pop("tools", self._tools), arguments.pop("instructions", "")
+        if await self.ears.until_committed() and not (self._is_awaited or extra):
+            return  # the turn was only a noise
         chat = llm.ChatContext([*_system(self._instructions), *self._items, *_system(extra)])
         message: Message | None = None
         said = llm.ChatMessage(role="assistant", content=[""])

@@ -92,9 +92,12 @@ class Ears:
         if self._turn and not self._takes_turns:
             self._turn.words = ["" for _ in self._turn.words]
 
-    async def until_committed(self) -> None:
-        if self._ending and self._turn and self._turn.is_committed:
-            await asyncio.wait([self._ending])
+    async def until_committed(self) -> bool:
+        """Whether there was a turn to wait for."""
+        if not (self._ending and self._turn and self._turn.is_committed):
+            return False
+        await asyncio.wait([self._ending])
+        return True
 
     async def aclose(self) -> None:
         if self._stream:

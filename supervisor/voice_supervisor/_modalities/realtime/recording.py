@@ -32,6 +32,9 @@ class Recording:
         self._detector.push(frame)
         self._audio.push(frame)
 
+    def flush(self) -> None:
+        self._audio.flush()
+
     def speech(self, spans: Sequence[Span], start: float, end: float) -> list[rtc.AudioFrame]:
         """Those that have ended, with the pauses between them cut short so as to be one turn."""
         frames: list[rtc.AudioFrame] = []

@@ -108,15 +108,11 @@ class Session(models.RealtimeSession):
         self._tell("start_user_activity")
 
     def commit_audio(self) -> None:
-        self._exchange.committed(
-            self._hearing.recording.position,
-            now(),
-            will_transcribe=self.capabilities.user_transcription,
-        )
+        self._hearing.on_commit()
         self._tell("commit_audio")
 
     def clear_audio(self) -> None:
-        self._exchange.cleared(self._hearing.recording.position)
+        self._hearing.on_clear()
         self._tell("clear_audio")
 
     def interrupt(self) -> None:
