@@ -133,6 +133,36 @@ async def test_the_plain_assistant_needs_one_key_and_ends_with_its_call(
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("file", [[AGENT], []], ids=["the-example", "the-plain-assistant"])
+async def test_realtime_models_alone_take_a_call(file, groq, openai, livekit, tmp_path):
+    first, second = groq, openai
+    first.set_faults("realtime", Fault("no-credit", requests=[2]))
+    second.reply = first.reply = lambda request: Reply("Yes.")
+    env = livekit.env | {
+        "OWN_KEY": "planted-own-key",  # no default provider reads it
+        "VOICE_SUPERVISOR_REALTIME_PROVIDERS": ",".join(
+            f"openai/{model}?base_url={vendor.url}&api_key_env=OWN_KEY"
+            for model, vendor in [("gpt-realtime-2.1", first), ("gpt-realtime-2.1-mini", second)]
+        ),
+        "VOICE_SUPERVISOR_SWAP_AFTER": "30s",
+        "VOICE_SUPERVISOR_TURN_DEADLINE": "60s",
+        "VOICE_SUPERVISOR_METRICS_PORT": str(port := free_port()),
+    }
+    async with run_worker(*OUR_START, *file, cwd=tmp_path, env=env) as worker:
+        call = livekit.call("room", says=[TURNS[0].question], hangs_up=True)
+        assert await worker.during(call) == "JS_SUCCESS"
+        await worker.logged("call_summary", swaps=1, lost_turns=0)
+        metrics = await scrape(port)
+
+    (swap,) = named(worker.events("room"), "swap")
+    assert (swap["modality"], swap["to_provider"]) == ("realtime", "openai/gpt-realtime-2.1-mini")
+    assert metrics("failures_total", modality="realtime", kind="credit") == 1
+    assert metrics("provider_up", modality="realtime", provider=swap["from_provider"]) == 0
+    assert metrics("swaps_total", modality="realtime") == 1
+    assert "planted" not in metrics.text + worker.log.read_text()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("multiprocess_files", [False, True])
 async def test_metrics_add_up_over_calls_and_outlive_one_that_is_killed(
     multiprocess_files, groq, livekit, env, tmp_path
