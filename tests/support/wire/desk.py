@@ -1,5 +1,6 @@
 """Calls to the realtime mocks, through the real plugins, at a desk that books tables."""
 
+import asyncio
 import contextlib
 
 from livekit.agents import Agent, function_tool, llm, utils
@@ -8,9 +9,11 @@ from support.wire.calls import answering
 from support.wire.mocks import gemini_live, realtime
 from support.wire.mocks.server import serve
 from support.wire.plugins import plugin
-from voice_supervisor import testing
+from support.wire.running import until
+from voice_supervisor import Settings, Supervisor, testing
 
 MOCKS = {"openai": realtime, "gemini": gemini_live}
+OTHER = {"openai": "gemini", "gemini": "openai"}
 SIX_WORDS = "one two three four five six"
 
 
@@ -19,7 +22,7 @@ class Desk(Agent):
 
     def __init__(self):
         super().__init__(instructions="Be brief.")
-        self.entries = self.bookings = 0
+        self.entries = self.bookings = self.seconds_to_book = 0
 
     async def on_enter(self):
         self.entries += 1
@@ -28,6 +31,7 @@ class Desk(Agent):
     async def book(self) -> str:
         """Book a table."""
         self.bookings += 1
+        await asyncio.sleep(self.seconds_to_book)
         return "booked"
 
 
@@ -36,6 +40,10 @@ async def realtime_model(vendor, *, key=None, **options):
     mock = MOCKS[vendor].Model(key=utils.shortuuid("test-key-"))
     mock.server = await serve(mock, secure=vendor == "gemini")
     return mock, plugin(f"{vendor}.realtime", mock.server, key=key or mock.key, **options)
+
+
+def supervising(**chains):
+    return Supervisor(**chains, vad=testing.FakeVAD(), settings=Settings())
 
 
 def pipeline():
@@ -56,9 +64,9 @@ def _think(chat_ctx):
 
 
 @contextlib.asynccontextmanager
-async def at_the_desk(supervisor, **options):
+async def at_the_desk(supervisor, *, turns=None, **options):
     """A call that has had one healthy turn."""
-    turns = {"turn_detection": "realtime_llm"}
+    turns = turns or {"turn_detection": "realtime_llm"}
     async with answering(
         supervisor, agent=Desk(), synchronized=True, turn_handling=turns, **options
     ) as call:
@@ -77,6 +85,17 @@ async def check_a_booking(call):
 
 async def check_a_recap(call, bookings):
     await _check(call, "recap", f"first was hello with {bookings} booked")
+
+
+async def check_a_barge_in(call):
+    """Cuts a long answer short."""
+    before = len(call.caller.heard)
+    await call.caller.say(f"{SIX_WORDS} seven eight nine ten eleven twelve")
+    await until(lambda: "three" in call.caller.heard[before:], 25)
+    assert (await call.ask("never mind", "you said never mind")).endswith("you said never mind")
+    assert "twelve" not in call.caller.heard[before:]
+    assert call.history("user")[-1] == "never mind"
+    assert "twelve" not in call.history("assistant")[-2]
 
 
 async def _check(call, question, answer):

@@ -1,20 +1,150 @@
 """Whole calls on the real OpenAI and Gemini plugins, which go from one to another. In real time."""
 
 import pytest
+from google.genai.types import SessionResumptionConfig
 
-from support.wire.desk import at_the_desk, check_a_booking, check_a_recap, realtime_model
+from support.wire.desk import (
+    MOCKS,
+    OTHER,
+    SIX_WORDS,
+    at_the_desk,
+    check_a_barge_in,
+    check_a_booking,
+    check_a_recap,
+    check_an_echo,
+    pipeline,
+    realtime_model,
+    supervising,
+)
+from support.wire.mocks.realtime import Fault, do_nothing
+from support.wire.mocks.server import status
 from support.wire.running import in_real_time
+from voice_supervisor import testing
 
 pytestmark = pytest.mark.slow
-vendors = pytest.mark.parametrize("vendor", ["openai", "gemini"])
+vendors = pytest.mark.parametrize("vendor", MOCKS)
+FAULTS = {
+    "drops-as-the-caller-speaks": lambda mock: Fault("in_speech", mock.drop),
+    "drops-in-the-reply": lambda mock: Fault("in_reply", mock.drop),
+    "drops-after-a-tool-result": lambda mock: Fault("after_tool", mock.drop),
+    "response-fails": lambda mock: Fault("response", mock.fail_the_response),
+    "response-hangs": lambda _: Fault("response", do_nothing),
+    "deaf": lambda _: Fault("audio", do_nothing),
+    "out-of-credit": lambda mock: Fault("after_speech", mock.run_out_of_credit),
+}
+
+
+# Each vendor meets each fault, and each fault meets each kind of backup.
+@pytest.mark.parametrize(
+    ("vendor", "backup", "fault"),
+    [
+        (vendor, ["the-other", "pipeline"][(v + f) % 2], fault)
+        for v, vendor in enumerate(MOCKS)
+        for f, fault in enumerate(FAULTS)
+    ],
+)
+@in_real_time
+async def test_a_turn_that_meets_a_fault_is_answered_in_full(vendor, backup, fault):
+    (first, model), (second, other) = [await realtime_model(v) for v in (vendor, OTHER[vendor])]
+    if backup == "pipeline":
+        supervisor = supervising(realtime=[model], **pipeline())
+    else:
+        supervisor = supervising(realtime=[model, other])
+    async with at_the_desk(supervisor) as call:
+        desk = call.session.current_agent
+        if "tool" in fault:
+            first.fault = FAULTS[fault](MOCKS[vendor])
+        await check_a_booking(call)
+        first.fault = FAULTS[fault](MOCKS[vendor])
+        await check_an_echo(call)
+        await check_a_recap(call, bookings=1)
+        assert call.history("user") == ["hello", "book a table", SIX_WORDS, "recap"]
+        assert (desk.bookings, desk.entries) == (1, 1)
+        assert not call.lost and not call.closed, call.story
+        assert (call.errors[0].modality, call.swaps[0].modality) == ("realtime", "realtime")
+    assert first.mistakes == second.mistakes == []
+    assert bool(second.answers) == (backup == "the-other")
+
+
+@pytest.mark.parametrize("refusal", ["handshake", "key"])
+@vendors
+@in_real_time
+async def test_a_model_that_refuses_the_key_is_asked_once(vendor, refusal):
+    first, model = await realtime_model(vendor, key="test-key-that-is-wrong")
+    if refusal == "handshake":
+        first.server.handler = status(401)
+    _, backup = await realtime_model(OTHER[vendor])
+    async with at_the_desk(supervising(realtime=[model, backup])) as call:
+        assert (call.kinds, len(first.server.requests)) == (["auth"], 1), call.story
+        assert call.history("user") == ["hello"]
 
 
 @vendors
 @in_real_time
-async def test_the_mock_serves_a_bare_session(vendor):
-    mock, model = await realtime_model(vendor)
-    async with at_the_desk(None, llm=model, vad=None) as call:
+async def test_a_model_that_gives_only_text_and_its_voice_each_fail_over(vendor):
+    text_only = {"openai": ["text"], "gemini": ["TEXT"]}
+    (first, model), (second, backup) = [
+        await realtime_model(v, modalities=text_only[v]) for v in (vendor, OTHER[vendor])
+    ]
+    voices = [
+        testing.with_faults(testing.FakeTTS("first"), testing.Fault("500")),
+        testing.FakeTTS("second"),
+    ]
+    async with at_the_desk(supervising(realtime=[model, backup], tts=voices)) as call:
+        first.fault = FAULTS["drops-in-the-reply"](MOCKS[vendor])
+        await check_an_echo(call)
+        assert call.history("user") == ["hello", SIX_WORDS]
+        assert {swap.modality for swap in call.swaps} == {"tts", "realtime"}
+    assert second.answers
+
+
+@pytest.mark.parametrize(
+    ("vendor", "backup"), [("openai", "gemini"), ("gemini", "openai"), ("openai", "pipeline")]
+)
+@in_real_time
+async def test_a_reply_that_a_successor_is_finishing_can_be_interrupted(vendor, backup):
+    (first, model), (second, other) = [await realtime_model(v) for v in (vendor, OTHER[vendor])]
+    chains = (
+        {"realtime": [model], **pipeline()}
+        if backup == "pipeline"
+        else {"realtime": [model, other]}
+    )
+    async with at_the_desk(supervising(**chains)) as call:
+        first.fault = FAULTS["drops-in-the-reply"](MOCKS[vendor])
+        await check_a_barge_in(call)
+        assert (len(call.errors), len(call.swaps), len(call.history("user"))) == (1, 1, 3), (
+            call.story
+        )
+    assert first.mistakes == second.mistakes == []
+
+
+@pytest.mark.parametrize(
+    ("backup", "fault"), [("openai", "response-hangs"), ("pipeline", "drops-in-the-reply")]
+)
+@in_real_time
+async def test_a_session_that_takes_its_own_turns_fails_over(backup, fault):
+    (first, model), (second, other) = [await realtime_model("openai") for _ in range(2)]
+    chains = (
+        {"realtime": [model], **pipeline()}
+        if backup == "pipeline"
+        else {"realtime": [model, other]}
+    )
+    async with at_the_desk(supervising(**chains), turns=testing.TURN_HANDLING) as call:
+        first.fault = FAULTS[fault](MOCKS["openai"])
+        await check_an_echo(call)
         await check_a_booking(call)
-        await check_a_recap(call, bookings=1)
-        assert call.history("user") == ["hello", "book a table", "recap"]
-    assert mock.mistakes == []
+        assert call.history("user") == ["hello", SIX_WORDS, "book a table"]
+        assert (len(call.swaps), call.lost) == (1, []), call.story
+    assert first.mistakes == second.mistakes == []
+
+
+@in_real_time
+async def test_only_a_calls_first_gemini_session_resumes_the_one_that_its_options_name():
+    resumption = SessionResumptionConfig(handle="yesterday")
+    mock, model = await realtime_model("gemini", session_resumption=resumption)
+    mock.resumable["yesterday"] = []
+    async with at_the_desk(supervising(realtime=[model])) as call:
+        await MOCKS["gemini"].drop(mock.connections[0])
+        await check_a_recap(call, bookings=0)
+    handles = [each.setup.session_resumption.handle for each in mock.connections]
+    assert handles == ["yesterday", None]
