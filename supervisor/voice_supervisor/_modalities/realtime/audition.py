@@ -32,6 +32,17 @@ class Audition:
         has_output = self.reply is not None and self.reply.has_output
         return self.reply if has_output and not self.link.is_cut else None
 
+    @property
+    def has_broken_down(self) -> bool:
+        """It raised an error, or never finished a reply. One that heard no speech did neither."""
+        return self.failure is not None or (self.reply is not None and not self._ended.is_set())
+
+    @property
+    def may_be_repeated(self) -> bool:
+        """The pipeline's stages have had their own retries, and a bad key does not pass."""
+        is_lasting = self.failure is not None and self.failure.failure.kind.benches_at_once
+        return not (is_lasting or self.link.is_pipeline)
+
     async def run(
         self, briefing: Briefing, hearing: Hearing, request: Request | None, patience: float
     ) -> None:

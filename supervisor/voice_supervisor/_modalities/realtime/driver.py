@@ -36,7 +36,7 @@ from .succession import Succession
 from .watch import Verdict, Watch
 
 _SHORTEST_LOOK = 0.02
-_MOST_UNEXPLAINED = 3
+_MOST_UNEXPLAINED = _MOST_TRIES = 3
 _CLOSING = 3.0
 _SIGNS_OF_LIFE = (
     "input_speech_started",
@@ -216,12 +216,19 @@ class Driver:
 
     async def _ask_others(self, link: Link) -> None:
         succession, started_at, is_explained = self._succession, now(), False
-        for candidate in succession.others(link):
+        waiting, asked = succession.others(link), list[Candidate]()
+        while waiting:
+            asked.append(candidate := waiting.pop(0))
             audition = await self._audition(candidate)
             if audition and audition.answer:
                 self._promote(link, audition, started_at)
                 return
             is_explained |= audition is not None and audition.agrees
+            if audition is None or audition.has_broken_down:  # which is no opinion
+                if link.candidate not in (*asked, *waiting):
+                    waiting.append(link.candidate)
+                if audition and audition.may_be_repeated and asked.count(candidate) < _MOST_TRIES:
+                    waiting.append(candidate)
         self._is_auditioning = False
         succession.silences = 0 if is_explained else succession.silences + 1
         succession.was_rightly_silent(link.candidate, started_at)

@@ -15,7 +15,7 @@ from voice_supervisor_policies.exchange import Floor
 from .hearing import Hearing
 from .link import Link, Listener
 from .reply import Reply
-from .request import Asked, Request
+from .request import Asked, Request, Rest
 from .succession import Succession
 
 _FILING = 0.3  # LiveKit takes a moment to learn how much of an interrupted reply was heard
@@ -167,10 +167,12 @@ class Replies:
         exchange = self._hearing.exchange
         if reply.output_at is not None:
             self._succession.served(reply.link, reply.started_at)
-        if reply.is_wanted and reply.has_output:
+        if reply.is_wanted and reply.output_at is not None:
             exchange.settle()  # its turn's transcript may have come only now
         elif reply.is_wanted:
-            was_asked = reply.request is not None
+            if reply.has_output:  # all of it an earlier model's
+                self.unanswered = Rest(reply.request or Request())
+            was_asked = reply.request is not None or reply.has_output
             exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=was_asked)
         self._on_change()
 

@@ -111,7 +111,8 @@ class Reply:
     def break_off(self) -> bool:
         """Its model has failed. True if a successor has more to say."""
         last = self._parts[-1] if self._parts else None
-        is_cut = last is None or last.ended_at == math.inf or self.awaits_call
+        # With no output from this model, it is as unfinished as the one before left it.
+        is_cut = self.awaits_call or not self.is_between_items
         if last and now() - last.ended_at <= _LAST_WORD:
             is_cut |= not ends_sentence(last.text)
         if last and self.link and last.seconds and last.ended_at == math.inf:

@@ -33,6 +33,17 @@ class Request:
         return asked
 
 
+class Rest(Request):
+    """For what is left of a reply that was cut, once its own streams have ended."""
+
+    def __init__(self, whole: Request) -> None:
+        super().__init__()
+        self._whole = whole
+
+    def send(self, link: Link, *, was_cut: bool) -> Asked | None:
+        return self._whole.send(link, was_cut=True)
+
+
 class Recital(Request):
     """For `say()`, which the first model supports and its successor may not."""
 

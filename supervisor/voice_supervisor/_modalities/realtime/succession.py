@@ -72,7 +72,8 @@ class Succession:
     def others(self, link: Link) -> list[Candidate]:
         """Who may be asked about its silence. With nobody else, a new session of its own."""
         others = [each for each in self._order() if each is not link.candidate]
-        return [each for each in others if not self._is_benched(each)] or [link.candidate]
+        well = [each for each in others if not self._is_benched(each)]
+        return (well or [link.candidate]) + [each for each in others if each not in well]
 
     def renewal_at(self, link: Link) -> float:
         """When it is to be replaced between turns, by a new session or by a better model."""

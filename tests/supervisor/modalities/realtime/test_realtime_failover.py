@@ -160,6 +160,35 @@ async def test_a_second_failure_during_the_recovery():
     assert route(call) == ["second", "pipeline"]
 
 
+@pytest.mark.parametrize("kind", ["drop", "500", "hang", "empty"])
+@both_styles
+@virtual
+async def test_a_cut_reply_outlasts_a_successor_that_adds_nothing(like, kind):
+    models = model("first", Fault("drop", after=0.5)), model("second", Fault(kind), like=like)
+    async with ringing(*models, model("third")) as call:
+        await call.ask(QUESTION, quiet=10)
+        assert plain(" ".join(call.history("assistant"))) == ANSWER
+    assert route(call) == ["third"]
+
+
+@pytest.mark.parametrize("kind", ["drop", "refused", "hang"])
+@pytest.mark.parametrize("silence", ["deaf", "empty"])
+@virtual
+async def test_a_backup_that_fails_as_it_is_asked_about_a_silence_is_asked_again(silence, kind):
+    backup = model("backup", Fault(kind, requests=[1, 2]))
+    async with ringing(model("first", Fault(silence)), backup) as call:
+        assert await call.ask(QUESTION, patience=30) == ANSWER
+    assert route(call) == ["backup"]
+
+
+@virtual
+async def test_a_silent_model_gets_a_new_session_when_its_backup_is_down():
+    models = model("first", Fault("deaf", requests=[1])), model("backup", Fault("401"))
+    async with ringing(*models) as call:
+        assert await call.ask(QUESTION) == ANSWER
+    assert models[1].requests == 1
+
+
 @virtual
 async def test_a_model_that_gives_only_text_and_its_voice_each_fail_over():
     models = model("first", Fault("drop", after=3), audio=False), model("second", audio=False)
