@@ -10,6 +10,7 @@ from .plans import Plan, Realtime, Turn
 
 _FATAL = ("refused", "401", "no-credit", "model-gone", "crash")
 _DROPS = ("drop", "drop", "drop-in-speech", "drop-in-tool")
+_SILENT = ("empty", "deaf")
 _KINDS = (*_DROPS, *_DROPS, "500", "429", "hang", "empty", "stall", "deaf", "slow")
 
 
@@ -130,9 +131,9 @@ class _Faulty(_Healthy):
     """Somebody can always serve, unless the call is doomed: the last model, or the pipeline, or a
     model whose faults pass.
 
-    It stays clear of the known limits. A sound under half a second, to a model that fails
-    silently, is taken for a cough. What a model never transcribed cannot be told to the next. A
-    word that breaks off halfway counts as said. A deaf model that replies when asked seems well.
+    It stays clear of the limits that docs/realtime.md lists: speech under half a second, a model
+    with no transcripts, a word that breaks off halfway, a deaf model that replies when it is
+    asked, and a last resort that bears out another's silence.
     """
 
     fewest_words = 3
@@ -148,6 +149,13 @@ class _Faulty(_Healthy):
         for position in models:
             if position == 0 or self.chance(0.7):  # the next one fails as it takes over
                 troubles += self.troubles(plan, position, passing=position not in may_stay_down)
+        if sum(trouble.kind in _SILENT for trouble in troubles) > 1:
+            troubles = [
+                replace(t, kind="500")
+                if t.kind in _SILENT and t.position not in may_stay_down
+                else t
+                for t in troubles
+            ]
         for modality in ("stt", "llm", "tts"):
             if len(getattr(plan, modality)) > 1 and self.chance(0.4):
                 kind = self.pick("500", "refused", "hang")
