@@ -200,18 +200,19 @@ async def test_a_phone_rings_no_longer_than_livekit_allows(asked, warnings, capl
     assert caplog.messages.count("ring_timeout_shortened") == warnings
 
 
+@pytest.mark.parametrize("down", ["llm", "realtime"])
 @virtual
-async def test_an_app_is_told_through_its_own_attributes():
+async def test_an_app_is_told_through_its_own_attributes(down):
     incidents = []
     hooks = incidents.append, SipTransfer(DESK), TellClient({"next": "chat"})
-    async with FakeLiveKit() as board, outage(*hooks, kind=BROWSER) as call:
+    async with FakeLiveKit() as board, outage(*hooks, kind=BROWSER, down=down) as call:
         pass
     assert (call.reason, board.methods) == ("handed_off", ["UpdateParticipant"])
     [(_, sent)] = board.log
     assert (sent.room, sent.identity) == ("lobby", "caller")
     assert dict(sent.attributes) == {
         "voice_supervisor.handoff": incidents[0].id,
-        "voice_supervisor.modality": "llm",
+        "voice_supervisor.modality": down,
         "next": "chat",
     }
 

@@ -58,6 +58,15 @@ async def test_the_incident_is_signed_and_quotes_the_caller_only_by_opt_in(trans
     }
 
 
+@virtual
+async def test_an_outage_of_realtime_models_is_posted_as_such():
+    async with FakeLiveKit() as board, outage(webhook(board), down="realtime"):
+        pass
+    [post] = board.got("webhook")
+    data = verified(post)["data"]
+    assert (data["modality"], [each["kind"] for each in data["attempts"]]) == ("realtime", ["auth"])
+
+
 @pytest.mark.parametrize(
     ("body", "reason"),
     [

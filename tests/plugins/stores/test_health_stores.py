@@ -21,6 +21,7 @@ from typer.testing import CliRunner
 
 from support import redis_server
 from support.calls import chat, models, pair
+from support.realtime_calls import model, ringing
 from voice_supervisor import Settings, SettingsError, Supervisor
 from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._health import sync_thread as courier
@@ -323,6 +324,15 @@ async def test_the_commands_default_to_the_workers_store():
     assert code == 1 and "still disabled" in output
     assert run("enable", vendor)[0] == 0
     assert json.loads(run("status", "--json")[1])["disabled"] == {}
+
+
+async def test_status_lists_a_realtime_model_as_such():
+    url = StoreURL(default_worker_url())
+    async with ringing(model("first", Fault("401")), model("backup"), health_url=url) as call:
+        call.session.generate_reply()
+        await until(lambda: benched(url))
+    [row] = [line.split() for line in run("status")[1].splitlines() if "/first " in line]
+    assert (row[0], row[3]) == ("realtime", "benched")
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from livekit import api, rtc
 from livekit.agents import Agent, room_io
 
 from support.calls import QUESTION, all_down, supervise
+from support.realtime_calls import model
 from voice_supervisor.testing import TURN_HANDLING, Caller, Fault
 
 PHONE = rtc.ParticipantKind.PARTICIPANT_KIND_SIP
@@ -47,9 +48,13 @@ async def _delete(room_name):
 
 
 @asynccontextmanager
-async def outage(*hooks, kind=PHONE, room_options=None, **settings):
-    """A call whose LLMs are down, as it is about to escalate. The block's end awaits the call's."""
-    call = supervise(llm=all_down("llm", Fault("401")), max_unrecoverable_errors=0, **settings)
+async def outage(*hooks, kind=PHONE, room_options=None, down="llm", **settings):
+    """A call with one chain down, as it is about to escalate. The block's end awaits the call's."""
+    if down == "realtime":
+        chains = {"realtime": [model("only", Fault("401"))], "stt": [], "llm": [], "tts": []}
+    else:
+        chains = {down: all_down(down, Fault("401"))}
+    call = supervise(**chains, max_unrecoverable_errors=0, **settings)
     for hook in hooks:
         call.supervisor.on_handoff(hook)
     ended = asyncio.Event()
