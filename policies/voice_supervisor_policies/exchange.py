@@ -82,6 +82,10 @@ class Exchange:
         is_long = self._voiced(self.replay_from, position) >= REAL_SPEECH
         return self.takes_turns and (bool(was_noticed) or is_long)
 
+    def calls_for_reply(self, position: float) -> bool:
+        """Whether there is more to answer than what may have been a cough."""
+        return self._has_question or self.owed_since is not None or self._has_loose_speech(position)
+
     def has_missed_speech(self, position: float) -> bool:
         return self._voiced(max(self._noticed_to, self._taken_to), position) >= REAL_SPEECH
 

@@ -158,6 +158,7 @@ class Driver:
         self.stir()
 
     def _on_answer(self) -> None:
+        self._end_audition()
         self._is_recovering = False
         self._outage.answered()
 

@@ -52,7 +52,17 @@ class Replies:
     def is_busy(self) -> bool:
         """Whether the agent is speaking, or running a tool."""
         speeches = [self._handle.session.current_speech, *(r.speech for r in self._replies)]
-        return any(speech and not speech.done() for speech in speeches)
+        idle = [reply.speech for reply in self._replies if self.is_idle(reply)]
+        return any(speech and not speech.done() and speech not in idle for speech in speeches)
+
+    def is_idle(self, reply: Reply) -> bool:
+        """Gemini's plugin opens a reply for any transcript, even a late one or a cough's."""
+        if not reply.began_in_speech or reply.has_output or reply.is_over:
+            return False
+        # LiveKit would hold a tool's result back for as long as this reply is open.
+        has_tool = any(r.calls and r.speech and not r.speech.done() for r in self._replies)
+        hearing = self._hearing
+        return not (has_tool or hearing.exchange.calls_for_reply(hearing.recording.position))
 
     @property
     def unfiled(self) -> list[llm.ChatItem]:

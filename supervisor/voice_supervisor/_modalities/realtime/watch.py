@@ -42,7 +42,7 @@ class Watch:
     def look(self, link: Link) -> tuple[Verdict | None, float]:
         """What is so now, and in how many seconds that may have changed."""
         since = max(self._since, link.opened_at + _CONNECTING)
-        if wanted := self._replies.wanted:
+        if wanted := [reply for reply in self._replies.wanted if not self._replies.is_idle(reply)]:
             return self._look_at(wanted[0], link, since)
         position = self._hearing.recording.position
         patience = min(self._succession.patience(link.candidate).late, _PIPELINES_WAIT)

@@ -1,6 +1,7 @@
 """Calls on the real OpenAI and Gemini plugins in which nothing fails. In real time."""
 
 import asyncio
+import contextlib
 
 import pytest
 from livekit.agents import function_tool
@@ -18,7 +19,8 @@ from support.wire.desk import (
     realtime_model,
     supervising,
 )
-from support.wire.running import in_real_time
+from support.wire.mocks.realtime import Fault, do_nothing
+from support.wire.running import in_real_time, until
 from voice_supervisor_plugins.vendors import _gemini_live
 
 pytestmark = pytest.mark.slow
@@ -101,3 +103,41 @@ async def test_a_barge_in_and_a_change_of_tools_are_no_failures(vendor):
         await call.caller.wait(7)  # longer than any doubt takes to arise
         assert not call.errors and not call.swaps and not call.lost, call.story
     assert (len(mock.server.requests), mock.mistakes) == (1 + (vendor == "gemini"), [])
+
+
+@contextlib.asynccontextmanager
+async def a_healthy_call_to_gemini():
+    """It must end on the session that it began on, though a spare is at hand."""
+    mock, model = await realtime_model("gemini")
+    async with at_the_desk(supervising(realtime=[model], **pipeline())) as call:
+        yield call, mock
+        assert not call.errors and not call.swaps and not call.lost, call.story
+    assert (len(mock.connections), mock.mistakes) == (1, [])
+
+
+@in_real_time
+async def test_gemini_may_cancel_a_tool_call_that_the_caller_speaks_over():
+    async with a_healthy_call_to_gemini() as (call, mock):
+        desk = call.session.current_agent
+        desk.seconds_to_book = 6
+        await call.caller.say("book a table")
+        await until(lambda: desk.bookings, 10)
+        await mock.connections[0].cancel_calls()
+        await check_an_echo(call, "never mind")
+        await call.caller.wait(8)
+        assert desk.bookings == 1
+
+
+@pytest.mark.parametrize("words", [".", "<noise>"], ids=["of-the-last-turn", "of-a-cough"])
+@in_real_time
+async def test_a_transcript_that_gemini_does_not_answer_is_no_stall(words):
+    """The plugin opens a reply for any transcript, and those come in no order with replies."""
+    async with a_healthy_call_to_gemini() as (call, mock):
+        if words == "<noise>":
+            mock.fault = Fault("audio", do_nothing)
+            await call.caller.noise(0.3)
+            await call.caller.wait(0.3)
+            mock.fault = None
+        await mock.connections[0].send(serverContent={"inputTranscription": {"text": words}})
+        await call.caller.wait(8)
+        await check_an_echo(call)

@@ -75,7 +75,7 @@ class Connection:
     def __init__(self, model, socket):
         self.model, self.socket = model, socket
         self.setup, self.history, self.open_calls = None, [], set()
-        self.tasks, self.reply = [], None
+        self.tasks, self.reply, self.cancelled_calls = [], None, set()
         self.audio, self.quiet, self.words_sent = b"", 0.0, 0
 
     async def go_away(self, seconds=50):
@@ -87,6 +87,11 @@ class Connection:
             await close_with(1008, "The client failed to close the connection in time.")(self)
 
         self.tasks.append(asyncio.create_task(end()))
+
+    async def cancel_calls(self):
+        """As when the caller speaks over a tool. Its result is then ignored."""
+        self.cancelled_calls |= self.open_calls
+        await self.send(toolCallCancellation={"ids": list(self.open_calls)})
 
     async def send(self, **message):
         sdk.LiveServerMessage.model_validate_json(text := json.dumps(message))
@@ -147,6 +152,8 @@ class Connection:
 
     async def _take_results(self, results):
         self.open_calls -= {result.id for result in results}
+        if all(result.id in self.cancelled_calls for result in results):
+            return
         self.history += [("tool", str(*result.response.values())) for result in results]
         if not await self._fails("after_tool"):
             self._respond()
