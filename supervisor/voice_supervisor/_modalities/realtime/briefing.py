@@ -39,8 +39,9 @@ class Briefing:
                 chat.insert(item)
             elif item.type == "message":  # in place of an empty one
                 chat.items[index] = item
-        # A call with no result and no running tool was cut off before it was made.
-        real = _call_ids(chat.items, "function_call_output") | _call_ids(unfiled, "function_call")
+        # A call with no result, whose tool was never started, was cut off before it was made.
+        started = [*self._handle.session.history.items, *unfiled]
+        real = _call_ids(chat.items, "function_call_output") | _call_ids(started, "function_call")
         return [item for item in chat.items if _is_worth_telling(item, real)]
 
     async def give(self, link: Link) -> None:

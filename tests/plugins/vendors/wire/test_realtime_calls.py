@@ -18,7 +18,7 @@ from support.wire.desk import (
 )
 from support.wire.mocks.realtime import Fault, do_nothing
 from support.wire.mocks.server import status
-from support.wire.running import in_real_time
+from support.wire.running import in_real_time, until
 from voice_supervisor import testing
 
 pytestmark = pytest.mark.slow
@@ -34,6 +34,12 @@ FAULTS = {
 }
 
 
+def backed_up(model, other, backup):
+    if backup == "pipeline":
+        return supervising(realtime=[model], **pipeline())
+    return supervising(realtime=[model, other])
+
+
 # Each vendor meets each fault, and each fault meets each kind of backup.
 @pytest.mark.parametrize(
     ("vendor", "backup", "fault"),
@@ -46,11 +52,7 @@ FAULTS = {
 @in_real_time
 async def test_a_turn_that_meets_a_fault_is_answered_in_full(vendor, backup, fault):
     (first, model), (second, other) = [await realtime_model(v) for v in (vendor, OTHER[vendor])]
-    if backup == "pipeline":
-        supervisor = supervising(realtime=[model], **pipeline())
-    else:
-        supervisor = supervising(realtime=[model, other])
-    async with at_the_desk(supervisor) as call:
+    async with at_the_desk(backed_up(model, other, backup)) as call:
         desk = call.session.current_agent
         if "tool" in fault:
             first.fault = FAULTS[fault](MOCKS[vendor])
@@ -104,12 +106,7 @@ async def test_a_model_that_gives_only_text_and_its_voice_each_fail_over(vendor)
 @in_real_time
 async def test_a_reply_that_a_successor_is_finishing_can_be_interrupted(vendor, backup):
     (first, model), (second, other) = [await realtime_model(v) for v in (vendor, OTHER[vendor])]
-    chains = (
-        {"realtime": [model], **pipeline()}
-        if backup == "pipeline"
-        else {"realtime": [model, other]}
-    )
-    async with at_the_desk(supervising(**chains)) as call:
+    async with at_the_desk(backed_up(model, other, backup)) as call:
         first.fault = FAULTS["drops-in-the-reply"](MOCKS[vendor])
         await check_a_barge_in(call)
         assert (len(call.errors), len(call.swaps), len(call.history("user"))) == (1, 1, 3), (
@@ -124,12 +121,7 @@ async def test_a_reply_that_a_successor_is_finishing_can_be_interrupted(vendor, 
 @in_real_time
 async def test_a_session_that_takes_its_own_turns_fails_over(backup, fault):
     (first, model), (second, other) = [await realtime_model("openai") for _ in range(2)]
-    chains = (
-        {"realtime": [model], **pipeline()}
-        if backup == "pipeline"
-        else {"realtime": [model, other]}
-    )
-    async with at_the_desk(supervising(**chains), turns=testing.TURN_HANDLING) as call:
+    async with at_the_desk(backed_up(model, other, backup), turns=testing.TURN_HANDLING) as call:
         first.fault = FAULTS[fault](MOCKS["openai"])
         await check_an_echo(call)
         await check_a_booking(call)
@@ -148,3 +140,31 @@ async def test_only_a_calls_first_gemini_session_resumes_the_one_that_its_option
         await check_a_recap(call, bookings=0)
     handles = [each.setup.session_resumption.handle for each in mock.connections]
     assert handles == ["yesterday", None]
+
+
+@in_real_time
+async def test_a_gemini_that_waits_for_its_tool_is_replaced_when_the_caller_speaks():
+    """A bare call hangs: LiveKit keeps the result until the reply to the new words is over."""
+    mock, model = await realtime_model("gemini")
+    async with at_the_desk(supervising(realtime=[model], **pipeline())) as call:
+        desk = call.session.current_agent
+        desk.seconds_to_book = 11
+        await call.caller.say("book a table")
+        await until(lambda: desk.bookings, 10)
+        mock.fault = Fault("after_speech", do_nothing)
+        await check_an_echo(call, "thank you")
+        await until(lambda: desk.chat_ctx.items[-1].type == "function_call_output", 10)
+        await check_a_recap(call, bookings=1)
+        assert (desk.bookings, call.kinds, call.lost) == (1, ["timeout"], []), call.story
+
+
+@pytest.mark.parametrize("backup", ["openai", "pipeline"])
+@in_real_time
+async def test_a_word_as_short_as_a_cough_is_answered_when_gemini_hangs_on_it(backup):
+    (first, model), (_, other) = [await realtime_model(v) for v in ("gemini", "openai")]
+    async with at_the_desk(backed_up(model, other, backup)) as call:
+        first.fault = Fault("response", do_nothing)
+        await check_an_echo(call, "yes")
+        await check_a_recap(call, bookings=0)
+        assert call.history("user") == ["hello", "yes", "recap"]
+        assert (call.kinds, len(call.swaps), call.lost) == (["empty"], 1, []), call.story
