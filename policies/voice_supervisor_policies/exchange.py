@@ -18,6 +18,7 @@ reply is over: its turn then ended at the reply's first output. So the floor has
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -50,12 +51,12 @@ class Turn:
 
 
 class Exchange:
-    def __init__(self, spans: Spans, *, takes_turns: bool) -> None:
+    def __init__(self, spans: Spans, is_muted: Callable[[], bool], *, takes_turns: bool) -> None:
         """`takes_turns` is false where the session commits each turn, and asks for each reply."""
         self.takes_turns, self.floor = takes_turns, Floor.QUIET
         self.owed_since: float | None = None
         """When a reply became due that has not begun, and that no request stands for."""
-        self._spans = spans
+        self._spans, self._is_muted = spans, is_muted
         self._turns: list[Turn] = []
         self._taken_to = self._noticed_to = 0.0
         self._ended_to = 0.0  # as `_taken_to`, but by any model
@@ -67,13 +68,18 @@ class Exchange:
 
     @property
     def speaking(self) -> Span | None:
-        """A commit ends speech, though the line may be muted before our VAD hears a pause."""
-        span = self._spans.speaking
-        return None if span is None or span.is_idle else span
+        return None if self.is_cut_off else self._open_span
+
+    @property
+    def is_cut_off(self) -> bool:
+        """The line was muted in mid-speech. No model ends that turn until the audio is back."""
+        return self._open_span is not None and self._is_muted()
 
     def sounds(self, start: float, end: float) -> list[Span]:
         """The spans that have a voice in this range."""
-        spans = [*self._spans.owed, *filter(None, [self.speaking])]
+        spans = [*self._spans.owed, *filter(None, [self._open_span])]
+        if self.takes_turns and self.is_cut_off:  # nothing is owed to that turn for now
+            end = min(end, self._ended_to)
         return [span for span in spans if _voice(span, start, end) >= _LEAST_VOICE]
 
     def has_turn_to_replay(self, position: float) -> bool:
@@ -111,7 +117,7 @@ class Exchange:
 
     def is_at_rest(self, position: float) -> bool:
         """Whether the model could be replaced with nothing to hand over."""
-        is_busy = self.speaking or self.floor is not Floor.QUIET
+        is_busy = self.speaking or self.floor is Floor.TAKEN or self._is_listening
         is_waiting = self.owed_since is not None or self.has_turn_to_replay(position)
         return not (is_busy or is_waiting or any(t.awaits_transcript for t in self._turns))
 
@@ -127,7 +133,7 @@ class Exchange:
         """Seconds until silence is odd, while no reply is open. None counts before `since`."""
         if self.speaking:
             return math.inf
-        if self.floor is Floor.OPEN:
+        if self._is_listening:
             wait = turn_wait + patience if self.sounds(self._taken_to, position) else math.inf
         elif self.owed_since is not None and not self.sounds(self._ended_to, position):
             is_unread = any(turn.awaits_transcript for turn in self._turns)
@@ -142,7 +148,7 @@ class Exchange:
     def quiet_for(self, position: float) -> float:
         """In audio, since no model ends a turn while the line is muted."""
         latest = self._spans.latest
-        return 0.0 if self.speaking else position - (latest.speech_end if latest else 0.0)
+        return 0.0 if self._open_span else position - (latest.speech_end if latest else 0.0)
 
     # From the model
 
@@ -240,11 +246,21 @@ class Exchange:
         if self.floor is Floor.QUIET:
             self._turns = [turn for turn in self._turns if not _is_over(turn, now)]
             stale = position - _SHORT_SOUND_LIFE
-            if self.takes_turns and self._voiced(self._taken_to, position) < REAL_SPEECH:
+            if self.takes_turns and not (self.is_cut_off or self._has_loose_speech(position)):
                 self.cleared(max([0.0, *(s.end for s in self._spans.owed if s.end < stale)]))
         first = min([self._taken_to, *(t.start for t in self._turns if not t.is_transcribed)])
         kept = (span.start for span in self._spans.owed if span.speech_end > first)
         self._spans.settle(next(kept, math.inf), State.TRANSCRIBED)
+
+    @property
+    def _open_span(self) -> Span | None:
+        """A commit ends speech, though the line may be muted before our VAD hears a pause."""
+        span = self._spans.speaking
+        return None if span is None or span.is_idle else span
+
+    @property
+    def _is_listening(self) -> bool:
+        return self.floor is Floor.OPEN and not self.is_cut_off
 
     @property
     def _to_replay(self) -> list[Turn]:

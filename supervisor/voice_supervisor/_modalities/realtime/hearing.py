@@ -18,14 +18,13 @@ _BEFORE_ITS_REPLY = 0.1
 
 class Hearing:
     def __init__(self, recording: Recording, emit: Listener, *, takes_turns: bool) -> None:
-        self.recording, self.exchange = (
-            recording,
-            Exchange(recording.spans, takes_turns=takes_turns),
-        )
+        self.recording, recording.on_frame = recording, self._catch_up
+        self.exchange = Exchange(recording.spans, recording.is_muted, takes_turns=takes_turns)
         self._emit = emit
         self._is_announced = False  # the session believes that the caller is speaking
         self._interim: llm.InputTranscriptionCompleted | None = None
         self._replayed_to: float | None = None
+        self._behind: Link | None = None  # it took over while a turn was cut off
 
     @property
     def is_speaking(self) -> bool:
@@ -74,6 +73,7 @@ class Hearing:
 
     def on_commit(self) -> None:
         self.recording.flush()
+        self._catch_up()
         self.exchange.committed(self._position, now())
 
     def on_clear(self) -> None:
@@ -144,11 +144,22 @@ class Hearing:
 
     def hand_to(self, link: Link) -> None:
         """It has been played what it needs, and hears the caller from here on."""
-        if self.is_speaking and not self.exchange.takes_turns:
+        exchange = self.exchange
+        if (self.is_speaking or exchange.is_cut_off) and not exchange.takes_turns:
             link.tell("start_user_activity")
-        link.push(self.recording.latest(self.exchange.replay_from))
+        # Given now, speech that was cut off would interrupt a reply that was asked for since.
+        must_wait = exchange.takes_turns and exchange.is_cut_off and not self.has_turn
+        self._behind = link if must_wait else None
+        if not must_wait:
+            link.push(self.recording.latest(exchange.replay_from))
         self._replayed_to = self._position if self.has_turn else None
-        self.exchange.replayed()
+        exchange.replayed()
+
+    def _catch_up(self) -> None:
+        link, self._behind = self._behind, None
+        if link:
+            self.play_to(link)
+            link.push(self.recording.latest(self.exchange.replay_from))
 
     @property
     def _position(self) -> float:

@@ -149,6 +149,9 @@ class PipelineSession(llm.RealtimeSession[Any]):
         if self._takes_turns and self._is_awaited:
             self._reply({}, user_initiated=False)
 
+    def on_cleared(self) -> None:
+        self.emit("input_speech_stopped", llm.InputSpeechStoppedEvent(False))
+
     def on_error(self, error: Exception) -> None:
         event = llm.RealtimeModelError(
             timestamp=time.time(), label=self._model.label, error=error, recoverable=False

@@ -20,6 +20,7 @@ from voice_supervisor_policies.spans import REAL_SPEECH
 _POLL = 0.02  # only while a turn is open
 _TURN_GAP = 0.5  # LiveKit's own least delay
 _WORDS_WITHIN = 2.0  # after a sound so short that no STT owes an answer to it
+_CLOSING = 3.0
 
 
 class Mind(Protocol):
@@ -29,6 +30,9 @@ class Mind(Protocol):
     def on_words(self, item_id: str, text: str) -> None: ...
 
     def on_turn(self, item_id: str, text: str, started_at: float) -> None: ...
+
+    def on_cleared(self) -> None:
+        """Speech that it was told of will be no turn."""
 
     def on_error(self, error: Exception) -> None: ...
 
@@ -64,6 +68,8 @@ class Ears:
         self._model, self._handle, self._mind = model, handle, mind
         self._tasks, self._takes_turns = tasks, takes_turns
         self._stream: Stream | None = None
+        self._reading: asyncio.Task[None] | None = None
+        self._closing = Tasks()
         self._turn: _Turn | None = None
         self._ending: asyncio.Task[None] | None = None
 
@@ -89,8 +95,16 @@ class Ears:
         turn.is_committed, turn.quiet_since = True, now()
 
     def clear(self) -> None:
-        if self._turn and not self._takes_turns:
-            self._turn.words = ["" for _ in self._turn.words]
+        """The stream goes too, as in LiveKit, since it holds speech that is yet to be words."""
+        turn = self._turn
+        if turn and turn.is_committed:
+            return
+        if self._ending:
+            self._ending.cancel()
+        self._turn = None
+        self._close_stream()
+        if turn and turn.is_announced:
+            self._mind.on_cleared()
 
     async def until_committed(self) -> bool:
         """Whether there was a turn to wait for."""
@@ -100,13 +114,19 @@ class Ears:
         return True
 
     async def aclose(self) -> None:
-        if self._stream:
-            await self._stream.aclose()
+        self._close_stream()
+        await self._closing.aclose(grace=_CLOSING)
+
+    def _close_stream(self) -> None:
+        stream, self._stream = self._stream, None
+        if stream and self._reading:
+            self._reading.cancel()
+            self._closing.spawn(stream.aclose())
 
     def _open(self) -> Stream:
         options = self._handle.session.conn_options.stt_conn_options
         stream = cast("Stream", self._model.stream(conn_options=options))
-        self._tasks.spawn(self._read(stream))
+        self._reading = self._tasks.spawn(self._read(stream))
         return stream
 
     async def _read(self, stream: Stream) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from livekit import rtc
 
-from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import outside_speech
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.stt.caller_audio import CallerAudio
@@ -14,12 +14,15 @@ from voice_supervisor_policies.spans import Span
 
 _AROUND_SPEECH = 0.1  # twice this is too short a pause to end a turn
 _UNEXAMINED = 0.5  # speech may have begun in it, with no verdict yet
+_MUTED_AFTER = 0.5  # with no audio at all
 
 
 class Recording:
     def __init__(self, parts: Parts, tasks: Tasks, on_boundary: Callable[[], None]) -> None:
         self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
         self.spans, audio.on_boundary = audio.spans, on_boundary
+        self.on_frame: Callable[[], None] = lambda: None
+        self._pushed_at = now()
         model = parts.handle.vad or parts.vad
         self._detector = Detector(model, audio, parts.streams, lambda: None, lambda: None)
         tasks.spawn(self._detector.run(), outside_speech())
@@ -28,9 +31,14 @@ class Recording:
     def position(self) -> float:
         return self._audio.tape.end
 
+    def is_muted(self) -> bool:
+        return now() > self._pushed_at + _MUTED_AFTER
+
     def push(self, frame: rtc.AudioFrame) -> None:
         self._detector.push(frame)
         self._audio.push(frame)
+        self._pushed_at = now()
+        self.on_frame()
 
     def flush(self) -> None:
         self._audio.flush()

@@ -71,7 +71,7 @@ class Watch:
     def _look_at(self, reply: Reply, link: Link, since: float) -> tuple[Verdict | None, float]:
         patience = self._succession.patience(link.candidate)
         silent_for = now() - max(reply.silent_since, since)
-        if self._exchange.floor is Floor.OPEN and reply.output_at is None:
+        if self._exchange.floor is Floor.OPEN and reply.output_at is None and not reply.request:
             # It has opened its reply early, and may rightly be waiting for more speech.
             quiet_for = self._exchange.quiet_for(self._hearing.recording.position)
             silent_for = min(silent_for, quiet_for - link.turn_wait)

@@ -1,0 +1,110 @@
+"""The application mutes the caller, withdraws a turn, or declines to answer one."""
+
+import asyncio
+
+import pytest
+from livekit.agents import APIConnectionError, StopResponse, llm
+
+from support.fake_realtime import both_styles
+from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route
+from support.virtual_time import virtual
+from voice_supervisor.testing import Fault
+
+backups = pytest.mark.parametrize("backup", ["openai", "pipeline"])
+
+
+def behind(first, backup, **options):
+    return ringing(first, *[model(backup)] * (backup != "pipeline"), **pipeline(), **options)
+
+
+def drop(faulty):
+    error = APIConnectionError()
+    event = llm.RealtimeModelError(timestamp=0, label="first", error=error, recoverable=False)
+    faulty.wrapped.sessions[-1].emit("error", event)
+
+
+async def mute_in_speech(call):
+    await call.caller.say(QUESTION)
+    call.session.input.set_audio_enabled(False)
+    await asyncio.sleep(3)
+
+
+async def press_and_say(call, text):
+    call.session.clear_user_turn()
+    call.session.input.set_audio_enabled(True)
+    await call.caller.say(text)
+    await call.caller.wait(0.1)
+    call.session.input.set_audio_enabled(False)
+
+
+@pytest.mark.parametrize("kind", ["500", "hang", "empty"])
+@backups
+@both_styles
+@virtual
+async def test_a_line_muted_in_speech_does_not_cost_a_later_reply(like, backup, kind):
+    async with behind(model("first", Fault(kind), like=like), backup) as call:
+        await mute_in_speech(call)
+        call.session.generate_reply(user_input="hello there")
+        await call.caller.wait(12)
+        assert call.caller.heard.endswith("you said hello there")
+    assert route(call) == [backup]
+
+
+@backups
+@both_styles
+@virtual
+async def test_a_turn_cut_off_by_a_mute_is_answered_when_the_line_is_back(like, backup):
+    first = model("first", like=like)
+    async with behind(first, backup) as call:
+        await mute_in_speech(call)
+        drop(first)
+        await call.caller.wait(3)
+        assert call.caller.heard == ""
+        call.session.input.set_audio_enabled(True)
+        await call.caller.wait(6)
+        assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
+
+
+@pytest.mark.parametrize("turns", ["manual", "realtime_llm"])
+@virtual
+async def test_the_pipeline_forgets_a_turn_that_is_cleared(turns):
+    desk = Desk()
+    async with behind(model("first", Fault("401")), "pipeline", turns=turns, agent=desk) as call:
+        await press_and_say(call, "book the wrong thing")
+        await press_and_say(call, QUESTION)
+        if turns == "manual":
+            call.session.commit_user_turn()
+        call.session.input.set_audio_enabled(turns != "manual")
+        await call.caller.wait(8)
+        assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
+    assert desk.bookings == 0
+
+
+@pytest.mark.parametrize("kind", ["drop", "500"])
+@backups
+@virtual
+async def test_push_to_talk_survives_a_failure_at_the_commit(backup, kind):
+    async with behind(model("first", Fault(kind)), backup, turns="manual") as call:
+        await press_and_say(call, QUESTION)
+        call.session.commit_user_turn()
+        await call.caller.wait(8)
+        assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
+
+
+@pytest.mark.parametrize("turns", ["vad", "manual"])
+@virtual
+async def test_a_successor_does_not_answer_a_turn_that_the_application_declined(turns):
+    class Quiet(Desk):
+        async def on_user_turn_completed(self, turn_ctx, new_message):
+            raise StopResponse
+
+    first, desk = model("first"), Quiet()
+    async with behind(first, "openai", turns=turns, agent=desk) as call:
+        await call.caller.say("book it")
+        await call.caller.wait(1)
+        if turns == "manual":
+            call.session.commit_user_turn(skip_reply=True)
+        await call.caller.wait(20)
+        drop(first)
+        await call.caller.wait(10)
+        assert (call.caller.heard, desk.bookings) == ("", 0)
