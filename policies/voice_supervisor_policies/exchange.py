@@ -213,9 +213,11 @@ class Exchange:
     # From the supervisor
 
     def let_go(self, position: float) -> None:
-        """Silence was right, or nobody can do better."""
+        """Silence was right, or nobody can do better. A turn that is under way is kept."""
         self.settle()
-        self.cleared(position)
+        if self.takes_turns:
+            span = self._spans.speaking
+            self.cleared(span.start if span else position)
 
     def model_lost(self) -> None:
         self.floor = Floor.QUIET

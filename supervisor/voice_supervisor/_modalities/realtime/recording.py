@@ -22,7 +22,7 @@ class Recording:
         self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
         self.spans, audio.on_boundary = audio.spans, on_boundary
         self.on_frame: Callable[[], None] = lambda: None
-        self._pushed_at = now()
+        self._pushed_at, self._was_idle = now(), False
         model = parts.handle.vad or parts.vad
         self._detector = Detector(model, audio, parts.streams, lambda: None, lambda: None)
         tasks.spawn(self._detector.run(), outside_speech())
@@ -39,9 +39,14 @@ class Recording:
         self._audio.push(frame)
         self._pushed_at = now()
         self.on_frame()
+        span, was_idle = self.spans.speaking, self._was_idle
+        self._was_idle = span is not None and span.is_idle
+        if was_idle and span and not span.is_idle:  # to the VAD, this speech never stopped
+            self._audio.on_boundary()
 
     def flush(self) -> None:
         self._audio.flush()
+        self._was_idle = self.spans.speaking is not None
 
     def speech(self, spans: Sequence[Span], start: float, end: float) -> list[rtc.AudioFrame]:
         """Those that have ended, with the pauses between them cut short so as to be one turn."""

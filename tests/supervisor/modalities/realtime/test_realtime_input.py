@@ -91,6 +91,20 @@ async def test_push_to_talk_survives_a_failure_at_the_commit(backup, kind):
         assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
 
 
+@virtual
+async def test_a_second_opinion_takes_nothing_from_the_next_press():
+    first = model("first", Fault("empty", requests=[1]), Fault("500", requests=[2]))
+    async with ringing(first, model("backup", latency=1), turns="manual") as call:
+        await press_and_say(call, "hello there")
+        call.session.commit_user_turn()
+        await asyncio.sleep(0.6)
+        await press_and_say(call, QUESTION)
+        assert call.caller.heard == ""
+        call.session.commit_user_turn()
+        await call.caller.wait(8)
+        assert (call.caller.heard, call.history("user")) == (ANSWER, ["hello there", QUESTION])
+
+
 @pytest.mark.parametrize("turns", ["vad", "manual"])
 @virtual
 async def test_a_successor_does_not_answer_a_turn_that_the_application_declined(turns):
