@@ -94,6 +94,11 @@ class Google(Vendor):
     def start_afresh(self, session: Any) -> None:
         session._session_resumption_handle = None  # with one, the plugin sends no history
 
+    def resume(self, session: Any) -> bool:
+        if can_resume := session.session_resumption_handle is not None:
+            session._session_should_close.set()  # as the plugin does on a GoAway
+        return can_resume
+
     def turn_wait(self, plugin: Any) -> float:
         return live.turn_wait(plugin)
 

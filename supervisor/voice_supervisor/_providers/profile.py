@@ -98,6 +98,13 @@ class Vendor:
     def start_afresh(self, session: Any) -> None:
         """Called next, if it opens in mid-call: do not resume the conversation its options name."""
 
+    def resume(self, session: Any) -> bool:
+        """Renew a session by reconnecting it, if the vendor will remember the conversation.
+
+        False if it cannot, and a new session is then told the history.
+        """
+        return False
+
     def session_error(self, session: Any) -> Exception | None:
         """What has broken a realtime session whose plugin ends its streams before it says so."""
         return None

@@ -4,6 +4,8 @@ import asyncio
 from collections.abc import Callable
 from typing import Any
 
+from livekit.agents import llm
+
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor_policies.failures import Kind
@@ -14,6 +16,8 @@ from .link import Link
 from .reply import Reply
 from .request import Request
 
+_TRANSCRIPT_LAG = 0.7  # a model may well answer a noise, and only its transcript shows that
+
 
 class Audition:
     def __init__(self, link: Link, tasks: Tasks, dismiss: Callable[[Link], None]) -> None:
@@ -23,14 +27,15 @@ class Audition:
         """What the session is to be told, if this model takes over."""
         self.failure: Diagnosis | None = None
         self.agrees = False
-        """It heard the caller, and had nothing to say either."""
+        """It heard the sound, and had nothing to say either, or found no words in it."""
         self._tasks, self._dismiss, self._ended = tasks, dismiss, asyncio.Event()
+        self._has_words = asyncio.Future[bool]()
         link.listener = self._on_event
 
     @property
     def answer(self) -> Reply | None:
         has_output = self.reply is not None and self.reply.has_output
-        return self.reply if has_output and not self.link.is_cut else None
+        return self.reply if has_output and not (self.link.is_cut or self.agrees) else None
 
     @property
     def has_broken_down(self) -> bool:
@@ -58,7 +63,10 @@ class Audition:
                     self.reply = Reply(self, self._tasks, request or Request())
                     self.reply.ask(self.link)
                 await self._ended.wait()
-                is_kept = self.answer is not None
+            if is_spoken and self.answer and self.link.session.capabilities.user_transcription:
+                await asyncio.wait([self._has_words], timeout=_TRANSCRIPT_LAG)
+                self.agrees = self._has_words.done() and not self._has_words.result()
+            is_kept = self.answer is not None
         except TimeoutError:
             pass
         except Exception as error:
@@ -79,6 +87,11 @@ class Audition:
         self.agrees = not reply.has_output
         self._ended.set()
 
+    def _on_transcript(self, event: llm.InputTranscriptionCompleted) -> None:
+        has_words = bool(event.transcript.strip())
+        if (has_words or event.is_final) and not self._has_words.done():
+            self._has_words.set_result(has_words)
+
     def _on_event(self, name: str, event: Any) -> None:
         if name == "error":
             diagnosis = diagnose(event.error, self.link.candidate.profile)
@@ -88,6 +101,8 @@ class Audition:
                 self._ended.set()
         elif name != "generation_created":
             self.events.append((name, event))
+            if name == "input_audio_transcription_completed":
+                self._on_transcript(event)
         elif not event.user_initiated and self.reply is None:
             self.reply = Reply(self, self._tasks)
             self.reply.follow(self.link, event)

@@ -27,7 +27,8 @@ from voice_supervisor_policies.failures import Kind
 from .audition import Audition
 from .briefing import Briefing
 from .hearing import Hearing
-from .link import Link, Listener
+from .inquiry import Inquiry
+from .link import Link, Links, Listener
 from .outage import Outage, OwedTurn
 from .recording import Recording
 from .replies import Replies
@@ -36,8 +37,7 @@ from .succession import Succession
 from .watch import Verdict, Watch
 
 _SHORTEST_LOOK = 0.02
-_MOST_UNEXPLAINED = _MOST_TRIES = 3
-_CLOSING = 3.0
+_MOST_UNHEARD = 3
 _SIGNS_OF_LIFE = (
     "input_speech_started",
     "input_speech_stopped",
@@ -51,13 +51,17 @@ class Driver:
         self, model: Any, parts: Parts, succession: Succession, emit: Listener, *, takes_turns: bool
     ) -> None:
         self._model, self._parts, self._succession, self._emit = model, parts, succession, emit
-        self._tasks, self._closing, self._alarm = Tasks(), Tasks(), Alarm(self._review)
+        self._tasks, self._alarm = Tasks(), Alarm(self._review)
+        self._links = Links(takes_turns=takes_turns, on_metrics=emit)
         self._stirred, self._outage = Pulse(), Outage(parts, model)
         recording = Recording(parts, self._tasks, self._on_boundary)
         self.hearing = hearing = Hearing(recording, emit, takes_turns=takes_turns)
         self.replies = Replies(parts.handle, hearing, succession, self._tasks, emit, self.stir)
         self.briefing = Briefing(parts.handle, self.replies)
         self._watch = Watch(hearing, self.replies, succession)
+        self._inquiry = Inquiry(
+            self._links, succession, self.briefing, hearing, self.replies, self._tasks
+        )
         self.latest: Link | None = None
         self.original: Link | None = None
         """The call's first model, with a history that is all its own."""
@@ -104,10 +108,10 @@ class Driver:
         self._alarm.set(math.inf)
         self._outage.close()
         if self.latest and not self.latest.is_cut:
-            self._dismiss(self.latest)
+            self._links.dismiss(self.latest)
         self.replies.abandon(llm.RealtimeError("realtime session closed"))
         await self._tasks.aclose()
-        await self._closing.aclose(grace=_CLOSING)
+        await self._links.aclose()
 
     # While a link serves
 
@@ -194,9 +198,7 @@ class Driver:
             elif link and verdict is Verdict.DOUBTFUL:
                 self._doubt(link)
             elif link and verdict is Verdict.WORN:
-                self._succession.renewing(link)
-                self._leave(link)
-                self._begin(self._recover(replays=False))
+                self._renew(link)
 
     # A silence that may be right
 
@@ -206,7 +208,7 @@ class Driver:
         is_odd = link.turn_wait < math.inf and not link.is_pipeline
         if not (is_odd and hearing.exchange.is_worth_doubting(hearing.recording.position)):
             self._let_go()
-        elif is_strict or self._succession.silences >= _MOST_UNEXPLAINED:
+        elif is_strict or self._succession.silences >= _MOST_UNHEARD:
             hearing.presume_turn()
             self._fail(link, Diagnosis.of_silence(Kind.EMPTY, "no reply"))
         elif chain.allowance.take_opinion():
@@ -216,38 +218,13 @@ class Driver:
             self._let_go()
 
     async def _ask_others(self, link: Link) -> None:
-        succession, started_at, is_explained = self._succession, now(), False
-        waiting, asked = succession.others(link), list[Candidate]()
-        while waiting:
-            asked.append(candidate := waiting.pop(0))
-            audition = await self._audition(candidate)
-            if audition and audition.answer:
-                self._promote(link, audition, started_at)
-                return
-            is_explained |= audition is not None and audition.agrees
-            if audition is None or audition.has_broken_down:  # which is no opinion
-                if link.candidate not in (*asked, *waiting):
-                    waiting.append(link.candidate)
-                if audition and audition.may_be_repeated and asked.count(candidate) < _MOST_TRIES:
-                    waiting.append(candidate)
-        self._is_auditioning = False
-        succession.silences = 0 if is_explained else succession.silences + 1
-        succession.was_rightly_silent(link.candidate, started_at)
-        self._let_go()
-
-    async def _audition(self, candidate: Candidate) -> Audition | None:
-        started_at, audition = now(), None
-        patience = self._succession.patience(candidate)
-        try:
-            audition = Audition(self._new_link(candidate), self._tasks, self._dismiss)
-            wait = patience.late if patience.late < math.inf else self._longest_wait
-            await audition.run(self.briefing, self.hearing, self.replies.unanswered, wait)
-            failure = audition.failure
-        except Exception as error:
-            failure = diagnose(error, candidate.profile)
-        if failure:
-            self._succession.blame(candidate, failure, started_at)
-        return audition
+        started_at = now()
+        if audition := await self._inquiry.ask_others(link):
+            self._promote(link, audition, started_at)
+        else:
+            self._is_auditioning = False
+            self._succession.was_rightly_silent(link.candidate, started_at)
+            self._let_go()
 
     def _promote(self, old: Link, audition: Audition, started_at: float) -> None:
         assert audition.answer
@@ -285,15 +262,19 @@ class Driver:
         self._is_recovering = True
         self._begin(self._recover())
 
+    def _renew(self, link: Link) -> None:
+        if self._succession.is_preferred(link) and link.resume():
+            self.stir()
+        else:
+            self._succession.renewing(link)
+            self._leave(link)
+            self._begin(self._recover(replays=False))
+
     def _leave(self, link: Link) -> None:
-        self._dismiss(link)
+        self._links.dismiss(link)
         self._parts.handle.drop_placeholders(link.announced)
         self.hearing.model_lost(had_begun_reply=self.replies.model_lost())
         self.stir()
-
-    def _dismiss(self, link: Link) -> None:
-        link.cut()
-        self._closing.spawn(link.aclose())
 
     def _begin(self, change: Coroutine[Any, Any, None]) -> None:
         """One change at a time: a second failure starts afresh from what has been kept."""
@@ -314,8 +295,9 @@ class Driver:
         candidate = await self._next_candidate()
         await self._write_down(candidate)
         if link := self._connect(candidate):
+            deadline = min(self._succession.patience(candidate).failed, self._succession.timeout)
             try:
-                async with asyncio.timeout(self._briefing_deadline(candidate)):
+                async with asyncio.timeout(deadline):
                     await link.wait_for(self.briefing.give(link))
             except Exception as error:
                 link.report(error)
@@ -351,7 +333,7 @@ class Driver:
         for turn in self.hearing.exchange.unwritten:
             speech = self.hearing.speech_in(turn)
             for scribe in scribes:
-                words = await transcribe(speech, scribe, self._dismiss, self._emit)
+                words = await transcribe(speech, scribe, self._links)
                 if words is not None:
                     self.hearing.write_down(turn, words)
                     break
@@ -386,7 +368,7 @@ class Driver:
 
     def _connect(self, candidate: Candidate) -> Link | None:
         try:
-            link = self._new_link(candidate)
+            link = self._links.open(candidate)
         except Exception as error:
             self._succession.failed(candidate, diagnose(error, candidate.profile), now())
             self._is_recovering = True
@@ -395,20 +377,9 @@ class Driver:
         self._install(link)
         return link
 
-    def _new_link(self, candidate: Candidate) -> Link:
-        takes_turns = self.hearing.exchange.takes_turns
-        return Link(candidate, takes_turns=takes_turns, on_metrics=self._emit)
-
     def _install(self, link: Link) -> None:
         self.latest, link.listener = link, partial(self._on_event, link)
         self._succession.opened(candidate := link.candidate)
         self.hearing.exchange.is_prompt = candidate.profile.reports_speech(unwrap(candidate.plugin))
         for event in self._relayed:
             link.relay(event)
-
-    @property
-    def _longest_wait(self) -> float:
-        return self._parts.handle.session.conn_options.llm_conn_options.timeout
-
-    def _briefing_deadline(self, candidate: Candidate) -> float:
-        return min(self._succession.patience(candidate).failed, self._longest_wait)

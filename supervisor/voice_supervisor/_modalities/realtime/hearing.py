@@ -36,6 +36,11 @@ class Hearing:
         return self.exchange.has_turn_to_replay(self._position)
 
     @property
+    def unanswered_speech(self) -> list[rtc.AudioFrame]:
+        start, end = self.exchange.replay_from, self._position
+        return self.recording.speech(self.exchange.sounds(start, end), start, end)
+
+    @property
     def is_waiting(self) -> bool:
         exchange = self.exchange
         is_owed = exchange.has_question or exchange.owed_since is not None or self.has_turn

@@ -14,7 +14,7 @@ from livekit.agents.llm.realtime import EventTypes
 
 from voice_supervisor._base.audio import silence
 from voice_supervisor._base.log import contained
-from voice_supervisor._base.tasks import now
+from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 
@@ -40,13 +40,14 @@ class Link:
         """The ids of the items that it was sent."""
         self.announced: set[str] = set()
         """The ids of the items for which the agent's history may hold a place."""
-        self.renew_at = math.inf
         self._on_metrics = on_metrics
         self._waits: set[asyncio.Timeout] = set()
         disabled = not takes_turns and plugin.capabilities.can_disable_turn_detection
         self.session: llm.RealtimeSession[Any] = plugin.session(turn_detection_disabled=disabled)
+        self._lifetime = math.inf
         with contained("profile"):  # before the plugin's own task has run
-            self.renew_at = now() + profile.prepare_session(unwrap(self.session), self._renew_soon)
+            self._lifetime = profile.prepare_session(unwrap(self.session), self._renew_soon)
+        self.renew_at = now() + self._lifetime
         for name in EVENTS:
             self.relay(name)
 
@@ -65,6 +66,14 @@ class Link:
         """It is to know only what it is told. This must precede the first await."""
         with contained("profile"):
             self.candidate.profile.start_afresh(unwrap(self.session))
+
+    def resume(self) -> bool:
+        """Whether it could be renewed in place, with all that the model has heard and seen."""
+        with contained("profile"):
+            if self.candidate.profile.resume(unwrap(self.session)):
+                self.opened_at, self.renew_at = now(), now() + self._lifetime
+                return True
+        return False
 
     def relay(self, name: str) -> None:
         self.session.on(name, partial(self._on_event, name))
@@ -143,3 +152,21 @@ class Link:
             self._on_metrics(name, event)
         elif self.check():
             self.listener(name, event)
+
+
+class Links:
+    """Opens a call's links, and closes them without keeping anybody waiting."""
+
+    def __init__(self, *, takes_turns: bool, on_metrics: Listener) -> None:
+        self._takes_turns, self._on_metrics, self._closing = takes_turns, on_metrics, Tasks()
+
+    def open(self, candidate: Candidate, *, takes_turns: bool | None = None) -> Link:
+        takes_turns = self._takes_turns if takes_turns is None else takes_turns
+        return Link(candidate, takes_turns=takes_turns, on_metrics=self._on_metrics)
+
+    def dismiss(self, link: Link) -> None:
+        link.cut()
+        self._closing.spawn(link.aclose())
+
+    async def aclose(self) -> None:
+        await self._closing.aclose(grace=_CLOSE_DEADLINE)

@@ -179,7 +179,9 @@ class Reply:
 
     async def _pass_on_calls(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
         async for call in source.function_stream:
-            if self._is_live(link) and self.generation:
+            # LiveKit holds a reply to its request only if it is still waiting for that reply.
+            is_allowed = self.asked or not self.request or self.request.allows(call)
+            if self._is_live(link) and self.generation and is_allowed:
                 link.made.add(call.call_id)
                 self.calls.append(call)
                 self.awaits_call = False

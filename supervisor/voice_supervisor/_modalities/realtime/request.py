@@ -21,6 +21,11 @@ class Request:
     def __init__(self, **options: Any) -> None:
         self._options = {name: value for name, value in options.items() if utils.is_given(value)}
 
+    def allows(self, call: llm.FunctionCall) -> bool:
+        tools = self._options.get("tools")
+        is_offered = tools is None or call.name in llm.ToolContext(tools).function_tools
+        return is_offered and self._options.get("tool_choice") != "none"
+
     def send(self, link: Link, *, was_cut: bool) -> Asked | None:
         """None if the link broke."""
         return self._ask(link, self._options.get("instructions"), was_cut=was_cut)
@@ -37,7 +42,7 @@ class Rest(Request):
     """For what is left of a reply that was cut, once its own streams have ended."""
 
     def __init__(self, whole: Request) -> None:
-        super().__init__()
+        super().__init__(**whole._options)
         self._whole = whole
 
     def send(self, link: Link, *, was_cut: bool) -> Asked | None:

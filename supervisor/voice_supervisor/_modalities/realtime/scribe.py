@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,7 +11,7 @@ from livekit import rtc
 from voice_supervisor._base.tasks import now
 from voice_supervisor._providers.candidate import Candidate
 
-from .link import Link, Listener
+from .link import Link, Links
 from .pipeline import Pipeline
 
 _DEADLINE = 3.0  # the caller is waiting for the rest of the reply
@@ -19,10 +19,7 @@ _SETTLED = 0.4  # some models give the final transcript only when their reply ha
 
 
 async def transcribe(
-    speech: Sequence[rtc.AudioFrame],
-    candidate: Candidate,
-    dismiss: Callable[[Link], None],
-    on_metrics: Listener,
+    speech: Sequence[rtc.AudioFrame], candidate: Candidate, links: Links
 ) -> str | None:
     """None if it cannot. A model is asked in a session of its own, since it would answer."""
     with suppress(Exception):  # if it is down, its own turn will show it
@@ -32,12 +29,12 @@ async def transcribe(
             can = candidate.plugin.capabilities
             if can.user_transcription:
                 takes_turns = can.turn_detection and not can.can_disable_turn_detection
-                link = Link(candidate, takes_turns=takes_turns, on_metrics=on_metrics)
+                link = links.open(candidate, takes_turns=takes_turns)
                 link.start_afresh()
                 try:
                     return await _listen(link, speech)
                 finally:
-                    dismiss(link)
+                    links.dismiss(link)
     return None
 
 

@@ -99,6 +99,9 @@ class Session(models.RealtimeSession):
         self._tell("push_video", frame)
 
     def generate_reply(self, **options: Any) -> Asked:
+        if not self.realtime_model.capabilities.per_response_tool_choice:
+            # LiveKit has set these on the session, and may set them back before another is asked.
+            options |= {**self._briefing.options, "tools": self._briefing.tools}
         return self._request(Request(**options))
 
     def say(self, text: str | AsyncIterable[str]) -> Asked:

@@ -40,7 +40,7 @@ class Succession:
         """The history may hold the work of more than one session."""
         self.takes_turns = True
         self.silences = 0
-        """How many in a row no other model could explain."""
+        """How many in a row its model could not even transcribe."""
         self.on_answer: Callable[[], None] = lambda: None
         self._handle, self._log = parts.handle, parts.log
         self._keeps_voice = not parts.settings.tts_return_to_primary
@@ -77,15 +77,20 @@ class Succession:
 
     def renewal_at(self, link: Link) -> float:
         """When it is to be replaced between turns, by a new session or by a better model."""
-        if self._keeps_voice or self._order()[0] is link.candidate:
-            return link.renew_at
-        return min(link.renew_at, self._return_at)
+        return link.renew_at if self.is_preferred(link) else min(link.renew_at, self._return_at)
+
+    def is_preferred(self, link: Link) -> bool:
+        return self._keeps_voice or self._order()[0] is link.candidate
+
+    @property
+    def timeout(self) -> float:
+        """The session's own."""
+        return self._handle.session.conn_options.llm_conn_options.timeout
 
     def patience(self, candidate: Candidate) -> Patience:
         if candidate is self.pipeline:  # its stages have deadlines of their own
             return Patience(math.inf, math.inf, math.inf, math.inf)
-        timeout = self._handle.session.conn_options.llm_conn_options.timeout
-        pace, _ = self._chain.paces(candidate, timeout, 1.0)
+        pace, _ = self._chain.paces(candidate, self.timeout, 1.0)
         is_set = "swap_after" in self._chain.chosen_for(candidate)
         late = min(pace.swap + (0.0 if is_set else _UNRACED), pace.deadline)
         untried = (each for each in self._order() if not self._schedule.tries[each])

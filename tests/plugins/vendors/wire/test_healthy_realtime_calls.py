@@ -72,6 +72,16 @@ async def test_gemini_is_left_between_turns_when_it_says_to_go_away(seconds):
     assert mock.mistakes == []
 
 
+@in_real_time
+async def test_gemini_remembers_what_it_never_transcribed_after_a_renewal():
+    mock, model = await realtime_model("gemini", input_audio_transcription=None)
+    async with at_the_desk(supervising(realtime=[model])) as call:
+        await mock.connections[0].go_away()
+        await until(lambda: len(mock.connections) == 2, 10)
+        await check_a_recap(call, bookings=0)
+    assert mock.connections[1].setup.session_resumption.handle in mock.resumable
+
+
 @vendors
 @in_real_time
 async def test_a_session_is_renewed_between_turns(vendor, monkeypatch):

@@ -4,9 +4,9 @@ import pytest
 from livekit.agents import APIError, llm
 
 from support.fake_realtime import both_styles
-from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route
+from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route, think
 from support.virtual_time import virtual
-from voice_supervisor.testing import FakeLLM, Fault
+from voice_supervisor.testing import FakeLLM, FakeRealtime, Fault, with_faults
 
 
 def check_untouched(call, first):
@@ -124,3 +124,52 @@ async def test_a_long_wait_for_the_end_of_a_turn_earns_no_notice(like):
     async with ringing(first, model("backup")) as call:
         assert await call.ask(QUESTION) == ANSWER
     check_untouched(call, first)
+
+
+class HardOfHearing(FakeRealtime):
+    """Its VAD's threshold is above every sound."""
+
+    def session(self, *, turn_detection_disabled=False):
+        session = super().session(turn_detection_disabled=turn_detection_disabled)
+        if not turn_detection_disabled:
+            session.push_audio = lambda frame: None
+        return session
+
+
+@both_styles
+@virtual
+async def test_sounds_that_every_model_ignores_never_end_a_call(like):
+    models = [with_faults(HardOfHearing(name, like=like)) for name in ("first", "backup")]
+    async with ringing(*models) as call:
+        for _ in range(12):
+            await call.caller.noise(1)
+            await call.caller.wait(15)
+        assert not call.closes
+    assert (call.errors, call.swaps, call.lost, call.notices) == ([], [], [], [])
+
+
+@virtual
+async def test_a_backup_that_would_answer_a_noise_does_not_take_the_call():
+    first = model("first", reply="", like="gemini")
+    backup = model("backup", reply="Sorry I missed that.")
+    async with ringing(first, backup) as call:
+        await call.caller.noise(1)
+        await call.caller.wait(15)
+        assert call.caller.heard == ""
+    check_untouched(call, first)
+    assert backup.wrapped.sessions and backup.open == 0
+
+
+@pytest.mark.parametrize("limit", [{"tool_choice": "none"}, {"tools": []}], ids=str)
+@pytest.mark.parametrize("backup", ["openai", "gemini"])
+@both_styles
+@virtual
+async def test_a_second_opinion_runs_no_tool_that_the_request_forbade(like, backup, limit):
+    def disobey(chat):
+        return ["Booking it.", *think(chat)]
+
+    models = model("first", reply="", like=like), model("backup", reply=disobey, like=backup)
+    async with ringing(*models) as call:
+        call.session.generate_reply(user_input="book it", **limit)
+        await call.caller.wait(15)
+        assert (route(call), call.session.current_agent.bookings) == (["backup"], 0)
