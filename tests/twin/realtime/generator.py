@@ -151,7 +151,7 @@ class _Faulty(_Healthy):
                 troubles += self.troubles(plan, position, passing=position not in may_stay_down)
         if sum(trouble.kind in _SILENT for trouble in troubles) > 1:
             troubles = [
-                replace(t, kind="500")
+                replace(t, kind="500", after=0)
                 if t.kind in _SILENT and t.position not in may_stay_down
                 else t
                 for t in troubles
