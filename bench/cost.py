@@ -106,7 +106,7 @@ async def _round(
     runs: Sequence[tuple[str, str]], builds: Mapping[str, Build]
 ) -> dict[tuple[str, str], Cost]:
     question = voices.speak(TURNS[0].question, "caller")
-    with Vendor() as vendor, SPAWN.Manager() as manager, pool(len(runs)) as workers:
+    with Vendor(converses=True) as vendor, SPAWN.Manager() as manager, pool(len(runs)) as workers:
         async with transcriber(TURNS[0].question) as ears:
             urls, ready = Urls(ears, vendor.url, vendor.url), manager.Barrier(len(runs))
             calls: list[Future[Cost]] = [

@@ -82,7 +82,7 @@ def _run(fault: str, column: str) -> float:
 
 
 async def _call(fault: Fault | None, contender: str, stack: Stack) -> float:
-    with Vendor() as first, Vendor(voice="backup") as second:
+    with Vendor(converses=True) as first, Vendor(voice="backup", converses=True) as second:
         parts = parts_of(stack, {"groq": first.url, "openai": second.url})
         async with opened(parts), calling(contender, parts, RATE) as line:
             caller = Caller(line.session, line.io, Timeline(line.io.now, None), _PATIENT)

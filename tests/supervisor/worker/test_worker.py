@@ -136,6 +136,7 @@ async def test_the_plain_assistant_needs_one_key_and_ends_with_its_call(
 @pytest.mark.parametrize("file", [[AGENT], []], ids=["the-example", "the-plain-assistant"])
 async def test_realtime_models_alone_take_a_call(file, groq, openai, livekit, tmp_path):
     first, second = groq, openai
+    first.converses = second.converses = True
     first.set_faults("realtime", Fault("no-credit", requests=[2]))
     second.reply = first.reply = lambda request: Reply("Yes.")
     env = livekit.env | {

@@ -79,8 +79,8 @@ async def place_call(
     """`notices` are the recordings that the caller knows, if not the shipped ones."""
     async with contextlib.AsyncExitStack() as stack:
         vendors: dict[Provider, Vendor] = {
-            "groq": stack.enter_context(Vendor(voice="primary", latency=latency)),
-            "openai": stack.enter_context(Vendor(voice="backup", latency=latency)),
+            "groq": stack.enter_context(Vendor(voice="primary", latency=latency, converses=True)),
+            "openai": stack.enter_context(Vendor(voice="backup", latency=latency, converses=True)),
         }
         urls = {provider: vendor.url for provider, vendor in vendors.items()}
         parts = await stack.enter_async_context(opened(parts_of(scenario.stack, urls)))

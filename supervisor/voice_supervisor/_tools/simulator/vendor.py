@@ -57,6 +57,7 @@ class Vendor:
         reply: Given the request's JSON. By default it follows the script.
         speak: Given the text. All audio here is 16-bit mono at 24 kHz.
         models: What `GET /models` lists. Requests for other models are served all the same.
+        converses: Whether it has a Realtime API. That cannot read aloud for OpenAI's voice.
     """
 
     def __init__(
@@ -68,11 +69,12 @@ class Vendor:
         reply: Callable[[Json], Reply] = scripted_reply,
         speak: Callable[[str], Pcm] | None = None,
         models: tuple[str, ...] = (),
+        converses: bool = False,
     ) -> None:
         self.latency = latency or Latency()
         self.voice, self.transcribe, self.reply = voice, transcribe, reply
         self.speak = speak or partial(voices.speak, voice=voice)
-        self.models = models
+        self.models, self.converses = models, converses
         self.requests: list[Request] = []
         self.finished: list[tuple[Request, float]] = []
         """Each request to a model that has ended, and when."""
@@ -160,6 +162,8 @@ class Vendor:
             self.finished.append((logged, time.monotonic()))
 
     async def _converse(self, request: web.Request) -> web.StreamResponse:
+        if not self.converses:
+            raise web.HTTPNotFound
         serving = partial(self._serving, request, "realtime", dict(request.query))
         faults, _ = self._faults["realtime"]
         if any(fault.kind in NO_NEW_SOCKETS and fault.requests is None for fault in faults):

@@ -53,7 +53,7 @@ class Line:
 
 @pytest.fixture
 async def line():
-    with Vendor(latency=INSTANT) as vendor:
+    with Vendor(latency=INSTANT, converses=True) as vendor:
         async with http_context.open():
             yield (line := Line(vendor))
             with suppress(APIError):  # the plugin raises its failure again
