@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
 
 from livekit.agents import (
@@ -28,6 +30,7 @@ from ._base.records import (
 )
 from ._config import values
 from ._config.settings import Settings
+from ._config.store_url import StoreURL
 from ._events.call_log import CallLog
 from ._events.hooks import HandoffHook, metric_observers
 from ._events.summary import Tally
@@ -53,6 +56,12 @@ if TYPE_CHECKING:
         """One that needs no annotation where there is no `userdata`."""
 else:
     _Session = AgentSession
+
+inspected: ContextVar[list["Supervisor"] | None] = ContextVar(
+    "voice_supervisor_inspected", default=None
+)
+"""While it is set, a new supervisor is only added to it, to be asked what it was given."""
+_UNSHARED = {"health_url": StoreURL("memory://"), "metrics": False, "metrics_port": None}
 
 preload()
 
@@ -89,6 +98,10 @@ class Supervisor:
         chains = dict(zip(MODALITIES, map(_as_list, (stt, llm, tts, realtime)), strict=True))
         with values.within("language"):
             language = settings.language if language is None else values.language(language)
+        self._configured = ConfiguredChains(settings, chains, language)
+        if (made := inspected.get()) is not None:  # no call, so other calls must see no trace of it
+            made.append(self)
+            settings, chains = settings.model_copy(update=_UNSHARED), {}
         self._call = call = Call(settings, chains, language)
         self._hooks, self._tally, self._vad = call.hooks, Tally(call.id), vad
         call_log = CallLog(call.id, with_messages=settings.log_transcripts)
@@ -105,8 +118,10 @@ class Supervisor:
         settings = Settings()
         chains = ConfiguredChains.of(settings)
         chains.warn_of_left_out()
-        specs = {str(modality): chain for modality, chain in chains.specs.items()}
-        return cls(**specs, language=language, vad=vad, settings=settings)
+        specs = {str(modality): chain for modality, chain in chains.entries.items()}
+        supervisor = cls(**specs, language=language, vad=vad, settings=settings)
+        supervisor._configured = replace(chains, language=supervisor._configured.language)
+        return supervisor
 
     def on_handoff(self, hook: H) -> H:
         """Add a hook that is awaited when a limit trips, before anything closes."""

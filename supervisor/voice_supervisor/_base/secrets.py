@@ -1,6 +1,7 @@
 """Keeps API keys out of error text, even when a provider echoes one back."""
 
 import logging
+import os
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -28,6 +29,10 @@ def remember(keys: Iterable[str]) -> None:
                 _known[form] = None
     while len(_known) > _MOST_KEYS:
         del _known[next(iter(_known))]
+
+
+def remember_environment() -> None:
+    remember(value for name, value in os.environ.items() if name.endswith(("_API_KEY", "_SECRET")))
 
 
 def mask(text: str) -> str:

@@ -31,14 +31,8 @@ def inject_faults(plugin: Any, *, modality: Modality, name: str, settings: Setti
     return with_faults(plugin, *(rule.fault for rule in rules))
 
 
-def check_faults(settings: Settings) -> None:
-    """For a worker, whose providers are those in the settings."""
-
-    def names(modality: Modality) -> list[str]:
-        given = [spec.name for spec in settings._providers_for(modality)]
-        twins = (f"{name}#{given[: n + 1].count(name)}" for n, name in enumerate(given))
-        return [*given, *(twin for twin in twins if not twin.endswith("#1"))]
-
+def check_faults(settings: Settings, names: Names) -> None:
+    """For a worker, which does not start with a fault that would never be met."""
     for problem in _unmatched(settings, names):
         raise SettingsError(problem)
     if settings.faults:
@@ -47,7 +41,7 @@ def check_faults(settings: Settings) -> None:
 
 
 def report_unmatched_faults(settings: Settings, names: Names) -> None:
-    """For a call, whose providers may be in code. It goes on: a later agent may bring the one."""
+    """For a call, which goes on: a later agent may bring the one."""
     for problem in _unmatched(settings, names):
         log.error("fault_unmatched", cause=problem)
 

@@ -58,6 +58,7 @@ class Feature(Enum):
     KEYS_MASKED_IN_TRACES = ("telemetry.utils", "record_exception")
     CERTIFICATES_AHEAD = ("utils.http_context", "_create_ssl_context")
     METRICS_FROM_CALLS = ("ipc.log_queue", "LogQueueHandler")
+    QUIET_START = ("telemetry.loop_monitor", "get_monitor start_monitoring stop_monitoring")
 
     @property
     def is_available(self) -> bool:

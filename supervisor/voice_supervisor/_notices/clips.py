@@ -40,7 +40,6 @@ class Clips:
         """The files at the top are decoded now, so that a bad one fails at the start."""
         folder, self._language = settings.notices_dir, language
         own = own_files(folder) if folder else {}
-        self._chosen = LanguageCode(settings.language or "en")
         self._enabled = set(NOTICES) - settings.notices_off
         self._own = {notice: load(own[notice]) for notice in own.keys() & self._enabled}
         named = {LanguageCode(path.name): path for path in folder.iterdir()} if folder else {}
@@ -62,12 +61,13 @@ class Clips:
             pcm = self._own.get(notice)
         return resample(to_frame(pcm or _chime(), RATE), sample_rate)
 
-    def problems(self) -> Iterator[str]:
+    def problems(self, language: LanguageCode | None) -> Iterator[str]:
         """Those of the languages' subfolders, which stop no call."""
         recorded = {code.language for code in self._folders}
-        is_recorded = self._chosen.language in {"en", *recorded} or (self._own and not recorded)
+        spoken = language.language if language else "en"
+        is_recorded = spoken in {"en", *recorded} or (self._own and not recorded)
         if self._enabled and not is_recorded:
-            where = f"{variable('notices_dir')}/{self._chosen.language}/"
+            where = f"{variable('notices_dir')}/{spoken}/"
             yield f"there are no recordings in {where}, so a chime will play"
         for folder in self._folders.values():
             try:

@@ -69,7 +69,7 @@ class Candidate:
         self.follows_language = spec is not None and not spec.has_own_language
         self.speaks_language = True
         self._language: LanguageCode | None = None
-        self._spec = spec
+        self.spec = spec
         self._is_named = bool(provider.name or (spec and spec.model))
         self._options = {
             option: value
@@ -197,7 +197,7 @@ class Candidate:
                 self.plugin.off(event, listener)
             if self.instance is None:
                 await self.plugin.aclose()
-            if self._spec:  # a factory may have passed in a client that others share
+            if self.spec:  # a factory may have passed in a client that others share
                 await self.profile.release(unwrap(self.plugin))
 
     def _identify(self, taken_names: Collection[str]) -> None:

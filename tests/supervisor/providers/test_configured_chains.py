@@ -11,7 +11,7 @@ from support.wire.guard import loopback_only  # noqa: F401
 from support.wire.mocks import realtime
 from support.wire.mocks.server import serve, status
 from support.wire.running import in_real_time
-from voice_supervisor import Settings, SettingsError, Supervisor, worker
+from voice_supervisor import Settings, SettingsError, Supervisor, _start_up
 from voice_supervisor._tools.doctor.providers import check_chains
 from voice_supervisor.testing import FakeVAD
 
@@ -50,7 +50,7 @@ async def doctors_problems():
 async def test_a_default_chain_is_only_a_spare(change, has_voice, left_out, caplog):
     await only_a_realtime_model()
     os.environ |= change
-    await worker._check(Settings())
+    await _start_up.check(None)
     supervisor = Supervisor.from_env(vad=FakeVAD())
     session = supervisor.session()
     assert (isinstance(session.llm, llm.RealtimeModel), bool(session.tts)) == (True, has_voice)
@@ -68,7 +68,7 @@ async def test_a_chain_that_was_named_is_still_checked(modality):
     await only_a_realtime_model()
     os.environ[f"{P}{modality.upper()}_PROVIDERS"] = "openai"
     with pytest.raises(SettingsError, match=f"{modality.upper()}_PROVIDERS: no provider can be"):
-        await worker._check(Settings())
+        await _start_up.check(None)
     with pytest.raises(ValueError, match=f"no {modality} provider could be built"):
         Supervisor.from_env()
 

@@ -11,6 +11,7 @@ from livekit.agents.utils import http_context
 
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._notices.clips import Clips
+from voice_supervisor._providers.candidate import one_language
 
 from .findings import Finding, fatal
 from .providers import check_chains
@@ -31,7 +32,10 @@ async def examine(settings: Settings, *, timeout: float, today: date) -> list[Fi
 
 def _check_notices(settings: Settings) -> list[Finding]:
     try:
-        return [Finding("warn", "Notices", problem) for problem in Clips(settings).problems()]
+        return [
+            Finding("warn", "Notices", problem)
+            for problem in Clips(settings).problems(one_language(settings.language))
+        ]
     except SettingsError as error:
         return [fatal("Notices", str(error))]
 

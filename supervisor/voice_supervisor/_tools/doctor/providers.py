@@ -13,7 +13,6 @@ from livekit.agents import APIConnectOptions, llm
 from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings, variable
-from voice_supervisor._config.specs import ProviderSpec
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.building import UnavailableProvider
 from voice_supervisor._providers.candidate import Candidate, one_language
@@ -53,9 +52,9 @@ class _Checked:
 async def check_chains(settings: Settings, *, timeout: float, today: date) -> list[Finding]:
     chains = ConfiguredChains.of(settings)
     modalities: Sequence[Modality] = (
-        ("realtime", *PIPELINE) if chains.specs["realtime"] else PIPELINE
+        ("realtime", *PIPELINE) if chains.entries["realtime"] else PIPELINE
     )
-    built = [each for m in modalities for each in _build(m, chains.specs[m], settings.language)]
+    built = [each for m in modalities for each in _build(m, chains.entries[m], settings.language)]
     checked = await asyncio.gather(*(_check(each, settings, timeout, today) for each in built))
     working = {
         m: [one.candidate for one in checked if one.works and one.candidate.modality == m]
@@ -72,9 +71,7 @@ async def check_chains(settings: Settings, *, timeout: float, today: date) -> li
     return findings
 
 
-def _build(
-    modality: Modality, specs: Sequence[ProviderSpec], language: str | None
-) -> list[Candidate]:
+def _build(modality: Modality, specs: Sequence[object], language: str | None) -> list[Candidate]:
     candidates: list[Candidate] = []
     for spec in specs:
         candidate = Candidate(modality, spec)
@@ -87,7 +84,7 @@ def _judge_chain(
     modality: Modality, chains: ConfiguredChains, working: Mapping[Modality, list[Candidate]]
 ) -> list[Finding]:
     subject, setting = modality.upper(), variable(f"{modality}_providers")
-    named, is_spare = chains.specs[modality], modality in chains.spares
+    named, is_spare = chains.entries[modality], modality in chains.spares
     models = working.get("realtime", [])
     is_voice = modality == "tts" and any(not m.plugin.capabilities.audio_output for m in models)
     if is_voice and not working[modality] and (is_spare or not named):
