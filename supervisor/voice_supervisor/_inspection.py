@@ -96,7 +96,7 @@ def _chains_of(factory: Factory) -> ConfiguredChains:
     return result._configured
 
 
-def in_one_line(error: Exception) -> str:
+def in_one_line(error: BaseException) -> str:
     """An error of the application's own code, and where it arose."""
     fields = describe(error, with_message=True)
     detail = " ".join(fields["detail"].split())

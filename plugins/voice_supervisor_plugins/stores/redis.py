@@ -1,11 +1,13 @@
 """Shares health across a fleet."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 try:
     from redis import Redis
     from redis.backoff import NoBackoff
+    from redis.exceptions import AskError, ClusterCrossSlotError, ClusterDownError, ResponseError
     from redis.retry import Retry
 except ModuleNotFoundError:
     raise ImportError("run `pip install 'voice-supervisor[redis]'`") from None
@@ -19,6 +21,17 @@ if ARGV[2] == '' then redis.call('DEL', KEYS[1])
 else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
 return 1
 """
+
+
+@contextmanager
+def _no_cluster() -> Iterator[None]:
+    try:
+        yield
+    except ResponseError as error:
+        is_cluster = isinstance(error, AskError | ClusterCrossSlotError | ClusterDownError)
+        if is_cluster or "in cluster mode" in str(error):  # which has only database 0
+            raise NotImplementedError("it is a Redis Cluster; use a standalone Redis") from None
+        raise
 
 
 class RedisStore:
@@ -35,6 +48,7 @@ class RedisStore:
         # The address's own options outrank those above, and an application's may well have this.
         self._redis.connection_pool.connection_kwargs["decode_responses"] = False
 
+    @_no_cluster()
     def read(self, keys: Sequence[str]) -> tuple[float, dict[str, bytes]]:
         batch = self._redis.pipeline(transaction=False)
         batch.time()
@@ -43,10 +57,12 @@ class RedisStore:
         found = {key: value for key, value in zip(keys, values, strict=True) if value is not None}
         return seconds + microseconds / 1e6, found
 
+    @_no_cluster()
     def swap(self, key: str, old: bytes | None, new: bytes | None, seconds: float) -> bool:
         milliseconds = math.ceil(seconds * 1000)
         return bool(self._redis.eval(_SWAP, 1, key, old or b"", new or b"", milliseconds))
 
+    @_no_cluster()
     def keys(self, prefix: str) -> list[str]:
         found = self._redis.scan_iter(match=f"{prefix}*", count=1000)
         return list({key.decode(errors="replace") for key in found})

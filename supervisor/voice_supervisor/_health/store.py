@@ -11,15 +11,22 @@ from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.private_folder import private_folder
 from voice_supervisor._config.store_url import StoreURL
 
+_CHECK = "voice-supervisor:check:"
+
 
 class StoreError(ValueError):
     """The store cannot be used. The message is one line, and holds no password."""
+
+
+class UnsupportedStore(StoreError):
+    """It is of a kind that will never work, so this is a bad setting and no outage."""
 
 
 class Store(Protocol):
     """Expiring values by key. Its constructor takes the URL, and does no I/O.
 
     One thread uses it at a time. Methods block, and raise after about a second without an answer.
+    For a server that can never be used, they raise `NotImplementedError`.
     """
 
     def read(self, keys: Sequence[str]) -> tuple[float, dict[str, bytes]]:
@@ -53,7 +60,8 @@ def opened(url: StoreURL) -> Iterator[Store]:
             yield store
     except Exception as error:
         cause = explain(url, error)
-        raise StoreError(f"the health store {url} cannot be used: {cause}") from None
+        kind = UnsupportedStore if isinstance(error, NotImplementedError) else StoreError
+        raise kind(f"the health store {url} cannot be used: {cause}") from None
 
 
 async def check_store(url: StoreURL | str) -> None:
@@ -67,10 +75,11 @@ async def check_store(url: StoreURL | str) -> None:
 
 
 def _probe(url: StoreURL) -> None:
-    key = f"voice-supervisor:check:{uuid.uuid4().hex}"
+    key = f"{_CHECK}{uuid.uuid4().hex}"
     with opened(url) as store:
         store.swap(key, None, b"1", 10.0)
-        if store.read([key])[1] != {key: b"1"}:
+        # A call reads many keys at once, which a store that is split by key refuses.
+        if store.read([key, f"{_CHECK}one", f"{_CHECK}two"])[1] != {key: b"1"}:
             raise OSError("it did not keep what was written")
         store.swap(key, b"1", None, 0.0)
 

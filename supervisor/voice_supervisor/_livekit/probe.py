@@ -58,6 +58,7 @@ class Feature(Enum):
     KEYS_MASKED_IN_TRACES = ("telemetry.utils", "record_exception")
     CERTIFICATES_AHEAD = ("utils.http_context", "_create_ssl_context")
     METRICS_FROM_CALLS = ("ipc.log_queue", "LogQueueHandler")
+    CREDENTIALS_IN_CODE = ("AgentServer", "_ws_url _api_key _api_secret")
     QUIET_START = ("telemetry.loop_monitor", "get_monitor start_monitoring stop_monitoring")
 
     @property

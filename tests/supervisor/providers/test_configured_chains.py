@@ -11,8 +11,9 @@ from support.wire.guard import loopback_only  # noqa: F401
 from support.wire.mocks import realtime
 from support.wire.mocks.server import serve, status
 from support.wire.running import in_real_time
-from voice_supervisor import Settings, SettingsError, Supervisor, _start_up
-from voice_supervisor._tools.doctor.providers import check_chains
+from voice_supervisor import SettingsError, Supervisor, _start_up
+from voice_supervisor._inspection import inspecting
+from voice_supervisor._tools.doctor.chains import check_chains
 from voice_supervisor.testing import FakeVAD
 
 P = "VOICE_SUPERVISOR_"
@@ -27,7 +28,9 @@ async def only_a_realtime_model():
 
 
 async def doctors_problems():
-    findings = await check_chains(Settings(turn_deadline=60), timeout=30, today=date(2027, 1, 1))
+    os.environ[f"{P}TURN_DEADLINE"] = "60"
+    async with inspecting(None) as inspection:
+        findings = await check_chains(inspection, timeout=30, today=date(2027, 1, 1))
     assert findings[0].level == "ok"
     return {f.subject: (f.text, f.stops_calls) for f in findings if f.level != "ok"}
 

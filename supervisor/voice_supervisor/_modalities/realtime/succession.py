@@ -16,7 +16,7 @@ from voice_supervisor_policies.retries import RetrySchedule
 
 from .link import Link
 
-_UNRACED = 1.5  # a late model is not raced but dropped, so it is given longer than an LLM
+UNRACED = 1.5  # a late model is not raced but dropped, so it is given longer than an LLM
 _PROVEN_AFTER = 10.0
 
 
@@ -92,7 +92,7 @@ class Succession:
             return Patience(math.inf, math.inf, math.inf, math.inf)
         pace, _ = self._chain.paces(candidate, self.timeout, 1.0)
         is_set = "swap_after" in self._chain.chosen_for(candidate)
-        late = min(pace.swap + (0.0 if is_set else _UNRACED), pace.deadline)
+        late = min(pace.swap + (0.0 if is_set else UNRACED), pace.deadline)
         untried = (each for each in self._order() if not self._schedule.tries[each])
         has_spare = any(each is not candidate and not self._is_benched(each) for each in untried)
         return Patience(pace.rare, late, late if has_spare else pace.deadline, pace.deadline)

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import typer
 from rich.console import Console
 
+from voice_supervisor._base.secrets import mask
 from voice_supervisor._config import values
 
 
@@ -18,7 +20,12 @@ def exit_on(*expected: type[Exception]) -> Iterator[None]:
     try:
         yield
     except expected as error:
-        raise SystemExit(f"voice-supervisor: {error}") from None
+        raise SystemExit(mask(f"voice-supervisor: {error}")) from None
+
+
+def check_python_file(file: Path) -> None:
+    if not file.is_file() or file.suffix != ".py":
+        raise SystemExit(f"voice-supervisor: {file} is not a Python file; check its path")
 
 
 def read_timeout(text: str) -> float:

@@ -1,7 +1,7 @@
 """`voice-supervisor doctor`: could a call work, with these settings, right now?"""
 
-import asyncio
 from datetime import date
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,40 +13,56 @@ from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._tools.doctor.findings import Finding
 from voice_supervisor._tools.doctor.shown import settings_in_force
 
-from .common import exit_on, plain_console, read_timeout
+from .common import check_python_file, exit_on, plain_console, read_timeout
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
 
 def doctor(
+    file: Annotated[
+        Path | None,
+        typer.Argument(
+            metavar="[FILE]",
+            help="An agent's file, whose SupervisedServer(supervisor=...) gives the chains. "
+            "Without one, they are the environment's.",
+            show_default=False,
+        ),
+    ] = None,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long each request may take.")
     ] = "10s",
 ) -> None:
-    """Show the settings, and make one small, billed request to each provider.
+    """Show the settings, and make a small, billed request to each provider.
 
     Exits with 1 if a call could not work.
     """
 
     seconds = read_timeout(timeout)
+    if file:
+        check_python_file(file)
     with exit_on(SettingsError):
-        settings = Settings()
+        Settings()
         export_env_file()
 
     from voice_supervisor._tools.doctor.examination import examine
 
-    findings = asyncio.run(examine(settings, timeout=seconds, today=date.today()))
+    with exit_on(SettingsError):
+        examination = examine(file, timeout=seconds, today=date.today())
+    configured, findings = examination.configured, examination.findings
     # Only now, when the providers' keys are known and can be masked.
     console = plain_console()
-    _print_settings(console, settings)
+    _print_settings(console, configured.settings, with_providers=not configured.is_in_code)
     _print_findings(console, findings)
     if any(finding.stops_calls for finding in findings):
         raise typer.Exit(1)
 
 
-def _print_settings(console: Console, settings: Settings) -> None:
-
-    rows = list(settings_in_force(settings))
+def _print_settings(console: Console, settings: Settings, *, with_providers: bool) -> None:
+    rows = [
+        (name, value, is_set)
+        for name, value, is_set in settings_in_force(settings)
+        if with_providers or not name.endswith("_PROVIDERS")
+    ]
     width = max(len(name) for name, _, _ in rows)
     console.print(f"Settings ({PREFIX}<NAME>; + marks those that are set)", style="bold")
     for name, value, is_set in rows:

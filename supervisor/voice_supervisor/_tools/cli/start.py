@@ -9,7 +9,7 @@ import typer
 from voice_supervisor._config.environment import export_env_file
 from voice_supervisor._config.settings import Settings, SettingsError
 
-from .common import exit_on
+from .common import check_python_file, exit_on
 
 PASS_THROUGH = {"ignore_unknown_options": True}
 
@@ -34,8 +34,7 @@ def start(
         if not word.startswith("-") and (position == 0 or word.endswith(".py")):
             file = Path(options.pop(position))
             break
-    if not file.is_file() or file.suffix != ".py":
-        raise SystemExit(f"voice-supervisor: {file} is not a Python file; check its path")
+    check_python_file(file)
     with exit_on(SettingsError):
         Settings()
         export_env_file()

@@ -5,37 +5,74 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import date
+from pathlib import Path
 
-from livekit.agents.utils import http_context
-
-from voice_supervisor._config.settings import Settings, SettingsError
+from voice_supervisor._base import secrets
+from voice_supervisor._config.settings import SettingsError
+from voice_supervisor._inspection import Factory, Inspection, inspecting
 from voice_supervisor._notices.clips import Clips
-from voice_supervisor._providers.candidate import one_language
+from voice_supervisor._providers.configured import ConfiguredChains
 
+from .agent_file import factory_in
+from .chains import check_chains
 from .findings import Finding, fatal
-from .providers import check_chains
 from .services import check_health_store, check_livekit
 
 
-async def examine(settings: Settings, *, timeout: float, today: date) -> list[Finding]:
+@dataclass(frozen=True)
+class Examination:
+    configured: ConfiguredChains
+    findings: list[Finding]
+
+
+def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
+    """Raises `SettingsError` if there are no chains to check."""
     with _quiet():
-        async with http_context.open():
-            # The chains come first: they block while they build, before any clock is started.
-            chains, store, livekit = await asyncio.gather(
-                check_chains(settings, timeout=timeout, today=today),
-                check_health_store(settings, timeout),
-                check_livekit(timeout),
-            )
-    return [*chains, *store, *livekit, *_check_notices(settings)]
+        try:
+            factory = factory_in(file) if file else None
+        finally:
+            secrets.remember_environment()  # only now, since the file may add to it
+        return asyncio.run(_examine(file, factory, timeout, today))
 
 
-def _check_notices(settings: Settings) -> list[Finding]:
+async def _examine(
+    file: Path | None, factory: Factory | None, timeout: float, today: date
+) -> Examination:
+    async with inspecting(factory) as inspection:
+        chains, store, livekit = await asyncio.gather(
+            check_chains(inspection, timeout=timeout, today=today),
+            check_health_store(inspection.settings, timeout),
+            check_livekit(timeout),
+        )
+    source = _source(file, factory, inspection)
+    findings = [*source, *chains, *store, *livekit, *_check_notices(inspection)]
+    return Examination(inspection.configured, findings)
+
+
+def _source(file: Path | None, factory: Factory | None, inspection: Inspection) -> list[Finding]:
+    """Says whose chains were checked, wherever they may not be those that the user meant."""
+    if file and not factory:
+        text = f"the environment's, since {file} has no SupervisedServer(supervisor=...)"
+        return [Finding("ok", "Chains", text)]
+    if file and not inspection.candidates:
+        text = f"the Supervisor in {file} has none; move the session's models into it"
+        return [Finding("warn", "Chains", text)]
+    if file:
+        return [Finding("ok", "Chains", f"those of the Supervisor in {file}")]
+    if any(
+        inspection.configured.is_default(modality) and chain and all(c.build_error for c in chain)
+        for modality, chain in inspection.chains.items()
+    ):
+        return [Finding("warn", "Chains", "the defaults; if yours are in code, run `doctor FILE`")]
+    return []
+
+
+def _check_notices(inspection: Inspection) -> list[Finding]:
     try:
-        return [
-            Finding("warn", "Notices", problem)
-            for problem in Clips(settings).problems(one_language(settings.language))
-        ]
+        problems = Clips(inspection.settings).problems(inspection.callers_language)
+        return [Finding("warn", "Notices", problem) for problem in problems]
     except SettingsError as error:
         return [fatal("Notices", str(error))]
 

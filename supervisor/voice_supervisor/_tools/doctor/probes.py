@@ -2,49 +2,142 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any
 
-from livekit.agents import APIConnectOptions, llm, stt, tts, utils
+from livekit.agents import APIConnectOptions, APIError, llm, stt, tts, utils
 
 from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.records import Modality
+from voice_supervisor._base.tasks import now
+from voice_supervisor._modalities.llm import history
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
-from voice_supervisor._providers.profile import Vendor
+from voice_supervisor._providers.profile import Vendor, profiles
+from voice_supervisor._providers.reply_reader import attach_reader
 from voice_supervisor._tools.simulator import audio, voices
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor_policies.failures import Kind
 
-_END_OF_SPEECH = 1.0  # of silence, for a stream that finds the end itself
+from .stopwatch import Stopwatch, Wait
+
+Probe = Callable[[Candidate, APIConnectOptions, Stopwatch], Awaitable[Wait]]
+
+_END_OF_SPEECH = 2.0  # of silence, for a stream that finds the end itself
+_FRAME = 0.1
 _PROMPT = "Reply with one word: ready."
+_QUESTION = "Is the office open? Look it up, and tell me in one sentence."
+_FOREIGN_ID = "call_Zk3vQ9dLw2XbT7nRf5HsY1cM"  # of the usual form, which some vendors refuse
 
 
-async def _transcribe(plugin: stt.STT[Any], options: APIConnectOptions) -> None:
-    pcm = audio.join([voices.speak(TURNS[0].question, "caller"), audio.silence(_END_OF_SPEECH)])
-    if plugin.capabilities.streaming:
-        step = audio.RATE // 20
-        async with plugin.stream(conn_options=options) as stream:
-            for start in range(0, len(pcm), step):
-                stream.push_frame(to_frame(pcm[start : start + step], audio.RATE))
-            stream.end_input()
-            async for event in stream:
-                if _has_words(event):
-                    return
-    elif _has_words(await plugin.recognize(to_frame(pcm, audio.RATE), conn_options=options)):
-        return
+def clip() -> audio.Pcm:
+    """The first use decodes the recordings, which blocks."""
+    return voices.speak(TURNS[0].question, "caller")
+
+
+async def _transcribe(candidate: Candidate, options: APIConnectOptions, watch: Stopwatch) -> Wait:
+    speech = clip()
+    if candidate.streams:
+        wait = await _listen(candidate.plugin, speech, options, watch)
+    else:
+        event = await candidate.plugin.recognize(to_frame(speech, audio.RATE), conn_options=options)
+        wait = watch.read() if _has_words(event) else None
+    if wait:
+        return wait
+    if (language := candidate.reported_language) and language.language != "en":
+        return watch.read(f", with no words; the clip is in English, and it is set to {language}")
     raise NoOutput(Kind.EMPTY, "no words in a clip of speech")
 
 
-async def _complete(plugin: llm.LLM[Any], options: APIConnectOptions) -> None:
-    chat = llm.ChatContext()
-    chat.add_message(role="user", content=_PROMPT)
-    async with plugin.chat(chat_ctx=chat, conn_options=options) as stream:
-        async for chunk in stream:
-            if chunk.delta and (chunk.delta.content or "").strip():
-                return
+async def _listen(
+    plugin: stt.STT[Any], speech: audio.Pcm, options: APIConnectOptions, watch: Stopwatch
+) -> Wait | None:
+    """The wait for a final transcript, from the end of speech that is sent in real time."""
+    wait = None
+    watch.owed_in(len(speech) / audio.RATE)
+    async with plugin.stream(conn_options=options) as stream:
+        caller = asyncio.create_task(_say(stream, speech))
+        try:
+            async for event in stream:
+                if _has_words(event):
+                    wait = watch.read()
+                    if event.type == stt.SpeechEventType.FINAL_TRANSCRIPT:
+                        break
+        finally:
+            await utils.aio.cancel_and_wait(caller)
+    return wait
+
+
+async def _say(stream: stt.RecognizeStream, speech: audio.Pcm) -> None:
+    pcm = audio.join([speech, audio.silence(_END_OF_SPEECH)])
+    step, started = round(audio.RATE * _FRAME), now()
+    with suppress(RuntimeError):  # the stream has failed, and its reader says why
+        for start in range(0, len(pcm), step):
+            await asyncio.sleep(started + start / audio.RATE - now())
+            stream.push_frame(to_frame(pcm[start : start + step], audio.RATE))
+        stream.end_input()
+
+
+@llm.function_tool
+async def opening_hours(day: str) -> str:
+    """Look up when the office is open.
+
+    Args:
+        day: A day of the week, or "today".
+    """
+    return "Open from 9 to 5."
+
+
+async def chat(candidate: Candidate, options: APIConnectOptions, watch: Stopwatch) -> Wait:
+    return await _complete(candidate, options, watch, [_from_caller(_PROMPT)], [])
+
+
+async def chat_with_tool(
+    candidate: Candidate, options: APIConnectOptions, watch: Stopwatch
+) -> Wait:
+    return await _complete(candidate, options, watch, [_from_caller(_QUESTION)], [opening_hours])
+
+
+async def _take_over(candidate: Candidate, options: APIConnectOptions, watch: Stopwatch) -> Wait:
+    """The hardest request for a backup: a turn in which another model has just called a tool."""
+    name, result = opening_hours.id, await opening_hours("today")
+    items: list[llm.ChatItem] = [
+        _from_caller(_QUESTION),
+        llm.FunctionCall(call_id=_FOREIGN_ID, name=name, arguments='{"day": "today"}'),
+        llm.FunctionCallOutput(call_id=_FOREIGN_ID, name=name, output=result, is_error=False),
+    ]
+    return await _complete(candidate, options, watch, items, [opening_hours])
+
+
+async def _complete(
+    candidate: Candidate,
+    options: APIConnectOptions,
+    watch: Stopwatch,
+    items: list[llm.ChatItem],
+    tools: list[llm.Tool],
+) -> Wait:
+    """Whether to call a tool is the model's choice, so text will do as well."""
+    chat_ctx = history.rebuild(items, candidate, history.Origins())
+    stream = candidate.plugin.chat(chat_ctx=chat_ctx, tools=tools, conn_options=options)
+    readers = (kind for each in (candidate.profile, *profiles()) for kind in each.readers)
+    reader = attach_reader(stream, readers, watch.alive, lambda: None)
+    try:
+        async with stream:
+            async for chunk in stream:
+                if chunk.delta and (chunk.delta.tool_calls or (chunk.delta.content or "").strip()):
+                    return watch.read()
+    except APIError as error:
+        reader.explain(error)
+        raise
     raise NoOutput(Kind.EMPTY, "no text")
 
 
-async def _speak(plugin: tts.TTS[Any], options: APIConnectOptions) -> None:
+def _from_caller(text: str) -> llm.ChatMessage:
+    return llm.ChatMessage(role="user", content=[text])
+
+
+async def _speak(candidate: Candidate, options: APIConnectOptions, watch: Stopwatch) -> Wait:
+    plugin: tts.TTS[Any] = candidate.plugin
     stream: tts.ChunkedStream | tts.SynthesizeStream
     if plugin.capabilities.streaming:
         stream = plugin.stream(conn_options=options)
@@ -55,7 +148,7 @@ async def _speak(plugin: tts.TTS[Any], options: APIConnectOptions) -> None:
     async with stream:
         async for speech in stream:
             if any(speech.frame.data):
-                return
+                return watch.read()
     raise NoOutput(Kind.EMPTY, "no sound")
 
 
@@ -93,8 +186,8 @@ def _has_words(event: stt.SpeechEvent) -> bool:
     return any(alternative.text.strip() for alternative in event.alternatives)
 
 
-PROBES: dict[Modality, Callable[[Any, APIConnectOptions], Awaitable[None]]] = {
+PROBES: dict[Modality, Probe] = {
     "stt": _transcribe,
-    "llm": _complete,
+    "llm": _take_over,
     "tts": _speak,
 }

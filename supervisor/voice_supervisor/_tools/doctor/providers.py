@@ -1,28 +1,25 @@
-"""Checks each provider, and then what is left of its chain."""
+"""Checks one provider."""
 
 import asyncio
 import re
-from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
-from livekit.agents import APIConnectOptions, llm
+from livekit.agents import APIConnectOptions
 
-from voice_supervisor._base.records import PIPELINE, Modality
-from voice_supervisor._base.tasks import now
-from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._config.settings import Settings
+from voice_supervisor._inspection import is_mistake
 from voice_supervisor._livekit.optional import unwrap
-from voice_supervisor._providers.building import UnavailableProvider
-from voice_supervisor._providers.candidate import Candidate, one_language
-from voice_supervisor._providers.configured import ConfiguredChains
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor_policies.failures import Kind
 
-from .findings import Finding, fatal
-from .probes import PROBES, converse
+from .findings import Finding, about
+from .probes import PROBES, Probe, chat, chat_with_tool, converse
+from .stopwatch import Stopwatch, Wait
 
 _CLOSE_DEADLINE = 2.0
 _SOON_DAYS = 90
@@ -37,127 +34,77 @@ _PROBLEMS = {
     Kind.SERVER: "the provider is in trouble",
     Kind.CRASH: "the plugin failed",
 }
+# What a provider that fails in these ways would do with any request.
+_NOT_THE_REQUEST = {Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT, Kind.CONNECTION, Kind.TIMEOUT}
 
 
 @dataclass(frozen=True)
-class _Checked:
+class Checked:
     candidate: Candidate
     findings: list[Finding]
-
-    @property
-    def works(self) -> bool:
-        return all(finding.level != "fail" for finding in self.findings)
+    wait: Wait | None = None
+    """None unless it works."""
 
 
-async def check_chains(settings: Settings, *, timeout: float, today: date) -> list[Finding]:
-    chains = ConfiguredChains.of(settings)
-    modalities: Sequence[Modality] = (
-        ("realtime", *PIPELINE) if chains.entries["realtime"] else PIPELINE
-    )
-    built = [each for m in modalities for each in _build(m, chains.entries[m], settings.language)]
-    checked = await asyncio.gather(*(_check(each, settings, timeout, today) for each in built))
-    working = {
-        m: [one.candidate for one in checked if one.works and one.candidate.modality == m]
-        for m in modalities
-    }
-    findings = []
-    for modality in modalities:
-        findings += [
-            f for one in checked if one.candidate.modality == modality for f in one.findings
-        ]
-        findings += _judge_chain(modality, chains, working)
-    if chains.left_out:
-        findings.append(Finding("warn", "Pipeline", chains.left_out))
-    return findings
-
-
-def _build(modality: Modality, specs: Sequence[object], language: str | None) -> list[Candidate]:
-    candidates: list[Candidate] = []
-    for spec in specs:
-        candidate = Candidate(modality, spec)
-        candidate.build([other.name for other in candidates], language)
-        candidates.append(candidate)
-    return candidates
-
-
-def _judge_chain(
-    modality: Modality, chains: ConfiguredChains, working: Mapping[Modality, list[Candidate]]
-) -> list[Finding]:
-    subject, setting = modality.upper(), variable(f"{modality}_providers")
-    named, is_spare = chains.entries[modality], modality in chains.spares
-    models = working.get("realtime", [])
-    is_voice = modality == "tts" and any(not m.plugin.capabilities.audio_output for m in models)
-    if is_voice and not working[modality] and (is_spare or not named):
-        text = f"a realtime model gives only text, and has no voice; set {setting}"
-        return [Finding("warn", subject, text)]
-    if not named:
-        return [] if is_spare else [Finding("ok", subject, "off")]
-    if not (serving := working[modality]):
-        if is_spare:
-            return [Finding("warn", subject, "no provider works, so there is no last resort")]
-        return [fatal(subject, "no provider works")]
-
-    if modality == "realtime" and all(working[stage] for stage in PIPELINE):
-        serving = [*serving, *working["llm"]]
-    elif modality != "realtime" and models and not is_voice:
-        return []  # it is a backup itself
-    if len(serving) == 1:
-        fix = f"add one to {setting}" if len(named) == 1 else "only one provider works"
-        return [Finding("warn", subject, f"no backup; {fix}")]
-    if len({(candidate.vendor, candidate.host) for candidate in serving}) == 1:
-        text = f"only one vendor, so one outage takes them all; add another to {setting}"
-        return [Finding("warn", subject, text)]
-    return []
-
-
-async def _check(candidate: Candidate, settings: Settings, timeout: float, today: date) -> _Checked:
-    subject = f"{candidate.modality.upper()} {candidate.name}"
+async def check_provider(
+    candidate: Candidate, settings: Settings, timeout: float, today: date
+) -> Checked:
     if error := candidate.build_error:
-        # A worker skips a provider that has no key, but will not start with one that is misnamed.
-        stops_calls = not isinstance(error, UnavailableProvider)
-        return _Checked(candidate, [Finding("fail", subject, str(error), stops_calls)])
-    try:
-        answer, announced = await asyncio.gather(
-            _ask(candidate, timeout), _shutdown_date(candidate, timeout)
-        )
-    finally:
-        await _close(candidate)
-
-    if isinstance(answer, Diagnosis):
-        findings = [Finding("fail", subject, _explain(answer))]
-    elif answer > (
-        deadline := candidate.limits(settings._limits_for(candidate.modality)).turn_deadline
-    ):
-        text = f"answered in {answer:.2f} s, past the turn deadline of {deadline:g} s"
-        findings = [Finding("warn", subject, text)]
+        finding = about(candidate, "fail", str(error))
+        return Checked(candidate, [replace(finding, stops_calls=is_mistake(error))])
+    answer, announced = await asyncio.gather(
+        _try(candidate, timeout), _shutdown_date(candidate, timeout)
+    )
+    deadline = candidate.limits(settings._limits_for(candidate.modality)).turn_deadline
+    if isinstance(answer, str):
+        findings = [about(candidate, "fail", answer)]
+    elif answer.life > deadline:
+        findings = [about(candidate, "warn", f"{answer}, past the turn deadline of {deadline:g} s")]
     else:
-        findings = [Finding("ok", subject, f"answered in {answer:.2f} s")]
-    if (language := one_language(settings.language)) and not candidate.speaks(language):
-        findings.append(Finding("warn", subject, f"cannot speak {language}, so it is tried last"))
+        findings = [about(candidate, "ok", str(answer))]
     if warning := retirement(candidate.vendor, candidate.plugin.model, announced, today):
-        findings.append(Finding("warn", subject, warning))
-    return _Checked(candidate, findings)
+        findings.append(about(candidate, "warn", warning))
+    return Checked(candidate, findings, answer if isinstance(answer, Wait) else None)
 
 
-async def _ask(candidate: Candidate, timeout: float) -> float | Diagnosis:
-    started, options = now(), APIConnectOptions(max_retry=0, timeout=timeout)
+async def ask(candidate: Candidate, timeout: float, probe: Probe | None = None) -> Wait | Diagnosis:
     async with AsyncExitStack() as afterwards:  # a session's closing is no part of the wait
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(timeout) as limit:
+                watch = Stopwatch(limit, timeout)
                 if candidate.modality == "realtime":
                     session = candidate.plugin.session()
-                    afterwards.push_async_callback(_close, session)
+                    afterwards.push_async_callback(close, session)
                     await converse(session, candidate.profile)
-                else:
-                    await PROBES[candidate.modality](candidate.plugin, options)
+                    return watch.read()
+                patience = max(timeout, candidate.profile.least_timeout)
+                options = APIConnectOptions(max_retry=0, timeout=patience)
+                return await (probe or PROBES[candidate.modality])(candidate, options, watch)
         except Exception as error:
             return diagnose(error, candidate.profile)
-        return now() - started
 
 
-async def _close(opened: Candidate | llm.RealtimeSession[Any]) -> None:
+async def close(opened: Any) -> None:
     with suppress(Exception):  # a session may raise its failure again
         await asyncio.wait_for(opened.aclose(), _CLOSE_DEADLINE)
+
+
+async def _try(candidate: Candidate, timeout: float) -> Wait | str:
+    """Its wait, or what is wrong. An LLM is asked for less, to find the part that it refuses."""
+    answer = await ask(candidate, timeout)
+    if isinstance(answer, Wait):
+        return answer
+    if (
+        candidate.modality != "llm"
+        or answer.failure.kind in _NOT_THE_REQUEST
+        or isinstance(await ask(candidate, timeout, chat), Diagnosis)
+    ):
+        return _explain(answer)
+    if isinstance(refusal := await ask(candidate, timeout, chat_with_tool), Diagnosis):
+        return f"refuses tools ({refusal.cause}); name a model that takes them"
+    if isinstance(answer := await ask(candidate, timeout), Diagnosis):
+        return f"cannot go on from another vendor's tool call ({answer.cause}); name another model"
+    return answer  # the first failure was a passing one
 
 
 async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:

@@ -9,7 +9,12 @@ from livekit import api
 from voice_supervisor._base import secrets, urls
 from voice_supervisor._config.environment import lookup
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._health.store import StoreError, check_store, default_worker_url
+from voice_supervisor._health.store import (
+    StoreError,
+    UnsupportedStore,
+    check_store,
+    default_worker_url,
+)
 
 from .findings import Finding, fatal
 
@@ -25,6 +30,8 @@ async def check_health_store(settings: Settings, timeout: float) -> list[Finding
     try:
         url = settings.health_url if is_chosen else default_worker_url()
         await asyncio.wait_for(check_store(url), timeout)
+    except UnsupportedStore as error:
+        return [fatal(_STORE, str(error))]
     except (StoreError, TimeoutError) as error:
         problem = str(error) or f"no answer in {timeout:g} s"
         return [Finding("warn", _STORE, f"unreachable, so calls will not share health: {problem}")]

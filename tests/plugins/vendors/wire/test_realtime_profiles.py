@@ -18,12 +18,12 @@ from support.wire.mocks.realtime import Fault, do_nothing
 from support.wire.mocks.server import frames, serve, status
 from support.wire.plugins import KEY, plugin
 from support.wire.running import in_real_time, until
-from voice_supervisor import Settings
 from voice_supervisor._config.specs import parse_spec
+from voice_supervisor._inspection import inspecting
 from voice_supervisor._providers.building import MisnamedProvider, build
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
-from voice_supervisor._tools.doctor.providers import check_chains
+from voice_supervisor._tools.doctor.chains import check_chains
 
 NO_PIPELINE = {f"{modality}_providers": "off" for modality in ("stt", "llm", "tts")}
 MOCKS = {"openai": realtime, "google": gemini_live, "livekit": realtime}
@@ -46,9 +46,13 @@ async def examined(name, handler, *, timeout=30, **settings):
         os.environ["GOOGLE_GEMINI_BASE_URL"] = f"https://{server.address}"
     else:
         name += f"{'&' if '?' in name else '?'}base_url={server.url}/v1"
-    settings = Settings(realtime_providers=name, turn_deadline=60, **NO_PIPELINE | settings)
+    settings |= {"realtime_providers": name, "turn_deadline": "60", **NO_PIPELINE}
+    os.environ |= {f"VOICE_SUPERVISOR_{setting.upper()}": settings[setting] for setting in settings}
     before = clients_tasks()
-    findings = await check_chains(settings, timeout=timeout, today=date(2027, 1, 1))
+    async with inspecting(None) as inspection:
+        *findings, _language = await check_chains(
+            inspection, timeout=timeout, today=date(2027, 1, 1)
+        )
     await until(lambda: clients_tasks() <= before, 3)
     assert clients_tasks() <= before, "its session was left open"
     return [f"{f.level} {f.subject}: {f.text}" for f in findings if f.text != "off"], server

@@ -1,0 +1,69 @@
+"""Whether a first choice that works would still lose most of its turns."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
+
+from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._modalities.realtime.succession import UNRACED
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.hedging import Latency, pace
+
+from .findings import Finding, about
+from .providers import Checked, ask
+from .stopwatch import Wait
+
+_SAMPLES = 3
+_MARGIN = 1.5
+
+
+async def check_pace(chain: Sequence[Checked], settings: Settings, timeout: float) -> list[Finding]:
+    """A first choice that always loses is never timed, so calls cannot learn to wait for it."""
+    able = [
+        (one.candidate, one.wait) for one in chain if one.wait and not one.candidate.last_resort
+    ]
+    if len(able) < 2:
+        return []
+    (first, wait), (backup, backups_wait) = able[:2]
+    chosen = settings._set_for(first.modality) | first.own_limits
+    patience = _patience(first, chosen)
+
+    def loses(sample: Wait) -> bool:
+        is_dropped = first.modality == "realtime"
+        is_beaten = is_dropped or patience + backups_wait.output < sample.output
+        return sample.life > patience and is_beaten
+
+    if not loses(wait):
+        return []
+    # The first request also paid for a connection, which a call keeps warm.
+    answers = [wait, *[await ask(first, timeout) for _ in range(_SAMPLES - 1)]]
+    lost = [answer.output for answer in answers if isinstance(answer, Wait) and loses(answer)]
+    if 2 * len(lost) < _SAMPLES:
+        return []
+    is_raced = first.modality != "realtime" and chosen.get("hedge_after") != "off"
+    limit = "hedge_after" if is_raced else "swap_after"
+    name = f"its {limit}" if limit in first.own_limits else variable(f"{first.modality}_{limit}")
+    text = (
+        f"would usually be outrun by {backup.name}, which starts after {patience:.2g} s; "
+        f"to keep it, set {name} to {math.ceil(_MARGIN * max(lost))}s"
+    )
+    return [about(first, "warn", text)]
+
+
+def _patience(first: Candidate, chosen: Mapping[str, Any]) -> float:
+    """For how long a call that knows nothing of it waits, before another provider is used."""
+    limits = pace(
+        Latency(),
+        weight=1.0,
+        hedge_after=chosen.get("hedge_after", "auto"),
+        swap_after=chosen.get("swap_after"),
+        deadline=chosen.get("turn_deadline"),
+        session_timeout=DEFAULT_API_CONNECT_OPTIONS.timeout,
+    )
+    if first.modality == "realtime":
+        return limits.swap + (0.0 if "swap_after" in chosen else UNRACED)
+    if chosen.get("hedge_ratio") == 0 and limits.grace is None:
+        return limits.swap
+    return limits.rare if first.modality == "tts" else limits.late
