@@ -19,6 +19,21 @@ tests:
               summary: Calls ended because llm failed and no handoff took them.
       - { eval_time: 20m, alertname: VoiceCallsDropped }
 
+  - name: one crash fires and then clears
+    interval: 1m
+    input_series:
+      - series: voice_supervisor_crashes_total{instance="a"}
+        values: 0x5 1x20
+    alert_rule_test:
+      - { eval_time: 5m, alertname: VoiceCallsCrashed }
+      - eval_time: 7m
+        alertname: VoiceCallsCrashed
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations:
+              summary: A call's process died or hung while its caller was on the line.
+      - { eval_time: 20m, alertname: VoiceCallsCrashed }
+
   - name: lost turns add up across workers, and a single one is let pass
     interval: 1m
     input_series:

@@ -12,6 +12,13 @@ groups:
         annotations:
           summary: "Calls ended because {{ $labels.modality }} failed and no handoff took them."
 
+      - alert: VoiceCallsCrashed
+        expr: sum(increase(voice_supervisor_crashes_total[10m])) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A call's process died or hung while its caller was on the line."
+
       - alert: VoiceTurnsLost
         expr: sum by (modality) (increase(voice_supervisor_lost_turns_total[5m])) >= 3
         labels:

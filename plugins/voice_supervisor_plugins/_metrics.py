@@ -6,7 +6,7 @@ files for each call, and every scrape reads them all.
 """
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import NamedTuple, get_args
 
@@ -26,6 +26,8 @@ _COUNTERS = {
     "lost_turns": ("Turns that no provider could serve.", "modality"),
     "escalations": ("Limits that tripped.", "modality limit"),
     "escalations_ended": ("What became of escalations.", "modality outcome"),
+    "crashes": ("Calls whose process died with the caller still there.", ""),
+    "crashes_ended": ("What became of their callers.", "outcome"),
     "notices": ("Recorded notices that were played.", "notice"),
     "calls_ended": ("Supervised calls that have ended.", "reason"),
 }
@@ -48,13 +50,15 @@ _METRICS: dict[str, Counter | Gauge | Histogram] = {
 }
 
 # Prometheus sees no increase in a series that first appears at 1.
-_KNOWN_SERIES = {
-    "lost_turns": [records.MODALITIES],
-    "escalations": [records.MODALITIES, get_args(records.Limit)],
-    "escalations_ended": [records.MODALITIES, ("handed_off", "resume", "unhandled", "hung_up")],
-    "notices": [get_args(records.Notice)],
-    "calls_ended": [("handed_off", *(reason.value for reason in CloseReason))],
-}
+_KNOWN_SERIES: list[tuple[str, list[Iterable[str]]]] = [
+    ("lost_turns", [records.MODALITIES]),
+    ("escalations", [records.MODALITIES, {*get_args(records.Limit)} - {"drain_timeout"}]),
+    ("escalations", [["worker"], ["drain_timeout"]]),
+    ("escalations_ended", [(*records.MODALITIES, "worker"), get_args(records.EscalationOutcome)]),
+    ("crashes_ended", [get_args(records.CrashOutcome)]),
+    ("notices", [get_args(records.Notice)]),
+    ("calls_ended", [("handed_off", *(reason.value for reason in CloseReason))]),
+]
 
 _providers: set[str] = set()
 
@@ -66,7 +70,7 @@ class _Change(NamedTuple):
 
 
 def observer() -> Callable[[records.Record], None]:
-    for name, values in _KNOWN_SERIES.items():
+    for name, values in _KNOWN_SERIES:
         for labels in product(*values):
             _METRICS[name].labels(*labels)
     return _observe
@@ -108,6 +112,10 @@ def _changes(record: records.Record) -> Iterator[_Change]:
             yield _Change("escalations", of("modality", "limit"))
         case records.EscalationEnded(incident=incident):
             yield _Change("escalations_ended", {"modality": incident.modality, **of("outcome")})
+        case records.Crash():
+            yield _Change("crashes", {})
+        case records.CrashEnded():
+            yield _Change("crashes_ended", of("outcome"))
         case records.NoticePlayed():
             yield _Change("notices", of("notice"))
         case records.Silence():

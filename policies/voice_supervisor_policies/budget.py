@@ -16,6 +16,7 @@ Limit = Literal[
     "max_outage_seconds",
     "known_outage",
     "internal_error",
+    "drain_timeout",
 ]
 
 RATE_WINDOW = 120.0

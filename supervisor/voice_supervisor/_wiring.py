@@ -20,6 +20,7 @@ from ._events.hooks import Hooks
 from ._failover.chain import Chain
 from ._faults.inject import report_unmatched_faults
 from ._health.tracker import HealthTracker
+from ._jobs.job import current_job
 from ._livekit.required import SessionHandle
 from ._modalities.agents import AgentModels, modality_of
 from ._modalities.descriptor import Descriptor, Parts
@@ -95,6 +96,8 @@ class Call:
         self.health.start()
         self._agents = AgentModels(self._handle, self._supervised, self.hooks, self._log)
         self._notices.attach(session)
+        if job := current_job.get():
+            job.follow(self._handle, self._escalation, self.hooks, self._tasks)
         return session
 
     async def aclose(self) -> None:

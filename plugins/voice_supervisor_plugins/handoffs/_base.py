@@ -8,7 +8,7 @@ import aiohttp
 from google.protobuf.message import DecodeError
 from livekit import api
 
-from voice_supervisor import Decision, Incident
+from voice_supervisor import Crash, Decision, Incident
 from voice_supervisor.plugin_api.handoff import SlowHook, log, pretended
 
 T = TypeVar("T")
@@ -31,7 +31,7 @@ class Handoff(SlowHook, ABC):
     _action: str
     """What it does, as in "dial tel:+15555550100 into the room". Holds no secret."""
 
-    async def __call__(self, incident: Incident) -> Decision | None:
+    async def __call__(self, incident: Incident | Crash) -> Decision | None:
         if pretended(self._action):
             return self._usual_decision
         events = log.bind(
@@ -52,13 +52,17 @@ class Handoff(SlowHook, ABC):
         return f"<{type(self).__name__}: {self._action}>"
 
     @abstractmethod
-    async def _hand_off(self, incident: Incident) -> Decision | None: ...
+    async def _hand_off(self, incident: Incident | Crash) -> Decision | None: ...
 
     def _checked(self, name: str, read: Callable[[object], T], value: object) -> T:
         try:
             return read(value)
         except ValueError as error:
             raise ValueError(f"{type(self).__name__}({name}=...): {error}") from None
+
+
+def modality_of(incident: Incident | Crash) -> str:
+    return "worker" if isinstance(incident, Crash) else incident.modality
 
 
 def cause_of(error: BaseException) -> str:

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 from livekit import api
 
-from voice_supervisor import Decision, Incident
+from voice_supervisor import Crash, Decision, Incident
 
-from ._base import Handoff, Unsuited
-from ._room import Caller, livekit_api
+from ._base import Handoff, Unsuited, modality_of
+from ._room import caller_of, livekit_api
 
 _DEADLINE = 5.0
 
@@ -29,8 +29,8 @@ class TellClient(Handoff):
     def __init__(self, attributes: Mapping[str, str] | None = None) -> None:
         self._attributes = self._checked("attributes", _texts, attributes or {})
 
-    async def _hand_off(self, incident: Incident) -> Decision:
-        caller = Caller.of(incident.session)
+    async def _hand_off(self, incident: Incident | Crash) -> Decision:
+        caller = caller_of(incident)
         if caller.is_on_a_phone:
             raise Unsuited("the caller is on a phone")
         if caller.is_on_a_connector:
@@ -41,7 +41,7 @@ class TellClient(Handoff):
             attributes={
                 **self._attributes,
                 "voice_supervisor.handoff": incident.id,
-                "voice_supervisor.modality": incident.modality,
+                "voice_supervisor.modality": modality_of(incident),
             },
         )
         async with caller.room_kept(), livekit_api() as livekit, asyncio.timeout(_DEADLINE):

@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,46 +20,87 @@ from livekit import api, rtc
 from livekit.agents import AgentSession, get_job_context
 from livekit.agents.voice.room_io import RoomIO
 
-from voice_supervisor.plugin_api.handoff import swap_delete_on_close
+from voice_supervisor import Crash, Incident
+from voice_supervisor.plugin_api.handoff import ringback, swap_delete_on_close
 
 from ._base import FAILURES, Failed, Unsuited
 
 CLEAN_UP_DEADLINE = 1.5  # a cancelled hook is cancelled again after 2 s
+_POLL = 0.75
+_PHONE = rtc.ParticipantKind.PARTICIPANT_KIND_SIP
+_CONNECTOR = rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR
 
 
 @dataclass(frozen=True)
-class Caller:
+class Caller(ABC):
     identity: str
-    kind: rtc.ParticipantKind.ValueType
     room_name: str
-    _session: AgentSession[Any]
-    _room_io: RoomIO
+    is_on_a_phone: bool
+    is_on_a_connector: bool
+    """Through Twilio or WhatsApp: with no app of the agent's, and no SIP leg to transfer."""
 
-    @classmethod
-    def of(cls, session: AgentSession[Any]) -> Caller:
-        job = get_job_context(required=False)
-        if job and job.is_fake_job():
-            raise Unsuited("the job is not a real one")
-        try:
-            room_io = session.room_io
-        except RuntimeError:
-            raise Unsuited("the session has no room") from None
-        if (participant := room_io.linked_participant) is None:
-            raise Unsuited("the caller is not in the room")
-        return cls(participant.identity, participant.kind, room_io.room.name, session, room_io)
+    @abstractmethod
+    def departure(self) -> AbstractContextManager[asyncio.Future[None]]:
+        """A future that is done once the caller has left."""
 
-    @property
-    def is_on_a_phone(self) -> bool:
-        return self.kind == rtc.ParticipantKind.PARTICIPANT_KIND_SIP
+    def room_kept(self) -> AbstractAsyncContextManager[None]:
+        """Nothing ends the room within this block."""
+        return nullcontext()
 
-    @property
-    def is_on_a_connector(self) -> bool:
-        """Through Twilio or WhatsApp: with no app of the agent's, and no SIP leg to transfer."""
-        return self.kind == rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR
+
+def caller_of(incident: Incident | Crash) -> Caller:
+    if isinstance(incident, Crash):
+        info = incident.caller
+        kinds = info.kind == info.SIP, info.kind == info.CONNECTOR
+        return _Stranded(info.identity, incident.room, *kinds, incident.api)
+    job = get_job_context(required=False)
+    if job and job.is_fake_job():
+        raise Unsuited("the job is not a real one")
+    try:
+        room_io = incident.session.room_io
+    except RuntimeError:
+        raise Unsuited("the session has no room") from None
+    if (linked := room_io.linked_participant) is None:
+        raise Unsuited("the caller is not in the room")
+    kinds = linked.kind == _PHONE, linked.kind == _CONNECTOR
+    return _InSession(linked.identity, room_io.room.name, *kinds, incident.session, room_io)
+
+
+def ringing(incident: Incident | Crash, *, after: float = 0.0) -> AbstractAsyncContextManager[None]:
+    return nullcontext() if isinstance(incident, Crash) else ringback(incident.session, after=after)
+
+
+@dataclass(frozen=True)
+class _Stranded(Caller):
+    """The worker is not in the room, so it has to ask the server."""
+
+    _livekit: api.LiveKitAPI
 
     @contextmanager
     def departure(self) -> Iterator[asyncio.Future[None]]:
-        """A future that is done once the caller has left, whether or not the session closes."""
+        left = asyncio.create_task(self._until_gone())
+        try:
+            yield left
+        finally:
+            left.cancel()
+
+    async def _until_gone(self) -> None:
+        request = api.ListParticipantsRequest(room=self.room_name)
+        while True:
+            await asyncio.sleep(_POLL)
+            with suppress(*FAILURES):
+                listed = await self._livekit.room.list_participants(request)
+                if all(each.identity != self.identity for each in listed.participants):
+                    return
+
+
+@dataclass(frozen=True)
+class _InSession(Caller):
+    _session: AgentSession[Any]
+    _room_io: RoomIO
+
+    @contextmanager
+    def departure(self) -> Iterator[asyncio.Future[None]]:
         left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
         def on_disconnected(participant: rtc.RemoteParticipant) -> None:

@@ -8,11 +8,11 @@ from livekit import api
 from livekit.agents import utils
 from livekit.protocol import sip
 
-from voice_supervisor import Decision, Incident
-from voice_supervisor.plugin_api.handoff import addresses, duration, log, ringback
+from voice_supervisor import Crash, Decision, Incident
+from voice_supervisor.plugin_api.handoff import addresses, duration, log
 
 from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, sip_cause
-from ._room import CLEAN_UP_DEADLINE, Caller, livekit_api
+from ._room import CLEAN_UP_DEADLINE, caller_of, livekit_api, ringing
 
 _LONGEST_RING = 75  # LiveKit allows no more
 _SETTING_UP = 10.0  # beyond the ringing, for LiveKit and the trunk
@@ -49,8 +49,8 @@ class SipTransfer(_Ringing):
         super().__init__(to, ring_timeout)
         self._action = f"transfer the call to {self._to}"
 
-    async def _hand_off(self, incident: Incident) -> Decision:
-        caller = Caller.of(incident.session)
+    async def _hand_off(self, incident: Incident | Crash) -> Decision:
+        caller = caller_of(incident)
         if not caller.is_on_a_phone:
             raise Unsuited("the caller is not on a phone")
         request = api.TransferSIPParticipantRequest(
@@ -93,14 +93,15 @@ class SipDial(_Ringing):
         self._trunk_id = self._checked("trunk_id", addresses.trunk_id, trunk_id)
         self._action = f"dial {self._to} into the room"
 
-    async def _hand_off(self, incident: Incident) -> Decision:
-        caller = Caller.of(incident.session)
+    async def _hand_off(self, incident: Incident | Crash) -> Decision:
+        caller = caller_of(incident)
         request = api.CreateSIPParticipantRequest(
             room_name=caller.room_name,
             participant_identity=utils.shortuuid("handoff_"),
             sip_trunk_id=self._trunk_id,
             sip_call_to=addresses.callee(self._to),
             wait_until_answered=True,
+            play_dialtone=isinstance(incident, Crash),  # there is no session to ring through
         )
         request.ringing_timeout.seconds = self._ring
         with caller.departure() as left:
@@ -108,7 +109,7 @@ class SipDial(_Ringing):
                 dialling = asyncio.create_task(
                     livekit.sip.create_sip_participant(request, timeout=self._request_timeout)
                 )
-                async with ringback(incident.session):
+                async with ringing(incident):
                     try:
                         await self._wait_for_answer(dialling, left)
                     except BaseException:
@@ -134,7 +135,7 @@ async def _hang_up(
     livekit: api.LiveKitAPI,
     request: api.CreateSIPParticipantRequest,
     dialling: asyncio.Task[api.SIPParticipantInfo],
-    incident: Incident,
+    incident: Incident | Crash,
 ) -> None:
     """Dropping the request need not stop the phone. Removing its participant does."""
     person = api.RoomParticipantIdentity(

@@ -13,19 +13,18 @@ from urllib.parse import urlsplit
 import aiohttp
 from pydantic import SecretStr
 
-from voice_supervisor import Decision, Incident
+from voice_supervisor import Crash, Decision, Incident
 from voice_supervisor.plugin_api.handoff import (
     addresses,
     duration,
     log,
     mask,
     retry_after,
-    ringback,
     switch,
 )
 
-from ._base import Failed, Handoff, Unsuited
-from ._room import Caller
+from ._base import Failed, Handoff, Unsuited, modality_of
+from ._room import Caller, caller_of, ringing
 
 _PAUSES = (0.25, 0.75)
 _LONGEST_REPLY = 16 * 1024
@@ -74,16 +73,16 @@ class Webhook(Handoff):
         self.needs_seconds = self._timeout + 5
         self._action = f"post the incident to {urlsplit(self._url.get_secret_value()).hostname}"
 
-    async def _hand_off(self, incident: Incident) -> Decision | None:
+    async def _hand_off(self, incident: Incident | Crash) -> Decision | None:
         caller = None
         with suppress(Unsuited):
-            caller = Caller.of(incident.session)
+            caller = caller_of(incident)
         body = json.dumps(self._payload(incident, caller)).encode()
         with suppress(_OnlyNotified):
             async with AsyncExitStack() as stack:
                 if caller:  # the receiver may move the caller before it replies
                     await stack.enter_async_context(caller.room_kept())
-                await stack.enter_async_context(ringback(incident.session, after=_RING_AFTER))
+                await stack.enter_async_context(ringing(incident, after=_RING_AFTER))
                 if not _takes_the_call(await self._deliver(incident.id, body)):
                     raise _OnlyNotified
                 return Decision.HANDED_OFF
@@ -128,23 +127,28 @@ class Webhook(Handoff):
                 return whole.partial
             return b""  # too long to be a decision
 
-    def _payload(self, incident: Incident, caller: Caller | None) -> dict[str, Any]:
+    def _payload(self, incident: Incident | Crash, caller: Caller | None) -> dict[str, Any]:
+        limit, attempts, transcript = (
+            ("process_died", (), ())
+            if isinstance(incident, Crash)
+            else (incident.limit, incident.attempts, incident.transcript)
+        )
         data: dict[str, Any] = {
             "incident_id": incident.id,
             "call_id": incident.call_id,
             "room": caller.room_name if caller else None,
             "caller": caller.identity if caller else None,
-            "modality": incident.modality,
-            "limit": incident.limit,
+            "modality": modality_of(incident),
+            "limit": limit,
             "attempts": [
                 {"provider": attempt.provider, "kind": attempt.kind, "cause": attempt.cause}
-                for attempt in incident.attempts
+                for attempt in attempts
             ],
         }
         if self._sends_transcript:
             data["transcript"] = [
                 {"role": message.role, "text": mask(message.text_content)}
-                for message in incident.transcript
+                for message in transcript
                 if message.role in ("user", "assistant") and message.text_content
             ]
         timestamp = datetime.fromtimestamp(time.time(), UTC).isoformat(timespec="milliseconds")

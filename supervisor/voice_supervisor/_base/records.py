@@ -13,10 +13,14 @@ if TYPE_CHECKING:
     from collections.abc import Mapping
 
     from livekit.agents import AgentSession, llm
+    from livekit.api import LiveKitAPI, ParticipantInfo
+    from livekit.protocol.agent import Job
 
 Modality = Literal["stt", "llm", "tts", "realtime"]
 PIPELINE: tuple[Modality, ...] = ("stt", "llm", "tts")
 MODALITIES: tuple[Modality, ...] = (*PIPELINE, "realtime")
+Source = Modality | Literal["worker"]
+"""What an escalation is about."""
 
 Notice = Literal["hold", "repeat", "trouble", "stay", "goodbye"]
 
@@ -94,7 +98,8 @@ class Incident:
 
     id: str
     call_id: str
-    modality: Modality
+    modality: Source
+    """`worker` when no model has failed, and the worker is shutting down."""
     limit: Limit
     attempts: tuple[Attempt, ...]
     """The failed attempts that led here, oldest first."""
@@ -102,6 +107,21 @@ class Incident:
     """The first cause."""
     transcript: tuple[llm.ChatMessage, ...] = field(repr=False)
     session: AgentSession[Any] = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crash:
+    """A call's process has died, and its caller is still in the room. There is no session."""
+
+    id: str
+    call_id: str
+    room: str
+    exit_code: int
+    """Negative for a signal, 1 from the watchdog, and 0 if the entrypoint raised."""
+    caller: ParticipantInfo = field(repr=False)
+    job: Job = field(repr=False)
+    api: LiveKitAPI = field(repr=False)
+    """Open until the hooks have decided."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,10 +158,22 @@ class Silence:
     seconds: float
 
 
+EscalationOutcome = Literal["handed_off", "resume", "unhandled", "hung_up"]
+
+
 @dataclass(frozen=True, kw_only=True)
 class EscalationEnded:
     incident: Incident
-    outcome: Literal["handed_off", "resume", "unhandled", "hung_up"]
+    outcome: EscalationOutcome
+
+
+CrashOutcome = Literal["handed_off", "resume", "hung_up", "room_ended", "left_open"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CrashEnded:
+    crash: Crash
+    outcome: CrashOutcome
 
 
 Record = (
@@ -155,4 +187,6 @@ Record = (
     | Silence
     | Benched
     | EscalationEnded
+    | Crash
+    | CrashEnded
 )

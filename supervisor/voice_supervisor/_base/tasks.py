@@ -77,6 +77,11 @@ class Tasks:
         task.add_done_callback(self._forget)
         return task
 
+    async def join(self) -> None:
+        """For tasks that have limits of their own."""
+        while self._tasks:
+            await asyncio.wait(self._tasks)
+
     async def aclose(self, *, grace: float = 0.0) -> None:
         """Let the tasks run for `grace` seconds more, then cancel and await them."""
         if grace and self._tasks:

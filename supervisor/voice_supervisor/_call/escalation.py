@@ -13,7 +13,7 @@ from typing import Protocol
 from livekit.agents import utils
 
 from voice_supervisor._base.log import contained
-from voice_supervisor._base.records import Attempt, Decision, EscalationEnded, Incident, Modality
+from voice_supervisor._base.records import Attempt, Decision, EscalationEnded, Incident, Source
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._events.hooks import HandoffHook, Hooks
 from voice_supervisor._livekit.required import ModelError, SessionHandle, swap_delete_on_close
@@ -27,14 +27,15 @@ _GRACE_AT_CLOSE = 3.0  # a transfer that succeeds ends the session before its ho
 
 
 class Tripped(Protocol):
-    """The budget whose limit has tripped."""
+    """The budget whose limit has tripped, or the worker's drain."""
 
-    modality: Modality
+    @property
+    def modality(self) -> Source: ...
 
     def causes(self, limit: Limit) -> tuple[tuple[Attempt, ...], Exception]:
         """The failed attempts that led here, and the first error."""
 
-    def model_error(self, cause: Exception) -> ModelError: ...
+    def model_error(self, cause: Exception) -> ModelError | None: ...
 
     def resume(self) -> None: ...
 
@@ -101,7 +102,8 @@ class Escalation:
             emit(EscalationEnded(incident=incident, outcome="unhandled"))
             await self._notices.play_through("goodbye")
             with contained("escalation"):
-                self._handle.close_with_error(budget.model_error(incident.error))
+                if error := budget.model_error(incident.error):
+                    self._handle.close_with_error(error)
             if not self._handle.is_closing:
                 session.shutdown(drain=False)
 
@@ -142,7 +144,7 @@ class Escalation:
         with contained("escalation"):
             self._pick_up({budget.modality for budget in tripped})
 
-    def _pick_up(self, modalities: set[Modality]) -> None:
+    def _pick_up(self, modalities: set[Source]) -> None:
         """The caller was told to stay on the line, and must not be left in silence."""
         session = self._handle.session
         if "stt" in modalities:  # what they said is gone

@@ -6,14 +6,14 @@ from contextvars import ContextVar
 
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._events.hooks import HandoffHook
+from voice_supervisor._events.hooks import ReadyMadeHook
 
 reporter: ContextVar[Callable[[str], None] | None] = ContextVar(
     "voice_supervisor_pretending", default=None
 )
 
 
-def configured_handoffs(settings: Settings) -> list[HandoffHook]:
+def configured_handoffs(settings: Settings) -> list[ReadyMadeHook]:
     """They run after the application's own."""
     if not (
         settings.webhook_url or settings.transfer_to or settings.dial_to or settings.tell_client

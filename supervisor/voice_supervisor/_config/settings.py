@@ -181,6 +181,9 @@ class Settings(pydantic.BaseModel):
     ring_timeout: Duration = addresses.RING_TIMEOUT
     tell_client: Switch = False
 
+    end_room_on_crash: Switch | None = None
+    watchdog: Annotated[float | None, BeforeValidator(values.duration_or_off)] = None
+
     metrics: Switch = False
     metrics_port: Annotated[int, BeforeValidator(_port)] | None = None
     listen_host: Annotated[str, BeforeValidator(_host)] | None = None

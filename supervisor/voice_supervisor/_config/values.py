@@ -18,6 +18,7 @@ _QUOTES = ('""', "''", "“”", "‘’")  # noqa: RUF001
 # Errors name an option, so this is too short for a key pasted in the wrong place.
 _OPTION = re.compile(r"[a-z][a-z0-9_]{0,39}")
 _NUMBER = r"\+?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?"
+_OFF = {"off", "false", "no", "never"}
 _UNITS = {
     **dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001),
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
@@ -147,10 +148,18 @@ def duration_or_zero(value: object) -> float:
     return seconds
 
 
+def duration_or_off(value: object) -> float | None:
+    if value is None or _word(value) in _OFF:
+        return None
+    if (seconds := _seconds(value)) is None:
+        raise ValueError("use off, or a duration such as 5s")
+    return seconds or None
+
+
 def hedge_after(value: object) -> Literal["auto", "off"] | float:
     if _word(value) == "auto":
         return "auto"
-    if _word(value) in {"off", "false", "no", "never"}:
+    if _word(value) in _OFF:
         return "off"
     if (seconds := _seconds(value)) is None:
         raise ValueError("use auto, off, 0 for a standby, or a duration such as 1.5s or 1500ms")

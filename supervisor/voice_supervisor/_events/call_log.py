@@ -38,6 +38,10 @@ class CallLog:
             case records.EscalationEnded():
                 fields = _incident_fields(record.incident)
                 self._log.info("escalation_ended", outcome=record.outcome, **fields)
+            case records.Crash():
+                self._log.error("crash", **_crash_fields(record))
+            case records.CrashEnded():
+                self._log.info("crash_ended", outcome=record.outcome, **_crash_fields(record.crash))
             case records.CallSummary():
                 self._log.info("call_summary", **{**vars(record), "attempts": {**record.attempts}})
 
@@ -56,6 +60,10 @@ class CallLog:
             cause=attempt.cause,
             **quoted,
         )
+
+
+def _crash_fields(crash: records.Crash) -> dict[str, str | int]:
+    return {"incident_id": crash.id, "room": crash.room, "exit_code": crash.exit_code}
 
 
 def _incident_fields(incident: records.Incident) -> dict[str, str | None]:

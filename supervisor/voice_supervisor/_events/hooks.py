@@ -6,16 +6,20 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from contextvars import Context, ContextVar, copy_context
-from typing import Any
+from typing import Any, TypeVar
 
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.log import describe, log
-from voice_supervisor._base.records import Decision, Incident, Record
+from voice_supervisor._base.records import Crash, Decision, Incident, Record
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._config.settings import Settings
 
 Observer = Callable[[Any], object]
-HandoffHook = Callable[[Incident], Awaitable[Decision | None] | Decision | None]
+_Answer = Awaitable[Decision | None] | Decision | None
+HandoffHook = Callable[[Incident], _Answer]
+CrashHook = Callable[[Crash], _Answer]
+ReadyMadeHook = Callable[[Incident | Crash], _Answer]
+T = TypeVar("T")
 
 _MOST_PENDING_OBSERVERS = 256
 _GRACE_AT_CLOSE = 3.0
@@ -65,7 +69,7 @@ class Hooks:
             if inspect.isawaitable(result):
                 self._observe_later(observer, result)
 
-    async def ask(self, hook: HandoffHook, incident: Incident) -> Decision | None:
+    async def ask(self, hook: Callable[[T], _Answer], incident: T) -> Decision | None:
         """A handoff hook's decision, or None if it fails or overruns."""
 
         async def answer() -> object:
@@ -73,8 +77,7 @@ class Hooks:
             return await result if inspect.isawaitable(result) else result
 
         # A task of its own, since a hook may ignore its cancellation.
-        needed = hook.needs_seconds if isinstance(hook, SlowHook) else 0.0
-        timeout = max(self._settings.hook_timeout, needed)
+        timeout = max(self._settings.hook_timeout, seconds_needed(hook))
         task = self._spawn(hook, answer(), timeout)
         await asyncio.wait([task], timeout=timeout + 1)
         result = task.result() if task.done() and not task.cancelled() else None
@@ -113,6 +116,10 @@ class Hooks:
     def _report(self, event: str, hook: Observer, error: BaseException) -> None:
         fields = describe(error, with_message=self._settings.log_transcripts)
         self._log.error(event, hook=_name(hook), **fields)
+
+
+def seconds_needed(hook: object) -> float:
+    return hook.needs_seconds if isinstance(hook, SlowHook) else 0.0
 
 
 def checked(hook: Observer) -> Any:

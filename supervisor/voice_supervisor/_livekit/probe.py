@@ -60,6 +60,7 @@ class Feature(Enum):
     METRICS_FROM_CALLS = ("ipc.log_queue", "LogQueueHandler")
     CREDENTIALS_IN_CODE = ("AgentServer", "_ws_url _api_key _api_secret")
     QUIET_START = ("telemetry.loop_monitor", "get_monitor start_monitoring stop_monitoring")
+    CRASHES_AND_DRAINS = ("AgentServer", "_entrypoint_fnc _proc_pool _drain_timeout")
 
     @property
     def is_available(self) -> bool:

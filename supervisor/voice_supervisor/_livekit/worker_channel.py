@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 
 _LOGGER = "voice_supervisor._relay"
+_LEVEL = logging.CRITICAL + 1  # or `logging.disable` would drop it
 _channel: logging.Handler | None = None
 
 
@@ -40,5 +41,5 @@ def in_worker(function: Callable[..., None], *arguments: object) -> None:
     if _channel is None:
         work()
     else:
-        fields = {"name": _LOGGER, "levelno": logging.DEBUG, "work": work}
+        fields = {"name": _LOGGER, "levelno": _LEVEL, "work": work}
         _channel.emit(logging.makeLogRecord(fields))

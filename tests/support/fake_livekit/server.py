@@ -6,6 +6,7 @@ It listens on 127.0.0.1, on the test's event loop.
 import asyncio
 import json
 import os
+from collections import defaultdict
 from types import SimpleNamespace
 
 from aiohttp import web
@@ -21,6 +22,7 @@ _REQUESTS = {
     "UpdateParticipant": api.UpdateParticipantRequest,
     "DeleteRoom": api.DeleteRoomRequest,
     "ListRooms": api.ListRoomsRequest,
+    "ListParticipants": api.ListParticipantsRequest,
 }
 
 
@@ -31,6 +33,10 @@ def reply(message=None):
 
 def refusal(status, code, **meta):
     return web.json_response({"code": code, "msg": "refused", "meta": meta}, status=status)
+
+
+def participant(identity, kind, **fields):
+    return api.ParticipantInfo(identity=identity, kind=kind, **fields)
 
 
 def transferred():
@@ -54,8 +60,14 @@ class FakeLiveKit:
     """
 
     def __init__(self, **answers):
-        self.answers = {"TransferSIPParticipant": self._transfer, **answers}
+        self.answers = {
+            "TransferSIPParticipant": self._transfer,
+            "ListParticipants": self._list,
+            **answers,
+        }
         self.log = []
+        self.participants = defaultdict(lambda: [participant("caller", "SIP")])
+        """By room. An agent is added when it takes a job, and stays, as a dead one does."""
         self.registration = None
         self.failing_transfers = set()
         """The names of the rooms whose transfers fail."""
@@ -151,6 +163,8 @@ class FakeLiveKit:
     async def _assign(self, answer):
         token = api.AccessToken(KEY, SECRET).with_identity(answer.participant_identity).to_jwt()
         job = agent.Job(id=answer.job_id)
+        room = self.participants[job.id.removeprefix("job-")]
+        room.append(participant(answer.participant_identity, "AGENT"))
         await self._send(assignment=agent.JobAssignment(job=job, token=token))
 
     def _end(self, job_id, status):
@@ -170,6 +184,9 @@ class FakeLiveKit:
     async def _answer(self, method, request):
         self.log.append((method, request))
         return await self.answers.get(method, after(0, reply))(request)
+
+    async def _list(self, request):
+        return reply(api.ListParticipantsResponse(participants=self.participants[request.room]))
 
     async def _transfer(self, transfer):
         self.ringing.set()

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from voice_supervisor._base.records import Modality, Outcome
+from voice_supervisor._base.records import Outcome, Source
 
 from . import audio
 from .audio import Pcm
@@ -25,7 +25,7 @@ class Event:
     at: float
     kind: EventKind
     text: str
-    modality: Modality | None = None
+    modality: Source | None = None
     provider: str | None = None
     duration: float = 0.0
     """How long it had lasted by `at`."""
@@ -43,7 +43,7 @@ class Timeline:
         kind: EventKind,
         text: str,
         *,
-        modality: Modality | None = None,
+        modality: Source | None = None,
         provider: str | None = None,
         duration: float = 0.0,
     ) -> None:

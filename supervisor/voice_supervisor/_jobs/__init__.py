@@ -1,0 +1,1 @@
+"""Looks after calls when it is their process that fails: a crash, a hang, or a drain."""
