@@ -1,18 +1,18 @@
 """A supervised phone agent. Fill in .env, then run: voice-supervisor start agent.py"""
 
-import logging
 import os
 from datetime import datetime
 
 from livekit.agents import Agent, JobContext, function_tool, llm, room_io
 
-from voice_supervisor import CallSummary, Incident, Supervisor
+from voice_supervisor import Supervisor
 from voice_supervisor.worker import SupervisedServer
 from voice_supervisor_plugins.handoffs import SipTransfer
 
-log = logging.getLogger("office")
 server = SupervisedServer()  # an AgentServer that checks the settings before it takes a call
 front_desk = SipTransfer(number) if (number := os.getenv("FRONT_DESK_NUMBER")) else None
+if front_desk:
+    server.on_handoff(front_desk)  # if a call's process dies
 
 
 @function_tool
@@ -24,18 +24,9 @@ async def local_time() -> str:
 @server.rtc_session()
 async def answer(ctx: JobContext) -> None:
     supervisor = Supervisor.from_env()
-
-    @supervisor.on_handoff
-    async def note_the_outage(incident: Incident) -> None:
-        # Returning None leaves the call to the next hook. After the last, it ends with a goodbye.
-        log.warning("%s is down in room %s", incident.modality, ctx.room.name)
-
     if front_desk:
-        supervisor.on_handoff(front_desk)
-
-    @supervisor.on_close
-    def end_the_job(summary: CallSummary) -> None:
-        ctx.shutdown(summary.reason)
+        supervisor.on_handoff(front_desk)  # if its models fail, or the worker must stop
+    supervisor.on_close(lambda summary: ctx.shutdown(summary.reason))
 
     session = supervisor.session()
     await session.start(

@@ -1,4 +1,4 @@
-"""A LiveKit worker that refuses to start when its calls could not work."""
+"""A LiveKit worker that checks its calls before it takes any, and strands no caller."""
 
 import asyncio
 import contextlib
@@ -8,22 +8,28 @@ import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
-from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr
+from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr, utils
 
 from . import _start_up
 from ._base import secrets
 from ._call.handoffs import configured_handoffs
 from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
-from ._events.hooks import metric_observers
+from ._events.hooks import CrashHook, checked, metric_observers
 from ._health.store import default_worker_url
 from ._inspection import Factory
+from ._jobs.crashes import Crashes
+from ._jobs.drain import Drain
+from ._jobs.job import run_job
 from ._livekit import worker_channel
 from ._livekit.probe import check_livekit
+from ._livekit.server import drain_timeout, watching_jobs
 
 __all__ = ["SupervisedServer"]
+
+H = TypeVar("H", bound=CrashHook)
 
 # Imported once, in the fork server, and not by each call's process.
 _PRELOAD = (
@@ -41,6 +47,7 @@ class SupervisedServer(AgentServer):
 
     It loads `.env`, and checks the settings and providers before it registers for any call. Its
     calls share their providers' health and their metrics, and keys are masked in all that it logs.
+    A caller is handed off when their job dies, or a drain times out.
     When it cannot go on, the process exits with status 1.
     """
 
@@ -56,15 +63,28 @@ class SupervisedServer(AgentServer):
         super().__init__(**options)
         self._make_supervisor = supervisor
         self._serves_metrics = options.get("prometheus_port") is not None
-        self._has_passed_checks = self._is_stopping = False
+        self._is_stopping = False
+        self._crash_hooks: list[CrashHook] = []
+        self._drain: Drain | None = None  # these two, once the checks have passed
+        self._crashes: Crashes | None = None
+
+    def on_handoff(self, hook: H) -> H:
+        """Add a hook that the worker awaits, with a `Crash`, when a call's process dies."""
+        self._crash_hooks.append(checked(hook))
+        return hook
 
     async def run(self, *, devmode: bool = False, unregistered: bool = False) -> None:
         self._is_stopping, own_setup = False, self.setup_fnc
+        undo = contextlib.ExitStack()
         try:
-            preload = await self._prepare()
+            settings, preload = await self._prepare()
             if self._is_stopping:
                 return
-            self._has_passed_checks = True
+            self._drain = undo.enter_context(contextlib.closing(Drain(settings)))
+            is_hosted = self.worker_info.cloud_agents
+            self._crashes = Crashes(settings, self._crash_hooks, is_hosted=is_hosted)
+            run = partial(run_job, self._drain, settings.watchdog)
+            undo.enter_context(watching_jobs(self, run, self._crashes.on_exit))
             self.setup_fnc = partial(_prepare_job, preload, own_setup)
             await super().run(devmode=devmode, unregistered=unregistered)
         except Exception as error:
@@ -77,18 +97,21 @@ class SupervisedServer(AgentServer):
             await _exit(error)
         finally:
             self.setup_fnc = own_setup
+            undo.close()
 
     async def drain(self, timeout: NotGivenOr[int | None] = NOT_GIVEN) -> None:
         self._is_stopping = True
-        if self._has_passed_checks:  # LiveKit's own fails on a worker that has never run
-            await super().drain(timeout)
+        if self._drain:  # LiveKit's own fails on a worker that has never run
+            seconds = timeout if utils.is_given(timeout) else drain_timeout(self)
+            await self._drain.oversee(super().drain(timeout), seconds)
 
     async def aclose(self) -> None:
         self._is_stopping = True
-        if self._has_passed_checks:
+        if self._crashes:
             await super().aclose()
+            await self._crashes.aclose()
 
-    async def _prepare(self) -> _start_up.Preload:
+    async def _prepare(self) -> tuple[Settings, _start_up.Preload]:
         _mask_logs()
         check_livekit()
         # The environment is how settings reach the calls' processes.
@@ -100,7 +123,7 @@ class SupervisedServer(AgentServer):
         worker_channel.listen()
         # No earlier, since LiveKit empties PROMETHEUS_MULTIPROC_DIR as it starts.
         self.once("worker_started", lambda: metric_observers(settings))
-        return preload
+        return settings, preload
 
 
 def _prepare_job(

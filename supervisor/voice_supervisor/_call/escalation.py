@@ -16,7 +16,7 @@ from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Attempt, Decision, EscalationEnded, Incident, Source
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._events.hooks import HandoffHook, Hooks
-from voice_supervisor._livekit.required import ModelError, SessionHandle, swap_delete_on_close
+from voice_supervisor._livekit.required import ModelError, SessionHandle, leave_for_others
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Limit
 
@@ -89,9 +89,8 @@ class Escalation:
         if decision is Decision.HANDED_OFF:
             self.is_handed_off = True
             emit(EscalationEnded(incident=incident, outcome="handed_off"))
-            with contained("escalation"), suppress(RuntimeError):  # it has no room
-                session.options.session_close_transcript_timeout = 0  # nothing is being transcribed
-                swap_delete_on_close(session.room_io, False)
+            with contained("escalation"):
+                leave_for_others(session)
             session.shutdown(drain=True)  # whatever the hook said is heard to its end
         elif self._handle.is_closing:
             emit(EscalationEnded(incident=incident, outcome="hung_up"))

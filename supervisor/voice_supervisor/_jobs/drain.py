@@ -40,8 +40,10 @@ class Drain:
         needs = map(seconds_needed, configured_handoffs(settings))
         self._hooks_time = max(settings.hook_timeout, sum(needs)) + _NOTICES
 
-    async def oversee(self, draining: Awaitable[None], timeout: float) -> None:
+    async def oversee(self, draining: Awaitable[None], timeout: float | None) -> None:
         """In the worker."""
+        if not timeout:
+            return await draining
         delay = max(timeout / 2, timeout - self._hooks_time)
         loop, ends_at = asyncio.get_running_loop(), now() + delay + self._hooks_time
         signal = loop.call_later(delay, self._workers_end.shutdown, socket.SHUT_WR)

@@ -15,7 +15,7 @@ from voice_supervisor._base.records import EscalationEnded, Incident
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._call.escalation import Escalation
 from voice_supervisor._events.hooks import Hooks
-from voice_supervisor._livekit.required import SessionHandle, swap_delete_on_close
+from voice_supervisor._livekit.required import SessionHandle, leave_for_others
 from voice_supervisor._livekit.server import Entrypoint
 from voice_supervisor._livekit.worker_channel import in_worker
 
@@ -70,8 +70,8 @@ class Job:
         """LiveKit will end the job in good order, so the worker must not hear that it did."""
         if self._status.is_open:
             self._has_failed = True
-            for room_io in filter(None, map(_room_io, self._open_calls)):
-                swap_delete_on_close(room_io, False)
+            for session in self._open_calls:
+                leave_for_others(session)
             if self._watchdog:
                 self._watchdog.stop()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Collection
+from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, cast
 
@@ -119,6 +120,13 @@ def swap_delete_on_close(room_io: RoomIO, deletes: bool) -> bool:
     options = room_io._options
     old, options.delete_room_on_close = bool(options.delete_room_on_close), deletes
     return old
+
+
+def leave_for_others(session: AgentSession[Any]) -> None:
+    """When it closes, it is to keep its room, and not to wait for a last transcript."""
+    session.options.session_close_transcript_timeout = 0
+    with suppress(RuntimeError):  # it has no room
+        swap_delete_on_close(session.room_io, False)
 
 
 def audio_tail(session: AgentSession[Any]) -> io.AudioOutput | None:

@@ -1,6 +1,8 @@
 """The plain assistant, unchanged, in a real room."""
 
+import os
 import shutil
+import signal
 
 import pytest
 from real_livekit import Client, hears, run_server, transcribe
@@ -104,3 +106,34 @@ async def test_a_notice_inside_a_reply_and_a_goodbye_when_nobody_takes_the_call(
     assert hears(broken, (first, "primary"), "hold", (second, "primary")) and nothing_twice(broken)
     assert hears(last, "stay", "goodbye")
     assert await livekit.rooms() == []
+
+
+async def test_a_killed_jobs_caller_is_handed_off_while_another_call_goes_on(
+    livekit, env, tmp_path
+):
+    env["VOICE_SUPERVISOR_TELL_CLIENT"] = "true"
+    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+        await worker.logged("registered worker")
+        async with Client(livekit, "killed") as killed:
+            await killed.next_reply()
+            async with Client(livekit, "other") as other:
+                await other.next_reply()
+                os.kill(worker.pid_of("killed"), signal.SIGKILL)
+                me = killed.room.local_participant
+                await killed.until(lambda: "voice_supervisor.handoff" in me.attributes)
+                crash = await worker.logged("crash_ended", room="killed", outcome="handed_off")
+                assert me.attributes["voice_supervisor.handoff"] == crash["incident_id"]
+
+                other.say(TURNS[0].question)
+                assert hears(await other.next_reply(), (TURNS[0].answer, "primary"))
+                assert killed.room.isconnected()
+
+
+async def test_a_killed_jobs_room_is_ended_when_nobody_takes_the_call(livekit, env, tmp_path):
+    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+        await worker.logged("registered worker")
+        async with Client(livekit, "room") as client:
+            await client.next_reply()
+            os.kill(worker.pid_of("room"), signal.SIGKILL)
+            await client.until(lambda: not client.room.isconnected())
+        await worker.logged("crash_ended", outcome="room_ended")

@@ -45,6 +45,10 @@ class Worker:
             if record["name"] == "voice_supervisor" and record.get("room") == room
         ]
 
+    def pid_of(self, room):
+        own = self.process.pid
+        return next(r["pid"] for r in self.records if r.get("room") == room and r["pid"] != own)
+
     async def logged(self, message, **fields):
         """Wait for a record, and return it."""
         while True:
