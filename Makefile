@@ -4,6 +4,7 @@ LOWEST := .venv/lowest
 NEWEST := .venv/newest
 LIVEKIT = $(shell grep -o 'livekit-agents>=[^"]*' pyproject.toml)
 QUICK := -q -n 3 --dist worksteal -m "not slow"
+WIRE := tests/plugins/vendors/wire
 RELEASE := -c 'from importlib.metadata import version; print("livekit-agents", version("livekit-agents"))'
 
 .PHONY: demo test test-slow test-lowest test-newest lint bench
@@ -30,9 +31,12 @@ test-newest: .venv/.installed
 	@$(NEWEST)/bin/python $(RELEASE)
 	$(NEWEST)/bin/pytest $(QUICK)
 
+# Virtual time cannot be disturbed, and calls on the wire mostly wait. The rest needs the cores.
 test-slow: .venv/.installed
 	$(BIN)/pip install --quiet --editable '.[piper,whisper]'
-	$(BIN)/pytest -q -rs -m slow
+	$(BIN)/pytest -q -rs -n auto -m 'surplus or hypothesis' --hypothesis-profile full
+	$(BIN)/pytest -q -rs -n 4 --dist worksteal -m 'slow and not surplus' $(WIRE)
+	$(BIN)/pytest -q -rs -m 'slow and not surplus' --ignore $(WIRE)
 
 bench: .venv/.installed
 	$(BIN)/python -m bench $(PARTS)

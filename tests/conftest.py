@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 import re
@@ -6,7 +7,7 @@ from unittest import mock
 import pytest
 from hypothesis import HealthCheck, settings
 
-from support import virtual_time  # noqa: F401 (it must replace the clocks before any test imports LiveKit)
+from support import surplus, virtual_time  # noqa: F401 (the clocks are replaced before LiveKit loads)
 
 settings.register_profile(
     "repeatable",
@@ -15,8 +16,9 @@ settings.register_profile(
     database=None,
     suppress_health_check=[HealthCheck.too_slow],  # a loaded machine is no failure
 )
-settings.register_profile("quick", settings.get_profile("repeatable"), max_examples=40)
-# `--hypothesis-profile thorough` runs ten times as many.
+settings.register_profile("quick", settings.get_profile("repeatable"), max_examples=20)
+# Chosen with `--hypothesis-profile`. `make test-slow` runs the first.
+settings.register_profile("full", settings.get_profile("repeatable"), max_examples=40)
 settings.register_profile("thorough", settings.get_profile("repeatable"), max_examples=400)
 settings.load_profile("quick")
 
@@ -24,6 +26,22 @@ settings.load_profile("quick")
 for _name in list(os.environ):
     if re.match(r"(VOICE_SUPERVISOR|LIVEKIT|OPENAI|GROQ)_|.*_API_KEY$", _name, re.IGNORECASE):
         del os.environ[_name]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What the imports make lives for the whole run, so the collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    surplus.mark(items)
 
 
 @pytest.fixture(autouse=True)

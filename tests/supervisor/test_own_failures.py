@@ -78,6 +78,7 @@ async def test_the_hooks_run_though_the_session_cannot_be_interrupted():
     assert call.summaries[0].reason == "handed_off"
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize(
     ("owner", "method"),
     [
@@ -153,6 +154,7 @@ class _Detecting(vad.VADStream):
 each_break = pytest.mark.parametrize("how", ["raises", "freezes", "ends"])
 
 
+@pytest.mark.grid
 @each_break
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("at", [0.1, 0.6, 1.25])
@@ -167,6 +169,7 @@ async def test_a_vad_that_breaks_once_costs_no_word(how, streaming, at):
     assert call.history("user") == [QUESTION] * 2
 
 
+@pytest.mark.grid
 @each_break
 @pytest.mark.parametrize("at", [3.1, 3.6, 4.25])
 @virtual
@@ -180,6 +183,7 @@ async def test_a_shared_vad_that_breaks_costs_no_word(how, at):
     assert call.history("user") == [QUESTION] * 2
 
 
+@pytest.mark.grid
 @each_break
 @pytest.mark.parametrize("chain", [[True], [False, True], [False]])
 @virtual

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from support.surplus import seeds
 from voice_supervisor import Attempt, Swap
 
 from . import checks, test_twin_calls
@@ -118,7 +119,7 @@ def test_a_seed_always_gives_the_same_plan(generate):
     assert generate(7) == generate(7) != generate(8)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", seeds(2, 5))
 def test_a_plan_is_on_no_knife_edge(seed):
     result = checks.steady(seed)
     assert not result.findings, str(result)

@@ -98,6 +98,7 @@ async def test_an_owed_reply_comes_when_the_provider_is_back(modality):
     assert call.history("assistant") == [f"You said {QUESTION}."]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("modality", ["llm", "tts"])
 @pytest.mark.parametrize(("fault", "evidence_after"), [("500", 0), ("hang", 10)])
 @virtual
@@ -259,6 +260,7 @@ async def test_a_supervisor_serves_one_call():
     assert len(call.summaries) == 1
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("modality", ["llm", "tts"])
 @pytest.mark.parametrize("is_mended", [True, False])
 @virtual

@@ -36,6 +36,7 @@ async def reply(call):
     return (await call.session.llm.chat(chat_ctx=chat()).collect()).text
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("faults", [(), (Fault("500"),), (Fault("empty"),)], ids=str)
 @pytest.mark.parametrize(("modality", "options"), KINDS)
 @virtual
@@ -51,6 +52,7 @@ async def test_a_standby_that_is_not_needed_leaves_no_trace(modality, options, f
     assert not [record for record in caplog.records if record.levelno >= logging.ERROR]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", ["hang", "500"])
 @pytest.mark.parametrize(("modality", "options"), KINDS)
 @virtual

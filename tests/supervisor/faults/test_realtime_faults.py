@@ -33,6 +33,7 @@ async def test_without_a_fault_the_call_is_the_same(like):
         assert (model.requests, model.open, errors) == (2, 1, [])
 
 
+@pytest.mark.grid
 @both_styles
 @pytest.mark.parametrize(
     ("kind", "options", "heard", "errors", "goes_on"),

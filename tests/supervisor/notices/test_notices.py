@@ -42,6 +42,7 @@ def spoken(tmp_path):
 HOLD = "hold la la la"
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("modality", ["stt", "llm", "tts"])
 @pytest.mark.parametrize("synchronized", [False, True])
 @virtual

@@ -109,6 +109,7 @@ async def calling(*, stt=None, llm=None, tts=None, bare=False, settings=None, **
 async def answering(supervisor, *, agent=None, tools=(), ringing=0, synchronized=False, **options):
     """A call on a supervisor's session, or on a plain one. It starts after `ringing` seconds."""
     make_session = supervisor.session if supervisor else AgentSession
+    options.setdefault("session_close_transcript_timeout", 0)  # or each hang-up takes 2 s
     session = make_session(aec_warmup_duration=None, **options)
     call = Call(session, testing.Caller(session, synchronized=synchronized), supervisor)
     session.on("close", lambda event: call.closed.append(event.reason.value))

@@ -102,6 +102,7 @@ async def test_starting_again_is_an_opt_in():
     assert len(chain[1].chats[0].chat_ctx.items) == 1
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("fault", ["drop", "stall", "cut"])
 @pytest.mark.parametrize("streaming_voice", [False, True])
 @virtual

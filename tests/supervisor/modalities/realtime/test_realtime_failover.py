@@ -31,6 +31,7 @@ def behind(first, backup, **options):
     return ringing(first, model(backup, like=backup), **options)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: f"{fault.kind}-{fault.after}")
 @backups
 @both_styles
@@ -45,6 +46,7 @@ async def test_the_turn_is_answered_once_and_in_full(like, backup, fault):
     assert [error.modality for error in call.errors] == ["realtime"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("takes", [0, 2], ids=["during-the-swap", "after-it"])
 @backups
 @both_styles
@@ -77,6 +79,7 @@ async def test_the_caller_can_interrupt_the_successor(backup):
     assert "ten" not in call.caller.heard
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("backup", ["openai", "pipeline"])
 @pytest.mark.parametrize("fault", FAULTS[:3], ids=["in-speech", "at-once", "in-the-reply"])
 @virtual
@@ -160,6 +163,7 @@ async def test_a_second_failure_during_the_recovery():
     assert route(call) == ["second", "pipeline"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", ["drop", "500", "hang", "empty"])
 @both_styles
 @virtual
@@ -171,6 +175,7 @@ async def test_a_cut_reply_outlasts_a_successor_that_adds_nothing(like, kind):
     assert route(call) == ["third"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", ["drop", "refused", "hang"])
 @pytest.mark.parametrize("silence", ["deaf", "empty"])
 @virtual

@@ -37,6 +37,7 @@ async def press_and_say(call, text):
     call.session.input.set_audio_enabled(False)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", ["500", "hang", "empty"])
 @backups
 @both_styles

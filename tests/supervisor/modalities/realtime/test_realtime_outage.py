@@ -32,6 +32,7 @@ async def test_a_short_outage_costs_an_apology_and_not_the_question(like):
     assert (len(call.lost), call.notices[0]) == (1, "trouble")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", ["500", "401", "hang", "drop"])
 @pytest.mark.parametrize("has_pipeline", [False, True])
 @virtual

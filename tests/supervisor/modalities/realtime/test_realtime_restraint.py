@@ -160,6 +160,7 @@ async def test_a_backup_that_would_answer_a_noise_does_not_take_the_call():
     assert backup.wrapped.sessions and backup.open == 0
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("limit", [{"tool_choice": "none"}, {"tools": []}], ids=str)
 @pytest.mark.parametrize("backup", ["openai", "gemini"])
 @both_styles

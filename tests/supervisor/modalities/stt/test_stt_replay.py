@@ -20,6 +20,7 @@ def speech(*parts):
     return [rtc.AudioFrame(pcm[n : n + 2400], 24000, 1, 1200) for n in range(0, len(pcm), 2400)]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("fault", ["drop", "stall", "cut"])
 @pytest.mark.parametrize("backup_streams", [False, True])
 @pytest.mark.parametrize(

@@ -40,6 +40,7 @@ BACKUPS = {
 }
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("backup", BACKUPS)
 @pytest.mark.parametrize(("timestamps", "pause"), [(True, 0.8), (False, 0.8), (True, 0.1)])
 @virtual

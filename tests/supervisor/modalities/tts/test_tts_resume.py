@@ -16,6 +16,7 @@ def storyteller():
     return [FakeLLM(reply=STORY)]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("fault", ["drop", "stall"])
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize(

@@ -104,6 +104,7 @@ async def test_a_lone_voice_may_stutter():
     assert call.history("assistant") == [LONG] and not call.errors
 
 
+@pytest.mark.grid
 @every_kind
 @pytest.mark.parametrize(
     ("peak", "after", "backups"), [(0, "hills", 1), (300, "hills", 0), (0, "spoons", 0)]
@@ -269,6 +270,7 @@ async def hiccups(mouth, text):
     await mouth.say(rest)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", [{}, KINDS["timed"]], ids=["batch", "timed"])
 @pytest.mark.parametrize(
     "manner", [is_quiet, drawls, breathes_first, pauses, is_paced_to_play, hiccups]
@@ -281,6 +283,7 @@ async def test_a_manner_of_speaking_is_no_fault(kind, manner, mended):
     assert own.texts == [LONG] * 2 and not (call.errors or call.swaps or mended())
 
 
+@pytest.mark.grid
 @every_kind
 @pytest.mark.parametrize(("before", "after"), [("", "Yes sir."), (LONG[:-10], "upstairs.")])
 @virtual
