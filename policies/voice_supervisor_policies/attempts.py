@@ -1,4 +1,4 @@
-"""The terms of a race: who runs, what an attempt has shown, and what the race asks to be done."""
+"""The terms of a race: its rules, who runs, what an attempt has shown, and what is to be done."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,33 @@ from .hedging import Pace
 P = TypeVar("P")
 
 Outcome = Literal["served", "failed", "outrun", "cancelled", "silent"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    rounds: int
+    retry_window: float
+    max_outage: float
+    last_try_after: float = 0.0
+    """For a request that nobody will make again: its tries go on for as long as LiveKit's."""
+    give_up_at: float = math.inf
+    """For a turn that is already lost. Output lifts it."""
+    outlasts_firm_deadline: bool = True
+    keeps_voice: bool = False
+    """A change of provider is heard, so the same one is asked again first."""
+    stops_at_filter: bool = True
+
+
+@dataclass(frozen=True)
+class Need:
+    """What the request still needs."""
+
+    owed_since: float | None = -math.inf
+    """None while silence is right. It may lie ahead, while earlier output is still playing."""
+    is_settled: bool = False
+    """More output is welcome, but not worth another request."""
+    is_blocking: bool = False
+    """Later requests are waiting behind this one."""
 
 
 class Role(Enum):

@@ -47,9 +47,11 @@ from .attempts import (
     Judge,
     Lead,
     Learn,
+    Need,
     Outcome,
     P,
     Role,
+    Rules,
     RunningAttempt,
     Stance,
     Start,
@@ -59,6 +61,7 @@ from .failures import Failure, Kind
 from .health import Standing
 from .hedging import DEFAULT_PATIENCE, Allowance
 from .retries import RetrySchedule
+from .runners import Overdue, Runners
 
 _LONGEST_LIFE = 60.0  # signs of life put off the deadline by this much at most
 _LONGEST_TRIAL = 10.0
@@ -71,33 +74,6 @@ class State(Enum):
     OVERDUE = auto()
     ON_TRIAL = auto()
     ENDED = auto()
-
-
-@dataclass(frozen=True, kw_only=True)
-class Rules:
-    rounds: int
-    retry_window: float
-    max_outage: float
-    last_try_after: float = 0.0
-    """For a request that nobody will make again: its tries go on for as long as LiveKit's."""
-    give_up_at: float = math.inf
-    """For a turn that is already lost. Output lifts it."""
-    outlasts_firm_deadline: bool = True
-    keeps_voice: bool = False
-    """A change of provider is heard, so the same one is asked again first."""
-    stops_at_filter: bool = True
-
-
-@dataclass(frozen=True)
-class Need:
-    """What the request still needs."""
-
-    owed_since: float | None = -math.inf
-    """None while silence is right. It may lie ahead, while earlier output is still playing."""
-    is_settled: bool = False
-    """More output is welcome, but not worth another request."""
-    is_blocking: bool = False
-    """Later requests are waiting behind this one."""
 
 
 class Race(Generic[P]):
@@ -116,25 +92,19 @@ class Race(Generic[P]):
         self.wake_at = math.inf
         self.evidence_at = math.inf
         """When a failure was first known of, since the last output."""
-        self._entrants, self._rules = entrants, rules
+        self._runners, self._rules = Runners(entrants, rules, allowance), rules
         self._allowance, self._jitter = allowance, jitter
         self._now = self._output_at = now
         self._need, self._give_up_at = Need(), rules.give_up_at
-        self._schedule = RetrySchedule(rules.rounds, rules.retry_window, rules.last_try_after)
         self._commands: list[Command[P]] = []
-        self._running: list[RunningAttempt[P]] = []
         self._lead: RunningAttempt[P] | None = None
-        self._failing: set[Entrant[P]] = set()
-        self._doubts: list[RunningAttempt[P]] = []
         self._may_ask_more, self._is_filtered = True, False
-        self._overdue: _Overdue[P] | None = None
         self._trials: dict[RunningAttempt[P], _Trial] = {}
-        self._standby: RunningAttempt[P] | None = None
         allowance.earn()
         for entrant in entrants[:starters]:
             if entrant is entrants[0] or entrant.role is not Role.UNFIT:
                 self._start(entrant)
-        if len(self._running) == 1 and entrants[0].first_output.grace is not None:
+        if len(self._runners.running) == 1 and entrants[0].first_output.grace is not None:
             self._start_standby()
 
     # What the driver may read
@@ -150,15 +120,16 @@ class Race(Generic[P]):
         return math.inf if owed is None else max(owed, self._output_at)
 
     def is_leading(self, attempt: RunningAttempt[P]) -> bool:
-        return attempt is self._lead and attempt in self._running
+        return attempt is self._lead and attempt in self._runners.running
 
     def is_unusual(self, now: float) -> bool:
         """Whether the wait is worth explaining to the caller. One for a noise never is."""
-        if self._doubts:
+        runners = self._runners
+        if runners.doubts:
             return False
-        owing = [a for a in self._running if a.stance in (Stance.WORKING, Stance.HEARING)]
+        owing = [a for a in runners.running if a.stance in (Stance.WORKING, Stance.HEARING)]
         is_late = any(now >= attempt.unusual_at for attempt in owing)
-        return is_late or (bool(self._failing) and len(owing) == len(self._running))
+        return is_late or (bool(runners.failing) and len(owing) == len(runners.running))
 
     # Events
 
@@ -166,24 +137,25 @@ class Race(Generic[P]):
         self._now = now
         if self.is_open:
             self._need = need
-            for attempt in self._running:
+            for attempt in self._runners.running:
                 attempt.awaited_since(self.waiting_since, now)
 
     def output(self, attempt: RunningAttempt[P]) -> bool:
         """An attempt has real output. True if it is to be passed on."""
+        runners = self._runners
         if attempt in self._trials:
             self._time(attempt, at_most=self._trials[attempt].most_learned)
             self._end_trial(attempt, "cancelled")
-        if attempt not in self._running:
+        if attempt not in runners.running:
             return False
-        if attempt is not self._lead or len(self._running) > 1 or self._doubts:
+        if attempt is not self._lead or len(runners.running) > 1 or runners.doubts:
             self._take_lead(attempt)
         self._time(attempt)
         self.state, self._output_at = State.LEADING, self._now
         self.evidence_at = self._give_up_at = math.inf
-        self._overdue = None
-        self._failing.clear()
-        self._schedule.progressed()
+        runners.overdue = None
+        runners.failing.clear()
+        runners.schedule.progressed()
         return True
 
     def finished(self, attempt: RunningAttempt[P]) -> None:
@@ -191,57 +163,60 @@ class Race(Generic[P]):
         if attempt in self._trials:
             self._end_trial(attempt, "silent")
         elif self.is_leading(attempt):
-            self._running.remove(attempt)
+            self._runners.running.remove(attempt)
             self._commands.append(Judge(attempt, "served"))
             self._end(Verdict.SERVED)
-        elif attempt in self._running:
+        elif attempt in self._runners.running:
             self._doubt(attempt, may_ask=False)
-            self._running.remove(attempt)
+            self._runners.running.remove(attempt)
 
     def doubted(self, attempt: RunningAttempt[P]) -> None:
         """It has ended cleanly, with an answer that is right only if nobody has a better one."""
+        runners = self._runners
         if attempt in self._trials:  # if its race was served, somebody had
             self._end_trial(attempt, "silent" if self._trials[attempt].needs_evidence else "failed")
-        elif attempt in self._running:
-            self._doubt(attempt, may_ask=not self._overdue)
-            self._running.remove(attempt)
-            for other in self._waiting:
-                if self._overdue and other not in self._overdue.attempts:
+        elif attempt in runners.running:
+            self._doubt(attempt, may_ask=not runners.overdue)
+            runners.running.remove(attempt)
+            for other in runners.waiting:
+                if runners.overdue and other not in runners.overdue.attempts:
                     self._retire(other, "cancelled")  # it was only asked for want of any answer
 
     def failed(self, attempt: RunningAttempt[P], failure: Failure) -> None:
+        runners = self._runners
         if attempt in self._trials:
             self._end_trial(attempt, "failed")
-        if attempt not in self._running:
+        if attempt not in runners.running:
             return
-        was_first = attempt is self._running[0]
-        self._running.remove(attempt)
-        self._doubts = [doubt for doubt in self._doubts if doubt is not attempt]
+        was_first = attempt is runners.running[0]
+        runners.running.remove(attempt)
+        runners.doubts = [doubt for doubt in runners.doubts if doubt is not attempt]
         self._commands.append(Judge(attempt, "failed"))
         if failure.kind is Kind.FILTERED and self._rules.stops_at_filter:
             # Nobody else is asked, but those who were asked first may still answer.
             self._is_filtered = True
-            if was_first and not self._doubts:
+            if was_first and not runners.doubts:
                 self._end(Verdict.LOST)
             return
-        self._failing.add(attempt.entrant)
-        self._schedule.failed(attempt.entrant, failure, self._now, self._jitter())
+        runners.failing.add(attempt.entrant)
+        runners.schedule.failed(attempt.entrant, failure, self._now, self._jitter())
         self.evidence_at = min(self.evidence_at, self._now)
         if attempt is self._lead and self.state is State.LEADING:
             self.state = State.RUNNING
 
     def abandon(self, *, was_a_turn: bool) -> None:
         """The caller has moved on, or the request is no longer wanted."""
+        runners = self._runners
         if not self.is_open:
             return
-        if was_a_turn and not (self._doubts or self._need.is_settled):
-            slow = [attempt for attempt in self._running if self._now >= attempt.swap_at]
-            if self._overdue or self._failing.issuperset(self._entrants):
+        if was_a_turn and not (runners.doubts or self._need.is_settled):
+            slow = [attempt for attempt in runners.running if self._now >= attempt.swap_at]
+            if runners.overdue or runners.failing.issuperset(runners.entrants):
                 self._count_loss()
             elif slow:
                 # Callers rarely wait for a deadline, so without this a hang would never be proved.
-                spent = self._failing.union(attempt.entrant for attempt in slow)
-                trial = _Trial(self._deadline(), True, spent.issuperset(self._entrants))
+                spent = runners.failing.union(attempt.entrant for attempt in slow)
+                trial = _Trial(self._deadline(), True, spent.issuperset(runners.entrants))
                 self._put_on_trial(slow[0], trial)
         self._close()
 
@@ -271,162 +246,92 @@ class Race(Generic[P]):
         commands, self._commands = self._commands, []
         return commands
 
-    # Who is asked next
+    # What falls due
 
     def _step(self) -> bool:
         """Take one decision. False if none is due."""
-        for attempt in self._waiting:
+        runners = self._runners
+        for attempt in runners.waiting:
             is_declined = attempt.stance is Stance.DECLINING and self._now >= attempt.late_at
             # A live stream never says that it is done, so anyone's "nothing" speaks for it too.
-            if is_declined or (self._doubts and attempt.stance is not Stance.WORKING):
+            if is_declined or (runners.doubts and attempt.stance is not Stance.WORKING):
                 self._doubt(attempt)
 
         following, start_at = self._next()
-        waiting, has_answer = self._waiting, bool(self._doubts) or self._need.is_settled
+        waiting, has_answer = runners.waiting, bool(runners.doubts) or self._need.is_settled
         is_in_the_way = self._need.is_blocking and all(self._now >= a.late_at for a in waiting)
         is_past_deadline = self._now >= self._deadline()
         if has_answer and (is_past_deadline or (not following and (not waiting or is_in_the_way))):
             self._blame_silence(waiting if is_past_deadline else ())
             self._learn_from_silence()
-            self._end(Verdict.AGREED if self._doubts else Verdict.SERVED)
+            self._end(Verdict.AGREED if runners.doubts else Verdict.SERVED)
         elif self._now >= self._give_up_at or not (following or waiting):
             self._blame_silence(waiting)
             self._end(Verdict.LOST)
-        elif is_past_deadline and not self._overdue:
+        elif is_past_deadline and not runners.overdue:
             self._become_overdue()
-        elif self._overdue and not has_answer and self._overdue.is_lost(waiting):
+        elif runners.overdue and not has_answer and runners.overdue.is_lost(waiting):
             self._count_loss()
-        elif self._overdue and self._now >= self._overdue.renews_at:
-            self._overdue.renews_at = self._now + _ASK_AGAIN_EVERY
-            self._schedule = RetrySchedule(rounds=1, window=0)
+        elif runners.overdue and self._now >= runners.overdue.renews_at:
+            runners.overdue.renews_at = self._now + _ASK_AGAIN_EVERY
+            runners.schedule = RetrySchedule(rounds=1, window=0)
         elif following and self._now >= start_at:
             is_early = any(self._now < attempt.swap_at for attempt in waiting)
-            if is_early and self._is_speculative and not self._stands_by(following):
+            if is_early and runners.is_speculative and not runners.stands_by(following):
                 self._allowance.spend_hedge()
             self._start(following)
         else:
             return False
         return True
 
-    @property
-    def _waiting(self) -> list[RunningAttempt[P]]:
-        """The attempts that still owe an answer."""
-        return [attempt for attempt in self._running if attempt not in self._doubts]
-
-    @property
-    def _is_speculative(self) -> bool:
-        """Whether another attempt would be a hedge with nothing known to be wrong."""
-        return not (self._failing or self._doubts or self._overdue) and all(
-            attempt.entrant.standing is Standing.HEALTHY for attempt in self._running
-        )
-
     def _start_standby(self) -> None:
-        for entrant in self._entrants[1:]:
+        for entrant in self._runners.entrants[1:]:
             if entrant.role is Role.ABLE and entrant.standing is not Standing.BENCHED:
-                self._standby = self._new_attempt(entrant, is_standby=True)
-                self._commands.append(Start(self._standby))
+                self._runners.standby = self._new_attempt(entrant, is_standby=True)
+                self._commands.append(Start(self._runners.standby))
                 return
 
-    def _stands_by(self, entrant: Entrant[P]) -> bool:
-        return self._standby is not None and self._standby.entrant is entrant
-
     def _next(self) -> tuple[Entrant[P] | None, float]:
-        """Who is to be asked next, and when. The time is infinite while nothing is owed."""
-        if self._need.is_settled or self._is_filtered or (self._doubts and not self._may_ask_more):
-            return None, math.inf
-        asked = {attempt.entrant for attempt in (*self._running, *self._doubts)}
-        others = [
-            entrant
-            for entrant in self._entrants
-            if self._schedule.earliest(entrant) < math.inf and self._may_join(entrant, asked)
-        ]
-        choices = [(self._joins_at(entrant), entrant) for entrant in others]
-        if len(asked) == 1 and (again_at := self._again_at(is_alone=not others)) is not None:
-            choices.append((again_at, asked.pop()))
-        if not choices:
-            return None, math.inf
-        at, entrant = min(
-            choices, key=lambda c: (c[0], c[1].role is Role.UNFIT, self._schedule.tries[c[1]])
-        )
-        return entrant, at
-
-    def _may_join(self, entrant: Entrant[P], asked: set[Entrant[P]]) -> bool:
-        if entrant in asked:
-            return bool(self._overdue) and not self._doubts and entrant.role is Role.ABLE
-        if entrant.role is Role.UNFIT:
-            is_hoped_for = any(other.role is Role.ABLE for other in asked)
-            return bool(self._overdue or (self._failing and not is_hoped_for))
-        return entrant.role is Role.ABLE or len({doubt.entrant for doubt in self._doubts}) < 2
-
-    def _joins_at(self, entrant: Entrant[P]) -> float:
-        if entrant.role is Role.LAST_RESORT:
-            may_hedge = bool(self._failing)
-        else:
-            may_hedge = self._allowance.has_hedge or not self._is_speculative
-            may_hedge |= self._stands_by(entrant)
-        # A provider is as late as its oldest request.
-        oldest = {attempt.entrant: attempt for attempt in reversed(self._waiting)}.values()
-        if not may_hedge:
-            times = [attempt.swap_at for attempt in oldest]
-        elif self._rules.keeps_voice and self._is_speculative:
-            times = [attempt.rare_at for attempt in oldest]
-        elif self._stands_by(entrant):
-            times = [attempt.grace_ends_at for attempt in self._waiting]
-        else:
-            times = [attempt.late_at for attempt in self._waiting]
-        return max([self._schedule.earliest(entrant), *times])
-
-    def _again_at(self, *, is_alone: bool) -> float | None:
-        """When the only provider that has been asked gets its one second request."""
-        attempt = (self._running or self._doubts)[0]
-        entrant = attempt.entrant
-        if self._schedule.tries[entrant] != 1 or self._schedule.earliest(entrant) == math.inf:
-            return None
-        if entrant.role is Role.LAST_RESORT:
-            return None
-        if self._doubts:
-            return -math.inf if is_alone else None
-        may_hedge = self._is_speculative and self._allowance.has_hedge
-        is_worth_it = attempt.output_at is None and attempt.pace.late < attempt.pace.rare
-        if self._rules.keeps_voice and may_hedge and is_worth_it:
-            return attempt.late_at
-        return attempt.swap_at if is_alone else None
+        is_closed = self._is_filtered or (self._runners.doubts and not self._may_ask_more)
+        return (None, math.inf) if self._need.is_settled or is_closed else self._runners.next_up()
 
     def _start(self, entrant: Entrant[P]) -> None:
-        if self._standby and self._stands_by(entrant):
-            attempt, self._standby = self._standby, None
+        runners = self._runners
+        if runners.standby and runners.stands_by(entrant):
+            attempt, runners.standby = runners.standby, None
             attempt.started_at = self._now  # it cannot be late for the time that it was held
             attempt.awaited_since(self.waiting_since, self._now)
             self._commands.append(Admit(attempt))
         else:
             attempt = self._new_attempt(entrant)
             self._commands.append(Start(attempt))
-        self._running.append(attempt)
-        self._schedule.started(entrant)
+        runners.running.append(attempt)
+        runners.schedule.started(entrant)
 
     def _new_attempt(self, entrant: Entrant[P], *, is_standby: bool = False) -> RunningAttempt[P]:
-        attempt = RunningAttempt(entrant, self._now, bool(self._waiting), is_standby)
+        attempt = RunningAttempt(entrant, self._now, bool(self._runners.waiting), is_standby)
         attempt.awaited_since(self.waiting_since, self._now)
         return attempt
 
     def _dismiss_standby(self) -> None:
-        if self._standby:
-            self._retire(self._standby, "cancelled")
-            self._standby = None
+        if self._runners.standby:
+            self._retire(self._runners.standby, "cancelled")
+            self._runners.standby = None
 
     def _deadline(self) -> float:
-        since, waiting = self.waiting_since, self._waiting
-        if self._doubts:  # there is no turn to lose, so each second opinion gets its own time
+        since, waiting = self.waiting_since, self._runners.waiting
+        if self._runners.doubts:  # with no turn to lose, each second opinion gets its own time
             since = max([since, *(attempt.started_at for attempt in waiting)])
         life = min(max((a.alive_until for a in waiting), default=since), since + _LONGEST_LIFE)
         return max(since, life) + max((a.pace.deadline for a in waiting), default=math.inf)
 
     def _calm_until(self) -> float:
         """While the lead is alone and keeping up, there is nothing to decide."""
-        has_more_to_weigh = self._trials or self._doubts or self._overdue or self._need.is_settled
-        if self.state is not State.LEADING or self._running != [self._lead] or has_more_to_weigh:
+        runners = self._runners
+        has_more = self._trials or runners.doubts or runners.overdue or self._need.is_settled
+        if self.state is not State.LEADING or runners.running != [self._lead] or has_more:
             return -math.inf
-        lead = self._running[0]
+        lead = runners.running[0]
         pace = lead.pace
         return lead.owed_since + min(pace.late, pace.rare, pace.swap, pace.deadline)
 
@@ -435,25 +340,26 @@ class Race(Generic[P]):
         yield from (trial.ends_at for trial in self._trials.values())
         if self.is_open:
             yield from (self._next()[1], self._deadline(), self._give_up_at)
-            yield self._overdue.renews_at if self._overdue else math.inf
-            for attempt in self._running:
+            yield self._runners.overdue.renews_at if self._runners.overdue else math.inf
+            for attempt in self._runners.running:
                 yield from (attempt.late_at, attempt.unusual_at)
 
     # Who is to blame
 
     def _take_lead(self, winner: RunningAttempt[P]) -> None:
-        self._allowance.answered(after_doubt=bool(self._doubts) and self._may_ask_more)
+        runners = self._runners
+        self._allowance.answered(after_doubt=bool(runners.doubts) and self._may_ask_more)
         self._dismiss_standby()
-        ahead = self._running[: self._running.index(winner)]
-        for attempt in self._waiting:
+        ahead = runners.running[: runners.running.index(winner)]
+        for attempt in runners.waiting:
             if attempt in ahead:
                 self._outrun(attempt, winner)
             elif attempt is not winner:
                 self._retire(attempt, "cancelled")
-        for attempt in self._doubts:
+        for attempt in runners.doubts:
             if attempt is not winner:  # one that is still running might yet have found them
-                self._retire(attempt, "outrun" if attempt in self._running else "failed")
-        self._doubts, self._may_ask_more = [], True
+                self._retire(attempt, "outrun" if attempt in runners.running else "failed")
+        runners.doubts, self._may_ask_more = [], True
         if self._lead is not winner:
             self._lead = winner
             self._commands.append(Lead(winner))
@@ -488,10 +394,10 @@ class Race(Generic[P]):
     def _doubt(self, attempt: RunningAttempt[P], *, may_ask: bool = True) -> None:
         if not may_ask:
             self._may_ask_more = False
-        elif not self._doubts:
+        elif not self._runners.doubts:
             self._may_ask_more = self._allowance.take_opinion()
-        if attempt not in self._doubts:
-            self._doubts.append(attempt)
+        if attempt not in self._runners.doubts:
+            self._runners.doubts.append(attempt)
 
     def _time(self, attempt: RunningAttempt[P], at_most: float = math.inf) -> None:
         waited = max(attempt.longest_wait, self._now - attempt.owed_since)
@@ -505,14 +411,14 @@ class Race(Generic[P]):
 
     def _learn_from_silence(self) -> None:
         """A provider that is slow to say nothing is slow. A quick nothing shows less."""
-        for attempt in self._doubts:
+        for attempt in self._runners.doubts:
             if attempt.owes_first_output and attempt.longest_wait > attempt.pace.late:
                 self._commands.append(Learn(attempt, attempt.longest_wait))
 
     def _become_overdue(self) -> None:
-        waiting = self._waiting
+        waiting = self._runners.waiting
         is_firm = max(waiting, key=lambda attempt: attempt.pace.deadline).pace.is_firm
-        self.state, self._overdue = State.OVERDUE, _Overdue(waiting, is_firm, self._now)
+        self.state, self._runners.overdue = State.OVERDUE, Overdue(waiting, is_firm, self._now)
         self.evidence_at = min(self.evidence_at, self._now)
         if is_firm and not self._rules.outlasts_firm_deadline:
             self._give_up_at = self._now
@@ -521,11 +427,12 @@ class Race(Generic[P]):
             self._commands.append(Apologise())
 
     def _count_loss(self) -> None:
-        if self._overdue:
-            if self._overdue.is_counted:
+        runners = self._runners
+        if runners.overdue:
+            if runners.overdue.is_counted:
                 return
-            self._overdue.is_counted = True
-            self._blame_silence(self._waiting)
+            runners.overdue.is_counted = True
+            self._blame_silence(runners.waiting)
         self._commands.append(CountLoss())
 
     def _blame_silence(self, attempts: Sequence[RunningAttempt[P]]) -> None:
@@ -535,14 +442,14 @@ class Race(Generic[P]):
                 self._commands.append(Judge(attempt, "failed", Kind.TIMEOUT))
 
     def _retire(self, attempt: RunningAttempt[P], to: Outcome, kind: Kind | None = None) -> None:
-        if attempt in self._running:
-            self._running.remove(attempt)
+        if attempt in self._runners.running:
+            self._runners.running.remove(attempt)
         self._commands.append(Cancel(attempt))
         if not attempt.is_blamed:
             self._commands.append(Judge(attempt, to, kind))
 
     def _put_on_trial(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
-        self._running.remove(attempt)
+        self._runners.running.remove(attempt)
         self._trials[attempt] = trial
 
     def _time_out_trial(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
@@ -566,24 +473,11 @@ class Race(Generic[P]):
 
     def _close(self) -> None:
         self._dismiss_standby()
-        for attempt in self._waiting:
+        for attempt in self._runners.waiting:
             self._retire(attempt, "cancelled")
-        for attempt in self._doubts:
+        for attempt in self._runners.doubts:
             self._retire(attempt, "silent")
         self.state = State.ON_TRIAL
-
-
-@dataclass
-class _Overdue(Generic[P]):
-    attempts: Sequence[RunningAttempt[P]]
-    """Those that were running at the deadline."""
-    is_firm: bool
-    renews_at: float
-    is_counted: bool = False
-
-    def is_lost(self, waiting: Sequence[RunningAttempt[P]]) -> bool:
-        """Whether the loss is now to be counted. While one of them may answer, it is not."""
-        return not self.is_counted and (self.is_firm or set(waiting).isdisjoint(self.attempts))
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies import attempts as terms
-from voice_supervisor_policies.attempts import Entrant, Role, Stance
+from voice_supervisor_policies.attempts import Entrant, Need, Role, Rules, Stance
 from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.health import Standing
 from voice_supervisor_policies.hedging import Allowance, Pace
-from voice_supervisor_policies.race import Need, Race, Rules, State
+from voice_supervisor_policies.race import Race, State
 
 PACE = Pace(late=1, rare=1.5, swap=2.5, deadline=10)
 RULES = Rules(rounds=4, retry_window=2, max_outage=30)

@@ -15,10 +15,10 @@ from voice_supervisor._config.settings import Settings, variable
 from voice_supervisor._health.tracker import HealthTracker
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
+from voice_supervisor_policies.attempts import Rules
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Standing, line_up
 from voice_supervisor_policies.hedging import Allowance, Pace, pace
-from voice_supervisor_policies.race import Rules
 
 _OUTRUN_TOO_OFTEN = 3
 

@@ -28,7 +28,7 @@ from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, Lost, dia
 from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies import attempts as commands
 from voice_supervisor_policies import race as policy
-from voice_supervisor_policies.attempts import Entrant, RunningAttempt, Stance, Verdict
+from voice_supervisor_policies.attempts import Entrant, Need, Rules, RunningAttempt, Stance, Verdict
 from voice_supervisor_policies.failures import Kind
 
 from .chain import Chain, Lineup
@@ -58,7 +58,7 @@ class Race(Generic[T]):
         chain: Chain,
         work: Work[T],
         lineup: Lineup,
-        rules: policy.Rules,
+        rules: Rules,
         stakes: Stakes,
         notices: NoticeScheduler,
         tasks: Tasks,
@@ -127,7 +127,7 @@ class Race(Generic[T]):
     def _tell(self, event: Callable[[], object] = lambda: None, *output: T) -> None:
         """Give the policy one event, and do as it says."""
         try:
-            self._policy.update(now(), self._work.need if self._policy.is_open else policy.Need())
+            self._policy.update(now(), self._work.need if self._policy.is_open else Need())
             is_leading = event()
             if is_leading:  # before the policy looks ahead, as the output moves what is owed
                 for command in self._policy.take_commands():

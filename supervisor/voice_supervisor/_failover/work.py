@@ -8,8 +8,7 @@ from livekit.agents import APIConnectOptions
 
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Lost
-from voice_supervisor_policies.attempts import Role, Stance
-from voice_supervisor_policies.race import Need
+from voice_supervisor_policies.attempts import Need, Role, Stance
 
 T = TypeVar("T")
 

@@ -19,9 +19,8 @@ from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput
 from voice_supervisor._providers.profile import profiles
 from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
 from voice_supervisor_policies import silence
-from voice_supervisor_policies.attempts import Role
+from voice_supervisor_policies.attempts import Need, Role
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.race import Need
 
 from . import fitness, history
 from .draft import Draft, Piece

@@ -13,7 +13,7 @@ from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.race import Need
+from voice_supervisor_policies.attempts import Need
 from voice_supervisor_policies.repeats import drop_heard
 from voice_supervisor_policies.spans import Awaits, Span, State
 

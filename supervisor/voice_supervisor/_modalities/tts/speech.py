@@ -19,9 +19,9 @@ from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, NoOutput, diagnose
 from voice_supervisor._providers.streams import BRIEFLY
+from voice_supervisor_policies.attempts import Need
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Standing
-from voice_supervisor_policies.race import Need
 from voice_supervisor_policies.speech_rate import LONGEST_SILENCE
 from voice_supervisor_policies.stutter import Lag
 from voice_supervisor_policies.text import ends_sentence
