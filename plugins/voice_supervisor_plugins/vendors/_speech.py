@@ -23,9 +23,10 @@ from voice_supervisor.plugin_api.vendor import (
     is_about_the_call,
 )
 
+from ._error_bodies import LONGEST_ERROR, ErrorKeepingSession
+
 Frame = dict[str, Any]
 
-_LONGEST_ERROR = 16 * 1024
 _CLEAN_CLOSES = (0, 1000, 1005)
 _CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
 _CODE_FIELDS = (
@@ -93,7 +94,7 @@ class Tap:
         message = await self._receive(timeout)
         if message.type is aiohttp.WSMsgType.TEXT:
             self._last_error = None  # it has carried on
-            frame = _parsed(message.data) if len(message.data) < _LONGEST_ERROR else None
+            frame = _parsed(message.data) if len(message.data) < LONGEST_ERROR else None
             return self.on_frame(frame, message) if frame else message
         if message.type is aiohttp.WSMsgType.CLOSE:
             # After the end of their input, plugins take any close for a finished transcript.
@@ -167,23 +168,14 @@ class SpeechVendor(Vendor):
         return Failure(kind, refusal.wait, is_the_calls)
 
 
-class _TappedSession:
-    """Stands in for a plugin's session, which is found as late as the plugin would find it."""
-
+class _TappedSession(ErrorKeepingSession):
     def __init__(self, vendor: SpeechVendor, session: aiohttp.ClientSession | None) -> None:
+        super().__init__(self._find, _raise_with_body)
         self._vendor, self._found = vendor, session
 
-    def _real(self) -> aiohttp.ClientSession:
+    def _find(self) -> aiohttp.ClientSession:
         self._found = self._found or utils.http_context.http_session()
         return self._found
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # such as `copy` looks for, before there is a session to ask
-            raise AttributeError(name)
-        return getattr(self._real(), name)
-
-    def post(self, *arguments: Any, **options: Any) -> Any:
-        return self._real().post(*arguments, **{"raise_for_status": _raise_with_body, **options})
 
     async def ws_connect(self, url: str, **options: Any) -> aiohttp.ClientWebSocketResponse:
         socket: aiohttp.ClientWebSocketResponse = await self._real().ws_connect(url, **options)
@@ -191,12 +183,7 @@ class _TappedSession:
         return socket
 
 
-async def _raise_with_body(response: aiohttp.ClientResponse) -> None:
-    if response.ok:
-        return
-    text = ""
-    with suppress(aiohttp.ClientError):
-        text = (await response.content.read(_LONGEST_ERROR)).decode(errors="replace")
+def _raise_with_body(response: aiohttp.ClientResponse, text: str) -> None:
     try:
         response.raise_for_status()
     except aiohttp.ClientResponseError as error:

@@ -1,7 +1,5 @@
 """Groq. Its STT and LLM are built on OpenAI's SDK, and its TTS on aiohttp."""
 
-import asyncio
-from contextlib import suppress
 from datetime import date
 from typing import Any
 
@@ -9,40 +7,23 @@ import aiohttp
 
 from voice_supervisor.plugin_api.vendor import Kind
 
+from ._error_bodies import ErrorKeepingSession
 from .openai import OpenAICompatible, has_client
 
-_LONGEST_ERROR = 16 * 1024
-_WAIT_FOR_ERROR = 0.5
 _ONLY_LANGUAGE = {"english": "en", "arabic": "ar"}  # by a word in the name of an Orpheus model
 
 
-class _KeepingErrors:
-    """The TTS drops error bodies, which leaves unaccepted terms and no credit a bare 400."""
-
-    def __init__(self, ensure_session: Any) -> None:
-        self._ensure_session = ensure_session
+class _KeepingErrors(ErrorKeepingSession):
+    """Replaces the TTS's `_ensure_session`, or unaccepted terms and no credit are a bare 400."""
 
     def __call__(self) -> "_KeepingErrors":
         return self
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._ensure_session(), name)
 
-    def post(self, *arguments: Any, **options: Any) -> Any:
-        return self._ensure_session().post(*arguments, raise_for_status=_keep_error, **options)
-
-
-async def _keep_error(response: aiohttp.ClientResponse) -> None:
+def _as_reason(response: aiohttp.ClientResponse, body: str) -> None:
     """The reason is all that the plugin's error keeps, so the body takes its place."""
-    if response.ok:
-        return
-    body = b""
-    with suppress(TimeoutError, aiohttp.ClientError):
-        async with asyncio.timeout(_WAIT_FOR_ERROR):
-            while more := await response.content.read(_LONGEST_ERROR - len(body)):
-                body += more
-    if body.lstrip().startswith(b"{"):
-        response.reason = body.decode(errors="replace")
+    if body.lstrip().startswith("{"):
+        response.reason = body
 
 
 def _only_language(plugin: Any) -> str | None:
@@ -87,7 +68,7 @@ class Groq(OpenAICompatible):
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         if not (has_client(plugin) or isinstance(plugin._ensure_session, _KeepingErrors)):
-            plugin._ensure_session = _KeepingErrors(plugin._ensure_session)
+            plugin._ensure_session = _KeepingErrors(plugin._ensure_session, _as_reason)
 
     def language(self, plugin: Any) -> str | None:
         return _only_language(plugin) or super().language(plugin)
