@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from itertools import takewhile
+from typing import TypeGuard
 
 from livekit.agents import llm
 
@@ -149,9 +150,7 @@ def turn_so_far(items: Sequence[llm.ChatItem]) -> TurnSoFar:
 
 def instructions(items: Sequence[llm.ChatItem]) -> str:
     return "\n".join(
-        item.raw_text_content or ""
-        for item in items
-        if item.type == "message" and item.role in ("system", "developer")
+        item.raw_text_content or "" for item in items if _is_from(item, "system", "developer")
     )
 
 
@@ -210,7 +209,7 @@ def _identity(candidate: Candidate) -> str:
     return f"{candidate.vendor} {candidate.host} {candidate.name}".lower()
 
 
-def _is_from(item: llm.ChatItem, *roles: str) -> bool:
+def _is_from(item: llm.ChatItem, *roles: str) -> TypeGuard[llm.ChatMessage]:
     return item.type == "message" and item.role in roles
 
 

@@ -44,7 +44,6 @@ class Succession:
         self.on_answer: Callable[[], None] = lambda: None
         self._handle, self._log = parts.handle, parts.log
         self._keeps_voice = not parts.settings.tts_return_to_primary
-        self._answering: tuple[Link, float] | None = None
         self._cause, self._unfit = "", set[Candidate]()
         self._return_at, self._returns = -math.inf, 0
         self.begin_round()

@@ -134,6 +134,8 @@ class Detector:
         """Only in a quiet moment, when neither stream is in the middle of a verdict."""
         audio, shared, stream = self._audio, self._shared, self._find_shared()
         if stream and not (shared and shared.stream is stream):
+            if shared:
+                shared.close()
             self._shared = SessionVad(stream)
         elif stream and shared and shared.is_settled and not audio.spans.speaking:
             audio.examined = audio.tape.end - shared.backlog

@@ -27,7 +27,8 @@ class SessionVad:
         self.stream = stream
         self._unmatched: deque[rtc.AudioFrame] = deque(maxlen=_MOST_UNMATCHED)
         self._unexamined = self._quiet = 0.0
-        self._loan: tuple[Loan, Callable[[vad.VADEvent], None]] | None = None
+        self._loan: Loan | None = None
+        self._hear: Callable[[vad.VADEvent], None]
         self.close = tap_vad(stream, self._on_input, self._on_event, self.part)
 
     @property
@@ -39,12 +40,16 @@ class SessionVad:
         """Seconds of our audio that it has yet to examine."""
         return self._unexamined - sum(frame.duration for frame in self._unmatched)
 
+    @property
+    def _open_loan(self) -> Loan | None:
+        return self._loan if self._loan and not self._loan.done() else None
+
     def lend(self, hear: Callable[[vad.VADEvent], None]) -> Loan:
-        loan: Loan = asyncio.get_running_loop().create_future()
+        self._loan = asyncio.get_running_loop().create_future()
         # Called from the stream's own task, since another hop for every window would show in CPU.
         context = copy_context()
-        self._loan = loan, lambda event: context.run(hear, event)
-        return loan
+        self._hear = lambda event: context.run(hear, event)
+        return self._loan
 
     def match(self, frame: rtc.AudioFrame) -> None:
         """The STT has been given this frame. The session's VAD gets each a moment earlier."""
@@ -56,8 +61,8 @@ class SessionVad:
     def part(self, error: Exception | None = None) -> None:
         """From here on, what it says is not true of our audio."""
         self._quiet = -self._unexamined
-        if self._loan and not self._loan[0].done():
-            self._loan[0].set_result(error)
+        if loan := self._open_loan:
+            loan.set_result(error)
 
     def _on_input(self, item: object) -> None:
         if isinstance(item, rtc.AudioFrame):
@@ -77,9 +82,8 @@ class SessionVad:
             self._quiet = min(self._quiet, 0.0)
         if self._unmatched and self.backlog < -_MOST_AHEAD:
             self.part()
-        if self._loan and not self._loan[0].done():
-            loan, hear = self._loan
+        if loan := self._open_loan:
             try:
-                hear(event)
+                self._hear(event)
             except Exception as error:  # ours, so it must not break the session's VAD
                 loan.set_exception(error)

@@ -160,8 +160,10 @@ async def test_each_failure_has_its_kind(handler, kind, caplog):
     server = await serve(handler)
     voices = [f"openai?base_url={server.url}/v1", testing.FakeTTS()]
     async with calling(tts=voices, settings=UNHURRIED) as call:
-        call.session.say(TEXT)
+        speech = call.session.say(TEXT)
         await until(lambda: call.errors, 10)
+    # LiveKit never reads the error of a `say` that could not be spoken.
+    await asyncio.gather(*speech._tasks, return_exceptions=True)
     assert call.kinds[:1] == [kind]
     assert KEY not in caplog.text + repr(call.errors[0].error)
 

@@ -67,16 +67,6 @@ def model(reply):
     return handler
 
 
-def mentions(body, text):
-    """Whether `text` is anywhere in the request's conversation."""
-    return text in json.dumps(body.get("messages") or body.get("contents"))
-
-
-def has_tool_result(body):
-    """Whether the conversation holds a tool's result, in any of the protocols."""
-    return any(mentions(body, mark) for mark in ("tool_call_id", "tool_result", "functionResponse"))
-
-
 def openai_error(code, name, message="The request failed.", headers=None):
     """An error in the form of OpenAI and Groq."""
     error = {"message": message, "type": "invalid_request_error", "code": name}

@@ -187,37 +187,6 @@ PROTOCOLS = {
 }
 
 
-async def openai_realtime(request):
-    """OpenAI's realtime transcription. A sound without words gets an empty transcript."""
-    socket = await accept(request)
-    audio, quiet, count = b"", 0.0, 0
-
-    async def send(kind, **fields):
-        await socket.send_json({"type": kind, "item_id": f"item_{count}", **fields})
-
-    async for message in received(request, socket):
-        pcm = base64.b64decode(message.get("audio", ""))
-        loud = tones.is_loud(pcm)
-        if loud and not audio:
-            count += 1
-            await send("input_audio_buffer.speech_started")
-        if loud or audio:
-            audio += pcm
-        quiet = 0.0 if loud else quiet + tones.seconds_of(pcm, 24000)
-        if audio and (quiet >= 0.35 or message["type"] == "input_audio_buffer.commit"):
-            words, audio = await tones.hear(audio, 24000), b""
-            await send("input_audio_buffer.speech_stopped")
-            await asyncio.sleep(0.15)
-            if words:
-                await send("conversation.item.input_audio_transcription.delta", delta=words[0].text)
-            await asyncio.sleep(0.15)
-            await send(
-                "conversation.item.input_audio_transcription.completed",
-                transcript=tones.text_of(words),
-            )
-    return socket
-
-
 async def whisper(request):
     """The HTTP transcription of OpenAI and Groq."""
     with wave.open(io.BytesIO(request[BODY]["file"].file.read())) as recording:
