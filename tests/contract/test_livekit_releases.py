@@ -27,6 +27,7 @@ def speech():
     return [rtc.AudioFrame(pcm[n : n + 2400], 24000, 1, 1200) for n in range(0, len(pcm), 2400)]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("offset", [0, 100])
 @pytest.mark.parametrize("backup", ["stream", "deaf to offsets", "untimed stream", "batch"])
 @pytest.mark.parametrize("arrival", ["live", "late", "buffered", "paused"])

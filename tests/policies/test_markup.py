@@ -78,6 +78,7 @@ def chunkings(text):
     return [[text], list(text), *([text[:at], text[at:]] for at in range(1, len(text)))]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("before", ["", "One moment. ", "Let me see: "])
 @pytest.mark.parametrize("family", CALLS)
 def test_a_written_call_is_taken_out_and_what_follows_waits_for_the_real_one(family, before):

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from support.surplus import seeds
 from voice_supervisor_policies.repeats import Join, drop_heard, quote
 from voice_supervisor_policies.text import find_spoken, fit
 
@@ -103,10 +104,11 @@ RUNS = [
 ]
 
 
+@pytest.mark.parametrize("seed", seeds(1, 4))
 @pytest.mark.parametrize(("opening", "gap", "words"), RUNS)
-def test_any_cut_in_a_run_is_mended_by_any_kind_of_model(opening, gap, words):
-    rng = random.Random(0)
-    for _ in range(12):
+def test_any_cut_in_a_run_is_mended_by_any_kind_of_model(opening, gap, words, seed):
+    rng = random.Random(seed)
+    for _ in range(3):
         # Plain words that come only twice, or fill the quote, look like a model that steps back.
         longest, fewest = (2, 3) if "no" in words else (3, 2)
         group = rng.choices(words, k=rng.randint(1, longest))

@@ -16,6 +16,10 @@ def seeds(quick, long, *, rare=(), known=()):
     return [*first, *map(surplus, sorted({*range(long), *known} - {*first}))]
 
 
+def first_of(first, *others):
+    return [first, *(pytest.param(other, marks=pytest.mark.surplus) for other in others)]
+
+
 def mark(items):
     """Marks as slow each surplus case, and the surplus cells of each grid."""
     grids = defaultdict(list)

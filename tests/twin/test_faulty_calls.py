@@ -11,7 +11,7 @@ RARE += [348]  # one that takes the turns, and breaks before it has said that sp
 KNOWN = {409: "in push-to-talk, words that come after the commit's time-out get no answer"}
 
 
-@pytest.mark.parametrize("seed", seeds(12, 440, rare=RARE, known=KNOWN))
+@pytest.mark.parametrize("seed", seeds(8, 440, rare=RARE, known=KNOWN))
 def test_nothing_is_lost_or_done_twice(seed):
     result = checks.faulty(seed)
     assert not result.findings, str(result)

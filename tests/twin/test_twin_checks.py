@@ -109,7 +109,7 @@ def test_a_useless_reply_is_reported(call, kind, spoil):
 
 
 def test_the_quick_seeds_hold_every_look_alike():
-    plans = [healthy_plan(seed) for seed in test_twin_calls.QUICK]
+    plans = [healthy_plan(seed) for seed in [*range(test_twin_calls.QUICK), *test_twin_calls.RARE]]
     assert {plan.tts[0].manner for plan in plans} == set(MANNERS)
     assert {turn.reply for plan in plans for turn in plan.turns} >= set(ODD_REPLIES)
 

@@ -49,6 +49,8 @@ class Track:
 
     def read(self, start: int, end: int) -> Pcm:
         pcm = np.zeros(max(0, end - start), np.int16)
+        if start >= self.end:
+            return pcm
         for index in range(max(0, bisect_right(self._starts, start) - 1), len(self._starts)):
             at = self._starts[index]
             if at >= end:

@@ -112,8 +112,14 @@ def steps(frame: rtc.AudioFrame) -> Iterator[tuple[Pcm, bool]]:
     pcm, size = mono(frame), round(frame.sample_rate * STEP_SECONDS)
     for start in range(0, len(pcm), size):
         step = pcm[start : start + size]
-        level = step.astype(np.float32)
-        yield step, bool(level @ level > len(step) * _SILENCE_RMS**2)
+        yield step, _is_loud(step)
+
+
+def _is_loud(pcm: Pcm) -> bool:
+    if pcm.tobytes() == bytes(pcm.nbytes):  # as most of a call is
+        return False
+    level = pcm.astype(np.float32)
+    return bool(level.dot(level) > len(pcm) * _SILENCE_RMS**2)
 
 
 @lru_cache(maxsize=1024)

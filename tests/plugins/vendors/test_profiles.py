@@ -60,6 +60,7 @@ async def test_an_errors_code_says_its_kind(status, code, kind, is_providers_fau
     assert kind.is_providers_fault is is_providers_fault
 
 
+@pytest.mark.slow
 def test_no_profile_imports_its_plugin():
     program = (
         "import sys, voice_supervisor_plugins.vendors;"

@@ -142,6 +142,7 @@ async def test_a_standby_voice_leaves_a_long_reply_as_it_was(modality, options):
     assert await listen(0) == await listen("auto")
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("is_deaf", [False, True])
 @pytest.mark.parametrize("pause", [0.6, 0.8, 1.0])
 @virtual

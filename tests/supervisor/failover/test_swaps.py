@@ -12,6 +12,7 @@ from voice_supervisor.testing import FakeLLM, Fault
 each_modality = pytest.mark.parametrize("modality", ["stt", "llm", "tts"])
 
 
+@pytest.mark.grid
 @each_modality
 @pytest.mark.parametrize(
     ("fault", "kind"),
@@ -50,6 +51,7 @@ async def test_streaming_and_batch_providers_share_a_chain(modality, streams):
         assert [await call.ask(), await call.ask()] == [ANSWER, ANSWER]
 
 
+@pytest.mark.grid
 @each_modality
 @pytest.mark.parametrize("fault", ["500", "hang"])
 @virtual
@@ -75,6 +77,7 @@ async def test_an_overdue_attempt_keeps_running_and_may_still_win(modality):
     assert not call.lost and not call.swaps
 
 
+@pytest.mark.grid
 @each_modality
 @pytest.mark.parametrize(("fault", "earliest", "latest"), [("500", 0, 2), ("hang", 8, 8.1)])
 @virtual

@@ -38,6 +38,7 @@ async def bare_reply(model, voice):
     return session.history.messages()[-1]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("timed", [False, True])
 @virtual

@@ -77,6 +77,7 @@ async def test_a_slow_tool_in_a_healthy_call_gets_no_notice():
     assert chain[1].chats and not call.notices
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("synchronized", [False, True])
 @pytest.mark.parametrize("ready_after", [2.3, 20])  # while the notice plays, or not at all
 @virtual

@@ -16,6 +16,7 @@ def messages(chat):
     return [(m.role, m.text_content) for m in chat.messages() if m.role != "system"]
 
 
+@pytest.mark.grid
 @both_styles
 @pytest.mark.parametrize("audio", [True, False])
 @pytest.mark.parametrize("transcript_latency", [0.1, 1])

@@ -35,6 +35,7 @@ def history(session):
     return [(message.role, message.text_content) for message in session.history.messages()]
 
 
+@pytest.mark.grid
 @both_ways
 @pytest.mark.parametrize("synchronized", [False, True])
 @virtual
@@ -151,6 +152,7 @@ async def test_the_caller_waits_through_a_slow_tool():
     assert session.llm.chats[0].tools == [balance]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("stage", ["stt", "llm", "tts"])
 @both_ways
 @virtual

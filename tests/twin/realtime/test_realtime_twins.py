@@ -9,13 +9,13 @@ from . import checks
 KNOWN = {331: "a message that is typed before Gemini's transcript comes first in the history"}
 
 
-@pytest.mark.parametrize("seed", seeds(4, 100))
+@pytest.mark.parametrize("seed", seeds(3, 100))
 def test_a_supervised_call_is_the_same_as_its_bare_twin(seed):
     result = checks.healthy(seed)
     assert not result.findings, str(result)
 
 
-@pytest.mark.parametrize("seed", seeds(6, 200, known=KNOWN))
+@pytest.mark.parametrize("seed", seeds(4, 200, known=KNOWN))
 def test_nothing_is_lost_or_done_twice(seed):
     result = checks.faulty(seed)
     assert not result.findings, str(result)

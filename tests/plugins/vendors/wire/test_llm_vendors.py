@@ -341,6 +341,7 @@ async def test_an_applications_client_retries_only_its_own_requests(name, sdk):
     assert len(server.requests) == 1 and client.max_retries == 2
 
 
+@pytest.mark.slow
 @in_real_time
 async def test_an_applications_mistral_client_keeps_its_retries():
     server = await serve(status(503))

@@ -100,6 +100,7 @@ async def test_a_backup_that_cannot_leave_turns_to_the_session_is_skipped(caplog
     assert "turns" in skipped.cause
 
 
+@pytest.mark.grid
 @backups
 @pytest.mark.parametrize("kind", ["401", "500", "empty"])
 @virtual
@@ -216,6 +217,7 @@ async def test_the_pipeline_is_itself_supervised():
     assert not call.lost
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("returns", [False, True])
 @pytest.mark.parametrize("backup", ["openai", "pipeline"])
 @virtual

@@ -51,6 +51,7 @@ async def test_a_line_muted_in_speech_does_not_cost_a_later_reply(like, backup, 
     assert route(call) == [backup]
 
 
+@pytest.mark.grid
 @backups
 @both_styles
 @virtual
@@ -81,6 +82,7 @@ async def test_the_pipeline_forgets_a_turn_that_is_cleared(turns):
     assert desk.bookings == 0
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("kind", ["drop", "500"])
 @backups
 @virtual

@@ -5,6 +5,7 @@ from livekit.agents import APIError, llm
 
 from support.fake_realtime import both_styles
 from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route, think
+from support.surplus import first_of
 from support.virtual_time import virtual
 from voice_supervisor.testing import FakeLLM, FakeRealtime, Fault, with_faults
 
@@ -26,7 +27,7 @@ async def test_a_model_may_wait_eight_seconds_for_more_speech(like):
     assert not backup.wrapped.sessions
 
 
-@both_styles
+@pytest.mark.parametrize("like", first_of("gemini", "openai"))
 @virtual
 async def test_a_silence_stands_if_nobody_has_more_to_say(like):
     first, backup = model("first", reply="", like=like), model("backup", reply="")
@@ -136,7 +137,7 @@ class HardOfHearing(FakeRealtime):
         return session
 
 
-@both_styles
+@pytest.mark.parametrize("like", first_of("openai", "gemini"))
 @virtual
 async def test_sounds_that_every_model_ignores_never_end_a_call(like):
     models = [with_faults(HardOfHearing(name, like=like)) for name in ("first", "backup")]

@@ -178,6 +178,7 @@ async def test_keyterms_reach_every_provider_that_takes_them():
         assert backup.keyterms == ["Ljubljana"]
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("timestamps", [False, True])
 @pytest.mark.parametrize("fault", ["stall", "drop", "cut"])
 @virtual

@@ -100,6 +100,7 @@ async def test_words_said_twice_are_no_copy_however_late_their_finals(kinds, lag
     assert " ".join(call.history("user")) == " ".join(parts)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("skew", [-1.0, 0.7])
 @pytest.mark.parametrize("part", [None, 3])
 @virtual

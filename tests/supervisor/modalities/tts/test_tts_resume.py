@@ -43,6 +43,7 @@ async def test_audio_that_was_only_queued_is_not_heard_twice():
         assert await call.ask() == plain(STORY)
 
 
+@pytest.mark.grid
 @pytest.mark.parametrize("fault", ["drop", "stall", "cut"])
 @pytest.mark.parametrize("streaming", [False, True])
 @virtual
