@@ -3,50 +3,65 @@ import os
 import re
 import subprocess
 import sys
-from types import SimpleNamespace
 
 import pytest
-from livekit.agents import NOT_GIVEN, Agent
-from livekit.agents.utils import http_context
-from livekit.plugins import groq
 
 from support import ROOT
-from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._tools.simulator.wire import INSTANT
-from voice_supervisor.testing import TURN_HANDLING, Fault
+from support.doctor import PATIENT, doctor, hearing_tones, write_agent  # noqa: F401
+from support.fake_livekit import OUR_START, FakeLiveKit, run_worker
+from support.wire.guard import loopback_only  # noqa: F401
+from support.wire.mocks import llm, stt, tts
+from support.wire.mocks.server import serve, status
+from support.wire.running import in_real_time
 
-FIRST, SECOND = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+(SAMPLE,) = re.findall(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+AGENT = f"""
+from livekit.agents import Agent, inference
+
+class MyAgent(Agent):
+    def __init__(self):
+        # These would otherwise be hosted models, of which there are no mocks.
+        handling = dict(turn_detection="stt", interruption=dict(mode="vad"))
+        super().__init__(instructions="Take bookings.", turn_handling=handling)
+
+    async def on_enter(self):
+        self.session.generate_reply()
+
+{SAMPLE}
+"""
 
 
-async def test_the_readmes_code_hands_off_a_call():
-    transferred, closes = [], asyncio.Queue()
+async def inference_gateway(model):
+    handlers = {"stt": stt.Listener(), "completions": model, "tts": tts.inference}
+    gateway = await serve(lambda request: handlers[request.path.rpartition("/")[2]](request))
+    return gateway, {"LIVEKIT_INFERENCE_URL": f"{gateway.url}/v1", **PATIENT}
 
-    class MyAgent(Agent):
-        def __init__(self):
-            super().__init__(instructions="", turn_handling=TURN_HANDLING)
 
-        async def on_enter(self):
-            self.session.on("close", lambda event: closes.put_nowait(event))
-            self.session.generate_reply()
+@pytest.mark.usefixtures("hearing_tones")
+@in_real_time
+async def test_the_readmes_agent_passes_doctor_with_only_livekits_key():
+    gateway, env = await inference_gateway(llm.model("We are open."))
+    os.environ |= env
+    async with FakeLiveKit():
+        code, output = await doctor(write_agent(AGENT))
+    assert (code, output.count(" answered in "), "fail" in output.split()) == (0, 6, False)
+    asked = {request.body["model"] for request in gateway.requests if request.body}
+    assert asked == {"openai/gpt-4.1-mini", "google/gemini-3.5-flash"}
 
-    async def transfer(session):
-        transferred.append(session)
 
-    with Vendor(latency=INSTANT) as vendor:
-        vendor.set_faults("llm", Fault("401"))
-        chain = f"groq?base_url={vendor.url},openai?base_url={vendor.url}"
-        os.environ |= {f"VOICE_SUPERVISOR_{m}_PROVIDERS": chain for m in ("STT", "LLM", "TTS")}
-        os.environ |= {"GROQ_API_KEY": "any", "OPENAI_API_KEY": "any"}
-        os.environ["VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS"] = "0"
-        names = {"transfer": transfer, "groq": groq, "MyAgent": MyAgent}
-        async with http_context.open():
-            exec(FIRST, names)
-            await names["entrypoint"](SimpleNamespace(room=NOT_GIVEN))
-            close = await asyncio.wait_for(closes.get(), 30)
-    assert len(transferred) == 1 and close.error is None
-
-    exec(SECOND, names)  # builds its chain, and sends nothing
-    await names["supervisor"].aclose()
+@pytest.mark.slow
+@in_real_time
+async def test_the_readmes_agent_hands_off_a_call(tmp_path):
+    _, env = await inference_gateway(status(401))
+    env["VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS"] = "0"
+    async with (
+        FakeLiveKit() as livekit,
+        run_worker(*OUR_START, write_agent(AGENT), cwd=tmp_path, env=livekit.env | env) as worker,
+    ):
+        call = asyncio.create_task(livekit.call("room"))
+        await worker.logged("call_summary", reason="handed_off")
+        call.cancel()
+    assert [transfer.transfer_to for transfer in livekit.transfers] == ["tel:+15555550100"]
 
 
 @pytest.mark.slow

@@ -13,7 +13,8 @@ IS_INSTALLED = shutil.which("redis-server") is not None
 
 
 class RedisServer:
-    def __init__(self) -> None:
+    def __init__(self, *options: str) -> None:
+        self._options = options
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"redis://:planted-p%40ss%2Fword@127.0.0.1:{self.port}/0"
@@ -31,7 +32,7 @@ class RedisServer:
     def start(self) -> None:
         options = ["--bind", "127.0.0.1", "--port", str(self.port), "--requirepass", PASSWORD]
         self.process = subprocess.Popen(
-            ["redis-server", *options, "--save", ""], stdout=subprocess.DEVNULL
+            ["redis-server", *options, "--save", "", *self._options], stdout=subprocess.DEVNULL
         )
         for _ in range(3000):
             try:

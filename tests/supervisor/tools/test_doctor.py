@@ -2,30 +2,25 @@
 
 import asyncio
 import os
-import re
 import socket
 from datetime import date, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-import typer
 from aiohttp import web
-from typer.testing import CliRunner
 
-from support.fake_livekit.server import SECRET, FakeLiveKit
+from support import redis_server
+from support.doctor import doctor, hearing_tones  # noqa: F401
+from support.fake_livekit import FakeLiveKit, free_port
 from voice_supervisor._base.fault_kinds import Rejection
 from voice_supervisor._providers import building as _vendors
-from voice_supervisor._tools.cli.doctor import doctor
 from voice_supervisor._tools.doctor.providers import retirement
 from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor._tools.simulator.wire import INSTANT, WireFault
 from voice_supervisor.testing import FakeSTT, FakeTTS, Fault
-from voice_supervisor.testing._tones import encode
 
 P = "VOICE_SUPERVISOR_"
-app = typer.Typer()
-app.command()(doctor)
 
 
 class Dated(Vendor):
@@ -49,7 +44,8 @@ async def world(tmp_path):
         os.environ |= {f"{P}{modality}_PROVIDERS": chain for modality in ("STT", "LLM", "TTS")}
         os.environ |= {"GROQ_API_KEY": "planted-groq", "OPENAI_API_KEY": "planted-openai"}
         os.environ[f"{P}HEALTH_URL"] = f"sqlite:///{tmp_path}/health.db"
-        os.environ[f"{P}TURN_DEADLINE"] = "60s"  # a loaded machine is no slow provider
+        # A loaded machine is no slow provider.
+        os.environ |= {f"{P}TURN_DEADLINE": "60s", f"{P}HEDGE_AFTER": "30s"}
         async with FakeLiveKit():
             yield SimpleNamespace(groq=groq, openai=openai)
 
@@ -62,10 +58,7 @@ def closed_port():
 
 
 async def run(timeout="60s"):
-    result = await asyncio.to_thread(CliRunner().invoke, app, ["--timeout", timeout])
-    assert isinstance(result.exception, SystemExit | None)
-    assert "planted" not in result.output and SECRET not in result.output
-    return result.exit_code, re.sub(" +", " ", result.output)
+    return await doctor("--timeout", timeout)
 
 
 async def test_a_healthy_setup_passes_with_one_request_each_and_no_secret_shown(world):
@@ -120,15 +113,13 @@ async def test_a_provider_that_hangs_is_given_up_on(world):
     assert status == 1 and "fail LLM groq/model no answer (timed out)" in output
 
 
+@pytest.mark.usefixtures("hearing_tones")
 async def test_streaming_plugins_are_asked_through_their_streams(world, monkeypatch):
     fakes = SimpleNamespace(
         STT=lambda: FakeSTT(streaming=True), TTS=lambda: FakeTTS(streaming=True)
     )
     load = _vendors.load
     monkeypatch.setattr(_vendors, "load", lambda name: fakes if name == "fake" else load(name))
-    monkeypatch.setattr(
-        "voice_supervisor._tools.simulator.voices.speak", lambda *_: encode("hello", 24000)
-    )
     os.environ |= {f"{P}STT_PROVIDERS": "fake", f"{P}TTS_PROVIDERS": "fake"}
     status, output = await run()
     assert status == 0 and f"no backup; add one to {P}STT_PROVIDERS" in output
@@ -154,6 +145,27 @@ async def test_what_else_stops_a_call(change, line, closed_port):
         status, output = await run()
     assert status == 1 and line in output
     assert ("LiveKit" in output.splitlines()[-1]) == ("LIVEKIT" in next(iter(change)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not redis_server.IS_INSTALLED, reason="redis-server is not on PATH")
+@pytest.mark.parametrize(
+    "kind", ["standalone", "cluster", "cluster with no slots", "cluster, db 1"]
+)
+async def test_a_redis_cluster_fails_and_a_standalone_redis_passes(kind, world):
+    is_cluster = kind != "standalone"
+    options = ["--cluster-enabled", "yes", "--cluster-port", str(free_port())] if is_cluster else []
+    with redis_server.RedisServer(*options) as redis, redis.client() as client:
+        if kind == "cluster":
+            client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+            async with asyncio.timeout(30):
+                while client.cluster("INFO")["cluster_state"] != "ok":
+                    await asyncio.sleep(0.1)
+        os.environ[f"{P}HEALTH_URL"] = redis.url[:-1] + ("1" if "db 1" in kind else "0")
+        status, output = await run()
+    verdict = "A call could not work. Fix: Health store." if is_cluster else "A call could work."
+    assert (status, output.splitlines()[-1]) == (is_cluster, verdict)
+    assert ("it is a Redis Cluster; use a standalone Redis" in output) == is_cluster
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,209 @@
+"""`SupervisedServer(supervisor=...)`, as the worker's start and `doctor FILE` see it."""
+
+import asyncio
+import logging
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from unittest.mock import AsyncMock
+
+import pytest
+from livekit.agents.utils import http_context
+from prometheus_client import REGISTRY
+
+from support.doctor import PATIENT, doctor, write_agent
+from support.fake_livekit import FakeLiveKit
+from support.wire.guard import loopback_only  # noqa: F401
+from voice_supervisor import Settings, Supervisor, _start_up
+from voice_supervisor.testing import FakeLLM, FakeSTT
+from voice_supervisor.worker import SupervisedServer
+
+IMPORTS = """
+import os
+from livekit.agents import AgentServer
+from voice_supervisor import Settings, Supervisor
+from voice_supervisor.testing import FakeLLM
+from voice_supervisor.worker import SupervisedServer
+"""
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(loopback_only, monkeypatch):  # noqa: F811
+    os.environ |= PATIENT | {"ACME_API_KEY": "planted-acme-key"}
+    for handler in logging.getLogger().handlers:  # a worker would mask other tests' leaks
+        monkeypatch.setattr(handler, "filters", list(handler.filters))
+
+
+def refusal(**options):
+    server = SupervisedServer(host="127.0.0.1", port=0, **options)
+    server.rtc_session(AsyncMock())
+    with pytest.raises(SystemExit) as stopped:
+        asyncio.run(asyncio.wait_for(server.run(), 60))
+    (line,) = str(stopped.value).splitlines()
+    assert "planted" not in line
+    return line
+
+
+def raises():
+    raise RuntimeError(f"no such key:\n{os.environ['ACME_API_KEY']}")
+
+
+async def is_async():
+    return Supervisor()
+
+
+def forgets_to_return():
+    Supervisor()
+
+
+def chains(**options):
+    return lambda: Supervisor(**options)
+
+
+@pytest.mark.parametrize(
+    ("factory", "line"),
+    [
+        (raises, "raises() raised RuntimeError: no such key: *** (" + __file__),
+        (lambda ctx: Supervisor(), "missing 1 required positional argument: 'ctx'"),
+        (is_async, "is_async() must not be async"),
+        (forgets_to_return, "forgets_to_return() returned None; pass a function"),
+        (FakeLLM, "FakeLLM() returned a FakeLLM"),
+        ("make_supervisor", "a str is no function"),
+        (chains(llm=[FakeLLM(), "grok/x"]), "Supervisor(llm=...): grok/x: no vendor is called"),
+        (chains(llm=[FakeSTT()]), "Supervisor(llm=...): expected a LiveKit LLM"),
+        (chains(stt=["groq"]), "Supervisor(stt=...): no provider can be built. groq: GROQ_API_KEY"),
+        (lambda: Supervisor(settings=Settings(max_rounds=0)), "max_rounds: use a whole"),
+        (
+            lambda: Supervisor(llm=[FakeLLM("mine")], settings=Settings(faults="llm/groq=hang")),
+            "matches no LLM provider; the chain has fake/mine",
+        ),
+    ],
+)
+def test_a_factory_that_cannot_serve_stops_the_worker_with_one_line(factory, line, caplog):
+    refused = refusal(supervisor=factory)
+    assert line in refused and "SupervisedServer(" not in refused
+    assert not [record for record in caplog.records if record.name == "voice_supervisor"]
+
+
+def test_one_supervisor_cannot_serve_every_call():
+    shared = Supervisor(llm=[FakeLLM()])
+    assert "a Supervisor serves only one call" in refusal(supervisor=shared)
+    assert "returned one that it did not make" in refusal(supervisor=lambda: shared)
+
+
+def test_a_missing_default_key_points_to_the_factory():
+    assert refusal().endswith("pass SupervisedServer(supervisor=make_supervisor).")
+    os.environ["VOICE_SUPERVISOR_STT_PROVIDERS"] = "groq"
+    assert "SupervisedServer(" not in refusal()
+
+
+async def test_the_check_needs_no_default_key_closes_what_it_built_and_is_no_call(caplog):
+    caplog.set_level(logging.INFO, "voice_supervisor")
+    built, own, sessions, summaries = FakeLLM("built"), FakeLLM("own"), [], []
+    built.aclose, own.aclose = AsyncMock(), AsyncMock()
+    settings = Settings(health_url=f"sqlite:///{Path('health.db').absolute()}", metrics=True)
+
+    def build():
+        sessions.append(http_context.http_session())
+        return built
+
+    def make_supervisor():
+        sessions.append(http_context.http_session())
+        supervisor = Supervisor(llm=[own, build, "groq"], settings=settings)
+        supervisor.on_close(summaries.append)
+        return supervisor
+
+    def ours():
+        return [family for family in REGISTRY.collect() if "voice_supervisor" in family.name]
+
+    before = ours()
+    found, preload = await _start_up.check(make_supervisor)
+    assert found is settings
+    assert pickle.loads(pickle.dumps(preload)) == _start_up.Preload(("groq",), 3, "sqlite")
+    assert (built.aclose.await_count, own.aclose.await_count) == (1, 0)
+    assert [session.closed for session in sessions] == [True, True]
+    assert (summaries, ours(), Path("health.db").exists()) == ([], before, False)
+    assert [(r.message, r.provider) for r in caplog.records] == [("provider_skipped", "groq")]
+
+
+@pytest.mark.slow
+def test_plugins_that_a_factory_names_or_imports_are_first_imported_on_the_main_thread():
+    program = f"""{IMPORTS}
+import asyncio
+from livekit.agents import Plugin
+from voice_supervisor import _start_up
+
+def voice():
+    from livekit.plugins import cartesia
+    return cartesia.TTS(api_key="any")
+
+asyncio.run(_start_up.check(lambda: Supervisor(stt=["deepgram"], tts=[voice])))
+print(*(plugin.package for plugin in Plugin.registered_plugins))
+"""
+    environment = {**os.environ, "DEEPGRAM_API_KEY": "any"}  # building a provider sends nothing
+    preloaded = subprocess.check_output([sys.executable, "-c", program], env=environment, text=True)
+    assert {"livekit.plugins.deepgram", "livekit.plugins.cartesia"} <= set(preloaded.split())
+
+
+async def test_doctor_checks_a_files_own_chains_settings_and_credentials():
+    async with FakeLiveKit() as livekit:
+        url, key, secret = (
+            os.environ.pop(f"LIVEKIT_{n}") for n in ("URL", "API_KEY", "API_SECRET")
+        )
+        file = write_agent(f"""{IMPORTS}
+def make():
+    settings = Settings(max_rounds=7)
+    return Supervisor(llm=[FakeLLM("mine", latency=0)], language="es", settings=settings)
+server = SupervisedServer(supervisor=make, ws_url={url!r}, api_key={key!r}, api_secret={secret!r})
+""")
+        status, output = await doctor(file)
+    assert (status, livekit.registration, "_PROVIDERS" in output) == (0, None, False)
+    for line in (
+        f"ok Chains those of the Supervisor in {file}",
+        "+ MAX_ROUNDS 7",
+        "ok LLM fake/mine answered in",
+        "warn LLM no backup; add one to Supervisor(llm=...)",
+        "ok STT no chain; a model given only to session() is not checked",
+        "ok Language es\n",
+        "NOTICES_DIR/es/, so a chime will play",
+    ):
+        assert line in output
+
+
+@pytest.mark.parametrize(
+    ("server", "status", "line"),
+    [
+        ("SupervisedServer()", 1, "Chains the environment's, since agent_"),
+        ("AgentServer()", 1, "has no SupervisedServer(supervisor=...)"),
+        ("SupervisedServer(supervisor=Supervisor.from_env)", 1, "GROQ_API_KEY is not set"),
+        ("SupervisedServer(supervisor=Supervisor)", 0, "has none; move the session's models"),
+    ],
+)
+async def test_doctor_says_whose_chains_it_checked(server, status, line):
+    async with FakeLiveKit():
+        found, output = await doctor(write_agent(f"{IMPORTS}server = {server}"))
+    assert found == status and line in output
+
+
+async def test_doctor_points_to_a_file_when_the_defaults_have_no_key():
+    status, output = await doctor()
+    assert status == 1 and "if yours are in code, run `doctor FILE`" in output
+
+
+@pytest.mark.parametrize(
+    ("code", "line"),
+    [
+        (None, "gone.py is not a Python file"),
+        ("server = 1", "defines no AgentServer"),
+        ("def (", "raised SyntaxError"),
+        ("import no_such_module", "raised ModuleNotFoundError: No module named 'no_such_module'"),
+        ("raise SystemExit(0)", "raised SystemExit"),
+        ("os.environ['OWN_API_KEY'] = key = 'planted-own'; int(key)", "with base 10: '***'"),
+        ("server = SupervisedServer(supervisor=lambda: 1 / 0)", "raised ZeroDivisionError"),
+    ],
+)
+async def test_doctor_refuses_a_file_that_it_cannot_use_in_one_line(code, line):
+    status, output = await doctor(write_agent(IMPORTS + code) if code else "gone.py")
+    assert (status, len(output.splitlines())) == (1, 1) and line in output
