@@ -1,6 +1,7 @@
 """Transcribing a finished piece of audio in one request."""
 
 import asyncio
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -25,6 +26,7 @@ _DOUBLES_LATENCY = 10.0  # seconds of audio
 _TRAILING_SILENCE = 1.0
 _MOST_UNHEARD = 2.0  # seconds at the end of the audio that may hold no word
 _LAST_WORDS_WITHIN, _FIRST_WORDS_WITHIN = 1.0, 7.0
+_LAST_MOMENT = 0.25  # of speech, which a VAD may count and a final need not
 
 
 def weight_of(seconds: float) -> float:
@@ -42,8 +44,12 @@ async def transcribe(
     language: NotGivenOr[str],
     options: APIConnectOptions,
     report: Report[Any],
+    speech_end: float = math.inf,
 ) -> stt.SpeechEvent:
-    """A stream takes audio little faster than it was spoken, so `recognize` comes first."""
+    """A stream takes audio little faster than it was spoken, so `recognize` comes first.
+
+    `speech_end` is where in the audio the caller stops speaking, if that is known.
+    """
     plugin = candidate.plugin
     if not candidate.streams or plugin.capabilities.offline_recognize:
         try:
@@ -59,11 +65,14 @@ async def transcribe(
                 raise
     stream = plugin.stream(language=language, conn_options=options)
     async with streams.using(stream):
-        return await _through_stream(stream, frames, report)
+        return await _through_stream(stream, frames, report, speech_end)
 
 
 async def _through_stream(
-    stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame], report: Report[Any]
+    stream: stt.RecognizeStream,
+    frames: Sequence[rtc.AudioFrame],
+    report: Report[Any],
+    speech_end: float,
 ) -> stt.SpeechEvent:
     seconds = sum(frame.duration for frame in frames)
     pause = utils.audio.silence_frame(
@@ -77,7 +86,7 @@ async def _through_stream(
     taken_at = now() + REPLAY_PACE * seconds
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []
-    claims, has_final = Claims(), False
+    claims, has_final, final_to = Claims(), False, 0.0
     unfinished: stt.SpeechEvent | None = None
     # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
     lull = asyncio.timeout(None)
@@ -86,10 +95,13 @@ async def _through_stream(
             async for event in stream:
                 if event.type == FINAL and (text := _news(event, claims)):
                     finals.append(with_text(event, text))
+                    final_to = event.alternatives[0].end_time
                 has_final |= event.type == FINAL
                 if event.type == FINAL or text_of(event):
                     unfinished = None if event.type == FINAL else event
-                if event.type in (FINAL, END):
+                if event.type in (FINAL, END) and final_to > max(0, speech_end - _LAST_MOMENT):
+                    lull.reschedule(now() + _LAST_MOMENT)  # by its own times, it has caught up
+                elif event.type in (FINAL, END):
                     # Some end a turn before they give its words.
                     wait = _LAST_WORDS_WITHIN if has_final else _FIRST_WORDS_WITHIN
                     lull.reschedule(max(now(), taken_at) + wait)

@@ -137,7 +137,9 @@ class Transcription(Work[Words]):
         event = stt.SpeechEvent(FINAL)
         if frames := list(tape.between(start, last.end)):
             options = self._chain.conn_options(candidate, self.options)
-            event = await transcribe(self._streams, candidate, frames, language, options, report)
+            event = await transcribe(
+                self._streams, candidate, frames, language, options, report, last.speech_end - start
+            )
         if was_standby:
             await report.admitted()
             if extent != self._extent:  # the caller, or the live stream, has moved on since

@@ -39,6 +39,36 @@ async def test_an_utterance_that_is_cut_is_heard_whole_and_once(fault, backup_st
     assert [provider.open for provider in chain] == [0, 0] and not call.lost
 
 
+class StaysOpen(FakeSTT):
+    """As LiveKit Inference's does, it only streams, and outlives the end of its input."""
+
+    def __init__(self, **options):
+        super().__init__("b", streaming=True, **options)
+        self._capabilities.offline_recognize = False
+
+    def stream(self, **options):
+        stream = super().stream(**options)
+        stream.end_input = stream.flush
+        return stream
+
+
+@pytest.mark.parametrize("finalize_every", [None, 1, 9])
+@virtual
+async def test_a_replay_ends_once_its_finals_reach_the_end_of_the_speech(finalize_every):
+    async def wait_for_words(**options):
+        backup = StaysOpen(finalize_every=finalize_every, **options)
+        async with calling(stt=[fake("stt", "a", Fault("stall"), streaming=True), backup]) as call:
+            await call.caller.say(LONG)
+            said_at = call.caller.now
+            while not call.history("user"):
+                await call.caller.wait(0.1)
+            assert call.history("user") == [LONG]
+            return call.caller.now - said_at
+
+    # Without times, only a lull as long as the speech shows that it has all been heard.
+    assert await wait_for_words() + 2 < await wait_for_words(timestamps=False)
+
+
 @virtual
 async def test_words_spoken_during_a_handshake_are_kept():
     chain = [
