@@ -14,8 +14,9 @@ from voice_supervisor._tools.simulator.audio import RATE
 from voice_supervisor._tools.simulator.call import opened, parts_of
 from voice_supervisor._tools.simulator.caller import Caller
 from voice_supervisor._tools.simulator.record import Timeline
-from voice_supervisor._tools.simulator.scenario import Scenario, Stack
+from voice_supervisor._tools.simulator.scenario import Scenario
 from voice_supervisor._tools.simulator.script import TURNS, words_of
+from voice_supervisor._tools.simulator.stack import Stack
 from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor.testing import Fault
 from voice_supervisor.testing._audio_io import AudioIO

@@ -13,7 +13,7 @@ from typing import Any
 from livekit.agents import NOT_GIVEN
 
 from voice_supervisor._tools.simulator.call import Parts, opened, parts_of
-from voice_supervisor._tools.simulator.scenario import Stack
+from voice_supervisor._tools.simulator.stack import Stack
 
 from .contenders import BARE, SESSION_OPTIONS, SUPERVISOR
 from .cost import Build, compare

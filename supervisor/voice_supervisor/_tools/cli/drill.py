@@ -30,6 +30,21 @@ def drill(
         list[Path] | None,
         typer.Option("--file", "-f", metavar="FILE", help="Your own scenarios, in TOML."),
     ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A file with a SupervisedServer: take the kind of providers, the limits and the "
+            "hooks from the Supervisor that it makes. The hooks really run.",
+        ),
+    ] = None,
+    session: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE:FUNCTION",
+            help="A function that returns each call's session options, such as userdata.",
+        ),
+    ] = None,
     hooks: Annotated[
         str | None,
         typer.Option(
@@ -62,7 +77,7 @@ def drill(
         ),
     ] = None,
 ) -> None:
-    """Rehearse outages in simulated calls, on your own limits. Needs no keys and no network.
+    """Rehearse outages in simulated calls, on a stack like yours. Needs no keys and no network.
 
     Exits with 1 if a supervised call misses its target, and with 2 if the drill cannot run.
     """
@@ -71,7 +86,9 @@ def drill(
     with isolated():  # LiveKit reads some variables as it is imported
         from voice_supervisor._tools.drill import console as shown
         from voice_supervisor._tools.drill import report as page
+        from voice_supervisor._tools.drill.own_code import Application, Source
         from voice_supervisor._tools.drill.placing import plan_calls
+        from voice_supervisor._tools.drill.processes import take_survey
         from voice_supervisor._tools.drill.result import Run
         from voice_supervisor._tools.drill.scenarios import choose
 
@@ -84,11 +101,19 @@ def drill(
         if list_only:
             shown.print_list(out, drills, as_json=as_json)
             return
-        plans, skipped = plan_calls(drills, hooks, compare=compare)
+        application = Application(
+            agent=Source.parse("--agent", agent),
+            session=Source.parse("--session", session),
+            hooks=Source.parse("--hooks", hooks),
+        )
+        survey = take_survey(application)
+        plans, skipped = plan_calls(drills, application, survey, compare=compare)
         if report:
             page.check_folder(report)
+        shown.print_stack(out, survey)
         with isolated():
-            run = Run(shown.place_all(plans, out, jobs=jobs, timeout=seconds), skipped)
+            results = shown.place_all(plans, out, jobs=jobs, timeout=seconds)
+        run = Run(results, skipped, survey.styles, survey.notes)
         shown.print_summary(out, run)
         if run.warning:
             errors.print(run.warning, style="yellow")

@@ -14,8 +14,8 @@ from voice_supervisor._config.settings import SettingsError
 from voice_supervisor._inspection import Factory, Inspection, inspecting
 from voice_supervisor._notices.clips import Clips
 from voice_supervisor._providers.configured import ConfiguredChains
+from voice_supervisor._tools.agent_file import factory_in
 
-from .agent_file import factory_in
 from .chains import check_chains
 from .findings import Finding, fatal
 from .services import check_health_store, check_livekit

@@ -1,6 +1,7 @@
 """Drills: simulated calls on the user's own limits, and the report of how they went.
 
-`scenarios` reads each `drill.Drill`, `targets` fits it to the user's `own_settings`, `processes`
+`scenarios` reads each `drill.Drill`, and `survey` finds what the user's own calls are like, from
+their settings and code (the `own_` modules). `targets` fits each drill to that, `processes`
 runs `placing.place` for each call, and `console` and `report` show the `result.Result`.
 """
 

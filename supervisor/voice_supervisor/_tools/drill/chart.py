@@ -9,7 +9,7 @@ from voice_supervisor._base.records import Modality
 from voice_supervisor._tools.simulator import voices
 from voice_supervisor._tools.simulator.audio import RATE
 from voice_supervisor._tools.simulator.record import CallRecord
-from voice_supervisor._tools.simulator.scenario import PROVIDERS, Provider, name_of
+from voice_supervisor._tools.simulator.stack import PROVIDERS, Provider, Stack
 from voice_supervisor._tools.simulator.verdict import silences
 
 _NOTICEABLE = 1.0
@@ -64,7 +64,7 @@ def chart(call: CallRecord) -> Chart:
     for modality, chain in call.scenario.stack.chains.items():
         for provider in chain:
             marks = *_outages(call, modality, provider), *_attempts(call, modality, provider)
-            lanes.append(Lane(*_heading(modality, provider), marks))
+            lanes.append(Lane(*_heading(call.scenario.stack, modality, provider), marks))
     for name, kinds in [
         ("Tools", ["tool"]),
         ("Budget", ["lost_turn", "escalation"]),
@@ -75,10 +75,11 @@ def chart(call: CallRecord) -> Chart:
     return Chart(call.duration, tuple(lanes))
 
 
-def _heading(modality: Modality, provider: Provider) -> tuple[str, str]:
-    if modality == "realtime":
-        return "Model", ("first", "second")[PROVIDERS.index(provider)]
-    return modality.upper(), provider
+def _heading(stack: Stack, modality: Modality, provider: Provider) -> tuple[str, str]:
+    group = "Model" if modality == "realtime" else modality.upper()
+    if stack.name_of(provider, modality) == provider:
+        return group, provider
+    return group, ("first", "second")[PROVIDERS.index(provider)]
 
 
 def _questions(call: CallRecord) -> Iterator[Mark]:
@@ -122,7 +123,7 @@ def _outages(call: CallRecord, modality: Modality, provider: Provider) -> Iterat
 def _attempts(call: CallRecord, modality: Modality, provider: Provider) -> Iterator[Mark]:
     """The supervisor's own account, or without one, what the vendor saw."""
     attempts = [event for event in call.events if event.kind in _ATTEMPTS]
-    name = name_of(provider, modality)
+    name = call.scenario.stack.name_of(provider, modality)
     for event in attempts or call.requests:
         if event.modality != modality or not f"{event.provider}/".startswith(f"{name}/"):
             continue

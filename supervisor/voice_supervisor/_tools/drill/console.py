@@ -12,6 +12,7 @@ from . import processes
 from .drill import Drill
 from .placing import CallPlan
 from .result import Result, Run, counted
+from .survey import Survey
 
 
 def print_list(console: Console, drills: Sequence[Drill], *, as_json: bool) -> None:
@@ -21,6 +22,12 @@ def print_list(console: Console, drills: Sequence[Drill], *, as_json: bool) -> N
     width = max(len(drill.name) for drill in drills)
     for drill in drills:
         console.print(Text.assemble((f"{drill.name:{width}}", "bold"), f"  {drill.about}"))
+
+
+def print_stack(console: Console, survey: Survey) -> None:
+    console.print(f"The stand-ins follow your chains. {survey.styles}")
+    for note in survey.notes:
+        console.print(note, style="yellow")
 
 
 def place_all(

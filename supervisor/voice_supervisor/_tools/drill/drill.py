@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, InstanceOf, model_validator
 
@@ -10,8 +10,9 @@ from voice_supervisor._base.fault_kinds import KINDS, PLUGIN_KINDS, Fault
 from voice_supervisor._base.records import MODALITIES, PIPELINE, Modality
 from voice_supervisor._config import values
 from voice_supervisor._config.values import Count, Duration, DurationOrZero, PositiveCount, Switch
-from voice_supervisor._tools.simulator.scenario import PROVIDERS, Outage, Stack
+from voice_supervisor._tools.simulator.scenario import Outage, Scenario
 from voice_supervisor._tools.simulator.script import TURNS
+from voice_supervisor._tools.simulator.stack import PROVIDERS, Stack
 from voice_supervisor._tools.simulator.wire import WireFault
 
 EXAMPLE = '[my-outage], and under it faults = [{ modality = "llm", kind = "hang" }]'
@@ -64,9 +65,13 @@ _Expectation = Literal["answer", "recovery", "apology", "escalation", "healthy"]
 class _Table(BaseModel):
     """A TOML table whose keys may be in any letter case, with - for _."""
 
+    example: ClassVar[str] = EXAMPLE
+
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, table: dict[str, Any]) -> dict[str, Any]:
+    def _check_keys(cls, table: object) -> dict[str, Any]:
+        if not isinstance(table, dict):
+            raise ValueError(f"use one table, as in {cls.example}")
         fields = {name: field for name, field in cls.model_fields.items() if not field.exclude}
         tidied = {}
         for typed, value in table.items():
@@ -76,7 +81,7 @@ class _Table(BaseModel):
                 raise ValueError(f"{key} is there twice; remove one")
             tidied[key] = value
         if missing := [key for key in fields if fields[key].is_required() and key not in tidied]:
-            raise ValueError(f"add {' and '.join(missing)}, as in {EXAMPLE}")
+            raise ValueError(f"add {' and '.join(missing)}, as in {cls.example}")
         return tidied
 
 
@@ -111,13 +116,30 @@ class _FaultTable(_Table):
         return Outage(self.modality, fault, turns=turns, providers=providers, lasts=self.lasts)
 
 
+class _BargeInTable(_Table):
+    example: ClassVar[str] = 'barge_in = { turn = 1, after = "1s" }'
+
+    turn: _Turn = 1
+    after: DurationOrZero
+    during: Annotated[Literal["speech", "silence"], _one_of(("speech", "silence"))] = "speech"
+
+    @model_validator(mode="after")
+    def _check_place(self) -> Self:
+        if self.turn == len(TURNS):
+            raise ValueError(f"the caller has no question after turn {self.turn} to barge in with")
+        if self.after > Scenario.patience:
+            raise ValueError(f"after must be {Scenario.patience:g} s at most")
+        return self
+
+
 class Drill(_Table):
     about: Annotated[str, BeforeValidator(_line)] = ""
     faults: Annotated[list[_FaultTable], BeforeValidator(_tables)] = Field(default_factory=list)
+    barge_in: _BargeInTable | None = None
     realtime_models: Count | None = None
     pipeline: Switch | None = None
     turns: _Turn = 0
-    """If it is left out, as many as the faults need."""
+    """If it is left out, as many as the faults and the barge-in need."""
     expect: Annotated[_Expectation, _one_of(get_args(_Expectation))] = "answer"
     caller: Annotated[str, _one_of(("insists", "waits"))] = "insists"
     longest_silence: Duration | None = None
@@ -135,7 +157,12 @@ class Drill(_Table):
         if self.expect != "healthy" and not self.faults:
             raise ValueError(f"add faults, as in {EXAMPLE}")
         self.stack = self._stack()
-        self.turns = self.turns or max((fault.turns_needed for fault in self.faults), default=1)
+        least = self.barge_in.turn + 1 if self.barge_in else 1
+        self.turns = self.turns or max([least, *(fault.turns_needed for fault in self.faults)])
+        if self.turns < least:
+            raise ValueError(f"the caller barges in with question {least}; raise turns to that")
+        if self.barge_in and self.expect in ("apology", "escalation"):
+            raise ValueError(f'barge_in is not for expect = "{self.expect}"')
         for number, fault in enumerate(self.faults, 1):
             with values.within(f"fault {number}"):
                 self.outages += (fault.outage(self.turns, self.stack),)

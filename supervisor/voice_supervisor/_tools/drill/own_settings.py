@@ -26,3 +26,11 @@ def own_settings() -> Settings:
     with isolated():
         os.environ.update({variable(name): value for name, value in kept.items()})
         return Settings(log_transcripts=True)  # nobody real speaks, and a hook's error needs it
+
+
+def with_those_of(theirs: Settings, rehearsed: Settings) -> Settings:
+    """Adds what a drill takes from settings that were made in code."""
+    kept = {name: getattr(theirs, name) for name in theirs.model_fields_set & _REHEARSED}
+    if folder := kept.get("notices_dir"):
+        kept["notices_dir"] = folder.absolute()
+    return rehearsed.model_copy(update=kept)

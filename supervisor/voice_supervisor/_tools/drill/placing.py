@@ -2,31 +2,29 @@
 
 import asyncio
 import logging
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import numpy as np
 
 from voice_supervisor._call import handoffs
-from voice_supervisor._config.environment import export_env_file
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._notices.clips import NOTICES, Clips
 from voice_supervisor._tools.simulator import contenders, voices
 from voice_supervisor._tools.simulator.audio import RATE
 from voice_supervisor._tools.simulator.call import Setup, place_call
-from voice_supervisor._tools.simulator.isolation import forget_configuration
 from voice_supervisor._tools.simulator.scenario import Scenario
-from voice_supervisor._tools.simulator.supervised import Prepare, supervised
+from voice_supervisor._tools.simulator.supervised import supervised
 from voice_supervisor._tools.simulator.voices import Clip
 
 from . import DrillError
 from .drill import Drill
-from .hooks import HooksFile
-from .own_settings import own_settings
+from .own_code import Application, OwnCode
+from .own_hooks import own_hooks
+from .own_session import with_own_session
 from .result import Contender, Result, Subject
+from .survey import Survey
 from .targets import Unsuited, fit
 
 _OVERHEAD = 30.0  # to start and to close
@@ -39,10 +37,7 @@ class CallPlan:
     subject: Subject
     scenario: Scenario
     settings: Settings = field(repr=False)
-    hooks: HooksFile | None
-    folder: Path = field(default_factory=Path.cwd)
-    environment: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
-    """The user's, with which their hooks' file is imported."""
+    application: Application
 
     @property
     def time_limit(self) -> float:
@@ -50,15 +45,21 @@ class CallPlan:
 
 
 def plan_calls(
-    drills: Sequence[Drill], hooks: str | None, *, compare: bool
+    drills: Sequence[Drill], application: Application, survey: Survey, *, compare: bool
 ) -> tuple[list[CallPlan], dict[str, str]]:
     """The calls to place, and the reason for each scenario that has none."""
-    settings, file = own_settings(), None if hooks is None else HooksFile.parse(hooks)
+    settings, has_hooks = survey.settings, bool(application.hooks or survey.has_handoffs)
     _own_notices(settings)  # a bad recording is refused once, and not by every call
     plans, skipped = [], {}
     for drill in drills:
         try:
-            scenario = fit(drill, settings, has_hooks=file is not None)
+            scenario = fit(
+                drill,
+                _in_force(survey),
+                has_hooks=has_hooks,
+                styles=survey.styles,
+                turn_taking=survey.turn_taking,
+            )
         except Unsuited as reason:
             skipped[drill.name] = str(reason)
             continue
@@ -67,7 +68,7 @@ def plan_calls(
             # A realtime plugin reconnects by itself, so it may do better with no adapter.
             names += ["livekit", "bare"] if drill.stack.realtime_models else ["livekit"]
         subjects = [Subject(drill.name, drill.about, name) for name in names]
-        plans += [CallPlan(subject, scenario, settings, file) for subject in subjects]
+        plans += [CallPlan(subject, scenario, settings, application) for subject in subjects]
     if not plans:
         name, why = next(iter(skipped.items()))
         raise DrillError(f"nothing to rehearse. {name} was skipped: {why}")
@@ -76,14 +77,15 @@ def plan_calls(
 
 def place(plan: CallPlan) -> Result:
     logging.disable()
-    os.chdir(plan.folder)
     # A hook's own thread does not inherit the call's context, and must not ring anyone either.
     handoffs.reporter = ContextVar(handoffs.reporter.name, default=lambda action: None)
     setup: Setup = contenders.bare if plan.subject.contender == "bare" else contenders.adapters
-    notices = None
+    code, notices = OwnCode(plan.application), None
     if plan.subject.is_supervised:
-        setup = supervised(plan.settings, prepare=_own_hooks(plan))
+        setup = supervised(plan.settings, prepare=own_hooks(code))
         notices = _own_notices(plan.settings)
+    if plan.application.session:
+        setup = with_own_session(setup, code)
     call = asyncio.run(place_call(plan.scenario, setup, notices=notices))
     return Result.of(plan.subject, call)
 
@@ -101,13 +103,12 @@ def _own_notices(settings: Settings) -> list[Clip]:
     return list(clips.values())
 
 
-def _own_hooks(plan: CallPlan) -> Prepare | None:
-    if plan.hooks is None:
-        return None
-    os.environ.clear()
-    os.environ.update(plan.environment)
-    try:
-        export_env_file()  # as a worker would
-        return plan.hooks.load()
-    finally:
-        forget_configuration()
+def _in_force(survey: Survey) -> Settings:
+    """With the limits that the session's own options give, where no setting does."""
+    chosen = survey.settings.model_fields_set
+    unset = {
+        name: value
+        for name, value in survey.session_limits.items()
+        if not any(name.endswith(each) for each in chosen)  # `turn_deadline` is for each modality
+    }
+    return survey.settings.model_copy(update=unset)

@@ -6,13 +6,14 @@ from typing import Any, Literal, Self
 
 from voice_supervisor._tools.simulator import audio
 from voice_supervisor._tools.simulator.record import CallRecord, Event
+from voice_supervisor._tools.simulator.stack import Styles
 from voice_supervisor._tools.simulator.verdict import Check, judge, longest_silence
 
 from .chart import Chart, chart
 
 _BIT_RATE = 32_000
 _TOO_LATE = 0.3  # seconds: a third of the shortest usual deadline
-_CALLERS_CHECKS = ("answer", "fluency", "bookings", "silence")
+_CALLERS_CHECKS = ("answer", "barge-in", "fluency", "bookings", "silence")
 
 Contender = Literal["supervisor", "livekit", "bare"]
 _LABELS: dict[Contender, str] = {
@@ -118,6 +119,9 @@ class Run:
     results: list[Result]
     skipped: dict[str, str] = field(default_factory=dict)
     """The reason for each scenario that was not placed."""
+    styles: Styles = field(default_factory=Styles)
+    notes: tuple[str, ...] = ()
+    """Where the calls differed from the user's own."""
 
     @property
     def supervised(self) -> list[Result]:
@@ -158,6 +162,7 @@ class Run:
         return {
             "passed": self.passed,
             "warning": self.warning,
+            "stack": {**asdict(self.styles), "notes": self.notes},
             "calls": [result.as_json() for result in self.results],
             "skipped": self.skipped,
         }

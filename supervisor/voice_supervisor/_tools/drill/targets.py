@@ -17,16 +17,18 @@ from voice_supervisor._notices.clips import NOTICES
 from voice_supervisor._tools.simulator.scenario import (
     ESCALATED,
     HANDED_OFF,
-    PROVIDERS,
+    BargeIn,
     Cue,
     Expected,
     Outage,
     Scenario,
 )
 from voice_supervisor._tools.simulator.script import TURNS, words_of
+from voice_supervisor._tools.simulator.stack import PROVIDERS, Styles
 from voice_supervisor_policies.notices import HOLD_AGAIN_AFTER
 
 from .drill import Drill
+from .own_session import TurnTaking
 
 _HEALTHY_REPLY = 1.5  # from the caller's last sound to the agent's first
 _MARGIN = 1.3
@@ -34,6 +36,7 @@ _ONE_ASK = 8.0  # a question, a notice, and the pauses between them
 _LONGEST_OUTAGE = 300.0
 _SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only", "filler", "deaf")
 _FILTERS = ("filtered", "filtered-history")
+_SHORTEST_QUESTION = 0.9
 _MOST_REPEATS = 3  # of a sentence that a model loops on
 
 
@@ -41,7 +44,41 @@ class Unsuited(Exception):
     """These settings leave the drill nothing to show. The message says why."""
 
 
-def fit(drill: Drill, settings: Settings, *, has_hooks: bool = False) -> Scenario:
+def fit(
+    drill: Drill,
+    settings: Settings,
+    *,
+    has_hooks: bool = False,
+    styles: Styles | None = None,
+    turn_taking: TurnTaking | None = None,
+) -> Scenario:
+    if turn_taking is None or drill.stack.realtime_models:  # such a model takes the turns itself
+        turn_taking = TurnTaking()
+    drill = drill.model_copy(update={"stack": replace(drill.stack, styles=styles or Styles())})
+    scenario = _for_faults(drill, settings, has_hooks)
+    if not drill.longest_silence and (delay := turn_taking.delay - TurnTaking.delay) > 0:
+        silence = round(scenario.expected.longest_silence + delay, 1)
+        expected = replace(scenario.expected, longest_silence=silence)
+        scenario = replace(scenario, patience=scenario.patience + delay, expected=expected)
+    if drill.barge_in:
+        return _interrupted(scenario, BargeIn(**drill.barge_in.model_dump()), turn_taking)
+    return scenario
+
+
+def _interrupted(scenario: Scenario, barge_in: BargeIn, turn_taking: TurnTaking) -> Scenario:
+    if not turn_taking.is_interruptible:
+        raise Unsuited("your session allows no interruptions")
+    words = len(words_of(TURNS[barge_in.turn].question))
+    if turn_taking.least_words > words or turn_taking.least_seconds > _SHORTEST_QUESTION:
+        raise Unsuited("the caller's question is too short to interrupt your session")
+    overlap = Expected.longest_overlap + turn_taking.least_seconds - TurnTaking.least_seconds
+    if turn_taking.least_words:  # the agent goes on until there is a transcript
+        overlap = scenario.expected.longest_silence
+    expected = replace(scenario.expected, longest_overlap=max(overlap, Expected.longest_overlap))
+    return replace(scenario, barge_in=barge_in, expected=expected)
+
+
+def _for_faults(drill: Drill, settings: Settings, has_hooks: bool) -> Scenario:
     if drill.expect == "healthy":
         return _healthy(drill)
     limits = {outage.modality: settings._limits_for(outage.modality) for outage in drill.outages}
@@ -206,12 +243,15 @@ def _deadline(settings: Settings, modality: Modality) -> float:
 def _repeated_words(drill: Drill, settings: Settings) -> int:
     answers = [turn.answer for turn in TURNS[: drill.turns]]
     sentences = [sentence for answer in answers for sentence in re.split(r"\. ", answer)]
-    cut = {o.modality for o in drill.outages if o.fault.kind in (*PART_WAY, "loop", "too-short")}
+    cuts = [o for o in drill.outages if o.fault.kind in (*PART_WAY, "loop", "too-short")]
+    voices = {
+        drill.stack.styles.of(p, "tts") for o in cuts if o.modality == "tts" for p in o.providers
+    }
     repeats = []
-    if "llm" in cut and settings.llm_restart_after_output:
+    if any(cut.modality == "llm" for cut in cuts) and settings.llm_restart_after_output:
         repeats.append(answers)
-    if "tts" in cut:  # these voices give no word timings, so a cut sentence is said again
-        repeats.append(sentences)
+    if voices:  # without word timings, the whole of a cut sentence is said again
+        repeats.append(["word"] if voices == {"timed"} else sentences)
     if any(outage.fault.kind == "loop" for outage in drill.outages):
         repeats += [sentences] * _MOST_REPEATS
     return sum(max(len(words_of(text)) for text in texts) for texts in repeats)

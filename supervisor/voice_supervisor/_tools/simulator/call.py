@@ -25,17 +25,9 @@ from . import hearing
 from .audio import RATE
 from .caller import Caller
 from .record import CallRecord, Event, Timeline
-from .scenario import (
-    HANDED_OFF,
-    HUNG_UP,
-    REALTIME_MODELS,
-    Outage,
-    Provider,
-    Scenario,
-    Stack,
-    name_of,
-)
+from .scenario import HANDED_OFF, HUNG_UP, Outage, Scenario
 from .script import BOOKING_RESULT, BOOKING_TOOL, TURNS
+from .stack import PROVIDERS, REALTIME_MODELS, STREAMING_MODELS, Provider, Stack, Style, Styles
 from .vendor import Vendor
 from .voices import Clip
 from .wire import Latency
@@ -84,12 +76,15 @@ async def place_call(
         }
         urls = {provider: vendor.url for provider, vendor in vendors.items()}
         parts = await stack.enter_async_context(opened(parts_of(scenario.stack, urls)))
+        if scenario.barge_in:  # LiveKit would ignore one in the first seconds, for fear of echo
+            options = {**parts.session_options, "aec_warmup_duration": None}
+            parts = replace(parts, session_options=options)
         await asyncio.to_thread(hearing.prepare)
         io = AudioIO(RATE)
         timeline = Timeline(io.now, watcher)
         session = await stack.enter_async_context(setup(parts, timeline))
         io.attach(session)
-        if parts.realtime:
+        if parts.realtime or scenario.barge_in:
             stack.push_async_callback(_pace_transcript(session, io).aclose)
         stack.push_async_callback(_close, session)
         return await _converse(scenario, vendors, session, io, timeline, notices)
@@ -113,7 +108,10 @@ async def _converse(
                 break
             with _outages(scenario, number, vendors, timeline):
                 turn_starts.append(io.now())
-                await caller.take_turn(turn)
+                if scenario.barge_in and scenario.barge_in.turn == number:
+                    await caller.lose_patience(turn, scenario.barge_in)
+                else:
+                    await caller.take_turn(turn)
 
     ending, heard = caller.close_reason or HUNG_UP, io.heard()
     await caller.take_in(len(heard) / RATE)
@@ -128,7 +126,7 @@ async def _converse(
         ending=ending,
         said=io.microphone.track.read(0, len(heard)),
         heard=heard,
-        requests=tuple(_requests(vendors, io)),
+        requests=tuple(_requests(scenario.stack, vendors, io)),
         lag=lag.longest,
     )
 
@@ -167,7 +165,7 @@ def _outages(
             vendor.set_faults(modality, *faults)
             for fault in faults:
                 if fault not in scenario.faults(turn - 1, provider, modality, math.inf):
-                    name = name_of(provider, modality)
+                    name = scenario.stack.name_of(provider, modality)
                     timeline.add("outage", fault.kind, modality=modality, provider=name)
     with contextlib.ExitStack() as timers:
         for outage in scenario.outages:
@@ -177,7 +175,7 @@ def _outages(
         yield
 
 
-def _requests(vendors: Mapping[Provider, Vendor], io: AudioIO) -> Iterator[Event]:
+def _requests(stack: Stack, vendors: Mapping[Provider, Vendor], io: AudioIO) -> Iterator[Event]:
     now = io.started_at + io.now()
     for provider, vendor in vendors.items():
         ends = {id(request): at for request, at in vendor.finished}
@@ -189,7 +187,7 @@ def _requests(vendors: Mapping[Provider, Vendor], io: AudioIO) -> Iterator[Event
                     kind="request",
                     text=request.fault.kind if request.fault else "",
                     modality=request.modality,
-                    provider=name_of(provider, request.modality),
+                    provider=stack.name_of(provider, request.modality),
                     duration=end - request.at,
                 )
 
@@ -205,7 +203,7 @@ def _agent(timeline: Timeline) -> Agent:
 
 
 def _pace_transcript(session: AgentSession[Any], io: AudioIO) -> TranscriptSynchronizer:
-    """As a room does. Without it, a realtime reply that is cut off counts as heard in full."""
+    """As a room does. Without it, a reply that is cut off counts as heard in full."""
     paced = TranscriptSynchronizer(next_in_chain_audio=io.speaker, next_in_chain_text=None)
     session.output.audio, session.output.transcription = paced.audio_output, paced.text_output
     return paced
@@ -229,22 +227,42 @@ def parts_of(stack: Stack, urls: Mapping[Provider, str]) -> Parts:
         vad=inference.VAD(model="silero"),
         session_options={"turn_handling": turn_handling},
     )
-    return _with_pipeline(parts, urls["groq"], urls["openai"]) if stack.pipeline else parts
+    return _with_pipeline(parts, stack.styles, urls) if stack.pipeline else parts
 
 
-def _with_pipeline(parts: Parts, first: str, second: str) -> Parts:
+def _with_pipeline(parts: Parts, styles: Styles, urls: Mapping[Provider, str]) -> Parts:
     return replace(
         parts,
-        stt=[
-            groq.STT(base_url=first, api_key=_KEY),
-            openai.STT(base_url=second, api_key=_KEY, model="gpt-transcribe", use_realtime=False),
-        ],
+        stt=[_stt(each, styles.of(each, "stt"), urls[each]) for each in PROVIDERS],
         llm=[
-            groq.LLM(base_url=first, api_key=_KEY, model="openai/gpt-oss-120b"),
-            openai.LLM(base_url=second, api_key=_KEY, model="gpt-5.6-luna"),
+            groq.LLM(base_url=urls["groq"], api_key=_KEY, model="openai/gpt-oss-120b"),
+            openai.LLM(base_url=urls["openai"], api_key=_KEY, model="gpt-5.6-luna"),
         ],
-        tts=[groq.TTS(base_url=first, api_key=_KEY), openai.TTS(base_url=second, api_key=_KEY)],
+        tts=[_tts(each, styles.of(each, "tts"), urls[each]) for each in PROVIDERS],
     )
+
+
+def _stt(provider: Provider, style: Style, url: str) -> STT[Any]:
+    if style != "batch":
+        return inference.STT(STREAMING_MODELS["stt"][provider], **_gateway(provider, url))
+    if provider == "groq":
+        return groq.STT(base_url=url, api_key=_KEY)
+    return openai.STT(base_url=url, api_key=_KEY, model="gpt-transcribe", use_realtime=False)
+
+
+def _tts(provider: Provider, style: Style, url: str) -> TTS[Any]:
+    if style != "batch":
+        model, timings = STREAMING_MODELS["tts"][provider], {"add_timestamps": style == "timed"}
+        return inference.TTS(model, extra_kwargs=timings, **_gateway(provider, url))
+    if provider == "groq":
+        return groq.TTS(base_url=url, api_key=_KEY)
+    return openai.TTS(base_url=url, api_key=_KEY)
+
+
+def _gateway(provider: Provider, url: str) -> dict[str, Any]:
+    """Each stand-in has a key of its own, or the two would run out of credit together."""
+    key = f"{_KEY}-{provider}"
+    return {"base_url": url, "api_key": key, "api_secret": 2 * key, "sample_rate": RATE}
 
 
 @contextlib.asynccontextmanager

@@ -13,7 +13,7 @@ from . import hearing, voices
 from .audio import RATE
 from .hearing import Sound
 from .record import Timeline
-from .scenario import Scenario
+from .scenario import BargeIn, Scenario
 from .script import Turn, words_of
 from .voices import Clip
 
@@ -42,10 +42,19 @@ class Caller:
         """Ask, and ask again on a cue, until the answer ends or does not come."""
         deadline = self._io.now() + self._scenario.longest_turn
         for _ in range(self._scenario.most_asks):
-            self._timeline.add("said", turn.question)
-            await self._io.microphone.play(voices.speak(turn.question, "caller"))
+            await self._ask(turn)
             if not await self._is_cued_to_repeat(turn, deadline):
                 return
+
+    async def lose_patience(self, turn: Turn, barge_in: BargeIn) -> None:
+        """Ask, and listen only until it is time to barge in."""
+        await self._ask(turn)
+        io, asked_at = self._io, self._io.now()
+        while barge_in.during == "speech" and not hearing.audible(io.heard(asked_at)).size:
+            if self.close_reason or io.now() - asked_at > self._scenario.patience:
+                return
+            await asyncio.sleep(_POLL)
+        await asyncio.sleep(barge_in.after)
 
     async def take_in(self, until: float) -> list[Sound]:
         """Make out what has been played since the last time."""
@@ -57,6 +66,10 @@ class Caller:
             text = " ".join(sound.text for sound in run)
             self._timeline.add("notice" if notice else "heard", text)
         return sounds
+
+    async def _ask(self, turn: Turn) -> None:
+        self._timeline.add("said", turn.question)
+        await self._io.microphone.play(voices.speak(turn.question, "caller"))
 
     async def _is_cued_to_repeat(self, turn: Turn, deadline: float) -> bool:
         io, asked_at, cues = self._io, self._io.now(), self._scenario.asks_again_after

@@ -8,8 +8,9 @@ from voice_supervisor._config.settings import Settings
 
 from .call import place_call
 from .record import CallRecord, Event
-from .scenario import HANDED_OFF, PROVIDERS, Expected, Outage, Scenario
+from .scenario import HANDED_OFF, Expected, Outage, Scenario
 from .script import HANDOFF_LINE
+from .stack import PROVIDERS
 from .supervised import supervised
 
 SCENARIO = Scenario(

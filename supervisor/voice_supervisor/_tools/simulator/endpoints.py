@@ -24,7 +24,7 @@ _USAGE = {"prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112}
 _STREAM_ERROR = fault_kinds.Rejection(
     500, "server_error", None, "The server had an error part-way."
 )
-_SPEECH_CHUNK_SECONDS = 0.2
+SPEECH_CHUNK_SECONDS = 0.2
 _SPEECH_TYPES = {"wav": "audio/wav", "mp3": "audio/mpeg", "pcm": "audio/pcm"}
 _GROQ_SPEECH_MODELS = "canopylabs/"
 _GROQ_SPEECH_RATE = 48_000
@@ -109,7 +109,7 @@ async def send_speech(exchange: Exchange, request: Json, pcm: Pcm, pace: float) 
     for data in _speech_chunks(pcm, codec, rate):
         delta = {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
         await exchange.send(event(delta) if sse else data)
-        await asyncio.sleep(max(pace, damage.delay * _SPEECH_CHUNK_SECONDS))
+        await asyncio.sleep(max(pace, damage.delay * SPEECH_CHUNK_SECONDS))
     if exchange.kind in fault_kinds.PART_WAY:
         await exchange.break_off()
     if sse:
@@ -123,5 +123,5 @@ def _speech_chunks(pcm: Pcm, codec: str, rate: int) -> list[bytes]:
         data = audio.to_streamed_wav(pcm, rate)
     else:
         data = audio.to_mp3(pcm) if codec == "mp3" else pcm.tobytes()
-    size = math.ceil(len(data) * _SPEECH_CHUNK_SECONDS * rate / len(pcm))
+    size = math.ceil(len(data) * SPEECH_CHUNK_SECONDS * rate / len(pcm))
     return [data[start : start + size] for start in range(0, len(data), size)]

@@ -2,55 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal, get_args
+from typing import Literal
 
 from voice_supervisor._base.fault_kinds import Fault, check_faults
-from voice_supervisor._base.records import PIPELINE, Modality, Notice
+from voice_supervisor._base.records import Modality, Notice
 
 from .script import TURNS
-
-Provider = Literal["groq", "openai"]
-PROVIDERS: tuple[Provider, ...] = get_args(Provider)
-"""Every chain, best first."""
-REALTIME_MODELS: dict[Provider, str] = {
-    "groq": "gpt-realtime-2.1",
-    "openai": "gpt-realtime-2.1-mini",
-}
-"""Groq has none, so its stand-in serves one of OpenAI's."""
+from .stack import PROVIDERS, Provider, Stack
 
 HUNG_UP = "hung_up"
 HANDED_OFF = "handed_off"
 ESCALATED = "escalated"
 
 Cue = Literal["repeat", "trouble", "silence"]
-
-
-def name_of(provider: Provider, modality: Modality) -> str:
-    """What the supervisor calls it, up to the model where that tells two apart."""
-    return f"openai/{REALTIME_MODELS[provider]}" if modality == "realtime" else provider
-
-
-@dataclass(frozen=True)
-class Stack:
-    """What a call runs on."""
-
-    realtime_models: int = 0
-    pipeline: bool = True
-    """STT, LLM and TTS. Behind realtime models, they are the last resort."""
-
-    def __post_init__(self) -> None:
-        if not 0 <= self.realtime_models <= len(PROVIDERS):
-            raise ValueError(f"realtime_models must be from 0 to {len(PROVIDERS)}")
-        if not self.realtime_models and not self.pipeline:
-            raise ValueError("a call with no pipeline needs realtime_models")
-
-    @property
-    def chains(self) -> dict[Modality, tuple[Provider, ...]]:
-        """In the order in which a turn meets them."""
-        chains: dict[Modality, tuple[Provider, ...]] = {}
-        if self.realtime_models:
-            chains["realtime"] = PROVIDERS[: self.realtime_models]
-        return chains | dict.fromkeys(PIPELINE if self.pipeline else (), PROVIDERS)
 
 
 @dataclass(frozen=True)
@@ -73,6 +37,16 @@ class Outage:
 
 
 @dataclass(frozen=True, kw_only=True)
+class BargeIn:
+    """The caller asks the next question without waiting for the end of this turn's answer."""
+
+    turn: int
+    after: float
+    during: Literal["speech", "silence"] = "speech"
+    """`after` counts from the first sound that the caller hears, or from the question's end."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Expected:
     """The defaults describe a call in which the caller notices nothing."""
 
@@ -83,6 +57,8 @@ class Expected:
     fluent: Collection[int] = ()
     """The turns whose answers may not stutter."""
     longest_silence: float = 4.0
+    longest_overlap: float = 1.3
+    """For how long the agent may talk on over a caller who barges in."""
     notices: Collection[Notice] = ()
     """The caller hears these, and no others apart from `may_hear`."""
     may_hear: tuple[Notice, ...] = ("hold",)  # which a slow machine may cause
@@ -108,19 +84,27 @@ class Scenario:
     most_asks: int = 12
     longest_turn: float = 90.0
     """For one question, however often it is asked and however much else is said."""
-    stack: Stack = Stack()
+    stack: Stack = field(default_factory=Stack)
     outages: tuple[Outage, ...] = ()
+    barge_in: BargeIn | None = None
     expected: Expected = field(default_factory=Expected)
 
     def __post_init__(self) -> None:
         if not 1 <= self.turns <= len(TURNS):
             raise ValueError(f"turns must be from 1 to {len(TURNS)}, not {self.turns}")
+        if self.barge_in and not 1 <= self.barge_in.turn < self.turns:
+            raise ValueError("a barge-in needs its turn, and one more for the next question")
         for outage in self.outages:
             if not any(turn in outage.turns for turn in range(1, self.turns + 1)):
                 raise ValueError(
                     f"the {outage.modality.upper()} fault {outage.fault.kind!r} would never "
                     f"strike: the call has turns 1 to {self.turns}"
                 )
+
+    def is_answered(self, turn: int) -> bool:
+        """Whether the caller is to hear the whole of this turn's answer."""
+        is_interrupted = self.barge_in is not None and self.barge_in.turn == turn
+        return not is_interrupted and turn not in self.expected.unanswered
 
     def faults(
         self, turn: int, provider: Provider, modality: Modality, elapsed: float = 0.0

@@ -1,4 +1,4 @@
-"""A scripted vendor on 127.0.0.1, which the real OpenAI and Groq plugins can talk to.
+"""A scripted vendor on 127.0.0.1, which the real OpenAI, Groq and Inference plugins can talk to.
 
 with Vendor(latency=INSTANT) as vendor:
     model = groq.LLM(base_url=vendor.url, api_key="any")
@@ -9,7 +9,7 @@ import asyncio
 import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -21,7 +21,7 @@ from voice_supervisor._base.fault_kinds import FILTERED, Fault, check_faults, fi
 from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._faults.useless_replies import HistoryFilter
 
-from . import audio, endpoints, hearing, voices
+from . import audio, endpoints, gateway, hearing, voices
 from .audio import Pcm
 from .endpoints import Json
 from .realtime import NO_NEW_SOCKETS, ScriptedConversation
@@ -30,6 +30,8 @@ from .wire import Ended, Exchange, Latency, api_key, reject
 
 _HOST = "127.0.0.1"
 _MAX_UPLOAD = 25 << 20
+
+_Serving = Callable[[], AbstractContextManager[Fault | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ class Vendor:
     its tasks are never taken for the call's. The three callables run on that thread.
 
     Args:
-        voice: The recordings that the realtime model and the default `speak` use.
+        voice: The recordings that the websockets and the default `speak` use.
         transcribe: Given the uploaded audio. By default it finds the simulated caller's words.
         reply: Given the request's JSON. By default it follows the script.
         speak: Given the text. All audio here is 16-bit mono at 24 kHz.
@@ -119,7 +121,9 @@ class Vendor:
                 web.post("/v1/audio/transcriptions", self._handler("stt", self._transcribe)),
                 web.post("/v1/chat/completions", self._handler("llm", self._complete)),
                 web.post("/v1/audio/speech", self._handler("tts", self._synthesize)),
-                web.get("/v1/realtime", self._converse),
+                web.get("/v1/realtime", self._socket_handler("realtime", self._converse)),
+                web.get("/v1/stt", self._socket_handler("stt", self._stream_transcripts)),
+                web.get("/v1/tts", self._socket_handler("tts", self._stream_speech)),
                 web.get("/v1/models", self._list_models),
                 web.get("/v1/", self._list_models),  # OpenAI's TTS warms its connection here
             ]
@@ -161,20 +165,33 @@ class Vendor:
         finally:
             self.finished.append((logged, time.monotonic()))
 
-    async def _converse(self, request: web.Request) -> web.StreamResponse:
-        if not self.converses:
-            raise web.HTTPNotFound
-        serving = partial(self._serving, request, "realtime", dict(request.query))
-        faults, _ = self._faults["realtime"]
-        if any(fault.kind in NO_NEW_SOCKETS and fault.requests is None for fault in faults):
-            with serving() as fault:
-                try:
-                    await Exchange(request, fault).admit(0)
-                except Ended as ended:
-                    return ended.response
-        await asyncio.sleep(self.latency.handshake)
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
+    def _socket_handler(
+        self,
+        modality: Modality,
+        serve: Callable[[web.Request, web.WebSocketResponse, _Serving], Awaitable[None]],
+    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        async def handle(request: web.Request) -> web.StreamResponse:
+            if modality == "realtime" and not self.converses:
+                raise web.HTTPNotFound
+            serving = partial(self._serving, request, modality, dict(request.query))
+            faults, _ = self._faults[modality]
+            if any(fault.kind in NO_NEW_SOCKETS and fault.requests is None for fault in faults):
+                with serving() as fault:
+                    try:
+                        await Exchange(request, fault).admit(0)
+                    except Ended as ended:
+                        return ended.response
+            await asyncio.sleep(self.latency.handshake)
+            socket = web.WebSocketResponse()
+            await socket.prepare(request)
+            await serve(request, socket, serving)
+            return socket
+
+        return handle
+
+    async def _converse(
+        self, request: web.Request, socket: web.WebSocketResponse, serving: _Serving
+    ) -> None:
         conversation = ScriptedConversation(
             socket,
             self.latency,
@@ -187,7 +204,17 @@ class Vendor:
             await conversation.open()
             async for message in socket:
                 await conversation.take(message.json())
-        return socket
+
+    async def _stream_transcripts(
+        self, request: web.Request, socket: web.WebSocketResponse, serving: _Serving
+    ) -> None:
+        arguments = request, socket, self.latency, serving
+        await gateway.Transcriber(*arguments, transcribe=self.transcribe).run()
+
+    async def _stream_speech(
+        self, request: web.Request, socket: web.WebSocketResponse, serving: _Serving
+    ) -> None:
+        await gateway.Voice(request, socket, self.latency, serving, voice=self.voice).run()
 
     async def _transcribe(self, exchange: Exchange, body: Json) -> None:
         await endpoints.send_transcript(exchange, self.transcribe(audio.decode(body["file"])))

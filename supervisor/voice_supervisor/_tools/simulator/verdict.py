@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from . import hearing
+from . import hearing, voices
+from .audio import RATE
 from .hearing import Sound
 from .record import CallRecord
 from .scenario import ESCALATED, HANDED_OFF, HUNG_UP
 from .script import TURNS, words_of
 
 _STUTTER = 0.25  # seconds of gaps inside the words of one answer
+_QUIET = 0.35  # longer than any pause within an answer
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,8 @@ class Verdict:
 
 def judge(call: CallRecord) -> Verdict:
     checks = (
-        _answers, _fluency, _bookings, _silence, _swaps, _blame, _notices, _last_words, _hooks,
-        _ending,
+        _answers, _barge_in, _fluency, _bookings, _silence, _swaps, _blame, _notices,
+        _last_words, _hooks, _ending,
     )  # fmt: skip
     return Verdict(tuple(check for each in checks for check in each(call)))
 
@@ -51,18 +53,29 @@ def silences(call: CallRecord, shortest: float) -> list[tuple[float, float]]:
 
 
 def _replies(call: CallRecord) -> list[list[Sound]]:
-    """The words heard in each turn."""
+    """The words heard in each turn. Those said over a barge-in are the interrupted turn's."""
+    starts = list(call.turn_starts)
+    if (barge_in := call.scenario.barge_in) and barge_in.turn < len(starts):
+        began = starts[barge_in.turn]
+        question = voices.speak(TURNS[barge_in.turn].question, "caller")
+        starts[barge_in.turn] = max(began + len(question) / RATE, _falls_quiet(call, began))
     return [
         [sound for sound in call.sounds if start <= sound.start < end and not sound.is_notice]
-        for start, end in pairwise([*call.turn_starts, math.inf])
+        for start, end in pairwise([*starts, math.inf])
     ]
+
+
+def _falls_quiet(call: CallRecord, since: float) -> float:
+    times = hearing.audible(call.heard)
+    edges = [since, *times[times >= since].tolist(), math.inf]
+    return float(next(start for start, end in pairwise(edges) if end - start > _QUIET))
 
 
 def _answers(call: CallRecord) -> Iterator[Check]:
     expected = call.scenario.expected
     replies = _replies(call)
     for number, turn in enumerate(TURNS[: call.scenario.turns], 1):
-        if number in expected.unanswered:
+        if not call.scenario.is_answered(number):
             continue
         name = f"answer {number}"
         if number > len(replies):
@@ -79,6 +92,20 @@ def _answers(call: CallRecord) -> Iterator[Check]:
             yield Check(name, True, f"all {len(answer)} words heard, each once")
 
 
+def _barge_in(call: CallRecord) -> Iterator[Check]:
+    barge_in = call.scenario.barge_in
+    if not barge_in or barge_in.turn >= len(call.turn_starts):
+        return
+    began, limit = call.turn_starts[barge_in.turn], call.scenario.expected.longest_overlap
+    before = [word.text for word in _replies(call)[barge_in.turn - 1] if word.end < began]
+    if words_of(" ".join(before))[-1:] == words_of(TURNS[barge_in.turn - 1].answer)[-1:]:
+        yield Check("barge-in", False, "the answer had ended, so nothing was interrupted")
+    else:
+        overlap = _falls_quiet(call, began) - began
+        finding = f"the agent talked on for {overlap:.1f} s; the limit is {limit:g} s"
+        yield Check("barge-in", overlap <= limit, finding)
+
+
 def _fluency(call: CallRecord) -> Iterator[Check]:
     for number, reply in enumerate(_replies(call), 1):
         if number in call.scenario.expected.fluent:
@@ -88,7 +115,7 @@ def _fluency(call: CallRecord) -> Iterator[Check]:
 
 def _bookings(call: CallRecord) -> Iterator[Check]:
     asked = [n for n, turn in enumerate(TURNS[: call.scenario.turns], 1) if turn.books]
-    owed = [n for n in asked if n not in call.scenario.expected.unanswered]
+    owed = [n for n in asked if call.scenario.is_answered(n)]
     runs = sum(event.kind == "tool" for event in call.events)
     if asked or runs:
         finding = f"{runs} made, {len(asked)} asked for"

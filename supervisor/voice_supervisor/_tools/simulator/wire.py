@@ -38,7 +38,7 @@ class Latency:
     realtime: float = 0.3
     """From the start of a response to its first word."""
     handshake: float = 0.2
-    """To open a realtime socket."""
+    """To open a websocket."""
     per_chunk: float = 0.025
     """After each word of a completion, and each 0.2 s of speech."""
     per_word: float = 0.1

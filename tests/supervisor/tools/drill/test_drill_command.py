@@ -38,6 +38,37 @@ expect = "escalation"
 longest_silence = 60
 faults = [{ modality = "stt", kind = "403", provider = "all" }]
 """
+OWN_AGENT = """
+import os
+from livekit.plugins import cartesia, deepgram, openai
+from voice_supervisor import Decision, Settings, Supervisor
+from voice_supervisor.worker import SupervisedServer
+
+URL = os.environ["PROVIDER"]
+
+def note(incident):
+    incident.session.userdata.append(incident.modality)
+    print("noted:", incident.session.userdata)
+    return Decision.HANDED_OFF
+
+def make_supervisor():
+    mind = openai.LLM(base_url=URL)
+    mind.prewarm()
+    supervisor = Supervisor(
+        stt=[deepgram.STT(base_url=URL)],
+        llm=[mind],
+        tts=[f"groq?base_url={URL}"],
+        settings=Settings(max_unrecoverable_errors=1),
+    )
+    supervisor.on_handoff(note)
+    supervisor.on_swap(lambda swap: print("now on", swap.to_provider))
+    return supervisor
+
+def options():
+    return {"userdata": [], "tts": cartesia.TTS(base_url=URL)}
+
+server = SupervisedServer(supervisor=make_supervisor)
+"""
 STUCK = """
 import os, pathlib, subprocess, sys, time
 
@@ -101,6 +132,8 @@ def test_the_list_is_text_or_json():
         (["--file", "absent.toml"], {}, "absent.toml: No such file"),
         (["--hooks", "taken"], {}, "FILE:FUNCTION"),
         (["--hooks", "absent.py:add"], {}, "no file absent.py"),
+        (["--session", "taken"], {}, "--session takes FILE:FUNCTION"),
+        (["--agent", "absent.py"], {}, "--agent: there is no file absent.py"),
         (["--report", "taken"], {}, "choose another --report"),
         ([], {"SWAP_AFTER": "soon"}, "VOICE_SUPERVISOR_SWAP_AFTER"),
         ([], {"NOTICES_DIR": "."}, "taken is not a notice"),
@@ -161,6 +194,40 @@ def test_a_drill_uses_the_users_limits_notices_and_hooks_and_reaches_nothing_els
     ]
     assert not Path("health.db").exists()
     assert Path("out/index.html").read_text("utf-8").count("<audio") == 2
+
+
+@pytest.mark.slow
+def test_a_drill_follows_the_agents_stack_hooks_and_userdata_and_reaches_no_provider():
+    with socket.create_server(("127.0.0.1", 0)) as trap:
+        url = f"http://127.0.0.1:{trap.getsockname()[1]}"
+        Path(".env").write_text(f"PROVIDER={url}\nHTTP_PROXY={url}\n")
+        Path("agent.py").write_text(OWN_AGENT)
+        own = "--agent", "agent.py", "--session", "agent.py:options"
+        status, run, errors = finish(start(*own, "--compare", "--report", "out", "-j2"))
+        trap.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            trap.accept()
+
+    answered, compared, down, _ = run["calls"]
+    assert (status, compared["passed"], down["ending"]) == (0, True, "handed_off"), errors
+    assert run["stack"] == {"stt": ["streaming"] * 2, "tts": ["timed", "batch"], "notes": []}
+    assert "streaming with word timings, then batch" in Path("out/index.html").read_text("utf-8")
+    served = {event["provider"] for event in answered["events"] if event["kind"] == "served"}
+    assert {"livekit/deepgram/nova-3", "livekit/cartesia/sonic-3"} < served
+    assert len(texts(down, "lost_turn")) == 2
+    assert "now on openai" in errors and "noted: ['stt']" in errors
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [("", "agent.py defines no AgentServer"), ("import os; os._exit(3)", "ended with status 3")],
+)
+def test_an_agent_that_cannot_be_read_stops_the_drill(code, message):
+    Path("agent.py").write_text(code)
+    status, run, errors = finish(start("--agent", "agent.py"))
+    assert (status, run) == (2, None)
+    assert message in errors
 
 
 @pytest.mark.slow

@@ -17,8 +17,9 @@ from voice_supervisor._tools.drill import report
 from voice_supervisor._tools.drill.result import Result, Run, Subject
 from voice_supervisor._tools.simulator import audio, hearing, voices
 from voice_supervisor._tools.simulator.record import CallRecord, Event
-from voice_supervisor._tools.simulator.scenario import HUNG_UP, Expected, Outage, Scenario, Stack
+from voice_supervisor._tools.simulator.scenario import HUNG_UP, Expected, Outage, Scenario
 from voice_supervisor._tools.simulator.script import TURNS
+from voice_supervisor._tools.simulator.stack import Stack
 from voice_supervisor.testing import Fault
 
 HOSTILE = (

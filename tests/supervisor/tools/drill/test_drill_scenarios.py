@@ -9,11 +9,15 @@ from support import ROOT
 from voice_supervisor import Settings, SettingsError
 from voice_supervisor._base.fault_kinds import KINDS
 from voice_supervisor._tools.drill import DrillError
+from voice_supervisor._tools.drill.own_code import Application
+from voice_supervisor._tools.drill.own_session import TurnTaking
 from voice_supervisor._tools.drill.own_settings import own_settings
 from voice_supervisor._tools.drill.placing import plan_calls
 from voice_supervisor._tools.drill.scenarios import choose, read
+from voice_supervisor._tools.drill.survey import Survey
 from voice_supervisor._tools.drill.targets import Unsuited, fit
-from voice_supervisor._tools.simulator.scenario import Stack
+from voice_supervisor._tools.simulator.scenario import BargeIn
+from voice_supervisor._tools.simulator.stack import Stack, Styles
 from voice_supervisor.testing import Fault
 
 MANUAL = (ROOT / "docs" / "drills.md").read_text("utf-8")
@@ -89,6 +93,13 @@ def test_values_may_be_typed_loosely():
         ('[a]\nturns = 1\nfaults = [{modality = "llm", kind = 500, turns = 2}]', "before turn 2"),
         ('[a]\nfaults = [{modality = "llm", kind = "unknown-tool", turns = 1}]', "needs turn 2"),
         (f'[a]\n{HANG}\nexpect = "healthy"', "a call with no faults"),
+        (f"[a]\n{HANG}\nbarge_in = true", "barge_in: use one table, as in barge_in = {"),
+        (f"[a]\n{HANG}\nbarge_in.turn = 1", "barge_in: add after"),
+        (f"[a]\n{HANG}\nbarge_in.after = 3600", "12 s at most"),
+        (f"[a]\n{HANG}\nbarge_in = {{after = 1, turn = 6}}", "no question after turn 6"),
+        (f"[a]\n{HANG}\nbarge_in = {{after = 1, during = 'speach'}}", "did you mean speech?"),
+        (f"[a]\n{HANG}\nbarge_in.after = 1\nturns = 1", "barges in with question 2"),
+        (f"[a]\n{HANG}\nbarge_in.after = 1\nexpect = 'apology'", "barge_in is not for"),
         (f"[a]\n{HANG}\nrealtime_models = 3", "from 0 to 2"),
         (f"[a]\n{HANG}\npipeline = false", "needs realtime_models"),
         (f"[a]\n{HANG}\npipeline = false\nrealtime_models = 1", "no such llm provider"),
@@ -117,7 +128,8 @@ def test_a_call_runs_on_what_its_faults_need_unless_it_says_otherwise(keys, stac
 
 
 def test_only_a_realtime_call_is_also_compared_with_a_bare_session():
-    plans, _ = plan_calls([BUILT_IN["llm-500"], BUILT_IN["realtime-500"]], None, compare=True)
+    drills = [BUILT_IN["llm-500"], BUILT_IN["realtime-500"]]
+    plans, _ = plan_calls(drills, Application(), Survey(settings=Settings()), compare=True)
     contenders = [plan.subject.contender for plan in plans]
     assert contenders == ["supervisor", "livekit", "supervisor", "livekit", "bare"]
 
@@ -208,3 +220,29 @@ def test_a_stutter_must_end_by_the_next_reply_only_if_another_voice_is_fluent():
     assert list(fitted("tts-stutter").expected.fluent) == [2]
     everyone = '[a]\nturns = 2\nfaults = [{modality = "tts", kind = "stutter", provider = "all"}]'
     assert not fit(*read(saved(everyone)), Settings()).expected.fluent
+
+
+@pytest.mark.parametrize(("tts", "words"), [(("timed", "batch"), 1), (("streaming", "timed"), 5)])
+def test_a_cut_voice_may_repeat_one_word_if_it_has_timings(tts, words):
+    scenario = fit(BUILT_IN["tts-drop"], Settings(), styles=Styles(tts=tts))
+    assert (scenario.stack.styles.tts, scenario.expected.extra_words) == (tts, words)
+
+
+def test_a_barge_in_adds_the_turn_that_it_needs():
+    [drill] = read(saved('[a]\nexpect = "healthy"\nBarge-In = { turn = 2, after = "500ms" }'))
+    scenario = fit(drill, Settings())
+    assert (scenario.turns, scenario.barge_in) == (3, BargeIn(turn=2, after=0.5))
+    assert [scenario.is_answered(turn) for turn in (1, 2, 3)] == [True, False, True]
+
+
+def test_targets_follow_the_sessions_turn_taking():
+    def expected(name="barge-in-healthy", **options):
+        return fit(BUILT_IN[name], Settings(), turn_taking=TurnTaking(**options)).expected
+
+    assert expected(delay=2.5).longest_silence == expected().longest_silence + 2
+    assert expected(least_seconds=0.8).longest_overlap > expected().longest_overlap
+    assert expected(least_words=2).longest_overlap > expected().longest_overlap
+    for deaf in ({"is_interruptible": False}, {"least_words": 6}, {"least_seconds": 2}):
+        with pytest.raises(Unsuited, match="interrupt"):
+            expected(**deaf)
+        assert expected("realtime-barge-in", **deaf) == expected("realtime-barge-in")

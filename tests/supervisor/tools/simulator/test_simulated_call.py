@@ -7,7 +7,8 @@ import pytest
 from voice_supervisor import Settings
 from voice_supervisor._tools.simulator.call import place_call
 from voice_supervisor._tools.simulator.contenders import adapters, bare
-from voice_supervisor._tools.simulator.scenario import Expected, Outage, Scenario, Stack
+from voice_supervisor._tools.simulator.scenario import BargeIn, Expected, Outage, Scenario
+from voice_supervisor._tools.simulator.stack import Stack, Styles
 from voice_supervisor._tools.simulator.supervised import supervised
 from voice_supervisor._tools.simulator.verdict import judge
 from voice_supervisor._tools.simulator.wire import INSTANT
@@ -66,3 +67,19 @@ async def test_livekits_realtime_adapter_is_set_up_to_swap_at_the_first_drop():
     stack = Stack(realtime_models=2, pipeline=False)
     call = await place_call(Scenario(name="drop", turns=1, stack=stack, outages=(drop,)), adapters)
     assert call.sounds[-1].source == "backup"
+
+
+async def test_a_caller_barges_in_on_the_voice_that_took_over_from_a_timed_one():
+    scenario = Scenario(
+        name="barge-in",
+        turns=2,
+        stack=Stack(styles=Styles(stt=("streaming", "batch"), tts=("timed", "timed"))),
+        outages=(Outage("tts", Fault("drop", after=0.5), turns=[1]),),
+        barge_in=BargeIn(turn=1, after=1.2),
+        expected=Expected(swaps=["tts"], longest_silence=60, longest_overlap=2),
+    )
+    call = await place_call(scenario, supervised(Settings(notices_off="hold")))
+    assert [check for check in judge(call).checks if not check.passed] == []
+    interrupted = [sound for sound in call.sounds if sound.start < call.turn_starts[1]]
+    assert (interrupted[0].source, interrupted[-1].source) == ("primary", "backup")
+    assert "late." not in [sound.text for sound in call.sounds]

@@ -7,7 +7,7 @@ import pytest
 
 from voice_supervisor._tools.simulator import audio, hearing, voices
 from voice_supervisor._tools.simulator.record import CallRecord, Event
-from voice_supervisor._tools.simulator.scenario import HUNG_UP, Expected, Outage, Scenario
+from voice_supervisor._tools.simulator.scenario import HUNG_UP, BargeIn, Expected, Outage, Scenario
 from voice_supervisor._tools.simulator.script import HANDOFF_LINE, TURNS
 from voice_supervisor._tools.simulator.verdict import judge
 from voice_supervisor.testing import Fault
@@ -86,6 +86,24 @@ def test_repeated_words_fail_beyond_the_allowance():
     call = call_with(say("Yes, we"), say(ANSWER, "backup"))
     assert failures(call) == failures(call, extra_words=1) == ["answer 1"]
     assert failures(call, extra_words=2) == []
+
+
+@pytest.mark.parametrize(
+    ("after", "talks_on", "comes_back", "failed"),
+    [
+        (0.5, 0.6, "", []),
+        (0.5, 2.0, "", ["barge-in"]),
+        (0.5, 0.6, "The kitchen", ["answer 2"]),
+        (4.0, 0.0, "", ["barge-in"]),
+    ],
+)
+def test_an_interrupted_answer_must_stop_soon_and_for_good(after, talks_on, comes_back, failed):
+    cut = np.pad(say(ANSWER), (0, audio.RATE))[: round((after + talks_on) * audio.RATE)]
+    call = call_with(cut, audio.silence(2), say(comes_back), say(TURNS[1].answer))
+    asked_for = len(say(TURNS[0].question, "caller")) / audio.RATE
+    scenario = Scenario(name="test", turns=2, barge_in=BargeIn(turn=1, after=after))
+    call = replace(call, scenario=scenario, turn_starts=(0, asked_for + after), events=(BOOKED,))
+    assert [check.name for check in judge(call).checks if not check.passed] == failed
 
 
 def test_noise_is_no_answer():
