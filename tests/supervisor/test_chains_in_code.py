@@ -6,10 +6,12 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from pathlib import Path
 from unittest.mock import AsyncMock
 
 import pytest
+from livekit.agents.telemetry import loop_monitor
 from livekit.agents.utils import http_context
 from prometheus_client import REGISTRY
 
@@ -126,6 +128,27 @@ async def test_the_check_needs_no_default_key_closes_what_it_built_and_is_no_cal
     assert [session.closed for session in sessions] == [True, True]
     assert (summaries, ours(), Path("health.db").exists()) == ([], before, False)
     assert [(r.message, r.provider) for r in caplog.records] == [("provider_skipped", "groq")]
+
+
+@pytest.mark.slow
+async def test_livekit_warns_of_a_blocked_loop_only_after_the_check(caplog):
+    def block():
+        time.sleep(1)
+        return Supervisor()
+
+    def warnings():
+        return [r for r in caplog.records if r.getMessage().startswith("event loop blocked")]
+
+    loop_monitor.start_monitoring(loop := asyncio.get_running_loop(), emit_spans=False)
+    try:
+        await _start_up.check(block)
+        await asyncio.sleep(0.1)
+        assert not warnings()
+        time.sleep(1)
+        await asyncio.sleep(0.1)
+        assert warnings()
+    finally:
+        loop_monitor.stop_monitoring(loop)
 
 
 @pytest.mark.slow

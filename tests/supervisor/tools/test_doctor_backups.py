@@ -10,7 +10,7 @@ from support.doctor import hearing_tones  # noqa: F401
 from support.virtual_time import virtual
 from support.wire.guard import loopback_only  # noqa: F401
 from support.wire.mocks import llm, stt, tts
-from support.wire.mocks.llm import Reply, ToolCall, has_tool_result, openai_error
+from support.wire.mocks.llm import Reply, ToolCall, openai_error
 from support.wire.mocks.server import serve, status
 from support.wire.plugins import plugin
 from support.wire.running import in_real_time
@@ -22,6 +22,10 @@ from voice_supervisor.testing import FakeLLM, FakeRealtime, FakeSTT, FakeTTS
 pytestmark = pytest.mark.usefixtures("hearing_tones")
 PATIENT = Settings(hedge_after=30, turn_deadline=60)
 REFUSAL = openai_error(400, "unsupported_parameter")
+
+
+def has_tool_result(body):
+    return "Open from 9 to 5." in str(body)
 
 
 async def examined(*, timeout=30, settings=PATIENT, **options):

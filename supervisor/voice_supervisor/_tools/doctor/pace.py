@@ -30,16 +30,17 @@ async def check_pace(chain: Sequence[Checked], settings: Settings, timeout: floa
     chosen = settings._set_for(first.modality) | first.own_limits
     patience = _patience(first, chosen)
 
-    def loses(sample: Wait) -> bool:
-        is_dropped = first.modality == "realtime"
-        is_beaten = is_dropped or patience + backups_wait.output < sample.output
-        return sample.life > patience and is_beaten
-
-    if not loses(wait):
+    if wait.life <= patience:
         return []
-    # The first request also paid for a connection, which a call keeps warm.
+
+    # Each first request also paid for a connection, which a call keeps warm.
     answers = [wait, *[await ask(first, timeout) for _ in range(_SAMPLES - 1)]]
-    lost = [answer.output for answer in answers if isinstance(answer, Wait) and loses(answer)]
+    beaten_at = patience  # a late realtime model is dropped, and not raced
+    if first.modality != "realtime":
+        again = await ask(backup, timeout)
+        beaten_at += (again if isinstance(again, Wait) else backups_wait).output
+    late = (each for each in answers if isinstance(each, Wait) and each.life > patience)
+    lost = [each.output for each in late if each.output > beaten_at]
     if 2 * len(lost) < _SAMPLES:
         return []
     is_raced = first.modality != "realtime" and chosen.get("hedge_after") != "off"
