@@ -35,16 +35,25 @@ def env(env, groq, openai):
     }
 
 
+@pytest.fixture
+def assistant(env, tmp_path):
+    """It reports no load, or on a busy machine the server would send it no job."""
+    (tmp_path / "idle.py").write_text(
+        "from voice_supervisor._tools.assistant import server\nserver.load_fnc = lambda: 0.0\n"
+    )
+    return run_worker(*OUR_START, "idle.py", cwd=tmp_path, env=env, fake_room=False)
+
+
 def nothing_twice(recording):
     sounds = [sound.text for sound in hearing.listen(recording)]
     return len(sounds) == len(set(sounds))
 
 
 async def test_a_client_hears_swaps_and_a_notice_then_sees_the_handoff(
-    groq, openai, livekit, env, tmp_path
+    groq, openai, livekit, env, assistant
 ):
     env["VOICE_SUPERVISOR_TELL_CLIENT"] = "true"
-    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+    async with assistant as worker:
         await worker.logged("registered worker")
         async with Client(livekit, "room") as client:
             greeting = await client.next_reply()
@@ -83,14 +92,14 @@ async def test_a_client_hears_swaps_and_a_notice_then_sees_the_handoff(
 
 
 async def test_a_notice_inside_a_reply_and_a_goodbye_when_nobody_takes_the_call(
-    groq, openai, livekit, env, tmp_path
+    groq, openai, livekit, env, assistant
 ):
-    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+    async with assistant as worker:
         await worker.logged("registered worker")
         async with Client(livekit, "room") as client:
             await client.next_reply()
 
-            groq.set_faults("llm", Fault("stall", after=6))
+            groq.set_faults("llm", Fault("stall", after=7))
             openai.set_faults("llm", Fault("slow", seconds=2))
             client.say(TURNS[0].question)
             broken = await client.next_reply()
@@ -109,10 +118,10 @@ async def test_a_notice_inside_a_reply_and_a_goodbye_when_nobody_takes_the_call(
 
 
 async def test_a_killed_jobs_caller_is_handed_off_while_another_call_goes_on(
-    livekit, env, tmp_path
+    livekit, env, assistant
 ):
     env["VOICE_SUPERVISOR_TELL_CLIENT"] = "true"
-    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+    async with assistant as worker:
         await worker.logged("registered worker")
         async with Client(livekit, "killed") as killed:
             await killed.next_reply()
@@ -129,8 +138,8 @@ async def test_a_killed_jobs_caller_is_handed_off_while_another_call_goes_on(
                 assert killed.room.isconnected()
 
 
-async def test_a_killed_jobs_room_is_ended_when_nobody_takes_the_call(livekit, env, tmp_path):
-    async with run_worker(*OUR_START, cwd=tmp_path, env=env, fake_room=False) as worker:
+async def test_a_killed_jobs_room_is_ended_when_nobody_takes_the_call(livekit, env, assistant):
+    async with assistant as worker:
         await worker.logged("registered worker")
         async with Client(livekit, "room") as client:
             await client.next_reply()
