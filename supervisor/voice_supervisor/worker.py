@@ -59,6 +59,8 @@ class SupervisedServer(AgentServer):
             _start_up.import_vendors(settings)
             options.setdefault("host", settings.listen_host or "")
             options.setdefault("prometheus_port", settings.metrics_port)
+            if settings.drain_timeout:
+                options.setdefault("drain_timeout", settings.drain_timeout)
         options["preload_modules"] = [*(options.get("preload_modules") or ()), *_PRELOAD]
         super().__init__(**options)
         self._make_supervisor = supervisor

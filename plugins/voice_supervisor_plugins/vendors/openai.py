@@ -180,7 +180,7 @@ class OpenAICompatible(Vendor):
 
 class OpenAI(OpenAICompatible):
     name, api_key_env = "openai", "OPENAI_API_KEY"
-    preload = ("livekit.plugins.openai", "openai.pagination")
+    preload = ("livekit.plugins.openai", "openai.pagination", f"{__package__}.openai_voice")
     # The plugin's own default STT, LLM and realtime model are being retired.
     default_models = {
         "stt": "gpt-transcribe",

@@ -181,6 +181,7 @@ class Settings(pydantic.BaseModel):
     ring_timeout: Duration = addresses.RING_TIMEOUT
     tell_client: Switch = False
 
+    drain_timeout: Duration | None = None
     end_room_on_crash: Switch | None = None
     watchdog: Annotated[float | None, BeforeValidator(values.duration_or_off)] = None
 

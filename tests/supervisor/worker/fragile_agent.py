@@ -13,10 +13,7 @@ from voice_supervisor import Decision, Supervisor
 from voice_supervisor.worker import SupervisedServer
 
 log = logging.getLogger("fragile")
-server = SupervisedServer(
-    drain_timeout=int(os.getenv("DRAIN_TIMEOUT", "3600")),
-    job_executor_type=JobExecutorType(os.getenv("EXECUTOR", "process")),
-)
+server = SupervisedServer(job_executor_type=JobExecutorType(os.getenv("EXECUTOR", "process")))
 if os.getenv("EXECUTOR") == "thread":  # its one call is in the worker's own process
     room.install()
 

@@ -106,7 +106,7 @@ async def test_a_stopping_worker_waits_for_a_dead_jobs_transfer(start, livekit):
 async def test_a_drain_that_times_out_hands_its_calls_off(start, livekit):
     livekit.picks_up.clear()
     livekit.failing_transfers.add("busy")
-    async with start(DRAIN_TIMEOUT="2") as worker:
+    async with start(VOICE_SUPERVISOR_DRAIN_TIMEOUT="2") as worker:
         calls = [asyncio.create_task(livekit.call(room)) for room in ("taken", "busy", "resumes")]
         while sum(record["message"] == "greeted" for record in worker.records) < len(calls):
             await asyncio.sleep(0.05)
@@ -131,7 +131,7 @@ async def test_a_drain_that_times_out_hands_its_calls_off(start, livekit):
 
 async def test_a_job_on_a_thread_hears_of_the_drain_and_has_no_watchdog(start, livekit):
     async with start(
-        DRAIN_TIMEOUT="2", EXECUTOR="thread", VOICE_SUPERVISOR_WATCHDOG="0.1"
+        VOICE_SUPERVISOR_DRAIN_TIMEOUT="2", EXECUTOR="thread", VOICE_SUPERVISOR_WATCHDOG="0.1"
     ) as worker:
         call = asyncio.create_task(livekit.call("pauses"))
         await worker.logged("greeted")
@@ -141,7 +141,7 @@ async def test_a_job_on_a_thread_hears_of_the_drain_and_has_no_watchdog(start, l
 
 
 async def test_a_call_that_ends_within_the_drain_is_not_disturbed(start, livekit):
-    async with start(DRAIN_TIMEOUT="100") as worker:
+    async with start(VOICE_SUPERVISOR_DRAIN_TIMEOUT="100") as worker:
         call, _ = await greeted(worker, livekit, "room", says=[TURNS[0].question], hangs_up=True)
         assert await worker.stop() == 0
         await worker.logged("call_summary", reason="participant_disconnected", escalations=0)
