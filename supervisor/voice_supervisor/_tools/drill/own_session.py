@@ -13,6 +13,7 @@ from voice_supervisor._config.settings import Limits
 from voice_supervisor._config.values import suggestion
 from voice_supervisor._providers.profile import package_of
 from voice_supervisor._tools.simulator.call import Parts, Setup
+from voice_supervisor._tools.simulator.isolation import offline
 from voice_supervisor._tools.simulator.record import Timeline
 
 from . import DrillError
@@ -67,7 +68,7 @@ class OwnSession:
         """Calls their function anew, so that no two calls share its `userdata`."""
         if not (source := code.application.session):
             return cls({})
-        with code.as_in_a_worker():
+        with code.as_in_a_worker(), offline():  # it may build providers, and warm them
             options = await code.call(source)
         return cls(options)
 

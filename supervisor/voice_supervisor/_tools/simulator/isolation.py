@@ -55,6 +55,8 @@ def offline() -> Iterator[None]:
 def _watch_sockets() -> None:
     def refuse(event: str, _: object) -> None:
         if event in _REACHING_OUT and _is_offline.get():
-            raise ConnectionRefusedError("a drill makes no connection while providers are built")
+            raise ConnectionRefusedError(
+                "a drill makes no connection while providers and session options are built"
+            )
 
     sys.addaudithook(refuse)

@@ -65,7 +65,9 @@ def make_supervisor():
     return supervisor
 
 def options():
-    return {"userdata": [], "tts": cartesia.TTS(base_url=URL)}
+    voice = cartesia.TTS(base_url=URL)
+    voice.prewarm()
+    return {"userdata": [], "tts": voice}
 
 server = SupervisedServer(supervisor=make_supervisor)
 """

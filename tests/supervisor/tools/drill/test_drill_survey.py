@@ -112,6 +112,11 @@ def test_a_factory_cannot_connect_to_anything(trap):
         surveyed(f"import socket; socket.socket().connect(('127.0.0.1', {trap.split(':')[2]}))")
 
 
+def test_nor_can_the_session_options(trap):
+    with pytest.raises(DrillError, match=r"options\(\) raised .* makes no connection"):
+        surveyed(options=f"__import__('urllib.request').request.urlopen('{trap}', timeout=1)")
+
+
 def test_a_model_among_the_session_options_goes_first():
     found = surveyed(
         "return Supervisor(stt=[FakeSTT()])", "{'stt': FakeSTT(streaming=True), 'tools': []}"
