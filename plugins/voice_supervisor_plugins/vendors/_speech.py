@@ -128,10 +128,13 @@ class SpeechVendor(Vendor):
         """Whether a frame tells of an error of the whole socket."""
         return frame.get("type") in ("error", "Error")
 
+    def is_tapped(self, plugin: Any) -> bool:
+        return True
+
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         session = getattr(plugin, "_session", False)
-        if session is None or isinstance(session, aiohttp.ClientSession):
+        if self.is_tapped(plugin) and isinstance(session, aiohttp.ClientSession | None):
             plugin._session = _TappedSession(self, session)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:

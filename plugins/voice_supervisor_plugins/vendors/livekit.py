@@ -46,6 +46,11 @@ class Inference(SpeechVendor, OpenAICompatible):
         name = "RealtimeModel" if modality == "realtime" else modality.upper()
         return _with_credentials(getattr(module, name))
 
+    def is_tapped(self, plugin: Any) -> bool:
+        # The TTS quotes its errors whole. From 1.9 it reads in a task of its own, where one that
+        # we raised would be lost.
+        return not isinstance(plugin, inference.TTS)
+
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         if has_client(plugin):

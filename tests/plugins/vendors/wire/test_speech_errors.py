@@ -46,11 +46,12 @@ async def failure_of(name, server, *, streamed=True, **options):
             await built.synthesize("Hello.", conn_options=ONCE).collect()
         else:
             async with asyncio.timeout(5), built.stream(conn_options=ONCE) as stream:
-                if candidate.modality == "stt":
-                    stream.push_frame(SILENCE)
-                else:
+                if candidate.modality == "tts":
                     stream.push_text("Hello.")
                     stream.end_input()
+                # That one speaks first. On 1.9 and Python 3.11, an error in a burst would hang it.
+                elif name != "inference.stt":
+                    stream.push_frame(SILENCE)
                 async for _ in stream:
                     pass
     return diagnose(raised.value, candidate.profile)
@@ -136,6 +137,8 @@ FAILURES = [
     ("inference.stt", "server", frames({"type": "error", "code": 2006, "message": "Failed."})),
     ("inference.stt", "credit", frames({"type": "error", "message": "MaxGatewayCredits"})),
     ("inference.tts", "server", frames({"type": "error", "message": "Failed."})),
+    ("inference.tts", "credit", frames({"type": "error", "message": "MaxGatewayCredits"})),
+    ("inference.tts", "connection", frames(close=1011)),
     ("inference.tts", THIS_CALLS, frames({"type": "error", "message": "Voice not found"})),
 ]
 
