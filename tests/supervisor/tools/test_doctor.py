@@ -102,7 +102,7 @@ async def test_a_stage_with_nothing_left_fails(world):
     os.environ[f"{P}STT_PROVIDERS"] = ",".join([f"openai/model?base_url={world.openai.url}"] * 2)
     status, output = await run()
     assert (status, output.splitlines()[-1]) == (1, "A call could not work. Fix: LLM, TTS.")
-    for line in ("GROQ_API_KEY is not set", "LLM openai/model no credit", "STT only one vendor"):
+    for line in ("GROQ_API_KEY is not set", "LLM openai/model no credit", "vendor (openai)"):
         assert line in output
 
 

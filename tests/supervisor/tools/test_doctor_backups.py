@@ -2,6 +2,7 @@
 
 import os
 from datetime import date
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -9,7 +10,7 @@ from support.calls import calling, fake
 from support.doctor import hearing_tones  # noqa: F401
 from support.virtual_time import virtual
 from support.wire.guard import loopback_only  # noqa: F401
-from support.wire.mocks import llm, stt, tts
+from support.wire.mocks import llm, stt, tones, tts
 from support.wire.mocks.llm import Reply, ToolCall, openai_error
 from support.wire.mocks.server import serve, status
 from support.wire.plugins import plugin
@@ -79,6 +80,23 @@ async def test_the_history_is_adapted_to_each_vendors_rules_as_in_a_call(name, o
 async def test_the_part_that_a_model_refuses_is_named(refuses, problem, requests):
     verdict, asked = await verdict_on(lambda body: REFUSAL if refuses(body) else "Ready.")
     assert verdict.startswith(f"fail LLM backup: {problem}") and len(asked) == requests
+
+
+@in_real_time
+async def test_a_first_choice_that_refuses_only_anothers_history_can_serve_a_call():
+    server = await serve(llm.model(lambda body: REFUSAL if has_tool_result(body) else "Ready."))
+    lines = await examined(llm=[Provider(plugin("groq.llm", server), name="first")])
+    assert lines[0].startswith("warn LLM first: answered in ")
+    assert "but cannot go on from another vendor's tool call" in lines[0]
+    assert not [line for line in lines if line.startswith("fail")]
+
+
+@pytest.mark.parametrize("answered", [1, 2])
+@in_real_time
+async def test_a_rate_limit_among_the_further_requests_is_no_refusal(answered):
+    replies = iter([openai_error(500, "server_error"), *["Ready."] * answered])
+    verdict, _ = await verdict_on(lambda _: next(replies, openai_error(429, "rate_limit_exceeded")))
+    assert verdict.startswith("fail LLM backup: rate limited")
 
 
 @in_real_time
@@ -200,3 +218,19 @@ async def test_only_an_stt_that_is_set_to_english_must_find_words_in_the_clip(la
     server = await serve(status(200, {"text": ""}))
     lines = await examined(stt=[plugin("groq.stt", server, language=language)], tts=[FakeTTS()])
     assert lines[0].startswith(f"{level} STT")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("language", "level"), [("ja", "ok"), ("en", "fail")])
+@in_real_time
+async def test_a_stream_that_rightly_hears_no_words_is_neither_late_nor_hung(
+    language, level, monkeypatch
+):
+    monkeypatch.setattr(tones, "hear", AsyncMock(return_value=[]))
+    server = await serve(stt.Listener())
+    chain = [
+        plugin("cartesia-whisper.stt", server, language=language),
+        plugin("elevenlabs-realtime.stt", server, language_code=language),  # it never ends
+    ]
+    lines = await examined(stt=chain, timeout=4, settings=Settings(stt_hedge_after=0.2))
+    assert {line.split()[0] for line in lines if " STT" in line} == {level}

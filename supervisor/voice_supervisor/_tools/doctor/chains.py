@@ -24,7 +24,7 @@ async def check_chains(inspection: Inspection, *, timeout: float, today: date) -
 
     async def check_chain(chain: list[Candidate]) -> tuple[list[Checked], list[Finding]]:
         checked = await asyncio.gather(
-            *(check_provider(c, settings, timeout, today) for c in chain)
+            *(check_provider(c, settings, timeout, today, is_first=c is chain[0]) for c in chain)
         )
         findings = [
             finding
@@ -80,6 +80,6 @@ def _judge_chain(
         fix = f"add one to {setting}" if len(named) == 1 else "only one provider works"
         return [Finding("warn", subject, f"no backup; {fix}")]
     if len({(candidate.vendor, candidate.host) for candidate in serving}) == 1:
-        text = f"only one vendor, so one outage takes them all; add another to {setting}"
-        return [Finding("warn", subject, text)]
+        text = f"only one vendor ({serving[0].vendor}), so one outage takes them all"
+        return [Finding("warn", subject, f"{text}; add another to {setting}")]
     return []

@@ -30,7 +30,7 @@ async def check_pace(chain: Sequence[Checked], settings: Settings, timeout: floa
     chosen = settings._set_for(first.modality) | first.own_limits
     patience = _patience(first, chosen)
 
-    if wait.life <= patience:
+    if wait.life <= patience or not backups_wait.is_timed:
         return []
 
     # Each first request also paid for a connection, which a call keeps warm.

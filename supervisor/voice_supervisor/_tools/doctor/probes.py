@@ -44,9 +44,17 @@ async def _transcribe(candidate: Candidate, options: APIConnectOptions, watch: S
         wait = watch.read() if _has_words(event) else None
     if wait:
         return wait
-    if (language := candidate.reported_language) and language.language != "en":
-        return watch.read(f", with no words; the clip is in English, and it is set to {language}")
+    if excused := wordless(candidate):
+        return excused if candidate.streams else watch.read(excused.remark)
     raise NoOutput(Kind.EMPTY, "no words in a clip of speech")
+
+
+def wordless(candidate: Candidate) -> Wait | None:
+    """For an STT that need find no words in the clip. Its stream then has no answer to time."""
+    if (language := candidate.reported_language) and language.language != "en":
+        remark = f", with no words; the clip is in English, and it is set to {language}"
+        return Wait(0.0, 0.0, remark, is_timed=False)
+    return None
 
 
 async def _listen(

@@ -18,7 +18,7 @@ from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor_policies.failures import Kind
 
 from .findings import Finding, about
-from .probes import PROBES, Probe, chat, chat_with_tool, converse
+from .probes import PROBES, Probe, chat, chat_with_tool, converse, wordless
 from .stopwatch import Stopwatch, Wait
 
 _CLOSE_DEADLINE = 2.0
@@ -47,24 +47,26 @@ class Checked:
 
 
 async def check_provider(
-    candidate: Candidate, settings: Settings, timeout: float, today: date
+    candidate: Candidate, settings: Settings, timeout: float, today: date, *, is_first: bool
 ) -> Checked:
     if error := candidate.build_error:
         finding = about(candidate, "fail", str(error))
         return Checked(candidate, [replace(finding, stops_calls=is_mistake(error))])
-    answer, announced = await asyncio.gather(
-        _try(candidate, timeout), _shutdown_date(candidate, timeout)
+    (wait, problem), announced = await asyncio.gather(
+        _try(candidate, timeout, is_first), _shutdown_date(candidate, timeout)
     )
     deadline = candidate.limits(settings._limits_for(candidate.modality)).turn_deadline
-    if isinstance(answer, str):
-        findings = [about(candidate, "fail", answer)]
-    elif answer.life > deadline:
-        findings = [about(candidate, "warn", f"{answer}, past the turn deadline of {deadline:g} s")]
+    if wait is None:
+        findings = [about(candidate, "fail", problem)]
+    elif problem:
+        findings = [about(candidate, "warn", f"{wait}, but {problem}")]
+    elif wait.life > deadline:
+        findings = [about(candidate, "warn", f"{wait}, past the turn deadline of {deadline:g} s")]
     else:
-        findings = [about(candidate, "ok", str(answer))]
+        findings = [about(candidate, "ok", str(wait))]
     if warning := retirement(candidate.vendor, candidate.plugin.model, announced, today):
         findings.append(about(candidate, "warn", warning))
-    return Checked(candidate, findings, answer if isinstance(answer, Wait) else None)
+    return Checked(candidate, findings, wait)
 
 
 async def ask(candidate: Candidate, timeout: float, probe: Probe | None = None) -> Wait | Diagnosis:
@@ -81,6 +83,10 @@ async def ask(candidate: Candidate, timeout: float, probe: Probe | None = None) 
                 options = APIConnectOptions(max_retry=0, timeout=patience)
                 return await (probe or PROBES[candidate.modality])(candidate, options, watch)
         except Exception as error:
+            # Some streams never end by themselves, so this is how they say that they heard nothing.
+            is_silent = limit.expired() and candidate.modality == "stt" and candidate.streams
+            if is_silent and (excused := wordless(candidate)):
+                return excused
             return diagnose(error, candidate.profile)
 
 
@@ -89,22 +95,30 @@ async def close(opened: Any) -> None:
         await asyncio.wait_for(opened.aclose(), _CLOSE_DEADLINE)
 
 
-async def _try(candidate: Candidate, timeout: float) -> Wait | str:
-    """Its wait, or what is wrong. An LLM is asked for less, to find the part that it refuses."""
+async def _try(candidate: Candidate, timeout: float, is_first: bool) -> tuple[Wait | None, str]:
+    """Its wait, and what is wrong. An LLM is asked for less, to find the part that it refuses."""
     answer = await ask(candidate, timeout)
     if isinstance(answer, Wait):
-        return answer
+        return answer, ""
     if (
         candidate.modality != "llm"
-        or answer.failure.kind in _NOT_THE_REQUEST
+        or not _is_refusal(answer)
         or isinstance(await ask(candidate, timeout, chat), Diagnosis)
     ):
-        return _explain(answer)
-    if isinstance(refusal := await ask(candidate, timeout, chat_with_tool), Diagnosis):
-        return f"refuses tools ({refusal.cause}); name a model that takes them"
-    if isinstance(answer := await ask(candidate, timeout), Diagnosis):
-        return f"cannot go on from another vendor's tool call ({answer.cause}); name another model"
-    return answer  # the first failure was a passing one
+        return None, _explain(answer)
+    if isinstance(own_turn := await ask(candidate, timeout, chat_with_tool), Diagnosis):
+        problem = f"refuses tools ({own_turn.cause}); name a model that takes them"
+        return None, problem if _is_refusal(own_turn) else _explain(own_turn)
+    if isinstance(answer := await ask(candidate, timeout), Wait):
+        return answer, ""  # the first failure was a passing one
+    if not _is_refusal(answer):
+        return None, _explain(answer)
+    problem = f"cannot go on from another vendor's tool call ({answer.cause}); name another model"
+    return own_turn if is_first else None, problem  # a healthy call sends it only its own
+
+
+def _is_refusal(diagnosis: Diagnosis) -> bool:
+    return diagnosis.failure.kind not in _NOT_THE_REQUEST
 
 
 async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:

@@ -14,8 +14,11 @@ class Wait:
     """Seconds until it was seen to be at work, which is all that a hedge waits for."""
     output: float
     remark: str = ""
+    is_timed: bool = True
 
     def __str__(self) -> str:
+        if not self.is_timed:
+            return f"gave no error{self.remark}"
         reasoning = f", reasoning from {self.life:.2f} s" if self.output - self.life > 0.5 else ""
         return f"answered in {self.output:.2f} s{reasoning}{self.remark}"
 
