@@ -2,14 +2,19 @@
 
 import asyncio
 import inspect
+import site
+import sysconfig
+import traceback
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from livekit.agents import LanguageCode
 from livekit.agents.utils import http_context
 
-from ._base.log import describe, log
+from ._base import secrets
+from ._base.log import log
 from ._base.records import MODALITIES, Modality
 from ._config.settings import Settings, SettingsError
 from ._providers.building import MisnamedProvider
@@ -58,6 +63,7 @@ async def inspecting(factory: Factory | None) -> AsyncIterator[Inspection]:
         try:
             for chain in chains.values():
                 _build(chain, inspection.language)
+            secrets.remember_environment()  # the application's code may have added to it
             yield inspection
         finally:
             await asyncio.gather(*map(_close, inspection.candidates))
@@ -80,7 +86,7 @@ def _chains_of(factory: Factory) -> ConfiguredChains:
         result: object = factory()
     except SettingsError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise SettingsError(f"supervisor=: {name} raised {in_one_line(error)}") from None
     finally:
         inspected.reset(token)
@@ -97,10 +103,16 @@ def _chains_of(factory: Factory) -> ConfiguredChains:
 
 
 def in_one_line(error: BaseException) -> str:
-    """An error of the application's own code, and where it arose."""
-    fields = describe(error, with_message=True)
-    detail = " ".join(fields["detail"].split())
-    return f"{fields['error']}: {detail} ({fields['where']})"
+    """An error of the application's own code, and the last line of that code to run."""
+    secrets.remember_environment()  # it may have added to it
+    text = f"{type(error).__name__}: {' '.join(secrets.mask(str(error)).split())}"
+    own = [f for f in traceback.extract_tb(error.__traceback__) if not _is_library(f.filename)]
+    return f"{text} ({own[-1].filename}:{own[-1].lineno})" if own else text
+
+
+def _is_library(file: str) -> bool:
+    folders = (str(Path(__file__).parent), sysconfig.get_path("stdlib"), *site.getsitepackages())
+    return file.startswith("<") or any(Path(file).is_relative_to(each) for each in folders)
 
 
 def _candidates(configured: ConfiguredChains, modality: Modality) -> list[Candidate]:

@@ -62,11 +62,16 @@ def _import(vendors: Iterable[str]) -> None:
             building.load(vendor)
 
 
-def _judge(inspection: Inspection) -> None:
+def check_settings(inspection: Inspection) -> None:
+    """Raises `SettingsError` for one that is well formed, but cannot be used."""
     settings = inspection.settings
-    clips = Clips(settings)
     configured_handoffs(settings)
     check_faults(settings, lambda modality: [each.name for each in inspection.chains[modality]])
+
+
+def _judge(inspection: Inspection) -> None:
+    clips = Clips(inspection.settings)
+    check_settings(inspection)
     for modality in MODALITIES:
         _judge_chain(inspection, modality)
 

@@ -7,18 +7,22 @@ import pickle
 import subprocess
 import sys
 import time
+import uuid
 from pathlib import Path
 from unittest.mock import AsyncMock
 
 import pytest
+from livekit.agents import get_job_context
 from livekit.agents.telemetry import loop_monitor
 from livekit.agents.utils import http_context
 from prometheus_client import REGISTRY
+from typer.testing import CliRunner
 
 from support.doctor import PATIENT, doctor, write_agent
 from support.fake_livekit import FakeLiveKit
 from support.wire.guard import loopback_only  # noqa: F401
 from voice_supervisor import Settings, Supervisor, _start_up
+from voice_supervisor._tools.cli import app
 from voice_supervisor.testing import FakeLLM, FakeSTT
 from voice_supervisor.worker import SupervisedServer
 
@@ -52,6 +56,11 @@ def raises():
     raise RuntimeError(f"no such key:\n{os.environ['ACME_API_KEY']}")
 
 
+def loads_a_key_and_raises():
+    os.environ["LATE_API_KEY"] = f"planted-{uuid.uuid4()}"  # one that no other test has shown
+    raise RuntimeError(os.environ["LATE_API_KEY"])
+
+
 async def is_async():
     return Supervisor()
 
@@ -68,6 +77,10 @@ def chains(**options):
     ("factory", "line"),
     [
         (raises, "raises() raised RuntimeError: no such key: *** (" + __file__),
+        (loads_a_key_and_raises, "raised RuntimeError: *** ("),
+        (lambda: Supervisor(llm=[loads_a_key_and_raises]), "loads_a_key_and_raises: ***"),
+        (lambda: sys.exit(0), "raised SystemExit: 0"),
+        (lambda: get_job_context(), f"job entrypoint? ({__file__}:"),
         (lambda ctx: Supervisor(), "missing 1 required positional argument: 'ctx'"),
         (is_async, "is_async() must not be async"),
         (forgets_to_return, "forgets_to_return() returned None; pass a function"),
@@ -210,6 +223,28 @@ async def test_doctor_says_whose_chains_it_checked(server, status, line):
     assert found == status and line in output
 
 
+@pytest.mark.parametrize(
+    ("faults", "status", "line"),
+    [
+        ("llm/groq=hang", 1, "fail Settings VOICE_SUPERVISOR_FAULTS: fault 1 matches no LLM"),
+        ("llm/fake=hang", 0, "warn Settings FAULTS is set"),
+    ],
+)
+async def test_doctor_judges_staged_faults_as_the_worker_does(faults, status, line):
+    os.environ["VOICE_SUPERVISOR_FAULTS"] = faults
+    server = "SupervisedServer(supervisor=lambda: Supervisor(llm=[FakeLLM(latency=0)]))"
+    async with FakeLiveKit():
+        found, output = await doctor(write_agent(f"{IMPORTS}server = {server}"))
+    assert found == status and line in output
+
+
+def test_start_refuses_a_file_with_no_server_in_one_line(monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    result = CliRunner().invoke(app, ["start", write_agent("server = 1")])
+    assert result.exit_code == 1
+    assert result.output.startswith("voice-supervisor: Could not find AgentServer")
+
+
 async def test_doctor_points_to_a_file_when_the_defaults_have_no_key():
     status, output = await doctor()
     assert status == 1 and "if yours are in code, run `doctor FILE`" in output
@@ -220,11 +255,12 @@ async def test_doctor_points_to_a_file_when_the_defaults_have_no_key():
     [
         (None, "gone.py is not a Python file"),
         ("server = 1", "defines no AgentServer"),
-        ("def (", "raised SyntaxError"),
+        ("def (", ".py, line 7)\n"),
         ("import no_such_module", "raised ModuleNotFoundError: No module named 'no_such_module'"),
         ("raise SystemExit(0)", "raised SystemExit"),
         ("os.environ['OWN_API_KEY'] = key = 'planted-own'; int(key)", "with base 10: '***'"),
         ("server = SupervisedServer(supervisor=lambda: 1 / 0)", "raised ZeroDivisionError"),
+        ("import sys; server = SupervisedServer(supervisor=sys.exit)", "raised SystemExit"),
     ],
 )
 async def test_doctor_refuses_a_file_that_it_cannot_use_in_one_line(code, line):

@@ -40,7 +40,9 @@ def start(
         export_env_file()
 
     from livekit.agents.__main__ import main
+    from livekit.agents._exceptions import CLIError
 
     # LiveKit's default is JSON everywhere. An option that is given comes later, and wins.
     log_format = "colored" if sys.stdout.isatty() else "json"
-    raise SystemExit(main(["start", str(file), "--log-format", log_format, *options]))
+    with exit_on(CLIError):  # as for a file with no server
+        raise SystemExit(main(["start", str(file), "--log-format", log_format, *options]))

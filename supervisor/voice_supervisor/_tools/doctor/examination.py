@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from voice_supervisor._base import secrets
 from voice_supervisor._config.settings import SettingsError
 from voice_supervisor._inspection import Factory, Inspection, inspecting
 from voice_supervisor._notices.clips import Clips
 from voice_supervisor._providers.configured import ConfiguredChains
+from voice_supervisor._start_up import check_settings
 from voice_supervisor._tools.agent_file import factory_in
 
 from .chains import check_chains
@@ -30,10 +30,7 @@ class Examination:
 def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
     """Raises `SettingsError` if there are no chains to check."""
     with _quiet():
-        try:
-            factory = factory_in(file) if file else None
-        finally:
-            secrets.remember_environment()  # only now, since the file may add to it
+        factory = factory_in(file) if file else None
         return asyncio.run(_examine(file, factory, timeout, today))
 
 
@@ -47,7 +44,8 @@ async def _examine(
             check_livekit(timeout),
         )
     source = _source(file, factory, inspection)
-    findings = [*source, *chains, *store, *livekit, *_check_notices(inspection)]
+    findings = [*source, *chains, *store, *livekit]
+    findings += _check_notices(inspection) + _check_settings(inspection)
     return Examination(inspection.configured, findings)
 
 
@@ -75,6 +73,15 @@ def _check_notices(inspection: Inspection) -> list[Finding]:
         return [Finding("warn", "Notices", problem) for problem in problems]
     except SettingsError as error:
         return [fatal("Notices", str(error))]
+
+
+def _check_settings(inspection: Inspection) -> list[Finding]:
+    try:
+        check_settings(inspection)
+    except SettingsError as error:
+        return [fatal("Settings", str(error))]
+    text = "FAULTS is set, so calls will meet faults that these checks did not"
+    return [Finding("warn", "Settings", text)] if inspection.settings.faults else []
 
 
 @contextmanager
