@@ -23,6 +23,7 @@ from ._inspection import Factory
 from ._jobs.crashes import Crashes
 from ._jobs.drain import Drain
 from ._jobs.job import run_job
+from ._jobs.status import StatusChannel
 from ._livekit import worker_channel
 from ._livekit.probe import check_livekit
 from ._livekit.server import drain_timeout, watching_jobs
@@ -77,15 +78,22 @@ class SupervisedServer(AgentServer):
 
     async def run(self, *, devmode: bool = False, unregistered: bool = False) -> None:
         self._is_stopping, own_setup = False, self.setup_fnc
-        undo = contextlib.ExitStack()
+        undo = contextlib.AsyncExitStack()
         try:
             settings, preload = await self._prepare()
             if self._is_stopping:
                 return
             self._drain = undo.enter_context(contextlib.closing(Drain(settings)))
             is_hosted = self.worker_info.cloud_agents
-            self._crashes = Crashes(settings, self._crash_hooks, is_hosted=is_hosted)
-            run = partial(run_job, self._drain, settings.watchdog)
+            self._crashes = Crashes(
+                settings, self._crash_hooks, lambda: self.active_jobs, is_hosted=is_hosted
+            )
+            channel = undo.enter_context(contextlib.closing(StatusChannel()))
+            undo.push_async_callback(
+                utils.aio.cancel_and_wait,
+                asyncio.create_task(channel.listen(self._crashes.on_status)),
+            )
+            run = partial(run_job, channel, self._drain, settings.watchdog)
             undo.enter_context(watching_jobs(self, run, self._crashes.on_exit))
             self.setup_fnc = partial(_prepare_job, preload, own_setup)
             await super().run(devmode=devmode, unregistered=unregistered)
@@ -99,13 +107,15 @@ class SupervisedServer(AgentServer):
             await _exit(error)
         finally:
             self.setup_fnc = own_setup
-            undo.close()
+            await undo.aclose()
 
     async def drain(self, timeout: NotGivenOr[int | None] = NOT_GIVEN) -> None:
         self._is_stopping = True
-        if self._drain:  # LiveKit's own fails on a worker that has never run
+        if self._drain and self._crashes:  # LiveKit's own fails on a worker that has never run
             seconds = timeout if utils.is_given(timeout) else drain_timeout(self)
-            await self._drain.oversee(super().drain(timeout), seconds)
+            await self._drain.oversee(
+                super().drain(timeout), seconds, self._crashes.is_any_escalating
+            )
 
     async def aclose(self) -> None:
         self._is_stopping = True

@@ -27,6 +27,7 @@ from ._base import FAILURES, Failed, Unsuited
 
 CLEAN_UP_DEADLINE = 1.5  # a cancelled hook is cancelled again after 2 s
 _POLL = 0.75
+_LOOK_UP = 1.0
 _PHONE = rtc.ParticipantKind.PARTICIPANT_KIND_SIP
 _CONNECTOR = rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR
 
@@ -46,6 +47,21 @@ class Caller(ABC):
     def room_kept(self) -> AbstractAsyncContextManager[None]:
         """Nothing ends the room within this block."""
         return nullcontext()
+
+    async def is_with_a_person(self) -> bool:
+        """False if the server cannot say. A phone that is still ringing is nobody."""
+        request = api.ListParticipantsRequest(room=self.room_name)
+        with suppress(*FAILURES):
+            async with asyncio.timeout(_LOOK_UP), livekit_api() as livekit:
+                listed = await livekit.room.list_participants(request)
+            return any(
+                each.kind in (each.STANDARD, each.SIP, each.CONNECTOR)
+                and each.identity != self.identity
+                and not each.permission.hidden
+                and each.attributes.get("sip.callStatus", "active") == "active"
+                for each in listed.participants
+            )
+        return False
 
 
 def caller_of(incident: Incident | Crash) -> Caller:

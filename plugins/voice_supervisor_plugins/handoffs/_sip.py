@@ -11,7 +11,7 @@ from livekit.protocol import sip
 from voice_supervisor import Crash, Decision, Incident
 from voice_supervisor.plugin_api.handoff import addresses, duration, log
 
-from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, sip_cause
+from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, modality_of, sip_cause
 from ._room import CLEAN_UP_DEADLINE, caller_of, livekit_api, ringing
 
 _LONGEST_RING = 75  # LiveKit allows no more
@@ -53,6 +53,9 @@ class SipTransfer(_Ringing):
         caller = caller_of(incident)
         if not caller.is_on_a_phone:
             raise Unsuited("the caller is not on a phone")
+        # As after a warm transfer: that conversation outlives the agent's process.
+        if modality_of(incident) == "worker" and await caller.is_with_a_person():
+            raise Unsuited("the caller is with another person")
         request = api.TransferSIPParticipantRequest(
             room_name=caller.room_name,
             participant_identity=caller.identity,

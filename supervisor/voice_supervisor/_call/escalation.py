@@ -59,6 +59,10 @@ class Escalation:
         self._in_hook = False
         self._tripped: set[Tripped] = set()
 
+    @property
+    def has_hooks(self) -> bool:
+        return bool(self._hooks.handoffs or self._last_handoffs)
+
     def begin(self, budget: Tripped, limit: Limit) -> None:
         """Modalities that fail together share one escalation."""
         self._tripped.add(budget)

@@ -1,7 +1,7 @@
 """In the worker: hands off the caller of a job whose process has died."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from livekit import api
 from livekit.agents import utils
@@ -17,28 +17,56 @@ from voice_supervisor._config.settings import Settings
 from voice_supervisor._events.call_log import CallLog
 from voice_supervisor._events.hooks import CrashHook, Hooks, metric_observers
 
-from .status import Status, statuses
+from .status import Status
 
 _LOOK_UP = 1.5  # the caller is waiting in silence
+_EXIT = 60.0
 _PERSONS = (api.ParticipantInfo.STANDARD, api.ParticipantInfo.SIP, api.ParticipantInfo.CONNECTOR)
 
 
 class Crashes:
-    def __init__(self, settings: Settings, hooks: Sequence[CrashHook], *, is_hosted: bool) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        hooks: Sequence[CrashHook],
+        running_jobs: Callable[[], Sequence[RunningJobInfo]],
+        *,
+        is_hosted: bool,
+    ) -> None:
         self._settings, self._hooks, self._is_hosted = settings, hooks, is_hosted
-        self._tasks = Tasks()
+        self._running_jobs, self._tasks = running_jobs, Tasks()
+        self._statuses: dict[str, Status] = {}
+        self._exit_codes: dict[str, asyncio.Future[int]] = {}
+        """Of the jobs that are being attended to, but whose processes have not yet gone."""
+
+    def is_any_escalating(self) -> bool:
+        return any(status.is_escalating for status in self._statuses.values())
+
+    def on_status(self, job_id: str, status: Status) -> None:
+        if job := next((each for each in self._running_jobs() if each.job.id == job_id), None):
+            self._statuses[job_id] = status
+            if status.has_raised:
+                self._begin(job, status, exit_code=0)
 
     def on_exit(self, job: RunningJobInfo, exit_code: int) -> None:
         """Called for every job, once all that it told the worker has been read."""
-        status = statuses.pop(job.job.id, Status(is_open=exit_code != 0))
-        if status.is_open and not job.fake_job:
-            self._tasks.spawn(self._attend(job, status, exit_code))
+        status = self._statuses.pop(job.job.id, Status(is_open=exit_code != 0))
+        self._begin(job, status, exit_code)
+        if exited := self._exit_codes.pop(job.job.id, None):
+            exited.set_result(exit_code)
 
     async def aclose(self) -> None:
         """Each hook has a time limit of its own."""
         await self._tasks.join()
 
-    async def _attend(self, job: RunningJobInfo, status: Status, exit_code: int) -> None:
+    def _begin(self, job: RunningJobInfo, status: Status, exit_code: int) -> None:
+        if status.is_open and not job.fake_job and job.job.id not in self._exit_codes:
+            exited = self._exit_codes[job.job.id] = asyncio.Future()
+            self._tasks.spawn(self._attend(job, status, exit_code, exited))
+
+    async def _attend(
+        self, job: RunningJobInfo, status: Status, exit_code: int, exited: asyncio.Future[int]
+    ) -> None:
         async with api.LiveKitAPI() as livekit:
             if not (caller := _caller(await _present(livekit, job, status), status)):
                 return
@@ -56,7 +84,8 @@ class Crashes:
                 api=livekit,
             )
             hooks.emit(crash)
-            outcome = await self._ask(hooks, crash) or await self._give_up(crash, job, status)
+            if not (outcome := await self._ask(hooks, crash)):
+                outcome = await _give_up(crash, job, status, await self._ends_room(job, exited))
             hooks.emit(CrashEnded(crash=crash, outcome=outcome))
             await hooks.aclose()
 
@@ -66,17 +95,27 @@ class Crashes:
                 return decision.value
         return None
 
-    async def _give_up(self, crash: Crash, job: RunningJobInfo, status: Status) -> CrashOutcome:
-        present = {each.identity for each in await _present(crash.api, job, status)}
-        if crash.caller.identity not in present:
-            return "hung_up"
-        is_restarted = crash.exit_code != 0 and (self._is_hosted or is_cloud(job.url))
-        ends_room = self._settings.end_room_on_crash
-        if len(present) == 1 and (not is_restarted if ends_room is None else ends_room):
-            with contained("end_room"):
-                await crash.api.room.delete_room(api.DeleteRoomRequest(room=crash.room))
-                return "room_ended"
-        return "left_open"
+    async def _ends_room(self, job: RunningJobInfo, exited: asyncio.Future[int]) -> bool:
+        if (chosen := self._settings.end_room_on_crash) is not None:
+            return chosen
+        if not (self._is_hosted or is_cloud(job.url)):
+            return True
+        # Cloud dispatches a failed job again. Whether one that raised has failed shows at its exit.
+        await asyncio.wait([exited], timeout=_EXIT)
+        return exited.done() and exited.result() == 0
+
+
+async def _give_up(
+    crash: Crash, job: RunningJobInfo, status: Status, ends_room: bool
+) -> CrashOutcome:
+    present = {each.identity for each in await _present(crash.api, job, status)}
+    if crash.caller.identity not in present:
+        return "hung_up"
+    if len(present) == 1 and ends_room:
+        with contained("end_room"):
+            await crash.api.room.delete_room(api.DeleteRoomRequest(room=crash.room))
+            return "room_ended"
+    return "left_open"
 
 
 async def _present(
@@ -86,8 +125,13 @@ async def _present(
     agent = job.accept_arguments.identity
     request = api.ListParticipantsRequest(room=job.job.room.name)
     with contained("list_participants"):
-        async with asyncio.timeout(_LOOK_UP):
-            listed = await livekit.room.list_participants(request)
+        try:
+            async with asyncio.timeout(_LOOK_UP):
+                listed = await livekit.room.list_participants(request)
+        except api.ServerError as error:
+            if error.code == api.ServerErrorCode.NOT_FOUND:  # the room has ended
+                return []
+            raise
         return [
             each
             for each in listed.participants
@@ -103,5 +147,4 @@ def _caller(present: Sequence[api.ParticipantInfo], status: Status) -> api.Parti
     """A job that never named its caller had one only if a person is there alone."""
     if status.caller:
         return next((each for each in present if each.identity == status.caller), None)
-    persons = [each for each in present if each.kind in _PERSONS]
-    return persons[0] if len(persons) == 1 else None
+    return present[0] if len(present) == 1 and present[0].kind in _PERSONS else None

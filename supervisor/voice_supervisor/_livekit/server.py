@@ -2,7 +2,8 @@
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
+from typing import Any
 
 from livekit.agents import AgentServer, JobContext
 from livekit.agents.ipc.job_executor import JobExecutor
@@ -20,8 +21,7 @@ def watching_jobs(
     on_exit: Callable[[RunningJobInfo, int], None],
 ) -> Iterator[None]:
     """For one run of the server. `run` stands in for the entrypoint, so it must pickle."""
-    needs = (Feature.CRASHES_AND_DRAINS, Feature.METRICS_FROM_CALLS)
-    if not (all(each.is_available for each in needs) and (own := server._entrypoint_fnc)):
+    if not (Feature.CRASHES_AND_DRAINS.is_available and (own := server._entrypoint_fnc)):
         yield
         return
 
@@ -39,6 +39,23 @@ def watching_jobs(
     finally:
         server.off("worker_started", on_started)
         server._entrypoint_fnc = own
+
+
+def on_shutdown(context: JobContext, callback: Callable[[], None]) -> None:
+    """As early as can be known: LiveKit's own callbacks come last, and may be minutes away."""
+    own = context.shutdown
+
+    @wraps(own)
+    def shutdown(*arguments: Any, **options: Any) -> None:
+        own(*arguments, **options)
+        callback()
+
+    async def at_last() -> None:
+        callback()
+
+    vars(context)["shutdown"] = shutdown
+    context.room.on("disconnected", lambda *_: callback())
+    context.add_shutdown_callback(at_last)
 
 
 def drain_timeout(server: AgentServer) -> float | None:

@@ -13,9 +13,10 @@ from support.fake_livekit import FakeLiveKit
 from support.fake_livekit.server import participant, refusal
 from voice_supervisor import Decision, Settings
 from voice_supervisor._jobs.crashes import Crashes
-from voice_supervisor._jobs.status import Status, note, statuses
+from voice_supervisor._jobs.status import Status
 
 IN_A_CALL = Status(caller="caller", caller_kind="SIP")
+RAISED = Status(caller="caller", has_raised=True)
 CALLER, DEAD = participant("caller", "SIP"), participant("dead", "AGENT")
 NUMBER = "tel:+15555550100"
 
@@ -39,12 +40,12 @@ def die(livekit, caplog):
             url=url,  # only ever read
             fake_job=False,
         )
+        crashes = Crashes(Settings(**settings), hooks, lambda: [job], is_hosted=hosted)
         if status:
-            note("job", status)
-        crashes = Crashes(Settings(**settings), hooks, is_hosted=hosted)
+            crashes.on_status("job", status)
+        await asyncio.sleep(0.05 if status == RAISED else 0)  # its process outlasts the hooks
         crashes.on_exit(job, exit_code)
         await crashes.aclose()
-        assert not statuses
         return next((r.outcome for r in caplog.records if r.message == "crash_ended"), None)
 
     return die
@@ -63,7 +64,12 @@ async def test_the_applications_hooks_come_first_and_have_the_room_and_the_api(d
     hooks = look, lambda crash: 1 / 0, hang
     assert await die(*hooks, transfer_to=NUMBER, hook_timeout=0.5) == "handed_off"
     assert seen == [("job", "room", CALLER, "tenant", -9)]
-    assert livekit.methods == ["ListParticipants", "ListRooms", "TransferSIPParticipant"]
+    assert livekit.methods == [
+        "ListParticipants",
+        "ListRooms",
+        "ListParticipants",
+        "TransferSIPParticipant",
+    ]
     (transfer,) = livekit.transfers
     assert (transfer.room_name, transfer.participant_identity) == ("room", "caller")
 
@@ -89,6 +95,9 @@ async def test_the_room_is_ended_when_the_transfer_fails(die, livekit):
         ({"hosted": True}, False),
         ({"hosted": True, "end_room_on_crash": True}, True),
         ({"hosted": True, "exit_code": 0}, True),  # reported as a success, so not sent again
+        ({"hosted": True, "status": RAISED, "exit_code": 0}, True),
+        ({"hosted": True, "status": RAISED, "exit_code": 1}, False),  # from LiveKit 1.9
+        ({"status": RAISED, "exit_code": 1}, True),
     ],
     ids=str,
 )
@@ -124,14 +133,49 @@ async def test_a_caller_who_has_company_is_not_cut_off(other, is_ended, die, liv
         (IN_A_CALL, -9, [DEAD]),
         (IN_A_CALL, -9, [participant("clerk", "SIP")]),
         (Status(), -9, [CALLER, participant("guest", "STANDARD")]),
+        (Status(), -9, [CALLER, participant("theirs", "AGENT")]),
     ],
-    ids=["it was over", "it never began", "caller gone", "only another is left", "a meeting"],
+    ids=[
+        "it was over",
+        "it never began",
+        "caller gone",
+        "only another is left",
+        "a meeting",
+        "another agent's call",
+    ],
 )
 async def test_what_is_left_alone(status, exit_code, present, die, livekit):
     livekit.participants["room"] = present
     asked = []
     assert await die(asked.append, status=status, exit_code=exit_code, transfer_to=NUMBER) is None
     assert not asked and set(livekit.methods) <= {"ListParticipants"}
+
+
+@pytest.mark.parametrize(
+    ("other", "is_transferred"),
+    [
+        (participant("clerk", "SIP", attributes={"sip.callStatus": "active"}), False),
+        (participant("guest", "STANDARD"), False),
+        (participant("ringing", "SIP", attributes={"sip.callStatus": "ringing"}), True),
+        (participant("coach", "STANDARD", permission={"hidden": True}), True),
+        (participant("transcriber", "AGENT"), True),
+    ],
+    ids=lambda value: getattr(value, "identity", value),
+)
+async def test_a_caller_is_not_transferred_away_from_a_person(other, is_transferred, die, livekit):
+    livekit.participants["room"].append(other)
+    asked = []
+    outcome = await die(asked.append, transfer_to=NUMBER)
+    assert outcome == ("handed_off" if is_transferred else "left_open")
+    assert (len(asked), len(livekit.transfers)) == (1, is_transferred)
+
+
+async def test_a_room_that_has_ended_is_left_alone(die, livekit):
+    async def refuse(request):
+        return refusal(404, "not_found")
+
+    livekit.answers["ListParticipants"] = refuse
+    assert await die(transfer_to=NUMBER) is None
 
 
 async def test_a_job_that_died_before_it_said_anything_is_handed_off(die):

@@ -4,6 +4,8 @@ import asyncio
 import logging
 import os
 import re
+import signal
+import sys
 import time
 
 from livekit.agents import Agent, JobExecutorType, room_io
@@ -12,6 +14,7 @@ from support.fake_livekit import room
 from voice_supervisor import Decision, Supervisor
 from voice_supervisor.worker import SupervisedServer
 
+LEFT_IN_THE_ROOM = ("lingers", "lingers with two sessions", "sets up logging", "leaves", "removed")
 log = logging.getLogger("fragile")
 server = SupervisedServer(job_executor_type=JobExecutorType(os.getenv("EXECUTOR", "process")))
 if os.getenv("EXECUTOR") == "thread":  # its one call is in the worker's own process
@@ -23,6 +26,10 @@ async def note_the_crash(crash):
     log.info("crash hook", extra={"room": crash.room, "caller": crash.caller.identity})
 
 
+async def exit_at_once():
+    os._exit(0)
+
+
 @server.rtc_session()
 async def answer(ctx):
     story = ctx.job.room.name
@@ -31,13 +38,22 @@ async def answer(ctx):
     if story == "declined":
         ctx.shutdown()
         return
+    if story == "declined, and raises":
+        ctx.shutdown()
+        raise LookupError("no such customer")
+    if story == "declined, and exits":
+        ctx.add_shutdown_callback(exit_at_once)
+        ctx.shutdown()
+        return
 
     supervisor = Supervisor.from_env()
 
-    @supervisor.on_handoff
     def note_the_incident(incident):
         log.info("hook", extra={"limit": incident.limit, "userdata": incident.session.userdata})
         return Decision.RESUME if story == "resumes" else None
+
+    if story != "no hooks":
+        supervisor.on_handoff(note_the_incident)
 
     @supervisor.on_close
     def end_the_job(summary):
@@ -48,9 +64,9 @@ async def answer(ctx):
 
     session = supervisor.session(userdata="ticket 7")
     await session.start(
-        Agent(instructions="Be brief."),
+        Agent(instructions="Be brief.", tools=[None] if story == "cannot start" else []),
         room=ctx.room,
-        room_options=room_io.RoomOptions(delete_room_on_close=story != "lingers"),
+        room_options=room_io.RoomOptions(delete_room_on_close=story not in LEFT_IN_THE_ROOM),
     )
     await session.say("Yes.")
     log.info("greeted")
@@ -64,5 +80,33 @@ async def answer(ctx):
             await session.aclose()
         case "raises":
             raise LookupError("no such customer")
+        case "raises, and cleans up slowly":
+            ctx.add_shutdown_callback(lambda: asyncio.sleep(600))
+            raise LookupError("no such customer")
+        case "sys.exit":
+            sys.exit(3)
+        case "os._exit":
+            os._exit(0)
+        case "segfaults":
+            os.kill(os.getpid(), signal.SIGSEGV)
+        case "removed":
+            ctx.room.emit("disconnected", 0)
+            raise RuntimeError("room disconnected")
+        case "two sessions" | "lingers with two sessions":
+            await (
+                Supervisor.from_env()
+                .session()
+                .start(Agent(instructions="Take notes."), record=False)
+            )
+            if story.startswith("lingers"):
+                await session.aclose()
+        case "leaves":
+            ctx.shutdown()
+        case "sets up logging":
+            logging.basicConfig(force=True)  # closes LiveKit's channel to the worker
+            await session.aclose()
+        case "hangs up, and speaks":
+            session.shutdown()
+            raise RuntimeError("AgentSession is closing, cannot use say()")
         case "lingers" | "blocks afterwards":
             await session.aclose()

@@ -3,11 +3,13 @@
 import asyncio
 import os
 import signal
+from datetime import datetime
 from pathlib import Path
 
 import pytest
 
 from support.fake_livekit import OUR_START, free_port, run_worker, scrape
+from support.fake_livekit.server import participant
 from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor.testing import Fault
 
@@ -69,19 +71,42 @@ async def test_the_watchdog_hands_off_a_hung_call_and_no_other(start, livekit):
     assert any("fragile_agent.py" in line and "in answer" in line for line in worker.lines)
 
 
-async def test_an_entrypoint_that_raises_does_not_strand_its_caller(start, livekit):
+async def test_a_job_that_fails_by_itself_has_its_caller_transferred_once(start, livekit):
+    rooms = ["cannot start", "os._exit", "raises", "raises at once", "segfaults"]
     async with start() as worker:
-        for room in ("declined", "raises at once", "raises"):
+        for room in rooms:
             await worker.during(livekit.call(room))
         assert await worker.stop() == 0
-    assert (transferred(livekit), livekit.deleted_rooms) == (["raises", "raises at once"], [])
+    assert (transferred(livekit), livekit.deleted_rooms) == (rooms, [])
+
+
+async def test_the_caller_does_not_wait_for_a_failed_jobs_process_to_go(start, livekit):
+    async with start() as worker:
+        for room in ("raises, and cleans up slowly", "sys.exit"):
+            call, _ = await greeted(worker, livekit, room)
+            await worker.logged("crash_ended", room=room, outcome="handed_off", exit_code=0)
+            assert not call.done()
+            call.cancel()
+
+
+async def test_a_job_that_was_meant_to_end_is_no_crash(start, livekit):
+    declined = ("declined", "declined, and raises", "declined, and exits")
+    async with start() as worker:
+        for room in (*declined, "leaves", "removed", "sets up logging", "hangs up, and speaks"):
+            await worker.during(livekit.call(room))
+        assert await worker.stop() == 0
+    assert (livekit.methods, livekit.deleted_rooms) == (["DeleteRoom"], ["hangs up, and speaks"])
 
 
 async def test_a_job_that_dies_after_its_call_is_left_alone(start, livekit, groq, openai):
     for vendor in (groq, openai):
         vendor.set_faults("llm", Fault("401"))
     async with start(VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS="0") as worker:
-        for room, says in [("lingers", []), ("lingers when handed off", [TURNS[0].question])]:
+        for room, says in [
+            ("lingers", []),
+            ("lingers with two sessions", []),
+            ("lingers when handed off", [TURNS[0].question]),
+        ]:
             call, pid = await greeted(worker, livekit, room, says=says)
             await worker.logged("call_summary", room=room)
             os.kill(pid, signal.SIGKILL)
@@ -127,6 +152,33 @@ async def test_a_drain_that_times_out_hands_its_calls_off(start, livekit):
             call.cancel()
     assert transferred(livekit) == ["busy", "taken"]
     assert sorted(livekit.deleted_rooms) == ["busy", "resumes"]
+
+
+async def test_a_drain_transfers_only_a_caller_and_only_one_who_is_alone(start, livekit):
+    livekit.participants["with a clerk"].append(participant("clerk", "SIP"))
+    async with start(VOICE_SUPERVISOR_DRAIN_TIMEOUT="4") as worker:
+        calls = [(await greeted(worker, livekit, r))[0] for r in ("two sessions", "with a clerk")]
+        assert await worker.stop() == 0
+        for call in calls:
+            call.cancel()
+        escalated = [r["room"] for r in worker.records if r["message"] == "escalation"]
+    assert sorted(escalated) == ["two sessions", "with a clerk"]
+    assert transferred(livekit) == ["two sessions"]
+
+
+async def test_a_call_with_no_hooks_keeps_the_time_that_they_would_need(start, livekit):
+    async with start(
+        VOICE_SUPERVISOR_DRAIN_TIMEOUT="30", VOICE_SUPERVISOR_TRANSFER_TO=""
+    ) as worker:
+        calls = [(await greeted(worker, livekit, r))[0] for r in ("no hooks", "a hook")]
+        worker.process.terminate()
+        times = []
+        for room in ("a hook", "no hooks"):
+            record = await worker.logged("escalation", room=room, limit="drain_timeout")
+            times.append(datetime.fromisoformat(record["timestamp"]))
+        for call in calls:
+            call.cancel()
+    assert (times[1] - times[0]).total_seconds() == pytest.approx(20 - 15, abs=2)
 
 
 async def test_a_job_on_a_thread_hears_of_the_drain_and_has_no_watchdog(start, livekit):
