@@ -24,6 +24,8 @@ _MATCH = 0.89  # correlation: a clip scores over 0.95 with itself, and under 0.8
 _EDGE = 12  # samples at each end of a clip's signal, which ring from the cut
 _OVERLAP = 0.02  # seconds that two neighbouring matches may share
 _DROPOUT = RATE // 200
+_SUDDEN_DROPOUT = 3  # samples: a recording's own zeros are reached gradually, from under `_SUDDEN`
+_SUDDEN = 8
 _FRAME = RATE // 100
 _AUDIBLE = 100  # the RMS of a frame, about -50 dBFS
 
@@ -128,7 +130,9 @@ def _without_dropouts(pcm: Pcm) -> NDArray[np.intp]:
     """The indices outside runs of zeros. A word that playback paused in was still heard whole."""
     edges = np.flatnonzero(np.diff(pcm == 0, prepend=False, append=False)).reshape(-1, 2)
     keep = np.ones(len(pcm), bool)
-    for start, end in edges[edges[:, 1] - edges[:, 0] >= _DROPOUT]:
+    beside = np.pad(pcm, 1).astype(np.int32)[edges + np.array([0, 1])]
+    shortest = np.where(np.abs(beside).max(axis=1) > _SUDDEN, _SUDDEN_DROPOUT, _DROPOUT)
+    for start, end in edges[edges[:, 1] - edges[:, 0] >= shortest]:
         keep[start:end] = False
     return np.flatnonzero(keep)
 

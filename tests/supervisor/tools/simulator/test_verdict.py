@@ -160,6 +160,12 @@ def text_of(pcm):
     return " ".join(sound.text for sound in hearing.listen(pcm))
 
 
+@pytest.mark.parametrize("samples", [10, 110, 1000])
+def test_a_word_that_playback_paused_in_was_heard_however_short_the_pause(samples):
+    pcm = say("Yes, we open")
+    assert text_of(np.insert(pcm, audio.RATE // 10, np.zeros(samples))) == "Yes, we open"
+
+
 def test_an_outage_may_end_within_its_turn():
     blip = Outage("llm", Fault("500"), turns=[1], lasts=5)
     scenario = Scenario(name="blip", turns=1, outages=(blip,))
