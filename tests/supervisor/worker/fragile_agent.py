@@ -26,6 +26,10 @@ async def note_the_crash(crash):
     log.info("crash hook", extra={"room": crash.room, "caller": crash.caller.identity})
 
 
+async def refuse():
+    raise ConnectionError("the room cannot be joined")
+
+
 async def exit_at_once():
     os._exit(0)
 
@@ -63,8 +67,10 @@ async def answer(ctx):
             ctx.shutdown(summary.reason)
 
     session = supervisor.session(userdata="ticket 7")
+    if story == "cannot start":
+        ctx.connect = refuse
     await session.start(
-        Agent(instructions="Be brief.", tools=[None] if story == "cannot start" else []),
+        Agent(instructions="Be brief."),
         room=ctx.room,
         room_options=room_io.RoomOptions(delete_room_on_close=story not in LEFT_IN_THE_ROOM),
     )
