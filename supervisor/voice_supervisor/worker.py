@@ -25,8 +25,9 @@ from ._jobs.drain import Drain
 from ._jobs.job import run_job
 from ._jobs.status import StatusChannel
 from ._livekit import worker_channel
+from ._livekit.credentials import export_credentials
 from ._livekit.probe import check_livekit
-from ._livekit.server import drain_timeout, watching_jobs
+from ._livekit.server import drain_timeout, lacks_entrypoint, watching_jobs
 
 __all__ = ["SupervisedServer"]
 
@@ -124,14 +125,17 @@ class SupervisedServer(AgentServer):
             await self._crashes.aclose()
 
     async def _prepare(self) -> tuple[Settings, _start_up.Preload]:
-        _mask_logs()
         check_livekit()
+        export_credentials(self)
+        _mask_logs()
         # The environment is how settings reach the calls' processes.
         if "health_url" not in Settings().model_fields_set:
             os.environ[variable("health_url")] = default_worker_url()
         if self._serves_metrics:
             os.environ[variable("metrics")] = "true"
         settings, preload = await _start_up.check(self._make_supervisor)
+        if lacks_entrypoint(self):  # LiveKit says so too, but then cannot drain or close
+            raise SettingsError("the server has no entrypoint; add one with @server.rtc_session()")
         worker_channel.listen()
         # No earlier, since LiveKit empties PROMETHEUS_MULTIPROC_DIR as it starts.
         self.once("worker_started", lambda: metric_observers(settings))

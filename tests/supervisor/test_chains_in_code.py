@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest.mock import AsyncMock
 
 import pytest
-from livekit.agents import get_job_context
+from livekit.agents import get_job_context, inference
 from livekit.agents.telemetry import loop_monitor
 from livekit.agents.utils import http_context
 from prometheus_client import REGISTRY
@@ -100,6 +100,41 @@ def test_a_factory_that_cannot_serve_stops_the_worker_with_one_line(factory, lin
     refused = refusal(supervisor=factory)
     assert line in refused and "SupervisedServer(" not in refused
     assert not [record for record in caplog.records if record.name == "voice_supervisor"]
+
+
+@pytest.mark.parametrize(
+    ("name", "is_shown"),
+    [("TWILIO_AUTH_TOKEN", False), ("AWS_SECRET_ACCESS_KEY", False), ("TENANT_KEY", True)],
+)
+def test_a_variable_is_masked_if_its_name_says_that_it_is_secret(name, is_shown):
+    os.environ[name] = value = str(uuid.uuid4())
+    assert (value in refusal(supervisor=lambda: int(value))) == is_shown
+
+
+async def test_a_servers_own_credentials_serve_livekit_inference():
+    async with FakeLiveKit() as livekit:
+        names = {"ws_url": "URL", "api_key": "API_KEY", "api_secret": "API_SECRET"}
+        given = {option: os.environ.pop(f"LIVEKIT_{name}") for option, name in names.items()}
+        built = []
+
+        def make():
+            built.append(inference.LLM("openai/gpt-4.1-mini", base_url=given["ws_url"]))
+            return Supervisor(llm=built)
+
+        server = SupervisedServer(supervisor=make, host="127.0.0.1", port=0, **given)
+        server.rtc_session(AsyncMock())
+        running = asyncio.create_task(server.run())
+        await asyncio.sleep(0)
+        await server.aclose()
+        await asyncio.wait_for(running, 60)
+    assert (len(built), livekit.registration) == (1, None)
+
+
+def test_a_server_with_no_entrypoint_says_so_and_has_nothing_to_drain():
+    server = SupervisedServer(supervisor=chains(llm=[FakeLLM()]))
+    with pytest.raises(SystemExit, match="rtc_session"):
+        asyncio.run(asyncio.wait_for(server.run(), 60))
+    asyncio.run(server.drain())
 
 
 def test_one_supervisor_cannot_serve_every_call():

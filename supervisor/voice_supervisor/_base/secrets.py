@@ -14,6 +14,8 @@ MASK = "***"
 _SHORTEST_KEY = 8  # shorter ones are placeholders, and would match ordinary words
 _MOST_KEYS = 1024
 _LONGEST_CHAIN = 10
+# Not any `_KEY`: a tenant's or a cache's is an ordinary word, which logs must keep.
+_SECRET_NAMES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_SPEECH_KEY", "_SECRET", "_TOKEN")
 _LOOKS_LIKE_A_KEY = re.compile(
     r"\b(sk-|gsk_)[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}|\beyJ[\w-]{8,}(\.[\w-]{8,}){2}"
 )
@@ -32,7 +34,7 @@ def remember(keys: Iterable[str]) -> None:
 
 
 def remember_environment() -> None:
-    remember(value for name, value in os.environ.items() if name.endswith(("_API_KEY", "_SECRET")))
+    remember(value for name, value in os.environ.items() if name.endswith(_SECRET_NAMES))
 
 
 def mask(text: str) -> str:

@@ -58,5 +58,9 @@ def on_shutdown(context: JobContext, callback: Callable[[], None]) -> None:
     context.add_shutdown_callback(at_last)
 
 
+def lacks_entrypoint(server: AgentServer) -> bool:
+    return Feature.CRASHES_AND_DRAINS.is_available and server._entrypoint_fnc is None
+
+
 def drain_timeout(server: AgentServer) -> float | None:
     return server._drain_timeout if Feature.CRASHES_AND_DRAINS.is_available else None
