@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from livekit.agents import AgentSession, inference
+from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from voice_supervisor._base.records import PIPELINE
 from voice_supervisor._config.settings import Limits
@@ -62,6 +63,16 @@ class OwnSession:
             self._resolved = AgentSession[Any](**turn_options).options
         except (AttributeError, TypeError, ValueError) as error:
             raise DrillError(f"--session: the turn handling is not valid: {error}") from None
+        self._check_types()
+
+    def _check_types(self) -> None:
+        """LiveKit would take these, and fail only in the call."""
+        if not isinstance(self.options.get("conn_options") or None, SessionConnectOptions | None):
+            raise DrillError("--session: conn_options must be a SessionConnectOptions")
+        numbers = {**self._resolved.endpointing, **self._resolved.interruption}
+        for name in ("min_delay", "max_delay", "min_duration", "min_words"):
+            if not isinstance(value := numbers[name], int | float):
+                raise DrillError(f"--session: {name} must be a number, not {value!r}")
 
     @classmethod
     async def of(cls, code: OwnCode) -> "OwnSession":
@@ -75,8 +86,9 @@ class OwnSession:
     @property
     def turn_taking(self) -> TurnTaking:
         interruption = self._resolved.interruption
+        delay = self._resolved.endpointing_overrides.get("min_delay", TurnTaking.delay)
         return TurnTaking(
-            delay=self._resolved.endpointing_overrides.get("min_delay", TurnTaking.delay),
+            delay=max(delay, getattr(self._vad, "min_silence_duration", 0)),  # they run together
             is_interruptible=interruption["enabled"],
             least_seconds=interruption["min_duration"],
             least_words=interruption["min_words"],

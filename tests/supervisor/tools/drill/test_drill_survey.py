@@ -133,6 +133,9 @@ def test_a_model_among_the_session_options_goes_first():
         ("{}['key']", "options.. raised KeyError: 'key' at line"),
         ("{'stt': FakeTTS()}", "expected a LiveKit STT"),
         ("{'turn_handling': 'vad'}", "turn handling is not valid"),
+        ("{'min_endpointing_delay': '0.8'}", "min_delay must be a number, not '0.8'"),
+        ("{'turn_handling': {'interruption': {'min_words': None}}}", "min_words must be a number"),
+        ("{'conn_options': {'max_retry': 1}}", "must be a SessionConnectOptions"),
     ],
 )
 def test_bad_session_options_are_refused_with_the_cause(options, message):
@@ -174,6 +177,13 @@ async def test_the_older_options_and_a_local_vad_are_kept(streaming, detection):
     handling = applied.session_options["turn_handling"]
     assert (handling["turn_detection"], handling["endpointing"]) == (detection, {"min_delay": 2})
     assert (applied.vad, own.turn_taking, own.left_out) == (vad, TurnTaking(delay=2), [])
+
+
+@pytest.mark.parametrize(("silence", "delay"), [(0.25, 0.8), (1.6, 1.6)])
+async def test_a_turn_ends_once_both_the_vad_and_the_endpointing_have_waited(silence, delay):
+    vad = inference.VAD(model="silero", min_silence_duration=silence)
+    own = OwnSession({"vad": vad, "turn_handling": {"endpointing": {"min_delay": 0.8}}})
+    assert own.turn_taking.delay == delay
 
 
 async def test_targets_follow_conn_options_unless_a_setting_is_there():
