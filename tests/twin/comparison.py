@@ -12,7 +12,7 @@ _CUT_WITHIN = 2  # words
 
 
 def differences(plan, bare, supervised):
-    checks = (records, _history, _heard, _timing, trouble, _requests)
+    checks = (records, history, _heard, _timing, trouble, _requests)
     return [finding for check in checks for finding in check(plan, bare, supervised)]
 
 
@@ -38,7 +38,7 @@ def _cut_replies(plan):
     return [words(turn.reply) for turn in plan.turns if turn.cut_after]
 
 
-def _history(plan, bare, supervised):
+def history(plan, bare, supervised):
     def outline(call):
         """With just the first word of each reply that was cut, if it is the start of that reply."""
         for role, text, is_interrupted in call.history:

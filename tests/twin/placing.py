@@ -11,13 +11,17 @@ from livekit.agents import Agent, AgentSession, RunContext, function_tool
 
 from support import virtual_time
 from voice_supervisor import Settings, Supervisor
-from voice_supervisor.testing import Caller, FakeVAD, with_faults
+from voice_supervisor.testing import Caller, FakeVAD, _tones, with_faults
 
 from .caller import Part
 from .ears import ScriptedSTT
-from .plans import RATE
+from .plans import AGENT_WORDS, CALLER_WORDS, RATE
 from .providers import ScriptedLLM, ScriptedTTS, record_words
 from .troubles import Troubles
+
+# A word gets its chord when first spoken, and LiveKit paces a transcript by the sound. So they are
+# spoken now, or a seed's call would depend on the tests that ran before it.
+_tones.encode(" ".join(AGENT_WORDS + CALLER_WORDS), RATE)
 
 
 @dataclass

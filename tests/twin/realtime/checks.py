@@ -41,8 +41,7 @@ def differences(plan, bare, supervised):
     found = [
         *comparison.records(plan, bare, supervised),
         *comparison.trouble(plan, bare, supervised),
-        *differ("history", bare.history, supervised.history),
-        *differ("agent's history", bare.agents_history, supervised.agents_history),
+        *_histories(plan, bare, supervised),
         *differ("agents entered", bare.entered, supervised.entered),
         *differ("words heard", *(" ".join(_heard(call)) for call in (bare, supervised))),
     ]
@@ -54,6 +53,17 @@ def differences(plan, bare, supervised):
     if asked - usual > (allowed := _second_opinions(plan, bare)):
         found.append(("requests", f"{asked - usual} more, where {allowed} are allowed"))
     return found
+
+
+def _histories(plan, bare, supervised):
+    if plan.realtime[0].audio:
+        yield from differ("history", bare.history, supervised.history)
+        yield from differ("agent's history", bare.agents_history, supervised.agents_history)
+        return
+    # Where a TTS speaks, LiveKit's estimate of a cut can be a word apart, as on a pipeline.
+    yield from comparison.history(plan, bare, supervised)
+    agents = (replace(call, history=call.agents_history) for call in (bare, supervised))
+    yield from ((f"agent's {kind}", seen) for kind, seen in comparison.history(plan, *agents))
 
 
 def _waits(plan, call):

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from twin.plans import words
 from twin.test_twin_checks import STORY, SWAP, delayed, with_story
 
 from . import checks
@@ -83,6 +84,18 @@ def kinds(findings):
 def test_a_difference_is_reported(call, kind):
     changed = replace(call, **DIFFERENCES[kind](call))
     assert kinds(checks.differences(PLAN, call, changed)) == [kind]
+
+
+def test_a_cut_reply_that_a_tts_spoke_may_be_a_word_apart_but_no_more(call):
+    plan = replace(PLAN, realtime=(replace(PLAN.realtime[0], audio=False),))
+    heard = sum(sound.word in words(STORY) for sound in call.heard)
+    exact, near, far = (
+        replace(call, history=with_story(call, " ".join(STORY.split()[: heard + more])))
+        for more in range(3)
+    )
+    assert kinds(checks.differences(PLAN, exact, near)) == ["history"]
+    assert kinds(checks.differences(plan, exact, near)) == []
+    assert kinds(checks.differences(plan, exact, far)) == ["cut history"]
 
 
 @pytest.mark.parametrize(("kind", "change"), BROKEN_PROMISES)
