@@ -74,8 +74,8 @@ async def test_a_caller_barges_in_on_the_voice_that_took_over_from_a_timed_one()
         name="barge-in",
         turns=2,
         stack=Stack(styles=Styles(stt=("streaming", "batch"), tts=("timed", "timed"))),
-        outages=(Outage("tts", Fault("drop", after=0.5), turns=[1]),),
-        barge_in=BargeIn(turn=1, after=1.2),
+        outages=(Outage("tts", Fault("drop", after=1), turns=[1]),),  # past its long first word
+        barge_in=BargeIn(turn=1, after=1.6),
         expected=Expected(swaps=["tts"], longest_silence=60, longest_overlap=2),
     )
     call = await place_call(scenario, supervised(Settings(notices_off="hold")))
