@@ -20,6 +20,7 @@ from typer.testing import CliRunner
 
 from support.doctor import PATIENT, doctor, write_agent
 from support.fake_livekit import FakeLiveKit
+from support.local_server import local_server
 from support.wire.guard import loopback_only  # noqa: F401
 from voice_supervisor import Settings, Supervisor, _start_up
 from voice_supervisor._tools.cli import app
@@ -43,8 +44,7 @@ def _own_environment(loopback_only, monkeypatch):  # noqa: F811
 
 
 def refusal(**options):
-    server = SupervisedServer(host="127.0.0.1", port=0, **options)
-    server.rtc_session(AsyncMock())
+    server = local_server(**options)
     with pytest.raises(SystemExit) as stopped:
         asyncio.run(asyncio.wait_for(server.run(), 60))
     (line,) = str(stopped.value).splitlines()
@@ -121,8 +121,7 @@ async def test_a_servers_own_credentials_serve_livekit_inference():
             built.append(inference.LLM("openai/gpt-4.1-mini", base_url=given["ws_url"]))
             return Supervisor(llm=built)
 
-        server = SupervisedServer(supervisor=make, host="127.0.0.1", port=0, **given)
-        server.rtc_session(AsyncMock())
+        server = local_server(supervisor=make, **given)
         running = asyncio.create_task(server.run())
         await asyncio.sleep(0)
         await server.aclose()

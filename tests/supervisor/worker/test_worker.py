@@ -7,19 +7,19 @@ import runpy
 import signal
 import socket
 from pathlib import Path
-from unittest.mock import AsyncMock, Mock
+from unittest.mock import Mock
 
 import pytest
 from typer.testing import CliRunner
 
 from support import ROOT
 from support.fake_livekit import KEYS, LIVEKIT_START, OUR_START, free_port, run_worker, scrape
+from support.local_server import local_server
 from voice_supervisor._tools.cli import app
 from voice_supervisor._tools.cli.start import start
 from voice_supervisor._tools.simulator.script import TURNS, Reply
 from voice_supervisor._tools.simulator.wire import WireFault
 from voice_supervisor.testing import Fault
-from voice_supervisor.worker import SupervisedServer
 
 AGENT = str(ROOT / "agent.py")
 FRONT_DESK = "tel:+15555550100"
@@ -284,9 +284,7 @@ def test_what_else_stops_a_worker(change, line, env):
 
 def server_here(env, **options):
     os.environ |= env | {"VOICE_SUPERVISOR_HEALTH_URL": "memory://"}
-    server = SupervisedServer(host="127.0.0.1", port=0, **options)
-    server.rtc_session(AsyncMock())
-    return server
+    return local_server(**options)
 
 
 def test_a_port_in_use_stops_a_worker(env):
