@@ -13,14 +13,16 @@ P = TypeVar("P")
 
 Outcome = Literal["served", "failed", "outrun", "cancelled", "silent"]
 
+_LONGEST_LIFE = 60.0  # signs of life put off the deadline by this much at most
+
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
     rounds: int
     retry_window: float
     max_outage: float
-    last_try_after: float = 0.0
-    """For a request that nobody will make again: its tries go on for as long as LiveKit's."""
+    livekit_pauses: tuple[float, ...] = ()
+    """The pause before each retry that LiveKit would make, and so that we make too."""
     give_up_at: float = math.inf
     """For a turn that is already lost. Output lifts it."""
     outlasts_firm_deadline: bool = True
@@ -39,6 +41,12 @@ class Need:
     """More output is welcome, but not worth another request."""
     is_blocking: bool = False
     """Later requests are waiting behind this one."""
+    heard_until: float | None = None
+    """When the caller runs out of a reply that has begun. None before its first output."""
+
+    @property
+    def has_begun(self) -> bool:
+        return self.heard_until is not None
 
 
 class Role(Enum):
@@ -56,6 +64,15 @@ class Stance(Enum):
     DECLINING = auto()  # it has closed its turn without words
 
 
+class Doubt(Enum):
+    """What may be wrong with an answer that ended cleanly."""
+
+    NONE = auto()  # nothing, or it cannot be checked, so it stands
+    SILENCE = auto()  # it is empty, which its provider's control question settles
+    LONG_SILENCE = auto()  # it is empty turn after turn, so a backup is asked anyway
+    FLAW = auto()  # it failed a check on output, and stands if nobody does better
+
+
 @dataclass(frozen=True, eq=False)
 class Entrant(Generic[P]):
     provider: P
@@ -63,8 +80,12 @@ class Entrant(Generic[P]):
     next_output: Pace
     standing: Standing = Standing.HEALTHY
     role: Role = Role.ABLE
-    was_covered: bool = False
-    """A standby served the last request in its place."""
+    is_repeatable: bool = True
+    """False if the request may act, as by running a tool, so that it is made only once."""
+    is_convicted: bool = False
+    """It failed a control question earlier in the call, and has given no output since."""
+    not_before: float = -math.inf
+    """The end of a wait that it asked for, in an earlier race for this request."""
 
 
 @dataclass(eq=False)
@@ -83,12 +104,25 @@ class RunningAttempt(Generic[P]):
     """Since its last output. A live stream's updates cut one wait into several."""
     longest_gap: float | None = None
     is_blamed: bool = False
+    doubt: Doubt = Doubt.NONE
 
     def awaited_since(self, moment: float, now: float) -> None:
         self.longest_wait = max(self.longest_wait, now - self.owed_since)
         self.owed_since = max(self.started_at, moment)
         if self.output_at is None:
             self.first_owed_at = self.owed_since
+
+    def life_ends_at(self, since: float) -> float:
+        """When its deadline begins to count, for a wait that began at `since`."""
+        # A request that may act may be doing so, with nothing to show for it.
+        may_be_acting = not (self.entrant.is_repeatable or self.pace.is_firm)
+        alive_until = math.inf if may_be_acting else self.alive_until
+        return max(since, min(alive_until, since + _LONGEST_LIFE))
+
+    @property
+    def may_hear_a_noise(self) -> bool:
+        """It is a live stream that shows no words, so its lateness is no reason for a hedge."""
+        return self.stance in (Stance.LISTENING, Stance.DECLINING)
 
     @property
     def owes_first_output(self) -> bool:
@@ -138,6 +172,13 @@ class Start(Generic[P]):
 
 
 @dataclass(frozen=True)
+class AskControl(Generic[P]):
+    """Put the control question to this attempt's provider."""
+
+    attempt: RunningAttempt[P]
+
+
+@dataclass(frozen=True)
 class Admit(Generic[P]):
     """The standby joins the race, and may now report what it has."""
 
@@ -162,6 +203,14 @@ class Learn(Generic[P]):
 
     attempt: RunningAttempt[P]
     seconds: float
+    was_beaten: bool = False
+
+
+@dataclass(frozen=True)
+class Overtaken(Generic[P]):
+    """Another provider is about to lead in its place, with nothing proved against it."""
+
+    attempt: RunningAttempt[P]
 
 
 @dataclass(frozen=True)
@@ -171,6 +220,8 @@ class Judge(Generic[P]):
     attempt: RunningAttempt[P]
     outcome: Outcome
     kind: Kind | None = None
+    is_conviction: bool = False
+    """It was silent, and failed its control question."""
 
 
 @dataclass(frozen=True)
@@ -189,5 +240,15 @@ class End:
 
 
 Command = (
-    Start[P] | Admit[P] | Cancel[P] | Lead[P] | Learn[P] | Judge[P] | Apologise | CountLoss | End
+    Start[P]
+    | AskControl[P]
+    | Admit[P]
+    | Cancel[P]
+    | Lead[P]
+    | Learn[P]
+    | Overtaken[P]
+    | Judge[P]
+    | Apologise
+    | CountLoss
+    | End
 )

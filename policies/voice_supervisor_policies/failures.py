@@ -11,7 +11,7 @@ class Kind(StrEnum):
     SERVER = "server"
     CONNECTION = "connection"
     TIMEOUT = "timeout"
-    SLOW = "slow"  # overdue, and another provider answered first
+    SLOW = "slow"  # it stalled in mid-reply, and another provider finished it
     EMPTY = "empty"
     CUT = "cut"  # ended early without an error
     RATE_LIMIT = "rate_limit"
@@ -35,7 +35,7 @@ class Kind(StrEnum):
     FILTERED = "filtered"
     REJECTED = "rejected"
 
-    MISS = "miss"  # said nothing, which may be right: a fault only if another finds words
+    MISS = "miss"  # said nothing, which may be right: a fault only if it fails a control question
 
     @property
     def is_providers_fault(self) -> bool:
@@ -78,6 +78,8 @@ class Failure:
     retry_after: float = 0.0
     is_about_the_call: bool = False
     """It names this call's voice or language."""
+    is_conviction: bool = False
+    """It failed a control question, so there is no need to wait for a second strike."""
 
     @property
     def concerns_other_calls(self) -> bool:

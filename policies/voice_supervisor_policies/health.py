@@ -1,8 +1,8 @@
 """A breaker for one provider.
 
 One failure is a strike, and a second in a row benches the provider. A bad key, a missing model, a
-rate limit or a stutter benches it at once. A provider that was overdue and lost is also suspect:
-its next request is raced from the start.
+rate limit, a stutter or a failed control question benches it at once. A provider that hung or
+stalled is also suspect: its next request is raced from the start.
 
 Benched means tried last, never left out. When the cool-down ends the provider is due: it is raced
 against a healthy one, and a success brings it back. It stays on probation for a few requests, in
@@ -23,6 +23,8 @@ PROBATION_REQUESTS = 3
 LONGEST_COOL_DOWN = 300.0
 # A voice that stutters starts on time, so it would win the race that tests it, and be heard.
 _COOL_DOWN_AFTER_STUTTER = 120.0
+# Callers who are waiting find a failure at least this often. Further apart, two are two blips.
+_LONGEST_UNSEEN = 15.0
 
 
 class Standing(StrEnum):
@@ -40,6 +42,8 @@ class Health:
     benchings: int = 0
     successes: int = 0
     failed_at: float = -math.inf
+    down_for: float = 0.0
+    """The seconds up to `failed_at` in which it has done nothing but fail."""
 
     def standing(self, now: float) -> Standing:
         if self.benched_until is not None:
@@ -58,13 +62,13 @@ class Health:
             suspect=self.suspect or failure.kind in (Kind.SLOW, Kind.TIMEOUT),
             successes=0,
             failed_at=now,
+            down_for=0.0 if failure.kind is Kind.RATE_LIMIT else self._down_until(now),
         )
         if self.benched_until is not None and now < self.benched_until:
             # Tried only for want of anything better, so the cool-down does not grow.
             return replace(struck, benched_until=max(self.benched_until, now + failure.retry_after))
-        if struck.strikes < STRIKES_TO_BENCH and not (
-            failure.kind.benches_at_once or self.benchings
-        ):
+        is_enough = failure.kind.benches_at_once or failure.is_conviction or self.benchings
+        if struck.strikes < STRIKES_TO_BENCH and not is_enough:
             return struck
         if failure.kind is Kind.STUTTER:
             cool_down = max(cool_down, _COOL_DOWN_AFTER_STUTTER)
@@ -77,11 +81,22 @@ class Health:
             return self
         if not self.benchings or self.successes + 1 >= PROBATION_REQUESTS:
             return Health(failed_at=self.failed_at)
-        # Back from a brownout, it is raced once more, in case this answer was luck.
+        # Back from a hang, it is raced once more, in case this answer was luck.
         suspect = self.suspect and self.benched_until is not None
         return replace(
-            self, strikes=0, suspect=suspect, benched_until=None, successes=self.successes + 1
+            self,
+            strikes=0,
+            suspect=suspect,
+            benched_until=None,
+            successes=self.successes + 1,
+            down_for=0.0,
         )
+
+    def _down_until(self, now: float) -> float:
+        since_last = now - self.failed_at
+        if not self.strikes or since_last > _LONGEST_UNSEEN:
+            return 0.0
+        return self.down_for + max(0.0, since_last)
 
 
 def line_up(

@@ -3,6 +3,7 @@
 A hedge is a second request, made because the first is late. `Latency` learns a provider's usual
 wait, `pace` turns that and the settings into the race's time limits, and `Allowance` caps the cost.
 A standby is a second request that is made at once, so lateness decides only whether it is used.
+A provider that is usually quick, and has just lost to a hedge, is in a brownout and gets a standby.
 """
 
 from __future__ import annotations
@@ -14,6 +15,7 @@ from typing import Literal
 DEFAULT_PATIENCE = 1.0
 _SHORTEST_PATIENCE = 0.5  # a shorter wait is not worth a second request
 DEFAULT_SWAP_AFTER, DEFAULT_DEADLINE = 2.5, 8.0
+_STALL = 3.0  # a shorter pause is better than a reply that another provider finishes
 
 _MEMORY = 32  # samples
 _PRIOR_SPREAD, _PRIOR_WEIGHT = 0.4, 8
@@ -24,6 +26,7 @@ _DEFAULT_RARE, _SECOND_TRY = 1.2, 0.35
 _STANDBY_SPREADS = 1.35  # one request in eleven is later
 _UNNOTICED = 0.2  # seconds more than usual, which are not worth another provider's answer
 _BELIEVED_AT_ONCE, _LONGEST_USUAL = 2.5, 60.0
+_QUICK = 2.0  # under `_BELIEVED_AT_ONCE`, so that a slow provider's clipped sample is not quick
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,10 @@ class Latency:
         usual = math.exp(self.mean)
         return max(usual + min(usual, _UNNOTICED), self._quantile(spreads))
 
+    def is_brownout(self, seconds: float) -> bool:
+        """Whether this wait is out of character for a provider that has been quick."""
+        return self.samples > 0 and math.exp(self.mean) < _QUICK and seconds > self.rare
+
     def clip(self, seconds: float) -> float:
         """A sample as it should be learned: one outlier must not pass for the usual pace."""
         return min(seconds, max(_BELIEVED_AT_ONCE, 1.5 * self.patience))
@@ -94,6 +101,8 @@ class Pace:
     """The user set the deadline, so the turn is lost when it passes."""
     grace: float | None = None
     """The standby is used. None if this provider is to have no standby."""
+    stall: float = _STALL
+    """Another provider, in a reply that has begun. It counts the silence that the caller hears."""
 
 
 def pace(
@@ -104,6 +113,7 @@ def pace(
     swap_after: float | None,
     deadline: float | None,
     session_timeout: float,
+    is_in_brownout: bool = False,
 ) -> Pace:
     """What the user set stands. A limit left as None gives way to what is usual."""
     learned = usual.patience * weight
@@ -114,11 +124,18 @@ def pace(
     else:
         late = rare = swap if isinstance(hedge_after, str) else hedge_after
     swap = max(swap, late)
-    grace = min(usual.grace * weight, swap) if hedge_after == 0 else None
+    stall = max(_STALL, swap) if swap_after is None else swap
+
+    grace = None
+    if hedge_after == 0 or (is_in_brownout and hedge_after == "auto"):
+        grace = min(usual.grace * weight, swap)
+    elif is_in_brownout and hedge_after != "off":
+        grace = late
+
     if deadline is not None:
-        return Pace(late, rare, swap, deadline, is_firm=True, grace=grace)
+        return Pace(late, rare, swap, deadline, is_firm=True, grace=grace, stall=stall)
     deadline = max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned)
-    return Pace(late, rare, swap, deadline, grace=grace)
+    return Pace(late, rare, swap, deadline, grace=grace, stall=stall)
 
 
 _MOST_SAVED = 10.0

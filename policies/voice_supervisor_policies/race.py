@@ -3,25 +3,28 @@
 The caller should not wait on a provider that has failed, yet slowness and silence are often right.
 So the race tells two things apart.
 
-*Suspicion* is lateness, or a *doubt*: an answer that may be wrong, such as an empty one. It only
-brings in another attempt, within the call's allowance: a *hedge* for lateness, or a *second
-opinion* on a doubt. If nobody does better, the doubtful answer stands.
+*Suspicion* is lateness, or a *doubt*: an answer that may be wrong. It only brings in more requests,
+within the call's allowance:
 
-*Evidence* is an error, another provider doing what this one left undone, or no sign of life until
-the deadline. Only evidence leads to blame or to a lost turn.
+- Lateness before the first output brings a *hedge*, which may win. The loser runs on, on *trial*.
+- Silence brings the same request again, and a *control* question, both to the silent provider.
+- A flaw that a check has found brings a *second opinion*. If nobody does better, the answer stands.
 
-A *standby* is the next provider's attempt, started at once if the first one's pace has a *grace*.
-It waits outside the race and reports nothing. It is admitted when its provider would have been
-asked, or when the grace is over, whatever the allowance. Having had a head start, it proves nothing
-against the attempt that it beats.
+*Evidence* is a provider's own failure: an error, a failed control question, a stall in mid-reply,
+or no sign of life until the deadline. Only evidence leads to blame or to a lost turn.
+
+A *standby* is the next provider's attempt, started ahead of need. It waits outside the race and
+reports nothing. It is admitted when its provider would have been asked, or when the first one's
+*grace* is over, whatever the allowance.
+
+A request that is not *repeatable* runs alone, and whatever it answers stands.
 
     RUNNING   Nobody is giving output. The next provider starts on a failure or on suspicion.
     LEADING   The first attempt to give output is the *lead*, and only its output is passed on.
               If it stalls, the rest of the request is raced again.
     OVERDUE   The deadline has passed. The attempts run on, and everyone is asked again now and
               then, until one answers or the outage limit is reached.
-    ON_TRIAL  The request is over, but an attempt that was beaten or abandoned too soon to be
-              judged is left running, unheard, to see how its provider does.
+    ON_TRIAL  The request is over, but an attempt that was beaten or abandoned is still running.
     ENDED
 
 The driver calls `update` with the clock, then any event, then `advance`, whose commands it carries
@@ -32,16 +35,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic
 
 from .attempts import (
     Admit,
     Apologise,
+    AskControl,
     Cancel,
     Command,
     CountLoss,
+    Doubt,
     End,
     Entrant,
     Judge,
@@ -49,6 +53,7 @@ from .attempts import (
     Learn,
     Need,
     Outcome,
+    Overtaken,
     P,
     Role,
     Rules,
@@ -57,14 +62,12 @@ from .attempts import (
     Start,
     Verdict,
 )
+from .control import Control, ControlState, convicts
 from .failures import Failure, Kind
-from .health import Standing
-from .hedging import DEFAULT_PATIENCE, Allowance
-from .retries import RetrySchedule
+from .hedging import Allowance
 from .runners import Overdue, Runners
+from .trials import Trial
 
-_LONGEST_LIFE = 60.0  # signs of life put off the deadline by this much at most
-_LONGEST_TRIAL = 10.0
 _ASK_AGAIN_EVERY = 5.0
 
 
@@ -92,20 +95,19 @@ class Race(Generic[P]):
         self.wake_at = math.inf
         self.evidence_at = math.inf
         """When a failure was first known of, since the last output."""
-        self._runners, self._rules = Runners(entrants, rules, allowance), rules
-        self._allowance, self._jitter = allowance, jitter
-        self._now = self._output_at = now
-        self._need, self._give_up_at = Need(), rules.give_up_at
+        self._runners = Runners(entrants, rules, allowance, now)
+        self._rules = rules
+        self._allowance = allowance
+        self._jitter = jitter
+        self._now = self._output_at = self._began_at = now
+        self._give_up_at = rules.give_up_at
         self._commands: list[Command[P]] = []
         self._lead: RunningAttempt[P] | None = None
-        self._may_ask_more, self._is_filtered = True, False
-        self._trials: dict[RunningAttempt[P], _Trial] = {}
+        self._is_filtered = False
+        self._has_paid_for_doubt = False
+        self._trials: dict[RunningAttempt[P], Trial[P]] = {}
         allowance.earn()
-        for entrant in entrants[:starters]:
-            if entrant is entrants[0] or entrant.role is not Role.UNFIT:
-                self._start(entrant)
-        if len(self._runners.running) == 1 and entrants[0].first_output.grace is not None:
-            self._start_standby()
+        self._start_first(entrants[:starters])
 
     # What the driver may read
 
@@ -116,7 +118,7 @@ class Race(Generic[P]):
     @property
     def waiting_since(self) -> float:
         """When the present silence began to count. Infinite while nothing is owed."""
-        owed = self._need.owed_since
+        owed = self._runners.need.owed_since
         return math.inf if owed is None else max(owed, self._output_at)
 
     def is_leading(self, attempt: RunningAttempt[P]) -> bool:
@@ -125,18 +127,19 @@ class Race(Generic[P]):
     def is_unusual(self, now: float) -> bool:
         """Whether the wait is worth explaining to the caller. One for a noise never is."""
         runners = self._runners
-        if runners.doubts:
+        if runners.has_answer or runners.need.is_settled:
             return False
-        owing = [a for a in runners.running if a.stance in (Stance.WORKING, Stance.HEARING)]
-        is_late = any(now >= attempt.unusual_at for attempt in owing)
-        return is_late or (bool(runners.failing) and len(owing) == len(runners.running))
+        owing = [attempt for attempt in runners.waiting if not attempt.may_hear_a_noise]
+        is_late = any(now >= self._unusual_at(attempt) for attempt in owing)
+        has_failed = bool(runners.failing) or not runners.running
+        return is_late or (has_failed and owing == runners.waiting)
 
     # Events
 
     def update(self, now: float, need: Need) -> None:
         self._now = now
         if self.is_open:
-            self._need = need
+            self._runners.need = need
             for attempt in self._runners.running:
                 attempt.awaited_since(self.waiting_since, now)
 
@@ -144,10 +147,11 @@ class Race(Generic[P]):
         """An attempt has real output. True if it is to be passed on."""
         runners = self._runners
         if attempt in self._trials:
-            self._time(attempt, at_most=self._trials[attempt].most_learned)
+            self._time(attempt, was_beaten=self._trials[attempt].was_beaten)
             self._end_trial(attempt, "cancelled")
         if attempt not in runners.running:
             return False
+        self._dismiss_standby()  # it was asked from a cursor that is about to move
         if attempt is not self._lead or len(runners.running) > 1 or runners.doubts:
             self._take_lead(attempt)
         self._time(attempt)
@@ -160,27 +164,28 @@ class Race(Generic[P]):
 
     def finished(self, attempt: RunningAttempt[P]) -> None:
         """It has ended well. If it gave no output, there was none to give."""
-        if attempt in self._trials:
-            self._end_trial(attempt, "silent")
-        elif self.is_leading(attempt):
+        if self.is_leading(attempt):
             self._runners.running.remove(attempt)
             self._commands.append(Judge(attempt, "served"))
             self._end(Verdict.SERVED)
-        elif attempt in self._runners.running:
-            self._doubt(attempt, may_ask=False)
-            self._runners.running.remove(attempt)
+        else:
+            self.doubted(attempt, Doubt.NONE)
 
-    def doubted(self, attempt: RunningAttempt[P]) -> None:
-        """It has ended cleanly, with an answer that is right only if nobody has a better one."""
+    def doubted(self, attempt: RunningAttempt[P], doubt: Doubt) -> None:
+        """It has ended cleanly, with an answer that may be wrong."""
         runners = self._runners
-        if attempt in self._trials:  # if its race was served, somebody had
-            self._end_trial(attempt, "silent" if self._trials[attempt].needs_evidence else "failed")
+        if attempt in self._trials:
+            self._end_silent_trial(attempt, doubt)
         elif attempt in runners.running:
-            self._doubt(attempt, may_ask=not runners.overdue)
+            self._doubt(attempt, doubt, has_ended=True)
             runners.running.remove(attempt)
-            for other in runners.waiting:
-                if runners.overdue and other not in runners.overdue.attempts:
-                    self._retire(other, "cancelled")  # it was only asked for want of any answer
+
+    def control_ended(self, question: RunningAttempt[P], failure: Failure | None) -> None:
+        """A control question has been answered, or has met this failure."""
+        for control in self._runners.open_controls:
+            if control.question is question:
+                has_failed = failure is not None and convicts(failure.kind)
+                self._settle(control, ControlState.FAILED if has_failed else ControlState.PASSED)
 
     def failed(self, attempt: RunningAttempt[P], failure: Failure) -> None:
         runners = self._runners
@@ -190,7 +195,12 @@ class Race(Generic[P]):
             return
         was_first = attempt is runners.running[0]
         runners.running.remove(attempt)
+        if attempt.entrant in runners.controls and attempt not in runners.doubts:
+            self._retire(attempt, "cancelled")  # it was an extra request, and the control decides
+            return
         runners.doubts = [doubt for doubt in runners.doubts if doubt is not attempt]
+        if attempt.entrant in runners.controls:  # a live stream has broken while it was doubted
+            self._drop_control(attempt.entrant)
         self._commands.append(Judge(attempt, "failed"))
         if failure.kind is Kind.FILTERED and self._rules.stops_at_filter:
             # Nobody else is asked, but those who were asked first may still answer.
@@ -199,7 +209,13 @@ class Race(Generic[P]):
                 self._end(Verdict.LOST)
             return
         runners.failing.add(attempt.entrant)
-        runners.schedule.failed(attempt.entrant, failure, self._now, self._jitter())
+        runners.schedule.failed(
+            attempt.entrant,
+            failure,
+            self._now,
+            self._jitter(),
+            is_repeatable=attempt.entrant.is_repeatable,
+        )
         self.evidence_at = min(self.evidence_at, self._now)
         if attempt is self._lead and self.state is State.LEADING:
             self.state = State.RUNNING
@@ -209,16 +225,24 @@ class Race(Generic[P]):
         runners = self._runners
         if not self.is_open:
             return
-        if was_a_turn and not (runners.doubts or self._need.is_settled):
-            slow = [attempt for attempt in runners.running if self._now >= attempt.swap_at]
+        if was_a_turn and not (runners.doubts or runners.need.is_settled):
+            slow = [
+                attempt
+                for attempt in runners.running
+                if self._now >= attempt.swap_at and attempt.entrant.is_repeatable
+            ]
             if runners.overdue or runners.failing.issuperset(runners.entrants):
                 self._count_loss()
             elif slow:
                 # Callers rarely wait for a deadline, so without this a hang would never be proved.
                 spent = runners.failing.union(attempt.entrant for attempt in slow)
-                trial = _Trial(self._deadline(), True, spent.issuperset(runners.entrants))
-                self._put_on_trial(slow[0], trial)
+                is_last_hope = spent.issuperset(runners.entrants)
+                self._put_on_trial(Trial(slow[0], decides_the_turn=is_last_hope))
         self._close()
+
+    def give_up(self) -> None:
+        """The turn is lost, and waiting for it now holds up something else."""
+        self._give_up_at = self._now
 
     def withdraw(self, attempt: RunningAttempt[P]) -> None:
         """It was ended from outside, as the call is closing."""
@@ -231,9 +255,9 @@ class Race(Generic[P]):
         if (calm_until := self._calm_until()) > self._now:  # as after each frame of a healthy reply
             self.wake_at = calm_until
             return self.take_commands()
-        for attempt, trial in list(self._trials.items()):
+        for trial in list(self._trials.values()):
             if self._now >= trial.ends_at:
-                self._time_out_trial(attempt, trial)
+                self._time_out_trial(trial)
         while self.is_open and self._step():
             pass
         if self.state is State.ON_TRIAL and not self._trials:
@@ -251,22 +275,26 @@ class Race(Generic[P]):
     def _step(self) -> bool:
         """Take one decision. False if none is due."""
         runners = self._runners
-        for attempt in runners.waiting:
-            is_declined = attempt.stance is Stance.DECLINING and self._now >= attempt.late_at
-            # A live stream never says that it is done, so anyone's "nothing" speaks for it too.
-            if is_declined or (runners.doubts and attempt.stance is not Stance.WORKING):
-                self._doubt(attempt)
+        self._doubt_quiet_streams()
+        for control in runners.open_controls:
+            if self._now >= control.fails_at:
+                self._settle(control, ControlState.FAILED)
 
         following, start_at = self._next()
-        waiting, has_answer = runners.waiting, bool(runners.doubts) or self._need.is_settled
-        is_in_the_way = self._need.is_blocking and all(self._now >= a.late_at for a in waiting)
+        waiting = runners.waiting
+        has_answer = runners.has_answer or runners.need.is_settled
+        is_in_the_way = runners.need.is_blocking and all(self._now >= a.late_at for a in waiting)
+        has_nobody_left = not (following or runners.open_controls)
         is_past_deadline = self._now >= self._deadline()
-        if has_answer and (is_past_deadline or (not following and (not waiting or is_in_the_way))):
+        if has_answer and (
+            is_past_deadline or (has_nobody_left and (not waiting or is_in_the_way))
+        ):
             self._blame_silence(waiting if is_past_deadline else ())
             self._learn_from_silence()
             self._end(Verdict.AGREED if runners.doubts else Verdict.SERVED)
-        elif self._now >= self._give_up_at or not (following or waiting):
+        elif self._now >= self._give_up_at or (has_nobody_left and not waiting):
             self._blame_silence(waiting)
+            self._blame_convicted()
             self._end(Verdict.LOST)
         elif is_past_deadline and not runners.overdue:
             self._become_overdue()
@@ -274,29 +302,91 @@ class Race(Generic[P]):
             self._count_loss()
         elif runners.overdue and self._now >= runners.overdue.renews_at:
             runners.overdue.renews_at = self._now + _ASK_AGAIN_EVERY
-            runners.schedule = RetrySchedule(rounds=1, window=0)
+            runners.schedule.renew()
         elif following and self._now >= start_at:
             is_early = any(self._now < attempt.swap_at for attempt in waiting)
             if is_early and runners.is_speculative and not runners.stands_by(following):
                 self._allowance.spend_hedge()
             self._start(following)
+        elif self._now >= self._continuation_due_at():
+            self._start_standby()
         else:
             return False
         return True
 
-    def _start_standby(self) -> None:
-        for entrant in self._runners.entrants[1:]:
-            if entrant.role is Role.ABLE and entrant.standing is not Standing.BENCHED:
-                self._runners.standby = self._new_attempt(entrant, is_standby=True)
-                self._commands.append(Start(self._runners.standby))
-                return
-
     def _next(self) -> tuple[Entrant[P] | None, float]:
-        is_closed = self._is_filtered or (self._runners.doubts and not self._may_ask_more)
-        return (None, math.inf) if self._need.is_settled or is_closed else self._runners.next_up()
+        if self._runners.need.is_settled or self._is_filtered:
+            return None, math.inf
+        return self._runners.next_up()
+
+    def _continuation_due_at(self) -> float:
+        """When to fetch the rest of a reply that has paused, so that it is ready for a stall."""
+        runners = self._runners
+        if not runners.need.has_begun or runners.need.is_settled or not runners.waiting:
+            return math.inf
+        if (backup := runners.fit_standby()) is None:
+            return math.inf
+        paused = runners.waiting[0]
+        return max(paused.late_at, runners.stalls_at(paused) - backup.first_output.late)
+
+    def _unusual_at(self, attempt: RunningAttempt[P]) -> float:
+        """A notice in the middle of a reply would only hold up the rest of it."""
+        heard_until = self._runners.need.heard_until
+        if heard_until is not None and heard_until > self._began_at:
+            return self._runners.stalls_at(attempt) + attempt.pace.late
+        return attempt.unusual_at
+
+    def _deadline(self) -> float:
+        since, waiting = self.waiting_since, self._runners.waiting
+        if self._runners.doubts:  # with no turn to lose, each second opinion gets its own time
+            since = max([since, *(attempt.started_at for attempt in waiting)])
+        life = max((attempt.life_ends_at(since) for attempt in waiting), default=since)
+        return life + max((attempt.pace.deadline for attempt in waiting), default=math.inf)
+
+    def _calm_until(self) -> float:
+        """While the lead is alone and keeping up, there is nothing to decide."""
+        runners = self._runners
+        has_more = runners.doubts or runners.overdue or runners.need.is_settled
+        if self.state is not State.LEADING or runners.running != [self._lead] or has_more:
+            return -math.inf
+        lead = runners.running[0]
+        pace = lead.pace
+        late_at = lead.owed_since + min(pace.late, pace.rare, pace.swap, pace.deadline)
+        return min([late_at, *(trial.ends_at for trial in self._trials.values())])
+
+    def _moments(self) -> Iterator[float]:
+        """Every time at which something may fall due."""
+        runners = self._runners
+        yield from (trial.ends_at for trial in self._trials.values())
+        if not self.is_open:
+            return
+        yield from (self._next()[1], self._deadline(), self._give_up_at)
+        yield self._continuation_due_at()
+        yield runners.overdue.renews_at if runners.overdue else math.inf
+        yield from (control.fails_at for control in runners.open_controls)
+        for attempt in runners.running:
+            yield from (attempt.late_at, attempt.grace_ends_at, self._unusual_at(attempt))
+
+    # Starting attempts
+
+    def _start_first(self, starters: Sequence[Entrant[P]]) -> None:
+        runners = self._runners
+        for entrant in starters:
+            may_start = runners.schedule.earliest(entrant) <= self._now
+            if runners.running:
+                is_fit = entrant.is_repeatable and entrant.role is not Role.UNFIT
+                may_start &= is_fit and not runners.is_closed_to_others
+            if may_start:
+                self._start(entrant)
+        if len(runners.running) == 1 and runners.running[0].pace.grace is not None:
+            self._start_standby()
 
     def _start(self, entrant: Entrant[P]) -> None:
         runners = self._runners
+        if not entrant.is_repeatable:  # once it may have acted, no other answer will do
+            self._blame_silence(runners.waiting)
+            for other in runners.waiting:
+                self._retire(other, "cancelled")
         if runners.standby and runners.stands_by(entrant):
             attempt, runners.standby = runners.standby, None
             attempt.started_at = self._now  # it cannot be late for the time that it was held
@@ -306,7 +396,12 @@ class Race(Generic[P]):
             attempt = self._new_attempt(entrant)
             self._commands.append(Start(attempt))
         runners.running.append(attempt)
-        runners.schedule.started(entrant)
+        runners.schedule.started(entrant, self._now)
+
+    def _start_standby(self) -> None:
+        if entrant := self._runners.fit_standby():
+            self._runners.standby = self._new_attempt(entrant, is_standby=True)
+            self._commands.append(Start(self._runners.standby))
 
     def _new_attempt(self, entrant: Entrant[P], *, is_standby: bool = False) -> RunningAttempt[P]:
         attempt = RunningAttempt(entrant, self._now, bool(self._runners.waiting), is_standby)
@@ -318,91 +413,150 @@ class Race(Generic[P]):
             self._retire(self._runners.standby, "cancelled")
             self._runners.standby = None
 
-    def _deadline(self) -> float:
-        since, waiting = self.waiting_since, self._runners.waiting
-        if self._runners.doubts:  # with no turn to lose, each second opinion gets its own time
-            since = max([since, *(attempt.started_at for attempt in waiting)])
-        life = min(max((a.alive_until for a in waiting), default=since), since + _LONGEST_LIFE)
-        return max(since, life) + max((a.pace.deadline for a in waiting), default=math.inf)
+    # Doubts
 
-    def _calm_until(self) -> float:
-        """While the lead is alone and keeping up, there is nothing to decide."""
+    def _doubt_quiet_streams(self) -> None:
+        """A live stream never says that it is done, so its silence is doubted while it runs."""
         runners = self._runners
-        has_more = self._trials or runners.doubts or runners.overdue or self._need.is_settled
-        if self.state is not State.LEADING or runners.running != [self._lead] or has_more:
-            return -math.inf
-        lead = runners.running[0]
-        pace = lead.pace
-        return lead.owed_since + min(pace.late, pace.rare, pace.swap, pace.deadline)
+        for attempt in runners.waiting:
+            is_overdue = self._now >= min(attempt.late_at, attempt.grace_ends_at)
+            is_spoken_for = bool(runners.doubts) and attempt.stance is not Stance.WORKING
+            if (attempt.may_hear_a_noise and is_overdue) or is_spoken_for:
+                self._doubt(attempt, Doubt.SILENCE, has_ended=False)
 
-    def _moments(self) -> Iterator[float]:
-        """Every time at which something may fall due."""
-        yield from (trial.ends_at for trial in self._trials.values())
-        if self.is_open:
-            yield from (self._next()[1], self._deadline(), self._give_up_at)
-            yield self._runners.overdue.renews_at if self._runners.overdue else math.inf
-            for attempt in self._runners.running:
-                yield from (attempt.late_at, attempt.unusual_at)
+    def _doubt(self, attempt: RunningAttempt[P], doubt: Doubt, *, has_ended: bool) -> None:
+        runners = self._runners
+        if attempt in runners.doubts:
+            return
+        entrant = attempt.entrant
+        is_covered = any(other.entrant is not entrant for other in runners.waiting)
+        is_known_fault = doubt is Doubt.SILENCE and entrant.is_convicted and is_covered
+        if doubt is not Doubt.NONE and not (is_known_fault or self._may_check(entrant)):
+            doubt = Doubt.NONE
+        attempt.doubt = doubt
+        runners.doubts.append(attempt)
+        if doubt is Doubt.SILENCE and not is_known_fault and self._needs_control(entrant):
+            self._ask_control(attempt, has_ended=has_ended)
+        if runners.is_trusted(attempt):
+            self._withdraw_hedges_of(attempt)
+
+    def _may_check(self, entrant: Entrant[P]) -> bool:
+        """One race pays for its doubts once."""
+        if self._runners.overdue or not entrant.is_repeatable:
+            return False
+        if not (self._has_paid_for_doubt or self._runners.is_closed_to_others):
+            self._has_paid_for_doubt = self._allowance.take_opinion()
+        return self._has_paid_for_doubt
+
+    def _needs_control(self, entrant: Entrant[P]) -> bool:
+        """Not when the last backup is silent too, since nothing is then the answer."""
+        runners = self._runners
+        doubted = {attempt.entrant for attempt in runners.doubts}
+        is_unanimous = len(doubted) > 1 and doubted.issuperset(runners.entrants)
+        return not (entrant in runners.controls or is_unanimous)
+
+    def _ask_control(self, silent: RunningAttempt[P], *, has_ended: bool) -> None:
+        runners = self._runners
+        entrant = silent.entrant
+        pace = entrant.first_output
+        # One that has just answered, if only with nothing, is not hanging. So it has longer.
+        patience = max(pace.swap, 2 * silent.longest_wait) if has_ended else pace.rare
+        question = RunningAttempt(entrant, self._now, is_hedge=True)
+        question.awaited_since(self._now, self._now)
+        runners.controls[entrant] = Control(question, patience)
+        if not any(attempt.entrant is entrant for attempt in runners.waiting):
+            self._start(entrant)
+        self._commands.append(AskControl(question))
+        if not has_ended:  # a deaf stream fails its control only by being late, so get ahead
+            self._start_standby()
+
+    def _withdraw_hedges_of(self, attempt: RunningAttempt[P]) -> None:
+        """Those that were asked only because it was late must not now overrule it."""
+        runners = self._runners
+        for other in runners.running[runners.running.index(attempt) + 1 :]:
+            is_its_second_try = (
+                other.entrant is attempt.entrant and other.entrant in runners.controls
+            )
+            if other not in runners.doubts and not is_its_second_try:
+                self._retire(other, "cancelled")
+                runners.schedule.withdrawn(other.entrant)
+
+    def _settle(self, control: Control[P], state: ControlState) -> None:
+        control.state = state
+        self._retire(control.question, "cancelled")
+        if state is ControlState.FAILED:
+            self._runners.failing.add(control.question.entrant)
+            self.evidence_at = min(self.evidence_at, self._now)
+
+    def _drop_control(self, entrant: Entrant[P]) -> None:
+        control = self._runners.controls.pop(entrant)
+        if control.state is ControlState.ASKED:
+            self._retire(control.question, "cancelled")
 
     # Who is to blame
 
     def _take_lead(self, winner: RunningAttempt[P]) -> None:
         runners = self._runners
-        self._allowance.answered(after_doubt=bool(runners.doubts) and self._may_ask_more)
-        self._dismiss_standby()
+        self._allowance.answered(after_doubt=self._has_paid_for_doubt)
+        self._has_paid_for_doubt = False
+        if not runners.has_failed_control(winner.entrant):
+            self._blame_convicted()
         ahead = runners.running[: runners.running.index(winner)]
-        for attempt in runners.waiting:
+        for attempt in list(runners.running):
             if attempt in ahead:
                 self._outrun(attempt, winner)
             elif attempt is not winner:
                 self._retire(attempt, "cancelled")
         for attempt in runners.doubts:
-            if attempt is not winner:  # one that is still running might yet have found them
-                self._retire(attempt, "outrun" if attempt in runners.running else "failed")
-        runners.doubts, self._may_ask_more = [], True
+            if attempt is not winner and attempt not in ahead:
+                self._overrule(attempt, winner)
+        runners.doubts = []
+        for entrant in list(runners.controls):
+            self._drop_control(entrant)
         if self._lead is not winner:
             self._lead = winner
             self._commands.append(Lead(winner))
 
     def _outrun(self, attempt: RunningAttempt[P], winner: RunningAttempt[P]) -> None:
-        is_pending = attempt.owes_first_output
-        # No shorter than the default, or a provider that slowed a little could never come back.
-        fair_until = max(attempt.late_at, attempt.silent_since + DEFAULT_PATIENCE)
-        is_suspect = attempt.entrant.standing in (Standing.SUSPECT, Standing.DUE)
-        if is_pending and attempt.entrant is winner.entrant:
+        """It was asked before the winner, and is still running."""
+        runners = self._runners
+        is_own = attempt.entrant is winner.entrant
+        is_excused = attempt.owed_since == math.inf or runners.has_failed_control(attempt.entrant)
+        if is_excused or (is_own and attempt.owes_first_output):
             self._retire(attempt, "cancelled")
-        elif winner.began_as_standby and self._lead is None and not self._rules.keeps_voice:
-            self._cover(attempt)
-        elif is_pending and is_suspect and self._now < fair_until <= self._now + _LONGEST_TRIAL:
-            self._put_on_trial(attempt, _Trial(fair_until))  # it may just be the slower of two
-        elif self._now >= attempt.late_at:
-            self._retire(attempt, "outrun", Kind.SLOW)
+        elif attempt.output_at is not None or runners.need.has_begun:
+            has_stalled = self._now >= attempt.late_at
+            if has_stalled:
+                self._retire(attempt, "outrun", Kind.SLOW)
+            else:
+                self._retire(attempt, "cancelled")
         else:
-            self._retire(attempt, "cancelled")
+            if not is_own:
+                self._commands.append(Overtaken(attempt))
+            self._put_on_trial(Trial(attempt, was_beaten=not is_own, may_convict=not is_own))
 
-    def _cover(self, attempt: RunningAttempt[P]) -> None:
-        """A standby has served in its place, so it may only have had one of its slower turns."""
-        if attempt.owes_first_output:  # its time is still to be learned, or its hang proved
-            ends_at = attempt.silent_since + attempt.pace.deadline
-            trial = _Trial(ends_at, needs_evidence=True, most_learned=attempt.pace.rare)
-            self._put_on_trial(attempt, trial)
-        elif attempt.entrant.was_covered:  # a live stream cannot run on unheard, so twice is proof
-            self._retire(attempt, "outrun", Kind.SLOW)
+    def _overrule(self, doubted: RunningAttempt[P], winner: RunningAttempt[P]) -> None:
+        """Its answer was doubtful, and the winner has a better one."""
+        is_convicted = doubted.doubt is Doubt.SILENCE and doubted.entrant.is_convicted
+        if doubted.doubt is Doubt.FLAW or (is_convicted and doubted.entrant is not winner.entrant):
+            self._retire(doubted, "failed")
         else:
-            self._retire(attempt, "cancelled")
+            self._retire(doubted, "silent")
 
-    def _doubt(self, attempt: RunningAttempt[P], *, may_ask: bool = True) -> None:
-        if not may_ask:
-            self._may_ask_more = False
-        elif not self._runners.doubts:
-            self._may_ask_more = self._allowance.take_opinion()
-        if attempt not in self._runners.doubts:
-            self._runners.doubts.append(attempt)
+    def _blame_convicted(self) -> None:
+        """Each provider that failed its control is blamed once, for its first silence."""
+        blamed = set[Entrant[P]]()
+        for attempt in self._runners.doubts:
+            if self._runners.has_failed_control(attempt.entrant):
+                if attempt.entrant not in blamed:
+                    self._commands.append(Judge(attempt, "failed", Kind.EMPTY, is_conviction=True))
+                blamed.add(attempt.entrant)
+                attempt.is_blamed = True
 
-    def _time(self, attempt: RunningAttempt[P], at_most: float = math.inf) -> None:
+    def _time(self, attempt: RunningAttempt[P], *, was_beaten: bool = False) -> None:
         waited = max(attempt.longest_wait, self._now - attempt.owed_since)
         if attempt.output_at is None:
-            self._commands.append(Learn(attempt, min(waited, at_most)))
+            self._commands.append(Learn(attempt, waited, was_beaten))
         else:
             attempt.longest_gap = max(attempt.longest_gap or 0.0, waited)
         attempt.first_owed_at = min(attempt.first_owed_at, self._now)
@@ -437,7 +591,8 @@ class Race(Generic[P]):
 
     def _blame_silence(self, attempts: Sequence[RunningAttempt[P]]) -> None:
         for attempt in attempts:
-            if self._now >= attempt.late_at and not attempt.is_blamed:
+            is_extra = attempt.entrant in self._runners.controls
+            if self._now >= attempt.late_at and not (attempt.is_blamed or is_extra):
                 attempt.is_blamed = True
                 self._commands.append(Judge(attempt, "failed", Kind.TIMEOUT))
 
@@ -448,17 +603,22 @@ class Race(Generic[P]):
         if not attempt.is_blamed:
             self._commands.append(Judge(attempt, to, kind))
 
-    def _put_on_trial(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
-        self._runners.running.remove(attempt)
-        self._trials[attempt] = trial
+    def _put_on_trial(self, trial: Trial[P]) -> None:
+        self._runners.running.remove(trial.attempt)
+        self._trials[trial.attempt] = trial
 
-    def _time_out_trial(self, attempt: RunningAttempt[P], trial: _Trial) -> None:
-        if not trial.needs_evidence:
-            self._end_trial(attempt, "outrun", Kind.SLOW)
-        elif attempt.alive_until + attempt.pace.deadline > self._now:
-            self._end_trial(attempt, "cancelled")
+    def _time_out_trial(self, trial: Trial[P]) -> None:
+        if trial.may_convict:
+            self._end_trial(trial.attempt, "failed", Kind.TIMEOUT)
         else:
-            self._end_trial(attempt, "failed", Kind.TIMEOUT)
+            self._end_trial(trial.attempt, "cancelled")
+
+    def _end_silent_trial(self, attempt: RunningAttempt[P], doubt: Doubt) -> None:
+        if attempt.owes_first_output:  # one that is slow to say nothing is slow
+            waited = self._now - attempt.owed_since
+            self._commands.append(Learn(attempt, waited, self._trials[attempt].was_beaten))
+        is_still_mute = doubt is not Doubt.NONE and attempt.entrant.is_convicted
+        self._end_trial(attempt, "failed" if is_still_mute else "silent")
 
     def _end_trial(self, attempt: RunningAttempt[P], to: Outcome, kind: Kind | None = None) -> None:
         trial = self._trials.pop(attempt)
@@ -477,15 +637,6 @@ class Race(Generic[P]):
             self._retire(attempt, "cancelled")
         for attempt in self._runners.doubts:
             self._retire(attempt, "silent")
+        for entrant in list(self._runners.controls):
+            self._drop_control(entrant)
         self.state = State.ON_TRIAL
-
-
-@dataclass(frozen=True)
-class _Trial:
-    ends_at: float
-    needs_evidence: bool = False
-    """Nobody has beaten it fairly, so it has until its deadline."""
-    decides_the_turn: bool = False
-    """Every provider had failed or had its time, so if this one fails the turn was lost."""
-    most_learned: float = math.inf
-    """Or one outlier would keep the standby waiting for many turns to come."""

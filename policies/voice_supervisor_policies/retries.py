@@ -1,10 +1,19 @@
-"""How often, and how soon, a provider may be asked again within one request."""
+"""How often, and how soon, a provider may be asked again within one request.
+
+A provider gets a few quick retries, since most errors pass in a moment. It is also asked at each
+time that LiveKit's own retries would have asked it, so that we never give up before a bare session.
+No retry comes before the end of a wait that the provider asked for.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
+from itertools import accumulate
 
 from .failures import Failure
+
+LONGEST_WAIT = 10.0
+"""A provider that asks for a longer wait is given up on, so that the caller is told."""
 
 _FIRST_BACKOFF = 0.3
 
@@ -15,41 +24,87 @@ def backoff(retry: int, jitter: float, *, first: float, longest: float) -> float
 
 
 class RetrySchedule:
-    """Each provider gets `rounds` tries, and none starts over `window` after the first error."""
+    """When each provider may next be asked."""
 
-    def __init__(self, rounds: int, window: float, last_try_after: float = 0.0) -> None:
-        """`last_try_after` puts off each provider's last try, even past the window."""
+    def __init__(self, rounds: int, window: float, livekit_pauses: Sequence[float] = ()) -> None:
+        """Each provider gets `rounds` quick tries, within `window` of the first error.
+
+        `livekit_pauses` are those that LiveKit would make before each of its retries.
+        """
         self.tries: Counter[Hashable] = Counter()
-        self._rounds, self._window, self._last_try_after = rounds, window, last_try_after
-        self._not_before: dict[Hashable, float] = {}
+        self._rounds = rounds
+        self._window = window
+        self._livekit_pauses = livekit_pauses
         self._failing_since: float | None = None
+        self._started_at: dict[Hashable, float] = {}
+        self._retry_at: dict[Hashable, float] = {}
+        self._barred_until: dict[Hashable, float] = {}
+        self._livekit_times: dict[Hashable, list[float]] = {}
 
     def earliest(self, provider: Hashable) -> float:
         """Infinite once it has had its tries."""
-        if self.tries[provider] >= self._rounds:
-            return math.inf
-        return self._not_before.get(provider, -math.inf)
+        has_a_try = self.tries[provider] < self._rounds
+        retry_at = self._retry_at.get(provider, -math.inf if has_a_try else math.inf)
+        return max(retry_at, self._barred_until.get(provider, -math.inf))
 
-    def started(self, provider: Hashable) -> None:
+    def bar(self, provider: Hashable, until: float) -> None:
+        """It is not to be asked before then, whatever else happens."""
+        self._barred_until[provider] = until
+
+    def started(self, provider: Hashable, now: float) -> None:
         self.tries[provider] += 1
+        self._started_at[provider] = now
+        self._retry_at.pop(provider, None)
 
-    def failed(self, provider: Hashable, failure: Failure, now: float, jitter: float) -> None:
+    def withdrawn(self, provider: Hashable) -> None:
+        """We ended its try ourselves, so that one does not count."""
+        self.tries[provider] = max(0, self.tries[provider] - 1)
+
+    def failed(
+        self,
+        provider: Hashable,
+        failure: Failure,
+        now: float,
+        jitter: float,
+        *,
+        is_repeatable: bool = True,
+    ) -> None:
+        """A request that is not repeatable is retried only when LiveKit would retry it."""
         if self._failing_since is None:
             self._failing_since = now
-        wait = backoff(self.tries[provider], jitter, first=_FIRST_BACKOFF, longest=self._window)
-        retry_at = now + max(wait, failure.retry_after)
-        is_last = self.tries[provider] + 1 == self._rounds
-        is_out_of_time = retry_at >= self._failing_since + self._window
-        if failure.kind.is_bad_sample:  # the provider is well, so there is nothing to wait for
-            retry_at = now
-        elif not failure.kind.is_worth_retrying:
+        if failure.retry_after:
+            self.bar(provider, now + failure.retry_after)
+        has_quick_try = is_repeatable and self.tries[provider] < self._rounds
+
+        if not failure.kind.is_worth_retrying or failure.retry_after > LONGEST_WAIT:
             retry_at = math.inf
-        elif (is_last or is_out_of_time) and retry_at < self._failing_since + self._last_try_after:
-            retry_at = self._failing_since + self._last_try_after
-        elif is_out_of_time:
-            retry_at = math.inf
-        self._not_before[provider] = retry_at
+        elif failure.kind.is_bad_sample:  # the provider is well, so there is nothing to wait for
+            retry_at = now if has_quick_try else math.inf
+        else:
+            retry_at = self._next_livekit_time(provider, now)
+            wait = backoff(self.tries[provider], jitter, first=_FIRST_BACKOFF, longest=self._window)
+            quick_at = now + max(wait, failure.retry_after)
+            if has_quick_try and quick_at < self._failing_since + self._window:
+                retry_at = quick_at
+        self._retry_at[provider] = retry_at
 
     def progressed(self) -> None:
         """Output is flowing again, so a later failure gets a window of its own."""
         self._failing_since = None
+
+    def renew(self) -> None:
+        """Give every provider one more try."""
+        self._rounds = 1
+        self._livekit_pauses = ()
+        self._livekit_times.clear()
+        self.tries.clear()
+        self._retry_at.clear()
+
+    def _next_livekit_time(self, provider: Hashable, now: float) -> float:
+        """When LiveKit would make its next try, if each took as long to fail as the first."""
+        started_at = self._started_at.get(provider, now)
+        if provider not in self._livekit_times:
+            steps = (now - started_at + pause for pause in self._livekit_pauses)
+            self._livekit_times[provider] = list(accumulate(steps, initial=started_at))
+        to_come = (at for at in self._livekit_times[provider] if at > started_at)
+        return next(to_come, math.inf)

@@ -2,6 +2,7 @@
 
 Whoever can start soonest is next: a provider that has not been asked, once its backoff is over and
 the running attempts are late enough, or else the only one that has been asked, a second time.
+Nobody is next while a silence may still be right, or while a request that may act is running.
 """
 
 import math
@@ -9,10 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Generic
 
-from .attempts import Entrant, P, Role, Rules, RunningAttempt
+from .attempts import Doubt, Entrant, Need, P, Role, Rules, RunningAttempt
+from .control import Control, ControlState
 from .health import Standing
 from .hedging import Allowance
-from .retries import RetrySchedule
+from .retries import LONGEST_WAIT, RetrySchedule
 
 
 @dataclass
@@ -29,20 +31,44 @@ class Overdue(Generic[P]):
 
 
 class Runners(Generic[P]):
-    def __init__(self, entrants: Sequence[Entrant[P]], rules: Rules, allowance: Allowance) -> None:
+    """The attempts of one race."""
+
+    def __init__(
+        self, entrants: Sequence[Entrant[P]], rules: Rules, allowance: Allowance, now: float
+    ) -> None:
         self.entrants = entrants
+        self.need = Need()
         self.running: list[RunningAttempt[P]] = []
         self.doubts: list[RunningAttempt[P]] = []
+        self.controls: dict[Entrant[P], Control[P]] = {}
         self.failing: set[Entrant[P]] = set()
         self.standby: RunningAttempt[P] | None = None
         self.overdue: Overdue[P] | None = None
-        self.schedule = RetrySchedule(rules.rounds, rules.retry_window, rules.last_try_after)
-        self._keeps_voice, self._allowance = rules.keeps_voice, allowance
+        self.schedule = RetrySchedule(rules.rounds, rules.retry_window, rules.livekit_pauses)
+        self._keeps_voice = rules.keeps_voice
+        self._allowance = allowance
+        for entrant in entrants:
+            # A long wait is sat out only in a turn that is already lost, which has a limit.
+            is_too_long = entrant.not_before > now + LONGEST_WAIT and rules.give_up_at == math.inf
+            self.schedule.bar(entrant, math.inf if is_too_long else entrant.not_before)
 
     @property
     def waiting(self) -> list[RunningAttempt[P]]:
         """The attempts that still owe an answer."""
         return [attempt for attempt in self.running if attempt not in self.doubts]
+
+    @property
+    def open_controls(self) -> list[Control[P]]:
+        return [each for each in self.controls.values() if each.state is ControlState.ASKED]
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether a doubtful answer would stand if nobody did better.
+
+        A silence that failed its control does so only if another provider is silent too.
+        """
+        doubted = {attempt.entrant for attempt in self.doubts}
+        return len(doubted) > 1 or not all(map(self.has_failed_control, doubted))
 
     @property
     def is_speculative(self) -> bool:
@@ -51,11 +77,48 @@ class Runners(Generic[P]):
             attempt.entrant.standing is Standing.HEALTHY for attempt in self.running
         )
 
+    @property
+    def is_closed_to_others(self) -> bool:
+        """Whether what has been asked already must be left to settle the request."""
+        may_be_acting = any(not attempt.entrant.is_repeatable for attempt in self.running)
+        return may_be_acting or any(map(self.is_trusted, self.doubts))
+
+    def is_trusted(self, doubted: RunningAttempt[P]) -> bool:
+        """Whether no other provider may overrule this answer, for now."""
+        if self.has_failed_control(doubted.entrant):
+            return False
+        return doubted.doubt is Doubt.NONE or doubted.entrant in self.controls
+
+    def has_failed_control(self, entrant: Entrant[P]) -> bool:
+        control = self.controls.get(entrant)
+        return control is not None and control.state is ControlState.FAILED
+
     def stands_by(self, entrant: Entrant[P]) -> bool:
         return self.standby is not None and self.standby.entrant is entrant
 
+    def fit_standby(self) -> Entrant[P] | None:
+        """The best provider that could be asked now, with its answer held back."""
+        asked = {attempt.entrant for attempt in (*self.running, *self.doubts)}
+        if self.standby or not all(entrant.is_repeatable for entrant in asked):
+            return None
+        for entrant in self.entrants:
+            is_fit = entrant.role is Role.ABLE and entrant.is_repeatable
+            is_well = entrant.standing is not Standing.BENCHED and entrant not in self.failing
+            is_free = entrant not in asked and self.schedule.earliest(entrant) == -math.inf
+            if is_fit and is_well and is_free:
+                return entrant
+        return None
+
+    def stalls_at(self, attempt: RunningAttempt[P]) -> float:
+        """When a reply that has begun may change hands."""
+        heard_until = self.need.heard_until
+        assert heard_until is not None
+        return max(attempt.silent_since, heard_until) + attempt.pace.stall
+
     def next_up(self) -> tuple[Entrant[P] | None, float]:
         """Who is to be asked next, and when. The time is infinite while nothing is owed."""
+        if self.is_closed_to_others:
+            return None, math.inf
         asked = {attempt.entrant for attempt in (*self.running, *self.doubts)}
         others = [
             entrant
@@ -75,27 +138,36 @@ class Runners(Generic[P]):
     def _may_join(self, entrant: Entrant[P], asked: set[Entrant[P]]) -> bool:
         if entrant in asked:
             return bool(self.overdue) and not self.doubts and entrant.role is Role.ABLE
-        if entrant.role is Role.UNFIT:
-            is_hoped_for = any(other.role is Role.ABLE for other in asked)
-            return bool(self.overdue or (self.failing and not is_hoped_for))
+        if entrant.role is Role.UNFIT or not entrant.is_repeatable:  # only on evidence
+            is_hoped_for = any(
+                other.role is Role.ABLE and not self.has_failed_control(other) for other in asked
+            )
+            return bool(self.overdue or not asked or (self.failing and not is_hoped_for))
         return entrant.role is Role.ABLE or len({doubt.entrant for doubt in self.doubts}) < 2
 
     def _joins_at(self, entrant: Entrant[P]) -> float:
+        # A provider that failed its control has had its time, though its second try may be running.
+        waiting = [each for each in self.waiting if not self.has_failed_control(each.entrant)]
+        # A provider is as late as its oldest request.
+        oldest = {attempt.entrant: attempt for attempt in reversed(waiting)}.values()
         if entrant.role is Role.LAST_RESORT:
             may_hedge = bool(self.failing)
         else:
             may_hedge = self._allowance.has_hedge or not self.is_speculative
             may_hedge |= self.stands_by(entrant)
-        # A provider is as late as its oldest request.
-        oldest = {attempt.entrant: attempt for attempt in reversed(self.waiting)}.values()
-        if not may_hedge:
+
+        if any(attempt.may_hear_a_noise for attempt in waiting):
+            times = [math.inf]
+        elif self.need.has_begun and not self.failing:
+            times = [self.stalls_at(attempt) for attempt in oldest]
+        elif not may_hedge:
             times = [attempt.swap_at for attempt in oldest]
         elif self._keeps_voice and self.is_speculative:
             times = [attempt.rare_at for attempt in oldest]
         elif self.stands_by(entrant):
-            times = [attempt.grace_ends_at for attempt in self.waiting]
+            times = [attempt.grace_ends_at for attempt in waiting]
         else:
-            times = [attempt.late_at for attempt in self.waiting]
+            times = [attempt.late_at for attempt in waiting]
         return max([self.schedule.earliest(entrant), *times])
 
     def _again_at(self, *, is_alone: bool) -> float | None:
@@ -104,7 +176,7 @@ class Runners(Generic[P]):
         entrant = attempt.entrant
         if self.schedule.tries[entrant] != 1 or self.schedule.earliest(entrant) == math.inf:
             return None
-        if entrant.role is Role.LAST_RESORT:
+        if entrant.role is Role.LAST_RESORT or attempt.may_hear_a_noise:
             return None
         if self.doubts:
             return -math.inf if is_alone else None
@@ -112,4 +184,9 @@ class Runners(Generic[P]):
         is_worth_it = attempt.output_at is None and attempt.pace.late < attempt.pace.rare
         if self._keeps_voice and may_hedge and is_worth_it:
             return attempt.late_at
-        return attempt.swap_at if is_alone else None
+        if not is_alone:
+            return None
+        return attempt.swap_at if attempt.output_at is None else self._rest_is_due_at(attempt)
+
+    def _rest_is_due_at(self, attempt: RunningAttempt[P]) -> float:
+        return self.stalls_at(attempt) if self.need.has_begun else attempt.swap_at

@@ -5,8 +5,7 @@ after a lost race, since a tool may have run and the caller must not be invited 
 
     OWED      Nothing has gone wrong yet.
     ANSWERED  There has been output, and no loss since.
-    OVERDUE   It has cost a turn while its race still runs. An answer takes that back.
-    LOST      Its race has ended without an answer. It may be run again, until the outage limit.
+    LOST      It has cost a turn, and is tried until the outage limit. An answer takes that back.
 
 A turn may take many replies, tool steps and sentences. It costs one at most in each modality.
 """
@@ -23,7 +22,6 @@ _LEAST_PAUSE, _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 1.0, 4.0
 class State(Enum):
     OWED = auto()
     ANSWERED = auto()
-    OVERDUE = auto()
     LOST = auto()
 
 
@@ -33,6 +31,8 @@ class Situation:
     """It is a caller who is waiting, and not a program."""
     can_be_interrupted: bool
     is_agent_leaving: bool
+    is_in_the_way: bool = False
+    """Another speech is queued behind it."""
 
 
 class OwedReply:
@@ -40,7 +40,9 @@ class OwedReply:
         """`lost_in_turn` holds the modalities that the turn has already been lost in."""
         self.state = State.OWED
         self.give_up_at = math.inf
-        self._modality, self._lost_in_turn = modality, lost_in_turn
+        self._modality = modality
+        self._lost_in_turn = lost_in_turn
+        self._has_cost = False
 
     @property
     def would_cost_a_turn(self) -> bool:
@@ -48,22 +50,25 @@ class OwedReply:
 
     def answered(self) -> bool:
         """True if a turn is to be given back."""
-        is_refund = self.state is State.OVERDUE
+        is_refund = self._has_cost
         if is_refund:
             self._lost_in_turn.discard(self._modality)
-        self.state, self.give_up_at = State.ANSWERED, math.inf
+        self.state = State.ANSWERED
+        self.give_up_at = math.inf
+        self._has_cost = False
         return is_refund
 
-    def lost(self, *, has_cost: bool, is_race_over: bool, outage_ends_at: float) -> None:
-        is_refundable = (has_cost or self.state is State.OVERDUE) and not is_race_over
-        self.state = State.OVERDUE if is_refundable else State.LOST
+    def lost(self, *, has_cost: bool, outage_ends_at: float) -> None:
+        self.state = State.LOST
         self.give_up_at = min(self.give_up_at, outage_ends_at)
+        self._has_cost |= has_cost
         self._lost_in_turn.add(self._modality)
 
     def is_worth_waiting(self, situation: Situation, now: float) -> bool:
         # The caller could not end the wait for a speech that cannot be interrupted.
         can_wait = situation.is_live and situation.can_be_interrupted
-        return can_wait and not situation.is_agent_leaving and now < self.give_up_at
+        is_unwanted = situation.is_agent_leaving or situation.is_in_the_way
+        return can_wait and not is_unwanted and now < self.give_up_at
 
     def retry_after(
         self, retry: int, situation: Situation, now: float, *, may_pass: bool, jitter: float

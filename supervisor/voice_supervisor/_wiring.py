@@ -96,6 +96,7 @@ class Call:
         self.health.start()
         self._agents = AgentModels(self._handle, self._supervised, self.hooks, self._log)
         self._notices.attach(session)
+        session.on("speech_created", self._turns.on_speech_created)
         if job := current_job.get():
             job.follow(self._handle, self._escalation, self.hooks, self._tasks)
         return session
@@ -150,7 +151,7 @@ class Call:
         if candidates and candidates not in self._models:
             allowance, emit = self._allowances[modality], self.hooks.emit
             parts = Parts(
-                chain=Chain(candidates, settings, allowance, self.health, emit, self._log),
+                chain=Chain(candidates, settings, allowance, self.health, emit),
                 roster=roster,
                 budget=self._budgets[modality],
                 handle=self._handle,

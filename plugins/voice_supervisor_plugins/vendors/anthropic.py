@@ -23,6 +23,7 @@ class MessagesReader(ReplyReader):
 
 class Anthropic(Vendor):
     name, api_key_env, readers = "anthropic", "ANTHROPIC_API_KEY", (MessagesReader,)
+    repeatable = True
     # As in the SDK's `DEPRECATED_MODELS`, in anthropic 1.17.0.
     retirements = {
         model: (end, "name another")

@@ -107,6 +107,7 @@ class _WithoutRetries:
 
 class AWS(Vendor):
     name, readers = "aws", (ConverseReader,)
+    repeatable = True
 
     def prepare(self, plugin: Any) -> None:
         if _service(plugin) == "bedrock-runtime" and type(plugin._session) is not _WithoutRetries:

@@ -53,6 +53,14 @@ class GeminiReader(ReplyReader):
 
 class Google(Vendor):
     name, readers, private_fields = "google", (GeminiReader,), ("google",)
+    repeatable = True
+    read_only_tools = (
+        "GoogleSearch",
+        "GoogleMaps",
+        "URLContext",
+        "FileSearch",
+        "VertexRAGRetrieval",
+    )
     least_timeout = 10.0  # the plugin sends it as the request's deadline
     default_models = {"realtime": "gemini-3.8-live"}  # the plugin's own is a preview
     retirements = dict.fromkeys(

@@ -32,6 +32,7 @@ def _only_language(plugin: Any) -> str | None:
 
 class Groq(OpenAICompatible):
     name, api_key_env = "groq", "GROQ_API_KEY"
+    repeatable = True
     preload = ("livekit.plugins.groq",)
     default_models = {
         "stt": "whisper-large-v3-turbo",

@@ -29,6 +29,7 @@ _SECRET_VARIABLES = ["LIVEKIT_INFERENCE_API_SECRET", "LIVEKIT_API_SECRET"]
 
 class Inference(SpeechVendor, OpenAICompatible):
     name, module = "livekit", "livekit.agents.inference"
+    repeatable = True
     default_models = {
         "stt": "deepgram/nova-3",
         "llm": "openai/gpt-5.6-luna",

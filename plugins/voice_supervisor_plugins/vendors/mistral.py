@@ -35,6 +35,8 @@ class MistralReader(ReplyReader):
 
 class Mistral(Vendor):
     name, api_key_env, readers = "mistralai", "MISTRAL_API_KEY", (MistralReader,)
+    repeatable = True
+    read_only_tools = ("WebSearch", "DocumentLibrary")
     call_ids = {"mistral": r"[A-Za-z0-9]{9}"}
     error_codes = {"invalid_model": Kind.MODEL, "guardrail_violation": Kind.FILTERED}
 

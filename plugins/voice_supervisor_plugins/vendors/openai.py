@@ -180,6 +180,8 @@ class OpenAICompatible(Vendor):
 
 class OpenAI(OpenAICompatible):
     name, api_key_env = "openai", "OPENAI_API_KEY"
+    repeatable = True
+    read_only_tools = ("WebSearch", "FileSearch", "XSearch")
     preload = ("livekit.plugins.openai", "openai.pagination", f"{__package__}.openai_voice")
     # The plugin's own default STT, LLM and realtime model are being retired.
     default_models = {

@@ -158,7 +158,7 @@ class Silence:
     seconds: float
 
 
-EscalationOutcome = Literal["handed_off", "resume", "unhandled", "hung_up"]
+EscalationOutcome = Literal["handed_off", "resume", "declined", "unhandled", "hung_up"]
 
 
 @dataclass(frozen=True, kw_only=True)

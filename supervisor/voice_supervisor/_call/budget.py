@@ -74,21 +74,18 @@ class ModalityBudget:
     def lose(self, lost: Lost, model: Any, *, counts: bool) -> bool:
         """Record a loss, and say if it cost a turn. `counts` is false when it already has."""
         self._remember(lost, model)
-        since = lost.since if lost.is_outage else None
-        if not counts:
-            self._budget = self._budget.after_failure(since)
-        elif self._tell_session(lost.first_cause):
-            self._budget = self._budget.after_loss(now(), down_since=since)
+        if counts and not self._tell_session(lost.first_cause):
+            return False
+        if lost.is_outage or not lost.attempts:  # with none, the last race's providers still wait
+            self._budget = self._budget.after_failure(
+                lost.since, now(), is_rate_limit=lost.is_rate_limit
+            )
+        if counts:
+            self._budget = self._budget.after_loss(now())
             in_a_row = self._budget.in_a_row
             self._emit(LostTurn(modality=self.modality, attempts=lost.attempts, in_a_row=in_a_row))
-        else:
-            return False
-        # One that refused the request, as a full host's local model does, is no way out.
-        tried = {attempt.provider for attempt in lost.attempts if attempt.kind != Kind.REJECTED}
-        if limit := self._budget.tripped(now()):
-            self._escalation.begin(self, limit)
-        elif lost.is_outage and self._is_known_outage(tried):
-            self._escalation.begin(self, "known_outage")
+        if limit := self._budget.tripped(now()) or self._known_outage(lost):
+            self._escalate(limit)
         return counts
 
     def break_down(self, error: Exception, model: Any) -> None:
@@ -108,6 +105,20 @@ class ModalityBudget:
         return self._error_type(
             timestamp=time.time(), label=self._model.label, error=cause, recoverable=False
         )
+
+    def _known_outage(self, lost: Lost) -> Limit | None:
+        if not lost.is_outage or Kind.RATE_LIMIT in lost.kinds:
+            return None
+        # One that refused the request, as a full host's local model does, is no way out.
+        tried = {attempt.provider for attempt in lost.attempts if attempt.kind != Kind.REJECTED}
+        return "known_outage" if self._is_known_outage(tried) else None
+
+    def _escalate(self, limit: Limit) -> None:
+        if self._budget.ends_the_call(limit):
+            self._escalation.begin(self, limit)
+        else:
+            self._budget = self._budget.after_offer(limit)
+            self._escalation.offer(self, limit)
 
     def _remember(self, lost: Lost, model: Any) -> None:
         if not self._budget.in_a_row:

@@ -3,6 +3,9 @@
 The microphone goes off and the agent is interrupted. The caller is asked to stay on the line, and
 each handoff hook is awaited until one decides. The session is then closed, with its room kept if a
 hook took the call, or carries on with a fresh budget. No failure of ours may skip the hooks.
+
+A limit that would not end a bare session only *offers* the call. It goes on if no hook takes it,
+and with no hook to ask, it is not disturbed at all.
 """
 
 import asyncio
@@ -58,21 +61,32 @@ class Escalation:
         self._tasks = Tasks()
         self._in_hook = False
         self._tripped: set[Tripped] = set()
+        self._must_end = False  # if no hook decides
 
     @property
     def has_hooks(self) -> bool:
         return bool(self._hooks.handoffs or self._last_handoffs)
 
     def begin(self, budget: Tripped, limit: Limit) -> None:
+        """Ask the hooks, and end the call if none decides."""
+        self._must_end = True
+        self._start(budget, limit)
+
+    def offer(self, budget: Tripped, limit: Limit) -> None:
+        """Ask the hooks, and carry on if none decides."""
+        if self.has_hooks:
+            self._start(budget, limit)
+
+    async def aclose(self) -> None:
+        await self._tasks.aclose(grace=_GRACE_AT_CLOSE if self._in_hook else 0)
+
+    def _start(self, budget: Tripped, limit: Limit) -> None:
         """Modalities that fail together share one escalation."""
         self._tripped.add(budget)
         if not (self.is_under_way or self._handle.is_closing):
             self.is_under_way = True
             self._notices.set_silenced(True)
             self._tasks.spawn(self._run(budget, limit))
-
-    async def aclose(self) -> None:
-        await self._tasks.aclose(grace=_GRACE_AT_CLOSE if self._in_hook else 0)
 
     async def _run(self, budget: Tripped, limit: Limit) -> None:
         session, emit = self._handle.session, self._hooks.emit
@@ -84,7 +98,8 @@ class Escalation:
             await asyncio.wait([session.interrupt(force=True)], timeout=_INTERRUPT_DEADLINE)
         emit(incident := self._incident(budget, limit))
         try:
-            await self._notices.play_through("stay")
+            if self.has_hooks:
+                await self._notices.play_through("stay")
             decision = await self._ask_hooks(incident)
         except asyncio.CancelledError:
             emit(EscalationEnded(incident=incident, outcome="hung_up"))
@@ -99,8 +114,13 @@ class Escalation:
         elif self._handle.is_closing:
             emit(EscalationEnded(incident=incident, outcome="hung_up"))
         elif decision is Decision.RESUME:
+            for tripped in self._tripped:
+                tripped.resume()
             self._resume(listen=was_listening)
             emit(EscalationEnded(incident=incident, outcome="resume"))
+        elif not self._must_end:
+            self._resume(listen=was_listening)
+            emit(EscalationEnded(incident=incident, outcome="declined"))
         else:
             emit(EscalationEnded(incident=incident, outcome="unhandled"))
             await self._notices.play_through("goodbye")
@@ -142,8 +162,7 @@ class Escalation:
             with contained("escalation"):
                 session.input.set_audio_enabled(True)
         tripped, self._tripped = self._tripped, set()
-        for budget in tripped:
-            budget.resume()
+        self._must_end = False
         with contained("escalation"):
             self._pick_up({budget.modality for budget in tripped})
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice import SpeechCreatedEvent, SpeechHandle
 
 from voice_supervisor._providers.candidate import Candidate
 
@@ -17,7 +17,16 @@ class Turn:
 
 class Turns:
     def __init__(self) -> None:
-        self._turns: dict[SpeechHandle, Turn] = {}
+        self._turns: dict[SpeechHandle, Turn] = {}  # oldest first
+
+    def on_speech_created(self, event: SpeechCreatedEvent) -> None:
+        self.of(event.speech_handle)
+
+    def is_holding_up(self, speech: SpeechHandle) -> bool:
+        """Whether a later speech, such as the application's own apology, is queued behind it."""
+        speeches = list(self._turns)
+        later = speeches[speeches.index(speech) + 1 :] if speech in self._turns else []
+        return any(other.scheduled and not other.interrupted for other in later)
 
     def of(self, speech: SpeechHandle | None) -> Turn:
         if speech is None or speech.done():

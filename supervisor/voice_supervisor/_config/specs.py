@@ -14,6 +14,7 @@ OWN_OPTIONS: dict[str, Callable[[str], Any]] = {
     "swap_after": values.duration,
     "turn_deadline": values.duration,
     "max_characters": values.positive_count,
+    "repeatable": values.switch,
 }
 _SCHEMES = ("http", "https", "ws", "wss")
 
@@ -36,6 +37,7 @@ class ProviderSpec:
     swap_after: float | None = None
     turn_deadline: float | None = None
     max_characters: int | None = None
+    repeatable: bool | None = None
 
     @property
     def name(self) -> str:
@@ -103,6 +105,8 @@ class Provider:
     turn_deadline: float | None = None
     max_characters: int | None = None
     """The most text that a voice takes in one request."""
+    repeatable: bool | None = None
+    """Whether a request to it is safe to send twice. False for an LLM that runs tools itself."""
 
     def __post_init__(self) -> None:
         for option, read in OWN_OPTIONS.items():

@@ -6,21 +6,19 @@ from functools import partial
 from typing import Any
 
 from livekit.agents import APIConnectOptions
-from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Attempt, Benched, Outcome, Record, Recovery, Swap
 from voice_supervisor._base.tasks import now
-from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._config.settings import Settings
 from voice_supervisor._health.tracker import HealthTracker
+from voice_supervisor._livekit.required import retry_pauses
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.attempts import Rules
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Standing, line_up
 from voice_supervisor_policies.hedging import Allowance, Pace, pace
-
-_OUTRUN_TOO_OFTEN = 3
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,6 @@ class Chain:
         allowance: Allowance,
         health: HealthTracker,
         emit: Callable[[Record], None],
-        log: BoundLogger,
     ) -> None:
         self.candidates, self.allowance = candidates, allowance
         self.modality = modality = candidates[0].modality
@@ -56,10 +53,11 @@ class Chain:
         self.covered: Candidate | None = None
         """The provider in whose place a standby is serving, with nothing known against it."""
         self.on_metrics: Callable[[Any], None] = lambda _: None
-        self._health, self._emit, self._log = health, emit, log
+        self._health = health
+        self._emit = emit
         self._causes: dict[Candidate, str] = {}
         self._relayed: set[str] = set()
-        self._outrun, self._has_warned = 0, False
+        self._overtaken: Candidate | None = None  # it lost to a hedge, and has not been blamed
 
     @property
     def built(self) -> list[Candidate]:
@@ -68,6 +66,23 @@ class Chain:
     @property
     def current(self) -> Candidate:
         return self.serving or self.built[0]
+
+    @property
+    def kept(self) -> Candidate | None:
+        """The provider to stay with, where a change is noticed.
+
+        It is the serving one, unless that only beat one which has proved to be slow by nature.
+        """
+        overtaken = self._overtaken
+        if overtaken and not self._health.entry(overtaken).is_in_brownout:
+            return overtaken
+        return self.serving
+
+    def rules_for(self, options: APIConnectOptions) -> Rules:
+        """With the retries that LiveKit would make, unless the user has set limits on them."""
+        if self.set_by_user.keys() & {"retry_window", "max_rounds"}:
+            return self.rules
+        return replace(self.rules, livekit_pauses=retry_pauses(options))
 
     def lineup(self, prefer: Candidate | None = None) -> Lineup:
         everyone = self.built
@@ -94,6 +109,10 @@ class Chain:
     def has_strikes(self, candidate: Candidate) -> bool:
         return self._health.entry(candidate).has_strikes
 
+    def is_convicted(self, candidate: Candidate) -> bool:
+        """Whether it has failed a control question, and given no output since."""
+        return self._health.entry(candidate).is_convicted
+
     def paces(self, candidate: Candidate, timeout: float, weight: float) -> tuple[Pace, Pace]:
         """How long it may be silent before its first output, and between outputs."""
         entry, chosen = self._health.entry(candidate), self.chosen_for(candidate)
@@ -105,7 +124,8 @@ class Chain:
             deadline=chosen.get("turn_deadline"),
             session_timeout=timeout,
         )
-        return given(entry.first_output), given(entry.longest_gap)
+        first_output = given(entry.first_output, is_in_brownout=entry.is_in_brownout)
+        return first_output, given(entry.longest_gap)
 
     @property
     def has_standby(self) -> bool:
@@ -129,9 +149,16 @@ class Chain:
             for candidate in self.candidates:
                 candidate.listen(event, partial(if_serving, candidate))
 
-    def learn(self, candidate: Candidate, seconds: float) -> None:
+    def learn(self, candidate: Candidate, seconds: float, *, was_beaten: bool = False) -> None:
         with contained("health"):
-            self._health.add_first_output(candidate, seconds)
+            self._health.add_first_output(candidate, seconds, was_beaten=was_beaten)
+
+    def overtaken(self, candidate: Candidate) -> None:
+        """It has lost to a hedge. It is raced until its own answer shows that it is just slow."""
+        if candidate is self.current:
+            self._overtaken = candidate
+        with contained("health"):
+            self._health.entry(candidate).is_in_brownout = True
 
     def learn_gap(self, candidate: Candidate, seconds: float) -> None:
         with contained("health"):
@@ -140,7 +167,10 @@ class Chain:
     def took_over(self, candidate: Candidate, *, covers: bool = False) -> None:
         """A standby that `covers` for a healthy provider is no swap, until that one is blamed."""
         old = self.covered or self.current
+        covers &= not self.rules.keeps_voice  # a change of voice is a swap, whatever its cause
         covers |= self.covered is not None and candidate is self.serving
+        if candidate is self._overtaken:
+            self._overtaken = None
         self.serving, self.covered = candidate, None
         cause = self._causes.pop(old, None)
         if candidate is not old:
@@ -183,27 +213,13 @@ class Chain:
                     self.took_over(self.current)
             elif has_output and self._health.add_success(candidate, started_at):
                 self._emit(Recovery(modality=self.modality, provider=candidate.name))
-            if candidate is self.candidates[0] and outcome != "cancelled":
-                self._count_outrun(candidate, outcome)
         return attempt
-
-    def _count_outrun(self, candidate: Candidate, outcome: Outcome) -> None:
-        self._outrun = self._outrun + 1 if outcome == "outrun" else 0
-        # A call keeps the voice that won, so the first gets no second chance to show its pace.
-        is_final = self.rules.keeps_voice and not self.is_pace_known(candidate)
-        if self._outrun >= (1 if is_final else _OUTRUN_TOO_OFTEN) and not self._has_warned:
-            self._has_warned = True
-            setting = variable(f"{self.modality}_hedge_after")
-            self._log.warning(
-                "first_choice_outrun",
-                modality=self.modality,
-                provider=candidate.name,
-                advice=f"it has raised no error; if it is slow by nature, raise {setting}",
-            )
 
     def _why_left(self, old: Candidate, new: Candidate) -> str:
         if now() < self._health.entry(old).disabled_until:
             return "disabled"
+        if old is self._overtaken:
+            return "overdue"
         if self.candidates.index(new) < self.candidates.index(old):
             return "recovered"
         return "benched" if self.standing(old) is Standing.BENCHED else "slower"
@@ -213,6 +229,8 @@ class Chain:
         self._causes[candidate] = cause
         if not failure.kind.is_providers_fault:
             return
+        if candidate is self._overtaken:
+            self._overtaken = None
         is_out_of_credit = failure.kind is Kind.CREDIT
         for each in self._health.billed_with(candidate) if is_out_of_credit else [candidate]:
             if (wait := self._health.add_failure(each, failure, self.limits.cool_down)) is not None:

@@ -13,30 +13,44 @@ import asyncio
 import math
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic, TypeVar
+
+from livekit.agents import APIError
 
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Attempt
 from voice_supervisor._base.tasks import Alarm, Tasks, now
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
-from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, Lost, diagnose
+from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, Lost, NoOutput, diagnose
 from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies import attempts as commands
 from voice_supervisor_policies import race as policy
-from voice_supervisor_policies.attempts import Entrant, Need, Rules, RunningAttempt, Stance, Verdict
-from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.attempts import (
+    Doubt,
+    Entrant,
+    Need,
+    Rules,
+    RunningAttempt,
+    Stance,
+    Verdict,
+)
+from voice_supervisor_policies.failures import Failure, Kind
 
 from .chain import Chain, Lineup
 from .work import Report, Work
 
 T = TypeVar("T")
 
-_CAUSES = {Kind.SLOW: "overdue", Kind.TIMEOUT: "no answer in time"}
+_CAUSES = {
+    Kind.SLOW: "stalled",
+    Kind.TIMEOUT: "no answer in time",
+    Kind.EMPTY: "said nothing, and failed a control question",
+}
 _MOST_HELD_METRICS = 16
 
 
@@ -71,7 +85,9 @@ class Race(Generic[T]):
                 *chain.paces(candidate, work.options.timeout, work.weight),
                 chain.standing(candidate),
                 work.role(candidate),
-                was_covered=candidate is chain.covered,
+                is_repeatable=work.is_repeatable(candidate),
+                is_convicted=chain.is_convicted(candidate),
+                not_before=work.not_before[candidate],
             )
             for candidate in lineup.order
         ]
@@ -124,6 +140,10 @@ class Race(Generic[T]):
         if not self._result.done():
             self._result.set_result(None)
 
+    def give_up(self) -> None:
+        """Lose it now, without waiting for the attempts that are running."""
+        self._tell(self._policy.give_up)
+
     def _tell(self, event: Callable[[], object] = lambda: None, *output: T) -> None:
         """Give the policy one event, and do as it says."""
         try:
@@ -160,10 +180,9 @@ class Race(Generic[T]):
     def _obey(self, command: commands.Command[Candidate]) -> None:
         match command:
             case commands.Start(attempt):
-                report = self._reports[attempt] = _Report(
-                    attempt, self._work.weight, self._on_output, self._alarm
-                )
-                report.task = self._tasks.spawn(self._drive(report), self._context.copy())
+                self._spawn(attempt, self._drive)
+            case commands.AskControl(attempt):
+                self._spawn(attempt, self._drive_control)
             case commands.Admit(attempt):
                 self._reports[attempt].admit(self._chain.on_metrics)
             case commands.Cancel(attempt):
@@ -171,8 +190,11 @@ class Race(Generic[T]):
             case commands.Lead(attempt):
                 self._work.rewind()
                 self._chain.took_over(attempt.entrant.provider, covers=attempt.began_as_standby)
-            case commands.Learn(attempt, seconds) if self._reports[attempt].is_timed:
-                self._chain.learn(attempt.entrant.provider, seconds / self._reports[attempt].weight)
+            case commands.Learn(attempt, seconds, was_beaten) if self._reports[attempt].is_timed:
+                seconds /= self._reports[attempt].weight
+                self._chain.learn(attempt.entrant.provider, seconds, was_beaten=was_beaten)
+            case commands.Overtaken(attempt):
+                self._chain.overtaken(attempt.entrant.provider)
             case commands.Judge():
                 self._judge(command)
             case commands.Apologise():
@@ -182,34 +204,79 @@ class Race(Generic[T]):
             case commands.End(verdict) if not self._result.done():
                 self._result.set_result(verdict)
 
+    def _spawn(
+        self,
+        attempt: RunningAttempt[Candidate],
+        drive: Callable[[_Report[T]], Coroutine[None, None, None]],
+    ) -> None:
+        report = _Report(attempt, self._work.weight, self._on_output, self._alarm)
+        self._reports[attempt] = report
+        report.task = self._tasks.spawn(drive(report), self._context.copy())
+
     async def _drive(self, report: _Report[T]) -> None:
-        attempt, candidate = report.attempt, report.attempt.entrant.provider
+        attempt = report.attempt
+        candidate = attempt.entrant.provider
         metrics_sink.set((candidate, partial(report.measured, self._chain.on_metrics)))
-        try:
-            await self._attempt(candidate, report)
-        except Exception as error:
-            report.diagnosis = diagnose(error, candidate.profile)
-        except asyncio.CancelledError:
-            if not report.task.cancelling():
-                report.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")
-            else:
-                if not report.is_over:  # the call is closing
-                    self._tell(partial(self._policy.withdraw, attempt))
-                    self.abandon()
-                raise
-        if report.is_over:
+        if not await self._run_to_end(self._attempt(candidate, report), report):
             return
-        report.is_over, diagnosis = True, report.diagnosis
+        diagnosis = report.diagnosis
         if diagnosis is None:
             self._tell(partial(self._policy.finished, attempt))
         elif isinstance(diagnosis.error, Doubtful) or diagnosis.failure.kind is Kind.MISS:
             if isinstance(diagnosis.error, Doubtful) and not self._has_an_answer:
                 self._doubtful = diagnosis.error
-            self._tell(partial(self._policy.doubted, attempt))
+            self._tell(partial(self._policy.doubted, attempt, self._doubt(candidate, diagnosis)))
         else:
             if self._policy.is_leading(attempt):
                 self._work.rewind()
-            self._tell(partial(self._policy.failed, attempt, diagnosis.failure))
+            self._tell(partial(self._policy.failed, attempt, self._note_wait(attempt, diagnosis)))
+
+    async def _drive_control(self, report: _Report[T]) -> None:
+        candidate = report.attempt.entrant.provider
+        metrics_sink.set(None)  # it is no part of the conversation
+        if await self._run_to_end(self._work.control(candidate, report), report):
+            failure = report.diagnosis.failure if report.diagnosis else None
+            self._tell(partial(self._policy.control_ended, report.attempt, failure))
+
+    async def _run_to_end(self, request: Awaitable[None], report: _Report[T]) -> bool:
+        """Leaves any failure in `report`. False if the race no longer wants to know."""
+        try:
+            await request
+        except Exception as error:
+            report.diagnosis = diagnose(error, report.attempt.entrant.provider.profile)
+        except asyncio.CancelledError:
+            if not report.task.cancelling():
+                report.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")
+            else:
+                if not report.is_over:  # the call is closing
+                    self._tell(partial(self._policy.withdraw, report.attempt))
+                    self.abandon()
+                raise
+        is_news = not report.is_over
+        report.is_over = True
+        return is_news
+
+    def _doubt(self, candidate: Candidate, diagnosis: Diagnosis) -> Doubt:
+        if diagnosis.failure.kind is not Kind.MISS:
+            return Doubt.FLAW
+        return Doubt.LONG_SILENCE if self._work.is_long_silence(candidate) else Doubt.SILENCE
+
+    def _note_wait(self, attempt: RunningAttempt[Candidate], diagnosis: Diagnosis) -> Failure:
+        """Remember when it may be sent this request again. Returns the failure for the policy."""
+        entrant = attempt.entrant
+        failure = diagnosis.failure
+        if entrant.is_repeatable:
+            if failure.retry_after:
+                self._work.not_before[entrant.provider] = now() + failure.retry_after
+            return failure
+        # A request that may have acted is sent again only as LiveKit itself would send it.
+        self._work.not_before[entrant.provider] = math.inf
+        error = diagnosis.error
+        is_plugins_own = isinstance(error, APIError) and not isinstance(error, NoOutput)
+        is_retryable = is_plugins_own and getattr(error, "retryable", False)
+        if is_retryable and attempt.output_at is None:
+            return failure
+        return replace(failure, retry_after=math.inf)
 
     async def _attempt(self, candidate: Candidate, report: _Report[T]) -> None:
         """However a standby ends, that is news only once it is admitted."""
@@ -230,8 +297,10 @@ class Race(Generic[T]):
         diagnosis, is_blamed = report.diagnosis, judged.outcome in ("failed", "outrun")
         if judged.kind:
             diagnosis = Diagnosis.of_silence(judged.kind, _CAUSES[judged.kind])
+            failure = replace(diagnosis.failure, is_conviction=judged.is_conviction)
+            diagnosis = replace(diagnosis, failure=failure)
         elif is_blamed and (not diagnosis or diagnosis.failure.kind is Kind.MISS):
-            diagnosis = Diagnosis.of_silence(Kind.EMPTY, "said nothing, where another found words")
+            diagnosis = Diagnosis.of_silence(Kind.EMPTY, "still says nothing")
         if judged.outcome == "cancelled" and attempt.first_owed_at == math.inf:
             return  # it had not been asked for anything
         record = self._chain.judge(

@@ -1,6 +1,8 @@
 """All that a modality tells the race, which is the same for STT, LLM and TTS."""
 
+import math
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
@@ -43,13 +45,31 @@ class Work(ABC, Generic[T]):
         """What the session, or the application, asked for."""
         self.changed: Callable[[], None] = lambda: None
         """Call it when `need` has changed."""
+        self.not_before: defaultdict[Candidate, float] = defaultdict(lambda: -math.inf)
+        """When each provider may next be sent this request, whatever race it is in."""
 
     @abstractmethod
     async def attempt(self, candidate: Candidate, report: Report[T]) -> None:
         """Ask one provider, from the cursor. It may lose, so it passes nothing on itself.
 
-        Raise `Doubtful` for an answer that is right only if no provider has a better one.
+        Raise `Doubtful` for an answer that may be wrong. With the kind `MISS` it is a silence,
+        which `control` settles. With any other, it stands if no provider has a better one.
         """
+
+    async def control(self, candidate: Candidate, report: Report[T]) -> None:
+        """Ask a silent provider a question whose answer is known, and throw the reply away.
+
+        Raise if it gives none. Return if it does, or if there is no such question to ask, and its
+        silence then stands. Of `report`, only `alive` may be used.
+        """
+
+    def is_long_silence(self, candidate: Candidate) -> bool:
+        """Whether it has been silent for so many turns that a backup is asked in any case."""
+        return False
+
+    def is_repeatable(self, candidate: Candidate) -> bool:
+        """Whether this request may be sent to it twice, or to a backup while it is at work."""
+        return candidate.repeatable is not False
 
     @abstractmethod
     def accept(self, item: T) -> None:

@@ -77,6 +77,7 @@ class Report(Stored):
         checks = [
             all(0 <= n < 2**53 for n in (health.strikes, health.benchings, health.successes)),
             health.failed_at <= latest,
+            health.down_for >= 0,
             (health.benched_until or 0) <= latest + LONGEST,
             self.lease is None or self.lease.until <= latest + LEASE,
         ]

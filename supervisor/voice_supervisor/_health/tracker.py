@@ -41,6 +41,10 @@ class Entry:
     view: View | None = None
     is_used: bool = False
     is_down_elsewhere: bool = False
+    is_in_brownout: bool = False
+    """It lost to a hedge, and has not answered at its usual pace since. That is no evidence."""
+    is_convicted: bool = False
+    """It failed a control question, and has given no output since."""
 
     @property
     def has_strikes(self) -> bool:
@@ -107,7 +111,7 @@ class HealthTracker:
         return list({each.key: each for each in (*same, candidate)}.values())
 
     def is_known_outage(self, candidates: Sequence[Candidate]) -> bool:
-        """Whether other calls had already found all of these providers down.
+        """Whether other calls have seen all of these providers fail for `max_outage_seconds`.
 
         True once for each modality, since a hook that resumes the call is owed a whole budget.
         """
@@ -126,6 +130,7 @@ class HealthTracker:
         entry = self.entry(candidate)
         had_strikes, health = entry.has_strikes, entry.health.after_success(started_at)
         entry.in_this_call = entry.in_this_call.after_success(started_at)
+        entry.is_convicted &= entry.in_this_call.strikes > 0
         if health != entry.health:
             entry.health = health
             self._share(candidate, PendingUpdate(health=health))
@@ -141,12 +146,16 @@ class HealthTracker:
             self._share(candidate, PendingUpdate(health=after, kind=failure.kind))
         else:
             entry.in_this_call = after
+        entry.is_convicted |= failure.is_conviction
         if after.benched_until is None or before.standing(at) is Standing.BENCHED:
             return None
         return after.benched_until - at
 
-    def add_first_output(self, candidate: Candidate, seconds: float) -> None:
+    def add_first_output(self, candidate: Candidate, seconds: float, *, was_beaten: bool) -> None:
         entry = self.entry(candidate)
+        entry.is_in_brownout = was_beaten and entry.first_output.is_brownout(seconds)
+        if entry.is_in_brownout:  # if that became its usual pace, callers would wait for it
+            return
         seconds = entry.first_output.clip(seconds)
         entry.first_output = entry.first_output.after(seconds)
         self._has_voice |= candidate.modality == "tts"
@@ -193,7 +202,8 @@ class HealthTracker:
             elif not entry.health.strikes:
                 health = despite_hearsay(health)
             entry.health, entry.view = health, view
-            entry.is_down_elsewhere |= view.is_benched_elsewhere
+            limit = self._settings._limits_for(self._candidates[key].modality).max_outage_seconds
+            entry.is_down_elsewhere |= view.is_benched_elsewhere and health.down_for >= limit
             entry.is_down_elsewhere &= health.benched_until is not None
 
 

@@ -6,12 +6,23 @@ from contextlib import suppress
 from contextvars import Context, copy_context
 from typing import Any, cast
 
-from livekit.agents import NOT_GIVEN, Agent, AgentSession, CloseReason, llm, stt, tts, vad
+from livekit.agents import (
+    NOT_GIVEN,
+    Agent,
+    AgentSession,
+    APIConnectOptions,
+    CloseReason,
+    llm,
+    stt,
+    tts,
+    vad,
+)
 from livekit.agents.voice import SpeechHandle, agent, agent_activity, io
 from livekit.agents.voice.room_io import RoomIO
 
 ModelError = stt.STTError | llm.LLMError | tts.TTSError | llm.RealtimeModelError
 _TEXT_NODES = ("llm_node", "tts_node", "transcription_node")
+_MOST_RETRIES = 1000
 
 
 class SessionHandle:
@@ -92,6 +103,12 @@ def outside_speech() -> Context:
     context = copy_context()
     context.run(agent_activity._SpeechHandleContextVar.set, cast("SpeechHandle", None))
     return context
+
+
+def retry_pauses(options: APIConnectOptions) -> tuple[float, ...]:
+    """The pause before each retry that LiveKit would make. Its first comes almost at once."""
+    retries = range(min(options.max_retry, _MOST_RETRIES))
+    return tuple(options.retry_interval if retry else 0.1 for retry in retries)
 
 
 def unset_stt(agent: Agent) -> None:

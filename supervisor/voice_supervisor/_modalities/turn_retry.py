@@ -11,7 +11,6 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, Self, TypeVar
 
-from livekit.agents import APIConnectOptions
 from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.log import log_own_failure
@@ -21,11 +20,14 @@ from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._livekit.required import current_speech, until_scheduled
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, diagnose
+from voice_supervisor_policies.attempts import Rules
 from voice_supervisor_policies.turns import OwedReply, Situation, State
 
 from .descriptor import Parts
 
 T = TypeVar("T")
+
+_POLL = 0.1  # only while a lost reply is still being tried
 
 
 class TurnRetry:
@@ -35,7 +37,10 @@ class TurnRetry:
         self._chain, self._roster, self._budget = parts.chain, parts.roster, parts.budget
         self._handle, self._notices, self._tasks = parts.handle, parts.notices, parts.tasks
         self._model, self._reply = model, OwedReply(parts.chain.modality, self.turn.lost_in)
-        self._ended_at = math.inf
+        self._turns = parts.turns
+        self._ended_at = self._failing_since = math.inf
+        self._running: Race[Any] | None = None
+        self._giving_way: asyncio.Task[None] | None = None
         self._apology: asyncio.Task[None] | None = None
 
     @property
@@ -48,6 +53,8 @@ class TurnRetry:
 
     def __exit__(self, *_: object) -> None:
         self._ended_at = now()
+        if self._giving_way:
+            self._giving_way.cancel()
         if self._apology and self._speech and self._speech.interrupted:
             self._notices.withdraw(self._apology)
         if self._reply.state is State.ANSWERED:
@@ -57,7 +64,7 @@ class TurnRetry:
         for retry in count(1):
             try:
                 await self._race(work, prefer, is_retry=retry > 1)
-                if self._reply.state is State.OVERDUE:  # it has been answered, with nothing
+                if self._reply.state is State.LOST:  # it has been answered, with nothing
                     self._on_output()
                 self._budget.was_rightly_silent()
                 return
@@ -65,7 +72,7 @@ class TurnRetry:
                 lost = error
             if self._speech is not None:
                 await until_scheduled(self._speech)
-                self._lose(lost, is_race_over=True)
+                self._lose(lost)
                 if await self._wait_to_retry(self._speech, work, lost, retry):
                     continue
             if self.is_live:  # LiveKit logs its causes, and a provider may quote the caller
@@ -83,15 +90,11 @@ class TurnRetry:
         while True:
             if self._handle.is_over:
                 raise RuntimeError("this supervisor is closed")
-            is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
-            rules = replace(chain.rules, outlasts_firm_deadline=is_worth_waiting)
-            if not self.is_live and "retry_window" not in chain.set_by_user:
-                rules = replace(rules, last_try_after=_retrying_for(work.options))
-            if is_retry:
-                rules = replace(rules, rounds=1, give_up_at=self._reply.give_up_at)
+            rules = self._rules(work, is_retry=is_retry)
             try:
                 lineup = chain.lineup(prefer)
-                if await Race(chain, work, lineup, rules, stakes, self._notices, self._tasks).run():
+                self._running = Race(chain, work, lineup, rules, stakes, self._notices, self._tasks)
+                if await self._running.run():
                     return
             except Lost as lost:
                 if not (work.recover(lost) or await self._roster.rebuild_now()):
@@ -100,6 +103,21 @@ class TurnRetry:
                 log_own_failure("race", error)
                 await self._unsupervised(work)
                 return
+            finally:
+                self._running = None
+
+    def _rules(self, work: Work[Any], *, is_retry: bool) -> Rules:
+        options = work.options
+        rules = self._chain.rules_for(options)
+        is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
+        rules = replace(rules, outlasts_firm_deadline=is_worth_waiting)
+        if is_retry:
+            return replace(rules, rounds=1, livekit_pauses=(), give_up_at=self._reply.give_up_at)
+        if self.is_live or "max_outage_seconds" in self._chain.set_by_user:
+            return rules
+        # No hook can help a program, so it waits out a hang for as long as LiveKit would.
+        retrying_for = options.max_retry * (options.timeout + options.retry_interval)
+        return replace(rules, max_outage=max(rules.max_outage, retrying_for))
 
     async def _unsupervised(self, work: Work[Any]) -> None:
         """Our own code has failed, so the provider is asked as a bare session would ask it."""
@@ -135,23 +153,38 @@ class TurnRetry:
         if self._apology is None:
             self._apologise(speech)
         with self._notices.in_trouble(since=lost.since):
-            await asyncio.sleep(pause)
+            await asyncio.wait([self._watch_queue(speech)], timeout=pause)
         if now() >= self._reply.give_up_at:
-            self._budget.lose(Lost(self._chain.modality, (), now()), self._model, counts=False)
+            self._lose(Lost(self._chain.modality, (), now()))
         is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
         return is_worth_waiting and not self._budget.is_escalating
+
+    def _watch_queue(self, speech: SpeechHandle) -> asyncio.Task[None]:
+        """Done once another speech is queued behind this one, which then gives way to it."""
+
+        async def give_way() -> None:
+            while not self._turns.is_holding_up(speech):
+                await asyncio.sleep(_POLL)
+            if self._running and self._reply.state is State.LOST:
+                self._running.give_up()
+
+        if self._giving_way is None or self._giving_way.done():
+            self._giving_way = self._tasks.spawn(give_way())
+        return self._giving_way
 
     def _situation(self) -> Situation:
         return Situation(
             is_live=self.is_live,
             can_be_interrupted=bool(self._speech and self._speech.allow_interruptions),
             is_agent_leaving=self._handle.is_closing or self._handle.is_changing_agent,
+            is_in_the_way=bool(self._speech and self._turns.is_holding_up(self._speech)),
         )
 
     def _is_heard(self) -> bool:
         return self._speech is not None and self._speech.scheduled
 
     def _on_output(self) -> None:
+        self._failing_since = math.inf
         if self._reply.answered():
             self._budget.refund()
         if self._apology:
@@ -164,22 +197,21 @@ class TurnRetry:
     def _on_loss(self, lost: Lost) -> None:
         # An abandoned turn is no loss to a caller who has been answered since.
         if self._is_heard() and self._budget.served_at <= self._ended_at:
-            self._lose(lost, is_race_over=False)
+            self._lose(lost)
+            if self._speech and self._running:
+                self._watch_queue(self._speech)
 
-    def _lose(self, lost: Lost, *, is_race_over: bool) -> None:
-        if not self._handle.is_closing:
-            has_cost = self._budget.lose(lost, self._model, counts=self._reply.would_cost_a_turn)
-            ends_at = self._budget.outage_ends_at(lost)
-            self._reply.lost(has_cost=has_cost, is_race_over=is_race_over, outage_ends_at=ends_at)
+    def _lose(self, lost: Lost) -> None:
+        if self._handle.is_closing:
+            return
+        # The pauses between its races belong to the outage too.
+        lost.since = self._failing_since = min(self._failing_since, lost.since)
+        has_cost = self._budget.lose(lost, self._model, counts=self._reply.would_cost_a_turn)
+        self._reply.lost(has_cost=has_cost, outage_ends_at=self._budget.outage_ends_at(lost))
 
     def _apologise(self, speech: SpeechHandle) -> None:
         if not (speech.interrupted or self._handle.is_over):
             self._apology = self._notices.announce("trouble")
-
-
-def _retrying_for(options: APIConnectOptions) -> float:
-    """How long LiveKit's own retries would go on. Its first comes at once."""
-    return (options.max_retry - 1) * options.retry_interval + 0.1 if options.max_retry else 0.0
 
 
 class _PassOn(Report[T]):

@@ -35,7 +35,7 @@ class NoticeOutput(io.AudioOutput):
         self._is_capturing = self._is_reply_open = False
         self._inserted = 0.0  # seconds of notices inside the reply's segment
         self._reply_rate = 24000
-        self._dry_at = -math.inf
+        self._dry_at = self._reply_dry_at = -math.inf
         self._paused_at: float | None = None
 
     @property
@@ -48,6 +48,13 @@ class NoticeOutput(io.AudioOutput):
         is_finishing = is_playing(self._sink) and not self._is_reply_open
         has_more = self._paused_at is not None and self._dry_at > self._paused_at
         return math.inf if is_finishing or has_more or self.is_busy else self._dry_at
+
+    @property
+    def reply_ends_at(self) -> float:
+        """When the caller runs out of the agent's own words. Infinite while they are paused."""
+        if self._paused_at is not None and self._reply_dry_at > self._paused_at:
+            return math.inf
+        return min(self._reply_dry_at, self._dry_at)
 
     @property
     def is_busy(self) -> bool:
@@ -122,6 +129,7 @@ class NoticeOutput(io.AudioOutput):
             self._on_sound()
         playhead = now() if self._paused_at is None else self._paused_at
         self._dry_at = max(self._dry_at, playhead) + frame.duration
+        self._reply_dry_at = self._dry_at
         await self._sink.capture_frame(frame)
 
     def flush(self) -> None:
@@ -151,6 +159,7 @@ class NoticeOutput(io.AudioOutput):
     def resume(self) -> None:
         if self._paused_at is not None and self._dry_at > self._paused_at and not self.is_busy:
             self._dry_at += now() - self._paused_at
+            self._reply_dry_at += now() - self._paused_at
         self._paused_at = None
         self._sink.resume()
 

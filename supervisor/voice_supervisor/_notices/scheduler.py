@@ -55,6 +55,12 @@ class NoticeScheduler:
         session.on("speech_created", self._on_speech_created)
         session.on("agent_state_changed", self._tap_output)
 
+    @property
+    def reply_ends_at(self) -> float:
+        """When the caller runs out of the agent's words. While they are paused, that is not yet."""
+        ends_at = self._output.reply_ends_at if self._output else -math.inf
+        return now() if ends_at == math.inf else ends_at
+
     def announce(self, notice: Notice) -> asyncio.Task[None] | None:
         """Play it at the next quiet moment."""
         if self._is_silenced or notice in self._queued.values():

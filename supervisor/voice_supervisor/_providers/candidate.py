@@ -33,6 +33,7 @@ _BASES: dict[Modality, type] = {
     "tts": tts.TTS,
     "realtime": llm.RealtimeModel,
 }
+_OWN_LIMITS = ("hedge_after", "swap_after", "turn_deadline")
 
 # Calls may share a plugin instance and so its events, but not the tasks that emit them.
 metrics_sink: ContextVar[tuple[Candidate, Callable[[Any], None]] | None] = ContextVar(
@@ -60,6 +61,8 @@ class Candidate:
         self.account: str | None = None
         """Shared by every provider that bills the same key."""
         self.sends_usage = self.limits_streams = False
+        self.silent_turns: set[str] = set()
+        """The caller's turns that a model has answered with nothing, since its last output."""
         self.speech_rate, self.lag = SpeechRate(), Lag()
         """What this call has heard of a voice."""
         self.instance = source if isinstance(source, tuple(_BASES.values())) else None
@@ -97,6 +100,12 @@ class Candidate:
         return limit
 
     @property
+    def repeatable(self) -> bool | None:
+        """What the user has said of it, if anything."""
+        choice: bool | None = self._options.get("repeatable")
+        return choice
+
+    @property
     def streams(self) -> bool:
         """A stream adapter only makes one request after another, as the supervisor can itself."""
         is_adapter = isinstance(self.plugin, stt.StreamAdapter | tts.StreamAdapter)
@@ -107,7 +116,7 @@ class Candidate:
 
     @property
     def own_limits(self) -> dict[str, Any]:
-        return {name: value for name, value in self._options.items() if name != "max_characters"}
+        return {name: value for name, value in self._options.items() if name in _OWN_LIMITS}
 
     def conn_options(self, defaults: Limits) -> APIConnectOptions:
         """For a request outside any call."""

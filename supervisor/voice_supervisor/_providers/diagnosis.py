@@ -75,6 +75,11 @@ class Lost(APIError):
         return twin
 
     @property
+    def is_rate_limit(self) -> bool:
+        """Whether nothing but a rate limit kept any provider from serving."""
+        return all(kind is Kind.RATE_LIMIT for kind in self.kinds if kind.is_outage)
+
+    @property
     def is_outage(self) -> bool:
         return Kind.FILTERED not in self.kinds and any(kind.is_outage for kind in self.kinds)
 

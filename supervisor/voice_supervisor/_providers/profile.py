@@ -43,6 +43,10 @@ class Vendor:
     """The most text that a voice takes in one request."""
     least_timeout: ClassVar[float] = 0.0
     """For a vendor that refuses a request with a shorter one."""
+    repeatable: ClassVar[bool] = False
+    """Whether its `LLM` only asks a model, and runs no tools, so that it is safe to ask twice."""
+    read_only_tools: ClassVar[Sequence[str]] = ()
+    """The class names of those of its provider tools that change nothing, such as a search."""
     retirements: ClassVar[Mapping[str, tuple[date, str]]] = {}
     """When each model ends, and what to do about it."""
     error_codes: ClassVar[Mapping[str, Kind]] = {}
@@ -202,6 +206,11 @@ def profile_of(plugin: Any) -> Vendor:
     name, plugin = vendor_of(plugin), unwrap(plugin)
     claims = [p for p in profiles() if p.recognises(plugin) or (p.name and p.name == name)]
     return min(claims, key=lambda p: (not p.name, not p.recognises(plugin)), default=Vendor())
+
+
+def readers_for(profile: Vendor) -> list[type[ReplyReader]]:
+    """Its own come first. Vendors share protocols, so any other's may fit too."""
+    return [kind for each in (profile, *profiles()) for kind in each.readers]
 
 
 def vendor_of(plugin: Any) -> str:

@@ -16,6 +16,7 @@ from livekit.agents import (
 
 from voice_supervisor._faults.faulty_llm import usage_chunk
 from voice_supervisor._faults.latency import Latency
+from voice_supervisor._providers.repeatable import Repeatable
 
 from ._fake import FakeProvider
 from ._words import pieces
@@ -40,7 +41,7 @@ def echo(chat_ctx: llm.ChatContext) -> str:
     return f"You said {said[-1] if said else 'nothing'}."
 
 
-class FakeLLM(FakeProvider, llm.LLM[Any]):
+class FakeLLM(FakeProvider, Repeatable, llm.LLM[Any]):
     """Streams `reply`, then a usage chunk. `chats` records every request.
 
     Args:

@@ -16,13 +16,14 @@ from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput
-from voice_supervisor._providers.profile import profiles
+from voice_supervisor._providers.profile import profiles, readers_for
+from voice_supervisor._providers.repeatable import is_repeatable
 from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
 from voice_supervisor_policies import silence
 from voice_supervisor_policies.attempts import Need, Role
 from voice_supervisor_policies.failures import Kind
 
-from . import fitness, history
+from . import control, fitness, history
 from .draft import Draft, Piece
 from .screen import CAUSES, Screen
 
@@ -49,6 +50,7 @@ class Completion(Work[Piece]):
         """The provider whose content filter let no reply begin."""
         self._checks = checks
         self._chain, self._streams, self._log = parts.chain, parts.streams, parts.log
+        self._notices = parts.notices
         self._origins, self._send, self._settings = origins, send, parts.settings
         self._items, self._tools, self._arguments = list(items), tools, arguments
         self._has_called = self._is_trimmed = False
@@ -58,7 +60,9 @@ class Completion(Work[Piece]):
     @property
     def need(self) -> Need:
         # The model's next step sees the tool's result, and can ask for whatever is missing.
-        return Need(is_settled=self._has_called or any(d.has_output for d in self._ending))
+        is_settled = self._has_called or any(draft.has_output for draft in self._ending)
+        heard_until = self._notices.reply_ends_at if self.has_begun else None
+        return Need(is_settled=is_settled, heard_until=heard_until)
 
     @property
     def has_begun(self) -> bool:
@@ -73,6 +77,16 @@ class Completion(Work[Piece]):
             candidate, self._arguments
         )
         return Role.UNFIT if is_unfit else super().role(candidate)
+
+    def is_repeatable(self, candidate: Candidate) -> bool:
+        return is_repeatable(candidate, self._tools, self._arguments)
+
+    def is_long_silence(self, candidate: Candidate) -> bool:
+        return control.is_long_silence(candidate, self._items)
+
+    async def control(self, candidate: Candidate, report: Report[Piece]) -> None:
+        options = self._chain.conn_options(candidate, self.options)
+        await control.ask(candidate, options, self._streams, self._origins, report)
 
     def recover(self, lost: Lost) -> bool:
         refusers = (each.provider for each in lost.attempts if each.kind == Kind.FILTERED)
@@ -106,6 +120,8 @@ class Completion(Work[Piece]):
             raise
         finally:
             self._ending.discard(draft)
+        if draft.has_output:
+            candidate.silent_turns.clear()
         if draft.objection:
             raise Doubtful(Kind.BAD_SAMPLE, draft.objection, rest)
         if any(chunk.has_response() for chunk in rest.chunks) and draft.has_output:
@@ -139,8 +155,7 @@ class Completion(Work[Piece]):
                 linger.reschedule(now() + _WAIT_FOR_USAGE)
             self._ending.add(draft)
 
-        readers = (kind for each in (candidate.profile, *profiles()) for kind in each.readers)
-        reader = attach_reader(stream, readers, report.alive, on_end)
+        reader = attach_reader(stream, readers_for(candidate.profile), report.alive, on_end)
         # A pause at the start, or after a sentence, may be a tool at work that cannot be seen.
         unseen = _UNSEEN_TOOL_CALL if self._tools and not reader.method else 0.0
         unseen = _UNSEEN_PROVIDER_TOOL if may_search else unseen

@@ -57,12 +57,12 @@ class Outage:
         due = reply.give_up_at if reply else self._troubled_since + self._deadline
         if now() < due:
             return due - now()
-        self._charge(lost, turn, is_round_over=False)
+        self._charge(lost, turn)
         return _LOOK_AGAIN
 
     def lose(self, lost: Lost, turn: OwedTurn) -> float | None:
         """Everybody has been tried. Returns the pause before another round, or None to give up."""
-        if not (reply := self._charge(lost, turn, is_round_over=True)):
+        if not (reply := self._charge(lost, turn)):
             return None
         self._retries += 1
         situation = Situation(
@@ -85,7 +85,7 @@ class Outage:
         if self._apology:
             self._notices.withdraw(self._apology)
 
-    def _charge(self, lost: Lost, turn: OwedTurn, *, is_round_over: bool) -> OwedReply | None:
+    def _charge(self, lost: Lost, turn: OwedTurn) -> OwedReply | None:
         """None once the call is in other hands."""
         budget = self._budget
         if budget.is_escalating or self._handle.is_closing:
@@ -96,7 +96,7 @@ class Outage:
         reply = self._replies[turn]
         has_cost = budget.lose(lost, self._model, counts=reply.would_cost_a_turn)
         ends_at = budget.outage_ends_at(lost)
-        reply.lost(has_cost=has_cost, is_race_over=is_round_over, outage_ends_at=ends_at)
+        reply.lost(has_cost=has_cost, outage_ends_at=ends_at)
         if is_new:
             self._apology = self._notices.announce("trouble")
         return None if budget.is_escalating else reply

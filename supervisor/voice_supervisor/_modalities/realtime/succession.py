@@ -132,7 +132,7 @@ class Succession:
     def failed(self, candidate: Candidate, diagnosis: Diagnosis, started_at: float) -> None:
         """The candidate has had a try in this round."""
         self._attempts.append(self.blame(candidate, diagnosis, started_at))
-        self._schedule.started(candidate)
+        self._schedule.started(candidate, now())
         self._schedule.failed(candidate, diagnosis.failure, now(), random.random())
         wait = self._chain.limits.cool_down * 2 ** min(self._returns, 16)
         self._return_at = now() + min(wait, LONGEST_COOL_DOWN)

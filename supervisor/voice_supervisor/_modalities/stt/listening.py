@@ -94,7 +94,7 @@ class Listening:
     def _connect(self, candidate: Candidate) -> None:
         tape, options = self._tape, self._chain.conn_options(candidate, self.options)
         self._connect_at = math.inf
-        self._schedule.started(candidate)
+        self._schedule.started(candidate, now())
         token = metrics_sink.set((candidate, self._chain.on_metrics))  # for the stream's own tasks
         try:
             stream = candidate.plugin.stream(language=self.language, conn_options=options)

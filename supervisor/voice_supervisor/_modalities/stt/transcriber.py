@@ -82,7 +82,7 @@ class Transcriber:
             self._chain,
             work,
             self._lineup(work),
-            self._chain.rules,
+            self._chain.rules_for(work.options),
             stakes,
             self._notices,
             self._tasks,

@@ -67,8 +67,8 @@ class SupervisedTTS(SupervisedStage, models.TTS):
                     takes_tokens = chain.current.streams and not speech.cursor
                     has_work = script.has_words if takes_tokens else script.sentence_end
                     if has_work(speech.cursor):
-                        prefer = chain.serving if self._keeps_voice or speech.cursor else None
-                        await reply.serve(speech, prefer)
+                        kept = chain.kept if self._keeps_voice else None
+                        await reply.serve(speech, chain.serving if speech.cursor else kept)
                         speech.let_stand()
                     else:
                         await (script.growth() if takes_tokens else script.next_cut())

@@ -94,7 +94,11 @@ class Speech(Work[Piece]):
             return Need(owed_since=None)
         head_start = _HEAD_START_MID_REQUEST if self._request else _HEAD_START
         needed_at = self._playout.runs_out_at - head_start
-        return Need(max(ready_at, needed_at), is_settled=script.is_spoken(self.cursor))
+        return Need(
+            max(ready_at, needed_at),
+            is_settled=script.is_spoken(self.cursor),
+            heard_until=self._playout.runs_out_at if self._playout.duration else None,
+        )
 
     def rewind(self) -> None:
         self._request = self._doubted = None

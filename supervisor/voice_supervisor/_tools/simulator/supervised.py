@@ -22,6 +22,7 @@ H = TypeVar("H", bound=HandoffHook)
 Prepare = Callable[[Supervisor, Timeline], Awaitable[None]]
 
 _DECISIONS = {
+    "declined": "no hook took the call, so it goes on",
     "unhandled": "no hook took the call",
     "hung_up": "the caller hung up first",
 }
