@@ -6,6 +6,7 @@ from typing import Any
 
 from livekit.agents import AgentSession, get_job_context, utils, vad
 
+from voice_supervisor_policies.health import Standing
 from voice_supervisor_policies.hedging import Allowance
 
 from ._base.log import contained, log
@@ -23,6 +24,7 @@ from ._health.tracker import HealthTracker
 from ._jobs.job import current_job
 from ._livekit.required import SessionHandle
 from ._modalities.agents import AgentModels, modality_of
+from ._modalities.control_phrase import ControlPhrase
 from ._modalities.descriptor import Descriptor, Parts
 from ._modalities.llm import LLMDescriptor
 from ._modalities.realtime import RealtimeDescriptor
@@ -50,6 +52,7 @@ class Call:
         self.hooks = Hooks(self.id, settings)
         self.health = HealthTracker(settings, self._log)
         self._language = CallLanguage(language, self._log)
+        self._control_phrase = ControlPhrase(self._voices, self._language.callers, self._tasks)
         clips = Clips(settings, self._language.callers)
         self._notices = NoticeScheduler(clips, settings.hold_after, self.hooks.emit, self._tasks)
         handoffs = configured_handoffs(settings)
@@ -126,6 +129,15 @@ class Call:
         roster.on_built.append(self.health.enlist)
         return roster
 
+    def _voices(self) -> list[Candidate]:
+        """Those that can say a phrase in the call's language at once, the healthy ones first."""
+        voices = [
+            voice
+            for voice in self._rosters["tts"].candidates
+            if voice.plugin is not None and voice.speaks_language and not voice.last_resort
+        ]
+        return sorted(voices, key=lambda voice: self.health.standing(voice) is not Standing.HEALTHY)
+
     def _budget(self, modality: Modality) -> ModalityBudget:
         candidates, health = self._rosters[modality].candidates, self.health
 
@@ -158,6 +170,7 @@ class Call:
                 turns=self._turns,
                 notices=self._notices,
                 streams=self._streams,
+                control_phrase=self._control_phrase,
                 tasks=self._tasks,
                 vad=self._detector,
                 settings=settings,

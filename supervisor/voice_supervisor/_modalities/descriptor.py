@@ -17,6 +17,8 @@ from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor._providers.roster import Roster
 from voice_supervisor._providers.streams import Streams
 
+from .control_phrase import ControlPhrase
+
 
 @dataclass(frozen=True, kw_only=True)
 class Parts:
@@ -29,6 +31,7 @@ class Parts:
     turns: Turns
     notices: NoticeScheduler
     streams: Streams
+    control_phrase: ControlPhrase
     tasks: Tasks
     vad: vad.VAD
     settings: Settings

@@ -1,0 +1,160 @@
+"""Speech that is known to hold words, for asking a silent provider whether it can hear.
+
+It is the caller's last transcribed phrase, or else one in the call's own voice. Remembering keeps
+only references to a few seconds of frames, and all the work is left until a phrase is needed.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable, Sequence
+
+from livekit import rtc
+from livekit.agents import APIConnectOptions, LanguageCode
+
+from voice_supervisor._base.audio import excerpt, level
+from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor_policies.sound import FAINT_LEVEL
+
+SYNTHESIS_TIMEOUT = 3.0
+"""The longest that `get` takes."""
+
+_KEPT = 4.0  # seconds
+_LONGEST = 1.5  # a stream takes audio little faster than it was spoken
+_SURE = 0.6  # seconds of voice. Less may be a grunt, which is transcribed one time and not the next
+_STEP = 0.05
+_VOICED = 0.1  # of the loudest step's level
+
+_GREETINGS = {
+    "ar": "مرحبا، كيف حالك اليوم؟",
+    "de": "Guten Tag, wie geht es Ihnen?",
+    "en": "Hello, how are you today?",
+    "es": "Hola, ¿cómo está usted hoy?",
+    "fr": "Bonjour, comment allez-vous ?",
+    "hi": "नमस्ते, आज आप कैसे हैं?",
+    "it": "Buongiorno, come sta oggi?",
+    "ja": "こんにちは、お元気ですか。",
+    "ko": "안녕하세요, 잘 지내세요?",
+    "nl": "Hallo, hoe gaat het met u?",
+    "pt": "Olá, como vai você hoje?",
+    "ru": "Здравствуйте, как ваши дела?",
+    "zh": "你好，你今天怎么样？",  # noqa: RUF001
+}
+_COUNTING = "1, 2, 3, 4, 5."  # a voice reads these in its own language
+
+Frames = list[rtc.AudioFrame]
+
+
+class ControlPhrase:
+    """One call's control phrase."""
+
+    def __init__(
+        self,
+        voices: Callable[[], Sequence[Candidate]],
+        language: Callable[[], LanguageCode | None],
+        tasks: Tasks,
+    ) -> None:
+        """`voices` gives the TTS providers that may be asked for a phrase, best first."""
+        self._voices = voices
+        self._language = language
+        self._tasks = tasks
+        self._caller = _Remembered()
+        self._agent = _Remembered()
+        self._syntheses: dict[str, asyncio.Task[Frames]] = {}
+
+    def remember_caller(self, frames: Iterable[rtc.AudioFrame]) -> None:
+        """Keep the start of one utterance that was transcribed with words."""
+        self._caller.add(frames)
+
+    def remember_agent(self, frames: Iterable[rtc.AudioFrame]) -> None:
+        """Keep the start of one utterance of the agent's."""
+        self._agent.add(frames)
+
+    async def get(self) -> Frames | None:
+        """A second or so of speech, with no silence around it. None if the call has none."""
+        phrase = self._caller.phrase() or self._agent.phrase() or await self._synthesized()
+        return phrase or None
+
+    async def _synthesized(self) -> Frames:
+        language = self._language()
+        text = _GREETINGS.get(language.language if language else "en", _COUNTING)
+        task = self._syntheses.get(text)
+        if task is None or (task.done() and (task.cancelled() or not task.result())):
+            task = self._tasks.spawn(self._synthesize(text))
+            self._syntheses[text] = task
+        await asyncio.wait([task])  # it runs on for the next asker, if this one is cancelled
+        return [] if task.cancelled() else list(task.result())
+
+    async def _synthesize(self, text: str) -> Frames:
+        metrics_sink.set(None)  # it is no part of the conversation
+        voices = self._voices()[:2]
+        for voice in voices:
+            try:
+                async with asyncio.timeout(SYNTHESIS_TIMEOUT / len(voices)):
+                    phrase = _phrase_in(await _speak(voice, text))
+            except Exception:  # a voice is judged by the replies that it is asked for
+                continue
+            if phrase:
+                return phrase
+        return []
+
+
+class _Remembered:
+    """One speaker's last utterance, and the longest in case that one is too short."""
+
+    def __init__(self) -> None:
+        self._last: Frames = []
+        self._longest: Frames = []
+        self._longest_seconds = 0.0
+
+    def add(self, frames: Iterable[rtc.AudioFrame]) -> None:
+        self._last = []
+        seconds = 0.0
+        for frame in frames:
+            self._last.append(frame)
+            seconds += frame.duration
+            if seconds >= _KEPT:
+                break
+        if min(seconds, _KEPT) >= self._longest_seconds:
+            self._longest = self._last
+            self._longest_seconds = min(seconds, _KEPT)
+
+    def phrase(self) -> Frames:
+        return _phrase_in(self._last) or _phrase_in(self._longest)
+
+
+async def _speak(voice: Candidate, text: str) -> Frames:
+    options = APIConnectOptions(max_retry=0, timeout=SYNTHESIS_TIMEOUT)
+    if voice.streams:
+        stream = voice.plugin.stream(conn_options=options)
+        stream.push_text(text)
+        stream.end_input()
+    else:
+        stream = voice.plugin.synthesize(text, conn_options=options)
+    frames: Frames = []
+    seconds = 0.0
+    async with stream:
+        async for audio in stream:
+            frames.append(audio.frame)
+            seconds += audio.frame.duration
+            if audio.is_final or seconds >= _KEPT:
+                break
+    return frames
+
+
+def _phrase_in(frames: Frames) -> Frames:
+    """The stretch that holds the most voice. Empty if that is too little to be sure of."""
+    if not frames:
+        return []
+    audio = rtc.combine_audio_frames([f for f in frames if f.sample_rate == frames[0].sample_rate])
+    size = round(_STEP * audio.sample_rate)
+    starts = range(0, audio.samples_per_channel - size + 1, size)
+    steps = [excerpt(audio, start, start + size) for start in starts]
+    levels = [level(step) for step in steps]
+    floor = max(FAINT_LEVEL, _VOICED * max(levels, default=0.0))
+    voiced = [index for index, each in enumerate(levels) if each >= floor]
+    width = round(_LONGEST / _STEP)
+    stretches = ([index for index in voiced if first <= index < first + width] for first in voiced)
+    best = max(stretches, key=len, default=[])
+    if len(best) * _STEP < _SURE:
+        return []
+    return steps[best[0] : best[-1] + 1]
