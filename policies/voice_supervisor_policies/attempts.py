@@ -44,10 +44,6 @@ class Need:
     heard_until: float | None = None
     """When the caller runs out of a reply that has begun. None before its first output."""
 
-    @property
-    def has_begun(self) -> bool:
-        return self.heard_until is not None
-
 
 class Role(Enum):
     ABLE = auto()

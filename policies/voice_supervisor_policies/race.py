@@ -121,6 +121,10 @@ class Race(Generic[P]):
         owed = self._runners.need.owed_since
         return math.inf if owed is None else max(owed, self._output_at)
 
+    @property
+    def has_everyone_failed(self) -> bool:
+        return self._runners.failing.issuperset(self._runners.entrants)
+
     def is_leading(self, attempt: RunningAttempt[P]) -> bool:
         return attempt is self._lead and attempt in self._runners.running
 
@@ -231,7 +235,7 @@ class Race(Generic[P]):
                 for attempt in runners.running
                 if self._now >= attempt.swap_at and attempt.entrant.is_repeatable
             ]
-            if runners.overdue or runners.failing.issuperset(runners.entrants):
+            if runners.overdue or self.has_everyone_failed:
                 self._count_loss()
             elif slow:
                 # Callers rarely wait for a deadline, so without this a hang would never be proved.
@@ -239,6 +243,10 @@ class Race(Generic[P]):
                 is_last_hope = spent.issuperset(runners.entrants)
                 self._put_on_trial(Trial(slow[0], decides_the_turn=is_last_hope))
         self._close()
+
+    def enter(self, entrants: Sequence[Entrant[P]]) -> None:
+        """These providers could not be built until now."""
+        self._runners.entrants = [*self._runners.entrants, *entrants]
 
     def give_up(self) -> None:
         """The turn is lost, and waiting for it now holds up something else."""
@@ -298,7 +306,7 @@ class Race(Generic[P]):
             self._end(Verdict.LOST)
         elif is_past_deadline and not runners.overdue:
             self._become_overdue()
-        elif runners.overdue and not has_answer and runners.overdue.is_lost(waiting):
+        elif not has_answer and runners.is_loss_due:
             self._count_loss()
         elif runners.overdue and self._now >= runners.overdue.renews_at:
             runners.overdue.renews_at = self._now + _ASK_AGAIN_EVERY
@@ -322,22 +330,21 @@ class Race(Generic[P]):
     def _continuation_due_at(self) -> float:
         """When to fetch the rest of a reply that has paused, so that it is ready for a stall."""
         runners = self._runners
-        if not runners.need.has_begun or runners.need.is_settled or not runners.waiting:
+        paused = runners.kept
+        backup = runners.fit_standby()
+        if paused is None or backup is None or runners.need.is_settled:
             return math.inf
-        if (backup := runners.fit_standby()) is None:
-            return math.inf
-        paused = runners.waiting[0]
         return max(paused.late_at, runners.stalls_at(paused) - backup.first_output.late)
 
     def _unusual_at(self, attempt: RunningAttempt[P]) -> float:
         """A notice in the middle of a reply would only hold up the rest of it."""
-        heard_until = self._runners.need.heard_until
-        if heard_until is not None and heard_until > self._began_at:
+        if self._runners.heard_until > self._began_at:
             return self._runners.stalls_at(attempt) + attempt.pace.late
         return attempt.unusual_at
 
     def _deadline(self) -> float:
-        since, waiting = self.waiting_since, self._runners.waiting
+        waiting = self._runners.waiting
+        since = max(self.waiting_since, self._runners.heard_until)
         if self._runners.doubts:  # with no turn to lose, each second opinion gets its own time
             since = max([since, *(attempt.started_at for attempt in waiting)])
         life = max((attempt.life_ends_at(since) for attempt in waiting), default=since)
@@ -502,8 +509,11 @@ class Race(Generic[P]):
         if not runners.has_failed_control(winner.entrant):
             self._blame_convicted()
         ahead = runners.running[: runners.running.index(winner)]
+        kept = runners.kept
         for attempt in list(runners.running):
-            if attempt in ahead:
+            if attempt is kept and attempt in ahead and self._now >= runners.stalls_at(attempt):
+                self._retire(attempt, "outrun", Kind.SLOW)
+            elif attempt in ahead:
                 self._outrun(attempt, winner)
             elif attempt is not winner:
                 self._retire(attempt, "cancelled")
@@ -521,19 +531,15 @@ class Race(Generic[P]):
         """It was asked before the winner, and is still running."""
         runners = self._runners
         is_own = attempt.entrant is winner.entrant
-        is_excused = attempt.owed_since == math.inf or runners.has_failed_control(attempt.entrant)
-        if is_excused or (is_own and attempt.owes_first_output):
+        is_being_timed = any(other.entrant is attempt.entrant for other in self._trials)
+        owes_nothing = attempt.output_at is not None or attempt.owed_since == math.inf
+        is_settled = runners.has_failed_control(attempt.entrant) or is_being_timed
+        if owes_nothing or is_settled or (is_own and attempt.owes_first_output):
             self._retire(attempt, "cancelled")
-        elif attempt.output_at is not None or runners.need.has_begun:
-            has_stalled = self._now >= attempt.late_at
-            if has_stalled:
-                self._retire(attempt, "outrun", Kind.SLOW)
-            else:
-                self._retire(attempt, "cancelled")
-        else:
-            if not is_own:
-                self._commands.append(Overtaken(attempt))
-            self._put_on_trial(Trial(attempt, was_beaten=not is_own, may_convict=not is_own))
+            return
+        if not is_own:
+            self._commands.append(Overtaken(attempt))
+        self._put_on_trial(Trial(attempt, was_beaten=not is_own, may_convict=not is_own))
 
     def _overrule(self, doubted: RunningAttempt[P], winner: RunningAttempt[P]) -> None:
         """Its answer was doubtful, and the winner has a better one."""

@@ -40,12 +40,18 @@ class RetrySchedule:
         self._retry_at: dict[Hashable, float] = {}
         self._barred_until: dict[Hashable, float] = {}
         self._livekit_times: dict[Hashable, list[float]] = {}
+        self._still_trying: set[Hashable] = set()
 
     def earliest(self, provider: Hashable) -> float:
         """Infinite once it has had its tries."""
         has_a_try = self.tries[provider] < self._rounds
         retry_at = self._retry_at.get(provider, -math.inf if has_a_try else math.inf)
         return max(retry_at, self._barred_until.get(provider, -math.inf))
+
+    @property
+    def is_livekit_trying(self) -> bool:
+        """Whether a bare session would not yet have given up."""
+        return bool(self._still_trying)
 
     def bar(self, provider: Hashable, until: float) -> None:
         """It is not to be asked before then, whatever else happens."""
@@ -75,6 +81,7 @@ class RetrySchedule:
         if failure.retry_after:
             self.bar(provider, now + failure.retry_after)
         has_quick_try = is_repeatable and self.tries[provider] < self._rounds
+        self._still_trying.discard(provider)
 
         if not failure.kind.is_worth_retrying or failure.retry_after > LONGEST_WAIT:
             retry_at = math.inf
@@ -82,6 +89,8 @@ class RetrySchedule:
             retry_at = now if has_quick_try else math.inf
         else:
             retry_at = self._next_livekit_time(provider, now)
+            if retry_at < math.inf:
+                self._still_trying.add(provider)
             wait = backoff(self.tries[provider], jitter, first=_FIRST_BACKOFF, longest=self._window)
             quick_at = now + max(wait, failure.retry_after)
             if has_quick_try and quick_at < self._failing_since + self._window:
@@ -91,12 +100,12 @@ class RetrySchedule:
     def progressed(self) -> None:
         """Output is flowing again, so a later failure gets a window of its own."""
         self._failing_since = None
+        self._livekit_times.clear()
+        self._still_trying.clear()
 
     def renew(self) -> None:
         """Give every provider one more try."""
         self._rounds = 1
-        self._livekit_pauses = ()
-        self._livekit_times.clear()
         self.tries.clear()
         self._retry_at.clear()
 

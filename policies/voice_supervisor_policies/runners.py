@@ -25,10 +25,6 @@ class Overdue(Generic[P]):
     renews_at: float
     is_counted: bool = False
 
-    def is_lost(self, waiting: Sequence[RunningAttempt[P]]) -> bool:
-        """Whether the loss is now to be counted. While one of them may answer, it is not."""
-        return not self.is_counted and (self.is_firm or set(waiting).isdisjoint(self.attempts))
-
 
 class Runners(Generic[P]):
     """The attempts of one race."""
@@ -58,6 +54,20 @@ class Runners(Generic[P]):
         return [attempt for attempt in self.running if attempt not in self.doubts]
 
     @property
+    def heard_until(self) -> float:
+        return -math.inf if self.need.heard_until is None else self.need.heard_until
+
+    @property
+    def kept(self) -> RunningAttempt[P] | None:
+        """The attempt that a reply which has begun stays with, until it stalls."""
+        for attempt in self.waiting:
+            # A voice takes a reply in several requests, each of which puts it first.
+            goes_on = self.need.heard_until is not None and attempt.entrant is self.entrants[0]
+            if attempt.output_at is not None or goes_on:
+                return attempt
+        return None
+
+    @property
     def open_controls(self) -> list[Control[P]]:
         return [each for each in self.controls.values() if each.state is ControlState.ASKED]
 
@@ -82,6 +92,15 @@ class Runners(Generic[P]):
         """Whether what has been asked already must be left to settle the request."""
         may_be_acting = any(not attempt.entrant.is_repeatable for attempt in self.running)
         return may_be_acting or any(map(self.is_trusted, self.doubts))
+
+    @property
+    def is_loss_due(self) -> bool:
+        """Whether an overdue turn is now to be counted as lost."""
+        overdue = self.overdue
+        if overdue is None or overdue.is_counted:
+            return False
+        may_yet_answer = not set(self.waiting).isdisjoint(overdue.attempts)
+        return overdue.is_firm or not (may_yet_answer or self.schedule.is_livekit_trying)
 
     def is_trusted(self, doubted: RunningAttempt[P]) -> bool:
         """Whether no other provider may overrule this answer, for now."""
@@ -111,9 +130,7 @@ class Runners(Generic[P]):
 
     def stalls_at(self, attempt: RunningAttempt[P]) -> float:
         """When a reply that has begun may change hands."""
-        heard_until = self.need.heard_until
-        assert heard_until is not None
-        return max(attempt.silent_since, heard_until) + attempt.pace.stall
+        return max(attempt.silent_since, self.heard_until) + attempt.pace.stall
 
     def next_up(self) -> tuple[Entrant[P] | None, float]:
         """Who is to be asked next, and when. The time is infinite while nothing is owed."""
@@ -158,8 +175,8 @@ class Runners(Generic[P]):
 
         if any(attempt.may_hear_a_noise for attempt in waiting):
             times = [math.inf]
-        elif self.need.has_begun and not self.failing:
-            times = [self.stalls_at(attempt) for attempt in oldest]
+        elif kept := self.kept:
+            times = [self.stalls_at(kept), *(attempt.late_at for attempt in oldest)]
         elif not may_hedge:
             times = [attempt.swap_at for attempt in oldest]
         elif self._keeps_voice and self.is_speculative:
@@ -186,7 +203,4 @@ class Runners(Generic[P]):
             return attempt.late_at
         if not is_alone:
             return None
-        return attempt.swap_at if attempt.output_at is None else self._rest_is_due_at(attempt)
-
-    def _rest_is_due_at(self, attempt: RunningAttempt[P]) -> float:
-        return self.stalls_at(attempt) if self.need.has_begun else attempt.swap_at
+        return attempt.swap_at if attempt.output_at is None else self.stalls_at(attempt)

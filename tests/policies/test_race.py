@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies import attempts as terms
-from voice_supervisor_policies.attempts import Entrant, Need, Role, Rules, Stance
+from voice_supervisor_policies.attempts import Doubt, Entrant, Need, Role, Rules, Stance
 from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.health import Standing
 from voice_supervisor_policies.hedging import Allowance, Pace
@@ -18,6 +18,8 @@ PACE = Pace(late=1, rare=1.5, swap=2.5, deadline=10)
 RULES = Rules(rounds=4, retry_window=2, max_outage=30)
 STANDBY = replace(PACE, grace=0.6)
 HANGS = (math.inf, "answers")
+PASSES, FAILS = (0.2, None), (0.2, Kind.MISS)
+DOUBTS = {"empty": Doubt.SILENCE, "mute": Doubt.LONG_SILENCE, "flawed": Doubt.FLAW}
 
 
 @dataclass
@@ -49,6 +51,9 @@ def play(
     pace=PACE,
     standings=(),
     roles=(),
+    controls=(),
+    acting="",
+    convicted="",
     moves_on_at=math.inf,
     was_a_turn=True,
     needs=None,
@@ -56,13 +61,18 @@ def play(
 ):
     """A script's last line repeats. `needs` says what the request needs from each time on.
 
+    `controls` says how each provider meets a control question, which by default it passes. It shows
+    among the starts as `?a`. `acting` and `convicted` name providers.
+
     An outcome is a `Kind` of failure, the `Stance` of a live stream, or one of these:
 
         answers  It gives output and finishes.
         thinks   The same, and it shows life until then.
         stalls   It gives output and hangs.
         begins   It gives output, and the line goes on with another delay and outcome.
-        empty    It ends with a doubtful answer.
+        empty    It ends with nothing.
+        mute     The same, for the third turn in a row.
+        flawed   It ends with an answer that has failed a check.
         ends     It ends, and is sure that there was nothing to give.
     """
     needs = {0: Need(), **(needs or {})}
@@ -71,8 +81,17 @@ def play(
         dict(zip(names, standings, strict=False)),
         dict(zip(names, roles, strict=False)),
     )
+    control = dict(zip(names, controls, strict=False))
     entrants = [
-        Entrant(name, pace, pace, standing.get(name, Standing.HEALTHY), role.get(name, Role.ABLE))
+        Entrant(
+            name,
+            pace,
+            pace,
+            standing.get(name, Standing.HEALTHY),
+            role.get(name, Role.ABLE),
+            is_repeatable=name not in acting,
+            is_convicted=name in convicted,
+        )
         for name in names
     ]
     race = new_race(entrants, **options)
@@ -92,6 +111,10 @@ def play(
                         attempt.stance = outcome
                     if attempt.began_as_standby:
                         held[attempt] = due.pop(attempt)
+                case terms.AskControl(attempt):
+                    delay, kind = control.get(name, PASSES)
+                    story.asked.append((f"?{name}", round(now, 2)))
+                    due[attempt] = now + delay, "control", kind
                 case terms.Admit(attempt):
                     at, *rest = held.pop(attempt)
                     due[attempt] = max(at, now), *rest
@@ -123,8 +146,10 @@ def play(
 
 def report(race, attempt, due, now):
     _, outcome, *rest = due.pop(attempt)
-    if outcome == "empty":
-        race.doubted(attempt)
+    if outcome == "control":
+        race.control_ended(attempt, rest[0] and Failure(rest[0]))
+    elif outcome in DOUBTS:
+        race.doubted(attempt, DOUBTS[outcome])
     elif isinstance(outcome, Kind):
         race.failed(attempt, Failure(outcome))
     elif outcome == "stalls":
@@ -142,17 +167,24 @@ def report(race, attempt, due, now):
     [
         ([(0.3, "answers")], [HANGS], "a@0", ("served", 0.3), []),
         ([(0.2, Kind.SERVER)], [(0.3, "answers")], "a@0 b@0.2", ("served", 0.5), ["a failed"]),
-        ([HANGS], [(0.3, "answers")], "a@0 b@1", ("served", 1.3), ["a outrun"]),
+        ([HANGS], [(0.3, "answers")], "a@0 b@1", ("served", 1.3), ["a failed"]),
+        ([(4, "answers")], [(0.3, "answers")], "a@0 b@1", ("served", 1.3), []),
+        ([(4, "empty")], [(0.3, "answers")], "a@0 b@1", ("served", 1.3), []),
+        ([(4, Kind.SERVER)], [(0.3, "answers")], "a@0 b@1", ("served", 1.3), ["a failed"]),
         ([(1.2, "answers")], [(0.3, "answers")], "a@0 b@1", ("served", 1.2), []),
         ([(9, "answers")], [(9, "answers")], "a@0 b@1", ("served", 9), []),
         ([(9, "thinks")], [(0.3, "answers")], "a@0", ("served", 9), []),
-        ([(50, "thinks")], [(0.3, "answers")], "a@0 b@11", ("served", 11.3), ["a outrun"]),
-        ([(0.3, "stalls")], [(0.3, "answers")], "a@0 b@1.3", ("served", 1.6), ["a outrun"]),
-        ([(0.3, "empty")], [(0.3, "empty")], "a@0 b@0.3", ("agreed", 0.6), []),
-        ([(0.3, "empty")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), ["a failed"]),
-        ([(6, "answers")], [(0.3, "empty")], "a@0 b@1", ("served", 6), ["b failed"]),
-        ([(0.3, "empty")], [(0.1, Kind.AUTH)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
-        ([(0.3, "empty")], [HANGS], "a@0 b@0.3", ("agreed", 10.3), ["b failed"]),
+        ([(50, "thinks")], [(0.3, "answers")], "a@0 b@11", ("served", 11.3), []),
+        ([(0.3, "stalls")], [(0.3, "answers")], "a@0 b@2.3", ("served", 3.3), ["a outrun"]),
+        ([(0.3, "begins", 2.9, "answers")], [(0, "answers")], "a@0 b@2.3", ("served", 3.2), []),
+        ([(0.3, "flawed")], [(0.3, "flawed")], "a@0 b@0.3", ("agreed", 0.6), []),
+        ([(0.3, "flawed")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), ["a failed"]),
+        ([(6, "answers")], [(0.3, "flawed")], "a@0 b@1", ("served", 6), ["b failed"]),
+        ([(0.3, "flawed")], [(0.1, Kind.AUTH)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
+        ([(0.3, "flawed")], [HANGS], "a@0 b@0.3", ("agreed", 10.3), ["b failed"]),
+        ([(0.3, "mute")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), []),
+        ([(0.3, "mute")], [(0.3, "empty")], "a@0 b@0.3", ("agreed", 0.6), []),
+        ([(1.2, "ends")], [(0.3, "answers")], "a@0 b@1", ("agreed", 1.2), []),
         ([(0.3, "ends")], [(0.3, "answers")], "a@0", ("agreed", 0.3), []),
         ([(1.5, "answers")], [(0.1, Kind.FILTERED)], "a@0 b@1", ("served", 1.5), ["b failed"]),
         ([(0.2, Kind.FILTERED)], [(0.3, "answers")], "a@0", ("lost", 0.2), ["a failed"]),
@@ -180,8 +212,10 @@ def test_two_providers(a, b, starts, end, blamed):
 @pytest.mark.parametrize(
     ("script", "starts", "end", "blamed"),
     [
-        ([(0.3, "empty")], "a@0 a@0.3", ("agreed", 0.6), []),
-        ([(0.3, "empty"), (0.3, "answers")], "a@0 a@0.3", ("served", 0.6), ["a failed"]),
+        ([(0.3, "empty")], "a@0 a@0.3 ?a@0.3", ("agreed", 0.6), []),
+        ([(0.3, "flawed")], "a@0 a@0.3", ("agreed", 0.6), []),
+        ([(0.3, "flawed"), (0.3, "answers")], "a@0 a@0.3", ("served", 0.6), ["a failed"]),
+        ([(0.3, "stalls"), (0.3, "answers")], "a@0 a@3.3", ("served", 3.6), ["a outrun"]),
         ([(9, "answers")], "a@0 a@2.5", ("served", 9), []),
         ([HANGS, (0.3, "answers")], "a@0 a@2.5", ("served", 2.8), []),
         ([(0, Kind.SERVER)], "a@0 a@0.3 a@0.9", ("lost", 0.9), ["a failed"] * 3),
@@ -197,9 +231,9 @@ def test_a_lone_provider(script, starts, end, blamed):
     [
         ([(1.2, "answers")], "a@0 a@1", "a", []),
         ([HANGS, (0.2, "answers")], "a@0 a@1", "a", []),
-        ([HANGS], "a@0 a@1 b@1.5", "b", ["a outrun"]),
+        ([HANGS], "a@0 a@1 b@1.5", "b", ["a failed"]),
         ([(0.1, Kind.SERVER)], "a@0 b@0.1", "b", ["a failed"]),
-        ([(0.2, "stalls")], "a@0 b@1.7", "b", ["a outrun"]),
+        ([(0.2, "stalls")], "a@0 b@2.2", "b", ["a outrun"]),
     ],
 )
 def test_a_voice_is_asked_again_before_it_is_changed(script, starts, winner, blamed):
@@ -247,7 +281,7 @@ def test_a_provider_that_is_back_serves_an_overdue_turn():
     [
         ([HANGS], 0.5, [], []),
         ([(9, "answers")], 5, [], []),
-        ([(500, "thinks")], 15, [], []),
+        ([(50, "thinks")], 15, [], []),
         ([HANGS], 5, [("CountLoss", 10)], ["a failed"]),
         ([HANGS], 10.5, [("Apologise", 10), ("CountLoss", 10.5)], ["a failed"] * 2),
         ([(0, Kind.SERVER)], 0.1, [("CountLoss", 0.1)], ["a failed"]),
@@ -269,17 +303,17 @@ def test_a_hang_costs_an_abandoned_turn_only_if_the_backup_had_its_time(moves_on
     assert (story.told, story.blamed) == (told, ["a failed"])
 
 
-@pytest.mark.parametrize(("delay", "blamed"), [(0.8, []), (math.inf, ["a outrun"])])
-def test_a_provider_on_trial_is_judged_by_its_own_pace(delay, blamed):
+@pytest.mark.parametrize(("delay", "blamed"), [(0.8, []), (9, []), (math.inf, ["a failed"])])
+def test_a_provider_that_is_beaten_has_until_its_deadline(delay, blamed):
     story = play([(delay, "answers")], [(0.2, "answers")], starters=2, standings=[Standing.DUE])
-    assert (story.end, story.blamed, story.last_moment) == (("served", 0.2), blamed, min(delay, 1))
+    assert (story.end, story.blamed, story.last_moment) == (("served", 0.2), blamed, min(delay, 10))
 
 
 @pytest.mark.parametrize(
     ("role", "first", "starts"),
     [
         (Role.UNFIT, (4, "answers"), "a@0 a@2.5"),
-        (Role.UNFIT, (0.3, "empty"), "a@0 a@0.3"),
+        (Role.UNFIT, (0.3, "flawed"), "a@0 a@0.3"),
         (Role.UNFIT, (0.2, Kind.SERVER), "a@0 b@0.2"),
         (Role.UNFIT, HANGS, "a@0 a@2.5 a@10 b@11"),
         (Role.LAST_RESORT, HANGS, "a@0 b@2.5"),
@@ -290,22 +324,105 @@ def test_a_backup_that_is_no_hedge(role, first, starts):
     assert play([first], [(0.3, "answers")], roles=[Role.ABLE, role]).starts() == starts
 
 
+EMPTY, INVENTS = [(0.3, "empty")], [(0.3, "answers")]
+CHECKED = "a@0 a@0.3 ?a@0.3"
+
+
 @pytest.mark.parametrize(
-    ("stance", "second", "end", "blamed"),
+    ("a", "control", "b", "starts", "end", "blamed"),
     [
-        (Stance.LISTENING, "empty", ("agreed", 1.2), []),
-        (Stance.DECLINING, "empty", ("agreed", 1.2), []),
-        (Stance.LISTENING, "answers", ("served", 1.2), ["a outrun"]),
-        (Stance.DECLINING, "answers", ("served", 1.2), ["a outrun"]),
+        (EMPTY, PASSES, INVENTS, CHECKED, ("agreed", 0.6), []),
+        (EMPTY, (2.4, None), INVENTS, CHECKED, ("agreed", 2.7), []),
+        (EMPTY, (0.1, Kind.RATE_LIMIT), INVENTS, CHECKED, ("agreed", 0.6), []),
+        (EMPTY, (0.1, Kind.REJECTED), INVENTS, CHECKED, ("agreed", 0.6), []),
+        ([*EMPTY, (0.1, Kind.SERVER)], PASSES, INVENTS, CHECKED, ("agreed", 0.5), []),
+        ([*EMPTY, HANGS], PASSES, INVENTS, CHECKED, ("agreed", 10.3), []),
+        ([*EMPTY, (0.3, "answers")], PASSES, INVENTS, CHECKED, ("served", 0.6), []),
+        (EMPTY, FAILS, INVENTS, f"{CHECKED} b@0.5", ("served", 0.8), ["a failed"]),
+        (EMPTY, (0.2, Kind.SERVER), INVENTS, f"{CHECKED} b@0.5", ("served", 0.8), ["a failed"]),
+        (EMPTY, (math.inf, None), INVENTS, f"{CHECKED} b@2.8", ("served", 3.1), ["a failed"]),
+        (EMPTY, FAILS, EMPTY, f"{CHECKED} b@0.5", ("agreed", 0.8), []),
+        (
+            EMPTY,
+            FAILS,
+            [(0.2, Kind.AUTH)],
+            f"{CHECKED} b@0.5",
+            ("lost", 0.7),
+            ["b failed", "a failed"],
+        ),
+        ([(1.2, "empty")], PASSES, INVENTS, "a@0 b@1 a@1.2 ?a@1.2", ("agreed", 2.4), []),
     ],
 )
-def test_a_live_stream_owes_no_answer_to_a_noise(stance, second, end, blamed):
-    story = play([(math.inf, stance)], [(0.2, second)])
-    assert (story.end, story.blamed) == (end, blamed)
+def test_only_a_failed_control_lets_a_backup_overrule_a_silence(a, control, b, starts, end, blamed):
+    story = play(a, b, controls=[control])
+    assert (story.starts(), story.end, story.blamed) == (starts, end, blamed)
+
+
+def test_a_lone_provider_that_fails_its_control_has_lost_the_turn():
+    story = play(EMPTY, controls=[FAILS])
+    assert (story.end, story.blamed) == (("lost", 0.6), ["a failed"])
+
+
+@pytest.mark.parametrize(("control", "winners"), [(PASSES, []), (FAILS, ["c"])])
+def test_a_silent_backup_is_owed_a_control_of_its_own(control, winners):
+    assert play(EMPTY, EMPTY, INVENTS, controls=[FAILS, control]).winners == winners
+
+
+def test_a_conviction_holds_so_that_the_next_silence_costs_nothing():
+    story = play(EMPTY, [(0.4, "answers")], convicted="a", starters=2, standings=[Standing.DUE])
+    assert (story.starts(), story.end, story.blamed) == ("a@0 b@0", ("served", 0.4), ["a failed"])
+
+
+@pytest.mark.parametrize("stance", [Stance.LISTENING, Stance.DECLINING])
+@pytest.mark.parametrize(
+    ("again", "control", "winners", "end", "blamed"),
+    [
+        ((0.2, "empty"), PASSES, [], ("agreed", 1.2), []),
+        ((0.2, "answers"), PASSES, ["a"], ("served", 1.2), []),
+        ((0.2, "empty"), FAILS, ["b"], ("served", 1.2), ["a failed"]),
+        (HANGS, (math.inf, None), ["b"], ("served", 2.5), ["a failed"]),
+    ],
+)
+def test_a_stream_with_no_words_is_never_hedged(stance, again, control, winners, end, blamed):
+    story = play([(math.inf, stance), again], [(0.1, "answers")], controls=[control])
+    assert (story.winners, story.end, story.blamed) == (winners, end, blamed)
+
+
+@pytest.mark.parametrize("pace", [PACE, STANDBY])
+@pytest.mark.parametrize(
+    ("first", "starts", "end"),
+    [
+        ((30, "answers"), "a@0", ("served", 30)),
+        ((0.3, "begins", 20, "answers"), "a@0", ("served", 20.3)),
+        ((0.3, "empty"), "a@0", ("agreed", 0.3)),
+        ((0.3, "flawed"), "a@0", ("agreed", 0.3)),
+        ((4, Kind.CRASH), "a@0 b@4", ("served", 4.3)),
+    ],
+)
+def test_a_request_that_may_act_runs_alone_until_it_fails(first, starts, end, pace):
+    story = play([first], INVENTS, acting="a", pace=pace, starters=2)
+    assert (story.starts(), story.end, story.told) == (starts, end, [])
+
+
+@pytest.mark.parametrize(
+    ("first", "starts"),
+    [((2, "answers"), "a@0"), ((0.3, "flawed"), "a@0 a@0.3"), ((0.2, Kind.AUTH), "a@0 b@0.2")],
+)
+def test_a_backup_that_may_act_is_asked_only_on_evidence(first, starts):
+    assert play([first], INVENTS, acting="b", pace=STANDBY, starters=2).starts() == starts
+
+
+def test_a_request_that_may_act_is_not_left_running_when_the_caller_moves_on():
+    assert play([HANGS], acting="a", moves_on_at=5).last_moment == 5
+
+
+def test_a_pause_counts_from_when_the_caller_runs_out_of_words():
+    story = play([(0.3, "stalls")], INVENTS, needs={0.5: Need(heard_until=8)})
+    assert (story.starts(), story.end) == ("a@0 b@10", ("served", 11))
 
 
 def test_a_second_opinion_does_not_hold_up_later_requests():
-    story = play([(0.3, "empty")], [HANGS], needs={2: Need(is_blocking=True)})
+    story = play([(0.3, "flawed")], [HANGS], needs={2: Need(is_blocking=True)})
     assert (story.end, story.blamed) == (("agreed", 2), [])
 
 
@@ -317,10 +434,9 @@ def test_past_the_cap_the_next_provider_waits_for_the_swap_time():
 
 def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
     allowance = Allowance(0)
-    empty, answers = [(0.3, "empty")], [(0.3, "answers")]
-    checked = [len(play(empty, empty, allowance=allowance).asked) - 1 for _ in range(16)]
-    assert checked == [1] * 10 + [0, 0, 1] * 2
-    ends = [play(empty, answers, allowance=allowance).end[0] for _ in range(5)]
+    checked = [len(play(EMPTY, INVENTS, allowance=allowance).asked) > 1 for _ in range(16)]
+    assert checked == [True] * 10 + [False, False, True] * 2
+    ends = [play(EMPTY, INVENTS, controls=[FAILS], allowance=allowance).end[0] for _ in range(5)]
     assert ends == ["agreed", "agreed", "served", "served", "served"]
 
 
@@ -330,7 +446,7 @@ def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
         ([HANGS], {}, "a@0 b@2.5"),
         ([HANGS], {"standings": [Standing.SUSPECT]}, "a@0 b@1"),
         ([(0.1, Kind.AUTH), HANGS], {}, "a@0 b@0.1 c@1.1"),
-        ([(0.1, Kind.AUTH), (0.3, "stalls")], {}, "a@0 b@0.1 c@2.9"),
+        ([(0.1, Kind.AUTH), (0.3, "stalls")], {}, "a@0 b@0.1 c@2.4"),
     ],
 )
 def test_the_cap_holds_only_while_nothing_is_known_to_be_wrong(scripts, options, starts):
@@ -365,8 +481,11 @@ def test_a_failure_after_output_starts_a_new_outage(last, starts, end, evidence_
     assert (story.starts(), story.end, story.evidence_at) == (starts, end, evidence_at)
 
 
-def test_the_last_try_can_be_put_off_past_the_window():
-    assert play([(0, Kind.SERVER)], last_try_after=6).starts() == "a@0 a@0.3 a@0.9 a@6"
+@pytest.mark.parametrize(
+    ("acting", "starts"), [("", "a@0 a@0.3 a@0.9 a@2.1 a@4.1"), ("a", "a@0 a@0.1 a@2.1 a@4.1")]
+)
+def test_a_provider_is_also_asked_whenever_livekit_would_ask_it(acting, starts):
+    assert play([(0, Kind.SERVER)], livekit_pauses=(0.1, 2, 2), acting=acting).starts() == starts
 
 
 def test_a_filtered_request_goes_to_the_backup_if_the_rules_allow():
@@ -383,20 +502,14 @@ def test_an_unfit_backup_does_not_start_beside_the_first(role, starts):
 @pytest.mark.parametrize(
     ("needs", "starts", "end"),
     [
-        ({0.5: Need(owed_since=5)}, "a@0 b@6", ("served", 6.3)),
-        ({0.5: Need(owed_since=None), 20: Need(owed_since=20)}, "a@0 b@21", ("served", 21.3)),
+        ({0.5: Need(owed_since=5)}, "a@0 b@7", ("served", 8)),
+        ({0.5: Need(owed_since=None), 20: Need(owed_since=20)}, "a@0 b@22", ("served", 23)),
         ({0.5: Need(is_settled=True)}, "a@0", ("served", 10.3)),
     ],
 )
 def test_a_pause_is_raced_only_while_more_is_needed(needs, starts, end):
     story = play([(0.3, "stalls")], [(0.3, "answers")], needs=needs)
     assert (story.starts(), story.end, story.told) == (starts, end, [])
-
-
-@pytest.mark.parametrize(("stance", "ends_at"), [(Stance.DECLINING, 1.4), (Stance.LISTENING, 2.7)])
-def test_a_stream_that_has_declined_is_not_waited_for(stance, ends_at):
-    story = play([(math.inf, stance), (0.2, "empty")], [(0.2, Kind.AUTH)])
-    assert story.end == ("agreed", ends_at)
 
 
 @pytest.mark.parametrize(
@@ -406,6 +519,7 @@ def test_a_stream_that_has_declined_is_not_waited_for(stance, ends_at):
         (HANGS, (0.3, "answers"), [("b", 0.3)]),
         ((0.3, "empty"), (0.3, "empty"), []),
         ((4, "empty"), (0.3, "empty"), [("a", 4)]),
+        ((4, "answers"), (0.3, "answers"), [("b", 0.3), ("a", 4)]),
     ],
 )
 def test_a_pace_is_learned_from_first_output_and_from_a_slow_nothing(a, b, learned):
@@ -417,7 +531,7 @@ def test_a_pace_is_learned_from_first_output_and_from_a_slow_nothing(a, b, learn
     [
         (lambda race, attempt: None, [False, True]),
         (lambda race, attempt: race.failed(attempt, Failure(Kind.SERVER)), [True, True]),
-        (lambda race, attempt: race.doubted(attempt), [False, False]),
+        (lambda race, attempt: race.doubted(attempt, Doubt.SILENCE), [False, False]),
     ],
     ids=["silent", "failed", "empty"],
 )
@@ -444,11 +558,11 @@ def test_a_wait_is_unusual_when_late_or_after_a_failure_but_not_for_a_second_opi
         (HANGS, (0.1, "answers"), ["b"], ("served", 0.6), ["a failed"]),
         (HANGS, (0.8, "answers"), ["b"], ("served", 0.8), ["a failed"]),
         ((0.2, Kind.SERVER), (0.1, "answers"), ["b"], ("served", 0.2), ["a failed"]),
-        ((0.2, "empty"), (0.1, "answers"), ["b"], ("served", 0.2), ["a failed"]),
-        ((0.2, "empty"), (0.1, "empty"), [], ("agreed", 0.2), []),
+        ((0.2, "flawed"), (0.1, "answers"), ["b"], ("served", 0.2), ["a failed"]),
+        ((0.2, "flawed"), (0.1, "flawed"), [], ("agreed", 0.2), []),
         ((0.2, Kind.FILTERED), (0.1, "answers"), [], ("lost", 0.2), ["a failed"]),
         ((0.9, "answers"), (0.1, Kind.FILTERED), ["a"], ("served", 0.9), ["b failed"]),
-        ((math.inf, Stance.HEARING), (0.1, "answers"), ["b"], ("served", 0.6), []),
+        ((math.inf, Stance.HEARING), (0.1, "answers"), ["b"], ("served", 0.6), ["a failed"]),
     ],
 )
 def test_a_standby_is_used_only_if_the_first_is_late_or_fails(a, b, winners, end, blamed):
@@ -461,7 +575,7 @@ def test_a_standby_spends_no_hedge_and_the_provider_that_it_covered_is_still_tim
     allowance = Allowance(0.1)
     for _ in range(5):
         story = play([(4, "answers")], [(0.1, "answers")], pace=STANDBY, allowance=allowance)
-    assert allowance.has_hedge and ("a", STANDBY.rare) in story.learned
+    assert allowance.has_hedge and ("a", 4) in story.learned
 
 
 @pytest.mark.parametrize(
@@ -489,15 +603,26 @@ def test_a_standby_voice_waits_for_lateness_that_is_rare(script, winner, ends_at
 paces = st.sampled_from([PACE, STANDBY])
 lines = st.tuples(
     st.sampled_from([0, 0.3, 1.2, 4, 12, math.inf]),
-    st.sampled_from(["answers", "thinks", "stalls", "empty", Kind.SERVER, Kind.AUTH]),
+    st.sampled_from(
+        ["answers", "thinks", "stalls", *DOUBTS, Kind.SERVER, Kind.AUTH, Stance.LISTENING]
+    ),
 )
 scripts = st.lists(st.lists(lines, min_size=1, max_size=3), min_size=1, max_size=3)
 
 
-@given(scripts, st.booleans(), st.sampled_from([0.5, 3, 11, math.inf]), paces)
-def test_every_race_ends_with_nothing_left_running(scripts, keeps_voice, moves_on_at, pace):
+controls = st.lists(st.sampled_from([PASSES, FAILS, (math.inf, None)]), min_size=3, max_size=3)
+names = st.sampled_from(["", "a", "b", "abc"])
+
+
+@given(
+    scripts, st.booleans(), st.sampled_from([0.5, 3, 11, math.inf]), paces, controls, names, names
+)
+def test_every_race_ends_with_nothing_left_running(
+    scripts, keeps_voice, moves_on_at, pace, controls, acting, convicted
+):
     scripts = [[*script, (0, Kind.AUTH)] for script in scripts]  # a reply is not endless
-    story = play(*scripts, keeps_voice=keeps_voice, moves_on_at=moves_on_at, pace=pace)
+    options = {"keeps_voice": keeps_voice, "moves_on_at": moves_on_at, "pace": pace}
+    story = play(*scripts, controls=controls, acting=acting, convicted=convicted, **options)
     assert story.end is not None or moves_on_at < math.inf
 
 
@@ -514,6 +639,12 @@ def test_a_standby_changes_nothing_while_the_first_is_on_time(delay, others, kee
 def test_a_standby_never_brings_blame_on_a_first_choice_that_answers(delays):
     story = play(*([(delay, "answers")] for delay in delays[:2]), pace=STANDBY)
     assert story.end[0] == "served" and not story.blamed
+
+
+@given(st.floats(0, 0.59), scripts, paces)
+def test_no_backup_overrules_a_prompt_silence_that_passes_its_control(delay, others, pace):
+    story = play([(delay, "empty")], *others[:2], pace=pace)
+    assert (story.winners, story.end[0], story.blamed) == ([], "agreed", [])
 
 
 @given(delays, st.sampled_from(["answers", "empty"]), paces)

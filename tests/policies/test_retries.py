@@ -1,5 +1,6 @@
 import math
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -13,8 +14,40 @@ def test_everyone_is_tried_once_and_retried_within_the_bounds(size, rounds, data
     while schedule.earliest(provider := min(range(size), key=schedule.earliest)) < math.inf:
         now = max(now, schedule.earliest(provider))
         tried.append(provider)
-        schedule.started(provider)
+        schedule.started(provider, now)
         failure = data.draw(st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 1, 20])))
         schedule.failed(provider, failure, now, data.draw(st.floats(0, 1)))
     assert tried[:size] == list(range(size))
     assert len(tried) <= size * rounds and now < 2
+
+
+def tries(failure, *, took=0.0, pauses=(0.1, 2, 2), jitter=1):
+    schedule = RetrySchedule(rounds=4, window=2, livekit_pauses=pauses)
+    now, times = 0.0, []
+    while schedule.earliest("a") < math.inf:
+        now = max(now, schedule.earliest("a"))
+        times.append(round(now, 2))
+        schedule.started("a", now)
+        now += took
+        schedule.failed("a", failure, now, jitter)
+    return times
+
+
+@given(st.floats(0, 3), st.integers(0, 8), st.floats(0.5, 5), st.floats(0, 1))
+def test_the_last_try_is_no_sooner_than_livekits(took, retries, interval, jitter):
+    pauses = ([0.1] + [interval] * retries)[:retries]
+    times = tries(Failure(Kind.SERVER), took=took, pauses=pauses, jitter=jitter)
+    assert times[-1] >= retries * took + sum(pauses) - 0.01
+    assert len(times) <= 4 + retries
+
+
+@pytest.mark.parametrize(("wait", "times"), [(3, [0, 3, 6]), (8, [0, 8]), (60, [0])])
+def test_a_wait_that_a_provider_asks_for_is_kept(wait, times):
+    assert tries(Failure(Kind.RATE_LIMIT, wait)) == times
+
+
+def test_a_new_round_does_not_cut_such_a_wait_short():
+    schedule = RetrySchedule(rounds=4, window=2)
+    schedule.failed("a", Failure(Kind.RATE_LIMIT, 60), 0, 1)
+    schedule.renew()
+    assert schedule.earliest("a") == 60

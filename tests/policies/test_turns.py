@@ -7,9 +7,9 @@ from voice_supervisor_policies.turns import OwedReply, Situation, State
 LIVE = {"is_live": True, "can_be_interrupted": True, "is_agent_leaving": False}
 
 
-def lost(turn=None, *, is_race_over=True, has_cost=True):
+def lost(turn=None, *, has_cost=True):
     reply = OwedReply("llm", set() if turn is None else turn)
-    reply.lost(has_cost=has_cost, is_race_over=is_race_over, outage_ends_at=30)
+    reply.lost(has_cost=has_cost, outage_ends_at=30)
     return reply
 
 
@@ -19,13 +19,10 @@ def test_a_turn_costs_one_in_each_modality():
     assert OwedReply("tts", turn).would_cost_a_turn
 
 
-@pytest.mark.parametrize(
-    ("is_race_over", "has_cost", "is_refunded"),
-    [(False, True, True), (True, True, False), (False, False, False)],
-)
-def test_only_an_answer_in_the_same_race_gives_a_turn_back(is_race_over, has_cost, is_refunded):
-    reply = lost(is_race_over=is_race_over, has_cost=has_cost)
-    assert reply.answered() == is_refunded == reply.would_cost_a_turn
+@pytest.mark.parametrize("has_cost", [True, False])
+def test_an_answer_in_the_end_gives_back_what_the_turn_cost(has_cost):
+    reply = lost(has_cost=has_cost)
+    assert reply.answered() == has_cost == reply.would_cost_a_turn
     assert (reply.state, reply.give_up_at) == (State.ANSWERED, math.inf)
 
 
@@ -39,6 +36,7 @@ def test_only_an_answer_in_the_same_race_gives_a_turn_back(is_race_over, has_cos
         ({"is_live": False}, 0, True, None),
         ({"can_be_interrupted": False}, 0, True, None),
         ({"is_agent_leaving": True}, 0, True, None),
+        ({"is_in_the_way": True}, 0, True, None),
     ],
 )
 def test_when_a_lost_reply_is_tried_again(change, now, may_pass, pause):

@@ -54,6 +54,11 @@ def continuing(text):
     return reply
 
 
+def keeps_quiet(chat):
+    """A healthy model that has been told to say nothing. Without those orders, it replies."""
+    return "" if any(message.role == "system" for message in chat.messages()) else "OK."
+
+
 def tool_call(name, arguments="{}", call_id="call_1"):
     return llm.FunctionToolCall(name=name, arguments=arguments, call_id=call_id)
 

@@ -208,12 +208,19 @@ class Chain:
         self._emit(attempt)
         with contained("health"):
             if diagnosis and outcome in ("failed", "outrun"):
+                if self._is_old_news(candidate, diagnosis, started_at):
+                    return attempt
                 self._blame(candidate, diagnosis)
                 if candidate is self.covered:
                     self.took_over(self.current)
             elif has_output and self._health.add_success(candidate, started_at):
                 self._emit(Recovery(modality=self.modality, provider=candidate.name))
         return attempt
+
+    def _is_old_news(self, candidate: Candidate, diagnosis: Diagnosis, started_at: float) -> bool:
+        """A hang is proved only at its deadline, and the provider may have answered meanwhile."""
+        has_answered = self._health.entry(candidate).answered_at > started_at
+        return has_answered and diagnosis.failure.kind is Kind.TIMEOUT
 
     def _why_left(self, old: Candidate, new: Candidate) -> str:
         if now() < self._health.entry(old).disabled_until:

@@ -54,6 +54,10 @@ _CAUSES = {
 _MOST_HELD_METRICS = 16
 
 
+async def _nothing_to_build() -> bool:
+    return False
+
+
 @dataclass(frozen=True, kw_only=True)
 class Stakes:
     """What the request means to the call."""
@@ -64,6 +68,8 @@ class Stakes:
     on_overdue: Callable[[], None] = lambda: None
     on_loss: Callable[[Lost], None] = lambda _: None
     """For a loss that is known before the race is over, or only after it was abandoned."""
+    build_more: Callable[[], Awaitable[bool]] = _nothing_to_build
+    """Try the providers that could not be built. True if one now has been."""
 
 
 class Race(Generic[T]):
@@ -79,20 +85,10 @@ class Race(Generic[T]):
     ) -> None:
         self._chain, self._work, self._stakes = chain, work, stakes
         self._notices, self._tasks, self.is_heard = notices, tasks, stakes.is_heard
-        entrants = [
-            Entrant(
-                candidate,
-                *chain.paces(candidate, work.options.timeout, work.weight),
-                chain.standing(candidate),
-                work.role(candidate),
-                is_repeatable=work.is_repeatable(candidate),
-                is_convicted=chain.is_convicted(candidate),
-                not_before=work.not_before[candidate],
-            )
-            for candidate in lineup.order
-        ]
+        self._entered = set(lineup.order)
+        self._finding_more: asyncio.Task[None] | None = None
         self._policy = policy.Race(
-            entrants,
+            [self._entrant(candidate) for candidate in lineup.order],
             rules,
             chain.allowance,
             starters=lineup.starters,
@@ -143,6 +139,25 @@ class Race(Generic[T]):
     def give_up(self) -> None:
         """Lose it now, without waiting for the attempts that are running."""
         self._tell(self._policy.give_up)
+
+    def _entrant(self, candidate: Candidate) -> Entrant[Candidate]:
+        chain = self._chain
+        work = self._work
+        return Entrant(
+            candidate,
+            *chain.paces(candidate, work.options.timeout, work.weight),
+            chain.standing(candidate),
+            work.role(candidate),
+            is_repeatable=work.is_repeatable(candidate),
+            is_convicted=chain.is_convicted(candidate),
+            not_before=work.not_before[candidate],
+        )
+
+    async def _find_more(self) -> None:
+        """Everyone has failed, so one that could not be built before is worth another try."""
+        if await self._stakes.build_more() and self._policy.is_open:
+            built = [each for each in self._chain.built if each not in self._entered]
+            self._tell(partial(self._policy.enter, [self._entrant(each) for each in built]))
 
     def _tell(self, event: Callable[[], object] = lambda: None, *output: T) -> None:
         """Give the policy one event, and do as it says."""
@@ -230,6 +245,9 @@ class Race(Generic[T]):
             if self._policy.is_leading(attempt):
                 self._work.rewind()
             self._tell(partial(self._policy.failed, attempt, self._note_wait(attempt, diagnosis)))
+            is_stuck = self._policy.is_open and self._policy.has_everyone_failed
+            if is_stuck and self._finding_more is None:
+                self._finding_more = self._tasks.spawn(self._find_more())
 
     async def _drive_control(self, report: _Report[T]) -> None:
         candidate = report.attempt.entrant.provider

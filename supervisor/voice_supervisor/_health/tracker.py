@@ -41,6 +41,8 @@ class Entry:
     view: View | None = None
     is_used: bool = False
     is_down_elsewhere: bool = False
+    answered_at: float = -math.inf
+    """When the latest request that it has answered was made."""
     is_in_brownout: bool = False
     """It lost to a hedge, and has not answered at its usual pace since. That is no evidence."""
     is_convicted: bool = False
@@ -130,6 +132,7 @@ class HealthTracker:
         entry = self.entry(candidate)
         had_strikes, health = entry.has_strikes, entry.health.after_success(started_at)
         entry.in_this_call = entry.in_this_call.after_success(started_at)
+        entry.answered_at = max(entry.answered_at, started_at)
         entry.is_convicted &= entry.in_this_call.strikes > 0
         if health != entry.health:
             entry.health = health

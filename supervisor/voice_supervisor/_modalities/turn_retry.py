@@ -86,6 +86,7 @@ class TurnRetry:
             on_output=self._on_output,
             on_overdue=self._on_overdue,
             on_loss=self._on_loss,
+            build_more=self._roster.rebuild_now,
         )
         while True:
             if self._handle.is_over:

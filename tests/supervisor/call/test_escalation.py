@@ -63,9 +63,9 @@ async def test_where_the_limit_comes_from(settings, in_session, turns):
     session = {"conn_options": SessionConnectOptions(max_unrecoverable_errors=in_session)}
     async with calling(stt=all_down("stt", Fault("401")), session=session, **settings) as call:
         await lose_turns(call, turns - 1)
-        assert "stay" not in call.notices
+        assert "goodbye" not in call.notices
         await lose_turns(call, 1)
-        assert "stay" in call.notices
+        assert "goodbye" in call.notices
 
 
 @each_modality
@@ -76,6 +76,7 @@ async def test_real_output_refills_the_budget_but_flapping_escalates(modality):
     async with calling(**{modality: [only]}, hooks=hooks, max_unrecoverable_errors=1) as call:
         for _ in range(3):
             assert not incidents
+            await call.session.interrupt()  # or the reply that is owed would come after all
             only.faults[:] = []
             await lose_turns(call, 1, pause=8)
             assert call.caller.heard.endswith(ANSWER)
@@ -128,7 +129,7 @@ async def test_a_blip_before_a_long_pause_trips_nothing():
 async def test_an_impatient_caller_still_reaches_the_handoff(modality):
     async with calling(**{modality: all_down(modality, Fault("hang"))}) as call:
         await lose_turns(call, 6, pause=5)
-    assert len(call.lost) == 4 and "stay" in call.notices
+    assert len(call.lost) == 4 and "goodbye" in call.notices
 
 
 @virtual

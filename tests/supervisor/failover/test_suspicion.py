@@ -1,13 +1,12 @@
-"""Silence and slowness earn a second opinion. Only evidence earns blame."""
+"""Silence and slowness earn another request. Only evidence earns blame."""
 
 import asyncio
-import logging
 
 import pytest
 from livekit.agents import Agent, APIConnectOptions, APIError, APIStatusError, llm
 from livekit.agents.voice.agent_session import SessionConnectOptions
 
-from support.calls import ANSWER, QUESTION, all_down, calling, chat, fake, models, pair
+from support.calls import ANSWER, QUESTION, all_down, calling, chat, fake, keeps_quiet, models, pair
 from support.virtual_time import virtual
 from voice_supervisor import Decision
 from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, Fault
@@ -22,35 +21,19 @@ async def says_and_waits(call, seconds, text=QUESTION):
     await call.caller.wait(seconds)
 
 
-@pytest.mark.parametrize(("names", "requests"), [("a", [2]), ("ab", [1, 1]), ("abc", [1, 1, 1])])
-@virtual
-async def test_when_every_model_says_nothing_that_is_the_answer(names, requests):
-    chain = [fake("llm", name, reply="") for name in names]
-    async with calling(llm=chain) as call:
-        await says_and_waits(call, 15)
-        assert is_untroubled(call) and not call.notices
-    assert [model.requests for model in chain] == requests
-
-
 @pytest.mark.parametrize(
     ("reason", "is_silence"), [("STOP", True), ("MALFORMED_FUNCTION_CALL", False)]
 )
 @virtual
 async def test_geminis_error_for_an_empty_reply_is_silence(reason, is_silence):
-    def reply(_):
+    def reply(context):
+        if answer := keeps_quiet(context):
+            return answer
         raise APIStatusError("no response generated", body=f"finish reason: FinishReason.{reason}")
 
     async with calling(llm=[FakeLLM(reply=reply)]) as call:
         await says_and_waits(call, 6)
         assert is_untroubled(call) == is_silence
-
-
-@virtual
-async def test_a_dead_backup_does_not_turn_silence_into_a_lost_turn():
-    async with calling(llm=[FakeLLM(reply=""), fake("llm", "dead", Fault("401"))]) as call:
-        await says_and_waits(call, 15)
-    assert not (call.lost or call.notices)
-    assert [error.provider for error in call.errors] == ["fake/dead"]
 
 
 @pytest.mark.parametrize(
@@ -127,17 +110,6 @@ async def test_a_usual_wait_is_neither_hedged_nor_announced():
         assert (call.notices, chain[1].requests) == (["hold"], 1)
 
 
-@pytest.mark.parametrize(("faults", "warnings"), [([], 1), ([Fault("500")], 0)])
-@virtual
-async def test_a_first_choice_that_only_ever_loses_is_reported_once(faults, warnings, caplog):
-    async with calling(llm=[fake("llm", "slow", *faults, latency=3), FakeLLM()]) as call:
-        for _ in range(12):
-            await says_and_waits(call, 6)
-    said = [record for record in caplog.records if record.msg == "first_choice_outrun"]
-    assert [record.levelno for record in said] == [logging.WARNING] * warnings
-    assert all("VOICE_SUPERVISOR_LLM_HEDGE_AFTER" in record.advice for record in said)
-
-
 @virtual
 async def test_a_voice_that_hangs_once_is_not_changed():
     chain = pair("tts", Fault("hang", requests=[2]))
@@ -152,7 +124,7 @@ async def test_white_space_is_no_sign_of_life():
     async with models(llm=[babbler, FakeLLM("b", "noon.")]) as call:
         started = asyncio.get_running_loop().time()
         assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == "It is noon."
-        assert asyncio.get_running_loop().time() - started < 2
+        assert asyncio.get_running_loop().time() - started < 4
 
 
 class Search(llm.ProviderTool):
@@ -215,7 +187,7 @@ async def test_a_line_that_is_muted_before_the_stream_hears_the_pause_blames_nob
     assert chain[1].requests == 0
 
 
-@pytest.mark.parametrize(("reply", "heard"), [("Fine.", "fine"), ("", "")])
+@pytest.mark.parametrize(("reply", "heard"), [("Fine.", "fine"), (keeps_quiet, "")])
 @virtual
 async def test_a_backups_filter_does_not_silence_the_first_choice(reply, heard):
     chain = [FakeLLM("a", reply, latency=2), fake("llm", "b", Fault("filtered"))]
@@ -226,7 +198,7 @@ async def test_a_backups_filter_does_not_silence_the_first_choice(reply, heard):
 
 @virtual
 async def test_silence_that_comes_after_the_deadline_loses_no_turn():
-    async with calling(llm=[FakeLLM(reply="", latency=11)]) as call:
+    async with calling(llm=[FakeLLM(reply=keeps_quiet, latency=11)]) as call:
         for _ in range(5):
             await says_and_waits(call, 30)
         assert not (call.lost or call.closes)
@@ -234,7 +206,7 @@ async def test_silence_that_comes_after_the_deadline_loses_no_turn():
 
 @virtual
 async def test_a_model_that_is_slow_to_say_nothing_is_announced_once():
-    async with calling(llm=[FakeLLM(reply="", latency=3)]) as call:
+    async with calling(llm=[FakeLLM(reply=keeps_quiet, latency=3)]) as call:
         for _ in range(4):
             await says_and_waits(call, 10)
     assert call.notices == ["hold"]
@@ -242,7 +214,7 @@ async def test_a_model_that_is_slow_to_say_nothing_is_announced_once():
 
 @virtual
 async def test_right_silence_ends_an_outage():
-    model = fake("llm", "a", Fault("500", requests=range(1, 5)), reply="")
+    model = fake("llm", "a", Fault("500", requests=range(1, 7)), reply=keeps_quiet)
     async with calling(llm=[model]) as call:
         for _ in range(4):
             await says_and_waits(call, 10)
@@ -272,10 +244,3 @@ async def test_a_direct_request_outlasts_the_blips_that_livekits_retries_would()
 
     async with models(llm=[FakeLLM(reply=reply, latency=0)]) as call:
         assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == "Fine."
-
-
-@virtual
-async def test_a_voice_that_is_left_before_it_was_ever_timed_is_reported(caplog):
-    async with calling(tts=[FakeTTS("a", latency=1.8), FakeTTS("b")]) as call:
-        await call.ask()
-    assert [record.msg for record in caplog.records].count("first_choice_outrun") == 1

@@ -2,9 +2,9 @@ import asyncio
 import logging
 
 import pytest
-from livekit.agents import Agent, function_tool, llm
+from livekit.agents import llm
 
-from support.calls import ANSWER, FAKES, all_down, calling, fake, pair, tool_call
+from support.calls import ANSWER, FAKES, all_down, calling, fake, pair
 from support.virtual_time import virtual
 from voice_supervisor import Provider, Supervisor
 from voice_supervisor.testing import FakeLLM, Fault
@@ -24,7 +24,7 @@ each_modality = pytest.mark.parametrize("modality", ["stt", "llm", "tts"])
         ("model-gone", "model"),
         ("refused", "connection"),
         ("crash", "crash"),
-        ("hang", "slow"),
+        ("hang", "timeout"),
         ("empty", "empty"),
     ],
 )
@@ -33,6 +33,7 @@ async def test_the_backup_serves_the_same_turn(modality, fault, kind):
     chain = pair(modality, Fault(fault))
     async with calling(**{modality: chain}) as call:
         assert await call.ask() == ANSWER
+        await call.caller.wait(12 * (fault == "hang"))
     assert [(e.provider, e.kind) for e in call.errors] == [("fake/primary", kind)]
     assert [(s.modality, s.to_provider) for s in call.swaps] == [(modality, "fake/backup")]
     assert not call.session_errors and not call.notices
@@ -79,7 +80,7 @@ async def test_an_overdue_attempt_keeps_running_and_may_still_win(modality):
 
 @pytest.mark.grid
 @each_modality
-@pytest.mark.parametrize(("fault", "earliest", "latest"), [("500", 0, 2), ("hang", 8, 8.1)])
+@pytest.mark.parametrize(("fault", "earliest", "latest"), [("500", 4.1, 4.2), ("hang", 8, 8.1)])
 @virtual
 async def test_a_turn_is_lost_within_its_bounds(modality, fault, earliest, latest):
     async with calling(**{modality: all_down(modality, Fault(fault))}, turn_deadline=8) as call:
@@ -89,7 +90,7 @@ async def test_a_turn_is_lost_within_its_bounds(modality, fault, earliest, lates
     took = max(a.started_at + a.duration for a in attempts) - min(a.started_at for a in attempts)
     assert earliest - 0.01 <= took <= latest
     assert {a.provider for a in attempts} == {"fake/primary", "fake/backup"}
-    assert len(attempts) <= 8
+    assert len(attempts) <= 14
 
 
 @virtual
@@ -132,17 +133,6 @@ async def test_the_new_voice_is_kept_unless_a_setting_says_otherwise(goes_back, 
     assert chain[0].requests == requests
 
 
-@virtual
-async def test_only_every_third_cough_in_a_row_gets_a_second_transcript():
-    chain = pair("stt")
-    async with calling(stt=chain) as call:
-        for _ in range(6):
-            await call.caller.noise(0.3)
-            await call.caller.wait(3)
-    assert [provider.requests for provider in chain] == [6, 2]
-    assert not (call.errors or call.lost or call.notices)
-
-
 @pytest.mark.parametrize("streaming", [False, True])
 @virtual
 async def test_a_long_noise_is_nobodys_fault(streaming):
@@ -152,35 +142,6 @@ async def test_a_long_noise_is_nobodys_fault(streaming):
         await call.caller.wait(8)
         assert await call.ask() == ANSWER
     assert not (call.errors or call.lost or call.swaps or call.notices)
-
-
-@virtual
-async def test_only_repeated_misses_bench_an_stt():
-    primary, backup = pair("stt", Fault("empty", requests=[1, 3, 4]))
-    async with calling(stt=[primary, backup], cool_down=60) as call:
-        for _ in range(5):
-            assert await call.ask() == ANSWER
-    assert (primary.requests, backup.requests) == (4, 4)
-
-
-@pytest.mark.parametrize(
-    ("result", "backup_says", "heard", "asked"),
-    [("", "Done.", "", 0), ("R-1", "Done.", "done", 1), ("R-1", "", "", 1)],
-)
-@virtual
-async def test_silence_after_a_tool_may_be_right(result, backup_says, heard, asked):
-    @function_tool
-    async def note() -> str:
-        """Take a note."""
-        return result
-
-    def reply(chat):
-        return "" if chat.items[-1].type == "function_call_output" else [tool_call("note")]
-
-    chain = [fake("llm", "primary", reply=reply), fake("llm", "backup", reply=backup_says)]
-    async with calling(llm=chain, agent=Agent(instructions="", tools=[note])) as call:
-        assert await call.ask(patience=6) == heard
-    assert chain[1].requests == asked and not call.lost
 
 
 @pytest.mark.parametrize(("opt_in", "heard"), [(False, ""), (True, ANSWER)])

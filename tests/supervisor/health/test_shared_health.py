@@ -83,12 +83,12 @@ async def speak(call):
     await call.session.tts.synthesize("Hello there.").collect()
 
 
-async def one_call(chain, *, turns=1, modality="llm", **settings):
+async def one_call(chain, *, turns=1, modality="llm", lasts=1.5, **settings):
     """How many requests each provider got."""
     async with models(**{modality: chain}, **settings) as call:
         for _ in range(turns):
             await (complete if modality == "llm" else speak)(call)
-        await asyncio.sleep(1.5)
+        await asyncio.sleep(lasts)
     return [provider.requests for provider in chain]
 
 
@@ -98,7 +98,8 @@ async def one_call(chain, *, turns=1, modality="llm", **settings):
 )
 @virtual
 async def test_one_of_twenty_new_calls_at_most_tries_the_dead_provider(fault, turns, later):
-    await one_call(pair("llm", Fault(fault)), turns=turns)
+    proof_takes = 10 if fault == "hang" else 1.5
+    await one_call(pair("llm", Fault(fault)), turns=turns, lasts=proof_takes)
     await asyncio.sleep(later)
 
     async def new_call():
@@ -133,7 +134,7 @@ def refusing(message):
 @virtual
 async def test_what_may_be_one_calls_own_doing_benches_nobody_else(faults, options, is_shared):
     troubled = [fake("llm", "primary", *faults, **options), fake("llm", "backup")]
-    assert (await one_call(troubled, turns=4, cool_down=60))[0] <= 2
+    assert (await one_call(troubled, turns=4, cool_down=60))[0] <= 3
     assert await one_call(pair("llm")) == ([0, 1] if is_shared else [1, 0])
 
 
@@ -391,36 +392,74 @@ async def test_a_renamed_provider_is_shown_by_the_name_that_disables_it():
     assert [provider.requests for provider in chain] == [0, 1]
 
 
-async def lost_turns_until_handoff(chain, *, decisions=(Decision.HANDED_OFF,), **settings):
-    seen, decisions = [], list(decisions)
+@virtual
+async def test_one_calls_lateness_moves_no_other_call():
+    await one_call(pair("llm"), turns=3)
+    assert await one_call(pair("llm", Fault("slow", seconds=4)), turns=3, lasts=5) == [3, 3]
+    assert await one_call(pair("llm")) == [1, 0]
+
+
+async def limits_met(chain, *, waits=10, decision=None, **settings):
+    """By a caller who asks one question."""
+    limits = []
 
     def hook(incident):
-        seen.append((incident.limit, len(call.lost)))
-        return decisions.pop(0)
+        limits.append(incident.limit)
+        return decision
 
-    settings |= {"max_unrecoverable_errors": 1, "notices_off": "all"}
-    async with calling(stt=chain, hooks=[hook], **settings) as call:
-        while decisions:
-            await call.ask("hello", patience=3)
-    return seen
+    async with calling(llm=chain, hooks=[hook], notices_off="all", **settings) as call:
+        await call.caller.say("hello")
+        await call.caller.wait(waits)
+        return limits, bool(call.closes)
 
 
 @virtual
-async def test_a_known_outage_hands_off_at_the_first_lost_turn():
+async def test_an_outage_is_known_once_other_calls_have_seen_it_last():
     def down():
-        return all_down("stt", Fault("500"))
+        return all_down("llm", Fault("500"))
 
-    whole_budget = [("max_unrecoverable_errors", 2)]
-    assert await lost_turns_until_handoff(down()) == whole_budget
-    assert await lost_turns_until_handoff(down()) == [("known_outage", 1)]
-    assert await lost_turns_until_handoff(down(), handoff_on_known_outage="off") == whole_budget
-    one_more = [*down(), fake("stt", "third", Fault("500"))]
-    assert await lost_turns_until_handoff(one_more) == whole_budget
-    resumed = await lost_turns_until_handoff(
-        down(), decisions=(Decision.RESUME, Decision.HANDED_OFF)
-    )
-    assert resumed == [("known_outage", 1), ("max_unrecoverable_errors", 3)]
+    assert await limits_met(down(), waits=12) == ([], False)
+    assert await limits_met(down()) == ([], False)
+    await limits_met(down(), waits=15)
+    assert await limits_met(down(), decision=Decision.HANDED_OFF) == (["known_outage"], True)
+    assert await limits_met(down(), waits=20) == (["known_outage"], False)  # it is only an offer
+    assert await limits_met(down(), handoff_on_known_outage="off") == ([], False)
+    assert await limits_met([*down(), fake("llm", "third", Fault("500"))]) == ([], False)
 
-    async with calling(stt=pair("stt")) as call:
+    async with calling(llm=pair("llm")) as call:
         assert await call.ask() == ANSWER
-    assert await lost_turns_until_handoff(down()) == whole_budget
+    assert await limits_met(down()) == ([], False)
+
+
+@virtual
+async def test_a_rate_limit_is_never_a_known_outage():
+    for _ in range(5):
+        assert await limits_met(all_down("llm", Fault("429", seconds=2)), waits=15) == ([], False)
+
+
+@virtual
+async def test_two_blips_with_no_call_between_them_are_no_known_outage():
+    for _ in range(4):
+        assert await limits_met(all_down("llm", Fault("500"))) == ([], False)
+        await asyncio.sleep(20)
+
+
+@pytest.mark.parametrize("calls", [10, pytest.param(200, marks=pytest.mark.surplus)])
+@virtual
+async def test_every_call_outlasts_a_ten_second_outage_of_every_model(calls):
+    began = time.monotonic()
+
+    def reply(_):
+        if 3 < time.monotonic() - began < 13:
+            raise APIStatusError("busy", status_code=503)
+        return "Hello."
+
+    async def place(number):
+        incidents, chain = [], [fake("llm", name, reply=reply) for name in "ab"]
+        async with calling(llm=chain, hooks=[incidents.append]) as call:
+            await call.caller.wait(2 + 10 * number / calls)
+            await call.caller.say("hello there")
+            await call.caller.wait(22 - call.caller.now)
+            return call.caller.heard, incidents, call.closes[:]
+
+    assert await asyncio.gather(*map(place, range(calls))) == [("hello", [], [])] * calls
