@@ -5,6 +5,7 @@ from datetime import date
 from unittest.mock import AsyncMock
 
 import pytest
+from livekit.agents import llm as llm_base
 
 from support.calls import calling, fake
 from support.doctor import hearing_tones  # noqa: F401
@@ -156,6 +157,17 @@ async def test_the_setting_is_named_just_when_a_call_would_outrun_the_first_choi
     async with calling(**chain(), **settings) as call:
         await call.ask()
     assert bool(call.swaps) == bool(advice)
+
+
+@pytest.mark.parametrize(("repeatable", "warnings"), [(None, 1), (True, 0), (False, 0)])
+@virtual
+async def test_an_llm_that_may_act_is_named_until_the_user_has_said_which(repeatable, warnings):
+    class Own(llm_base.LLM):
+        def chat(self, **request):
+            return FakeLLM().chat(**request)
+
+    lines = await examined(llm=[Provider(Own(), repeatable=repeatable), FakeLLM()])
+    assert sum("repeatable=True" in line for line in lines) == warnings
 
 
 @virtual

@@ -11,7 +11,7 @@ from voice_supervisor._providers.configured import ConfiguredChains
 
 from .findings import Finding, fatal
 from .language import check_language, name_language
-from .pace import check_pace
+from .pace import check_pace, check_repeatable
 from .probes import clip
 from .providers import Checked, check_provider, close
 
@@ -29,7 +29,11 @@ async def check_chains(inspection: Inspection, *, timeout: float, today: date) -
         findings = [
             finding
             for one in checked
-            for finding in (*one.findings, *check_language(one.candidate, inspection))
+            for finding in (
+                *one.findings,
+                *check_language(one.candidate, inspection),
+                *check_repeatable(one.candidate),
+            )
         ]
         fit = [one for one in checked if one.candidate.speaks_language]
         return checked, findings + await check_pace(fit, settings, timeout)

@@ -1,4 +1,4 @@
-"""Whether a first choice that works would still lose most of its turns."""
+"""Whether a first choice that works is slow enough to lose turns to its backup."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -9,6 +9,7 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 from voice_supervisor._config.settings import Settings, variable
 from voice_supervisor._modalities.realtime.succession import UNRACED
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.repeatable import is_repeatable
 from voice_supervisor_policies.hedging import Latency, pace
 
 from .findings import Finding, about
@@ -20,13 +21,15 @@ _MARGIN = 1.5
 
 
 async def check_pace(chain: Sequence[Checked], settings: Settings, timeout: float) -> list[Finding]:
-    """A first choice that always loses is never timed, so calls cannot learn to wait for it."""
+    """Calls learn to wait for a slow first choice, but only once it has lost a turn."""
     able = [
         (one.candidate, one.wait) for one in chain if one.wait and not one.candidate.last_resort
     ]
     if len(able) < 2:
         return []
     (first, wait), (backup, backups_wait) = able[:2]
+    if not is_hedged(first):
+        return []
     chosen = settings._set_for(first.modality) | first.own_limits
     patience = _patience(first, chosen)
 
@@ -47,10 +50,27 @@ async def check_pace(chain: Sequence[Checked], settings: Settings, timeout: floa
     limit = "hedge_after" if is_raced else "swap_after"
     name = f"its {limit}" if limit in first.own_limits else variable(f"{first.modality}_{limit}")
     text = (
-        f"would usually be outrun by {backup.name}, which starts after {patience:.2g} s; "
-        f"to keep it, set {name} to {math.ceil(_MARGIN * max(lost))}s"
+        f"would at first be outrun by {backup.name}, which starts after {patience:.2g} s; "
+        f"to keep every turn, set {name} to {math.ceil(_MARGIN * max(lost))}s"
     )
     return [about(first, "warn", text)]
+
+
+def is_hedged(candidate: Candidate) -> bool:
+    if candidate.modality == "llm":
+        return is_repeatable(candidate, tools=(), arguments={})
+    return candidate.repeatable is not False
+
+
+def check_repeatable(candidate: Candidate) -> list[Finding]:
+    """An LLM that is not known to be safe to ask twice has no cover for a hang."""
+    if candidate.plugin is None or candidate.repeatable is not None or is_hedged(candidate):
+        return []
+    text = (
+        "may run tools itself, so no backup answers while it hangs; "
+        "if it only asks a model, list it as Provider(..., repeatable=True)"
+    )
+    return [about(candidate, "warn", text)]
 
 
 def _patience(first: Candidate, chosen: Mapping[str, Any]) -> float:

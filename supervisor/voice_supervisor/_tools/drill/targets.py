@@ -12,6 +12,7 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 
 from voice_supervisor._base.fault_kinds import PART_WAY
 from voice_supervisor._base.records import Modality, Notice
+from voice_supervisor._call.handoffs import configured_handoffs
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._notices.clips import NOTICES
 from voice_supervisor._tools.simulator.scenario import (
@@ -115,7 +116,9 @@ def _for_faults(drill: Drill, settings: Settings, has_hooks: bool) -> Scenario:
         case "apology":
             return _apologising(scenario, settings, faulty_turns)
     scenario = _insisting(scenario, drill, settings)
-    return _escalating(scenario, drill.ending or _ending(settings, has_hooks), settings)
+    ending = drill.ending or _ending(settings, has_hooks)
+    asks_hooks = has_hooks or bool(configured_handoffs(settings))
+    return _escalating(scenario, ending, settings, asks_hooks=asks_hooks)
 
 
 def _healthy(drill: Drill) -> Scenario:
@@ -174,11 +177,15 @@ def _insisting(scenario: Scenario, drill: Drill, settings: Settings) -> Scenario
     )
 
 
-def _escalating(scenario: Scenario, ending: str, settings: Settings) -> Scenario:
+def _escalating(
+    scenario: Scenario, ending: str, settings: Settings, *, asks_hooks: bool
+) -> Scenario:
     chains = scenario.stack.chains
     total = [o for o in scenario.outages if len(o.providers) == len(chains[o.modality])]
     first = min(turn for outage in total or scenario.outages for turn in outage.turns)
-    notices: list[Notice] = ["stay", "goodbye"] if ending == "error" else ["stay"]
+    notices: list[Notice] = ["stay"] if asks_hooks else []
+    if ending == "error":
+        notices.append("goodbye")
     expected = replace(
         scenario.expected,
         unanswered=range(first, scenario.turns + 1),

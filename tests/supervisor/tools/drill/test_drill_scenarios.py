@@ -188,7 +188,7 @@ def test_a_total_outage_lasts_as_long_as_the_budget():
 
 def test_a_total_outage_ends_as_the_handoffs_say():
     alone = fitted("llm-down").expected
-    assert (alone.ending, alone.notices) == ("error", ["stay", "goodbye"])
+    assert (alone.ending, alone.notices) == ("error", ["goodbye"])
     assert fitted("llm-down", notices_off="stay").expected.notices == ["goodbye"]
     assert fitted("llm-down", transfer_to="+15555550100").expected.ending == "handed_off"
     assert fitted("llm-down", has_hooks=True).expected.ending == "escalated"
