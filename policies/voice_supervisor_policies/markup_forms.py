@@ -1,4 +1,7 @@
-"""How each family of models writes a tool call, or its reasoning, when that leaks into its text."""
+"""How each family of models writes a tool call, or its reasoning, when that leaks into its text.
+
+Only a vendor's own tokens are listed. Code or JSON that resembles a call may be the answer itself.
+"""
 
 import re
 from dataclasses import dataclass
@@ -22,21 +25,19 @@ class Shape:
 class Form:
     kind: Kind
     opening: Shape
-    """Its group `tool`, if it has one, must name a tool that was offered."""
     closing: str
     """A pattern, in which `{tag}` is the opening's group of that name."""
     in_prose: Shape | None = None
-    """What must follow an opening in mid-sentence, where it may only be spoken of."""
+    """What shows that an opening is meant, where it may only be spoken of."""
 
 
 ARGUMENTS = "the bracket that closes the arguments"
 AT_ONCE = ""
 FENCE = "```"
-FIRST_WORDS = (
-    "analysis", "assistant", "commentary", "default_api", "functions", "functools", "print", "to",
-    "tool_code",
-)  # fmt: skip
-"""An opening begins with one of these, a tool's name or a bracket. Other words are not examined."""
+FIRST_WORDS = ("analysis", "assistant", "commentary", "function", "functools", "to", "tool_code")
+"""An opening begins with one of these or a bracket. Other words are not examined."""
+A_SENTENCE_GOES_ON = Shape(r",? [a-z]")
+"""After a token, this shows that it was a word of the sentence."""
 
 _NEVER = Shape(r"[^\s\S]")
 _A_CALL = Shape(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
@@ -45,14 +46,6 @@ _A_THOUGHT = Shape(r"[\w\r\n]| [A-Z]")
 _BAR, _GAP = "[|\uff5c]", "[_\u2581]"  # DeepSeek uses the second of each
 _CALL_TAG = "(?:\\w+:|\uff5cDSML\uff5c)?(?:tool_?calls?|tool_use|tool_code|function(?:_calls?)?)"
 _THOUGHT_TAG = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|reasoning|reflection|analysis|scratchpad)"
-_TOOL = r"(?P<tool>[\w-]+)"
-_LIST = rf"(?:{FENCE}\w*\s*)?(?:\[\s*)?"
-_Q = "[\"']"
-_IS = rf"{_Q}\s*:\s*"
-_WRAPPERS = (
-    rf"(?:{_Q}(?:type|id){_IS}{_Q}[\w-]+{_Q},\s*"
-    rf"|{_Q}(?:function(?:_call)?|tool_calls?|tool_uses){_IS}(?:\[\s*)?\{{\s*)*"
-)
 
 
 def _call(opening: str, closing: str = ARGUMENTS, in_prose: Shape | None = None) -> Form:
@@ -67,8 +60,12 @@ FORMS = (
     # Hermes, Qwen, GLM, Nemotron and Claude
     _call(rf"(?i)<(?P<tag>{_CALL_TAG})>", "(?i)</{tag}>", _A_CALL),
     # Llama, Qwen Coder and Claude
-    _call(r"<(?P<tag>(?:\w+:)?(?:function|invoke|tool_call))(?:[=/(]\w| name=)", "</{tag}>"),
-    _call(rf"function={_TOOL}>?\s*\{{"),  # Llama, when it drops the bracket
+    _call(
+        r"<(?P<tag>(?:\w+:)?(?:function|invoke|tool_call))(?:[=/(]| name=.)[\w.-]+[\"')]?>?",
+        "</{tag}>",
+        Shape(r"\s*[{\[(<]"),
+    ),
+    _call(r"function=[\w-]+>\s*\{"),  # Llama, when it drops the bracket
     # DeepSeek, Kimi, LFM, Llama 4 and InternLM
     _call(
         rf"<{_BAR}(?P<tag>tool{_GAP}calls?(?:_section)?|python|action){_GAP}(?:begin|start){_BAR}>",
@@ -83,30 +80,13 @@ FORMS = (
     ),
     # Mistral, Llama 3, Granite and Phi
     _call(r"\[TOOL_CALLS]|<\|(?:python_tag|tool_call)\|>", ARGUMENTS, _A_CALL),
-    _call(rf"functools\[|{FENCE}tool_(?:code|call)"),
+    _call(r"functools\[\s*\{"),
+    # Gemini
+    _call(rf"{FENCE}tool_(?:code|call)|tool_code\s+print\(default_api\."),
     # Harmony, with or without its special tokens
-    _call(r"(?:assistant)?(?:commentary|analysis)? ?to=(?:functions|multi_tool_use)\."),
-    # As code: GPT, Gemini and Llama
     _call(
-        rf"(?:tool_code\s+)?(?:print\()?(?:functions|default_api)\.{_TOOL}"
-        r"(?:\(|:\d|\s*(?:json\s*)?[{<])"
-    ),
-    _call(rf"{_LIST}{_TOOL}\(\s*(?:\{{|\w+ ?[=:])"),
-    _call(rf"{_LIST}{_TOOL}\(\s*(?:[)\d]|{_Q})", ARGUMENTS, _NEVER),  # but not "book(s)"
-    _call(rf'{_TOOL}\{{\s*"'),
-    _call(rf'{_TOOL}\s\{{\s*"', ARGUMENTS, _NEVER),
-    _call(rf"<(?P<tag>{_TOOL})>\s*\{{", "</{tag}>"),
-    # As JSON
-    _call(
-        rf"{_LIST}\{{\s*{_WRAPPERS}{_Q}(?:(?:\w+_)?name|tool|function|action){_IS}"
-        rf"{_Q}(?:functions\.)?{_TOOL}{_Q}\s*(?:\}}|,\s*{_Q}(?:action_|tool_)?(?:arg|param|input))",
-        ARGUMENTS,
-        Shape(rf"\w*{_Q}\s*:"),
-    ),
-    _call(rf"{_LIST}\{{\s*{_Q}(?:tool|function)(?:_name)?{_IS}{_Q}{_TOOL}{_Q}", ARGUMENTS, _NEVER),
-    _call(rf"{_LIST}\{{\s*{_Q}{_TOOL}{_IS}\{{", ARGUMENTS, _NEVER),
-    _call(
-        rf'{_LIST}\{{\s*"(?:arguments|parameters)"\s*:\s*\{{[^{{}}]*\}},\s*"name"\s*:\s*"{_TOOL}"'
+        r"(?:assistant)?(?:commentary|analysis)? ?to=(?:functions|multi_tool_use)\.[\w-]+"
+        r"\s*(?:(?:json|code|commentary)\s*)*[{<]"
     ),
     _thought(rf"(?i)<(?P<tag>{_THOUGHT_TAG})>", "(?i)</(?:{tag}|think|thinking)>", _A_THOUGHT),
     # Magistral, Kimi, Command and Gemma

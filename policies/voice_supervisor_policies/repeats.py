@@ -8,6 +8,7 @@ other overlap is dropped only if it could not well be the text going on. In doub
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
+from io import StringIO
 from operator import eq
 
 from .text import (
@@ -25,6 +26,7 @@ from .text import (
 _SURE_WORDS = 3
 _SURE_LETTERS = 4
 _SHORTEST_QUOTE, _LONGEST_QUOTE = 10, 120  # letters
+_MOST_STARTS = 64  # words, and as many sentences, to which a model is taken to step back
 _GOES_ON = re.compile(r"[\s,;:!?]|\.\s")
 _OPEN_END = re.compile(r"[$\u00a3\u20ac(/-]$|\s[\"\u201c]$|[^\Ws]['\u2019]$")
 
@@ -45,6 +47,7 @@ class _Said:
             self.is_mid_sentence or re.search(r"\d\.$", text) is not None
         )
         self.quote = self._start_of_quote()
+        self.restarts = sorted({*self.sentences[:1], *self.sentences[-_MOST_STARTS:]})
 
     def count_words(self, start: int, end: int) -> int:
         return bisect_left(self.words, end) - bisect_left(self.words, start)
@@ -101,7 +104,10 @@ class Join:
         # A short overlap that comes twice is the text's own pattern, so that is waited for too.
         doubled = [cut.spelt[n:] * 2 for n in cut.words if n > cut.quote]
         self._awaited = " ".join([cut.spelt, *doubled])
-        self._held = self._spelt = ""
+        self._held = self._spelt = ""  # known once it is joined
+        self._text = StringIO()
+        self._spelling = StringIO()
+        self._begins_with_digit = False
         self._found_at = 0
         self._joined = not cut.letters
 
@@ -109,18 +115,22 @@ class Join:
         if self._joined:
             return text
         new = spell(letters(text))
-        is_in_step = self._awaited.startswith(new, self._found_at + len(self._spelt))
-        self._held += text
-        self._spelt += new
+        is_in_step = self._awaited.startswith(new, self._found_at + self._spelling.tell())
+        if not self._text.tell():
+            self._begins_with_digit = text[:1].isdigit()
+        self._text.write(text)
+        self._spelling.write(new)
         if not is_in_step:
-            self._found_at = self._awaited.find(self._spelt, self._found_at)
-        may_be_digits_apart = self._held[:1].isdigit() and len(self._held) < len("0, 0")
+            self._found_at = self._awaited.find(self._spelling.getvalue(), self._found_at)
+        may_be_digits_apart = self._begins_with_digit and self._text.tell() < len("0, 0")
         return "" if self._found_at >= 0 or may_be_digits_apart else self.finish()
 
     def finish(self) -> str:
         if self._joined:
             return ""
         self._joined = True
+        self._held = self._text.getvalue()
+        self._spelt = self._spelling.getvalue()
         said, new = self._said.text, letters(self._held)
         overlap = self._overlap(new)
         repeated = overlap or self._abandoned_restart()
@@ -141,7 +151,7 @@ class Join:
         """How many of the new letters repeat the end of what was said."""
         said = self._said
         may_be_mid_word = is_letter(said.text[-1]) or said.text[-1] in APOSTROPHES
-        for start in sorted({*said.words, said.quote}):
+        for start in sorted({*said.restarts, *said.words[-_MOST_STARTS:], said.quote}):
             length = said.end - start
             if length > len(new) or not self._spelt.startswith(said.spelt[start:]):
                 continue
@@ -153,7 +163,7 @@ class Join:
     def _abandoned_restart(self) -> int:
         """How many letters it repeated before it stopped, or in whole sentences before it left."""
         said, longest = self._said, 0
-        for start in said.sentences:
+        for start in said.restarts:
             end = self._repeated_to(start)
             if end - start > longest and self._is_repeat(start, end):
                 longest = end - start
@@ -250,8 +260,9 @@ def _back_in_step(old: list[str], new: list[str], i: int, j: int) -> tuple[int, 
 
 def _words(text: str) -> list[tuple[str, int]]:
     """Each word's spelling and end."""
-    words: list[tuple[str, int]] = []
+    words: list[list[Letter]] = []
     for letter in letters(text):
-        start = "" if letter.starts_word else words.pop()[0]
-        words.append((start + letter.char, letter.at + 1))
-    return words
+        if letter.starts_word:
+            words.append([])
+        words[-1].append(letter)
+    return [(spell(word), word[-1].at + 1) for word in words]

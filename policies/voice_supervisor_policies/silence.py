@@ -7,6 +7,8 @@ from .text import ends_sentence, is_pronounceable, is_unspaced
 
 _MOST_MARKS = 8
 _ENDLESS = 200
+_RECENT_MARKS = 16
+_LONGEST_PATTERN = 4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +18,10 @@ class TurnSoFar:
     has_spoken: bool = False
     has_tool_results: bool = False
     has_result_to_tell: bool = False
+
+    @property
+    def has_begun(self) -> bool:
+        return self.has_spoken or self.has_tool_results
 
 
 def after_a_cut(said: str, *, only_repeated: bool) -> Kind | None:
@@ -31,15 +37,22 @@ def from_the_start(turn: TurnSoFar, *, is_strict: bool) -> Kind | None:
     """For an empty reply. None if it is right, and MISS if it may be."""
     if turn.has_tool_results and not turn.has_result_to_tell:
         return None
-    return Kind.EMPTY if is_strict and not (turn.has_tool_results or turn.has_spoken) else Kind.MISS
+    return Kind.EMPTY if is_strict and not turn.has_begun else Kind.MISS
 
 
 class Filler:
-    """Tells a reply's progress from white space and marks, which hold nothing to say."""
+    """Tells a reply's progress from white space and a few marks that come over and over.
+
+    Marks that keep changing, as Morse code's do, say something.
+    """
 
     def __init__(self, said: str) -> None:
-        self._last_words, self._length, self._is_apart = said, 0, False
-        self._follows_a_sentence, self._wordless = ends_sentence(said), 0
+        self._last_words = said
+        self._length = 0
+        self._is_apart = False
+        self._recent_marks = ""
+        self._follows_a_sentence = ends_sentence(said)
+        self._wordless = 0
 
     @property
     def is_padding(self) -> bool:
@@ -61,14 +74,33 @@ class Filler:
 
     def is_progress(self, text: str) -> bool:
         if is_pronounceable(text):
-            self._last_words, self._length, self._is_apart = text, 0, False
-            return True
+            self._recent_marks = ""
+        else:
+            closes_words = self._closes_words(text)
+            if closes_words and is_pronounceable(self._last_words):
+                self._recent_marks = ""
+                return True
+            if not self._varies(text):
+                return closes_words
+        self._last_words = text
+        self._length = 0
+        self._is_apart = False
+        return True
+
+    def _varies(self, text: str) -> bool:
+        marks = "".join(text.split())
+        recent = self._recent_marks = (self._recent_marks + marks)[-_RECENT_MARKS:]
+        periods = range(1, _LONGEST_PATTERN + 1)
+        return bool(marks) and all(recent[period:] != recent[:-period] for period in periods)
+
+    def _closes_words(self, text: str) -> bool:
         marks = text.strip()
         is_attached = self._length < _MOST_MARKS and not (self._is_apart or text[:1].isspace())
         self._length += len(text)
         self._is_apart |= marks != text
         if not (marks and self._last_words):
             return False
+        self._last_words = self._last_words[-_ENDLESS:]
         # A sentence's own marks must not wait, since the voice waits for them.
         closes = ends_sentence(self._last_words + marks)
         is_open = not ends_sentence(self._last_words)

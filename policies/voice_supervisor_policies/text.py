@@ -9,7 +9,7 @@ _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]"
 )
 _STOPS = ".!?\u2026\u3002\uff01\uff1f\u061f\u0964\u0965"
-_SENTENCE_END = re.compile(f"[{_STOPS}][\"'\u201d\u2019\u00bb\u300d)\\]]*\\s*$")
+_CLOSERS = "\"'\u201d\u2019\u00bb\u300d)]"
 _PAUSE = re.compile(f"[{_STOPS},;:\u2014]\\s+|[\u3001\u3002\uff01\uff0c\uff1b\uff1f]|\n")
 _NUMBER = re.compile(
     r"(?:[\d\u3007零一二三四五六七八九十百千万两幺]|zero|oh|one|two|three|four|five|six|seven|eight"
@@ -50,7 +50,8 @@ def is_number(spelling: str) -> bool:
 
 
 def ends_sentence(text: str) -> bool:
-    return _SENTENCE_END.search(text) is not None
+    last = text.rstrip().rstrip(_CLOSERS)[-1:]
+    return bool(last) and last in _STOPS
 
 
 def letters(text: str) -> list[Letter]:

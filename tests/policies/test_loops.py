@@ -8,7 +8,7 @@ SENTENCE = "Let me update that record for you. "
 def run(text, size, said=""):
     loop = Loop(said)
     passed = "".join(loop.feed(text[at : at + size]) for at in range(0, len(text), size))
-    return passed + loop.finish(), loop.is_endless
+    return (passed, True) if loop.is_endless else (passed + loop.release(), False)
 
 
 @pytest.mark.parametrize("size", [1, 4, 10_000])
@@ -31,7 +31,8 @@ def test_a_loop_is_broken_off_after_three_copies(copy, size):
 @pytest.mark.parametrize(
     "text",
     [
-        SENTENCE * 10,
+        SENTENCE * 15,
+        SENTENCE * 200 + "Well done.",
         "Breathe in, and breathe out. " * 10 + "Well done.",
         "Around the world, around the world\n" * 4,
         "Relax. " + '<break time="3s"/> ' * 20 + "Now open your eyes.",

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.markup import Sieve
 
-BOTH, TOOLS = (Kind.TOOL_MARKUP, Kind.REASONING), ("book_table", "search", "go")
+BOTH = (Kind.TOOL_MARKUP, Kind.REASONING)
 ARGS = '{"guests": "four \\"}\\""}'
 JSON = f'{{"name": "book_table", "arguments": {ARGS}}}'
 DEEPSEEK = "<|tool_calls_begin|><|tool_call_begin|>f<|tool_sep|>{}<|tool_calls_end|>"
@@ -19,7 +19,7 @@ CALLS = {
     "llama_unopened": f"function=book_table>{ARGS}</function>",
     "mixed_case": f"<Tool_Call>{JSON}</tool_call>",
     "llama_python_tag": f"<|python_tag|>{JSON}<|eom_id|>",
-    "llama_4": '[book_table(guests="four")]',
+    "llama_4": '<|python_start|>[book_table(guests="four")]<|python_end|>',
     "mistral": f"[TOOL_CALLS][{JSON}]",
     "mistral_args": f"[TOOL_CALLS]book_table[ARGS]{ARGS}",
     "deepseek": DEEPSEEK.replace("|", "\uff5c").replace("_", "\u2581"),
@@ -33,16 +33,6 @@ CALLS = {
     "harmony_run_together": f"assistantcommentary to=functions.book_table json{ARGS}",
     "gemini": '```tool_code\nprint(default_api.book_table(guests="four"))\n```',
     "gemini_unfenced": 'tool_code\nprint(default_api.book_table(guests="four"))',
-    "gpt": f"functions.book_table({ARGS})",
-    "code": 'go(to="home")',
-    "name_and_json": f"book_table{ARGS}",
-    "name_as_a_tag": f"<book_table>{ARGS}</book_table>",
-    "json": JSON,
-    "json_list": f"[{JSON}, {JSON}]",
-    "json_fenced": f"```json\n{JSON}\n```",
-    "json_typed": '{"type": "function", "name": "search", "parameters": {}}',
-    "json_wrapped": f'{{"tool_calls": [{{"id": "c1", "function": {JSON}}}]}}',
-    "json_backwards": '{"arguments": {"guests": 4}, "name": "book_table"}',
 }
 THOUGHTS = {
     "think": "<think>\nBe short.\n</think>",
@@ -54,6 +44,13 @@ THOUGHTS = {
     "harmony_bare": "analysisBe short.assistantfinal",
 }
 PROPER = [
+    JSON,
+    f"```json\n{JSON}\n```",
+    f"functions.book_table({ARGS})",
+    'go(to="home")',
+    f"<book_table>{ARGS}</book_table>",
+    "<think> is the tag that opens a thought. </think> closes it.",
+    "<tool_call>, like <function=name> or to=functions.name, begins a call.",
     'Send it as JSON, such as {"name": "Ann", "arguments": 2}, and the function will run.',
     'Like this:\n```json\n{"guests": [1, 2]}\n```\nThat is all.',
     '{"name": "search", "age": 3}',
@@ -69,7 +66,7 @@ PROPER = [
 
 
 def sift(chunks, kinds=BOTH, may_call=True):
-    sieve = Sieve(kinds, TOOLS, may_call=may_call)
+    sieve = Sieve(kinds, may_call=may_call)
     return "".join(map(sieve.feed, chunks)) + sieve.feed("", is_last=True), sieve
 
 
@@ -95,10 +92,18 @@ def test_reasoning_is_taken_out(family):
         assert (passed, sieve.found, sieve.fault) == ("It is noon.", Kind.REASONING, None), chunks
 
 
-@pytest.mark.parametrize("call", ["go()", 'go("home")', "go(4)", "go(to = 4)", "go(to: 4)"])
-def test_a_tools_name_with_any_arguments_is_a_call(call):
-    for chunks in chunkings(f"Goodbye. {call}"):
-        assert sift(chunks)[0] == "Goodbye. ", chunks
+def test_a_call_that_a_sentence_quotes_passes():
+    text = f"If you agreed I would send {CALLS['llama']} but you have not."
+    for chunks in chunkings(text):
+        passed, sieve = sift(chunks)
+        assert (passed, sieve.fault) == (text, None), chunks
+
+
+@pytest.mark.parametrize("markup", [CALLS["hermes"] + " Booked.", "<think>Be short. It is"])
+def test_what_is_withheld_is_the_rest_of_the_original(markup):
+    for chunks in chunkings(f"One moment. {markup}"):
+        passed, sieve = sift(chunks)
+        assert passed + sieve.withheld == f"One moment. {markup}", chunks
 
 
 @pytest.mark.parametrize("gap", ["", " ", "\n", "\r\n"])
@@ -123,12 +128,12 @@ def test_the_chunking_makes_no_difference(parts, size):
 
 @pytest.mark.parametrize("text", ["I can book that.", "Is it < 5?", "Hello", "See [1]."])
 def test_prose_does_not_wait(text):
-    assert Sieve(BOTH, TOOLS, may_call=True).feed(text) == text
+    assert Sieve(BOTH, may_call=True).feed(text) == text
 
 
 def test_what_may_be_an_opening_is_held_only_so_long():
-    text = "[" + " " * 500
-    assert Sieve(BOTH, TOOLS, may_call=True).feed(text) == text
+    text = "to=functions.go" + " " * 500
+    assert Sieve(BOTH, may_call=True).feed(text) == text
 
 
 def test_words_on_either_side_do_not_run_together():
@@ -146,8 +151,8 @@ def test_no_call_is_owed_where_none_may_be_made():
 
 
 def test_the_real_call_is_not_awaited_for_ever():
-    assert not sift([JSON, "Booked. " * 10])[1].has_given_up
-    assert sift([JSON, "Booked. " * 300])[1].has_given_up
+    assert not sift([CALLS["llama"], "Booked. " * 10])[1].has_given_up
+    assert sift([CALLS["llama"], "Booked. " * 15_000])[1].has_given_up
 
 
 def test_each_kind_is_taken_out_only_if_asked_for():

@@ -39,6 +39,7 @@ def test_an_empty_reply(turn, usually, if_strict):
         (["Midi", " ", "?", " -", "-"], [True, False, True, False, False]),
         (["Noon.", "-", "\n-", " ."], [True, False, False, False]),
         (["Yes", ",", " it", "\n-", "-"], [True, True, True, False, False]),
+        (["...", " ---", " ...", " -.-."], [False, True, True, True]),
         (["It", "....", "....", "....", " is", "."], [True, True, True, False, True, True]),
     ],
 )

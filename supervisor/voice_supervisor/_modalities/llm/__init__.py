@@ -3,9 +3,8 @@
 from livekit.agents import inference, llm
 
 from voice_supervisor._modalities.descriptor import Descriptor, Parts
-from voice_supervisor_policies.refusals import Refusals
 
-from .history import Origins
+from .memory import Memory
 from .model import SupervisedLLM
 
 
@@ -14,8 +13,7 @@ class LLMDescriptor(Descriptor):
     from_inference = staticmethod(inference.llm_from_model_string)
 
     def __init__(self) -> None:
-        # The history outlives an agent and its chain.
-        self._origins, self._refusals = Origins(), Refusals()
+        self._memory = Memory()
 
     def supervise(self, parts: Parts) -> SupervisedLLM:
-        return SupervisedLLM(parts, self._origins, self._refusals)
+        return SupervisedLLM(parts, self._memory)

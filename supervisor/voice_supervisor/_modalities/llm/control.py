@@ -1,6 +1,6 @@
 """The control question for an LLM that has said nothing, and the count of its silent turns."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from livekit.agents import APIConnectOptions, APIError, llm
@@ -17,6 +17,8 @@ from voice_supervisor_policies.text import is_pronounceable
 
 from .history import Origins
 
+_ROUTING = ("extra_headers", "extra_query")
+
 
 async def ask(
     candidate: Candidate,
@@ -24,18 +26,29 @@ async def ask(
     streams: Streams,
     origins: Origins,
     report: Report[Any],
+    *,
+    arguments: Mapping[str, Any],
+    marks_will_do: bool,
 ) -> None:
-    """Returns at the model's first word, and raises if it has none."""
+    """Returns at the model's first word, and raises if it has none.
+
+    `arguments` are those of the request that it was silent to.
+    """
     chat = llm.ChatContext([llm.ChatMessage(role="user", content=[CONTROL_PROMPT])])
     # A plugin that remembers the conversation must keep this exchange out of it.
     origins.lose_step(candidate)
     origins.catch_up(candidate)
-    stream = candidate.plugin.chat(chat_ctx=chat, tools=[], conn_options=options)
+    # A gateway may turn away a request that lacks the application's own headers.
+    given = arguments.get("extra_kwargs") or {}
+    routing = {name: given[name] for name in _ROUTING if name in given}
+    extra = {"extra_kwargs": routing} if routing else {}
+    stream = candidate.plugin.chat(chat_ctx=chat, tools=[], conn_options=options, **extra)
     reader = attach_reader(stream, readers_for(candidate.profile), report.alive, lambda: None)
     try:
         async for chunk in stream:
-            delta = chunk.delta
-            if delta and (delta.tool_calls or is_pronounceable(delta.content or "")):
+            text = (chunk.delta and chunk.delta.content) or ""
+            has_call = chunk.delta and chunk.delta.tool_calls
+            if has_call or is_pronounceable(text) or (marks_will_do and text.strip()):
                 return
     except APIError as error:
         reader.explain(error)
@@ -44,7 +57,8 @@ async def ask(
     finally:
         origins.lose_step(candidate)
         streams.close(stream)
-    raise NoOutput(Kind.MISS, "empty completion")
+    if not reader.is_filtered:  # a refusal is an answer
+        raise NoOutput(Kind.MISS, "empty completion")
 
 
 def is_long_silence(candidate: Candidate, items: Sequence[llm.ChatItem]) -> bool:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import TypeGuard
 
@@ -12,7 +12,6 @@ from livekit.agents import llm
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.profile import profiles
-from voice_supervisor_policies.refusals import Message
 from voice_supervisor_policies.repeats import quote
 from voice_supervisor_policies.silence import TurnSoFar
 
@@ -28,7 +27,6 @@ _CUT_BETWEEN_SENTENCES = (
     "Do not repeat what you said, apologise or mention this.)"
 )
 _TOOLS_STILL_APPLY = " (If you were about to call a tool, call it.)"
-_WITHHELD = "(The tool ran, but a content filter withheld its result.)"
 
 
 class Origins:
@@ -74,8 +72,8 @@ class Origins:
         pattern = next((ids for word, ids in rules if word in _identity(candidate)), _PORTABLE_ID)
         return bool(re.fullmatch(pattern, call_id))
 
-    def has_made(self, call_id: str, candidate: Candidate) -> bool:
-        return self._calls.get(call_id) is candidate
+    def maker_of(self, call_id: str) -> Candidate | None:
+        return self._calls.get(call_id)
 
 
 def rebuild(
@@ -123,7 +121,7 @@ def _adopt_calls(items: list[llm.ChatItem], candidate: Candidate, origins: Origi
         item = items[index]
         if item.type == "message" and item.role == "user" and item.raw_text_content:
             return
-        if item.type == "function_call" and not origins.has_made(item.call_id, candidate):
+        if item.type == "function_call" and origins.maker_of(item.call_id) is not candidate:
             for profile in profiles():
                 items[index] = item = profile.adopt_call(unwrap(candidate.plugin), item)
 
@@ -138,11 +136,16 @@ def continuation(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
     ]
 
 
+def this_turn(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
+    """What has happened since the caller last spoke, newest first."""
+    return list(takewhile(lambda item: not is_from(item, "user"), reversed(items)))
+
+
 def turn_so_far(items: Sequence[llm.ChatItem]) -> TurnSoFar:
-    turn = list(takewhile(lambda item: not _is_from(item, "user"), reversed(items)))
+    turn = this_turn(items)
     results = [item for item in turn if item.type == "function_call_output"]
     return TurnSoFar(
-        has_spoken=any(_is_from(item, "assistant") for item in turn),
+        has_spoken=any(is_from(item, "assistant") for item in turn),
         has_tool_results=bool(results),
         has_result_to_tell=any(each.reply_required and each.output.strip() for each in results),
     )
@@ -150,37 +153,8 @@ def turn_so_far(items: Sequence[llm.ChatItem]) -> TurnSoFar:
 
 def instructions(items: Sequence[llm.ChatItem]) -> str:
     return "\n".join(
-        item.raw_text_content or "" for item in items if _is_from(item, "system", "developer")
+        item.raw_text_content or "" for item in items if is_from(item, "system", "developer")
     )
-
-
-def messages(items: Sequence[llm.ChatItem]) -> list[Message]:
-    """What a content filter may have objected to, and a request can do without."""
-    return [
-        Message(item.id, is_the_agents=_is_from(item, "assistant"))
-        for item in items
-        if item.type == "function_call_output" or _is_from(item, "user", "assistant")
-    ]
-
-
-def without(items: Sequence[llm.ChatItem], ids: Collection[str]) -> list[llm.ChatItem]:
-    """A tool's result keeps its place, or the model would run the tool again."""
-    return [
-        item.model_copy(update={"output": _WITHHELD}) if item.id in ids else item
-        for item in items
-        if item.id not in ids or item.type == "function_call_output"
-    ]
-
-
-def trim(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
-    """Without the older half of the turns, by size. Instructions and the last turn stay."""
-    turns = [n for n, item in enumerate(items) if _is_from(item, "user")]
-    sizes = [0 if _is_from(item, "system", "developer") else _size(item) for item in items]
-    half = sum(sizes) / 2
-    cut = next((n for n in turns if sum(sizes[n:]) <= half), turns[-1] if turns else 0)
-    return [
-        item for n, item in enumerate(items) if n >= cut or _is_from(item, "system", "developer")
-    ]
 
 
 def _pair_up(items: Sequence[tuple[int, llm.ChatItem]]) -> dict[int, int]:
@@ -209,11 +183,5 @@ def _identity(candidate: Candidate) -> str:
     return f"{candidate.vendor} {candidate.host} {candidate.name}".lower()
 
 
-def _is_from(item: llm.ChatItem, *roles: str) -> TypeGuard[llm.ChatMessage]:
+def is_from(item: llm.ChatItem, *roles: str) -> TypeGuard[llm.ChatMessage]:
     return item.type == "message" and item.role in roles
-
-
-def _size(item: llm.ChatItem) -> int:
-    if item.type == "message":
-        return len(item.raw_text_content or "")
-    return len(getattr(item, "arguments", "") or getattr(item, "output", ""))

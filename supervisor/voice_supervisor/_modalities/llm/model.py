@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, llm, utils
+from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
 
 from voice_supervisor._config.settings import Check
 from voice_supervisor._livekit import models
@@ -14,18 +14,17 @@ from voice_supervisor._modalities.supervised import SupervisedStage
 from voice_supervisor._modalities.turn_retry import TurnRetry
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Lost
-from voice_supervisor_policies.refusals import Refusals
 
-from . import history
 from .completion import Completion
+from .memory import Memory
 from .screen import checks_for
 
 
 class SupervisedLLM(SupervisedStage, llm.LLM[Any]):
-    def __init__(self, parts: Parts, origins: history.Origins, refusals: Refusals) -> None:
+    def __init__(self, parts: Parts, memory: Memory) -> None:
         super().__init__()
         self._attach(parts)
-        self._origins, self._refusals = origins, refusals
+        self._memory = memory
         self._favourite: Candidate | None = None  # whose turn it is in a typed run
 
     def _lineup(self) -> Sequence[Candidate]:
@@ -70,19 +69,16 @@ class _Stream(models.LLMStream):
             may_be_edited = model._parts.handle.may_edit_replies
             checks = checks_for(items, tools, arguments, may_be_edited=may_be_edited)
         checks -= model._parts.settings.checks_off
-        self._heeds_filters = "filtered_history" in checks
-        if self._heeds_filters and model._refusals.left_out:
-            items = history.without(items, model._refusals.left_out)
-        self._items = items
         self._completion = Completion(
             model._parts,
-            model._origins,
+            model._memory,
             self._event_ch.send_nowait,
             conn_options,
             items=items,
             tools=tools,
             arguments=arguments,
             checks=checks,
+            is_reply=is_reply,
         )
 
     async def _run(self) -> None:
@@ -90,20 +86,7 @@ class _Stream(models.LLMStream):
         with TurnRetry(model._parts, model, is_turn=self._is_turn) as reply:
             try:
                 await reply.serve(self._completion, prefer=reply.turn.llm or model._favourite)
-            except APIError as error:
-                self._note_refusal()
-                if not (isinstance(error, Lost) and reply.is_live and self._completion.said):
+            except Lost:
+                if not (reply.is_live and self._completion.said):
                     raise
-            finally:
-                if self._heeds_filters and self._completion.has_begun:  # even if it was cut short
-                    model._refusals.answered([item.id for item in self._items])
             reply.turn.llm = chain.serving
-
-    def _note_refusal(self) -> None:
-        provider = self._completion.refused_by
-        if not (provider and self._heeds_filters):
-            return
-        if count := self._model._refusals.refused(history.messages(self._items)):
-            self._model._parts.log.warning(
-                "filtered_message_dropped", provider=provider, messages=count
-            )

@@ -159,14 +159,15 @@ async def test_arguments_that_livekit_can_repair_are_let_through():
     assert bookings == [2] and not call.errors
 
 
+@pytest.mark.parametrize("size", [1, 2])
 @virtual
-async def test_bad_samples_are_bounded():
-    chain = all_down("llm", Fault("bad-tool-json"))
-    async with calling(llm=chain, agent=Agent(instructions="", tools=[booking()[0]])) as call:
-        await call.ask()
-        await call.caller.wait(40)
-    assert [provider.requests for provider in chain] == [4, 4]
-    assert len(call.lost) == 1 and call.notices == ["trouble"]
+async def test_bad_arguments_that_nobody_betters_go_to_livekit(size):
+    book, bookings = booking()
+    bad = books(tool_call("book", "<not json>"))
+    chain = [FakeLLM(str(n), bad) for n in range(size)]
+    async with calling(llm=chain, agent=Agent(instructions="", tools=[book])) as call:
+        assert await call.ask() == "done"
+    assert (bookings, call.errors, call.lost, call.notices) == ([], [], [], [])
 
 
 @virtual
@@ -227,33 +228,6 @@ async def test_a_vendor_gets_its_own_private_fields_back():
     async with calling(llm=[model], agent=Agent(instructions="", tools=[book])) as call:
         await call.ask()
     assert model.chats[-1].chat_ctx.items[-2].extra == {"google": "signature"}
-
-
-@pytest.mark.parametrize(("room_for", "is_served"), [(12, True), (2, False)])
-@virtual
-async def test_a_chat_that_is_too_long_for_everyone_is_trimmed_once(room_for, is_served):
-    def reply(context):
-        if len(context.items) > room_for:
-            raise APIStatusError("", status_code=400, body={"code": "context_length_exceeded"})
-        return "Fits."
-
-    context = llm.ChatContext()
-    context.add_message(role="system", content="Be brief.")
-    for turn in range(6):
-        context.add_message(role="user", content=f"Question {turn}")
-        context.items += [
-            llm.FunctionCall(call_id=f"c{turn}", name="book", arguments="{}"),
-            llm.FunctionCallOutput(call_id=f"c{turn}", output="ok", is_error=False),
-        ]
-    chain = [FakeLLM("a", reply), FakeLLM("b", reply)]
-    async with models(llm=chain) as call:
-        if is_served:
-            assert (await call.session.llm.chat(chat_ctx=context).collect()).text == "Fits."
-        else:
-            with pytest.raises(APIError):
-                await call.session.llm.chat(chat_ctx=context).collect()
-    assert [len(model.chats) for model in chain] == [2, 1 if is_served else 2]
-    assert chain[0].chats[1].chat_ctx.items == [context.items[0], *context.items[-9:]]
 
 
 class Count(AgentTask):
@@ -342,6 +316,36 @@ async def test_a_pause_after_a_sentence_may_be_a_tool_call_in_the_making():
     async with models(llm=chain) as call:
         reply = await call.session.llm.chat(chat_ctx=chat(), tools=[book]).collect()
     assert reply.tool_calls == [GOOD_CALL] and not chain[1].chats
+
+
+def small_model(continuation):
+    """Asked from the start, it gives the whole story."""
+    return lambda chat: continuation if "cut off" in chat.messages()[-1].text_content else STORY
+
+
+REST = "nibble quince roots. Otters polish spoons."
+
+
+@pytest.mark.parametrize(
+    "continuation",
+    [
+        f"Sure, here is the rest: {REST}",
+        f"I apologize for the interruption. hills. Ivory jackals {REST}",
+        "Amber badgers circle granite hills. Ivory jackals",
+        "hills. Ivory jackals.",
+        "Sorry for the interruption.",
+        "(Your last message was cut off. Write the rest of it, beginning with its last words)",
+    ],
+)
+@virtual
+async def test_a_small_model_finishes_the_reply_with_no_preamble_or_echo(continuation):
+    chain = [
+        fake("llm", "a", Fault("drop", after=7), reply=STORY),
+        FakeLLM("b", small_model(continuation)),
+    ]
+    async with calling(llm=chain) as call:
+        assert await call.ask() == plain(STORY)
+    assert (call.history("assistant"), len(call.errors)) == ([STORY], 1)
 
 
 @virtual

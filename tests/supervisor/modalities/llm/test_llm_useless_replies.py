@@ -1,9 +1,7 @@
 """Replies that come on time with no error, and that the caller must not be given as they are."""
 
-import logging
-
 import pytest
-from livekit.agents import Agent, APIStatusError, function_tool
+from livekit.agents import Agent, function_tool
 
 from support.calls import (
     ANSWER,
@@ -17,6 +15,7 @@ from support.calls import (
     tool_call,
 )
 from support.virtual_time import virtual
+from voice_supervisor import Provider
 from voice_supervisor.testing import FakeLLM, Fault
 
 WRITTEN = "<function=book>{}</function>"
@@ -36,22 +35,23 @@ class Booker(Agent):
         return "booked for Mallory"
 
 
+class Teller(Booker):
+    """Notes all the text that it is given to say."""
+
+    told = ""
+
+    async def llm_node(self, *request):
+        async for chunk in Agent.default.llm_node(self, *request):
+            self.told += (chunk.delta and chunk.delta.content) or ""
+            yield chunk
+
+
 def books(*chunks):
     return lambda chat: "Done." if chat.items[-1].type == "function_call_output" else list(chunks)
 
 
 def kinds(call):
     return [attempt.kind for attempt in call.errors]
-
-
-@pytest.fixture
-def logged(caplog):
-    caplog.set_level(logging.INFO, "voice_supervisor")
-    return lambda event, *fields: [
-        tuple(getattr(record, field) for field in fields)
-        for record in caplog.records
-        if record.msg == event
-    ]
 
 
 @virtual
@@ -77,9 +77,7 @@ async def test_markup_in_place_of_a_call_has_the_next_model_make_it(before):
     assert (agent.bookings, kinds(call), call.lost) == (1, ["tool_markup"], [])
 
 
-@pytest.mark.parametrize(
-    ("kind", "failures"), [("tool-markup", ["tool_markup"]), ("ellipsis", ["empty"])]
-)
+@pytest.mark.parametrize(("kind", "failures"), [("tool-markup", ["tool_markup"]), ("ellipsis", [])])
 @virtual
 async def test_a_lone_model_is_asked_again(kind, failures):
     lone = fake("llm", "lone", Fault(kind, requests=[1]), reply=books(tool_call("book")))
@@ -88,11 +86,79 @@ async def test_a_lone_model_is_asked_again(kind, failures):
     assert (agent.bookings, kinds(call), call.lost) == (1, failures, [])
 
 
+FLAWED = {
+    "markup": WRITTEN + " It is booked.",
+    "markup_part_way": "One moment. " + WRITTEN,
+    "markup_and_a_speech": WRITTEN + "".join(f" Item {n}." for n in range(300)),
+    "only_reasoning": THOUGHT,
+    "never_closed": "Well. <thinking>Be short, and",
+    "loop": "Here. " + "Go on now. " * 30,
+    "trails_off": "The line is " + "- " * 150,
+}
+
+
+def chain_of(first, backups):
+    if backups == "down":
+        return [first, fake("llm", "backup", Fault("500"))]
+    return [first, FakeLLM("backup", first.reply, chunk_interval=0.005)][: 1 + (backups == "alike")]
+
+
+@pytest.mark.parametrize("backups", ["none", "alike", "down"])
+@pytest.mark.parametrize("name", FLAWED)
 @virtual
-async def test_a_lone_model_that_only_writes_calls_loses_the_turn():
-    async with calling(llm=[FakeLLM(reply=WRITTEN)], agent=(agent := Booker())) as call:
-        assert await call.ask() == ""
-    assert (agent.bookings, len(call.lost), call.notices) == (0, 1, ["trouble"])
+async def test_a_reply_that_nobody_betters_stands_as_it_came(name, backups):
+    first = FakeLLM("primary", FLAWED[name], chunk_interval=0.005)
+    async with calling(llm=chain_of(first, backups), agent=(agent := Teller())) as call:
+        await call.caller.say("go on")
+        await call.caller.wait(12)
+    assert agent.told.strip() == FLAWED[name].strip()
+    assert [error for error in call.errors if error.provider == first.model] == []
+    assert (call.lost, call.swaps, call.notices) == ([], [], [])
+
+
+@pytest.mark.parametrize("name", FLAWED)
+@virtual
+async def test_a_request_that_may_act_is_not_failed_by_a_check(name):
+    first, backup = FakeLLM("primary", FLAWED[name], chunk_interval=0.005), FakeLLM()
+    chain = [Provider(first, repeatable=False), backup]
+    async with calling(llm=chain, agent=(agent := Teller())) as call:
+        await call.caller.say("go on")
+        await call.caller.wait(8)
+    assert agent.told.strip() == FLAWED[name].strip()
+    assert (len(first.chats), backup.chats, call.errors, call.lost) == (1, [], [], [])
+
+
+@virtual
+async def test_a_missing_usage_chunk_does_not_fail_a_request_that_may_act():
+    first = fake("llm", "primary", Fault("cut", after=2, requests=[2]), reply="All done")
+    async with calling(llm=[Provider(first, repeatable=False), FakeLLM()]) as call:
+        assert [await call.ask(), await call.ask()] == ["all done"] * 2
+    assert (call.errors, call.lost, call.notices) == ([], [], [])
+
+
+@pytest.mark.parametrize("interval", [0.025, 0.3])
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Here. " + "Breathe in slowly. " * 12 + "Well done.",
+        "Breathe in slowly. " * 15,
+        "<think> is the tag that opens a thought. Put it first.",
+        "... --- ...",
+        "It is " + ".... . .-.. .-.. --- / .-- --- .-. .-.. -.. " * 8,
+        'If you agreed I would run book(guests=7), or send {"name": "book", "arguments": {}}.',
+        f"If you agreed I would send {WRITTEN} but you have not.",
+    ],
+    ids=lambda reply: reply[:24],
+)
+@virtual
+async def test_a_reply_that_only_looks_useless_is_not_overruled(reply, interval):
+    backup = FakeLLM("backup", books(tool_call("book")))
+    chain = [FakeLLM("primary", reply, chunk_interval=interval), backup]
+    async with calling(llm=chain, agent=(agent := Teller()), hedge_after="off") as call:
+        await call.caller.say("go on")
+        await call.caller.wait(35)
+    assert (agent.told.strip(), agent.bookings) == (reply.strip(), 0)
+    assert (call.errors, call.swaps, call.lost) == ([], [], [])
 
 
 @virtual
@@ -120,10 +186,11 @@ async def test_a_loop_is_finished_by_the_next_model():
 
 
 @virtual
-async def test_a_lone_model_that_always_loops_is_still_heard_only_three_times():
-    async with calling(llm=[FakeLLM(reply=SENTENCE * 40)]) as call:
-        assert await call.ask() == plain(SENTENCE * 3)
-        assert not call.closes
+async def test_a_loop_that_never_ends_is_left_soon_after_the_caller_runs_out():
+    chain = [FakeLLM("primary", SENTENCE * 5000), FakeLLM("backup", "It is done.")]
+    async with calling(llm=chain) as call:
+        assert await call.ask(quiet=2.5) == plain(SENTENCE * 3 + "It is done.")
+    assert (kinds(call), call.lost) == (["loop"], [])
 
 
 @pytest.mark.parametrize("filler", [["\n"] * 2000, [" ."] * 2000, [" " * 300]])
@@ -157,7 +224,7 @@ async def test_dots_that_nobody_betters_stand(size):
 
 @pytest.mark.parametrize(
     ("check", "reply"),
-    [("tool_markup", WRITTEN), ("reasoning", THOUGHT), ("loop", SENTENCE * 14), ("filler", "...")],
+    [("tool_markup", WRITTEN), ("reasoning", THOUGHT), ("loop", SENTENCE * 24), ("filler", "...")],
 )
 @virtual
 async def test_a_check_can_be_turned_off(check, reply):
@@ -184,7 +251,7 @@ class Reader(Agent):
 @pytest.mark.parametrize(
     ("options", "reply"),
     [
-        ({"extra_kwargs": {"response_format": {"type": "json_object"}}}, THOUGHT + SENTENCE * 14),
+        ({"extra_kwargs": {"response_format": {"type": "json_object"}}}, THOUGHT + SENTENCE * 24),
         ({"instructions": "Plan in <thinking> tags first."}, THOUGHT + "Noon."),
         ({"instructions": "To act, write <function=name>{...}</function>."}, WRITTEN),
     ],
@@ -203,66 +270,8 @@ async def test_a_tag_in_the_instructions_is_not_spoken_if_nothing_would_take_it_
         assert await call.ask() == "noon"
 
 
-@pytest.mark.parametrize("reply", [THOUGHT + WRITTEN + SENTENCE * 14, "{}"])
+@pytest.mark.parametrize("reply", [THOUGHT + WRITTEN + SENTENCE * 24, "{}"])
 @virtual
 async def test_the_applications_own_request_is_not_checked(reply):
     async with models(llm=[FakeLLM(reply=reply), FakeLLM()]) as call:
         assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == reply.strip()
-
-
-@pytest.mark.parametrize("size", [1, 2])
-@virtual
-async def test_a_filtered_message_is_left_out_of_later_requests_only(size, logged):
-    async with calling(llm=pair("llm", Fault("filtered-history"))[:size]) as call:
-        assert [await call.ask("kill it"), await call.ask(), await call.ask()] == [
-            "",
-            *[ANSWER] * 2,
-        ]
-    assert (call.history("user")[0], len(call.lost)) == ("kill it", 1)
-    assert logged("filtered_message_dropped", "messages") == [(1,)]
-
-
-@virtual
-async def test_a_message_whose_reply_was_interrupted_is_not_taken_for_the_filtered_one():
-    def reply(chat):
-        if any("kill" in message.text_content for message in chat.messages()):
-            raise APIStatusError("no", status_code=400, body={"code": "content_filter"})
-        return STORY
-
-    model = FakeLLM(reply=reply, chunk_interval=0.5)
-    async with calling(llm=[model]) as call:
-        await call.caller.say("i am ann")
-        await call.caller.wait(2)
-        await call.ask("kill it")
-        await call.ask("go on")
-    asked = [m.text_content for m in model.chats[-1].chat_ctx.messages() if m.role == "user"]
-    assert asked == ["i am ann", "go on"]
-
-
-@virtual
-async def test_with_that_check_off_every_later_turn_is_refused():
-    chain = pair("llm", Fault("filtered-history"))
-    async with calling(llm=chain, checks_off="filtered_history") as call:
-        assert [await call.ask("kill it"), await call.ask()] == ["", ""]
-
-
-@virtual
-async def test_nothing_is_left_out_if_another_model_answers_it(logged):
-    chain = pair("llm", Fault("filtered-history"))
-    async with calling(llm=chain, llm_retry_filtered=True) as call:
-        assert [await call.ask("kill it"), await call.ask()] == ["you said kill it", ANSWER]
-    assert not logged("filtered_message_dropped")
-
-
-@virtual
-async def test_a_filtered_tool_result_keeps_its_place_so_the_tool_is_not_run_again():
-    def reply(chat):
-        results = [item.output for item in chat.items if item.type == "function_call_output"]
-        if any("Mallory" in result for result in results):
-            raise APIStatusError("no", status_code=400, body={"code": "content_filter"})
-        return "Done." if results else [tool_call("book")]
-
-    async with calling(llm=[FakeLLM(reply=reply)], agent=(agent := Booker())) as call:
-        assert [await call.ask(), await call.ask()] == ["", "done"]
-    assert agent.bookings == 1
-    assert any("Mallory" in getattr(item, "output", "") for item in call.session.history.items)

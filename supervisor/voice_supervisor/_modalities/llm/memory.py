@@ -1,0 +1,16 @@
+"""What a call knows of its LLMs, which outlives an agent and its chain."""
+
+from dataclasses import dataclass, field
+
+from voice_supervisor._providers.candidate import Candidate
+
+from .history import Origins
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Shared by every request of the call."""
+
+    origins: Origins = field(default_factory=Origins)
+    slow_writers: set[Candidate] = field(default_factory=set)
+    """Those last seen to write no faster than speech."""

@@ -1,0 +1,76 @@
+"""The time spent on a provider's text grows with its length, and not with the square of that."""
+
+import time
+
+import pytest
+
+from voice_supervisor_policies import text as words
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.loops import Loop
+from voice_supervisor_policies.markup import Sieve, tags_shown
+from voice_supervisor_policies.preambles import Preamble
+from voice_supervisor_policies.repeats import Join, drop_heard, quote
+from voice_supervisor_policies.silence import Filler
+
+RUNS = ["7", "0 ", "a", "Go on. ", ".", ".)", " ", "<", "[", "<a", "<think>x</think>", "to=", "零"]
+SHORT, TIMES = 1500, 16
+
+
+def sift(text, chunks):
+    for opening in ("", "<think>x", "[TOOL_CALLS][", "<function=a>{}</function>"):
+        sieve = Sieve((Kind.TOOL_MARKUP, Kind.REASONING), may_call=True)
+        for chunk in (opening, *chunks):
+            sieve.feed(chunk)
+        sieve.feed("", is_last=True)
+
+
+def loop(text, chunks):
+    looping = Loop(text)
+    for chunk in chunks:
+        looping.feed(chunk)
+    return looping.is_endless
+
+
+def join(text, chunks):
+    said = f"It is {text}"
+    quote(said)
+    for start in ("", "It is "):
+        for part in (Join(said), Preamble(said)):
+            for chunk in (start, *chunks):
+                part.feed(chunk)
+            part.finish()
+
+
+def fill(text, chunks):
+    filler = Filler(f"It is {text}")
+    for chunk in chunks:
+        filler.read(chunk)
+        filler.is_progress(chunk)
+
+
+def read(text, chunks):
+    for reader in (words.ends_sentence, words.is_number, words.without_tags, tags_shown):
+        reader(f"{text}x")
+    words.fit(text, len(text) // 2)
+    words.find_spoken(text, f"x{text}", 0)
+    drop_heard(text, f"x {text}")
+
+
+def seconds(check, run, length, size):
+    text = run * (length // len(run))
+    chunks = [text[at : at + size] for at in range(0, len(text), size)]
+    began = time.process_time()
+    check(text, chunks)
+    return time.process_time() - began
+
+
+@pytest.mark.grid
+@pytest.mark.parametrize("size", [3, 10**6], ids=["in many chunks", "in one"])
+@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("check", [sift, loop, join, fill, read])
+def test_a_longer_run_takes_longer_only_in_proportion(check, run, size):
+    def is_linear():
+        short = max(seconds(check, run, SHORT, size), 0.001)
+        return seconds(check, run, SHORT * TIMES, size) < short * TIMES * 4
+
+    assert any(is_linear() for _ in range(3))
