@@ -43,6 +43,8 @@ class Need:
     """Later requests are waiting behind this one."""
     heard_until: float | None = None
     """When the caller runs out of a reply that has begun. None before its first output."""
+    has_stalled: bool = False
+    """Its output has stayed slower than speech, which is a stall though no one gap is long."""
 
 
 class Role(Enum):

@@ -133,6 +133,8 @@ class Race(Generic[P]):
         runners = self._runners
         if runners.has_answer or runners.need.is_settled:
             return False
+        if runners.need.has_stalled and runners.kept:  # it may be a healthy model that is slow
+            return False
         owing = [attempt for attempt in runners.waiting if not attempt.may_hear_a_noise]
         is_late = any(now >= self._unusual_at(attempt) for attempt in owing)
         has_failed = bool(runners.failing) or not runners.running
@@ -291,12 +293,10 @@ class Race(Generic[P]):
         following, start_at = self._next()
         waiting = runners.waiting
         has_answer = runners.has_answer or runners.need.is_settled
-        is_in_the_way = runners.need.is_blocking and all(self._now >= a.late_at for a in waiting)
+        is_in_the_way = all(self._now >= self._worth_waiting_until(each) for each in waiting)
         has_nobody_left = not (following or runners.open_controls)
         is_past_deadline = self._now >= self._deadline()
-        if has_answer and (
-            is_past_deadline or (has_nobody_left and (not waiting or is_in_the_way))
-        ):
+        if has_answer and (is_past_deadline or (has_nobody_left and is_in_the_way)):
             self._blame_silence(waiting if is_past_deadline else ())
             self._learn_from_silence()
             self._end(Verdict.AGREED if runners.doubts else Verdict.SERVED)
@@ -327,6 +327,16 @@ class Race(Generic[P]):
             return None, math.inf
         return self._runners.next_up()
 
+    def _worth_waiting_until(self, attempt: RunningAttempt[P]) -> float:
+        """For a better answer than the doubtful one in hand."""
+        runners = self._runners
+        if runners.need.is_blocking:
+            return attempt.late_at
+        # The caller is waiting for output that a bare session would have given them already.
+        is_held_back = any(doubted.doubt is Doubt.FLAW for doubted in runners.doubts)
+        is_second_opinion = is_held_back and attempt.started_at >= runners.doubts[0].started_at
+        return attempt.swap_at if is_second_opinion else math.inf
+
     def _continuation_due_at(self) -> float:
         """When to fetch the rest of a reply that has paused, so that it is ready for a stall."""
         runners = self._runners
@@ -353,7 +363,8 @@ class Race(Generic[P]):
     def _calm_until(self) -> float:
         """While the lead is alone and keeping up, there is nothing to decide."""
         runners = self._runners
-        has_more = runners.doubts or runners.overdue or runners.need.is_settled
+        need = runners.need
+        has_more = runners.doubts or runners.overdue or need.is_settled or need.has_stalled
         if self.state is not State.LEADING or runners.running != [self._lead] or has_more:
             return -math.inf
         lead = runners.running[0]
@@ -372,7 +383,8 @@ class Race(Generic[P]):
         yield runners.overdue.renews_at if runners.overdue else math.inf
         yield from (control.fails_at for control in runners.open_controls)
         for attempt in runners.running:
-            yield from (attempt.late_at, attempt.grace_ends_at, self._unusual_at(attempt))
+            yield from (attempt.late_at, attempt.grace_ends_at, attempt.swap_at)
+            yield self._unusual_at(attempt)
 
     # Starting attempts
 

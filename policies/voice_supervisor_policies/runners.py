@@ -130,6 +130,8 @@ class Runners(Generic[P]):
 
     def stalls_at(self, attempt: RunningAttempt[P]) -> float:
         """When a reply that has begun may change hands."""
+        if self.need.has_stalled:
+            return attempt.owed_since
         return max(attempt.silent_since, self.heard_until) + attempt.pace.stall
 
     def next_up(self) -> tuple[Entrant[P] | None, float]:
@@ -155,6 +157,8 @@ class Runners(Generic[P]):
     def _may_join(self, entrant: Entrant[P], asked: set[Entrant[P]]) -> bool:
         if entrant in asked:
             return bool(self.overdue) and not self.doubts and entrant.role is Role.ABLE
+        if self.has_answer and entrant in self.failing:  # a bare session would have used that one
+            return False
         if entrant.role is Role.UNFIT or not entrant.is_repeatable:  # only on evidence
             is_hoped_for = any(
                 other.role is Role.ABLE and not self.has_failed_control(other) for other in asked
@@ -176,7 +180,7 @@ class Runners(Generic[P]):
         if any(attempt.may_hear_a_noise for attempt in waiting):
             times = [math.inf]
         elif kept := self.kept:
-            times = [self.stalls_at(kept), *(attempt.late_at for attempt in oldest)]
+            times = [self.stalls_at(a) if a is kept else a.late_at for a in oldest]
         elif not may_hedge:
             times = [attempt.swap_at for attempt in oldest]
         elif self._keeps_voice and self.is_speculative:

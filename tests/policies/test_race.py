@@ -181,7 +181,8 @@ def report(race, attempt, due, now):
         ([(0.3, "flawed")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), ["a failed"]),
         ([(6, "answers")], [(0.3, "flawed")], "a@0 b@1", ("served", 6), ["b failed"]),
         ([(0.3, "flawed")], [(0.1, Kind.AUTH)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
-        ([(0.3, "flawed")], [HANGS], "a@0 b@0.3", ("agreed", 10.3), ["b failed"]),
+        ([(0.3, "flawed")], [HANGS], "a@0 b@0.3", ("agreed", 2.8), []),
+        ([(0.3, "flawed")], [(0.1, Kind.SERVER)], "a@0 b@0.3 a@0.4", ("agreed", 0.7), ["b failed"]),
         ([(0.3, "mute")], [(0.3, "answers")], "a@0 b@0.3", ("served", 0.6), []),
         ([(0.3, "mute")], [(0.3, "empty")], "a@0 b@0.3", ("agreed", 0.6), []),
         ([(1.2, "ends")], [(0.3, "answers")], "a@0 b@1", ("agreed", 1.2), []),
@@ -419,6 +420,11 @@ def test_a_request_that_may_act_is_not_left_running_when_the_caller_moves_on():
 def test_a_pause_counts_from_when_the_caller_runs_out_of_words():
     story = play([(0.3, "stalls")], INVENTS, needs={0.5: Need(heard_until=8)})
     assert (story.starts(), story.end) == ("a@0 b@10", ("served", 11))
+
+
+def test_output_that_stays_slower_than_speech_is_a_stall_at_once():
+    story = play([(0.3, "stalls")], INVENTS, needs={0.5: Need(has_stalled=True)})
+    assert (story.end, story.blamed) == (("served", 0.8), ["a outrun"])
 
 
 def test_a_second_opinion_does_not_hold_up_later_requests():

@@ -58,6 +58,12 @@ def excerpt(frame: rtc.AudioFrame, start: int, end: int) -> rtc.AudioFrame:
     return to_frame(data, frame.sample_rate, channels)
 
 
+def faded_out(frame: rtc.AudioFrame) -> rtc.AudioFrame:
+    pcm = np.frombuffer(frame.data, np.int16)
+    faded = pcm * np.linspace(1, 0, len(pcm))
+    return to_frame(faded.astype(np.int16), frame.sample_rate, frame.num_channels)
+
+
 def silence(seconds: float, *, like: rtc.AudioFrame) -> list[rtc.AudioFrame]:
     """In frames of a tenth of a second."""
     rate, channels = like.sample_rate, like.num_channels

@@ -177,5 +177,3 @@ class Escalation:
             with suppress(RuntimeError):  # there is no LLM, or the hook is changing agents
                 # It is still the turn that was lost, so it cannot cost another.
                 self._turns.of(session.generate_reply()).lost_in.update(modalities)
-        elif "realtime" in modalities and not is_owed:  # it never wrote down what they said
-            self._notices.announce("repeat")

@@ -13,7 +13,7 @@ from contextlib import suppress
 from livekit import rtc
 from livekit.agents.voice import io
 
-from voice_supervisor._base.audio import excerpt
+from voice_supervisor._base.audio import excerpt, faded_out
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit.required import is_playing
 
@@ -30,7 +30,7 @@ class NoticeOutput(io.AudioOutput):
         self._on_sound = on_sound
         self._is_free = asyncio.Event()
         self._is_free.set()
-        self._is_cut = False
+        self._is_cut = self._is_reply_waiting = False
         self._may_be_cut = self._has_own_segment = self._is_flush_due = False
         self._is_capturing = self._is_reply_open = False
         self._inserted = 0.0  # seconds of notices inside the reply's segment
@@ -60,15 +60,17 @@ class NoticeOutput(io.AudioOutput):
     def is_busy(self) -> bool:
         return not self._is_free.is_set()
 
-    async def play(self, clip: Callable[[int], rtc.AudioFrame], *, may_be_cut: bool) -> None:
-        """Call when the line is quiet. The agent's audio waits for it."""
+    async def play(
+        self, clip: Callable[[int], rtc.AudioFrame], *, may_be_cut: bool, yields: bool
+    ) -> None:
+        """Call when the line is quiet. The agent's audio waits for it, unless it `yields`."""
         frame = clip(self.sample_rate or self._reply_rate)
         self._is_free.clear()
-        self._is_cut = False
+        self._is_cut = self._is_reply_waiting = False
         self._may_be_cut, self._has_own_segment = may_be_cut, not self._is_reply_open
         try:
             self._sink.resume()
-            is_whole = await self._pace(frame)
+            is_whole = await self._pace(frame, yields=yields)
             if self._has_own_segment:
                 await self._end_own_segment(is_whole)
         except BaseException:
@@ -87,15 +89,20 @@ class NoticeOutput(io.AudioOutput):
         if self._may_be_cut or force:
             self._is_cut = True
 
-    async def _pace(self, clip: rtc.AudioFrame) -> bool:
+    async def _pace(self, clip: rtc.AudioFrame, *, yields: bool) -> bool:
+        """False if what has been queued of it is to be dropped."""
         step = round(clip.sample_rate * _CHUNK)
         self._dry_at = max(self._dry_at, now())
         for start in range(0, clip.samples_per_channel, step):
             chunk = excerpt(clip, start, start + step)
+            if is_last := yields and self._is_reply_waiting:
+                chunk = faded_out(chunk)
             async with asyncio.timeout(_PLAYOUT_DEADLINE):  # nobody may be subscribed
                 await self._sink.capture_frame(chunk)
             self._dry_at += chunk.duration
             self._inserted += 0 if self._has_own_segment else chunk.duration
+            if is_last:
+                break
             if self._dry_at - _LEAD > now():
                 await asyncio.sleep(self._dry_at - _LEAD - now())
             if self._is_cut:
@@ -123,6 +130,7 @@ class NoticeOutput(io.AudioOutput):
         await super().capture_frame(frame)
         self._is_capturing, self._reply_rate = True, frame.sample_rate
         while self.is_busy:
+            self._is_reply_waiting = True
             await self._is_free.wait()
         if not self._is_reply_open:
             self._is_reply_open, self._inserted = True, 0.0

@@ -147,7 +147,9 @@ class NoticeScheduler:
         self._on_sound(is_notice=True)
         self._emit(NoticePlayed(notice=notice))
         with contained("notices"), suppress(TimeoutError):  # nobody is listening
-            await self._output.play(partial(self._clips.get, notice), may_be_cut=may_be_cut)
+            clip = partial(self._clips.get, notice)
+            # A slow reply may be a healthy one, and must not be made slower still.
+            await self._output.play(clip, may_be_cut=may_be_cut, yields=notice == "hold")
 
     def _tap_output(self) -> None:
         assert self._session is not None

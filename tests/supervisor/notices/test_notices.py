@@ -176,3 +176,17 @@ async def test_a_slowish_greeting_is_not_preceded_by_a_notice():
     async with calling(llm=[FakeLLM(reply="Welcome.", latency=1.6)]) as call:
         await call.session.generate_reply()
     assert not call.notices
+
+
+@virtual
+async def test_the_hold_notice_gives_way_to_the_answer():
+    async def first_word(**settings):
+        async with calling(llm=[FakeLLM(latency=2.2)], **settings) as call:
+            await call.caller.say(QUESTION)
+            await call.caller.wait(10)
+            assert call.caller.heard == ANSWER
+            return next(sound.start for sound in call.caller.sounds if sound.word), call.notices
+
+    held, notices = await first_word()
+    bare, _ = await first_word(notices_off="all")
+    assert notices == ["hold"] and held < bare + 0.35
