@@ -1,7 +1,8 @@
 """Generated calls on virtual time.
 
 A healthy call is placed twice, bare and supervised, and the two must match. A faulty one is placed
-once, supervised, and must not cost the caller a word. From tests/:
+once, supervised, and must not cost the caller a word. The backups are unlike the first choices, so
+any use of one shows. From tests/:
 
     python -m twin healthy 0 3000    # seeds 0 to 2999, on every core
     python -m twin faulty 17         # one seed, with its plan and all that happened

@@ -1,6 +1,10 @@
 """The caller's part. They go by what they hear, so a late answer shifts the call and no more."""
 
+import asyncio
+from dataclasses import replace
+
 from .plans import ASIDE, words
+from .unlike import as_planned
 
 _FRAME = 0.05  # every wait is whole frames, so that each twin's audio is cut in the same places
 
@@ -46,6 +50,9 @@ class Part:
         if self.is_manual:
             await self.press_the_button()
         began = caller.now
+        if turn.handoff_at:
+            hand_over = self.session.current_agent.hand_over
+            asyncio.get_running_loop().call_later(turn.handoff_at, hand_over)
         for _ in range(noise.times if noise and noise.where == "before" else 0):
             await caller.noise(noise.seconds)
             await caller.wait(noise.gap)
@@ -88,7 +95,9 @@ class Part:
         await self.until(committed.done)
 
     async def listen(self, turn):
-        if turn.cut_after:
+        if turn.impatience is not None:
+            await self.caller.wait(turn.impatience)
+        elif turn.cut_after:
             await self.until_heard(turn.cut_after, set(words(turn.reply)))
         else:
             await self.until_quiet(turn.linger, expects_speech=bool(turn.reply))
@@ -100,12 +109,16 @@ class Part:
 
     async def until_heard(self, count, reply):
         def heard():
-            return [s for s in self.caller.sounds if s.word in reply and s.start > since]
+            return [s for s in self.words_heard() if s.word in reply and s.start > since]
 
         since = self.caller.now
         await self.until(lambda: self.session.agent_state == "speaking")
         await self.caller.wait((count - 1) * 0.25)
         await self.until(lambda: len(heard()) >= count or not self.is_busy(), _FRAME)
+
+    def words_heard(self):
+        """Whoever said them."""
+        return [replace(s, word=as_planned(s.word)) for s in self.caller.sounds if s.word]
 
     async def until_quiet(self, seconds, *, expects_speech=False):
         active_at, repeats = self.caller.now, self.repeats()
@@ -132,12 +145,14 @@ class Part:
 
 
 def lost_words(plan, outcome):
-    """Words that were never transcribed, though the caller was not asked for them again."""
+    """Words that were never transcribed. Each request to repeat excuses one turn, the latest."""
     transcribed = set(words(" ".join(outcome.finals)))
-    asked_again_at = max((at for name, at in outcome.notices if name == "repeat"), default=-1)
-    return [
-        word
+    lost = {
+        began: missing
         for turn, (began, _) in zip(plan.turns, outcome.spoken, strict=False)
-        for word in turn.said
-        if word not in transcribed and asked_again_at < began
-    ]
+        if (missing := [word for word in turn.said if word not in transcribed])
+    }
+    for name, at in outcome.notices:
+        if name == "repeat" and (earlier := [began for began in lost if began <= at]):
+            del lost[max(earlier)]
+    return [word for missing in lost.values() for word in missing]

@@ -4,7 +4,8 @@ import itertools
 import math
 from collections import Counter
 
-from .plans import MODALITIES, UNKNOWN_TOOL, words
+from . import unlike
+from .plans import MODALITIES, SUSPECT_REPLIES, UNKNOWN_TOOL, words
 
 _HEDGES_ON_ACCOUNT, _HEDGE_RATIO, _SWAP_AFTER = 2, 0.1, 2.5
 _LATER = 0.1  # seconds that the caller would not notice
@@ -13,7 +14,41 @@ _CUT_WITHIN = 2  # words
 
 def differences(plan, bare, supervised):
     checks = (records, history, _heard, _timing, trouble, _requests)
+    supervised = _without_fair_hedges(plan, supervised)
     return [finding for check in checks for finding in check(plan, bare, supervised)]
+
+
+def late_turns(plan, modality):
+    """The numbers of the turns in which, by the plan, the first choice is unusually late.
+
+    Only there may a hedge win. One that is always slow is late just until it has been timed, and
+    one that may be acting is never raced.
+    """
+    if modality == "llm" and plan.llm and plan.llm[0].acts:
+        return []
+    return _slow_turns(plan, modality)
+
+
+def _slow_turns(plan, modality):
+    if plan.always_slow and plan.always_slow.modality == modality:
+        return [0]
+    return [n for n, turn in enumerate(plan.turns) if turn.slow and turn.slow.modality == modality]
+
+
+def _backups_turns(plan, modality):
+    """Those that a backup may serve. A voice that won in a brownout is kept for the call."""
+    late = late_turns(plan, modality)
+    if late and modality == "tts" and not plan.always_slow:
+        return range(late[0], len(plan.turns))
+    return late
+
+
+def _without_fair_hedges(plan, call):
+    def may_be_a_backups(modality):
+        turns = [plan.turns[number] for number in _backups_turns(plan, modality)]
+        return {word for turn in turns for word in turn.said + turn.answer}.__contains__
+
+    return unlike.undo(call, **{modality: may_be_a_backups(modality) for modality in MODALITIES})
 
 
 def differ(kind, bare, supervised):
@@ -30,6 +65,7 @@ def records(plan, bare, supervised):
     yield from differ("error events", bare.session_errors, supervised.session_errors)
     yield from differ("logged errors", bare.logged_errors, supervised.logged_errors)
     yield from differ("close", bare.closes, supervised.closes)
+    yield from differ("history trimmed", bare.trimmed_for, supervised.trimmed_for)
     if left_open := bare.left_open + supervised.left_open:
         yield "left open", str(left_open)
 
@@ -68,18 +104,20 @@ def _heard(plan, bare, supervised):
 
 
 def _timing(plan, bare, supervised):
+    is_swapped = any(swap.modality == "tts" for swap in supervised.swaps)
     for number, turn in enumerate(plan.turns[: min(len(bare.spoken), len(supervised.spoken))]):
-        if turn.slow and (supervised.swaps or supervised.blamed):
-            return  # a backup has its own pace
-        if turn.slow or not turn.phrases:
+        if not turn.phrases or turn.reply in SUSPECT_REPLIES:
             continue
+        if is_swapped and number in _backups_turns(plan, "tts"):
+            continue  # another voice has its own pace
         answers = [_answer(call, number, turn) for call in (bare, supervised)]
         if not all(answers):
             continue
         if not _waits_for_a_second_opinion(turn, bare):
             ends = (call.spoken[number][1] for call in (bare, supervised))
             waits = [answer[0].start - end for answer, end in zip(answers, ends, strict=True)]
-            yield from _longer("wait", number, *waits)
+            is_held = any(_turn_at(supervised, at) == number for _, at in supervised.notices)
+            yield from _longer("wait behind a notice" if is_held else "wait", number, *waits)
         gaps = [[b.start - a.end for a, b in itertools.pairwise(answer)] for answer in answers]
         yield from _longer("gap", number, *(max(each, default=0) for each in gaps))
 
@@ -95,7 +133,7 @@ def _answer(call, number, turn):
     """The words of its answer that were heard before the next turn began."""
     start = call.spoken[number][1]
     end = call.spoken[number + 1][0] if number + 1 < len(call.spoken) else math.inf
-    expected = words(f"{turn.preamble} {turn.reply}")
+    expected = turn.answer
     return [sound for sound in call.heard if start <= sound.start < end and sound.word in expected]
 
 
@@ -105,22 +143,35 @@ def _longer(kind, number, bare, supervised):
 
 
 def trouble(plan, bare, supervised):
-    outrun = {slow.modality for slow in plan.slow_steps if slow.first_only}
     signs = {
-        "notice": [name for name, _ in supervised.notices if name != "hold" or not plan.slow_steps],
+        "notice": [
+            name
+            for name, at in supervised.notices
+            if name != "hold" or not _is_in_a_slow_turn(plan, supervised, at)
+        ],
         "lost turn": supervised.lost,
         "handoff": supervised.handoffs,
         "blame": [
             f"{attempt.provider} {attempt.outcome}: {attempt.cause}"
             for attempt in supervised.blamed
-            if attempt.outcome != "outrun" or attempt.modality not in outrun
+            if attempt.kind != "too_long"  # a small backup's own error
         ],
-        "swap": [swap for swap in supervised.swaps if swap.modality not in outrun],
+        "swap": [swap for swap in supervised.swaps if not late_turns(plan, swap.modality)],
     }
     return [(kind, str(seen)) for kind, seen in signs.items() if seen]
 
 
+def _is_in_a_slow_turn(plan, call, at):
+    return any(_turn_at(call, at) in _slow_turns(plan, each) for each in (*MODALITIES, "realtime"))
+
+
+def _turn_at(call, at):
+    return len([began for began, _ in call.spoken if began <= at]) - 1
+
+
 def _requests(plan, bare, supervised):
+    if plan.agents_share_stt:
+        yield from differ("streams", bare.streams, supervised.streams)
     for modality in MODALITIES:
         asked, usual = Counter(supervised.requests[modality]), Counter(bare.requests[modality])
         if modality == "stt":
@@ -135,16 +186,24 @@ def _requests(plan, bare, supervised):
 
 
 def _allowance(plan, bare, modality):
+    if modality == "llm" and plan.llm[0].acts:
+        return 0
     length = len(getattr(plan, modality))
     noises = sum(turn.noise.times for turn in plan.turns if turn.noise)
-    doubts = {"stt": noises, "llm": bare.doubtful_replies, "tts": 0}[modality]
     requests = len(bare.requests[modality])
     if modality == "stt":
         requests = noises + sum(len(turn.phrases) for turn in plan.turns)
-    allowed = int(_HEDGES_ON_ACCOUNT + _HEDGE_RATIO * requests) + doubts * max(1, length - 1)
-    for slow in plan.slow_steps:
-        if slow.modality == modality:
-            # Past the cap each is asked once more. An STT's swap opens a stream, there and back.
-            allowed += length * (slow.seconds + 1 > _SWAP_AFTER)
-            allowed += 2 * (modality == "stt" and slow.first_only)
+    # A doubt costs the same request again and a control question. A sound may go to one backup too.
+    for_doubts = {
+        "stt": 3 * noises,
+        "llm": 2 * (bare.doubtful_replies + sum(t.reply in SUSPECT_REPLIES for t in plan.turns)),
+        "tts": min(1, noises),  # a control question for the STT, in the call's own voice
+    }
+    allowed = int(_HEDGES_ON_ACCOUNT + _HEDGE_RATIO * requests) + for_doubts[modality]
+    for number in late_turns(plan, modality):
+        slow = plan.always_slow or plan.turns[number].slow
+        # Past the cap each is asked once more. An STT's swap opens a stream, there and back.
+        allowed += length if slow.seconds + 1 > _SWAP_AFTER else 0
+        allowed += 2 if modality == "stt" else 0
+        allowed += len(plan.turns) - number - 1  # in a brownout, each request has a standby
     return allowed

@@ -8,11 +8,13 @@ from dataclasses import replace
 from livekit import rtc
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS as OPTIONS
 from livekit.agents import NOT_GIVEN, stt, utils
+from livekit.agents.types import TimedString
 
 from voice_supervisor._livekit import timeline
 from voice_supervisor.testing import FakeSTT
 
 from .providers import Scripted
+from .unlike import INVENTED
 
 START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
 INTERIM, FINAL = stt.SpeechEventType.INTERIM_TRANSCRIPT, stt.SpeechEventType.FINAL_TRANSCRIPT
@@ -136,6 +138,30 @@ async def _restating(heard):
         yield event
 
 
+async def _inventing(heard):
+    """A word for each sound that had none."""
+    has_words = False
+    async for event in heard:
+        has_words |= bool(_text(event))
+        if event.type == END:
+            if not has_words:
+                yield _invention()
+            has_words = False
+        yield event
+
+
+def _invention():
+    return stt.SpeechEvent(FINAL, alternatives=[stt.SpeechData("en", INVENTED, confidence=1.0)])
+
+
+def _in_capitals(event):
+    def capitals(said):
+        timed = [TimedString(w.upper(), w.start_time, w.end_time) for w in said.words or ()]
+        return replace(said, text=said.text.upper(), words=timed or None)
+
+    return replace(event, alternatives=[capitals(said) for said in event.alternatives])
+
+
 class ScriptedSTT(Scripted, stt.STT):
     modality = "stt"
 
@@ -153,9 +179,9 @@ class ScriptedSTT(Scripted, stt.STT):
         self.codec = FakeSTT(
             latency=0, streaming=streaming, timestamps=spec.timed, finalize_every=spec.part
         )
-        self.quirks = {
-            t.kind for t in plan.troubles if (t.modality, t.position) == ("stt", position)
-        }
+
+    def written(self, event):
+        return _in_capitals(event) if self.position else event
 
     def wait_for(self, event):
         text = _text(event)
@@ -167,8 +193,10 @@ class ScriptedSTT(Scripted, stt.STT):
             raise NotImplementedError("this STT only streams")
         self.requests.append("batch")
         event = await self.codec.recognize(buffer)
+        if self.spec.invents and not _text(event):
+            event = _invention()
         await asyncio.sleep(self.wait_for(event))
-        return event
+        return self.written(event)
 
     def stream(self, *, language=NOT_GIVEN, conn_options=OPTIONS):
         if not self.capabilities.streaming:
@@ -192,7 +220,7 @@ class _Listening(stt.RecognizeStream):
         async for due, event in self._outbox:  # in order, and the delays do not add up
             if due > _now():
                 await asyncio.sleep(due - _now())
-            self._event_ch.send_nowait(replace(event, created_at=time.time()))
+            self._event_ch.send_nowait(replace(self._stt.written(event), created_at=time.time()))
 
     async def _feed(self, inner):
         async for frame in self._input_ch:
@@ -203,6 +231,8 @@ class _Listening(stt.RecognizeStream):
     async def _report(self, inner):
         ears = self._stt
         heard = _restating(inner) if "restated" in ears.quirks else inner
+        if ears.spec.invents:
+            heard = _inventing(heard)
         try:
             await MANNERS[ears.spec.manner](heard, self._send, ears.plan)
         finally:

@@ -7,6 +7,7 @@ Most of them lie at 0.55 s after the caller's last sound, when the VAD ends the 
 import random
 from dataclasses import replace
 
+from . import situations
 from .plans import (
     AGENT_WORDS,
     CALLER_WORDS,
@@ -23,9 +24,10 @@ from .plans import (
     Turn,
     Voice,
 )
-from .providers import MANNERS
+from .voices import MANNERS
 
 _PART = 3
+_LONG_SILENCE = 3
 _ERRORS = ("500", "429", "401", "403", "no-credit", "model-gone", "refused")
 _USELESS_REPLIES = ("tool-markup", "reasoning", "loop", "filler", "ellipsis")
 _USELESS_AUDIO = ("faint", "not-audio", "too-short", "runs-on", "stutter")
@@ -34,17 +36,52 @@ _TOOLS = ("pay", "pay", "look_up", "note", "announce", "transfer", UNKNOWN_TOOL)
 
 def healthy_plan(seed):
     maker = _Healthy(seed)
-    return maker.with_odd_reply(maker.with_manners(maker.plan()))
+    plan = maker.with_odd_reply(maker.with_manners(maker.plan()))
+    if situation := situations.for_seed(seed, situations.HEALTHY):
+        plan = situation(maker, plan)
+    return with_inventive_backups(plan)
 
 
 def faulty_plan(seed):
     maker = _Faulty(seed)
-    return maker.with_useless_audio(maker.with_useless_replies(maker.with_manners(maker.plan())))
+    plan = maker.with_manners(maker.plan())
+    if situation := situations.for_seed(seed, situations.FAULTY):
+        plan = situation(maker, plan)
+    else:
+        plan = maker.with_useless_audio(maker.with_useless_replies(maker.with_troubles(plan)))
+    return with_inventive_backups(plan)
+
+
+def with_inventive_backups(plan):
+    """All but those that may rightly serve a whole turn, and would then rightly be believed."""
+
+    def inventive(chain):
+        return (*chain[:1], *(replace(backup, invents=True) for backup in chain[1:]))
+
+    troubled = {trouble.modality for trouble in plan.troubles}
+    if "stt" not in troubled:
+        plan = replace(plan, stt=inventive(plan.stt))
+    if "llm" not in troubled and not may_be_long_silent(plan):
+        plan = replace(plan, llm=inventive(plan.llm))
+    return plan
+
+
+def may_be_long_silent(plan):
+    """After silence to three turns in a row, a backup is asked. Half a turn may count as one."""
+    in_a_row = 0
+    for turn in plan.turns:
+        is_answered = bool(turn.reply or turn.tool)
+        in_a_row += len(turn.phrases[:-1] if is_answered else turn.phrases)
+        if not turn.phrases and plan.takes_noise_for_a_turn:
+            in_a_row += 1
+        if in_a_row >= _LONG_SILENCE:
+            return True
+        if turn.reply and turn.is_heard_out:
+            in_a_row = 0
+    return False
 
 
 class Draws:
-    fewest_words = 1
-
     def __init__(self, seed):
         self.seed, self.random = seed, random.Random(seed)
         self.caller_words, self.agent_words = iter(CALLER_WORDS), iter(AGENT_WORDS)
@@ -59,7 +96,7 @@ class Draws:
         return round(self.random.uniform(low, high), 3)
 
     def phrase(self, fewest, most):
-        count = self.random.randint(max(fewest, self.fewest_words), max(most, self.fewest_words))
+        count = self.random.randint(fewest, most)
         return " ".join(next(self.caller_words) for _ in range(count))
 
     def sentences(self, *lengths):
@@ -92,11 +129,11 @@ class _Healthy(Draws):
 
     def with_manners(self, plan):
         """Odd seeds take them in turn for the first voice, so that a short run meets them all."""
-        if self.seed % 2 == 0:
-            return plan
         first, *backups = plan.tts
-        first = replace(first, manner=list(MANNERS)[self.seed // 2 % len(MANNERS)])
-        backups = [replace(voice, manner=self.pick(*MANNERS)) for voice in backups]
+        if self.seed % 2:
+            first = replace(first, manner=list(MANNERS)[self.seed // 2 % len(MANNERS)])
+        others = [manner for manner in MANNERS if manner != first.manner]
+        backups = [replace(voice, manner=self.pick(*others)) for voice in backups]
         return replace(plan, tts=(first, *backups))
 
     def with_odd_reply(self, plan):
@@ -176,7 +213,7 @@ class _Healthy(Draws):
         return self.with_reply(self.speech(), may_be_cut=not is_last)
 
     def noise_alone(self):
-        seconds, times = self.pick(0.15, 0.3, 0.7, 1.2), self.pick(1, 1, 1, 2, 5)
+        seconds, times = self.pick(0.15, 0.3, 0.45, 0.7, 1.2), self.pick(1, 1, 1, 2, 5)
         noise = Noise(where="before", seconds=seconds, gap=2.5 * (times > 1), times=times)
         return Turn(noise=noise, linger=self.pick(2.0, 4.0))
 
@@ -238,15 +275,13 @@ class _Healthy(Draws):
 class _Faulty(_Healthy):
     """No word is said twice, so that each can be counted.
 
-    It stays clear of two known limits. A lone sound under half a second, to an STT that fails
-    silently, is taken for a cough. Words missing from inside a single final cannot be seen.
+    It stays clear of two faults that nothing can show: words missing from inside a single final,
+    and a provider that is silent on one request twice over and yet passes its control question.
     """
 
     chain_lengths = (2, 2, 3)
-    fewest_words = 3  # the first limit
 
-    def plan(self):
-        plan = super().plan()
+    def with_troubles(self, plan):
         for modality in MODALITIES:
             positions = list(range(len(getattr(plan, modality))))
             positions.remove(self.pick(*positions, positions[-1]))
@@ -269,7 +304,7 @@ class _Faulty(_Healthy):
         kinds = [self.pick(*_ERRORS), "500", "hang", "slow", "empty", "crash", "drop", "stall"]
         if modality == "stt":
             ears = plan.stt[position]
-            kinds += ["cut"] * ears.only_streams  # the second limit
+            kinds += ["cut"] * ears.only_streams  # or a final would lack words
             kinds += ["twice", "deaf", "deaf"] * (ears.manner != "batch")
             kinds += ["restated"] * 3 * bool(ears.part)
         else:
@@ -287,7 +322,8 @@ class _Faulty(_Healthy):
             trouble = replace(trouble, after=after[modality])
         when = self.pick("always", "some requests", "mid-call")
         if when == "some requests":
-            requests = sorted(self.random.sample(range(1, 5), self.pick(1, 2)))
+            count = 1 if trouble.kind == "empty" else self.pick(1, 2)
+            requests = sorted(self.random.sample(range(1, 5), count))
             return replace(trouble, requests=tuple(requests))
         if when == "mid-call":
             return replace(trouble, turn=some_turn, delay=self.between(0, 2))
@@ -297,7 +333,9 @@ class _Faulty(_Healthy):
         def useless(trouble):
             kind = self.pick(*_USELESS_REPLIES)
             after = self.pick(0, 1, 2, 4) if kind == "filler" else 0
-            return replace(trouble, kind=kind, after=after, seconds=None)
+            is_silence = kind == "ellipsis" or (kind == "filler" and not after)
+            requests = trouble.requests[:1] if is_silence and trouble.requests else trouble.requests
+            return replace(trouble, kind=kind, after=after, seconds=None, requests=requests)
 
         troubles = [
             useless(trouble) if trouble.modality == "llm" and self.chance(0.35) else trouble
@@ -317,9 +355,9 @@ class _Faulty(_Healthy):
     def with_deaf_turn(self, plan, trouble):
         """The stream misses one whole utterance, and may be back in time for the next phrase."""
         turns = list(plan.turns)
-        # With neither times nor a start of speech, one final stands for both: the second limit.
+        # With neither times nor a start of speech, one final stands for both.
         can_tell = all(ears.timed or ears.manner != "finals_only" for ears in plan.stt)
         count = 2 if can_tell and not self.is_manual and self.chance(0.6) else 1
-        phrases = tuple(self.phrase(3, 4) for _ in range(count))
+        phrases = tuple(self.phrase(1, 4) for _ in range(count))
         turns[trouble.turn] = Turn(phrases=phrases, pause=0.8, reply=self.sentences(2))
         return replace(plan, turns=tuple(turns))

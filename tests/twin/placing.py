@@ -7,21 +7,18 @@ import random
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from livekit.agents import Agent, AgentSession, RunContext, function_tool
+from livekit.agents import NOT_GIVEN, Agent, AgentSession, RunContext, function_tool, llm
 
 from support import virtual_time
-from voice_supervisor import Settings, Supervisor
-from voice_supervisor.testing import Caller, FakeVAD, _tones, with_faults
+from voice_supervisor import Provider, Settings, Supervisor
+from voice_supervisor.testing import Caller, FakeVAD, with_faults
 
 from .caller import Part
 from .ears import ScriptedSTT
-from .plans import AGENT_WORDS, CALLER_WORDS, RATE
-from .providers import ScriptedLLM, ScriptedTTS, record_words
+from .models import ScriptedLLM
+from .plans import OLDEST, RATE
 from .troubles import Troubles
-
-# A word gets its chord when first spoken, and LiveKit paces a transcript by the sound. So they are
-# spoken now, or a seed's call would depend on the tests that ran before it.
-_tones.encode(" ".join(AGENT_WORDS + CALLER_WORDS), RATE)
+from .voices import ScriptedTTS
 
 
 @dataclass
@@ -34,6 +31,8 @@ class Outcome:
     tool_runs: list = field(default_factory=list)
     history: list = field(default_factory=list)
     """Each item as (role or type, text, whether it was interrupted)."""
+    agents_history: list = field(default_factory=list)
+    """The last agent's own, which a later session would be given."""
     heard: list = field(default_factory=list)
     """The `Sound` of each word."""
     session_errors: list = field(default_factory=list)
@@ -48,6 +47,12 @@ class Outcome:
     handoffs: list = field(default_factory=list)
     requests: dict = field(default_factory=dict)
     doubtful_replies: int = 0
+    streams: int = 0
+    """How many the first STT was asked for."""
+    trimmed_for: list = field(default_factory=list)
+    """The models that had room for the whole history, and were sent less."""
+    spoiled: list = field(default_factory=list)
+    """The agent's words that a fault took out, leaving no sign that it had."""
     left_open: list = field(default_factory=list)
 
     def __str__(self):
@@ -62,7 +67,6 @@ class Outcome:
 
 def place(plan, *, supervised, lag=0.0):
     """A bare call has the first provider of each chain. `lag` slows every provider a little."""
-    virtual_time.run(record_words())
     outcome = Outcome()
     return run_call(plan, outcome, _call(plan, outcome, supervised, lag))
 
@@ -81,29 +85,40 @@ def run_call(plan, outcome, call):
 
 async def _call(plan, outcome, supervised, lag):
     providers = {
-        kind.modality: [kind(plan, n, lag) for n in range(len(getattr(plan, kind.modality)))]
-        for kind in (ScriptedSTT, ScriptedLLM, ScriptedTTS)
+        "stt": [ScriptedSTT(plan, n, lag) for n in range(len(plan.stt))],
+        "llm": [ScriptedLLM(plan, n, lag, outcome) for n in range(len(plan.llm))],
+        "tts": [ScriptedTTS(plan, n, lag) for n in range(len(plan.tts))],
     }
-    chains = {modality: list(chain) for modality, chain in providers.items()}
     faulty = []
     for trouble in plan.troubles:
-        chain = chains[trouble.modality]
-        chain[trouble.position] = with_faults(chain[trouble.position])
-        faulty.append((trouble, chain[trouble.position]))
-    troubles = Troubles(faulty)
+        provider = providers[trouble.modality][trouble.position]
+        provider.wrapper = provider.wrapper or with_faults(provider)
+        faulty.append((trouble, provider.wrapper))
+    chains = {
+        modality: [provider.wrapper or provider for provider in chain]
+        for modality, chain in providers.items()
+    }
 
-    supervisor = observed_supervisor(chains, outcome) if supervised else None
-    if supervisor:
+    supervisor = None
+    if supervised:
+        # One that acts is not marked, so the supervisor must be careful of it by default.
+        models = [
+            model if spec.acts else Provider(model, repeatable=True)
+            for model, spec in zip(chains["llm"], plan.llm, strict=True)
+        ]
+        supervisor = observed_supervisor({**chains, "llm": models}, outcome)
         session = supervisor.session(**_options(plan))
     else:
         firsts = {modality: chain[0] for modality, chain in chains.items()}
         session = AgentSession(**firsts, vad=FakeVAD(), **_options(plan))
-    await converse(plan, outcome, session, supervisor, agent(plan, outcome), Part, troubles)
+    first = agent(plan, outcome, chains["stt"][0] if plan.agents_share_stt else NOT_GIVEN)
+    await converse(plan, outcome, session, supervisor, first, Part, Troubles(faulty))
 
     outcome.left_open += [provider.model for _, provider in faulty if provider.open]
-    outcome.doubtful_replies = sum(model.doubtful for model in providers["llm"])
+    outcome.streams = providers["stt"][0].requests.count("stream")
     for modality, chain in providers.items():
         outcome.requests[modality] = [key for provider in chain for key in provider.requests]
+        outcome.spoiled += [word for provider in chain for word in provider.spoiled]
 
 
 async def converse(plan, outcome, session, supervisor, first_agent, part, troubles):
@@ -127,6 +142,8 @@ async def converse(plan, outcome, session, supervisor, first_agent, part, troubl
     await asyncio.sleep(1e-6)
 
     outcome.history = [entry(item) for item in session.history.items]
+    kept = map(entry, session.current_agent.chat_ctx.items)
+    outcome.agents_history = [each for each in kept if each[0] != "system" and each[1]]
 
 
 def observed_supervisor(chains, outcome):
@@ -153,7 +170,7 @@ def _options(plan):
     }
 
 
-def agent(plan, outcome, opening=None):
+def agent(plan, outcome, stt, opening=None):
     """Each tool is told the last word of the turn that asked for it."""
 
     def reply_to(order):
@@ -172,17 +189,29 @@ def agent(plan, outcome, opening=None):
 
     class Greeter(Agent):
         async def on_enter(self):
-            if text := opening or plan.greeting:
+            if text := plan.greeting if opening is None else opening:
                 self.session.say(text)
+
+        def hand_over(self):
+            self.session.update_agent(agent(plan, outcome, stt, ""))
 
     tools = [
         tool("pay", lambda session, order: "paid"),
         tool("look_up", lambda session, order: ""),
         tool("note", lambda session, order: None),
         tool("announce", announce),
-        tool("transfer", lambda session, order: agent(plan, outcome, reply_to(order))),
+        tool("transfer", lambda session, order: agent(plan, outcome, stt, reply_to(order))),
     ]
-    return Greeter(id="second" if opening else "first", instructions="Be brief.", tools=tools)
+    name = "first" if opening is None else "second"
+    return Greeter(id=name, instructions="Be brief.", tools=tools, stt=stt, chat_ctx=_past(plan))
+
+
+def _past(plan):
+    chat = llm.ChatContext()
+    for number in range(plan.past_turns):
+        chat.add_message(role="user", content="Tell me more." if number else OLDEST)
+        chat.add_message(role="assistant", content="Very well.")
+    return chat
 
 
 def entry(item):

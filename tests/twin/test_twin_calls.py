@@ -4,11 +4,10 @@ import pytest
 
 from support.surplus import seeds
 
-from . import checks
+from . import checks, situations
 
-RARE = [1934, 1977, 2051]  # an unknown tool after words; a final that waits for a check on noise
-RARE += [23, 103, 137, 279]  # between them, the other odd replies and manners of speaking
-QUICK = 4
+QUICK = len(situations.HEALTHY)
+RARE = [22, 39, 60, 66, 79, 151, 237, 439]  # the other odd replies and manners of speaking
 
 
 @pytest.mark.parametrize("seed", seeds(QUICK, 440, rare=RARE))

@@ -4,6 +4,8 @@ import asyncio
 
 from voice_supervisor.testing import Fault
 
+from .plans import QUIRKS
+
 _DEAF = Fault("stall")
 
 
@@ -12,14 +14,17 @@ class Troubles:
         """`faulty` pairs each `Trouble` with its provider, wrapped by `with_faults`."""
         self._faulty = faulty
         for trouble, provider in faulty:
-            if trouble.turn is None and trouble.kind not in ("twice", "restated"):
+            if trouble.turn is None and trouble.kind not in QUIRKS:
                 provider.faults.append(_fault(trouble))
 
     def turn_begins(self, number):
         loop = asyncio.get_running_loop()
         for trouble, provider in self._faulty:
             if trouble.turn == number:
-                loop.call_later(trouble.delay, provider.faults.append, _fault(trouble))
+                fault = _fault(trouble)
+                loop.call_later(trouble.delay, provider.faults.append, fault)
+                if trouble.lasts:
+                    loop.call_later(trouble.delay + trouble.lasts, provider.faults.remove, fault)
 
     def utterance_is_over(self):
         for trouble, provider in self._faulty:

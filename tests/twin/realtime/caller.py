@@ -40,7 +40,7 @@ class Part(caller.Part):
             is_playing = self.speaker.busy
             looks = is_cutting if is_playing else has_news  # decoding is slow
             has_news = is_playing
-            return looks and words(text)[-1] in {sound.word for sound in self.caller.sounds}
+            return looks and words(text)[-1] in {sound.word for sound in self.words_heard()}
 
         if text:
             await self.until(is_said)

@@ -2,10 +2,11 @@
 
 from dataclasses import replace
 
-from twin import comparison
-from twin.checks import Result, repeated
+from twin import comparison, promises, unlike
+from twin.checks import Result
 from twin.comparison import differ
-from twin.plans import AGENT_WORDS, CALLER_WORDS, words
+from twin.plans import MODALITIES, words
+from twin.promises import heard, kept, repeated
 
 from .caller import lost_words
 from .generator import faulty_plan, healthy_plan
@@ -13,12 +14,14 @@ from .mind import HANDOFFS
 from .placing import place
 
 _LATER = 0.06  # seconds: a frame
-_CUT_WITHIN = 2  # words
 
 
 def healthy(seed):
+    return compare(healthy_plan(seed))
+
+
+def compare(plan):
     """The supervised call is the bare one."""
-    plan = healthy_plan(seed)
     calls = {"bare": place(plan, supervised=False), "supervised": place(plan, supervised=True)}
     return Result(plan, calls, differences(plan, *calls.values()))
 
@@ -31,26 +34,32 @@ def steady(seed):
 
 
 def faulty(seed):
+    return endure(faulty_plan(seed))
+
+
+def endure(plan):
     """While anybody can serve, nothing is lost or done twice. After that, the hooks run."""
-    plan = faulty_plan(seed)
     call = place(plan, supervised=True)
     return Result(plan, {"supervised": call}, broken_promises(plan, call))
 
 
 def differences(plan, bare, supervised):
+    late = comparison.late_turns(plan, "realtime")
+    is_excused = {word for n in late for word in plan.turns[n].said + plan.turns[n].answer}
+    supervised = unlike.undo(supervised, **dict.fromkeys(MODALITIES, is_excused.__contains__))
     found = [
         *comparison.records(plan, bare, supervised),
         *comparison.trouble(plan, bare, supervised),
         *_histories(plan, bare, supervised),
         *differ("agents entered", bare.entered, supervised.entered),
-        *differ("words heard", *(" ".join(_heard(call)) for call in (bare, supervised))),
+        *differ("words heard", *(" ".join(heard(call)) for call in (bare, supervised))),
     ]
-    if _heard(bare) == _heard(supervised):
-        pairs = zip(_heard(bare), _waits(plan, bare), _waits(plan, supervised), strict=True)
+    if heard(bare) == heard(supervised):
+        pairs = zip(heard(bare), _waits(plan, bare), _waits(plan, supervised), strict=True)
         late = [(word, round(b - a, 2)) for word, a, b in pairs if b > a + _LATER]
         found += [("later", str(late[0]))] if late else []
     asked, usual = (sum(map(sum, call.requests.values())) for call in (supervised, bare))
-    if asked - usual > (allowed := _second_opinions(plan, bare)):
+    if asked - usual > (allowed := _extra_requests(plan, bare)):
         found.append(("requests", f"{asked - usual} more, where {allowed} are allowed"))
     return found
 
@@ -74,41 +83,41 @@ def _waits(plan, call):
     return [sound.start - began.get(sound.word, 0.0) for sound in call.heard]
 
 
-def _second_opinions(plan, bare):
-    """Everybody else may be asked about a silence, and a lone model or a lone LLM asked again."""
-    others = max(1, len(plan.realtime) - 1 + (max(2, len(plan.llm)) if plan.llm else 0))
-    return bare.doubtful_replies * others
+def _extra_requests(plan, bare):
+    """A doubt costs the same request again and a control question, and lateness costs a hedge."""
+    noises = sum(bool(turn.noise) for turn in plan.turns)
+    return 2 * (bare.doubtful_replies + noises + len(comparison.late_turns(plan, "realtime")))
 
 
 def broken_promises(plan, call):
+    call = unlike.undo_all(call)
     signs = {
         "words twice": repeated(words(" ".join(call.finals)))
-        or repeated(_kept(call.history, "user"))
-        or repeated(_kept(call.agents_history, "user")),
-        "said twice": repeated(_heard(call)),
+        or repeated(kept(call.history, "user"))
+        or repeated(kept(call.agents_history, "user")),
+        "said twice": repeated(heard(call)),
         "tool run twice": repeated(call.tool_runs),
         "entered twice": repeated(call.entered),
         "stray history": _strays(call.history) + _strays(call.agents_history),
         "history out of order": _out_of_order(plan, call),
-        "history unlike what was heard": _misremembered(plan, call),
+        "history unlike what was heard": repeated(kept(call.history, "assistant"))
+        or promises.misremembered(plan, call),
         "model misinformed": _misinformed(plan, call),
-        "own error": [error for error in call.logged_errors if _is_a_bug(error)],
-        "left open": call.left_open,
+        **promises.own_faults(call),
     }
     signs |= _escalation(call) if plan.is_doomed else _service(plan, call)
     return [(kind, str(seen)) for kind, seen in signs.items() if seen]
 
 
 def _service(plan, call):
-    heard, kept = _heard(call), _kept(call.history, "user")
+    in_history = kept(call.history, "user")
     whole = [turn for turn in plan.turns if turn.is_heard_out and turn.reply]
     owed = words(" ".join([plan.greeting, *(f"{t.preamble} {t.reply}" for t in whole)]))
     spoken = [word for turn in plan.turns[: len(call.spoken)] for word in turn.said]
     return {
-        "words lost": lost_words(plan, call) or [word for word in spoken if word not in kept],
-        "unanswered": [word for word in owed if word not in heard],
-        "closed early": call.closes[:1] if call.closes[:1] != ["the caller hung up"] else [],
-        "handoff": call.handoffs,
+        "words lost": lost_words(plan, call) or [word for word in spoken if word not in in_history],
+        "unanswered": [word for word in owed if word not in heard(call)],
+        **promises.ended(call),
     }
 
 
@@ -119,45 +128,23 @@ def _escalation(call):
     }
 
 
-def _heard(call):
-    return [sound.word for sound in call.heard]
-
-
-def _kept(history, role):
-    return words(" ".join(text for kind, text, _ in history if kind == role))
-
-
 def _strays(history):
     """Notices, errors and what the supervisor tells a model, or a tool's item that is doubled."""
-    strays = [word for word in _kept(history, "user") if word not in CALLER_WORDS]
-    strays += [word for word in _kept(history, "assistant") if word not in AGENT_WORDS]
     items = [(kind, text) for kind, text, _ in history if kind.startswith("function") and text]
-    return strays + repeated(items)
+    return promises.strays(history) + repeated(items)
 
 
 def _out_of_order(plan, call):
     """The caller's words are in the order spoken, and each turn comes before its reply."""
-    kept = words(" ".join(text for role, text, _ in call.history if role in ("user", "assistant")))
+    said = words(" ".join(text for role, text, _ in call.history if role in ("user", "assistant")))
     chains = [[word for turn in plan.turns for word in turn.said]]
-    chains += [turn.said + words(f"{turn.preamble} {turn.reply}") for turn in plan.turns]
-    places = ([word for word in dict.fromkeys(kept) if word in chain] for chain in chains)
+    chains += [turn.said + turn.answer for turn in plan.turns]
+    places = ([word for word in dict.fromkeys(said) if word in chain] for chain in chains)
     return [
         found
         for chain, found in zip(chains, places, strict=True)
         if found != sorted(found, key=chain.index)
     ]
-
-
-def _misremembered(plan, call):
-    kept, heard = _kept(call.history, "assistant"), _heard(call)
-    wrong = repeated(kept)
-    replies = [(plan.greeting, True)]
-    replies += [(f"{turn.preamble} {turn.reply}", turn.is_heard_out) for turn in plan.turns]
-    for reply, is_heard_out in replies:
-        off = [word for word in words(reply) if (word in kept) != (word in heard)]
-        if is_heard_out or (plan.transcript == "paced" and len(off) > _CUT_WITHIN):
-            wrong += off
-    return wrong
 
 
 def _misinformed(plan, call):
@@ -170,7 +157,3 @@ def _misinformed(plan, call):
         if repeated(known) or known[-len(said) :] != said:
             return f"{' '.join(known)}, but the caller said {' '.join(said)}"
     return None
-
-
-def _is_a_bug(error):
-    return error.startswith(("task_failed", "Error in", "Exception in", "Task ", "Future "))

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from twin.generator import Draws
+from twin.generator import Draws, may_be_long_silent
 from twin.plans import Ears, Model, Noise, Trouble, Voice
+from twin.situations import for_seed
 
+from . import situations
 from .mind import HANDOFFS
 from .plans import Plan, Realtime, Turn
 
@@ -15,11 +17,25 @@ _KINDS = (*_DROPS, *_DROPS, "500", "429", "hang", "empty", "stall", "deaf", "slo
 
 
 def healthy_plan(seed):
-    return _Healthy(seed).plan()
+    maker = _Healthy(seed)
+    plan = maker.plan()
+    if situation := for_seed(seed, situations.HEALTHY):
+        plan = situation(maker, plan)
+    return plan if may_be_long_silent(plan) else _with_inventive_backups(plan)
 
 
 def faulty_plan(seed):
-    return _Faulty(seed).plan()
+    maker = _Faulty(seed)
+    situation = for_seed(seed, situations.FAULTY)
+    return situation(maker, maker.plan()) if situation else maker.with_troubles(maker.plan())
+
+
+def _with_inventive_backups(plan):
+    def inventive(chain):
+        return tuple(replace(backup, invents=True) for backup in chain)
+
+    realtime = (plan.realtime[0], *inventive(plan.realtime[1:]))
+    return replace(plan, realtime=realtime, stt=inventive(plan.stt), llm=inventive(plan.llm))
 
 
 class _Healthy(Draws):
@@ -63,7 +79,7 @@ class _Healthy(Draws):
         )
 
     def ears(self):
-        return Ears(latency=self.between(0.1, 0.3), manner=self.pick("batch", "plain"))
+        return Ears(latency=self.between(0.1, 0.3), manner=self.pick("batch", "plain"), timed=True)
 
     def voice(self):
         return Voice(latency=self.between(0.1, 0.3), streaming=self.chance(0.5))
@@ -131,16 +147,13 @@ class _Faulty(_Healthy):
     """Somebody can always serve, unless the call is doomed: the last model, or the pipeline, or a
     model whose faults pass.
 
-    It stays clear of the limits that docs/realtime.md lists: speech under half a second, a model
-    with no transcripts, a word that breaks off halfway, a deaf model that replies when it is
-    asked, and a last resort that bears out another's silence.
+    It stays clear of what nothing can show: a word that breaks off halfway, and a last resort that
+    bears out another's silence. Every model transcribes, since the checks go by the transcripts.
     """
 
-    fewest_words = 3
     may_lack_transcripts = False
 
-    def plan(self):
-        plan = super().plan()
+    def with_troubles(self, plan):
         models = range(len(plan.realtime))
         if self.chance(0.05):
             return self.doomed(plan)
@@ -190,8 +203,6 @@ class _Faulty(_Healthy):
 
     def trouble(self, position, *, passing):
         kind = self.pick(*_KINDS, "refused", "drop" if passing else self.pick(*_FATAL))
-        if kind == "deaf" and self.turn_detection != "realtime_llm":
-            kind = "hang"
         trouble = Trouble(modality="realtime", position=position, kind=kind)
         if kind == "slow":
             return replace(trouble, seconds=self.pick(0.8, 2.0, 5.0, 12.0))

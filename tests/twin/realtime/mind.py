@@ -1,5 +1,6 @@
 """What every model of a plan answers. It knows only what is in the chat that it is given."""
 
+import functools
 import itertools
 import json
 import re
@@ -7,6 +8,7 @@ import re
 from livekit.agents import llm
 
 from twin.plans import CALLER_WORDS, words
+from twin.unlike import UNINVITED, planned_words, reworded
 
 INSTRUCTIONS = "Be brief."
 HANDOFFS = ("transfer", "transfer_afresh")
@@ -22,10 +24,31 @@ class Mind:
         self.silences = 0
         self._call_ids = (f"call_{n}" for n in itertools.count())
 
-    def __call__(self, chat):
+    def of(self, *, is_backup, invents):
+        """One model's replies, as a function of the chat."""
+        return functools.partial(self._answer, is_backup=is_backup, invents=invents)
+
+    def _answer(self, chat, *, is_backup, invents):
         reply = self._reply(chat)
-        self.silences += not reply
-        return reply
+        if not reply:
+            self.silences += 1
+            reply = self._invention(chat) if invents or _is_a_control(chat) else ""
+        chunks = [reply] if isinstance(reply, str) else reply
+        return [
+            reworded(chunk) if is_backup and isinstance(chunk, str) else chunk
+            for chunk in chunks
+            if chunk
+        ]
+
+    def _invention(self, chat):
+        """The tool that has just given its result, or else a remark."""
+        if self.tool_runs and "result" in _text(chat.items[-1]):
+            return [self._call(*self.tool_runs[-1])]
+        return UNINVITED
+
+    def _call(self, tool, order):
+        arguments = json.dumps({"order": order})
+        return llm.FunctionToolCall(name=tool, arguments=arguments, call_id=next(self._call_ids))
 
     def _reply(self, chat):
         items = [item for item in chat.items if item.type != "agent_config_update"]
@@ -47,16 +70,19 @@ class Mind:
         order = f"order{number}"
         if order in everything and (turn.tool, order) in self.tool_runs:
             return ""  # the result is yet to come, or there is none
-        call = llm.FunctionToolCall(
-            name=turn.tool, arguments=json.dumps({"order": order}), call_id=next(self._call_ids)
-        )
-        return [*filter(None, [_rest(turn.preamble, items)]), call]
+        return [_rest(turn.preamble, items), self._call(turn.tool, order)]
+
+
+def _is_a_control(chat):
+    """With no instructions to keep it quiet, a model answers any words."""
+    everything = " ".join(map(_text, chat.items))
+    return INSTRUCTIONS not in everything and bool(words(everything))
 
 
 def _rest(reply, items):
     """What is left to say. Asked again for no reason, it says it all again."""
     pieces = reply.split()
-    said = set(words(" ".join(map(_text, items))))
+    said = set(planned_words(" ".join(map(_text, items))))
     done = max((n for n, piece in enumerate(pieces, 1) if words(piece)[0] in said), default=0)
     if done == len(pieces) and getattr(items[-1], "role", None) == "assistant":
         return reply

@@ -1,26 +1,25 @@
 """Places a realtime plan's call."""
 
 import asyncio
-import dataclasses
 from dataclasses import dataclass, field
 
 from livekit.agents import Agent, AgentSession, RunContext, function_tool
 
 from twin import placing
+from twin.ears import ScriptedSTT
 from twin.plans import RATE
 from twin.troubles import Troubles
-from voice_supervisor.testing import FakeLLM, FakeRealtime, FakeSTT, FakeTTS, FakeVAD, with_faults
+from voice_supervisor.testing import FakeLLM, FakeTTS, FakeVAD, with_faults
 
 from .caller import Part
 from .mind import INSTRUCTIONS, Mind
+from .models import scripted_realtime
 
 
 @dataclass
 class Outcome(placing.Outcome):
     entered: list = field(default_factory=list)
     """An agent's id for each time that its `on_enter` ran."""
-    agents_history: list = field(default_factory=list)
-    """The last agent's own, which a later session would be given."""
     chats: list = field(default_factory=list)
     """For each whole turn that a model answered, all the caller's words that it knew of."""
     closed_before_hooks: list = field(default_factory=list)
@@ -54,8 +53,6 @@ async def _call(plan, outcome, supervised):
     await placing.converse(plan, outcome, session, supervisor, first, Part, troubles)
 
     outcome.chats, outcome.doubtful_replies = mind.chats, mind.silences
-    kept = map(placing.entry, session.current_agent.chat_ctx.items)
-    outcome.agents_history = [entry for entry in kept if entry[0] != "system" and entry[1]]
     for model in fakes["realtime"]:
         outcome.requests[model.model] = [len(opened.chats) for opened in model.sessions]
         outcome.left_open += [model.model for opened in model.sessions if not opened.closed]
@@ -65,15 +62,12 @@ async def _call(plan, outcome, supervised):
 
 def _fakes(plan, mind):
     return {
-        "realtime": [
-            FakeRealtime(f"realtime{n}", mind, **dataclasses.asdict(spec))
-            for n, spec in enumerate(plan.realtime)
+        "realtime": [scripted_realtime(plan, n, mind) for n in range(len(plan.realtime))],
+        "stt": [ScriptedSTT(plan, n, lag=0.0) for n in range(len(plan.stt))],
+        "llm": [
+            FakeLLM(f"llm{n}", mind.of(is_backup=True, invents=spec.invents), latency=spec.latency)
+            for n, spec in enumerate(plan.llm)
         ],
-        "stt": [
-            FakeSTT(f"stt{n}", latency=spec.latency, streaming=spec.manner != "batch")
-            for n, spec in enumerate(plan.stt)
-        ],
-        "llm": [FakeLLM(f"llm{n}", mind, latency=spec.latency) for n, spec in enumerate(plan.llm)],
         "tts": [
             FakeTTS(f"tts{n}", latency=spec.latency, streaming=spec.streaming, sample_rate=RATE)
             for n, spec in enumerate(plan.tts)

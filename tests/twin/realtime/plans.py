@@ -6,7 +6,7 @@ from twin.plans import Terse, record
 
 @record
 class Realtime(Terse):
-    """The arguments of a `FakeRealtime`."""
+    """The arguments of a `FakeRealtime`, but for the last."""
 
     like: str = "openai"
     latency: float
@@ -14,18 +14,14 @@ class Realtime(Terse):
     transcript_latency: float | None
     audio: bool = True
     speed: float = 4
+    invents: bool = False
+    """It hears a word in every noise, and speaks or calls a tool where it should be silent."""
 
 
 @record
 class Turn(plans.Turn):
     typed: bool = False
     tool_seconds: float = 0.11
-    impatience: float | None = None
-    """The next turn begins this long after, whatever has been heard."""
-
-    @property
-    def is_heard_out(self):
-        return not self.cut_after and self.impatience is None
 
 
 @record
@@ -35,6 +31,10 @@ class Plan(plans.Plan):
     realtime: tuple[Realtime, ...]
     is_doomed: bool = False
     """Sooner or later, every provider fails for good."""
+
+    @property
+    def takes_noise_for_a_turn(self):
+        return self.realtime[0].transcript_latency is None
 
     def number_of(self, word):
         """Of the turn in which the caller says it."""

@@ -4,18 +4,16 @@ import pytest
 
 from support.surplus import seeds
 
-from . import checks
-
-KNOWN = {331: "a message that is typed before Gemini's transcript comes first in the history"}
+from . import checks, situations
 
 
-@pytest.mark.parametrize("seed", seeds(3, 100))
+@pytest.mark.parametrize("seed", seeds(len(situations.HEALTHY) + 1, 100))
 def test_a_supervised_call_is_the_same_as_its_bare_twin(seed):
     result = checks.healthy(seed)
     assert not result.findings, str(result)
 
 
-@pytest.mark.parametrize("seed", seeds(4, 200, known=KNOWN))
+@pytest.mark.parametrize("seed", seeds(len(situations.FAULTY) + 3, 200))
 def test_nothing_is_lost_or_done_twice(seed):
     result = checks.faulty(seed)
     assert not result.findings, str(result)
