@@ -29,7 +29,7 @@ LONE = (Model(latency=0.3),)
 
 
 def pause_of(modality):
-    return replace(LONG, hesitation=Hesitation(modality=modality, before="red3", seconds=1.2))
+    return replace(LONG, hesitation=Hesitation(modality=modality, before="red8", seconds=2.4))
 
 
 def trouble(modality, kind, **when):
