@@ -105,8 +105,8 @@ _WORDS = {
         r"context (length|window|size|limit)|(prompt|input) is too long"
         r"|exceeds the maximum number of tokens"
     ),
-    Kind.FILTERED: r"violat\w+ our usage polic|content (filtering|management) policy",
-    Kind.CREDIT: r"credit balance is too low|reached your specified [\w ]*usage limits",
+    Kind.FILTERED: r"violat\w{1,4} our usage polic|content (filtering|management) policy",
+    Kind.CREDIT: r"credit balance is too low|reached your specified [\w ]{0,40}usage limits",
     Kind.AUTH: r"API key (not valid|expired)|pass a valid API key|organization has been disabled",
 }
 
@@ -128,6 +128,7 @@ def classify(status: int | None, by_code: Kind | None = None, message: str = "")
 
 
 _OPTION = r"(?<![a-z])(voice|language(?! model))s?(?![a-z])"
+_LONGEST_REFUSAL = 4096  # characters; any more is an echo of the request
 _NAMES_AN_OPTION = re.compile(_OPTION, re.IGNORECASE)
 _REFUSES_AN_OPTION = re.compile(
     rf"{_OPTION}[^.]{{0,80}}(not[ _](found|exist|supported)|invalid|unsupported)"
@@ -140,10 +141,11 @@ def is_about_the_call(kind: Kind, message: str) -> bool:
     """Whether a refusal is of an option that other calls to the same model may not share."""
     # An error inside a stream has no status to say that it is a refusal, so its words must.
     pattern = _NAMES_AN_OPTION if kind in (Kind.MODEL, Kind.AUTH) else _REFUSES_AN_OPTION
-    return pattern.search(message) is not None
+    return pattern.search(message, 0, _LONGEST_REFUSAL) is not None
 
 
 _LONGEST_WAIT = 3600.0
+_LONGEST_TIME = 100  # characters
 _UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 
 
@@ -162,7 +164,7 @@ def retry_after(headers: Mapping[str, str], unix_time: float) -> float:
 
 
 _ASKS_TO_WAIT = re.compile(
-    r"(?:try again|retry) (?:in|after) ((?:[\d.]+(?:ms|s|m|h))+|\d+(?= sec))"
+    r"(?:try again|retry) (?:in|after) ((?:[\d.]{1,24}(?:ms|s|m|h)){1,4}|\d{1,24}(?= sec))"
 )
 
 
@@ -174,6 +176,8 @@ def wait_in_message(message: str) -> float:
 
 def _seconds(text: str, unix_time: float = 0.0) -> float:
     text = text.strip()
+    if len(text) > _LONGEST_TIME:
+        return 0.0
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
     if re.fullmatch(r"(\d+(\.\d+)?(ms|s|m|h))+", text):

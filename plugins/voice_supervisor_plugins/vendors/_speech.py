@@ -6,7 +6,7 @@
 import ast
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -21,6 +21,7 @@ from voice_supervisor.plugin_api.vendor import (
     causes,
     classify,
     is_about_the_call,
+    is_supervised,
 )
 
 from ._error_bodies import LONGEST_ERROR, ErrorKeepingSession
@@ -84,17 +85,20 @@ class Tap:
     """Listens on one websocket, and raises the errors that its plugin would drop or blur."""
 
     def __init__(
-        self, vendor: "SpeechVendor", socket: aiohttp.ClientWebSocketResponse, url: str
+        self, vendor: "SpeechVendor", plugin: Any, socket: aiohttp.ClientWebSocketResponse, url: str
     ) -> None:
+        self._plugin = plugin
         self._vendor, self._receive = vendor, socket.receive
         self._last_error: Frame | None = None
         vars(socket)["receive"] = self.receive
 
     async def receive(self, timeout: float | None = None) -> aiohttp.WSMessage:
         message = await self._receive(timeout)
+        if not is_supervised(self._plugin):  # a pooled socket may serve a bare session next
+            return message
         if message.type is aiohttp.WSMsgType.TEXT:
             self._last_error = None  # it has carried on
-            frame = _parsed(message.data) if len(message.data) < LONGEST_ERROR else None
+            frame = _parsed(message.data)
             return self.on_frame(frame, message) if frame else message
         if message.type is aiohttp.WSMsgType.CLOSE:
             # After the end of their input, plugins take any close for a finished transcript.
@@ -135,7 +139,7 @@ class SpeechVendor(Vendor):
         super().prepare(plugin)
         session = getattr(plugin, "_session", False)
         if self.is_tapped(plugin) and isinstance(session, aiohttp.ClientSession | None):
-            plugin._session = _TappedSession(self, session)
+            plugin._session = _TappedSession(self, plugin, session)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         refusal = self.refusal(error)
@@ -172,17 +176,24 @@ class SpeechVendor(Vendor):
 
 
 class _TappedSession(ErrorKeepingSession):
-    def __init__(self, vendor: SpeechVendor, session: aiohttp.ClientSession | None) -> None:
+    def __init__(
+        self, vendor: SpeechVendor, plugin: Any, session: aiohttp.ClientSession | None
+    ) -> None:
         super().__init__(self._find, _raise_with_body)
+        self._plugin = plugin
         self._vendor, self._found = vendor, session
 
     def _find(self) -> aiohttp.ClientSession:
         self._found = self._found or utils.http_context.http_session()
         return self._found
 
+    def post(self, *arguments: Any, **options: Any) -> Awaitable[aiohttp.ClientResponse]:
+        post = super().post if is_supervised(self._plugin) else self._real().post
+        return post(*arguments, **options)
+
     async def ws_connect(self, url: str, **options: Any) -> aiohttp.ClientWebSocketResponse:
         socket: aiohttp.ClientWebSocketResponse = await self._real().ws_connect(url, **options)
-        self._vendor.tap(self._vendor, socket, url)
+        self._vendor.tap(self._vendor, self._plugin, socket, url)
         return socket
 
 
@@ -197,6 +208,8 @@ def _raise_with_body(response: aiohttp.ClientResponse, text: str) -> None:
 
 def _parsed(text: str) -> Frame | None:
     """An object in JSON, or as Python prints one."""
+    if len(text) > LONGEST_ERROR:  # Python's own parser is not linear
+        return None
     for parse in (json.loads, ast.literal_eval):
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             return found if isinstance(found := parse(text), dict) else None

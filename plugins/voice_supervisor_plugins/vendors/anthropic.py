@@ -5,14 +5,17 @@ from typing import Any
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, ReplyReader, Vendor
 
+from ._sdk_retries import turn_off_retries
+
 
 class MessagesReader(ReplyReader):
+    streams = ("livekit.plugins.anthropic",)
     method = "_parse_event"
 
     def read(self, event: object = None, *_: object) -> None:
         kind, delta = getattr(event, "type", None), getattr(event, "delta", None)
         block = getattr(event, "content_block", None)
-        self.sees_the_end |= kind == "message_start"  # other plugins have a method of this name
+        self.sees_the_end |= kind == "message_start"
         self.note(delta, "text", "thinking", "partial_json")
         self.note(block, "name", "tool_use_id")
         self.tool_calls_begun += getattr(block, "type", None) == "tool_use"
@@ -47,12 +50,7 @@ class Anthropic(Vendor):
     }
 
     def prepare(self, plugin: Any) -> None:
-        if (given := plugin._client).max_retries:
-            # A copy on the same connections, as the application may use its client elsewhere.
-            # The copies for Bedrock and Vertex would drop the HTTP client and the AWS profile.
-            plugin._client = given.with_options(max_retries=0, http_client=given._client)
-            if hasattr(given, "aws_profile"):
-                plugin._client.aws_profile = given.aws_profile
+        turn_off_retries(plugin)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         if "enforced_spend_limit_reached" in str(getattr(error, "body", "")):

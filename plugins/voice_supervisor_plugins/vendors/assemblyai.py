@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 import aiohttp
 from livekit.agents import LanguageCode, stt
 
-from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality
+from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, is_supervised
 
 from ._languages import one_language, without_region
 from ._speech import SpeechVendor, Tap
@@ -31,14 +31,15 @@ class _PacedTap(Tap):
     """It closes with 3007 for a backlog sent all at once, and for the short chunk that ends one."""
 
     def __init__(
-        self, vendor: SpeechVendor, socket: aiohttp.ClientWebSocketResponse, url: str
+        self, vendor: SpeechVendor, plugin: Any, socket: aiohttp.ClientWebSocketResponse, url: str
     ) -> None:
-        super().__init__(vendor, socket, url)
+        super().__init__(vendor, plugin, socket, url)
         query = dict(parse_qsl(urlsplit(url).query))
         self._silence = b"\xff" if query.get("encoding") == "pcm_mulaw" else b"\0\0"
         self._rate = int(query.get("sample_rate", 16000))
         self._send, self._taken_at = socket.send_bytes, -math.inf
-        vars(socket)["send_bytes"] = self.send_bytes
+        if is_supervised(plugin):
+            vars(socket)["send_bytes"] = self.send_bytes
 
     async def send_bytes(self, data: bytes) -> None:
         samples, now = len(data) // len(self._silence), asyncio.get_running_loop().time()

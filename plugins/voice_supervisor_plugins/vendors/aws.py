@@ -2,13 +2,21 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
-from livekit.agents import llm
+from livekit.agents import llm, stt
 
-from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor, causes
+from voice_supervisor.plugin_api.vendor import (
+    Failure,
+    Kind,
+    Modality,
+    ReplyReader,
+    Vendor,
+    causes,
+    intercept,
+)
 
 # By an error's code or class, in lower case and without its suffix.
 _KINDS = {
@@ -75,10 +83,11 @@ _REGIONS = {
 
 
 class ConverseReader(ReplyReader):
+    streams = ("livekit.plugins.aws",)
     method = "_parse_chunk"
 
     def read(self, _: object = None, chunk: object = None, *__: object) -> None:
-        if not isinstance(chunk, Mapping):  # other plugins have a method of this name
+        if not isinstance(chunk, Mapping):
             return
         self.sees_the_end |= "messageStart" in chunk or "contentBlockDelta" in chunk
         self.tool_calls_begun += "toolUse" in chunk.get("contentBlockStart", {}).get("start", {})
@@ -91,18 +100,11 @@ class ConverseReader(ReplyReader):
             self.end()
 
 
-class _WithoutRetries:
-    """A session whose clients try once, not five times. The application may share the real one."""
-
-    def __init__(self, session: Any) -> None:
-        self._session = session
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
-
-    def create_client(self, *arguments: Any, config: Any, **options: Any) -> Any:
-        config = config.merge(type(config)(retries={"total_max_attempts": 1}))
-        return self._session.create_client(*arguments, config=config, **options)
+def _without_retries(create: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """A client that tries once, and not five times."""
+    if config := options.get("config"):
+        options["config"] = config.merge(type(config)(retries={"total_max_attempts": 1}))
+    return create(*arguments, **options)
 
 
 class AWS(Vendor):
@@ -110,8 +112,8 @@ class AWS(Vendor):
     repeatable = True
 
     def prepare(self, plugin: Any) -> None:
-        if _service(plugin) == "bedrock-runtime" and type(plugin._session) is not _WithoutRetries:
-            plugin._session = _WithoutRetries(plugin._session)
+        if isinstance(plugin, llm.LLM):
+            intercept(plugin, vars(plugin)["_session"], "create_client", _without_retries)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         """Polly's errors, and those in a stream, come as connection errors; Transcribe's bare."""
@@ -174,7 +176,7 @@ class AWS(Vendor):
 
 
 def _service(plugin: Any) -> str:
-    if not hasattr(plugin, "_session"):
+    if isinstance(plugin, stt.STT | llm.RealtimeModel):
         return "transcribestreaming"
     return "bedrock-runtime" if isinstance(plugin, llm.LLM) else "polly"
 

@@ -1,6 +1,5 @@
 """Google: Gemini, on its own API or through another's, Gemini Live, and Cloud's STT and TTS."""
 
-import functools
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
@@ -8,7 +7,16 @@ from typing import Any
 
 from livekit.agents import APIStatusError, llm
 
-from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor, causes
+from voice_supervisor.plugin_api.vendor import (
+    Failure,
+    Kind,
+    Modality,
+    ReplyReader,
+    Vendor,
+    causes,
+    intercept,
+    is_a,
+)
 
 from . import _gemini_live as live
 
@@ -18,6 +26,8 @@ _BLOCKED = re.compile(
     r"SAFETY|PROHIBITED_CONTENT|RECITATION|BLOCKLIST|SPII|LANGUAGE|MODEL_ARMOR|ESCALATION"
 )
 _BAD_CALL = re.compile(r"MALFORMED_|_TOOL_CALL")
+_LLM = "livekit.plugins.google.llm.LLM"
+_CLOUD_TTS = "livekit.plugins.google.tts.TTS"
 _NO_RESPONSE = "no response generated"
 _VOICES_LANGUAGE = re.compile(r"([a-z]{2,3})-[A-Z]{2}-")
 # Cloud wants a region. These are the usual ones that are not the language's code in capitals.
@@ -29,6 +39,7 @@ _REGIONS = {
 
 
 class GeminiReader(ReplyReader):
+    streams = ("livekit.plugins.google",)
     method = "_parse_part"
 
     def attach(self, stream: Any) -> None:
@@ -73,22 +84,16 @@ class Google(Vendor):
     }
 
     def prepare(self, plugin: Any) -> None:
-        if hasattr(_voice(plugin), "language_code") and "update_options" not in vars(plugin):
-            _keep_voice(plugin)
-        if not (client := _api_client(plugin)):
-            return
-        from google.genai.types import HttpRetryOptions
-
-        # With none given, the SDK sleeps for up to 10 s after a failed connection, and retries.
-        once = client._http_options.retry_options = HttpRetryOptions(attempts=1)
-        if getattr(options := _request_options(plugin), "retry_options", None):
-            plugin._opts.http_options = options.model_copy(update={"retry_options": once})
+        if is_a(plugin, _CLOUD_TTS):
+            intercept(plugin, plugin, "update_options", _keeping_voice)
+        if client := _api_client(plugin):
+            intercept(plugin, client, "_async_request", _once)
 
     def adopt_call(self, plugin: Any, call: llm.FunctionCall) -> llm.FunctionCall:
         """From Gemini 3 on, each of a turn's tool calls must be signed."""
         if not _CHECKS_SIGNATURES.search(plugin.model):
             return call
-        if hasattr(plugin, "_thought_signatures"):
+        if is_a(plugin, _LLM):
             plugin._thought_signatures.setdefault(call.call_id, _STAND_IN.encode())
         elif not call.extra.get("google"):
             extra = {**call.extra, "google": {"thought_signature": _STAND_IN}}
@@ -161,7 +166,7 @@ class Google(Vendor):
             url = url or client._http_options.base_url or ""
             return f"{url}#{client.project}/{client.location}" if client.project else str(url)
         if location := getattr(plugin, "_location", None):
-            service = "speech" if hasattr(plugin, "_config") else "texttospeech"
+            service = "texttospeech" if is_a(plugin, _CLOUD_TTS) else "speech"
             region = "" if location == "global" else f"{location}-"
             # An account has its own quota, and its secret may be in a file that we never read.
             account = getattr(plugin, "_credentials_file", None) or getattr(
@@ -181,11 +186,10 @@ class Google(Vendor):
         return [*super().secrets(plugin), *filter(None, found)]
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        if not (isinstance(plugin, llm.LLM) and (client := getattr(plugin, "_client", None))):
-            await super().keep_warm(plugin, timeout)
-        elif _api_client(plugin):  # to where its requests go, which `prewarm` overlooks
+        if is_a(plugin, _LLM):
+            # To where its requests go, which `prewarm` overlooks.
             config = {"page_size": 1, "http_options": _request_options(plugin)}
-            await client.aio.models.list(config=config)
+            await plugin._client.aio.models.list(config=config)
 
 
 def _api_client(plugin: Any) -> Any:
@@ -200,21 +204,25 @@ def _voice(plugin: Any) -> Any:
     return getattr(getattr(plugin, "_opts", None), "voice", None)
 
 
-def _keep_voice(plugin: Any) -> None:
+def _once(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """With no retry options, the SDK sleeps for up to 10 s after a failed connection."""
+    from google.genai.types import HttpOptions, HttpRetryOptions
+
+    # The request has been built by now, so its retries are all that is read from these.
+    options["http_options"] = HttpOptions(retry_options=HttpRetryOptions(attempts=1))
+    return request(*arguments, **options)
+
+
+def _keeping_voice(update: Any, **options: Any) -> None:
     """Cloud's TTS forgets its voice and model when it is given only a language."""
-    update = plugin.update_options
-
-    @functools.wraps(update)
-    def update_options(**options: Any) -> None:
-        voice = _voice(plugin)
-        update(**options)
-        if options.keys() == {"language"} and (
-            not _VOICES_LANGUAGE.match(voice.name)
-            or voice.name.startswith(_voice(plugin).language_code)
-        ):
-            plugin._opts.voice = type(voice)(voice, language_code=_voice(plugin).language_code)
-
-    plugin.update_options = update_options
+    plugin = update.__self__
+    voice = _voice(plugin)
+    update(**options)
+    if options.keys() == {"language"} and (
+        not _VOICES_LANGUAGE.match(voice.name)
+        or voice.name.startswith(_voice(plugin).language_code)
+    ):
+        plugin._opts.voice = type(voice)(voice, language_code=_voice(plugin).language_code)
 
 
 def _diagnose_ending(error: APIStatusError) -> tuple[Failure, str] | None:

@@ -1,11 +1,13 @@
 """Groq. Its STT and LLM are built on OpenAI's SDK, and its TTS on aiohttp."""
 
+from collections.abc import Callable
 from datetime import date
 from typing import Any
 
 import aiohttp
+from livekit.agents import tts
 
-from voice_supervisor.plugin_api.vendor import Kind
+from voice_supervisor.plugin_api.vendor import Kind, intercept
 
 from ._error_bodies import ErrorKeepingSession
 from .openai import OpenAICompatible, has_client
@@ -13,11 +15,9 @@ from .openai import OpenAICompatible, has_client
 _ONLY_LANGUAGE = {"english": "en", "arabic": "ar"}  # by a word in the name of an Orpheus model
 
 
-class _KeepingErrors(ErrorKeepingSession):
-    """Replaces the TTS's `_ensure_session`, or unaccepted terms and no credit are a bare 400."""
-
-    def __call__(self) -> "_KeepingErrors":
-        return self
+def _keeping_errors(find: Callable[[], aiohttp.ClientSession]) -> ErrorKeepingSession:
+    """The TTS's session. With its own, unaccepted terms and no credit are a bare 400."""
+    return ErrorKeepingSession(find, _as_reason)
 
 
 def _as_reason(response: aiohttp.ClientResponse, body: str) -> None:
@@ -68,8 +68,12 @@ class Groq(OpenAICompatible):
 
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
-        if not (has_client(plugin) or isinstance(plugin._ensure_session, _KeepingErrors)):
-            plugin._ensure_session = _KeepingErrors(plugin._ensure_session, _as_reason)
+        if isinstance(plugin, tts.TTS):
+            intercept(plugin, plugin, "_ensure_session", _keeping_errors)
+
+    def runs_tools(self, plugin: Any) -> bool:
+        """Its compound systems search and run code on the server, whichever plugin asks them."""
+        return str(plugin.model).startswith(("groq/compound", "compound-"))
 
     def language(self, plugin: Any) -> str | None:
         return _only_language(plugin) or super().language(plugin)

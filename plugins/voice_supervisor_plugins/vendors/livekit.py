@@ -14,6 +14,8 @@ from voice_supervisor.plugin_api.vendor import (
     Modality,
     UnavailableProvider,
     causes,
+    intercept,
+    is_supervised,
     lookup,
 )
 
@@ -25,6 +27,20 @@ from .openai import OpenAICompatible, has_client
 
 _NO_CREDIT = "MaxGatewayCredits"  # a 429 of any other category is a rate limit
 _SECRET_VARIABLES = ["LIVEKIT_INFERENCE_API_SECRET", "LIVEKIT_API_SECRET"]
+
+
+class _GatewayOptions:
+    """LiveKit's default `APIConnectOptions`, but for no retries when it is we who connect."""
+
+    timeout = DEFAULT_API_CONNECT_OPTIONS.timeout
+    retry_interval = DEFAULT_API_CONNECT_OPTIONS.retry_interval
+
+    def __init__(self, plugin: Any) -> None:
+        self._plugin = plugin
+
+    @property
+    def max_retry(self) -> int:
+        return 0 if is_supervised(self._plugin) else DEFAULT_API_CONNECT_OPTIONS.max_retry
 
 
 class Inference(SpeechVendor, OpenAICompatible):
@@ -55,11 +71,12 @@ class Inference(SpeechVendor, OpenAICompatible):
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         if has_client(plugin):
-            plugin.on("error", _keep_category)
+            intercept(plugin, plugin, "emit", _emit_with_category)
         # These tell the gateway how often to retry. An application's own choice is left alone.
         options = getattr(plugin, "_opts", None)
-        if options and getattr(options, "conn_options", None) is DEFAULT_API_CONNECT_OPTIONS:
-            options.conn_options = replace(DEFAULT_API_CONNECT_OPTIONS, max_retry=0)
+        is_default = getattr(options, "conn_options", None) is DEFAULT_API_CONNECT_OPTIONS
+        if options and is_default and isinstance(plugin, inference.STT | inference.TTS):
+            options.conn_options = _GatewayOptions(plugin)
 
     def secrets(self, plugin: Any) -> list[str]:
         """Not the LLM's token, which is made from these anew for each request."""
@@ -100,6 +117,12 @@ class Inference(SpeechVendor, OpenAICompatible):
             key, secret = self.secrets(plugin)
             plugin._client.api_key = inference._utils.create_access_token(key, secret)
         await super().keep_warm(plugin, timeout)
+
+
+def _emit_with_category(emit: Callable[..., None], event: str, *arguments: Any) -> None:
+    if event == "error":
+        _keep_category(*arguments)
+    emit(event, *arguments)
 
 
 def _keep_category(event: Any) -> None:

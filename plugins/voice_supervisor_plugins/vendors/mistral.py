@@ -1,11 +1,18 @@
 """Mistral."""
 
-import copy
+from collections.abc import Callable
 from typing import Any
 
-from livekit.agents import APIStatusError
+from livekit.agents import APIStatusError, llm, stt
 
-from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor
+from voice_supervisor.plugin_api.vendor import (
+    Failure,
+    Kind,
+    Modality,
+    ReplyReader,
+    Vendor,
+    intercept,
+)
 
 from ._languages import without_region
 
@@ -13,6 +20,7 @@ from ._languages import without_region
 class MistralReader(ReplyReader):
     """The plugin uses either the Conversations API or chat completions."""
 
+    streams = ("livekit.plugins.mistralai",)
     method = "_run_conversations"
 
     def attach(self, stream: Any) -> None:
@@ -20,7 +28,8 @@ class MistralReader(ReplyReader):
         self.tap(stream, "_client.chat.stream_async", self._read_chunk)
 
     def read(self, event: object = None, *_: object) -> None:
-        data, self.sees_the_end = getattr(event, "data", None), True
+        data = getattr(event, "data", None)
+        self.sees_the_end |= isinstance(getattr(data, "type", None), str)
         self.note(data, "content", "name", "arguments")
         if getattr(data, "type", None) == "conversation.response.done":
             self.end()
@@ -33,6 +42,10 @@ class MistralReader(ReplyReader):
                 self.end()
 
 
+def _once(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    return request(*arguments, **options | {"retry_config": None})
+
+
 class Mistral(Vendor):
     name, api_key_env, readers = "mistralai", "MISTRAL_API_KEY", (MistralReader,)
     repeatable = True
@@ -41,15 +54,17 @@ class Mistral(Vendor):
     error_codes = {"invalid_model": Kind.MODEL, "guardrail_violation": Kind.FILTERED}
 
     def prepare(self, plugin: Any) -> None:
-        if not (given := plugin._client).sdk_configuration.retry_config:
+        client = plugin._client
+        if not client.sdk_configuration.retry_config:
             return
-        # A copy on the same connections, as the application may use its client elsewhere.
-        client = copy.copy(given)
-        client.sdk_configuration = copy.copy(given.sdk_configuration)
-        client.sdk_configuration.retry_config = None
-        for name in given._sub_sdk_map:  # made again on first use, with the new configuration
-            vars(client).pop(name, None)
-        plugin._client = client
+        if isinstance(plugin, llm.LLM):
+            apis = [client.chat, client.beta.conversations]
+        elif isinstance(plugin, stt.STT):
+            apis = [client.audio.transcriptions]
+        else:
+            apis = [client.audio.speech]
+        for api in apis:
+            intercept(plugin, api, "do_request_async", _once)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         if not isinstance(error, APIStatusError):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from voice_supervisor.plugin_api.vendor import Modality
+from voice_supervisor.plugin_api.vendor import Modality, is_a
 
 from .openai import OpenAICompatible
 
@@ -11,7 +11,7 @@ class Local(OpenAICompatible):
     name = "local"
 
     def recognises(self, plugin: Any) -> bool:
-        return type(plugin).__module__.startswith(f"{__package__}.local.")
+        return is_a(plugin, f"{__package__}.local")
 
     def language(self, plugin: Any) -> str | None:
         return getattr(plugin, "language", None)

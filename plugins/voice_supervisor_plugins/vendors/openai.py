@@ -8,12 +8,24 @@ from types import SimpleNamespace
 from typing import Any
 
 import openai
-from livekit.agents import APIError, APIStatusError
+from livekit.agents import APIError, APIStatusError, inference
+from openai.types.chat.chat_completion_chunk import Choice
 
-from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, ReplyReader, Vendor
+from voice_supervisor.plugin_api.vendor import (
+    Failure,
+    Kind,
+    Modality,
+    ReplyReader,
+    Vendor,
+    is_a,
+    names_servers_tools,
+)
 
 from . import _openai_realtime as realtime
 from ._languages import without_region
+from ._sdk_retries import turn_off_retries
+
+_RESPONSES = "livekit.plugins.openai.responses.llm"
 
 
 def has_client(plugin: Any) -> bool:
@@ -22,13 +34,16 @@ def has_client(plugin: Any) -> bool:
 
 def _socket(plugin: Any) -> Any:
     """What the Responses plugin has by default, in place of a client."""
-    return getattr(plugin, "_ws", None) if hasattr(plugin, "_prev_resp_id") else None
+    return getattr(plugin, "_ws", None) if is_a(plugin, _RESPONSES) else None
 
 
 class ChatCompletionsReader(ReplyReader):
-    method, sees_the_end, usage_is_an_end = "_parse_choice", True, True
+    streams = ("livekit.agents.inference.llm.LLMStream",)
+    method = "_parse_choice"
+    usage_is_an_end = True
 
     def read(self, _: object = None, choice: object = None, *__: object) -> None:
+        self.sees_the_end |= isinstance(choice, Choice)
         delta = getattr(choice, "delta", None)
         self.is_filtered |= bool(getattr(delta, "refusal", None))
         for call in getattr(delta, "tool_calls", None) or ():
@@ -42,7 +57,8 @@ class ChatCompletionsReader(ReplyReader):
 
 
 class ResponsesReader(ReplyReader):
-    method, sees_the_end = "_process_event", True
+    streams = (_RESPONSES,)
+    method = "_process_event"
     _error: Any = None
     _frame: Mapping[str, Any] = {}
 
@@ -80,6 +96,7 @@ class ResponsesReader(ReplyReader):
 
     def _read_progress(self, event: object) -> None:
         kind, item = str(getattr(event, "type", "")), getattr(event, "item", None)
+        self.sees_the_end |= kind.startswith("response.")
         self.note(event, "delta")
         self.is_filtered |= kind.startswith("response.refusal.")
         if "_call." in kind:  # such as web_search_call.searching
@@ -90,7 +107,7 @@ class ResponsesReader(ReplyReader):
 
 
 class OpenAICompatible(Vendor):
-    """Any plugin that is built on OpenAI's SDK."""
+    """Any of LiveKit's plugins that is built on OpenAI's SDK."""
 
     readers = (ChatCompletionsReader, ResponsesReader)
     private_fields = ("livekit", "xai")  # gateways whose `extra` LiveKit sends along this API
@@ -118,15 +135,16 @@ class OpenAICompatible(Vendor):
     def recognises(self, plugin: Any) -> bool:
         if self.name:
             return super().recognises(plugin)
-        return has_client(plugin) or _socket(plugin) is not None or realtime.is_model(plugin)
+        if is_a(plugin, "livekit.plugins.openai"):
+            return True
+        return is_a(plugin, "livekit.plugins") and (has_client(plugin) or realtime.is_model(plugin))
 
     def prepare(self, plugin: Any) -> None:
-        if has_client(plugin) and plugin._client.max_retries:
-            # A copy on the same connections, as the application may use its client elsewhere.
-            plugin._client = plugin._client.with_options(max_retries=0)
+        if has_client(plugin):
+            turn_off_retries(plugin)
 
     def forget(self, plugin: Any) -> None:
-        if hasattr(plugin, "_prev_resp_id"):  # the server would build on that response
+        if is_a(plugin, _RESPONSES):  # the server would build on that response
             plugin._prev_resp_id = ""
 
     def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
@@ -170,8 +188,6 @@ class OpenAICompatible(Vendor):
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
         if has_client(plugin):
             await plugin._client.get("/models", cast_to=str, options={"timeout": timeout})
-        else:
-            await super().keep_warm(plugin, timeout)
 
     async def release(self, plugin: Any) -> None:
         if has_client(plugin):  # the STT leaves its client open
@@ -212,6 +228,19 @@ class OpenAI(OpenAICompatible):
         ]
         for model in models.split()
     }
+
+    def recognises(self, plugin: Any) -> bool:
+        return is_a(plugin, f"{__package__}.openai_voice")
+
+    def runs_tools(self, plugin: Any) -> bool:
+        if isinstance(plugin, inference.LLM):
+            extra: object = plugin._opts.extra_kwargs
+        elif is_a(plugin, "livekit.plugins.openai.llm"):
+            extra = plugin._opts.extra_body
+        else:
+            return False
+        # `with_letta` gives the agent's id as the model, whatever server it is on.
+        return plugin.model.startswith("agent-") or names_servers_tools(extra)
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Any:
         if modality == "tts" and model.startswith("gpt-realtime"):

@@ -17,7 +17,9 @@ _LONGEST_CHAIN = 10
 # Not any `_KEY`: a tenant's or a cache's is an ordinary word, which logs must keep.
 _SECRET_NAMES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_SPEECH_KEY", "_SECRET", "_TOKEN")
 _LOOKS_LIKE_A_KEY = re.compile(
-    r"\b(sk-|gsk_)[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}|\beyJ[\w-]{8,}(\.[\w-]{8,}){2}"
+    r"\b(sk-|gsk_)[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}"
+    # A token's header ends at any further `-eyJ`, or each of a long run would be read to its end.
+    r"|\beyJ(?:(?!-eyJ)[\w-]){8,}+(\.[\w-]{8,}+){2}"
 )
 _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) - {"exc_text", "stack_info"}
 _known: dict[str, None] = {}

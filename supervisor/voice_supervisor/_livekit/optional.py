@@ -7,7 +7,18 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, cast
 
-from livekit.agents import Agent, AgentSession, inference, stt, telemetry, tokenize, tts, utils, vad
+from livekit.agents import (
+    Agent,
+    AgentSession,
+    inference,
+    llm,
+    stt,
+    telemetry,
+    tokenize,
+    tts,
+    utils,
+    vad,
+)
 from livekit.agents.tokenize import blingfire
 from livekit.agents.voice import SpeechHandle
 from livekit.agents.voice.run_result import RunResult
@@ -15,21 +26,30 @@ from opentelemetry.trace import Span
 
 from voice_supervisor._base import secrets
 
+from . import stand_ins
+from .classes import package_of
 from .probe import Feature
 
 _MARKUP = (Feature.EXPRESSIVE_VOICES, Feature.MARKUP_DIALECTS, Feature.MARKUP_REMOVAL)
 
 
 def unwrap(plugin: Any) -> Any:
-    """The plugin inside LiveKit's stream adapters, or inside scripted faults."""
-    for name in ("wrapped", "wrapped_stt", "_wrapped_tts"):
-        if (inner := getattr(plugin, name, None)) is not None:
-            return unwrap(inner)
-    return plugin
+    """The plugin, or realtime session, inside LiveKit's adapters or inside scripted faults."""
+    if isinstance(plugin, stt.StreamAdapter | stt.MultiSpeakerAdapter):
+        return unwrap(plugin.wrapped_stt)
+    if isinstance(plugin, tts.StreamAdapter):  # our own voice is one in name only
+        inner = vars(plugin).get("_wrapped_tts")
+        return plugin if inner is None else unwrap(inner)
+    model = plugin.realtime_model if isinstance(plugin, llm.RealtimeSession) else plugin
+    return unwrap(plugin.wrapped) if isinstance(model, stand_ins.ALL) else plugin
 
 
-def prewarm_task(plugin: Any) -> Any:
-    return getattr(unwrap(plugin), "_prewarm_task", None)
+def prewarm_task(plugin: Any) -> asyncio.Task[Any] | None:
+    """LiveKit's `LLM` keeps one, and so do some of its voices."""
+    own = unwrap(plugin)
+    is_livekits = isinstance(own, llm.LLM) or package_of(type(own)) is not None
+    task = vars(own).get("_prewarm_task") if is_livekits else None
+    return task if isinstance(task, asyncio.Task) else None
 
 
 def adapters_vad(plugin: stt.STT[Any]) -> vad.VAD | None:

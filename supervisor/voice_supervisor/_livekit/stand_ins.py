@@ -58,3 +58,6 @@ class TTS(tts.TTS[Any]):
 
     def _set_expressive(self, enabled: bool) -> None:
         self.wrapped._set_expressive(enabled)
+
+
+ALL = (LLM, RealtimeModel, STT, TTS)

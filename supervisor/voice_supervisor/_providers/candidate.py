@@ -5,12 +5,11 @@ from __future__ import annotations
 import hashlib
 import inspect
 from collections.abc import Callable, Collection, Mapping
-from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
-from livekit.agents import APIConnectOptions, LanguageCode, llm, stt, tts
+from livekit.agents import APIConnectOptions, APIError, LanguageCode, llm, stt, tts
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.log import contained
@@ -23,9 +22,12 @@ from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor_policies.speech_rate import SpeechRate
 from voice_supervisor_policies.stutter import Lag
 
+from .borrowed_options import BorrowedOptions
 from .building import build, taken_by
 from .diagnosis import note_wait
-from .profile import LastResort, Vendor, profile_of, vendor_of
+from .profile import LastResort, Vendor, profile_named, profile_of, vendor_of
+from .sharing import intercept, is_supervised, set_unshared, supervising
+from .sharing import metrics_sink as metrics_sink
 
 _BASES: dict[Modality, type] = {
     "stt": stt.STT,
@@ -34,11 +36,7 @@ _BASES: dict[Modality, type] = {
     "realtime": llm.RealtimeModel,
 }
 _OWN_LIMITS = ("hedge_after", "swap_after", "turn_deadline")
-
-# Calls may share a plugin instance and so its events, but not the tasks that emit them.
-metrics_sink: ContextVar[tuple[Candidate, Callable[[Any], None]] | None] = ContextVar(
-    "voice_supervisor_metrics_sink", default=None
-)
+_REQUEST_METHODS = {"stt": ("stream", "recognize"), "tts": ("stream", "synthesize")}
 
 
 class Candidate:
@@ -72,6 +70,10 @@ class Candidate:
         self.follows_language = spec is not None and not spec.has_own_language
         self.speaks_language = True
         self._language: LanguageCode | None = None
+        self.is_addressed = False
+        """The application last changed this provider's options, and not another's that it backs."""
+        self._borrowed: BorrowedOptions | None = None
+        self._has_served = False
         self.spec = spec
         self._is_named = bool(provider.name or (spec and spec.model))
         self._options = {
@@ -143,6 +145,7 @@ class Candidate:
 
     def adopt(self, plugin: Any, taken_names: Collection[str], settings: Settings | None) -> None:
         self.plugin, self.build_error = plugin, None
+        set_unshared(unwrap(plugin), self.spec is not None or settings is None)
         self._identify(taken_names)
         self._read_language()
         if settings is not None:
@@ -151,15 +154,25 @@ class Candidate:
             )
         if self.plugin is not plugin:  # real calls may share the health store
             self.key, self.account = _digest(self.key, "staging"), None
+        if self.spec is None and self.modality in PIPELINE:
+            self._share(unwrap(plugin))
         for event, listener in self._listeners:
             self.plugin.on(event, listener)
 
     @property
     def reported_language(self) -> LanguageCode | None:
-        return one_language(self.profile.language(unwrap(self.plugin)))
+        with contained("profile"):
+            return one_language(self.profile.language(unwrap(self.plugin)))
+        return None
 
     def speaks(self, language: LanguageCode) -> bool:
         return self.profile.speaks(unwrap(self.plugin), language.language)
+
+    @property
+    def language_in_use(self) -> LanguageCode | None:
+        """What it will be set to when it next serves, if that is known."""
+        is_behind = self._borrowed and self._borrowed.is_behind
+        return self._language if is_behind else self.reported_language
 
     def set_language(self, language: LanguageCode | None) -> None:
         """One that cannot speak it is left as it is, since it would refuse every request."""
@@ -173,18 +186,34 @@ class Candidate:
         update = getattr(unwrap(self.plugin), "update_options", None)
         if update and (taken := taken_by(update, options)):
             self.speech_rate.forget()
-            update(**taken)
+            if self.instance is not None and not self.is_addressed:
+                self._borrowed = self._borrowed or BorrowedOptions(unwrap(self.plugin))
+                self._borrowed.defer(taken)
+                if self._has_served:  # it may have a stream open
+                    self.catch_up()
+            else:
+                with supervising():
+                    update(**taken)
+
+    def catch_up(self) -> None:
+        """It is about to serve, so give it the options that were held back."""
+        self._has_served = True
+        if self._borrowed:
+            with contained("update_options"), supervising():
+                self._borrowed.apply(unwrap(self.plugin).update_options)
 
     def update_as_asked(self, *arguments: Any, **options: Any) -> Any:
         """The application's own call. A `language` that the plugin does not take is left out."""
         update = getattr(unwrap(self.plugin), "update_options", None)
-        if "language" in options and update and taken_by(update, {"language": None}):
+        if "language" in options and update and _takes_language(update):
             self._language = one_language(options["language"])
         elif "language" in options:
             del options["language"]
             if not (arguments or options):
                 return None
         self.speech_rate.forget()
+        self.catch_up()
+        self._borrowed = None  # what the application sets is not ours to undo
         return unwrap(self.plugin).update_options(*arguments, **options)
 
     def is_alike(self, other: Candidate) -> bool:
@@ -204,20 +233,38 @@ class Candidate:
         if self.plugin is not None:
             for event, listener in self._listeners:
                 self.plugin.off(event, listener)
+            if self._borrowed:
+                self._borrowed.restore(unwrap(self.plugin).update_options)
             if self.instance is None:
                 await self.plugin.aclose()
+            else:
+                set_unshared(unwrap(self.plugin), False)
             if self.spec:  # a factory may have passed in a client that others share
                 await self.profile.release(unwrap(self.plugin))
 
+    def _share(self, own: Any) -> None:
+        """Other sessions may be using it too."""
+        intercept(own, own, "emit", _emit_as_a_first_try)
+        for method in _REQUEST_METHODS.get(self.modality, ()):
+            intercept(own, own, method, _catch_up_first)
+
     def _identify(self, taken_names: Collection[str]) -> None:
         own, self.profile = unwrap(self.plugin), profile_of(self.plugin)
+        if self.spec and type(self.profile) is Vendor:
+            self.profile = profile_named(self.spec.vendor)
         self.last_resort = own if isinstance(own, LastResort) else None
-        keys, endpoint = self.profile.secrets(own), self.profile.endpoint(own)
-        secrets.remember(keys)
+        keys: list[str] = []
+        endpoint = host = ""
+        with contained("profile"):
+            keys = self.profile.secrets(own)
+            secrets.remember(keys)
+        with contained("profile"):
+            endpoint = self.profile.endpoint(own)
+            host = urlsplit(endpoint).hostname or ""
         with contained("profile"):
             self.profile.prepare(own)
         self.vendor, model = self.profile.name or vendor_of(self.plugin), self.plugin.model
-        self.host = urlsplit(endpoint).hostname or self.vendor
+        self.host = host or self.vendor
         if not self._is_named:
             self.name = self.vendor if model == "unknown" else f"{self.vendor}/{model}"
         name, twins = self.name, 1
@@ -236,10 +283,11 @@ class Candidate:
                 self.own_language, self._language, self.follows_language = found, found, False
 
     def _on_error(self, event: Any) -> None:
-        note_wait(event.error)
+        if is_supervised(unwrap(self.plugin)):
+            note_wait(event.error)
 
     def _on_metrics(self, metrics: Any) -> None:
-        if (sink := metrics_sink.get()) and sink[0] is self:
+        if (sink := metrics_sink.get(None)) and sink[0] is self:
             sink[1](metrics)
 
 
@@ -263,6 +311,29 @@ def check_kind(modality: Modality, plugin: object) -> None:
             f"{modality}: expected a LiveKit {base.__name__}, a vendor/model name or a "
             f"factory, not {name}"
         )
+
+
+def _takes_language(update: Callable[..., object]) -> bool:
+    parameters = inspect.signature(update).parameters.values()
+    return any(each.name == "language" or each.kind is each.VAR_KEYWORD for each in parameters)
+
+
+def _catch_up_first(request: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+    if sink := metrics_sink.get(None):
+        sink[0].catch_up()
+    return request(*arguments, **options)
+
+
+def _emit_as_a_first_try(emit: Callable[..., None], event: str, *arguments: Any) -> None:
+    """We allow a plugin no retries of its own, so it calls every error unrecoverable.
+
+    A bare session that shares the plugin would count that towards ending its own call.
+    """
+    report = arguments[0] if event == "error" and arguments else None
+    is_livekits = isinstance(report, llm.LLMError | stt.STTError | tts.TTSError)
+    if report and is_livekits and isinstance(report.error, APIError) and report.error.retryable:
+        report.recoverable = True
+    emit(event, *arguments)
 
 
 def _digest(*parts: str) -> str:

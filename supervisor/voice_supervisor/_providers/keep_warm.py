@@ -1,4 +1,8 @@
-"""Keeps idle providers' connections open, so that a swap does not pay for a handshake."""
+"""Keeps idle providers' HTTP connections open, so that a swap does not pay for a handshake.
+
+Only the provider that serves is given `prewarm`, as in a bare session. That may open a websocket,
+and vendors count those against an account's limit.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -9,6 +13,7 @@ from livekit.agents import utils
 from voice_supervisor._livekit.optional import prewarm_task, unwrap
 
 from .candidate import Candidate
+from .sharing import supervising
 
 _INTERVAL = 45.0  # inside the 60 s for which proxies commonly keep an idle connection
 _DEADLINE = 5.0
@@ -18,7 +23,7 @@ async def keep_warm(chain: Sequence[Candidate], serving: Callable[[], Candidate]
     """Runs until it is cancelled."""
     before = {candidate: prewarm_task(candidate.plugin) for candidate in chain}
     try:
-        with suppress(Exception):
+        with suppress(Exception), supervising():
             serving().plugin.prewarm()
         while True:
             idle = (c for c in chain if c.plugin and c is not serving() and not c.last_resort)
@@ -31,6 +36,6 @@ async def keep_warm(chain: Sequence[Candidate], serving: Callable[[], Candidate]
 
 
 async def _warm(candidate: Candidate) -> None:
-    with suppress(Exception):  # only real requests count for health
+    with suppress(Exception), supervising():  # only real requests count for health
         async with asyncio.timeout(_DEADLINE):
             await candidate.profile.keep_warm(unwrap(candidate.plugin), _DEADLINE)

@@ -64,7 +64,9 @@ class CallLanguage:
                     candidate.speaks_language = True
 
     def _check(self, candidate: Candidate, language: LanguageCode | None) -> None:
-        candidate.speaks_language = not language or candidate.speaks(language)
+        candidate.speaks_language = not language or (
+            candidate.speaks(language) and not self._is_left_in_another(candidate, language)
+        )
         if language and not candidate.speaks_language and (candidate, language) not in self._warned:
             self._warned.add((candidate, language))
             self._log.warning(
@@ -73,6 +75,15 @@ class CallLanguage:
                 provider=candidate.name,
                 language=str(language),
             )
+
+    def _is_left_in_another(self, candidate: Candidate, language: LanguageCode) -> bool:
+        """Whether it is a backup that could not be, or was not to be, set to the language."""
+        first = self._first(candidate.modality)
+        is_deliberate = candidate.spec is not None and candidate.spec.has_own_language
+        if first in (None, candidate) or is_deliberate or not (own := candidate.language_in_use):
+            return False
+        firsts = first.language_in_use if first and first.plugin is not None else None
+        return own.language not in (language.language, firsts and firsts.language)
 
     def _set_for(self, modality: Modality) -> LanguageCode | None:
         return self._changed.get(modality, self._chosen)

@@ -11,13 +11,14 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
-from typing import Any, ClassVar, Protocol, runtime_checkable
+from typing import Any, ClassVar
 
 from livekit.agents import llm
 
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.records import Modality
+from voice_supervisor._livekit.classes import package_of as package_of
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor_policies.failures import Failure, Kind
 
@@ -67,7 +68,7 @@ class Vendor:
 
     def recognises(self, plugin: Any) -> bool:
         """Whether it is for this plugin too, beside those in `livekit.plugins.<name>`."""
-        return type(plugin).__module__ == self.module
+        return any(cls.__module__ == self.module for cls in type(plugin).__mro__)
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Callable[..., Any] | None:
         """The class for a named model, if not its `STT`, `LLM`, `TTS` or `RealtimeModel`."""
@@ -78,8 +79,16 @@ class Vendor:
     def prepare(self, plugin: Any) -> None:
         """Called as it joins a call: turn off its retries, or keep the errors that it would drop.
 
-        Calls may share an instance, so it must be harmless to do again.
+        The instance may be the application's, and shared. So change it only through `intercept`,
+        or behind `is_supervised`, and make it harmless to do again.
         """
+
+    def runs_tools(self, plugin: Any) -> bool:
+        """Whether this LLM is an agent behind a model's API, and so not `repeatable` after all.
+
+        Every profile is asked about every repeatable plugin, since vendors share protocols.
+        """
+        return False
 
     def adopt_call(self, plugin: Any, call: llm.FunctionCall) -> llm.FunctionCall:
         """Another model's tool call in this turn, as `plugin` will accept it. Change only a copy.
@@ -137,8 +146,8 @@ class Vendor:
 
     def language(self, plugin: Any) -> str | None:
         """The one language that an STT or TTS is set to."""
-        options = getattr(plugin, "_opts", None)
-        found = getattr(options, "language", None) or getattr(options, "languages", None)
+        options = _fields(_fields(plugin).get("_opts"))
+        found = options.get("language") or options.get("languages")
         found = found[0] if isinstance(found, list) and len(found) == 1 else found
         return found if isinstance(found, str) else None
 
@@ -163,7 +172,7 @@ class Vendor:
         return [
             value
             for holder in _holders(plugin)
-            for name, value in getattr(holder, "__dict__", {}).items()
+            for name, value in _fields(holder).items()
             if isinstance(value, str) and value and _SECRETS_NAME.search(name)
         ]
 
@@ -172,9 +181,10 @@ class Vendor:
         return False
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        """Open or refresh a connection, without a billable request."""
-        if not isinstance(plugin, llm.RealtimeModel):  # whose only connections are its sessions
-            plugin.prewarm()
+        """Refresh an idle backup's HTTP connection, without a billable request.
+
+        Never open a websocket, as a plugin's `prewarm` may: vendors allow an account only so many.
+        """
 
     async def release(self, plugin: Any) -> None:
         """Close what the plugin's own `aclose` leaves open."""
@@ -184,9 +194,8 @@ class Vendor:
         return None
 
 
-@runtime_checkable
-class LastResort(Protocol):
-    """A plugin that is costly to wake, as an on-device model is. It is never a hedge."""
+class LastResort:
+    """A base for a plugin that is costly to wake, as an on-device model is. It is never a hedge."""
 
     def stand_by(self) -> None:
         """At most one other provider is left, so begin to load."""
@@ -202,15 +211,18 @@ def profile_named(name: str) -> Vendor:
 
 
 def profile_of(plugin: Any) -> Vendor:
-    """The most particular of those that claim it."""
-    name, plugin = vendor_of(plugin), unwrap(plugin)
-    claims = [p for p in profiles() if p.recognises(plugin) or (p.name and p.name == name)]
-    return min(claims, key=lambda p: (not p.name, not p.recognises(plugin)), default=Vendor())
+    """The most particular of those that claim its class."""
+    plugin = unwrap(plugin)
+    package = package_of(type(plugin))
+    recognising = [profile for profile in profiles() if _recognises(profile, plugin)]
+    claims = recognising + [profile for profile in profiles() if profile.name == package]
+    return min(claims, key=lambda profile: not profile.name, default=Vendor())
 
 
 def readers_for(profile: Vendor) -> list[type[ReplyReader]]:
-    """Its own come first. Vendors share protocols, so any other's may fit too."""
-    return [kind for each in (profile, *profiles()) for kind in each.readers]
+    """Its own come first. Vendors share protocols, so another's may fit by the stream's class."""
+    others = [kind for each in profiles() for kind in each.readers if kind.streams]
+    return [*profile.readers, *others]
 
 
 def vendor_of(plugin: Any) -> str:
@@ -220,12 +232,6 @@ def vendor_of(plugin: Any) -> str:
     return type(plugin).__name__ if plugin.provider == "unknown" else str(plugin.provider)
 
 
-def package_of(kind: type) -> str | None:
-    """The LiveKit plugin that a class comes from, or derives from."""
-    matches = (re.match(r"livekit\.plugins\.(\w+)", cls.__module__) for cls in kind.__mro__)
-    return next((match[1] for match in matches if match), None)
-
-
 @functools.cache
 def _load_installed() -> None:
     for entry in installed("profiles").values():
@@ -233,5 +239,17 @@ def _load_installed() -> None:
             entry.load()
 
 
+def _recognises(profile: Vendor, plugin: Any) -> bool:
+    with contained("profile"):
+        return profile.recognises(plugin)
+    return False
+
+
 def _holders(plugin: Any) -> tuple[object, ...]:
-    return getattr(plugin, "_client", None), getattr(plugin, "_opts", None), plugin
+    """Where LiveKit's plugins keep their settings."""
+    return _fields(plugin).get("_client"), _fields(plugin).get("_opts"), plugin
+
+
+def _fields(holder: object) -> Mapping[str, Any]:
+    """Not its properties, which in an application's class may do anything."""
+    return getattr(holder, "__dict__", {})

@@ -10,10 +10,14 @@ from typing import Any
 
 from livekit.agents import llm
 
+from voice_supervisor._base.log import contained
+from voice_supervisor._livekit.classes import is_under
 from voice_supervisor._livekit.optional import unwrap
 
 from .candidate import Candidate
 from .profile import Vendor, profiles
+
+_TOOL_FIELDS = ("tools", "mcp_servers")
 
 
 class Repeatable:
@@ -26,15 +30,30 @@ def is_repeatable(
     """What the user has said of the provider comes first."""
     if candidate.repeatable is not None:
         return candidate.repeatable
-    if "tools" in (arguments.get("extra_kwargs") or ()):  # such as a server's own MCP tools
+    if names_servers_tools(arguments.get("extra_kwargs")):
         return False
-    if any(_may_act(type(tool)) for tool in tools if isinstance(tool, llm.ProviderTool)):
-        return False
-    return only_asks_a_model(candidate)
+    return not has_tools_that_act(tools) and only_asks_a_model(candidate)
+
+
+def has_tools_that_act(tools: Sequence[object]) -> bool:
+    """Whether the provider may run any of them itself, to some effect."""
+    return any(_may_act(type(tool)) for tool in tools if isinstance(tool, llm.ProviderTool))
 
 
 def only_asks_a_model(candidate: Candidate) -> bool:
-    return _is_a_vendors_class(type(unwrap(candidate.plugin)))
+    plugin = unwrap(candidate.plugin)
+    if not _is_a_vendors_class(type(plugin)):
+        return False
+    with contained("profile"):
+        return not any(profile.runs_tools(plugin) for profile in profiles())
+    return False
+
+
+def names_servers_tools(fields: object) -> bool:
+    """Whether a request's extra fields give the server tools of its own to run, as MCP's are."""
+    if not isinstance(fields, Mapping):
+        return False
+    return any(map(fields.get, _TOOL_FIELDS)) or names_servers_tools(fields.get("extra_body"))
 
 
 def _is_a_vendors_class(kind: type) -> bool:
@@ -49,11 +68,18 @@ def _is_a_vendors_class(kind: type) -> bool:
 
 
 def _is_from(kind: type, profile: Vendor) -> bool:
-    package = profile.module or f"livekit.plugins.{profile.name}"
-    return f"{kind.__module__}.".startswith(f"{package}.")
+    return is_under(kind, profile.module or f"livekit.plugins.{profile.name}")
 
 
 @functools.cache
 def _may_act(tool: type) -> bool:
-    read_only = {name for profile in profiles() for name in profile.read_only_tools}
-    return not any(cls.__name__ in read_only for cls in tool.__mro__)
+    return not any(_is_read_only(cls) for cls in tool.__mro__)
+
+
+def _is_read_only(tool: type) -> bool:
+    """A name counts only in LiveKit's plugins, or in the module of the profile that gives it."""
+    return any(
+        tool.__name__ in profile.read_only_tools
+        and (is_under(tool, "livekit.plugins") or _is_from(tool, profile))
+        for profile in profiles()
+    )

@@ -1,20 +1,26 @@
 """A vendor's view of an LLM's reply on the wire."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 from livekit.agents import APIError
 
+from voice_supervisor._livekit.classes import is_a
 from voice_supervisor_policies.text import is_pronounceable
 
 
 class ReplyReader:
     """Reads what an LLM's plugin takes off the wire and drops: signs of life, and the ending."""
 
+    streams: ClassVar[Sequence[str]] = ()
+    """The dotted paths of the stream classes that it reads. With none, it reads its profile's."""
     method: ClassVar[str] = ""
     """The method of the plugin's stream that parses each event. `read` gets its arguments."""
     sees_the_end: bool = False
-    """Whether a reply for which `end` was not called has been cut short."""
+    """Whether a reply for which `end` was not called has been cut short.
+
+    Set it on reading an event that you recognise, since a subclass may never call `method`.
+    """
     usage_is_an_end: ClassVar[bool] = False
     """Whether usage comes only after a whole reply, and so stands in for `end`."""
 
@@ -93,6 +99,9 @@ def attach_reader(
     on_end: Callable[[], None],
 ) -> ReplyReader:
     """Call it before the first await. A stream that none of them knows gets a blind reader."""
-    reader = next((k for k in kinds if hasattr(stream, k.method)), ReplyReader)(on_life, on_end)
+    fitting = (kind for kind in kinds if not kind.streams or is_a(stream, *kind.streams))
+    # A later release of the plugin may have renamed the method.
+    kind = next((kind for kind in fitting if hasattr(stream, kind.method)), ReplyReader)
+    reader = kind(on_life, on_end)
     reader.attach(stream)
     return reader

@@ -73,6 +73,8 @@ class Roster:
         """A language is for every provider. Other options are for the first and those like it."""
         first, *others = (candidate for candidate in chain if candidate.plugin is not None)
         before = first.reported_language
+        for candidate in chain:
+            candidate.is_addressed = candidate is first
         result = first.update_as_asked(*arguments, **options)
         # A backup is there to be another model.
         shared = {name: value for name, value in options.items() if name != "model"}

@@ -5,6 +5,7 @@ import inspect
 import re
 import subprocess
 import sys
+import time
 from importlib import import_module
 from types import SimpleNamespace
 
@@ -14,6 +15,8 @@ from livekit.plugins import groq, openai
 from openai.types.chat.chat_completion_chunk import Choice
 
 from support.calls import chat, models
+from voice_supervisor._providers.diagnosis import diagnose
+from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor.plugin_api.vendor import Kind
 from voice_supervisor.testing import FakeLLM
 from voice_supervisor_plugins.vendors.aws import AWS
@@ -47,7 +50,6 @@ def raising(error):
         (None, "rate_limit_exceeded", Kind.RATE_LIMIT, True),
         (422, "", Kind.BAD_SAMPLE, False),
         (400, "content_filter", Kind.FILTERED, False),
-        (400, "audio_too_short", Kind.MISS, False),
         (400, "", Kind.REJECTED, False),
     ],
 )
@@ -56,7 +58,7 @@ async def test_an_errors_code_says_its_kind(status, code, kind, is_providers_fau
     async with models(llm=[raising(error)], max_rounds=1) as call:
         with contextlib.suppress(APIError):
             await call.session.llm.chat(chat_ctx=chat()).collect()
-    assert {attempt.kind for attempt in call.errors} == ({kind} - {Kind.MISS})
+    assert {attempt.kind for attempt in call.errors} == {kind}
     assert kind.is_providers_fault is is_providers_fault
 
 
@@ -147,3 +149,32 @@ def test_each_of_groqs_voices_speaks_one_language(model, spoken):
 def test_transcribes_bare_errors_are_known_by_their_class(name, kind):
     failure, cause = AWS().diagnose(type(name, (Exception,), {})("no"))
     assert (failure.kind, cause) == (kind, name)
+
+
+def test_audio_that_is_too_short_is_a_silence():
+    error = APIStatusError("no", status_code=400, body={"code": "audio_too_short"})
+    assert diagnose(error).failure.kind is Kind.MISS
+
+
+@pytest.mark.parametrize(
+    "piece",
+    [
+        "1",
+        "1.",
+        "1s",
+        "eyJ-",
+        "violat",
+        "reached your specified ",
+        "too many a",
+        "voice ",
+        "{",
+        "(",
+    ],
+)
+def test_a_long_error_takes_little_time_to_read(piece):
+    text = "try again in " + piece * (100_000 // len(piece))
+    before = time.process_time()
+    for profile in profiles():
+        diagnose(APIStatusError(text, status_code=400, body={"message": text}), profile)
+    diagnose(APIError(text), profile_named("deepgram"))
+    assert time.process_time() - before < 5

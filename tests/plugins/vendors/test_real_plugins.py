@@ -84,7 +84,7 @@ async def test_groq_stt_is_allowed_three_lost_turns_and_the_hook_ends_before_the
         (Fault("no-credit"), "credit"),
         (Fault("too-long"), "too_long"),
         (WireFault("error-event", after=2), "server"),
-        (WireFault("html"), "cut"),
+        (WireFault("html"), "empty"),
         (WireFault("tool-use-failed"), "bad_sample"),
         (WireFault("echo-key"), "auth"),
     ],
@@ -145,12 +145,27 @@ async def complete(session):
 REQUESTS = {"stt": transcribe, "llm": complete, "tts": speak}
 
 
-@pytest.mark.parametrize("modality", ["stt", "tts"])
-@pytest.mark.parametrize("fault", [WireFault("html"), WireFault("reset"), Fault("empty")])
+@pytest.mark.parametrize(
+    ("modality", "fault"),
+    [
+        ("stt", WireFault("html")),
+        ("stt", WireFault("reset")),
+        ("tts", WireFault("html")),
+        ("tts", WireFault("reset")),
+        ("tts", Fault("empty")),
+    ],
+)
 async def test_a_page_a_reset_or_nothing_is_swapped(vendors, modality, fault):
     vendors[0].set_faults(modality, fault)
     async with wired(vendors, modality) as call:
         assert await REQUESTS[modality](call.session) == plain(STORY)
+
+
+async def test_an_stt_that_no_longer_hears_known_words_is_swapped(vendors):
+    async with wired(vendors, "stt") as call:
+        await transcribe(call.session)
+        vendors[0].set_faults("stt", Fault("empty"))
+        assert await transcribe(call.session) == plain(STORY)
 
 
 async def test_a_key_with_no_credit_is_benched_in_every_modality(vendors):

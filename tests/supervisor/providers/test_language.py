@@ -58,6 +58,10 @@ def vendor():
         yield
 
 
+def voices():
+    return [(options.language, options.voice) for options in built.values()]
+
+
 def languages():
     return {model: options.language for model, options in built.items()}
 
@@ -113,14 +117,28 @@ async def test_backups_follow_an_agents_own_model_while_it_is_active():
 
 @virtual
 async def test_a_language_reaches_everyone_and_a_voice_only_its_vendor():
-    tts = [TTS(model="a"), with_faults(TTS(model="b")), OtherTTS(model="c"), FakeTTS()]
+    tts = [
+        TTS(model="a"),
+        lambda: with_faults(TTS(model="b")),
+        lambda: OtherTTS(model="c"),
+        FakeTTS,
+    ]
     async with calling(tts=tts) as call:
         call.session.tts.update_options(language="es", voice="lucia")
-    assert [(each.language, each.voice) for each in built.values()] == [
-        ("es", "lucia"),
-        ("es", "lucia"),
-        ("es", "stock"),
-    ]
+        assert voices() == [("es", "lucia"), ("es", "lucia"), ("es", "stock")]
+
+
+@virtual
+async def test_an_applications_backup_is_changed_only_from_when_it_serves_until_the_call_ends():
+    first = with_faults(TTS(model="a"))
+    async with calling(tts=[first, TTS(model="b")]) as call:
+        call.session.tts.update_options(language="es", voice="lucia")
+        await call.ask()
+        assert voices() == [("es", "lucia"), ("en", "stock")]
+        first.faults.append(Fault("401"))
+        await call.ask()
+        assert voices() == [("es", "lucia"), ("es", "lucia")]
+    assert voices() == [("es", "lucia"), ("en", "stock")]
 
 
 @virtual
@@ -178,6 +196,16 @@ async def test_one_that_cannot_speak_it_is_no_hedge():
     slow = fake("tts", "first", Fault("slow", seconds=2))
     async with calling(tts=[slow, "polyglot/english"], language="es") as call:
         assert await call.ask(patience=8) == ANSWER and not call.swaps
+
+
+@pytest.mark.parametrize(("language", "swaps"), [("en", 0), ("es-MX", 1)])
+@virtual
+async def test_an_instance_that_is_set_to_another_language_is_no_hedge(language, swaps):
+    slow = with_faults(TTS(model="first", language="es"), Fault("slow", seconds=2))
+    backup = with_faults(TTS(model="backup", language=language))
+    async with calling(tts=[slow, backup]) as call:
+        assert await call.ask(patience=8) == ANSWER
+    assert min(backup.requests, 1) == swaps
 
 
 def record(path, words):

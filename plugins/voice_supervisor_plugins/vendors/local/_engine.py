@@ -15,7 +15,7 @@ from typing import Any
 
 from livekit.agents import APITimeoutError
 
-from voice_supervisor.plugin_api.vendor import Kind, MisnamedProvider, NoOutput, log
+from voice_supervisor.plugin_api.vendor import Kind, LastResort, MisnamedProvider, NoOutput, log
 
 from . import _child
 from ._places import Place, take_place
@@ -149,7 +149,7 @@ def _failure(kind: Kind, cause: str) -> NoOutput:
     return error
 
 
-class OnDevice:
+class OnDevice(LastResort):
     """A plugin whose model runs in an `Engine`."""
 
     _engine: Engine

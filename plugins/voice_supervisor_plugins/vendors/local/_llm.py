@@ -5,13 +5,13 @@ from typing import Any
 
 from livekit.plugins import openai
 
-from voice_supervisor.plugin_api.vendor import MisnamedProvider
+from voice_supervisor.plugin_api.vendor import LastResort, MisnamedProvider
 
 # Given nothing, the plugin would send this server the key in OPENAI_API_KEY.
 _NO_KEY = "no-key-was-given"
 
 
-class LLM(openai.LLM):
+class LLM(LastResort, openai.LLM):
     # Options are checked against this signature.
     @functools.wraps(openai.LLM.__init__)  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:

@@ -6,7 +6,7 @@ import traceback
 from pkgutil import resolve_name
 
 import pytest
-from livekit.agents import APIError, llm
+from livekit.agents import APIConnectOptions, APIError, llm
 from pydantic import BaseModel
 
 from support.wire import plugins
@@ -28,7 +28,6 @@ from support.wire.mocks.server import events, frames, serve, status
 from support.wire.plugins import KEY, fake_backup, modality_of
 from support.wire.running import at_exit, in_real_time
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.profile import profile_of
 
 HOURS, HALF = "We open at nine. We close at five.", "We open at nine. We close"
 INVALID = "invalid_request_error"
@@ -338,7 +337,36 @@ async def test_an_applications_client_retries_only_its_own_requests(name, sdk):
     chain = [plugin(name, server, client=client), fake_backup("llm")]
     async with calling(llm=chain, settings=UNHURRIED) as call:
         await call.chat()
-    assert len(server.requests) == 1 and client.max_retries == 2
+        assert len(server.requests) == 1 and chain[0]._client is client
+        with pytest.raises(APIError):  # as a bare session that shares it would ask
+            once = APIConnectOptions(max_retry=0)
+            await chain[0].chat(chat_ctx=chat_of(), conn_options=once).collect()
+    assert len(server.requests) == 1 + 3
+
+
+@pytest.mark.parametrize(
+    ("name", "sdk", "header"),
+    [
+        ("openai.llm", "openai.AsyncOpenAI", "Authorization"),
+        ("anthropic.llm", "anthropic.AsyncAnthropic", "X-Api-Key"),
+    ],
+)
+@in_real_time
+async def test_a_key_that_is_changed_on_an_applications_client_is_used(name, sdk, header):
+    keys = []
+
+    async def refuse(request):
+        keys.append(request.headers[header])
+        return await status(401)(request)
+
+    server = await serve(refuse)
+    client = resolve_name(sdk)(base_url=server.url, api_key=KEY)
+    at_exit(client.close)
+    chain = [plugin(name, server, client=client), fake_backup("llm")]
+    async with calling(llm=chain, settings=UNHURRIED) as call:
+        client.api_key = "the-next-key"
+        await call.chat()
+    assert keys[0].endswith("the-next-key")
 
 
 @pytest.mark.slow
@@ -356,18 +384,6 @@ async def test_an_applications_mistral_client_keeps_its_retries():
         await call.chat()
     assert len(server.requests) == 1
     assert all(each.sdk_configuration.retry_config is retries for each in used)
-
-
-@in_real_time
-async def test_claude_on_bedrock_keeps_its_aws_profile_and_its_http_client():
-    server = await serve(status(503))
-    sdk = resolve_name("anthropic.AsyncAnthropicBedrock")
-    client = sdk(base_url=server.url, aws_region="us-east-1", aws_profile="support")
-    at_exit(client.close)
-    claude = plugin("anthropic.llm", server, client=client)
-    profile_of(claude).prepare(claude)
-    assert (claude._client.max_retries, claude._client.aws_profile) == (0, "support")
-    assert claude._client._client is client._client
 
 
 @pytest.mark.slow

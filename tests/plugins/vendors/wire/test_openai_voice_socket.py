@@ -130,10 +130,13 @@ async def test_an_old_socket_is_replaced_and_closing_leaves_none():
 
 
 @in_real_time
-async def test_a_call_opens_an_idle_voices_socket():
+async def test_a_call_opens_the_socket_of_its_first_voice_alone():
     server = await serve(realtime.Reader(key=KEY))
-    async with calling(tts=[testing.FakeTTS(), f"openai?base_url={server.url}/v1"]):
+    backup = await serve(realtime.Reader(key=KEY))
+    async with calling(tts=[f"openai?base_url={each.url}/v1" for each in (server, backup)]):
         await until(lambda: server.messages, 10)
+        await asyncio.sleep(0.3)
+    assert not backup.requests
     assert [message["type"] for message in server.messages] == ["session.update"]
     assert server.requests[0].query == {"model": "gpt-realtime-2.1-mini"}
 
