@@ -1,115 +1,141 @@
 """Holds the model's transcript against the text, as it arrives.
 
-The measure is an edit distance in words. A false alarm makes the caller hear a sentence begin
-twice, so a word or two of difference passes, and what is said for a number is taken on trust.
+Words that are the same on both sides are passed over. Where they differ a *gap* opens. It closes at
+the next word that they share, if what was said in between is a reading of what was written. So a
+misreading is known a word or two after it, which is often before its sound has been played.
 """
 
-import math
 import re
-from collections import deque
-from difflib import SequenceMatcher
-from itertools import accumulate
 
-from voice_supervisor.plugin_api.vendor import Kind, NoOutput
+from voice_supervisor.plugin_api.vendor import Kind, Misread
 
-from ._words import UNSPACED, Word, are_alike, is_respelling, words_of
+from . import _vocabulary as known
+from ._comparison import is_reading
+from ._numbers import is_number_word
+from ._words import UNSPACED, Word, are_same, words_of
 
-_WHOLE_WORDS = re.compile(rf".*[\s{UNSPACED}]", re.DOTALL)
-_LONGEST_WORD = 1000
-_CLEAR_SO_FAR, _SHARE_SO_FAR = 3, 0.5
-_CLEAR_OF_LATE, _LATE_WORDS = 4, 12
-_CLEAR_IN_ALL, _SHARE_IN_ALL = 2, 0.34
-_CLEARLY_SHORT = _SHORT = 2
-_ROUNDING = 0.01
+_LAST_BREAK = re.compile(rf".*[\s{UNSPACED}]", re.DOTALL)
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+_LONGEST_WORD = 200
+_LONGEST_GAP = 40  # words, on either side; this bounds the work for each word that is heard
+_LONGEST_DETOUR = 4  # words that may be said in a row where the text has only plain ones
 
 
 class Proofreader:
-    """Its methods raise `NoOutput`, which never quotes the text, since it is logged."""
+    """Its methods raise `Misread`, which never quotes the text, since it is logged."""
 
     def __init__(self, text: str) -> None:
-        # A word with a span takes that many places, of which all but the first may stay empty.
-        self._places: list[Word] = []
-        self._starts: list[int] = []
-        for word in words_of(text):
-            self._starts.append(len(self._places))
-            self._places += [word, *[Word("", 0, 1)] * (word.span - 1)]
-        # The distance from what was heard to each prefix of the places, now and one word ago.
-        self._costs = self._earlier = [0.0, *accumulate(place.weight for place in self._places)]
-        self._length = self._costs[-1]
-        self._heard, self._last, self._unread = 0.0, "", ""
-        self._letters = ""
-        self._recent = deque([(0.0, 0.0)], maxlen=_LATE_WORDS)
+        self._text = text
+        self._verbatim: int | None = 0
+        """The length of the transcript, for as long as it is the text letter for letter."""
+        self._written = words_of(text)
+        self._scripts = {word.script for word in self._written} | {""}
+        signs = {known.CURRENCIES.get(word.text) for word in self._written if word.is_sign}
+        self._currencies = {word for word, name in known.CURRENCIES.items() if name in signs}
+        self._position = 0
+        self._gap: list[Word] = []
+        self._last_gap: tuple[int, list[Word]] | None = None
+        """Where it began and what it held, if it may have been closed by chance."""
+        self._unread = ""
+        self._has_transcript = False
+        self._is_comparable = True
 
     def hear(self, delta: str) -> None:
-        self._unread += delta
-        if whole := _WHOLE_WORDS.match(self._unread):
-            self._unread = self._unread[whole.end() :]
-            self._read(whole[0])
+        if self._verbatim is not None:
+            if self._text.startswith(delta, self._verbatim):
+                self._verbatim += len(delta)
+                return
+            delta = self._text[: self._verbatim] + delta
+            self._verbatim = None
+        whole = _LAST_BREAK.match(delta)
+        if whole:
+            self._read(self._unread + whole[0])
+            self._unread = delta[whole.end() :]
+        else:
+            self._unread += delta
         if len(self._unread) > _LONGEST_WORD:
-            raise departure()
+            self._is_comparable = False
+            self._unread = ""
 
     def finish(self) -> None:
-        self._read(self._unread)
-        if not self._last:  # a server that gives no transcript cannot be checked
+        if self._verbatim == len(self._text):
             return
-        cost, size = self._costs[-1], max(self._length, self._heard)
-        if cost - min(self._costs) + _ROUNDING >= _CLEARLY_SHORT:
-            raise NoOutput(Kind.CUT, "the voice stopped before the end of its text")
-        if size <= _SHORT and self._sounds_alike():
+        self._read(self._unread + self._text[: self._verbatim or 0])
+        if not (self._has_transcript and self._is_comparable) or self._is_in_another_script():
             return
-        if cost >= _CLEAR_IN_ALL and cost > _SHARE_IN_ALL * size:
-            raise departure()
-        if cost >= size >= 1:  # a word or two, and none of it right
-            raise departure()
-
-    def _sounds_alike(self) -> bool:
-        """A name or a filler has many spellings, and may be all that there is."""
-        written = "".join(place.text for place in self._places)
-        return SequenceMatcher(None, written, self._letters).ratio() >= 0.5
+        rest = self._written[self._position :]
+        if len(rest) <= _LONGEST_GAP and self._fits(rest):
+            return
+        if not self._gap:
+            raise Misread(Kind.CUT, "the voice stopped before the end of its text")
+        raise _departure()
 
     def _read(self, text: str) -> None:
         for word in words_of(text):
-            self._earlier, self._costs = self._costs, self._after(word)
-            self._heard, self._last = self._heard + min(word.weight, 1), word.text
-            self._letters += word.text
-            cost = min(self._costs)
-            if cost >= _CLEAR_SO_FAR and cost > _SHARE_SO_FAR * self._heard:
-                raise departure()
-            # A long sentence that began well would otherwise excuse a long digression.
-            lately = (then for heard, then in self._recent if self._heard - heard <= 5)
-            if cost - next(lately, cost) >= _CLEAR_OF_LATE:
-                raise departure()
-            self._recent.append((self._heard, cost))
+            self._has_transcript = True
+            if self._is_comparable:
+                self._take(word)
 
-    def _after(self, word: Word) -> list[float]:
-        places, before, weight = self._places, self._costs, min(word.weight, 1)
-        costs = [cost + weight for cost in before]
-        for at, place in enumerate(places):
-            if place.span:  # any word fits, but the one before it, or its loss would be hidden
-                change = weight if at and places[at - 1] == word and not word.span else 0
-            else:
-                change = 0 if are_alike(place.text, word.text) else max(weight, place.weight)
-            ways = [costs[at + 1], costs[at] + place.weight, before[at] + change]
-            if word.is_figure:
-                ways += before[max(0, at + 1 - word.span) : at + 1]
-            if _is_compound(place.text, self._last, word.text):
-                ways.append(self._earlier[at])
-            if at and _is_compound(word.text, places[at - 1].text, place.text):
-                ways.append(before[at - 1])
-            costs[at + 1] = min(ways)
-        # What was read as it is written leaves no room for other words in its place.
-        best = min(before)
-        for at in self._starts if word.span else ():
-            if places[at].span and places[at].text == word.text and before[at] <= best:
-                end = at + places[at].span
-                return [math.inf] * end + costs[end:]
-        return costs
+    def _take(self, word: Word) -> None:
+        expected = self._written[self._position : self._position + 1]
+        last_gap = self._last_gap
+        self._last_gap = None
+        if expected and not self._gap and are_same(expected[0], word):
+            self._position += 1
+            return
+        if last_gap:
+            self._position, self._gap = last_gap
+        ahead = self._written[self._position : self._position + _LONGEST_GAP]
+        shared = [at for at, each in enumerate(ahead) if are_same(each, word)][:2]
+        for at in shared:
+            if self._fits(ahead[:at]):
+                if _UNSPACED.match(word.text):  # one letter is little to go by
+                    self._last_gap = self._position, [*self._gap, word]
+                self._position += at + 1
+                self._gap = []
+                return
+        is_back_in_step = bool(shared) and _is_landmark(word)
+        is_wrong_figure = self._is_wrong_figure(word, ahead)
+        self._gap.append(word)
+        is_wrong = is_back_in_step or is_wrong_figure or self._has_strayed(ahead)
+        if is_wrong and not self._is_in_another_script():
+            raise _departure()
+        if len(self._gap) >= _LONGEST_GAP:
+            self._is_comparable = False
+
+    def _fits(self, written: list[Word]) -> bool:
+        # "$5 million" has its "dollars" after a word that both sides share.
+        late = self._gap[1:] if self._gap and self._gap[0].text in self._currencies else None
+        return is_reading(written, self._gap) or (late is not None and is_reading(written, late))
+
+    def _is_wrong_figure(self, word: Word, ahead: list[Word]) -> bool:
+        """A plain figure where the text has another, with no need to wait for the next word."""
+        if self._gap or not (ahead and ahead[0].text.isdecimal() and word.text.isdecimal()):
+            return False
+        written, spoken = ahead[0].text.lstrip("0"), word.text.lstrip("0")
+        is_regrouped = written.startswith(spoken) or spoken.startswith(written)
+        return not is_regrouped
+
+    def _has_strayed(self, ahead: list[Word]) -> bool:
+        """It has gone on for longer than any reading of the next words could."""
+        if len(self._gap) <= _LONGEST_DETOUR:
+            return False
+        may_be_long = any(word.is_figure or word.is_sign or word.may_be_short for word in ahead[:3])
+        is_spelling = len(self._gap[-1].text) == 1 and self._gap[-1].script == "LATIN"
+        has_figure = any(word.is_figure for word in self._gap)
+        return not (may_be_long or is_spelling or has_figure)
+
+    def _is_in_another_script(self) -> bool:
+        return any(word.script not in self._scripts for word in self._gap)
 
 
-def _is_compound(whole: str, first: str, second: str) -> bool:
-    """As "alright" is of "all" and "right"."""
-    return first not in ("", whole) and is_respelling(whole, first + second)
+def _is_landmark(word: Word) -> bool:
+    """Whether it can only be the text's own word, and no part of a reading of those before it."""
+    movable = (known.CONNECTIVES, known.UNITS, known.MONTHS, known.SMALL_CHANGE, known.SCALES)
+    if len(word.text) <= 2 or not word.text.isalpha() or word.text in ("not", *known.PRONOUNS):
+        return False
+    return not (any(word.text in each for each in movable) or is_number_word(word))
 
 
-def departure() -> NoOutput:
-    return NoOutput(Kind.BAD_SAMPLE, "the voice departed from its text")
+def _departure() -> Misread:
+    return Misread(Kind.BAD_SAMPLE, "the voice departed from its text")

@@ -7,8 +7,10 @@ from contextlib import aclosing
 
 from livekit.agents import APIConnectionError
 
+from voice_supervisor.plugin_api.vendor import Kind, NoOutput
+
 from . import _errors
-from ._proofreader import Proofreader, departure
+from ._proofreader import Proofreader
 from ._requests import RATE, TOKENS_A_SECOND, Options, most_tokens
 from ._socket import Socket
 
@@ -22,10 +24,17 @@ def passages(text: str) -> list[str]:
 
 
 async def read_aloud(
-    socket: Socket, options: Options, text: str, play: Callable[[bytes], None], timeout: float
+    socket: Socket,
+    options: Options,
+    text: str,
+    play: Callable[[bytes], None],
+    timeout: float,
+    *,
+    is_checked: bool,
 ) -> tuple[int, int]:
     """Returns the tokens that it took, in and out."""
-    proofreader, has_transcript = Proofreader(text), False
+    proofreader = Proofreader(text)
+    has_transcript = False
     bytes_left = most_tokens(text) / TOKENS_A_SECOND / min(1, options.realtime_speed) * RATE * 2
     try:
         async with aclosing(socket.respond(options.response(text), timeout)) as events:
@@ -34,13 +43,14 @@ async def read_aloud(
                     case "response.output_audio.delta":
                         pcm = base64.b64decode(event["delta"])
                         if (bytes_left := bytes_left - len(pcm)) < 0:
-                            raise departure()
+                            raise NoOutput(Kind.BAD_SAMPLE, "the voice ran on past its text")
                         play(pcm)
-                    case "response.output_audio_transcript.delta":
+                    case "response.output_audio_transcript.delta" if is_checked:
                         has_transcript = True
                         proofreader.hear(event["delta"])
-                    case "response.output_audio_transcript.done" if not has_transcript:
-                        proofreader.hear(event["transcript"])
+                    case "response.output_audio_transcript.done" if is_checked:
+                        if not has_transcript:
+                            proofreader.hear(event["transcript"])
         response = event["response"]
         if response.get("status") != "completed":
             raise _errors.of_unfinished(response)

@@ -18,7 +18,7 @@ from livekit.agents import (
 )
 from livekit.plugins import openai
 
-from voice_supervisor.plugin_api.vendor import log
+from voice_supervisor.plugin_api.vendor import is_proofreading, log
 
 from ._errors import Refusal
 from ._reading import passages, read_aloud
@@ -146,6 +146,7 @@ class _Stream(tts.ChunkedStream):
     def __init__(self, voice: TTS, text: str, conn_options: APIConnectOptions) -> None:
         super().__init__(tts=voice, input_text=text, conn_options=conn_options)
         self._voice, self._options = voice, voice._opts
+        self._is_checked = is_proofreading()
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         output_emitter.initialize(
@@ -164,7 +165,9 @@ class _Stream(tts.ChunkedStream):
         options, timeout, tokens_in, tokens_out = self._options, self._conn_options.timeout, 0, 0
         for text in passages(self.input_text):
             socket = self._voice._socket_for(options)
-            used = await read_aloud(socket, options, text, emitter.push, timeout)
+            used = await read_aloud(
+                socket, options, text, emitter.push, timeout, is_checked=self._is_checked
+            )
             tokens_in, tokens_out = tokens_in + used[0], tokens_out + used[1]
         self._set_token_usage(input_tokens=tokens_in, output_tokens=tokens_out)
         self._voice._note_adjustments(options)
