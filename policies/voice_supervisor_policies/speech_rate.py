@@ -23,6 +23,7 @@ LONGEST_SILENCE = 10.0
 
 _FASTEST, _ORDINARY, _SLOWEST = 0.012, 0.05, 0.25  # seconds a beat
 _BRISK, _IN_STEP = 0.7, 0.3  # a share of the usual time, and seconds
+_HURRIED, _MOST_OF_IT = 0.024, 0.75  # seconds a beat, and a share of the usual time
 _LEAST_PATIENCE = 0.12  # an application may slow a fast voice down
 _FAR = 3.0  # times its usual rate, either way
 _SLACK = 4.0  # seconds, for breaths and padding
@@ -31,7 +32,7 @@ _REMEMBERED = 8
 
 _WORD, _LONGEST_WORD, _SYLLABLE = 2, 8, 2.5
 _SPELLED, _DIGIT, _STOP, _SYMBOL, _EMOJI = 4, 10, 3, 8, 25
-_ASIDE = re.compile(r"\([^()]*\)|\*[^*]*\*|`[^`]*`|\w+://\S+")  # a voice may leave these out
+_ASIDE = re.compile(r"\([^()]*+\)|\*[^*]*+\*|`[^`]*+`|\b\w++://\S+")
 
 
 class Length(NamedTuple):
@@ -45,6 +46,11 @@ class _Sample(NamedTuple):
     beats: float
     without_pauses: float
     with_pauses: float
+
+
+def without_asides(text: str) -> str:
+    """A voice may leave out tags, addresses, and what is in brackets or marked up."""
+    return _ASIDE.sub(" ", without_tags(text))
 
 
 def measure(text: str) -> Length:
@@ -67,6 +73,16 @@ class SpeechRate:
             return 0.0
         usual = min((sample.without_pauses for sample in self._known(length)), default=0.0)
         return length.least * max(_FASTEST, usual / _FAR)
+
+    def may_hold(self, length: Length, seconds: float) -> bool:
+        """Whether the whole text in these seconds would be nothing unusual."""
+        rates = (sample.with_pauses * _MOST_OF_IT for sample in self._known(length))
+        return seconds >= length.least * min(rates, default=_HURRIED)
+
+    def share_said(self, length: Length, seconds: float) -> float:
+        """About how much of the text these seconds hold. It errs low."""
+        rate = max((sample.with_pauses for sample in self._known(length)), default=_ORDINARY)
+        return min(1.0, seconds / (length.least * rate)) if length.least else 0.0
 
     def longest(self, length: Length) -> float:
         """More seconds than these hold something besides the text."""

@@ -33,6 +33,15 @@ class Mouth:
             await self.play((pcm * gain).astype(np.int16).tobytes(), speed=speed)
             await self.hiss(gap, peak=0, speed=speed)
 
+    def time(self, word, *, seconds=_tones.WORD_SECONDS, shift=0.0):
+        """Report a word as the next to be said, whatever is. With no `seconds`, it has no end."""
+        start = max(0.0, self._seconds + shift)
+        ends = {"end_time": start + seconds} if seconds else {}
+        self._emitter.push_timed_transcript(TimedString(word, start, **ends))
+
+    def restart_times(self):
+        self._seconds = 0.0
+
     async def hiss(self, seconds, *, peak, speed=20):
         size = round(seconds * self._voice.sample_rate)
         pcm = np.random.default_rng(0).integers(-peak, peak + 1, size, np.int16)

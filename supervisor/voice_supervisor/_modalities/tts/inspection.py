@@ -11,12 +11,15 @@ from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
 from voice_supervisor_policies.speech_rate import LONGEST_PAUSE, LONGEST_SILENCE, Length, measure
 
+from .lull import Lull
 from .playout import Caption
 from .script import Script
 from .timings import Timings
 from .voice import Request
 
 _BREATH = 0.3
+_LAST_MOMENT = 0.005
+_DIED_AWAY = 0.1  # of the loudest frame's level
 
 
 class Cut(NamedTuple):
@@ -24,6 +27,7 @@ class Cut(NamedTuple):
 
     seconds: float
     text_end: int
+    kind: Kind = Kind.RUNS_ON
 
 
 class Inspection:
@@ -33,7 +37,10 @@ class Inspection:
         self, request: Request, script: Script, timings: Timings, checks_off: Collection[str]
     ) -> None:
         self.seconds = self.sound_ends_at = 0.0
+        self.sound_starts_at = 0.0
         self.is_not_audio = False
+        self.has_stopped = False
+        """It has long been silent, with some of its text likely to be unsaid."""
         self.cut: Cut | None = None
         """Set once the audio has run on."""
         self._request, self._script, self._timings = request, script, timings
@@ -41,6 +48,7 @@ class Inspection:
         self._faint_level = 0.0 if Kind.FAINT in checks_off else FAINT_LEVEL
         self._sounding = self._loudest = self._text_ended_at = 0.0
         self._last_sound: rtc.AudioFrame | None = None
+        self._last_frame: rtc.AudioFrame | None = None
         self._look_again_at = LONGEST_PAUSE
         self._lengths: dict[tuple[int, int], Length] = {}
 
@@ -50,12 +58,13 @@ class Inspection:
         return self._loudest > 0 and not self.sound_ends_at
 
     @property
-    def has_ended_early(self) -> bool:
-        """Before the text did, or before the last of its timed words."""
-        request = self._request
-        if self.cut:
-            return False
-        return not request.has_all_its_text or self._timings.stops_short_of(request.end)
+    def span(self) -> float:
+        """From its first sound to its last."""
+        return self.sound_ends_at - self.sound_starts_at
+
+    @property
+    def may_be_whole(self) -> bool:
+        return self._rate.may_hold(self._length(self._request.start, self._request.end), self.span)
 
     @property
     def is_too_short(self) -> bool:
@@ -72,8 +81,12 @@ class Inspection:
         duration, loudness = frame.duration, level(frame)
         self.seconds += duration
         self._loudest = max(self._loudest, loudness)
+        self._last_frame = frame
         if loudness > self._faint_level:
-            self.sound_ends_at, self._last_sound = self.seconds, frame
+            if not self.sound_ends_at:
+                self.sound_starts_at = self.seconds - duration
+            self.sound_ends_at = self.seconds
+            self._last_sound = frame
             self._sounding += duration
         if not self._request.has_all_its_text:  # a voice may send silence while it waits
             self._text_ended_at = self.seconds
@@ -81,16 +94,24 @@ class Inspection:
             self.cut = self._find_cut()
 
     def end(self) -> None:
-        """No more is coming, so silence at the end hides only the words that were timed in it."""
-        ends_in_silence = 0 < self.sound_ends_at < self.seconds - _BREATH
-        if self.cut or not (ends_in_silence and self._may_cut) or self.has_ended_early:
-            return
-        word, end = self._last_word(), self._request.end
-        is_timed = word and self._timings.ends_by(self.seconds)
-        if word and is_timed and self._rate.shortest(self._length(word.text_end, end)):
-            self.cut = Cut(self.sound_ends_at + _BREATH, word.text_end)
-        elif self.sound_ends_at < self.seconds - LONGEST_PAUSE:
-            self.cut = Cut(self.sound_ends_at + _BREATH, end)
+        """No more is coming, so a long silence at the end hides no words."""
+        ends_in_silence = 0 < self.sound_ends_at < self.seconds - LONGEST_PAUSE
+        if ends_in_silence and self._may_cut and not self.cut:
+            self.cut = Cut(self.sound_ends_at + _BREATH, self._request.end)
+
+    def lull(self, start: int, since: float) -> Lull | None:
+        """None unless the audio after `since` may be all of the text from `start`."""
+        request = self._request
+        frame = self._last_frame
+        if not (request.has_all_its_text and frame and self.sound_ends_at):
+            return None
+        size = frame.samples_per_channel
+        last_moment = excerpt(frame, max(0, size - int(_LAST_MOMENT * frame.sample_rate)), size)
+        seconds = self.sound_ends_at - max(since, self.sound_starts_at)
+        if level(last_moment) > _DIED_AWAY * self._loudest:
+            return None  # it broke off in mid-word
+        is_enough = self._rate.may_hold(self._length(start, request.end), seconds)
+        return Lull(start, request.end, seconds) if is_enough else None
 
     def learn(self) -> None:
         """The audio has passed, so it shows the voice's rate."""
@@ -115,13 +136,18 @@ class Inspection:
         pause_ends_at = max(self.sound_ends_at or self.seconds, self._text_ended_at) + pause
         paused = min(self.seconds - self._sounding, LONGEST_SILENCE)  # which said none of the text
         time_is_up_at = max(since, self._text_ended_at) + longest + paused
+        is_timed = bool(word) and self._timings.is_in_step
+        if self.seconds > pause_ends_at and not (is_timed or self.may_be_whole):
+            # A cut here would lose words, and a whole reply is too much to say again.
+            self.has_stopped = not request.takes_the_rest
+            pause_ends_at = math.inf
         if self.seconds > pause_ends_at:
             seconds = min(self.sound_ends_at + _BREATH, time_is_up_at)
         elif self.seconds > time_is_up_at:
             # Nothing says where the words end and the noise begins, so the cut errs late.
             seconds = time_is_up_at - longest / 2
         else:
-            self._look_again_at = min(pause_ends_at, time_is_up_at)
+            self._look_again_at = min(pause_ends_at, time_is_up_at, self.seconds + pause)
             return None
         self._look_again_at = self.seconds + LONGEST_PAUSE
         if word and self._timings.is_in_step:

@@ -50,7 +50,9 @@ class LookAhead:
             request.send(end)
             self._ahead.append(request)
 
-    def drop(self, *, unless_after: Request | None = None) -> None:
+    def drop(self, *, unless_after: Request | None = None, only: Candidate | None = None) -> None:
+        if only and self._ahead and self._ahead[0].candidate is not only:
+            return
         kept = unless_after and (unless_after.candidate, unless_after.end)
         if self._ahead and (self._ahead[0].candidate, self._ahead[0].start) != kept:
             while self._ahead:

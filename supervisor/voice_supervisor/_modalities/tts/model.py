@@ -13,6 +13,7 @@ from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import SupervisedStage
 from voice_supervisor._modalities.turn_retry import TurnRetry
 
+from .history import History
 from .playout import Playout
 from .script import Script
 from .speech import Speech
@@ -24,6 +25,7 @@ class SupervisedTTS(SupervisedStage, models.TTS):
         first = parts.chain.current.plugin
         super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)
         self._attach(parts)
+        self._history = History(parts.handle)
         # A change of voice is noticed, so the one that last spoke goes on.
         self._keeps_voice = not parts.settings.tts_return_to_primary
 
@@ -54,6 +56,8 @@ class SupervisedTTS(SupervisedStage, models.TTS):
         emitter: tts.AudioEmitter,
         options: APIConnectOptions,
         on_first_audio: Callable[[float], None] = lambda _: None,
+        *,
+        is_reply: bool = False,
     ) -> None:
         chain, audio = self._chain, Format(self.sample_rate, self.num_channels)
         playout = Playout(emitter, script, audio)
@@ -61,6 +65,8 @@ class SupervisedTTS(SupervisedStage, models.TTS):
         speech = Speech(
             self._parts, script, playout, options, on_first_audio, is_live=reply.is_live
         )
+        if is_reply:
+            self._history.follow(speech.heard)
         try:
             with reply:
                 while not script.is_spoken(speech.cursor):
@@ -77,8 +83,7 @@ class SupervisedTTS(SupervisedStage, models.TTS):
             await emitter.join()  # what was finished is still heard
             raise
         finally:
-            playout.stop()
-            speech.look_ahead.drop()
+            speech.close()
         if script.text and not playout.duration:  # LiveKit takes no audio at all for an error
             playout.add(bytes(self.sample_rate // 100 * 2 * self.num_channels))
         playout.finish(len(script.text))
@@ -109,10 +114,12 @@ class _Stream(models.SynthesizeStream):
         reading = asyncio.create_task(self._read(output_emitter))
         try:
             await model._speak(
-                self._script, output_emitter, self._options, self._date_first_request
+                self._script, output_emitter, self._options, self._date_first_request, is_reply=True
             )
         finally:
             await utils.aio.cancel_and_wait(reading)
+            if self._script.ended_at is None:  # a voice that is still being timed may wait for it
+                self._script.end()
 
     async def _read(self, emitter: tts.AudioEmitter) -> None:
         script = self._script

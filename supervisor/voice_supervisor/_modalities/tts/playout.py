@@ -56,6 +56,16 @@ class Playout:
         playable = 0 if self.waits_for_whole else len(self._held)
         return self._dry_at + playable / self._rate
 
+    @property
+    def sent(self) -> float:
+        """The seconds of audio that cannot be taken back."""
+        return self._sent / self._rate
+
+    @property
+    def played(self) -> float:
+        """The most seconds that the caller can have heard."""
+        return self.sent - max(0.0, self._dry_at - now())
+
     def caption(self, caption: Caption) -> None:
         self._captions.append(caption)
 

@@ -1,7 +1,7 @@
 """The text of one reply as it arrives, and the places where it may be cut into requests."""
 
 import re
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable
 from itertools import accumulate
 
@@ -16,6 +16,10 @@ _TOKENIZERS = {
     for markup in (False, True)
 }
 _MAY_END_A_SENTENCE = re.compile(r"[^\w ,']")
+_WORD = re.compile(r"[^\W_]+")
+_SPACE = re.compile(r"\s*")
+_TAG_START = re.compile(r"[<\[]")
+_LONG_SENTENCE = 500  # characters
 
 
 class Script:
@@ -26,14 +30,24 @@ class Script:
         self.on_sentence: Callable[[], None] = lambda: None
         self._ends: list[int] = []
         self._times: list[float] = []
+        self._word_starts: list[int] = []
+        self._word_ends: list[int] = []
+        self._looked_at = 0
         self._grown, self._divided = Pulse(), Pulse()
 
     def add(self, text: str) -> None:
+        for word in _WORD.finditer(text):
+            self._word_starts.append(len(self.text) + word.start())
+            self._word_ends.append(len(self.text) + word.end())
         self.text += text
         self._grown.send()
 
     def cut_at_sentences(self) -> None:
         """After every whole sentence, however short."""
+        pending = len(self.text) - self._cut
+        if pending > _LONG_SENTENCE and len(self.text) - self._looked_at < pending // 10:
+            return  # reading all of an endless sentence for each token would take quadratic time
+        self._looked_at = len(self.text)
         rest = self.text[self._cut :].rstrip()
         if not _MAY_END_A_SENTENCE.search(rest, 0, len(rest) - 1):
             return
@@ -64,8 +78,12 @@ class Script:
         await self._divided.wait()
 
     def has_words(self, start: int, end: int | None = None) -> bool:
-        text = self.text[start:end]
-        return is_pronounceable(without_markup(text) if self.has_markup else text)
+        end = len(self.text) if end is None else end
+        if (first := self._first_letter(start)) >= end:
+            return False
+        if self.has_markup and _TAG_START.search(self.text, start, first):
+            return is_pronounceable(without_markup(self.text[start:end]))
+        return True
 
     def is_spoken(self, cursor: int) -> bool:
         return self.ended_at is not None and not self.has_words(cursor)
@@ -88,11 +106,20 @@ class Script:
         return self._ends[-1] if self._ends else 0
 
     def _sentence(self, start: int, at_least: int) -> int | None:
-        indexes = range(bisect_left(self._ends, max(start + 1, at_least)), len(self._ends))
+        least = max(self._first_letter(start) + 1, at_least)
+        indexes = range(bisect_left(self._ends, least), len(self._ends))
         return next((n for n in indexes if self.has_words(start, self._ends[n])), None)
 
+    def _first_letter(self, start: int) -> int:
+        """The first letter or digit from `start`, or else the end of the text."""
+        index = bisect_right(self._word_ends, start)
+        if index == len(self._word_ends):
+            return len(self.text)
+        return max(start, self._word_starts[index])
+
     def _cut_at(self, end: int) -> None:
-        end = len(self.text) - len(self.text[end:].lstrip())
+        if space := _SPACE.match(self.text, end):
+            end = space.end()
         if end > self._cut:
             self._ends.append(end)
             self._times.append(now())

@@ -8,6 +8,7 @@ from livekit import rtc
 from livekit.agents import APIConnectOptions, APIError, tts, utils
 
 from voice_supervisor._livekit import optional
+from voice_supervisor._livekit.pools import IdleConnections
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
 from voice_supervisor._providers.streams import Streams
@@ -39,6 +40,9 @@ class Request:
         self.end = start
         """How much of the script the voice has been given."""
         self.has_all_its_text = False
+        self.has_audio = False
+        self.found_idle_socket = False
+        """Its plugin had one to give it, which the vendor may since have closed."""
         self.stream: tts.SynthesizeStream | tts.ChunkedStream | None = None
         self._voice: tts.TTS[Any] = candidate.plugin
         self._script, self._options, self._limit = script, options, candidate.max_characters
@@ -57,7 +61,9 @@ class Request:
         script, start = self._script, self.start
         while self._limit:
             # A long run of symbols may leave a piece with nothing to pronounce.
-            piece_end = start + fit(script.text[start:end], self._limit)
+            piece_end = start + fit(
+                script.text[start : min(end, start + 2 * self._limit)], self._limit
+            )
             if script.has_words(start, piece_end) or piece_end == end:
                 end = piece_end
                 break
@@ -66,7 +72,7 @@ class Request:
         text = (self._lower_markup(text) if script.has_markup else text).strip()
         optional.set_expressive(self._voice, script.has_markup)
         if self.candidate.streams:
-            self.stream = self._voice.stream(conn_options=self._options)
+            self.stream = self._open_stream()
             self.stream.push_text(text)
             self.stream.end_input()
         else:
@@ -76,7 +82,7 @@ class Request:
         feeding = []
         if self.stream is None and self._takes_tokens:
             optional.set_expressive(self._voice, self._script.has_markup)
-            self.stream = self._voice.stream(conn_options=self._options)
+            self.stream = self._open_stream()
             feeding.append(asyncio.create_task(self._feed(self.stream)))
         while self.stream is None:
             if (end := self._script.sentence_end(self.start)) is None:
@@ -86,6 +92,7 @@ class Request:
         async with streams.using(self.stream) if streams else self.stream:
             try:
                 async for audio in self.stream:
+                    self.has_audio = True
                     yield audio.frame
                     if audio.is_final and self.has_all_its_text:
                         break
@@ -94,6 +101,10 @@ class Request:
                     raise
             finally:
                 await utils.aio.cancel_and_wait(*feeding)
+
+    def _open_stream(self) -> tts.SynthesizeStream:
+        self.found_idle_socket = IdleConnections(self._voice).count > 0
+        return self._voice.stream(conn_options=self._options)
 
     def _lower_markup(self, text: str) -> str:
         """A whole sentence of expressive text, as this voice should be given it."""

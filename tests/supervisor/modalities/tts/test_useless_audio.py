@@ -67,6 +67,7 @@ async def test_faint_audio_that_nobody_betters_is_as_silence_is(voices, is_stric
     chain = [voice(whispers) for _ in range(voices)]
     async with telling(LONG, *chain, backups=0, tts_silence_is_failure=is_strict) as call:
         await call.ask(patience=6)
+        await call.caller.wait(3)
         assert bool(call.lost) == bool(call.errors) == is_strict
 
 
@@ -79,7 +80,7 @@ async def test_timed_words_that_never_sound_are_said_again(rest):
     reply = f"Amber badgers circle granite hills. {rest}"
     async with telling(reply, voice(script, **KINDS["timed"])) as call:
         assert await hear_reply(call) == plain(reply)
-    assert blamed(call) == ["faint"] and call.history("assistant") == [reply]
+    assert set(blamed(call)) == {"faint"} and call.history("assistant") == [reply]
 
 
 async def stutters(mouth, text):
@@ -210,11 +211,30 @@ async def test_an_errors_body_is_never_played(kind):
     assert blamed(call) == ["not_audio"]
 
 
+@pytest.mark.parametrize("voices", [1, 2])
+@pytest.mark.parametrize("is_strict", [False, True])
 @virtual
-async def test_an_errors_body_from_a_lone_voice_loses_the_turn():
-    async with telling(LONG, voice(apologises), backups=0) as call:
+async def test_what_seems_not_to_be_audio_is_played_if_nobody_betters_it(voices, is_strict):
+    chain = [voice(apologises) for _ in range(voices)]
+    async with telling(LONG, *chain, backups=0, tts_silence_is_failure=is_strict) as call:
         await call.ask(patience=6)
-    assert call.lost and set(blamed(call)) == {"not_audio"}
+        await call.caller.wait(3)
+        assert bool(call.lost) == is_strict
+        assert call.history("assistant") == ([] if is_strict else [LONG])
+
+
+@pytest.mark.parametrize("voices", [1, 2])
+@pytest.mark.parametrize("before", ["", "Your appointment is"])
+@virtual
+async def test_words_after_a_very_long_silence_are_not_lost(voices, before):
+    async def script(mouth, text):
+        await mouth.say(before)
+        await mouth.hiss(12, peak=0)
+        await mouth.say(text.removeprefix(before))
+
+    async with telling(LONG, *(voice(script) for _ in range(voices)), backups=0) as call:
+        assert (await hear_reply(call)).endswith(plain(LONG))
+    assert not call.lost
 
 
 async def trails_off(mouth, text):
