@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import aclosing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from livekit.agents import APIConnectOptions, APIError, utils
 from livekit.agents.types import USERDATA_TTS_STARTED_TIME
@@ -222,10 +222,13 @@ class Speech(Work[Piece]):
             self._tasks.spawn(close_surplus(IdleConnections(candidate.plugin), keep=max(1, before)))
 
     def _place_in_sentence(self, seconds: float) -> int:
-        """About where the playing request had got to by this second, if its words have no times."""
+        """About where the playing request had got to by this second, beyond the cursor."""
         request = self._request
-        if request is None or self._words or seconds <= self._cursor_at:
+        if request is None or seconds <= self._cursor_at:
             return 0
+        if self._words:
+            word = self._words[0]
+            return word.text_end if word.end and seconds > (word.start + word.end) / 2 else 0
         text = self._script.text[self.cursor : request.end]
         share = request.candidate.speech_rate.share_said(measure(text), seconds - self._cursor_at)
         return self.cursor + start_of_word(text, min(int(share * len(text)), len(text) - 1))
