@@ -9,6 +9,7 @@ from .plans import MODALITIES, SUSPECT_REPLIES, UNKNOWN_TOOL, words
 
 _HEDGES_ON_ACCOUNT, _HEDGE_RATIO, _SWAP_AFTER = 2, 0.1, 2.5
 _LATER = 0.1  # seconds that the caller would not notice
+_NOTICE_FADES = 0.3  # seconds of a hold notice that are already queued when the answer comes
 _CUT_WITHIN = 2  # words
 
 
@@ -117,7 +118,7 @@ def _timing(plan, bare, supervised):
             ends = (call.spoken[number][1] for call in (bare, supervised))
             waits = [answer[0].start - end for answer, end in zip(answers, ends, strict=True)]
             is_held = any(_turn_at(supervised, at) == number for _, at in supervised.notices)
-            yield from _longer("wait behind a notice" if is_held else "wait", number, *waits)
+            yield from _longer("wait", number, *waits, excused=_NOTICE_FADES if is_held else 0.0)
         gaps = [[b.start - a.end for a, b in itertools.pairwise(answer)] for answer in answers]
         yield from _longer("gap", number, *(max(each, default=0) for each in gaps))
 
@@ -137,8 +138,8 @@ def _answer(call, number, turn):
     return [sound for sound in call.heard if start <= sound.start < end and sound.word in expected]
 
 
-def _longer(kind, number, bare, supervised):
-    if supervised > bare + _LATER:
+def _longer(kind, number, bare, supervised, excused=0.0):
+    if supervised > bare + excused + _LATER:
         yield kind, f"{supervised:.2f} s in turn {number}, but on a bare session {bare:.2f} s"
 
 
