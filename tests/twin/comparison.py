@@ -163,7 +163,16 @@ def trouble(plan, bare, supervised):
 
 
 def _is_in_a_slow_turn(plan, call, at):
-    return any(_turn_at(call, at) in _slow_turns(plan, each) for each in (*MODALITIES, "realtime"))
+    number = _turn_at(call, at)
+    if number >= 0 and _pauses_before_any_sound(plan.turns[number]):
+        return True
+    return any(number in _slow_turns(plan, modality) for modality in (*MODALITIES, "realtime"))
+
+
+def _pauses_before_any_sound(turn):
+    """A voice waits for a whole sentence."""
+    pause = turn.hesitation
+    return pause and pause.modality == "llm" and pause.before in words(turn.reply.split(".")[0])
 
 
 def _turn_at(call, at):
