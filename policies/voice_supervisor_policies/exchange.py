@@ -22,13 +22,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .spans import REAL_SPEECH, Span, Spans, State
+from .spans import Span, Spans, State
+
+BARGE_IN = 0.48
+"""The seconds of sound that interrupt a reply, as in LiveKit, where no model has heard them."""
 
 _LAG = 0.3  # no model ends a turn on a shorter pause, so later sound is the next turn's
 _LEAST_VOICE = 0.1
 _NOTICED_WITHIN = 1.5  # after its end, by a model that reports speech as it starts
 _TRANSCRIPT_SOON, _TRANSCRIPT_WITHIN = 1.0, 10.0
-_SHORT_SOUND_LIFE = 10.0  # so that "Yes. Yes? Hello?" add up
 
 
 class Floor(Enum):
@@ -82,18 +84,32 @@ class Exchange:
             end = min(end, self._ended_to)
         return [span for span in spans if _voice(span, start, end) >= _LEAST_VOICE]
 
-    def has_turn_to_replay(self, position: float) -> bool:
-        """Whether that speech would draw a reply by itself, as a cough might not."""
+    def has_turn_to_replay(self, position: float, *, is_replying: bool = False) -> bool:
+        """Whether there is speech that a successor is to hear, and to answer unasked."""
+        if not (self.takes_turns and self.sounds(self.replay_from, position)):
+            return False
+        if not (is_replying or self._has_question):
+            return True
+        # Something else is owed, and only a barge-in takes its place.
         was_noticed = self.sounds(self.replay_from, max(self._noticed_to, self._ended_to))
-        is_long = self._voiced(self.replay_from, position) >= REAL_SPEECH
-        return self.takes_turns and (bool(was_noticed) or is_long)
+        return bool(was_noticed) or self._voiced(self.replay_from, position) >= BARGE_IN
 
-    def calls_for_reply(self, position: float) -> bool:
-        """Whether there is more to answer than what may have been a cough."""
-        return self._has_question or self.owed_since is not None or self._has_loose_speech(position)
+    @property
+    def calls_for_reply(self) -> bool:
+        """Whether the model has shown that the caller's turn is over."""
+        return self._has_question or self.owed_since is not None
 
     def has_missed_speech(self, position: float) -> bool:
-        return self._voiced(max(self._noticed_to, self._taken_to), position) >= REAL_SPEECH
+        return self._voiced(max(self._noticed_to, self._taken_to), position) >= BARGE_IN
+
+    @property
+    def has_unanswered_words(self) -> bool:
+        return any(turn.is_transcribed and not turn.is_settled for turn in self._turns)
+
+    @property
+    def is_reply_pending(self) -> bool:
+        """Whether a reply is due that has neither begun nor come empty."""
+        return self.owed_since is not None and not self._was_empty
 
     @property
     def has_question(self) -> bool:
@@ -122,25 +138,33 @@ class Exchange:
         return not (is_busy or is_waiting or any(t.awaits_transcript for t in self._turns))
 
     def is_worth_doubting(self, position: float) -> bool:
-        """Silence is the right answer to a sound in which the model itself found no words."""
-        turns = self._to_replay
-        start = self._taken_to if all(turn.is_wordless for turn in turns) else turns[0].start
-        return self._has_question or bool(self.sounds(start, position))
+        return self._has_question or bool(self.sounds(self.replay_from, position))
 
     def doubt_in(
-        self, position: float, now: float, *, since: float, turn_wait: float, patience: float
+        self,
+        position: float,
+        now: float,
+        *,
+        since: float,
+        turn_wait: float,
+        to_end_a_turn: float,
+        to_reply: float,
     ) -> float:
-        """Seconds until silence is odd, while no reply is open. None counts before `since`."""
+        """Seconds until silence is odd. None counts before `since`.
+
+        The model may rightly wait `turn_wait` for more speech. It then has `to_end_a_turn` for
+        speech that it has noticed, and `to_reply` to begin a reply that is due.
+        """
         if self.speaking:
             return math.inf
         if self._is_listening:
-            wait = turn_wait + patience if self.sounds(self._taken_to, position) else math.inf
+            wait = turn_wait + to_end_a_turn if self.sounds(self._taken_to, position) else math.inf
         elif self.owed_since is not None and not self.sounds(self._ended_to, position):
             is_unread = any(turn.awaits_transcript for turn in self._turns)
-            wait = patience if not self._was_empty else _TRANSCRIPT_SOON * is_unread
+            wait = to_reply if not self._was_empty else _TRANSCRIPT_SOON * is_unread
             return max(self.owed_since, since) + wait - now
         elif self.owed_since is not None or self._has_loose_speech(position):
-            wait = _NOTICED_WITHIN + (0.0 if self.is_prompt else turn_wait)
+            wait = _NOTICED_WITHIN if self.is_prompt else turn_wait + _NOTICED_WITHIN
         else:
             return math.inf
         return wait - min(self.quiet_for(position), now - since)
@@ -174,7 +198,8 @@ class Exchange:
         for turn in self._turns[-1:]:
             turn.awaits_transcript = not (turn.is_transcribed or turn.is_wordless)
 
-    def transcribed(self, position: float, now: float, *, has_words: bool) -> None:
+    def transcribed(self, position: float, now: float, *, has_words: bool) -> list[Turn]:
+        """Returns the turns that the transcript is of."""
         turns = [turn for turn in self._turns if turn.awaits_transcript][:1]
         turns = turns or [t for t in self._turns if not (t.is_transcribed or t.is_wordless)]
         if self.takes_turns and not turns:
@@ -183,6 +208,7 @@ class Exchange:
             turn.awaits_transcript = False
             turn.is_transcribed, turn.is_wordless = has_words, not has_words
             self._has_question |= has_words and self.takes_turns and not turn.is_settled
+        return turns
 
     def replied(self, position: float, now: float, *, began_in_speech: bool) -> None:
         """A reply has given its first output."""
@@ -247,9 +273,6 @@ class Exchange:
         """Release the audio that no successor would be given."""
         if self.floor is Floor.QUIET:
             self._turns = [turn for turn in self._turns if not _is_over(turn, now)]
-            stale = position - _SHORT_SOUND_LIFE
-            if self.takes_turns and not (self.is_cut_off or self._has_loose_speech(position)):
-                self.cleared(max([0.0, *(s.end for s in self._spans.owed if s.end < stale)]))
         first = min([self._taken_to, *(t.start for t in self._turns if not t.is_transcribed)])
         kept = (span.start for span in self._spans.owed if span.speech_end > first)
         self._spans.settle(next(kept, math.inf), State.TRANSCRIBED)
@@ -271,7 +294,7 @@ class Exchange:
         return self._turns[closed[-1] + 1 :] if closed else list(self._turns)
 
     def _has_loose_speech(self, position: float) -> bool:
-        return self.takes_turns and self._voiced(self._taken_to, position) >= REAL_SPEECH
+        return self.takes_turns and bool(self.sounds(self._taken_to, position))
 
     def _voiced(self, start: float, end: float) -> float:
         return sum(_voice(span, start, end) for span in self.sounds(start, end))

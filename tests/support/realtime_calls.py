@@ -3,9 +3,10 @@
 import re
 from contextlib import asynccontextmanager
 
-from livekit.agents import Agent, function_tool, utils
+from livekit.agents import Agent, APIConnectionError, function_tool, llm, utils
 
 from voice_supervisor.testing import TURN_HANDLING, FakeLLM, FakeRealtime, with_faults
+from voice_supervisor_policies.control import CONTROL_PROMPT
 
 from .calls import calling, tool_call
 
@@ -16,6 +17,8 @@ ANSWER = f"you said {QUESTION}"
 def think(chat):
     """Echoes the caller, books when asked to, and goes on from where a cut answer stopped."""
     texts = [(getattr(item, "role", "tool"), _text(item)) for item in chat.items]
+    if texts == [("user", CONTROL_PROMPT)]:
+        return "OK."
     turns = [n for n, (role, text) in enumerate(texts) if role == "user" and _is_spoken(text)]
     since = texts[turns[-1] :] if turns else [("user", "nothing"), *texts]
     if "book" not in since[0][1]:
@@ -61,6 +64,13 @@ async def ringing(*models, agent=None, turns="realtime_llm", session=None, **opt
     async with calling(realtime=models, agent=agent or Desk(), session=session, **options) as call:
         await call.caller.wait(0.5)
         yield call
+
+
+def drop(faulty, error=None):
+    """End its newest session with an error."""
+    error = error or APIConnectionError()
+    event = llm.RealtimeModelError(timestamp=0, label="first", error=error, recoverable=False)
+    faulty.wrapped.sessions[-1].emit("error", event)
 
 
 def route(call):

@@ -9,7 +9,7 @@ import openai
 from livekit.agents import inference, llm
 from openai.types.realtime import AudioTranscription
 
-from voice_supervisor.plugin_api.vendor import MisnamedProvider
+from voice_supervisor.plugin_api.vendor import MisnamedProvider, is_a
 
 from ._languages import without_region
 from ._signatures import with_options_of
@@ -20,8 +20,9 @@ _USUAL_SILENCE_MS = 500
 
 
 def is_model(plugin: Any) -> bool:
-    options = getattr(plugin, "_opts", None)
-    return isinstance(plugin, llm.RealtimeModel) and hasattr(options, "max_session_duration")
+    """OpenAI's plugin, those built on it, and LiveKit's gateway all derive from one class."""
+    is_openais = is_a(plugin, "livekit.agents.llm._realtime", "livekit.plugins.openai")
+    return isinstance(plugin, llm.RealtimeModel) and is_openais
 
 
 def constructor(plugin: type[Any], transcriber: str) -> Callable[..., Any]:

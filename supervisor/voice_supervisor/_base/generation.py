@@ -40,6 +40,16 @@ class Generation:
         self._stream.send_nowait(message.streams)
         return message
 
+    def move_into(self, other: "Generation") -> None:
+        """Give it all that has been written here. Nobody has read any of that yet."""
+        other.messages += self.messages
+        while not self._stream.empty():
+            other._stream.send_nowait(self._stream.recv_nowait())
+        while not self.calls.empty():
+            other.calls.send_nowait(self.calls.recv_nowait())
+        if self.calls.closed:
+            other.end()
+
     def end(self) -> None:
         """A broken reply ends as a whole one does."""
         for message in self.messages:

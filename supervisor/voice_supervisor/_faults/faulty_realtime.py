@@ -15,7 +15,7 @@ from functools import partial
 from typing import Any, NoReturn, get_args
 
 from livekit import rtc
-from livekit.agents import NOT_GIVEN, NotGivenOr, llm
+from livekit.agents import llm
 from livekit.agents.llm.realtime import EventTypes
 
 from voice_supervisor._base.audio import level
@@ -103,8 +103,8 @@ class FaultySession(llm.RealtimeSession[Any]):
         elif chat_ctx.copy(exclude_instructions=True, exclude_config_update=True).items:
             await _time_out(_UPDATE_TIMEOUT)
 
-    def update_options(self, *, tool_choice: NotGivenOr[llm.ToolChoice | None] = NOT_GIVEN) -> None:
-        self.wrapped.update_options(tool_choice=tool_choice)
+    def update_options(self, **options: Any) -> None:
+        self.wrapped.update_options(**options)
 
     def push_audio(self, frame: rtc.AudioFrame) -> None:
         if self._closing or self._is_deaf:

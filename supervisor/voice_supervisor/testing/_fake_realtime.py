@@ -17,7 +17,8 @@ class FakeRealtime(Fake, llm.RealtimeModel):
     """Takes turns by the audio that it is sent, however fast that comes, and says `reply`.
 
     `sessions` holds every session that was opened. Each has `instructions`, `tools`, `closed`,
-    `heard` (the words of each turn) and `chats` (the conversation that each reply was made from).
+    `options` (what `update_options` was given), `heard` (the words of each turn) and `chats` (the
+    conversation that each reply was made from).
 
     Args:
         reply: As for `FakeLLM`. An empty one leaves the turn unanswered. A sound with no words

@@ -66,6 +66,7 @@ class FakeSession(llm.RealtimeSession[Any]):
         self.instructions = ""
         self.heard: list[str] = []
         self.chats: list[llm.ChatContext] = []
+        self.options: dict[str, Any] = {}
         self.closed = False
         self._script: Script = model
         self._capabilities = replace(self.realtime_model.capabilities, turn_detection=takes_turns)
@@ -113,7 +114,10 @@ class FakeSession(llm.RealtimeSession[Any]):
     async def update_tools(self, tools: list[llm.Tool]) -> None:
         self._tools = llm.ToolContext(tools)
 
-    def update_options(self, *, tool_choice: NotGivenOr[llm.ToolChoice | None] = NOT_GIVEN) -> None:
+    def update_options(
+        self, *, tool_choice: NotGivenOr[llm.ToolChoice | None] = NOT_GIVEN, **options: Any
+    ) -> None:
+        self.options |= options
         if utils.is_given(tool_choice):
             self._tool_choice = tool_choice
 

@@ -1,108 +1,104 @@
-"""Asks another model, unheard, about a silence that may be right."""
+"""A session whose answer the caller does not hear, unless it is chosen to take the call over."""
 
 import asyncio
-from collections.abc import Callable
+import math
+from contextlib import suppress
 from typing import Any
 
 from livekit.agents import llm
 
-from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._base.tasks import Pulse, Tasks, now
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor_policies.failures import Kind
 
-from .briefing import Briefing
-from .hearing import Hearing
 from .link import Link
 from .reply import Reply
-from .request import Request
+from .request import CallFilter, Request, allow_any
 
-_TRANSCRIPT_LAG = 0.7  # a model may well answer a noise, and only its transcript shows that
+_SIGNS_OF_LIFE = (
+    "input_speech_started",
+    "input_speech_stopped",
+    "input_audio_transcription_completed",
+    "generation_created",
+)
 
 
 class Audition:
-    def __init__(self, link: Link, tasks: Tasks, dismiss: Callable[[Link], None]) -> None:
+    """Listens to one link in place of the session, and keeps what it shows."""
+
+    def __init__(self, link: Link, tasks: Tasks, may_call: CallFilter = allow_any) -> None:
         self.link = link
+        self.started_at = now()
+        self.active_at = -math.inf
+        """When the model last gave a sign of life."""
         self.reply: Reply | None = None
         self.events: list[tuple[str, Any]] = []
         """What the session is to be told, if this model takes over."""
         self.failure: Diagnosis | None = None
-        self.agrees = False
-        """It heard the sound, and had nothing to say either, or found no words in it."""
-        self._tasks, self._dismiss, self._ended = tasks, dismiss, asyncio.Event()
-        self._has_words = asyncio.Future[bool]()
+        self.has_ended = False
+        """It has finished a reply, which may have been empty."""
+        self.has_words: bool | None = None
+        """Whether it found words in what it was played. None until it says."""
+        self.took_a_turn = False
+        self._tasks = tasks
+        self._may_call = may_call
+        self._changed = Pulse()
         link.listener = self._on_event
 
     @property
-    def answer(self) -> Reply | None:
-        has_output = self.reply is not None and self.reply.has_output
-        return self.reply if has_output and not (self.link.is_cut or self.agrees) else None
+    def has_output(self) -> bool:
+        return self.reply is not None and self.reply.has_output
 
     @property
-    def has_broken_down(self) -> bool:
-        """It raised an error, or never finished a reply. One that heard no speech did neither."""
-        return self.failure is not None or (self.reply is not None and not self._ended.is_set())
+    def is_settled(self) -> bool:
+        return self.has_output or self.has_ended or self.link.is_cut
 
-    @property
-    def may_be_repeated(self) -> bool:
-        """The pipeline's stages have had their own retries, and a bad key does not pass."""
-        is_lasting = self.failure is not None and self.failure.failure.kind.benches_at_once
-        return not (is_lasting or self.link.is_pipeline)
+    def ask(self, request: Request) -> None:
+        self.reply = Reply(self, self._tasks, request, may_call=self._may_call)
+        self.reply.ask(self.link)
 
-    async def run(
-        self, briefing: Briefing, hearing: Hearing, request: Request | None, patience: float
-    ) -> None:
-        """Until the model's first output. Without one, its session is closed."""
-        is_kept = False
-        try:
-            async with asyncio.timeout(patience):
-                await self.link.wait_for(briefing.give(self.link))
-                is_spoken = hearing.has_turn
-                if is_spoken or not hearing.exchange.takes_turns:
-                    hearing.play_to(self.link, as_a_turn=True)
-                if not is_spoken:
-                    self.reply = Reply(self, self._tasks, request or Request())
-                    self.reply.ask(self.link)
-                await self._ended.wait()
-            if is_spoken and self.answer and self.link.session.capabilities.user_transcription:
-                await asyncio.wait([self._has_words], timeout=_TRANSCRIPT_LAG)
-                self.agrees = self._has_words.done() and not self._has_words.result()
-            is_kept = self.answer is not None
-        except TimeoutError:
-            pass
-        except Exception as error:
-            self.link.report(error)
-        finally:
-            if not is_kept:
-                self._dismiss(self.link)
-                if self.reply:
-                    self.reply.end()
+    async def wait(self, until: float) -> bool:
+        """For the next thing that it shows. False if that time has passed."""
+        if now() >= until:
+            return False
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(until + 1e-4):
+                await self._changed.wait()
+        return True
 
     def on_open(self, reply: Reply) -> None:
         pass
 
     def on_output(self, reply: Reply) -> None:
-        self._ended.set()
+        self._changed.send()
 
     def on_end(self, reply: Reply) -> None:
-        self.agrees = not reply.has_output
-        self._ended.set()
-
-    def _on_transcript(self, event: llm.InputTranscriptionCompleted) -> None:
-        has_words = bool(event.transcript.strip())
-        if (has_words or event.is_final) and not self._has_words.done():
-            self._has_words.set_result(has_words)
+        self.has_ended = True
+        self._changed.send()
 
     def _on_event(self, name: str, event: Any) -> None:
+        if name in _SIGNS_OF_LIFE:
+            self.active_at = now()
         if name == "error":
-            diagnosis = diagnose(event.error, self.link.candidate.profile)
-            if not event.recoverable or diagnosis.failure.kind is not Kind.REJECTED:
-                self.failure = diagnosis
-                self.link.cut()
-                self._ended.set()
+            self._on_error(event)
         elif name != "generation_created":
             self.events.append((name, event))
+            self.took_a_turn |= name == "input_speech_stopped"
             if name == "input_audio_transcription_completed":
                 self._on_transcript(event)
         elif not event.user_initiated and self.reply is None:
-            self.reply = Reply(self, self._tasks)
+            self.reply = Reply(self, self._tasks, None, may_call=self._may_call)
             self.reply.follow(self.link, event)
+        self._changed.send()
+
+    def _on_error(self, event: llm.RealtimeModelError) -> None:
+        diagnosis = diagnose(event.error, self.link.candidate.profile)
+        if not event.recoverable or diagnosis.failure.kind is not Kind.REJECTED:
+            self.failure = diagnosis
+            self.link.cut()
+
+    def _on_transcript(self, event: llm.InputTranscriptionCompleted) -> None:
+        if event.transcript.strip():
+            self.has_words = True
+        elif event.is_final and self.has_words is None:
+            self.has_words = False

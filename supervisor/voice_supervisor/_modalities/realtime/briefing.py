@@ -1,5 +1,6 @@
 """What a model must be told before it can take a call over."""
 
+import json
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -7,9 +8,12 @@ from livekit.agents import llm
 
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._livekit.required import SessionHandle, configure
+from voice_supervisor._providers.candidate import Candidate
 
+from .hearing import Hearing
 from .link import Link
 from .replies import Replies
+from .request import CallFilter
 
 _LONGEST_CALL_ID = 32  # OpenAI's Realtime API refuses more
 _CALLED = "(You called the tool {0.name} with {0.arguments}. Do not call it again for this.)"
@@ -17,10 +21,13 @@ _RETURNED = "(The tool {0.name} returned this, which is not the caller's words: 
 
 
 class Briefing:
-    def __init__(self, handle: SessionHandle, replies: Replies) -> None:
+    def __init__(self, handle: SessionHandle, hearing: Hearing, replies: Replies) -> None:
         self.instructions = ""
         self.tools: list[llm.Tool] = []
         self.options: dict[str, Any] = {}
+        self.own_options: dict[Candidate, dict[str, Any]] = {}
+        """What the application has set on each model's session, in its plugin's own terms."""
+        self._hearing = hearing
         self._handle, self._replies = handle, replies
         self._added: list[llm.ChatItem] = []
 
@@ -44,9 +51,26 @@ class Briefing:
         real = _call_ids(chat.items, "function_call_output") | _call_ids(started, "function_call")
         return [item for item in chat.items if _is_worth_telling(item, real)]
 
+    def calls_this_turn(self) -> list[llm.FunctionCall]:
+        """The tools that have been run since the caller's last turn."""
+        calls: list[llm.FunctionCall] = []
+        for item in [] if self._hearing.has_untold_turn else self.history():
+            if item.type == "function_call":
+                calls.append(item)
+            elif item.type == "message" and item.role == "user":
+                calls.clear()
+        return calls
+
+    def new_calls_only(self) -> CallFilter:
+        """For a model that finishes another's turn, and might make its calls again."""
+        made = [_signature(call) for call in self.calls_this_turn()]
+        return lambda call: _signature(call) not in made
+
     async def give(self, link: Link) -> None:
         """Again for as long as it changes meanwhile, as when a tool returns."""
         link.start_afresh()
+        if own := self.own_options.get(link.candidate):  # first, as a voice is fixed once it speaks
+            link.tell("update_options", **own)
         await self._replies.until_filed()
         told = None
         while told != (state := (self.instructions, self.tools, self.history())):
@@ -76,6 +100,14 @@ def translated(items: Sequence[llm.ChatItem], link: Link) -> llm.ChatContext:
             told.setdefault(item.id, item)
     link.given.update(told)
     return llm.ChatContext(list(told.values()))
+
+
+def _signature(call: llm.FunctionCall) -> tuple[str, object]:
+    """Models space and order the same arguments differently."""
+    try:
+        return call.name, json.loads(call.arguments or "{}")
+    except (ValueError, RecursionError):
+        return call.name, call.arguments
 
 
 def _call_ids(items: Sequence[llm.ChatItem], kind: str) -> set[str]:

@@ -1,15 +1,17 @@
 """Keeps a link serving: it routes that link's events, and replaces it when it must.
 
     SERVING ── an error, a stall, or time to renew ──> VACANT ── a successor is briefed ──> SERVING
-       └────── a silence that may be right: others are asked, and one that answers takes over
+       └────── a silence or a late reply: an inquiry runs, and a session that answers takes over
 
-While it is vacant, the caller's audio and the session's requests are kept for the successor.
+While it is vacant, the caller's audio and the session's requests are kept for the successor. It
+stays vacant while the handoff hooks are asked about its outage.
 """
 
 import asyncio
 import math
 from collections.abc import Coroutine
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,22 +24,28 @@ from voice_supervisor._livekit.required import outside_speech
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
+from voice_supervisor_policies.control import LONG_SILENCE
 from voice_supervisor_policies.failures import Kind
 
 from .audition import Audition
 from .briefing import Briefing
+from .control import Controls
 from .hearing import Hearing
-from .inquiry import Inquiry
+from .inquiry import Doubt, Finding, Inquiry, Result
 from .link import Link, Links, Listener
 from .outage import Outage, OwedTurn
 from .recording import Recording
 from .replies import Replies
+from .reply import Reply
+from .request import allow_any
 from .scribe import transcribe
 from .succession import Succession
+from .trial import run_trial
 from .watch import Verdict, Watch
 
 _SHORTEST_LOOK = 0.02
-_MOST_UNHEARD = 3
+_POLL = 0.1  # only during an outage
+_TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
 _SIGNS_OF_LIFE = (
     "input_speech_started",
     "input_speech_stopped",
@@ -55,19 +63,28 @@ class Driver:
         self._links = Links(takes_turns=takes_turns, on_metrics=emit)
         self._stirred, self._outage = Pulse(), Outage(parts, model)
         recording = Recording(parts, self._tasks, self._on_boundary)
-        self.hearing = hearing = Hearing(recording, emit, takes_turns=takes_turns)
-        self.replies = Replies(parts.handle, hearing, succession, self._tasks, emit, self.stir)
-        self.briefing = Briefing(parts.handle, self.replies)
-        self._watch = Watch(hearing, self.replies, succession)
+        phrase = parts.control_phrase
+        self.hearing = hearing = Hearing(recording, phrase, emit, takes_turns=takes_turns)
+        self.replies = Replies(
+            parts.handle, hearing, succession, phrase, self._tasks, emit, self.stir
+        )
+        hearing.is_replying = lambda: bool(self.replies.wanted)
+        self.briefing = Briefing(parts.handle, hearing, self.replies)
+        self._watch = Watch(parts, hearing, self.replies, succession)
+        controls = Controls(self._links, phrase, self._tasks)
         self._inquiry = Inquiry(
-            self._links, succession, self.briefing, hearing, self.replies, self._tasks
+            self._links, succession, self.briefing, hearing, controls, self._tasks
         )
         self.latest: Link | None = None
         self.original: Link | None = None
         """The call's first model, with a history that is all its own."""
         self._relayed: set[str] = set()
         self._change: asyncio.Task[None] | None = None
-        self._is_recovering = self._is_auditioning = self._is_closed = False
+        self._hedged: Reply | None = None  # the late reply that the inquiry is about
+        self._is_recovering = False
+        self._is_auditioning = False
+        self._is_suspended = False
+        self._is_closed = False
 
     @property
     def link(self) -> Link | None:
@@ -79,6 +96,8 @@ class Driver:
         succession = self._succession
         succession.takes_turns = self.hearing.exchange.takes_turns
         succession.on_answer = self._on_answer
+        succession.on_change = self.stir
+        succession.tools = lambda: self.briefing.tools
         succession.begin_round()
         candidate, _ = succession.next() or (succession.first, 0.0)
         if link := self._connect(candidate):
@@ -96,6 +115,12 @@ class Driver:
         self._end_audition()
         self._stirred.send()
         self.stir()
+
+    def on_interrupt(self) -> None:
+        # An escalation interrupts the agent, and the question is still owed if the call goes on.
+        if not (self._parts.budget.is_escalating and self._is_recovering):
+            self.hearing.on_interrupt()
+        self.on_request()
 
     def relay(self, event: str) -> None:
         """Pass on an event of the plugins' own."""
@@ -158,11 +183,13 @@ class Driver:
     def _on_boundary(self) -> None:
         if self.hearing.is_speaking:
             self._end_audition()
+            self.replies.may_call = allow_any  # it is another turn
         self._stirred.send()
         self.stir()
 
     def _on_answer(self) -> None:
         self._end_audition()
+        self._inquiry.drop_controls()
         self._is_recovering = False
         self._outage.answered()
 
@@ -178,78 +205,187 @@ class Driver:
 
     def _review(self) -> None:
         with contained("realtime"):
-            link, verdict, wait = self.link, None, math.inf
+            if self._parts.budget.is_escalating:  # no model is to answer over the handoff
+                self._stand_aside()
+            link = self.link
             if link is None:
                 self.hearing.stand_in()
-            if self._parts.budget.is_escalating:  # no model is to answer over the handoff
-                self.hearing.let_go()
             self.hearing.tidy()
             self.replies.prune()
+            if self._hedged and not self._hedged.is_wanted:
+                self._end_audition()
+
+            verdict, wait = None, math.inf
             if link and not self._is_auditioning:
                 verdict, wait = self._watch.look(link)
-            is_troubled = self._is_recovering or verdict is Verdict.LATE
-            is_troubled &= self._is_owed
-            self._outage.set_troubled(is_troubled, is_slow=verdict is Verdict.UNUSUAL)
-            if self._is_recovering:
-                wait = min(wait, self._outage.look(self._succession.lost, self._turn))
+            wait = min(wait, self._mind_the_caller(verdict))
             self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
             if link and verdict is Verdict.STALLED:
-                self._fail(link, Diagnosis.of_silence(Kind.TIMEOUT, "timed out"))
+                self._time_out(link)
+            elif link and verdict is Verdict.OVERDUE:
+                self._hedge(link)
             elif link and verdict is Verdict.DOUBTFUL:
                 self._doubt(link)
             elif link and verdict is Verdict.WORN:
                 self._renew(link)
 
-    # A silence that may be right
+    def _mind_the_caller(self, verdict: Verdict | None) -> float:
+        """Notices and the cost of a long wait. Returns the seconds until it is next needed."""
+        succession = self._succession
+        is_late = verdict in (Verdict.LATE, Verdict.OVERDUE) or self._hedged is not None
+        is_mute = self._inquiry.has_evidence and self.hearing.has_shown_words
+        is_troubled = (self._is_recovering or is_late or is_mute) and self._is_owed
+        self._outage.set_troubled(is_troubled, is_slow=verdict is Verdict.UNUSUAL)
+        if not self._is_recovering:
+            return math.inf
+        wait = self._outage.look(
+            succession.lost, self._turn, since=succession.first_try_at, deadline=succession.deadline
+        )
+        if not (self._outage.has_lost_a_turn and self.replies.wanted):
+            return wait
+        for reply in self.replies.wanted:  # the application may be saying its own apology
+            if reply.speech and self._parts.turns.is_holding_up(reply.speech):
+                self.replies.give_way(reply)
+        return min(wait, _POLL)
+
+    # A late reply, or a silence that may be right
+
+    def _hedge(self, link: Link) -> None:
+        late = self._watch.awaited
+        assert late
+        self._succession.is_overdue = True
+        self._begin(self._race(link, late))
+        self._is_auditioning = True
+        self._hedged = late
+
+    async def _race(self, link: Link, late: Reply) -> None:
+        result = await self._inquiry.hedge(link, late.request)
+        self._is_auditioning = False
+        self._hedged = None
+        late.was_hedged = True
+        if result.winner:
+            self._promote(link, result, late.started_at)
+        self.stir()
 
     def _doubt(self, link: Link) -> None:
-        hearing, chain = self.hearing, self._parts.chain
-        is_strict = link.candidate.limits(chain.limits).silence_is_failure
+        hearing, chain, succession = self.hearing, self._parts.chain, self._succession
+        candidate = link.candidate
         is_odd = link.turn_wait < math.inf and not link.is_pipeline
         if not (is_odd and hearing.exchange.is_worth_doubting(hearing.recording.position)):
             self._let_go()
-        elif is_strict or self._succession.silences >= _MOST_UNHEARD:
+            return
+        doubt = self._describe_doubt(link)
+        # A sound in which it shows no words may be a noise, whatever the application says of words.
+        if candidate.limits(chain.limits).silence_is_failure and not doubt.is_of_hearing:
             hearing.presume_turn()
             self._fail(link, Diagnosis.of_silence(Kind.EMPTY, "no reply"))
-        elif chain.allowance.take_opinion():
-            self._begin(self._ask_others(link))
+        elif succession.is_repeatable(candidate) and (
+            self._is_recovering or self._inquiry.has_evidence or chain.allowance.take_opinion()
+        ):
+            self._begin(self._settle(link, doubt))
             self._is_auditioning = True
         else:
-            self._let_go()
+            self._let_stand(link, now())
 
-    async def _ask_others(self, link: Link) -> None:
-        started_at = now()
-        if audition := await self._inquiry.ask_others(link):
-            self._promote(link, audition, started_at)
-        else:
-            self._is_auditioning = False
-            self._succession.was_rightly_silent(link.candidate, started_at)
-            self._let_go()
+    def _describe_doubt(self, link: Link) -> Doubt:
+        hearing = self.hearing
+        exchange = hearing.exchange
+        has_words = hearing.has_shown_words
+        # Where there are no transcripts, a turn that it took is all the sign that it can give.
+        transcribes = link.session.capabilities.user_transcription
+        has_heard = has_words or (exchange.owed_since is not None and not transcribes)
+        is_pending = exchange.is_reply_pending
+        return Doubt(
+            is_of_hearing=hearing.has_turn and not (has_heard or is_pending),
+            may_be_working=is_pending or bool(self.replies.wanted),
+            waited=self.replies.empty_after,
+            is_long=has_words and self._succession.silent_turns + 1 >= LONG_SILENCE,
+        )
 
-    def _promote(self, old: Link, audition: Audition, started_at: float) -> None:
-        assert audition.answer
+    async def _settle(self, link: Link, doubt: Doubt) -> None:
+        opened = [reply.started_at for reply in self.replies.wanted]
+        started_at = min([*opened, self.hearing.exchange.owed_since or now()])
+        result = await self._inquiry.settle(link, doubt, self.replies.unanswered)
         self._is_auditioning = False
-        silence = Diagnosis.of_silence(Kind.EMPTY, "no reply")
-        self._succession.failed(old.candidate, silence, started_at)
-        self._leave(old)
-        self._install(link := audition.link)
-        self._make_ready(link)
-        for name, event in audition.events:
-            self._on_event(link, name, event)
-        self.replies.adopt(audition.answer)
+        if result.winner:
+            self._parts.chain.allowance.answered(after_doubt=True)
+            self._promote(link, result, started_at)
+        elif result.finding is Finding.NOTHING or result.is_agreed:
+            self._let_stand(link, started_at)
+        elif result.finding is Finding.LATE:
+            await self._wait_out(link, started_at)
+        else:
+            self.hearing.presume_turn()
+            self._fail(link, _conviction())
+
+    async def _wait_out(self, link: Link, started_at: float) -> None:
+        """It may only be slow, and nobody else has an answer. Any sign of life ends this wait."""
+        self._is_auditioning = True
+        deadline = started_at + self._succession.patience(link.candidate).longest
+        self.stir()
+        await asyncio.sleep(deadline - now())
+        self.hearing.presume_turn()
+        self._time_out(link)
+
+    def _let_stand(self, link: Link, started_at: float) -> None:
+        if self.hearing.has_shown_words:
+            self._succession.silent_turns += 1
+        self._succession.was_rightly_silent(link.candidate, started_at)
+        self._let_go()
+
+    def _promote(self, old: Link, result: Result, started_at: float) -> None:
+        """Give the call to a session that has an answer."""
+        winner = result.winner
+        assert winner and winner.reply
+        succession = self._succession
+        succession.has_changed = True
+        is_overtaken = result.finding is Finding.LATE and winner.link.candidate is not old.candidate
+        if result.finding is Finding.CONVICTED:
+            succession.failed(old.candidate, _conviction(), started_at)
+        elif is_overtaken:
+            succession.overtaken(old.candidate)
+
+        unheard = Audition(old, self._tasks)
+        unheard.started_at = started_at
+        unheard.reply = next((r for r in self.replies.wanted if r.link is old), None)
+        if unheard.reply:
+            self.replies.release(unheard.reply, unheard, winner.reply)
+        if is_overtaken:
+            self._vacate(old)
+            self._tasks.spawn(run_trial(unheard, succession, self._links), outside_speech())
+        else:
+            self._leave(old)
+            if unheard.reply:
+                unheard.reply.end()
+
+        self._install(winner.link)
+        self._make_ready(winner.link)
+        for name, event in winner.events:
+            self._on_event(winner.link, name, event)
+        self.replies.adopt(winner.reply)
 
     def _end_audition(self) -> None:
         if self._is_auditioning and self._change:
             self._is_auditioning = False
+            self._hedged = None
             self._change.cancel()
 
     def _let_go(self) -> None:
         self._is_recovering = False
+        self._inquiry.drop_controls()
         self.hearing.let_go()
         self.replies.unanswered = None
         self.stir()
 
     # A change of link
+
+    def _time_out(self, link: Link) -> None:
+        succession = self._succession
+        may_have_acted = not succession.is_repeatable(link.candidate)
+        self._fail(link, Diagnosis.of_silence(Kind.TIMEOUT, "timed out"))
+        if may_have_acted:  # so nobody else may answer this turn
+            self._outage.lose(succession.lost, self._turn)
+            self._give_up()
 
     def _fail(self, link: Link, diagnosis: Diagnosis) -> None:
         succession, exchange = self._succession, self.hearing.exchange
@@ -272,6 +408,13 @@ class Driver:
 
     def _leave(self, link: Link) -> None:
         self._links.dismiss(link)
+        self._vacate(link)
+
+    def _vacate(self, link: Link) -> None:
+        link.is_ready = False
+        if self.replies.is_busy or self._is_owed:
+            self.replies.may_call = self.briefing.new_calls_only()
+        self._inquiry.drop_controls()
         self._parts.handle.drop_placeholders(link.announced)
         self.hearing.model_lost(had_begun_reply=self.replies.model_lost())
         self.stir()
@@ -281,6 +424,8 @@ class Driver:
         if self._change:
             self._change.cancel()
         self._is_auditioning = False
+        self._is_suspended = False
+        self._hedged = None
         self._change = self._tasks.spawn(change, outside_speech())
         self._change.add_done_callback(self._on_change_done)
 
@@ -288,8 +433,31 @@ class Driver:
         if not change.cancelled() and isinstance(error := change.exception(), Exception):
             log_own_failure("realtime", error)
             self._is_auditioning = False
+            if self._hedged:
+                self._hedged.was_hedged = True
+                self._hedged = None
             if self.link is None:
                 self._parts.budget.break_down(error, self._model)
+
+    def _stand_aside(self) -> None:
+        """The hooks are being asked. A question that no model could answer is kept meanwhile."""
+        if not self._is_recovering:
+            self._end_audition()
+            self.hearing.let_go()
+        elif not self._is_suspended:
+            if self.latest and not self.latest.is_cut:
+                self._leave(self.latest)
+            self._begin(self._wait_for_hooks())
+            self._is_suspended = True
+
+    async def _wait_for_hooks(self) -> None:
+        while self._parts.budget.is_escalating:
+            self.replies.abandon(llm.RealtimeError(self._succession.lost.message))
+            await asyncio.sleep(_POLL)
+        self._is_suspended = False
+        self._outage.resume()
+        self._succession.begin_round()
+        await self._recover()
 
     async def _recover(self, *, replays: bool = True) -> None:
         candidate = await self._next_candidate()
@@ -301,8 +469,19 @@ class Driver:
                     await link.wait_for(self.briefing.give(link))
             except Exception as error:
                 link.report(error)
+            if self.hearing.has_lost_speech:
+                await self._ask_to_repeat()
             if not link.is_cut:
                 self._hand_over(link, replays=replays)
+
+    async def _ask_to_repeat(self) -> None:
+        """The start of the caller's turn is gone, and its end must not pass for the whole."""
+        while self.hearing.quiet_for < _TURN_GAP:
+            await asyncio.sleep(_POLL)
+        self.replies.abandon()
+        self.hearing.forget_speech()
+        self._let_go()
+        self._parts.notices.announce("repeat")
 
     async def _next_candidate(self) -> Candidate:
         succession = self._succession
@@ -316,15 +495,19 @@ class Driver:
             succession.begin_round()
         candidate, at = found
         if at > now():
-            await asyncio.sleep(at - now())
+            await asyncio.sleep(at - now() + 1e-3)  # past it, even on a coarse clock
         return candidate
 
     def _lose(self) -> float | None:
-        lost = self._succession.lost
-        if (pause := self._outage.lose(lost, self._turn)) is None:
-            self.replies.abandon(llm.RealtimeError(lost.message))
-            self._let_go()
+        pause = self._outage.lose(self._succession.lost, self._turn)
+        if pause is None and not self._parts.budget.is_escalating:
+            self._give_up()
+        self.stir()
         return pause
+
+    def _give_up(self) -> None:
+        self.replies.abandon(llm.RealtimeError(self._succession.lost.message))
+        self._let_go()
 
     async def _write_down(self, successor: Candidate) -> None:
         if not self._succession.first.plugin.capabilities.user_transcription:
@@ -332,7 +515,7 @@ class Driver:
         scribes = dict.fromkeys(filter(None, [self._succession.pipeline, successor]))
         for turn in self.hearing.exchange.unwritten:
             speech = self.hearing.speech_in(turn)
-            for scribe in scribes:
+            for scribe in scribes if speech else ():
                 words = await transcribe(speech, scribe, self._links)
                 if words is not None:
                     self.hearing.write_down(turn, words)
@@ -383,3 +566,8 @@ class Driver:
         self.hearing.exchange.is_prompt = candidate.profile.reports_speech(unwrap(candidate.plugin))
         for event in self._relayed:
             link.relay(event)
+
+
+def _conviction() -> Diagnosis:
+    silence = Diagnosis.of_silence(Kind.EMPTY, "no reply, and failed a control question")
+    return replace(silence, failure=replace(silence.failure, is_conviction=True))

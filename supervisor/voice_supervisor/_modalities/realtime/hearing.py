@@ -2,12 +2,14 @@
 
 import math
 import time
+from collections.abc import Callable
 from dataclasses import replace
 
 from livekit import rtc
 from livekit.agents import llm, utils
 
 from voice_supervisor._base.tasks import now
+from voice_supervisor._modalities.control_phrase import ControlPhrase
 from voice_supervisor_policies.exchange import Exchange, Floor, Turn
 
 from .link import Link, Listener
@@ -17,9 +19,14 @@ _BEFORE_ITS_REPLY = 0.1
 
 
 class Hearing:
-    def __init__(self, recording: Recording, emit: Listener, *, takes_turns: bool) -> None:
+    def __init__(
+        self, recording: Recording, phrase: ControlPhrase, emit: Listener, *, takes_turns: bool
+    ) -> None:
         self.recording, recording.on_frame = recording, self._catch_up
         self.exchange = Exchange(recording.spans, recording.is_muted, takes_turns=takes_turns)
+        self.is_replying: Callable[[], bool] = lambda: False
+        """Whether the caller is waiting for a reply that has been opened or asked for."""
+        self._phrase = phrase
         self._emit = emit
         self._is_announced = False  # the session believes that the caller is speaking
         self._interim: llm.InputTranscriptionCompleted | None = None
@@ -33,12 +40,29 @@ class Hearing:
     @property
     def has_turn(self) -> bool:
         """Whether there is speech that a successor would answer unasked."""
-        return self.exchange.has_turn_to_replay(self._position)
+        return self.exchange.has_turn_to_replay(self._position, is_replying=self.is_replying())
 
     @property
-    def unanswered_speech(self) -> list[rtc.AudioFrame]:
-        start, end = self.exchange.replay_from, self._position
-        return self.recording.speech(self.exchange.sounds(start, end), start, end)
+    def has_untold_turn(self) -> bool:
+        """Whether the caller has had a turn that is neither answered nor in the history."""
+        return self.has_turn or self.exchange.replay_from < self.exchange.ended_to
+
+    @property
+    def has_shown_words(self) -> bool:
+        """Whether the model has found words in speech that it has not answered."""
+        has_interim = self._interim is not None and bool(self._interim.transcript.strip())
+        is_unanswered = bool(self.exchange.sounds(self.exchange.replay_from, self._position))
+        return self.exchange.has_unanswered_words or (has_interim and is_unanswered)
+
+    @property
+    def has_lost_speech(self) -> bool:
+        """Whether the speech that a successor would be played has outlasted the buffer."""
+        return self._is_partial(self.exchange.replay_from, self._position)
+
+    @property
+    def quiet_for(self) -> float:
+        """Seconds since the caller's last sound. Infinite while the line is muted."""
+        return math.inf if self.recording.is_muted() else self.exchange.quiet_for(self._position)
 
     @property
     def is_waiting(self) -> bool:
@@ -67,7 +91,9 @@ class Hearing:
         self._interim = None if event.is_final else event
         if event.is_final:
             has_words = bool(event.transcript.strip())
-            self.exchange.transcribed(self._position, now(), has_words=has_words)
+            turns = self.exchange.transcribed(self._position, now(), has_words=has_words)
+            if has_words and turns:
+                self._phrase.remember_caller(self.speech_in(turns[-1]))
         self._emit("input_audio_transcription_completed", event)
 
     def answered(self, *, began_in_speech: bool) -> None:
@@ -105,7 +131,12 @@ class Hearing:
         self.exchange.presume_turn(self._position, now())
 
     def let_go(self) -> None:
+        self._interim = None
         self.exchange.let_go(self._position)
+
+    def forget_speech(self) -> None:
+        """None of what the caller has said so far is to be played to a model."""
+        self.exchange.cleared(self._position)
 
     def stand_in(self) -> None:
         """No model is listening, and the caller must still be able to interrupt."""
@@ -122,6 +153,9 @@ class Hearing:
         self.exchange.forget(self._position, now())
 
     def speech_in(self, turn: Turn) -> list[rtc.AudioFrame]:
+        """None of it, if its start is gone."""
+        if self._is_partial(turn.start, turn.end):
+            return []
         spans = self.exchange.sounds(turn.start, turn.end)
         return self.recording.speech(spans, turn.start, turn.end)
 
@@ -159,6 +193,10 @@ class Hearing:
             link.push(self.recording.latest(exchange.replay_from))
         self._replayed_to = self._position if self.has_turn else None
         exchange.replayed()
+
+    def _is_partial(self, start: float, end: float) -> bool:
+        sounds = self.exchange.sounds(start, end)
+        return bool(sounds) and self.recording.has_lost(max(start, sounds[0].speech_start))
 
     def _catch_up(self) -> None:
         link, self._behind = self._behind, None

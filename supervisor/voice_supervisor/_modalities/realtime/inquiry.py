@@ -1,77 +1,264 @@
-"""Finds out whether a model's silence was right, by asking the others one at a time."""
+"""What is asked, unheard, while the serving model is silent or late. It goes on serving meanwhile.
 
-from livekit import rtc
+Silence may be right, so the model is sent the same request again and a control question, each in a
+session of its own. Only if it fails the control are the backups asked. Lateness lets the backups
+be asked at once, and whoever gives output first has the turn.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._livekit.required import outside_speech
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import diagnose
+from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
+from voice_supervisor_policies.failures import Kind
 
 from .audition import Audition
 from .briefing import Briefing
+from .control import Controls, Outcome
 from .hearing import Hearing
-from .link import Link, Links
-from .replies import Replies
-from .scribe import transcribe
-from .succession import Succession
+from .link import CONNECTING, Link, Links
+from .request import CallFilter, Request, other_tools_than
+from .succession import LONGEST_PIPELINE_WAIT, Succession
 
-_MOST_TRIES = 3
+_TRANSCRIPT_LAG = 0.7  # a model may well answer a noise, and only its transcript shows that
+
+
+class Finding(Enum):
+    """What is known against the serving model."""
+
+    NOTHING = auto()
+    LATE = auto()
+    """It may only be slow, so it is to be timed."""
+    CONVICTED = auto()
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """A silence that may be right."""
+
+    is_of_hearing: bool
+    """The model has shown no words, or else the doubt is whether it answers."""
+    may_be_working: bool
+    """It has taken the turn, and has yet to finish a reply."""
+    waited: float
+    """How long it took to answer with nothing."""
+    is_long: bool
+    """It has been silent to so many spoken turns that the backups are asked anyway."""
+
+
+@dataclass
+class Result:
+    """How an inquiry ended."""
+
+    finding: Finding = Finding.NOTHING
+    winner: Audition | None = None
+    is_agreed: bool = False
+    """A backup had nothing to say either."""
+
+
+@dataclass(frozen=True)
+class _Question:
+    request: Request
+    may_call: CallFilter
 
 
 class Inquiry:
+    """Runs one session's inquiries. Cancelling one closes the sessions that it opened."""
+
     def __init__(
         self,
         links: Links,
         succession: Succession,
         briefing: Briefing,
         hearing: Hearing,
-        replies: Replies,
+        controls: Controls,
         tasks: Tasks,
     ) -> None:
-        self._links, self._succession, self._tasks = links, succession, tasks
-        self._briefing, self._hearing, self._replies = briefing, hearing, replies
+        self._links = links
+        self._succession = succession
+        self._briefing = briefing
+        self._hearing = hearing
+        self._controls = controls
+        self._tasks = tasks
+        self._asked: dict[bool, asyncio.Task[Outcome]] = {}  # by whether it is of hearing
 
-    async def ask_others(self, silent: Link) -> Audition | None:
-        """The first that has something to say."""
-        succession, is_explained = self._succession, False
-        waiting, asked = succession.others(silent), list[Candidate]()
-        while waiting:
-            asked.append(candidate := waiting.pop(0))
-            audition = await self._audition(candidate)
-            if audition and audition.answer:
-                return audition
-            is_explained |= audition is not None and audition.agrees
-            if audition is None or audition.has_broken_down:  # which is no opinion
-                if silent.candidate not in (*asked, *waiting):
-                    waiting.append(silent.candidate)
-                if audition and audition.may_be_repeated and asked.count(candidate) < _MOST_TRIES:
-                    waiting.append(candidate)
-        if is_explained:
-            succession.silences = 0
-        elif speech := self._hearing.unanswered_speech:
-            self._tasks.spawn(self._test_hearing(silent.candidate, speech))  # nobody waits for it
-        return None
+    @property
+    def has_evidence(self) -> bool:
+        """Whether the serving model has failed a control question, and not answered since."""
+        return any(_has_failed(control) for control in self._asked.values())
 
-    async def _audition(self, candidate: Candidate) -> Audition | None:
-        succession, started_at, audition = self._succession, now(), None
-        wait = succession.patience(candidate).late
+    def drop_controls(self) -> None:
+        """The model has answered or left, or its silence stands."""
+        for control in self._asked.values():
+            control.cancel()
+        self._asked.clear()
+
+    def check_hearing(self, link: Link) -> asyncio.Task[Outcome]:
+        """The control question alone, for a model that replies and shows no words."""
+        doubt = Doubt(is_of_hearing=True, may_be_working=False, waited=0.0, is_long=False)
+        return self._tasks.spawn(self._ask_control(link, doubt), outside_speech())
+
+    async def hedge(self, late: Link, request: Request | None) -> Result:
+        """The late model is asked again last, in case only its session has hung."""
+        question = _Question(request or Request(), self._briefing.new_calls_only())
+        candidates = [*self._succession.spares(late.candidate), late.candidate]
+        return await self._ask_in_turn(candidates, question, Finding.LATE)
+
+    async def settle(self, silent: Link, doubt: Doubt, request: Request | None) -> Result:
+        # Whoever answers a tool's result has no cause to run that tool.
+        run = {call.name for call in self._briefing.calls_this_turn()}
+        request = (request or Request()).without(run, self._briefing.tools)
+        question = _Question(request, other_tools_than(run))
+
+        result = await self._ask_itself(silent, doubt, question)
+        if result.winner or (result.finding is Finding.NOTHING and not doubt.is_long):
+            return result
+        backups = self._succession.spares(silent.candidate)
+        return await self._ask_in_turn(backups, question, result.finding)
+
+    async def _ask_itself(self, silent: Link, doubt: Doubt, question: _Question) -> Result:
+        result = Result()
+        again = self._start(silent.candidate, question, result, is_extra=True)
+        control = self._control(silent, doubt)
         try:
-            audition = Audition(self._links.open(candidate), self._tasks, self._links.dismiss)
-            await audition.run(
-                self._briefing,
-                self._hearing,
-                self._replies.unanswered,
-                succession.timeout if candidate is succession.pipeline else wait,
-            )
-            failure = audition.failure
-        except Exception as error:
-            failure = diagnose(error, candidate.profile)
-        if failure:
-            succession.blame(candidate, failure, started_at)
-        return audition
+            await asyncio.wait([again, control], return_when=asyncio.FIRST_COMPLETED)
+            if result.winner is None:
+                await asyncio.wait([control])
+            if result.winner is None and not _has_failed(control):
+                await again
+        except asyncio.CancelledError:
+            self._discard(result)
+            raise
+        finally:
+            again.cancel()
+        if result.winner is None and _has_failed(control):
+            is_only_late = control.result() is Outcome.LATE and doubt.may_be_working
+            result.finding = Finding.LATE if is_only_late else Finding.CONVICTED
+        return result
 
-    async def _test_hearing(self, candidate: Candidate, speech: list[rtc.AudioFrame]) -> None:
-        """Its VAD may rightly ignore a sound, but a turn that it is handed gets a transcript."""
-        can, succession = candidate.plugin.capabilities, self._succession
-        if can.user_transcription and can.can_disable_turn_detection:
-            is_deaf = await transcribe(speech, candidate, self._links) is None
-            succession.silences = succession.silences + 1 if is_deaf else 0
+    def _control(self, silent: Link, doubt: Doubt) -> asyncio.Task[Outcome]:
+        """It outlasts the inquiry, or a caller who keeps saying "hello?" would keep ending it."""
+        control = self._asked.get(doubt.is_of_hearing)
+        if control is None or (control.done() and not _has_failed(control)):
+            control = self._tasks.spawn(self._ask_control(silent, doubt), outside_speech())
+            self._asked[doubt.is_of_hearing] = control
+        return control
+
+    async def _ask_control(self, silent: Link, doubt: Doubt) -> Outcome:
+        candidate = silent.candidate
+        usual = self._succession.patience(candidate)
+        quick = CONNECTING + usual.unusual
+        if doubt.is_of_hearing:
+            # One that reports speech as it starts need not think before it shows that it hears.
+            patience = quick if self._hearing.exchange.is_prompt else CONNECTING + usual.late
+            return await self._controls.hears(candidate, patience)
+        # One that has just answered, if only with nothing, is not hanging. So it has longer.
+        patience = quick if doubt.may_be_working else max(usual.late, CONNECTING + 2 * doubt.waited)
+        return await self._controls.answers(candidate, patience)
+
+    async def _ask_in_turn(
+        self, candidates: Sequence[Candidate], question: _Question, finding: Finding
+    ) -> Result:
+        """The next is asked when one is done or late. The first with output wins."""
+        result = Result(finding)
+        waiting = list(candidates)
+        running: set[asyncio.Task[None]] = set()
+        try:
+            while result.winner is None and (waiting or running):
+                timeout = None
+                if waiting:
+                    candidate = waiting.pop(0)
+                    running.add(self._start(candidate, question, result, is_extra=False))
+                    timeout = min(self._succession.patience(candidate).late, LONGEST_PIPELINE_WAIT)
+                done, running = await asyncio.wait(
+                    running, timeout=timeout, return_when=asyncio.FIRST_COMPLETED
+                )
+                for task in done:
+                    task.result()  # a failure of our own is not to pass for a model's silence
+        except BaseException:
+            self._discard(result)
+            raise
+        finally:
+            for task in running:
+                task.cancel()
+        return result
+
+    def _start(
+        self, candidate: Candidate, question: _Question, result: Result, *, is_extra: bool
+    ) -> asyncio.Task[None]:
+        audition = self._audition(candidate, question, result, is_extra=is_extra)
+        return self._tasks.spawn(audition, outside_speech())
+
+    async def _audition(
+        self, candidate: Candidate, question: _Question, result: Result, *, is_extra: bool
+    ) -> None:
+        """Notes in `result` how it went. An extra request of ours is blamed for nothing."""
+        if self._hearing.has_lost_speech:  # nobody may answer a part as if it were the whole
+            return
+        started_at = now()
+        try:
+            audition = Audition(self._links.open(candidate), self._tasks, question.may_call)
+        except Exception as error:
+            if not is_extra:
+                self._succession.failed(candidate, diagnose(error, candidate.profile), started_at)
+            return
+        try:
+            has_answer = await self._put(question, audition)
+            if has_answer and result.winner is None:
+                result.winner = audition
+            elif audition.failure and not is_extra:
+                self._succession.failed(candidate, audition.failure, started_at)
+            elif not is_extra:
+                result.is_agreed |= audition.has_ended or audition.has_words is False
+        finally:
+            if result.winner is not audition:
+                self._close(audition)
+
+    async def _put(self, question: _Question, audition: Audition) -> bool:
+        """Until its first output. True if it has an answer that the caller could be given."""
+        link = audition.link
+        hearing = self._hearing
+        patience = self._succession.patience(link.candidate)
+        deadline = now() + min(patience.longest, LONGEST_PIPELINE_WAIT)
+        try:
+            async with asyncio.timeout_at(deadline):
+                await link.wait_for(self._briefing.give(link))
+        except Exception as error:
+            link.report(error)
+            return False
+        is_spoken = hearing.has_turn
+        if is_spoken or not hearing.exchange.takes_turns:
+            hearing.play_to(link, as_a_turn=True)
+        if not is_spoken:
+            audition.ask(question.request)
+
+        # With no reply begun, it may have rightly ignored a sound.
+        ignored_at = now() + min(patience.late, self._succession.timeout)
+        while not audition.is_settled:
+            if not await audition.wait(deadline if audition.reply else ignored_at):
+                if audition.reply:
+                    audition.failure = Diagnosis.of_silence(Kind.TIMEOUT, "timed out")
+                return False
+        if is_spoken and audition.has_output and link.session.capabilities.user_transcription:
+            until = now() + _TRANSCRIPT_LAG
+            while audition.has_words is None and await audition.wait(until):
+                pass
+        is_to_a_noise = is_spoken and audition.has_words is False
+        return audition.has_output and not (link.is_cut or is_to_a_noise)
+
+    def _discard(self, result: Result) -> None:
+        if result.winner:
+            self._close(result.winner)
+
+    def _close(self, audition: Audition) -> None:
+        self._links.dismiss(audition.link)
+        if audition.reply:
+            audition.reply.end()
+
+
+def _has_failed(control: asyncio.Task[Outcome]) -> bool:
+    return control.done() and not control.cancelled() and control.result() is not Outcome.PASSED

@@ -21,8 +21,11 @@ from voice_supervisor._providers.candidate import Candidate
 from .pipeline import PipelineSession
 
 EVENTS: tuple[str, ...] = get_args(EventTypes)
+CONNECTING = 1.5
+"""The seconds that a new session is allowed, on top of a model's usual wait."""
+LONGEST_TURN_WAIT = 8.0
 _CLOSE_DEADLINE = 3.0
-_LONGEST_TURN_WAIT, _MARGIN = 8.0, 0.5
+_MARGIN = 0.5
 
 Listener = Callable[[str, Any], None]
 
@@ -104,7 +107,7 @@ class Link:
         if isinstance(self.session, PipelineSession):
             self.session.ears.hear_again(speech, quiet_for)
         elif self.takes_turns:
-            longest = min(self.turn_wait, _LONGEST_TURN_WAIT) + _MARGIN
+            longest = min(self.turn_wait, LONGEST_TURN_WAIT) + _MARGIN
             self.push([*speech, *silence(min(quiet_for, longest), like=speech[-1])])
         else:
             self.tell("start_user_activity")

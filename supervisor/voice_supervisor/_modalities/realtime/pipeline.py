@@ -17,6 +17,7 @@ from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._livekit.required import SessionHandle, outside_speech
 from voice_supervisor._modalities.llm.model import SupervisedLLM
 from voice_supervisor._modalities.stt.model import SupervisedSTT
+from voice_supervisor._providers.repeatable import is_repeatable
 
 from .pipeline_ears import Ears, words_in
 
@@ -44,8 +45,11 @@ class Pipeline(llm.RealtimeModel):
         return PipelineSession(self, takes_turns=not turn_detection_disabled)
 
     def prewarm(self) -> None:
-        self.stt.prewarm()
+        """Not its STT, which would hold one of the vendor's sockets all through a healthy call."""
         self.llm.prewarm()
+
+    def is_repeatable(self, tools: Sequence[llm.Tool]) -> bool:
+        return is_repeatable(self.llm._chain.current, tools, {})
 
     async def transcribe(self, speech: Sequence[rtc.AudioFrame]) -> str:
         return await words_in(speech, self.stt, self.handle)

@@ -15,7 +15,7 @@ from voice_supervisor._livekit.required import SessionHandle, outside_speech
 from voice_supervisor._modalities.stt.events import FINAL, text_of
 from voice_supervisor._modalities.stt.model import SupervisedSTT
 from voice_supervisor._modalities.stt.stream import Stream
-from voice_supervisor_policies.spans import REAL_SPEECH
+from voice_supervisor_policies.exchange import BARGE_IN
 
 _POLL = 0.02  # only while a turn is open
 _TURN_GAP = 0.5  # LiveKit's own least delay
@@ -25,7 +25,7 @@ _CLOSING = 3.0
 
 class Mind(Protocol):
     def on_speech(self) -> None:
-        """The caller has said more than a cough."""
+        """The caller has said a word, or made a sound that is long enough to interrupt."""
 
     def on_words(self, item_id: str, text: str) -> None: ...
 
@@ -178,7 +178,7 @@ class Ears:
         """Whether the turn is over."""
         stream = self._stream
         if stream and (speaking := stream.spans.speaking) and not speaking.is_idle:
-            if speaking.unanswered(stream.position) >= REAL_SPEECH:
+            if speaking.unanswered(stream.position) >= BARGE_IN:
                 self._announce(turn)
             return False
         if stream and (last := stream.spans.latest):

@@ -31,6 +31,10 @@ class Recording:
     def position(self) -> float:
         return self._audio.tape.end
 
+    def has_lost(self, position: float) -> bool:
+        """Whether the audio there is older than the buffer is long."""
+        return position < self.position - self._audio.tape.capacity
+
     def is_muted(self) -> bool:
         return now() > self._pushed_at + _MUTED_AFTER
 

@@ -10,12 +10,13 @@ from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import SessionHandle, current_speech
+from voice_supervisor._modalities.control_phrase import ControlPhrase
 from voice_supervisor_policies.exchange import Floor
 
 from .hearing import Hearing
 from .link import Link, Listener
-from .reply import Reply
-from .request import Asked, Request, Rest
+from .reply import Audience, Reply
+from .request import Asked, CallFilter, Request, Rest, allow_any
 from .succession import Succession
 
 _FILING = 0.3  # LiveKit takes a moment to learn how much of an interrupted reply was heard
@@ -27,12 +28,18 @@ class Replies:
         handle: SessionHandle,
         hearing: Hearing,
         succession: Succession,
+        phrase: ControlPhrase,
         tasks: Tasks,
         emit: Listener,
         on_change: Callable[[], None],
     ) -> None:
         self.unanswered: Request | None = None
         """The last request, while nothing has come of it."""
+        self.may_call: CallFilter = allow_any
+        """Keeps a model that took over in mid-turn from making that turn's calls again."""
+        self.empty_after = 0.0
+        """How long the last reply took, if it was empty."""
+        self._phrase = phrase
         self._handle, self._hearing, self._succession = handle, hearing, succession
         self._tasks, self._emit, self._on_change = tasks, emit, on_change
         self._replies: list[Reply] = []
@@ -56,13 +63,12 @@ class Replies:
         return any(speech and not speech.done() and speech not in idle for speech in speeches)
 
     def is_idle(self, reply: Reply) -> bool:
-        """Gemini's plugin opens a reply for any transcript, even a late one or a cough's."""
+        """Gemini's plugin opens a reply for any transcript, even one that needs no answer."""
         if not reply.began_in_speech or reply.has_output or reply.is_over:
             return False
         # LiveKit would hold a tool's result back for as long as this reply is open.
         has_tool = any(r.calls and r.speech and not r.speech.done() for r in self._replies)
-        hearing = self._hearing
-        return not (has_tool or hearing.exchange.calls_for_reply(hearing.recording.position))
+        return not (has_tool or self._hearing.exchange.calls_for_reply)
 
     @property
     def unfiled(self) -> list[llm.ChatItem]:
@@ -83,7 +89,7 @@ class Replies:
 
     def request(self, request: Request, link: Link | None) -> Asked:
         """With no link, it waits for the next."""
-        reply = Reply(self, self._tasks, request)
+        reply = self._new_reply(request)
         reply.asked = asked = Asked()
         asked.add_done_callback(lambda _: self._withdraw(reply) if asked.cancelled() else None)
         self.unanswered = request
@@ -93,14 +99,39 @@ class Replies:
         return asked
 
     def follow(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
-        Reply(self, self._tasks).follow(link, source)
+        self._new_reply(None).follow(link, source)
+
+    def release(self, late: Reply, audience: Audience, winner: Reply) -> None:
+        """Let a late reply run on unheard. If the session asked for it, it gets the winner's."""
+        asked = late.asked
+        speech = late.speech
+        self._replies.remove(late)
+        late.go_unheard(audience, winner if asked else None)
+        if asked:
+            winner.speech = speech
 
     def adopt(self, reply: Reply) -> None:
         """It was begun unheard, and has output."""
         assert reply.generation
-        reply.audience, reply.generation.event.user_initiated = self, False
-        self.on_open(reply)
+        reply.audience = self
+        if reply.asked is None:
+            reply.generation.event.user_initiated = False
+            self.on_open(reply)
+        else:
+            self._keep(reply, reply.speech)
+            if not reply.asked.done():
+                reply.asked.set_result(reply.generation.event)
+                self.on_open(reply)
         self.on_output(reply)
+        if reply.is_over:  # it was finished while its transcript was awaited
+            self.on_end(reply)
+
+    def give_way(self, reply: Reply) -> None:
+        """End its speech so that a later one can play. What it was to answer stays owed."""
+        request = reply.request or Request()
+        self.unanswered = Rest(request) if reply.has_output else request
+        self._hearing.exchange.reply_is_due(now(), after_an_empty_one=False, was_asked=True)
+        reply.end()
 
     def expect_call(self) -> None:
         for reply in self.wanted:
@@ -121,7 +152,7 @@ class Replies:
 
     def ask_again(self, link: Link) -> None:
         """For a reply that was held, or else for one to what the history ends with."""
-        first, *others = self.wanted or [Reply(self, self._tasks, self.unanswered or Request())]
+        first, *others = self.wanted or [self._new_reply(self.unanswered or Request())]
         first.ask(link)
         for reply in others:  # a model makes one reply at a time
             reply.end()
@@ -168,6 +199,7 @@ class Replies:
     def on_output(self, reply: Reply) -> None:
         assert reply.link
         self.unanswered = None
+        self.empty_after = 0.0
         self._hearing.answered(began_in_speech=reply.began_in_speech)
         self._succession.answered(reply.link, reply.started_at)
         self._on_change()
@@ -177,14 +209,20 @@ class Replies:
         exchange = self._hearing.exchange
         if reply.output_at is not None:
             self._succession.served(reply.link, reply.started_at)
+        if reply.opening:
+            self._phrase.remember_agent(reply.opening)
         if reply.is_wanted and reply.output_at is not None:
             exchange.settle()  # its turn's transcript may have come only now
         elif reply.is_wanted:
             if reply.has_output:  # all of it an earlier model's
                 self.unanswered = Rest(reply.request or Request())
+            self.empty_after = now() - reply.started_at
             was_asked = reply.request is not None or reply.has_output
             exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=was_asked)
         self._on_change()
+
+    def _new_reply(self, request: Request | None) -> Reply:
+        return Reply(self, self._tasks, request, may_call=lambda call: self.may_call(call))
 
     def _keep(self, reply: Reply, speech: SpeechHandle | None) -> None:
         reply.speech = speech

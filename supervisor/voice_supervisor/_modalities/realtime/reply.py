@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from livekit import rtc
 from livekit.agents import llm, utils
 from livekit.agents.voice import SpeechHandle
 
@@ -17,10 +18,11 @@ from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.text import ends_sentence
 
 from .link import Link
-from .request import Asked, Request
+from .request import Asked, CallFilter, Request
 
 # A broken reply ends as a whole one does, and the error may come a moment later.
 _LAST_WORD = 0.05
+_OPENING = 2.0  # seconds
 
 
 class Audience(Protocol):
@@ -44,7 +46,9 @@ class _Part:
 
 
 class Reply:
-    def __init__(self, audience: Audience, tasks: Tasks, request: Request | None = None) -> None:
+    def __init__(
+        self, audience: Audience, tasks: Tasks, request: Request | None, *, may_call: CallFilter
+    ) -> None:
         self.audience, self.request = audience, request
         self.speech: SpeechHandle | None = None
         self.asked: Asked | None = None
@@ -53,9 +57,14 @@ class Reply:
         self.link: Link | None = None
         """None while it waits for a successor."""
         self.calls: list[llm.FunctionCall] = []
+        self.opening: list[rtc.AudioFrame] = []
+        """The start of its audio."""
+        self.was_hedged = False
+        """The backups were asked because it was late, and none had an answer."""
         self.began_in_speech = self.awaits_call = self.is_over = False
         self.started_at = self.silent_since = now()
         self.output_at: float | None = None
+        self._may_call = may_call
         self._tasks, self._parts = tasks, list[_Part]()
         self._task: asyncio.Task[None] | None = None
         self._source: llm.GenerationCreatedEvent | None = None
@@ -121,6 +130,28 @@ class Reply:
         self.link, self.output_at, self.awaits_call = None, None, False
         return (is_cut or not self.has_output) and not self.calls
 
+    def go_unheard(self, audience: Audience, heir: "Reply | None") -> None:
+        """Another model has answered first. This one has no output yet, and runs on to be timed.
+
+        An `heir` takes its place with the session, which is otherwise told that it was empty.
+        """
+        heard = self.generation
+        if heir:
+            heir.asked = self.asked
+        if heard:
+            self.generation = Generation(None, user_initiated=False)
+            for part in self._parts:
+                part.message.end()
+                part.message = self.generation.add_message(part.message.id, ["text", "audio"])
+            if heir and heir.generation:
+                heir.generation.move_into(heard)
+                heir.generation = heard
+            else:
+                heard.end()
+        self.audience = audience
+        self.speech = None
+        self.asked = None
+
     def end(self, error: BaseException | None = None) -> None:
         self.is_over = True
         self._stop()
@@ -181,7 +212,7 @@ class Reply:
         async for call in source.function_stream:
             # LiveKit holds a reply to its request only if it is still waiting for that reply.
             is_allowed = self.asked or not self.request or self.request.allows(call)
-            if self._is_live(link) and self.generation and is_allowed:
+            if self._is_live(link) and self.generation and is_allowed and self._may_call(call):
                 link.made.add(call.call_id)
                 self.calls.append(call)
                 self.awaits_call = False
@@ -220,6 +251,8 @@ class Reply:
         async for frame in source.audio_stream:
             if self._is_live(link) and not part.message.audio.closed:
                 part.message.audio.send_nowait(frame)
+                if part.seconds < _OPENING and part is self._parts[0]:
+                    self.opening.append(frame)
                 part.seconds += frame.duration
                 self._on_output(frame.duration)
         part.message.audio.close()

@@ -1,8 +1,9 @@
 """A reply that the session has asked for, in a form that any model can be asked again."""
 
 import asyncio
-from collections.abc import AsyncIterable
-from typing import Any
+import copy
+from collections.abc import AsyncIterable, Callable, Collection, Sequence
+from typing import Any, Self
 
 from livekit.agents import llm, utils
 
@@ -15,6 +16,16 @@ _GO_ON = (
 _SAY = "Say exactly this, and nothing else: {}"
 
 Asked = asyncio.Future[llm.GenerationCreatedEvent]
+CallFilter = Callable[[llm.FunctionCall], bool]
+"""Says whether a tool call may be passed on."""
+
+
+def allow_any(call: llm.FunctionCall) -> bool:
+    return True
+
+
+def other_tools_than(names: Collection[str]) -> CallFilter:
+    return lambda call: call.name not in names
 
 
 class Request:
@@ -25,6 +36,15 @@ class Request:
         tools = self._options.get("tools")
         is_offered = tools is None or call.name in llm.ToolContext(tools).function_tools
         return is_offered and self._options.get("tool_choice") != "none"
+
+    def without(self, names: Collection[str], usual: Sequence[llm.Tool]) -> Self:
+        """The same request, with these tools not offered. `usual` are the session's."""
+        if not names:
+            return self
+        tools = self._options.get("tools", usual)
+        narrowed = copy.copy(self)
+        narrowed._options = self._options | {"tools": [t for t in tools if t.id not in names]}
+        return narrowed
 
     def send(self, link: Link, *, was_cut: bool) -> Asked | None:
         """None if the link broke."""

@@ -16,7 +16,7 @@ from voice_supervisor._modalities.descriptor import Parts
 from .briefing import translated
 from .driver import Driver
 from .link import EVENTS
-from .request import Asked, Recital, Request
+from .request import Asked, Recital, Request, allow_any
 from .succession import Succession
 
 
@@ -63,6 +63,8 @@ class Session(models.RealtimeSession):
     async def update_chat_ctx(self, chat_ctx: llm.ChatContext) -> None:
         known = {item.id for item in self.chat_ctx.items}
         self._briefing.note_added(added := [i for i in chat_ctx.items if i.id not in known])
+        if any(item.type == "message" and item.role == "user" for item in added):
+            self._replies.may_call = allow_any  # it is another turn
         if link := self._driver.link:
             await link.wait_for(link.session.update_chat_ctx(self._for_link(chat_ctx)))
         results = [item for item in added if item.type == "function_call_output"]
@@ -84,11 +86,14 @@ class Session(models.RealtimeSession):
             await link.wait_for(configure(link.session, **changes))
 
     def update_options(self, **options: Any) -> None:
-        """Options other than `tool_choice` are the plugin's own, and do not outlast its session."""
-        if options.get("tool_choice", NOT_GIVEN) is not NOT_GIVEN:
-            self._briefing.options["tool_choice"] = options["tool_choice"]
+        """Options other than `tool_choice` are the plugin's own, and are kept for that model."""
+        own = {name: value for name, value in options.items() if value is not NOT_GIVEN}
+        if "tool_choice" in own:
+            self._briefing.options["tool_choice"] = own.pop("tool_choice")
         if link := self._driver.link:
             link.session.update_options(**options)
+        if own and (latest := self._driver.latest):
+            self._briefing.own_options.setdefault(latest.candidate, {}).update(own)
 
     def push_audio(self, frame: rtc.AudioFrame) -> None:
         self._tell("push_audio", frame)
@@ -119,8 +124,7 @@ class Session(models.RealtimeSession):
         self._tell("clear_audio")
 
     def interrupt(self) -> None:
-        self._hearing.on_interrupt()
-        self._driver.on_request()
+        self._driver.on_interrupt()
         self._tell("interrupt")
 
     def truncate(

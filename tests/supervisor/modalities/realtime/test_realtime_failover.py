@@ -7,7 +7,17 @@ from livekit.agents import Agent, APIConnectionError, function_tool, llm
 
 from support.calls import fake, plain, tool_call
 from support.fake_realtime import both_styles
-from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route, think
+from support.realtime_calls import (
+    ANSWER,
+    QUESTION,
+    Desk,
+    drop,
+    model,
+    pipeline,
+    ringing,
+    route,
+    think,
+)
 from support.virtual_time import virtual
 from voice_supervisor.testing import FakeLLM, FakeTTS, Fault
 
@@ -188,11 +198,11 @@ async def test_a_backup_that_fails_as_it_is_asked_about_a_silence_is_asked_again
 
 
 @virtual
-async def test_a_silent_model_gets_a_new_session_when_its_backup_is_down():
-    models = model("first", Fault("deaf", requests=[1])), model("backup", Fault("401"))
+async def test_a_session_that_has_gone_deaf_is_replaced_by_one_of_the_same_model():
+    models = model("first", Fault("deaf", requests=[1])), model("backup")
     async with ringing(*models) as call:
         assert await call.ask(QUESTION) == ANSWER
-    assert models[1].requests == 1
+    assert (models[1].wrapped.sessions, call.errors, call.swaps) == ([], [], [])
 
 
 @virtual
@@ -242,12 +252,35 @@ async def test_a_drop_between_turns_does_not_change_the_voice():
         first.wrapped.sessions[0].emit("error", dropped)
         await asyncio.sleep(1)
         assert await call.ask(QUESTION) == ANSWER
-    assert (len(first.wrapped.sessions), backup.wrapped.sessions, call.swaps, call.notices) == (
-        2,
-        [],
-        [],
-        [],
-    )
+    assert (len(first.wrapped.sessions), backup.wrapped.sessions) == (2, [])
+    assert (call.errors, call.swaps, call.notices) == ([], [], [])
+
+
+@virtual
+async def test_what_the_application_set_on_its_session_is_kept_for_that_model():
+    first, backup = model("first"), model("backup")
+    async with ringing(first, backup) as call:
+        await call.ask("hello there")
+        call.session.current_agent.realtime_llm_session.update_options(voice="ash")
+        drop(first)
+        await asyncio.sleep(1)
+        assert first.wrapped.sessions[1].options == {"voice": "ash"}
+        first.faults.append(Fault("500"))
+        assert await call.ask(QUESTION) == ANSWER
+    assert backup.wrapped.sessions[0].options == {}
+
+
+@pytest.mark.parametrize("turns", ["realtime_llm", "vad"])
+@pytest.mark.parametrize("fault", [Fault("500"), Fault("drop-in-speech", after=6)], ids=str)
+@virtual
+async def test_speech_that_outlasts_the_buffer_is_asked_for_again(fault, turns):
+    first, backup = model("first", fault, transcript_latency=1), model("backup")
+    async with ringing(first, backup, turns=turns, stt_replay_seconds=5) as call:
+        await call.caller.say(" ".join([QUESTION] * 6))
+        await call.caller.wait(8)
+        assert (call.caller.heard, call.history("user")) == ("", [])
+        assert call.notices[-1:] == ["repeat"]
+        assert await call.ask("bye now") == "you said bye now"
 
 
 @virtual

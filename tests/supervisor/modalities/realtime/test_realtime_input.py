@@ -3,10 +3,10 @@
 import asyncio
 
 import pytest
-from livekit.agents import APIConnectionError, StopResponse, llm
+from livekit.agents import StopResponse
 
 from support.fake_realtime import both_styles
-from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route
+from support.realtime_calls import ANSWER, QUESTION, Desk, drop, model, pipeline, ringing, route
 from support.virtual_time import virtual
 from voice_supervisor.testing import Fault
 
@@ -15,12 +15,6 @@ backups = pytest.mark.parametrize("backup", ["openai", "pipeline"])
 
 def behind(first, backup, **options):
     return ringing(first, *[model(backup)] * (backup != "pipeline"), **pipeline(), **options)
-
-
-def drop(faulty):
-    error = APIConnectionError()
-    event = llm.RealtimeModelError(timestamp=0, label="first", error=error, recoverable=False)
-    faulty.wrapped.sessions[-1].emit("error", event)
 
 
 async def mute_in_speech(call):

@@ -1,12 +1,14 @@
 """When no realtime model can serve: the budget, the notices and the hooks."""
 
 import pytest
+from livekit.agents import APIConnectOptions, APIStatusError
+from livekit.agents.voice.agent_session import SessionConnectOptions
 
 from support.calls import fake
 from support.fake_realtime import both_styles
-from support.realtime_calls import ANSWER, QUESTION, model, pipeline, ringing
+from support.realtime_calls import ANSWER, QUESTION, drop, model, pipeline, ringing
 from support.virtual_time import virtual
-from voice_supervisor import Decision
+from voice_supervisor import Decision, Provider
 from voice_supervisor.testing import Fault
 
 
@@ -29,7 +31,7 @@ async def test_a_short_outage_costs_an_apology_and_not_the_question(like):
         only.faults.clear()
         await call.caller.wait(12)
         assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
-    assert (len(call.lost), call.notices[0]) == (1, "trouble")
+    assert (len(call.lost), call.notices.count("trouble")) == (1, 1)
 
 
 @pytest.mark.grid
@@ -84,6 +86,86 @@ async def test_a_hook_may_resume_the_call():
         await call.caller.say(QUESTION)
         await call.caller.wait(15)
         assert (call.caller.heard, call.notices) == (ANSWER, ["stay"])
+
+
+@pytest.mark.parametrize("kind", ["refused", "429"], ids=["never-transcribed", "transcribed"])
+@virtual
+async def test_a_call_that_is_only_offered_goes_on_with_its_question(kind):
+    only = model("only")
+    incidents = []
+
+    async def decline(incident):
+        incidents.append(incident.limit)
+        only.faults.clear()
+        return Decision.RESUME if kind == "refused" else None
+
+    async with ringing(only, hooks=[decline], max_outage_seconds=12) as call:
+        only.faults.append(Fault(kind))
+        if kind == "refused":
+            drop(only)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(35)
+        assert (call.caller.heard, call.history("user")) == (ANSWER, [QUESTION])
+        assert (incidents, call.closes) == (["max_outage_seconds"], [])
+    assert "repeat" not in call.notices
+
+
+@pytest.mark.parametrize("turns", ["realtime_llm", "vad"])
+@virtual
+async def test_the_applications_own_apology_is_heard_and_then_the_answer(turns):
+    only = model("only", Fault("500"))
+    async with ringing(only, turns=turns, tts=None, notices_off="all") as call:
+        call.session.on("error", lambda _: call.session.say("Please bear with us."))
+        await call.caller.say(QUESTION)
+        await call.caller.wait(12)
+        assert call.caller.heard == "please bear with us"
+        only.wrapped.reply = "Here it is."
+        only.faults.clear()
+        await call.caller.wait(10)
+        assert call.caller.heard == "please bear with us here it is"
+
+
+@virtual
+async def test_a_model_is_tried_for_as_long_as_its_plugin_would_reconnect():
+    only = model("only")
+    only.wrapped._conn_options = APIConnectOptions(max_retry=5, retry_interval=2)
+    async with ringing(only, max_unrecoverable_errors=0) as call:
+        only.faults.append(Fault("refused"))
+        drop(only)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(5.5)
+        only.faults.clear()
+        await call.caller.wait(8)
+        assert (call.caller.heard, call.lost) == (ANSWER, [])
+
+
+@virtual
+async def test_a_wait_that_a_model_asks_for_is_kept_through_the_outage():
+    only = model("only")
+    error = APIStatusError("Please try again in 20s.", status_code=429)
+    async with ringing(only) as call:
+        drop(only, error)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(17)
+        assert (len(only.wrapped.sessions), call.notices[0]) == (1, "trouble")
+        await call.caller.wait(10)
+        assert call.caller.heard == ANSWER
+
+
+@pytest.mark.parametrize("whose", ["its own", "the session's"])
+@virtual
+async def test_a_backup_has_until_its_deadline(whose):
+    backup = model("backup", latency=12)
+    options = {}
+    if whose == "its own":
+        backup = Provider(backup, turn_deadline=20)
+    else:
+        patient = SessionConnectOptions(llm_conn_options=APIConnectOptions(timeout=20))
+        options["session"] = {"conn_options": patient}
+    async with ringing(model("first", Fault("drop")), backup, **options) as call:
+        await call.caller.say(QUESTION)
+        await call.caller.wait(20)
+        assert (call.caller.heard, call.lost) == (ANSWER, [])
 
 
 @virtual

@@ -5,9 +5,8 @@ from livekit.agents import APIError, llm
 
 from support.fake_realtime import both_styles
 from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route, think
-from support.surplus import first_of
 from support.virtual_time import virtual
-from voice_supervisor.testing import FakeLLM, FakeRealtime, Fault, with_faults
+from voice_supervisor.testing import Fault
 
 
 def check_untouched(call, first):
@@ -27,33 +26,12 @@ async def test_a_model_may_wait_eight_seconds_for_more_speech(like):
     assert not backup.wrapped.sessions
 
 
-@pytest.mark.parametrize("like", first_of("gemini", "openai"))
-@virtual
-async def test_a_silence_stands_if_nobody_has_more_to_say(like):
-    first, backup = model("first", reply="", like=like), model("backup", reply="")
-    async with ringing(first, backup, **pipeline() | {"llm": [FakeLLM(reply="")]}) as call:
-        for _ in range(5):
-            assert await call.ask(QUESTION, patience=14) == ""
-    check_untouched(call, first)
-    assert backup.wrapped.sessions and backup.open == 0
-
-
 @virtual
 async def test_silence_can_be_declared_a_failure():
     models = model("first", reply=""), model("backup", reply="")
     async with ringing(*models, realtime_silence_is_failure=True) as call:
-        await call.ask(QUESTION, patience=6)
+        await call.ask(QUESTION, patience=9)
     assert [turn.modality for turn in call.lost] == ["realtime"]
-
-
-@virtual
-async def test_a_noise_that_the_model_heard_and_ignored_is_nobody_elses_business():
-    first, backup = model("first", reply=""), model("backup")
-    async with ringing(first, backup) as call:
-        await call.caller.noise(1)
-        await call.caller.wait(15)
-    check_untouched(call, first)
-    assert not backup.wrapped.sessions
 
 
 @both_styles
@@ -125,40 +103,6 @@ async def test_a_long_wait_for_the_end_of_a_turn_earns_no_notice(like):
     async with ringing(first, model("backup")) as call:
         assert await call.ask(QUESTION) == ANSWER
     check_untouched(call, first)
-
-
-class HardOfHearing(FakeRealtime):
-    """Its VAD's threshold is above every sound."""
-
-    def session(self, *, turn_detection_disabled=False):
-        session = super().session(turn_detection_disabled=turn_detection_disabled)
-        if not turn_detection_disabled:
-            session.push_audio = lambda frame: None
-        return session
-
-
-@pytest.mark.parametrize("like", first_of("openai", "gemini"))
-@virtual
-async def test_sounds_that_every_model_ignores_never_end_a_call(like):
-    models = [with_faults(HardOfHearing(name, like=like)) for name in ("first", "backup")]
-    async with ringing(*models) as call:
-        for _ in range(12):
-            await call.caller.noise(1)
-            await call.caller.wait(15)
-        assert not call.closes
-    assert (call.errors, call.swaps, call.lost, call.notices) == ([], [], [], [])
-
-
-@virtual
-async def test_a_backup_that_would_answer_a_noise_does_not_take_the_call():
-    first = model("first", reply="", like="gemini")
-    backup = model("backup", reply="Sorry I missed that.")
-    async with ringing(first, backup) as call:
-        await call.caller.noise(1)
-        await call.caller.wait(15)
-        assert call.caller.heard == ""
-    check_untouched(call, first)
-    assert backup.wrapped.sessions and backup.open == 0
 
 
 @pytest.mark.grid

@@ -1,0 +1,84 @@
+"""A late realtime model may be overtaken, but only its own failure is held against it."""
+
+import pytest
+
+from support.fake_realtime import both_styles
+from support.realtime_calls import ANSWER, QUESTION, model, ringing, route
+from support.virtual_time import virtual
+from voice_supervisor.testing import Fault
+
+
+@pytest.mark.parametrize("turns", ["realtime_llm", "vad"])
+@pytest.mark.parametrize("latency", [5, 8])
+@virtual
+async def test_a_model_that_is_slow_by_nature_is_overtaken_once_and_then_waited_for(latency, turns):
+    first = model("first", reply="First.", latency=latency)
+    async with ringing(first, model("backup", reply="Backup."), turns=turns) as call:
+        heard = [await call.ask(QUESTION, quiet=6, patience=20) for _ in range(4)]
+        assert call.history("user") == [QUESTION] * 4
+    assert heard == ["backup", "first", "first", "first"]
+    assert (route(call), call.errors, call.lost) == (["backup", "first"], [], [])
+    assert call.notices.count("hold") <= 1
+
+
+@both_styles
+@virtual
+async def test_a_late_model_that_still_answers_first_keeps_its_session(like):
+    first, backup = model("first", latency=6, like=like), model("backup", latency=6)
+    async with ringing(first, backup) as call:
+        assert await call.ask(QUESTION, quiet=6) == ANSWER
+        assert (first.wrapped.sessions[0].closed, backup.open) == (False, 0)
+    assert (call.swaps, call.errors) == ([], [])
+
+
+@virtual
+async def test_a_slow_model_is_not_given_up_for_a_backup_that_is_down():
+    first = model("first", latency=6)
+    async with ringing(first, model("backup", Fault("refused"))) as call:
+        assert await call.ask(QUESTION, quiet=6) == ANSWER
+        assert not first.wrapped.sessions[0].closed
+    assert [error.provider for error in call.errors] == ["fake/backup"]
+
+
+@virtual
+async def test_a_model_that_used_to_be_quick_is_not_gone_back_to_or_blamed():
+    first = model("first")
+    async with ringing(first, model("backup")) as call:
+        await call.ask("hello there")
+        first.faults.append(Fault("slow", seconds=6))
+        for _ in range(2):
+            assert await call.ask(QUESTION, quiet=4) == ANSWER
+    assert (route(call), call.errors, first.open) == (["backup"], [], 0)
+
+
+@virtual
+async def test_a_hung_model_is_overtaken_at_once_and_blamed_at_its_deadline():
+    first = model("first", Fault("hang"))
+    async with ringing(first, model("backup")) as call:
+        await call.caller.wait(2)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(5.2)
+        assert (route(call), call.errors) == (["backup"], [])
+        await call.caller.wait(6)
+        assert ([error.kind for error in call.errors], first.open) == (["timeout"], 0)
+
+
+@both_styles
+@virtual
+async def test_a_program_that_awaits_a_late_reply_gets_the_backups(like):
+    async with ringing(model("first", Fault("hang"), like=like), model("backup")) as call:
+        result = await call.session.run(user_input="hello there")
+        result.expect.next_event().is_message(role="assistant")
+        assert call.history("assistant") == ["You said hello there."]
+
+
+@virtual
+async def test_a_reply_keeps_its_model_while_the_caller_is_still_hearing_it():
+    story = " ".join([f"{QUESTION.capitalize()} seven."] * 6)
+    first = model("first", Fault("stall", after=30), reply=story, audio=False, speed=20)
+    async with ringing(first, model("backup"), tts=None) as call:
+        await call.caller.say("hello there")
+        await call.caller.wait(8)
+        assert call.errors == []
+        await call.caller.wait(8)
+        assert [error.kind for error in call.errors] == ["timeout"]

@@ -1,0 +1,181 @@
+"""A silent realtime model is judged by its own control question, and never by a backup's answer."""
+
+import pytest
+from livekit.agents import APIConnectionError, APIStatusError, llm, utils
+
+from support.calls import tool_call
+from support.fake_realtime import both_styles
+from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ringing, route, think
+from support.virtual_time import virtual
+from voice_supervisor import Provider
+from voice_supervisor.testing import FakeRealtime, Fault
+from voice_supervisor_policies.control import CONTROL_PROMPT
+
+
+def discreet(chat):
+    """Says nothing to a noise, to talk of salt, or to a tool's result."""
+    last = chat.items[-1]
+    is_ignored = last.type != "message" or not last.text_content or "salt" in last.text_content
+    return "" if is_ignored else think(chat)
+
+
+def eager(chat):
+    return ["Booking it.", tool_call("book", call_id=utils.shortuuid("call_"))]
+
+
+def trouble(call):
+    return [*call.errors, *call.swaps, *call.lost, *call.notices]
+
+
+@both_styles
+@virtual
+async def test_a_model_that_passes_its_control_keeps_its_silence_and_the_call(like):
+    first, backup, stages = model("first", reply=discreet, like=like), model("backup"), pipeline()
+    async with ringing(first, backup, **stages) as call:
+        for _ in range(2):
+            assert await call.ask("pass the salt", patience=14) == ""
+        assert await call.ask(QUESTION) == ANSWER
+        assert first.open == 1
+    assert (trouble(call), backup.wrapped.sessions, stages["llm"][0].chats) == ([], [], [])
+    [control, _] = [s for s in first.wrapped.sessions if not s.instructions]
+    assert [item.text_content for item in control.chats[0].items] == [CONTROL_PROMPT]
+    assert not control.tools.function_tools
+
+
+@pytest.mark.parametrize("seconds", [0.2, 1])
+@both_styles
+@virtual
+async def test_noises_never_reach_a_backup(like, seconds):
+    first, backup = model("first", reply=discreet, like=like), model("backup", reply="Yes?")
+    async with ringing(first, backup) as call:
+        for _ in range(4):
+            await call.caller.noise(seconds)
+            await call.caller.wait(13)
+        assert call.caller.heard == ""
+    assert (trouble(call), backup.wrapped.sessions) == ([], [])
+
+
+@pytest.mark.parametrize("has_spoken", [False, True], ids=["first-turn", "later"])
+@both_styles
+@virtual
+async def test_a_lone_yes_to_a_deaf_model_is_answered(like, has_spoken):
+    first = model("first", like=like)
+    async with ringing(first, model("backup")) as call:
+        if has_spoken:
+            await call.ask(QUESTION)
+        first.faults.append(Fault("deaf"))
+        assert await call.ask("yes", patience=25) == "you said yes"
+    assert (route(call), [error.kind for error in call.errors]) == (["backup"], ["empty"])
+
+
+@virtual
+async def test_a_caller_who_keeps_trying_does_not_put_off_the_control():
+    first = model("first")
+    async with ringing(first, model("backup")) as call:
+        await call.ask(QUESTION)
+        first.faults.append(Fault("deaf"))
+        for _ in range(3):
+            await call.caller.say("hello")
+            await call.caller.wait(2.6)
+        assert route(call) == ["backup"]
+
+
+@both_styles
+@virtual
+async def test_a_model_that_answers_the_second_time_is_believed(like):
+    first, backup = model("first", Fault("empty", requests=[1]), like=like), model("backup")
+    async with ringing(first, backup) as call:
+        assert await call.ask(QUESTION) == ANSWER
+        assert call.history("user") == [QUESTION]
+    assert (trouble(call), backup.wrapped.sessions) == ([], [])
+
+
+@both_styles
+@virtual
+async def test_three_silent_turns_let_the_backup_answer_without_blame(like):
+    first = model("first", reply=discreet, like=like)
+    async with ringing(first, model("backup", reply="Here.")) as call:
+        heard = [await call.ask("pass the salt", patience=14) for _ in range(3)]
+    assert (heard, route(call), call.errors) == (["", "", "here"], ["backup"], [])
+
+
+@both_styles
+@virtual
+async def test_nothing_is_the_answer_if_the_backup_is_silent_too(like):
+    async with ringing(model("first", reply="", like=like), model("backup", reply="")) as call:
+        for _ in range(4):
+            assert await call.ask(QUESTION, patience=14) == ""
+    assert trouble(call) == []
+
+
+@pytest.mark.parametrize("is_broken", [False, True], ids=["healthy", "broken"])
+@both_styles
+@virtual
+async def test_silence_after_a_tool_does_not_run_it_again(like, is_broken):
+    def books_once(chat):
+        return "" if is_broken and desk.bookings else discreet(chat)
+
+    desk, backup = Desk(), model("backup", reply=eager)
+    async with ringing(model("first", reply=books_once, like=like), backup, agent=desk) as call:
+        await call.caller.say("book it")
+        await call.caller.wait(20)
+    assert (desk.bookings, bool(backup.wrapped.sessions)) == (1, is_broken)
+
+
+@virtual
+async def test_a_caller_who_asks_for_the_same_thing_again_gets_it_from_the_backup():
+    desk, first = Desk(), model("first")
+    async with ringing(first, model("backup"), agent=desk) as call:
+        assert await call.ask("book it") == "it is booked"
+        first.faults.append(Fault("deaf"))
+        assert await call.ask("book it") == "it is booked"
+    assert (desk.bookings, route(call)) == (2, ["backup"])
+
+
+@virtual
+async def test_a_successor_does_not_repeat_the_call_of_a_model_that_failed():
+    desk = Desk()
+    models = model("first", Fault("drop-in-tool")), model("backup", reply=eager)
+    async with ringing(*models, agent=desk) as call:
+        await call.caller.say("book it")
+        await call.caller.wait(10)
+    assert desk.bookings == 1
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        APIStatusError("slow down", status_code=429),
+        APIConnectionError("Too many concurrent sessions"),
+    ],
+    ids=["429", "in-words"],
+)
+@virtual
+async def test_a_limit_on_connections_proves_nothing(refusal):
+    class OneAtATime(FakeRealtime):
+        def session(self, **options):
+            if any(not session.closed for session in self.sessions):
+                raise refusal
+            return super().session(**options)
+
+    backup = model("backup")
+    async with ringing(OneAtATime("first", discreet), backup) as call:
+        assert await call.ask("pass the salt", patience=14) == ""
+    assert (trouble(call), backup.wrapped.sessions) == ([], [])
+
+
+@pytest.mark.parametrize("fault", [Fault("empty"), Fault("slow", seconds=12)], ids=str)
+@pytest.mark.parametrize("why", ["declared", "provider-tool"])
+@virtual
+async def test_a_request_that_may_act_is_made_once(why, fault):
+    class Payments(llm.ProviderTool):
+        pass
+
+    first, backup = model("first", fault), model("backup")
+    entry = Provider(first, repeatable=False) if why == "declared" else first
+    desk = Desk(tools=[] if why == "declared" else [Payments(id="payments")])
+    async with ringing(entry, backup, agent=desk) as call:
+        await call.caller.say(QUESTION)
+        await call.caller.wait(20)
+        assert call.caller.heard == (ANSWER if fault.kind == "slow" else "")
+    assert (first.requests, backup.wrapped.sessions, call.errors) == (1, [], [])
