@@ -12,6 +12,6 @@ def turn_off_retries(plugin: Any) -> None:
         intercept(plugin, plugin._client, "request", _once)
 
 
-def _once(request: Callable[..., Any], cast_to: object, options: Any, **more: Any) -> Any:
+def _once(request: Callable[..., Any], /, cast_to: object, options: Any, **more: Any) -> Any:
     options.max_retries = 0  # they are made anew for each request
     return request(cast_to, options, **more)

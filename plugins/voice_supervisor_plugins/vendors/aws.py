@@ -100,7 +100,7 @@ class ConverseReader(ReplyReader):
             self.end()
 
 
-def _without_retries(create: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _without_retries(create: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     """A client that tries once, and not five times."""
     if config := options.get("config"):
         options["config"] = config.merge(type(config)(retries={"total_max_attempts": 1}))

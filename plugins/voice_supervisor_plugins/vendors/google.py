@@ -204,7 +204,7 @@ def _voice(plugin: Any) -> Any:
     return getattr(getattr(plugin, "_opts", None), "voice", None)
 
 
-def _once(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _once(request: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     """With no retry options, the SDK sleeps for up to 10 s after a failed connection."""
     from google.genai.types import HttpOptions, HttpRetryOptions
 
@@ -213,7 +213,7 @@ def _once(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
     return request(*arguments, **options)
 
 
-def _keeping_voice(update: Any, **options: Any) -> None:
+def _keeping_voice(update: Any, /, **options: Any) -> None:
     """Cloud's TTS forgets its voice and model when it is given only a language."""
     plugin = update.__self__
     voice = _voice(plugin)

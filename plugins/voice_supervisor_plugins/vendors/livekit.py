@@ -119,7 +119,7 @@ class Inference(SpeechVendor, OpenAICompatible):
         await super().keep_warm(plugin, timeout)
 
 
-def _emit_with_category(emit: Callable[..., None], event: str, *arguments: Any) -> None:
+def _emit_with_category(emit: Callable[..., None], /, event: str, *arguments: Any) -> None:
     if event == "error":
         _keep_category(*arguments)
     emit(event, *arguments)

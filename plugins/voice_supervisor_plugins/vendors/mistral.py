@@ -42,7 +42,7 @@ class MistralReader(ReplyReader):
                 self.end()
 
 
-def _once(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+def _once(request: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
     return request(*arguments, **options | {"retry_config": None})
 
 
