@@ -5,8 +5,23 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
+from weakref import WeakSet, WeakValueDictionary
 
 Fields = dict[str, Any]
+
+
+class _Loan:
+    """What a plugin was set to before the first of the calls that now have it changed."""
+
+    def __init__(self) -> None:
+        self.borrowers = WeakSet[object]()
+        self.options: set[str] = set()
+        """The names of those that were given to its `update_options`."""
+        self.earlier: dict[tuple[int, str], tuple[Fields, Any]] = {}
+        """By record and name, each field that was changed: its record, and the value it had."""
+
+
+_loans: WeakValueDictionary[int, _Loan] = WeakValueDictionary()
 
 
 class BorrowedOptions:
@@ -15,9 +30,7 @@ class BorrowedOptions:
     def __init__(self, plugin: object) -> None:
         self._plugin = plugin
         self._pending: Fields = {}
-        self._applied: set[str] = set()
-        self._earlier: list[tuple[Fields, str, Any]] = []
-        """Each field that was changed, and the value that it had."""
+        self._loan = _loans.setdefault(id(plugin), _Loan())
 
     @property
     def is_behind(self) -> bool:
@@ -32,27 +45,30 @@ class BorrowedOptions:
         if not options:
             return
         self._pending = {}
-        self._applied.update(options)
+        self._loan.borrowers.add(self)
+        self._loan.options.update(options)
         before = [(fields, dict(fields)) for fields in self._records()]
         update(**options)
-        known = {(id(fields), name) for fields, name, _ in self._earlier}
-        self._earlier += [
-            (fields, name, value)
-            for fields, copy in before
-            for name, value in copy.items()
-            if fields.get(name) is not value and (id(fields), name) not in known
-        ]
+        for fields, copy in before:
+            for name, value in copy.items():
+                if fields.get(name) is not value:
+                    self._loan.earlier.setdefault((id(fields), name), (fields, value))
 
     def restore(self, update: Callable[..., object]) -> None:
-        options = {name: value for _, name, value in self._earlier if name in self._applied}
-        if options:
+        """It is left to the last of the calls that have changed it."""
+        loan = self._loan
+        loan.borrowers.discard(self)
+        if loan.borrowers:
+            return
+        earlier = [(fields, name, value) for (_, name), (fields, value) in loan.earlier.items()]
+        loan.earlier.clear()
+        if options := {name: value for _, name, value in earlier if name in loan.options}:
             # This lets it drop connections that were opened with ours. It cannot unset an option,
             # and may refuse to, so the fields are then written back as well.
             with suppress(Exception):
                 update(**options)
-        for fields, name, value in self._earlier:
+        for fields, name, value in earlier:
             fields[name] = value
-        self._earlier = []
 
     def _records(self) -> Iterator[Fields]:
         """Plugins keep their options on themselves, or in a plain record."""

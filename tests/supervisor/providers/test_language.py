@@ -2,6 +2,7 @@
 
 import os
 import wave
+from contextlib import AsyncExitStack
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
@@ -139,6 +140,21 @@ async def test_an_applications_backup_is_changed_only_from_when_it_serves_until_
         await call.ask()
         assert voices() == [("es", "lucia"), ("es", "lucia")]
     assert voices() == [("es", "lucia"), ("en", "stock")]
+
+
+@virtual
+async def test_a_backup_that_overlapping_calls_have_changed_is_left_as_it_was():
+    shared = TTS(model="shared")
+    calls = [AsyncExitStack(), AsyncExitStack()]
+    for stack, language in zip(calls, ["es", "fr"], strict=True):
+        first = with_faults(TTS(model=language), Fault("401"))
+        call = await stack.enter_async_context(calling(tts=[first, shared]))
+        call.session.tts.update_options(language=language)
+        await call.ask()
+    await calls[0].aclose()
+    assert built["shared"].language == "fr"
+    await calls[1].aclose()
+    assert built["shared"].language == "en"
 
 
 @virtual
