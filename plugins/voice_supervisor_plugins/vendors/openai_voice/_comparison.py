@@ -8,7 +8,6 @@ from ._numbers import LANGUAGES, Numbers, agree, numbers_in
 from ._words import Word, abbreviates, are_same, are_spelt_alike
 
 _MOST_IN_ONE = 4  # words that an abbreviation or a sign may stand for
-_NEVER_IMPLIED = known.NEGATIONS | known.VAGUE_AMOUNTS
 _UNKNOWN_NUMBER = Word("#", is_figure=True)
 
 
@@ -121,12 +120,12 @@ def _stands_for(word: Word, spoken: Sequence[Word]) -> bool:
     letters = _letters(spoken)
     if word.text == letters or (len(spoken) == 1 and are_same(word, spoken[0])):
         return True
-    if any(each.text in _NEVER_IMPLIED or each.is_figure for each in spoken):
+    if any(each.text in known.NEGATIONS or each.is_figure for each in spoken):
         return False
     if _unit(word) and (units := _units(spoken)):
         return _unit(word) in units and len(spoken) <= 2
     if word.is_sign or word.is_figure:
-        return True
+        return not any(each.text in known.NO_NUMBERS for each in spoken)
     return bool(letters) and (are_spelt_alike(word.text, letters) or abbreviates(word, letters))
 
 

@@ -58,6 +58,10 @@ def is_number_word(word: Word) -> bool:
 
 def agree(one: Sequence[str], other: Sequence[str], said: set[str]) -> bool:
     """`said` holds the words around them."""
+    if all(len(side) == 1 and side[0].count("/") == 2 for side in (one, other)):
+        # Only a month's name lets the day and the month change places.
+        one, other = ([" ".join(re.findall(r"[1-9]\d*", side[0]))] for side in (one, other))
+        return one == other
     by_digits = defaultdict[str, list[str]](list)
     for form in _forms(other, said):
         by_digits[_digits(form)].append(form)
@@ -95,7 +99,7 @@ def _parse(words: Sequence[Word], language: str, ends: Sequence[str]) -> Numbers
 
 def _english_as_figures(words: Sequence[Word], figures: str) -> Iterator[Word]:
     aliases = {k: v for mark, each in _ALIASES.items() if mark in figures for k, v in each.items()}
-    if re.search(r"\d[/.-]\d", figures):
+    if re.search(r"\d[/-]\d|\d\.\d{1,2}\.\d", figures):
         aliases |= {name: str(known.MONTH_NUMBERS[month]) for name, month in known.MONTHS.items()}
     repeats = 1
     for word in words:

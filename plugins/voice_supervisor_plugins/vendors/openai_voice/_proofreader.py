@@ -29,7 +29,7 @@ class Proofreader:
         self._verbatim: int | None = 0
         """The length of the transcript, for as long as it is the text letter for letter."""
         self._written = words_of(text)
-        self._scripts = {word.script for word in self._written} | {""}
+        self._scripts = {word.script for word in self._written} - {""} or {"LATIN"}
         signs = {known.CURRENCIES.get(word.text) for word in self._written if word.is_sign}
         self._currencies = {word for word, name in known.CURRENCIES.items() if name in signs}
         self._position = 0
@@ -120,13 +120,19 @@ class Proofreader:
         """It has gone on for longer than any reading of the next words could."""
         if len(self._gap) <= _LONGEST_DETOUR:
             return False
+        if len(self._gap) >= _LONGEST_GAP:
+            return not any(map(_is_dictated, self._gap[-_LONGEST_DETOUR:]))
         may_be_long = any(word.is_figure or word.is_sign or word.may_be_short for word in ahead[:3])
         is_spelling = len(self._gap[-1].text) == 1 and self._gap[-1].script == "LATIN"
         has_figure = any(word.is_figure for word in self._gap)
         return not (may_be_long or is_spelling or has_figure)
 
     def _is_in_another_script(self) -> bool:
-        return any(word.script not in self._scripts for word in self._gap)
+        return any(word.script and word.script not in self._scripts for word in self._gap)
+
+
+def _is_dictated(word: Word) -> bool:
+    return word.is_figure or len(word.text) == 1 or is_number_word(word)
 
 
 def _is_landmark(word: Word) -> bool:

@@ -40,7 +40,8 @@ NEGATIONS = _words(
     "not no never none nothing nobody neither nor without nunca sin ni nao sem non senza pas "
     "jamais sans nicht kein keine nie ohne niet geen ikke"
 )
-VAGUE_AMOUNTS = _words("few some several many couple")
+NO_NUMBERS = _words("few some several many couple you your that this what is are sure sorry")
+"""English that cannot be a number in a language that we do not know."""
 CONNECTIVES = _words(
     "a an and the of point dot oclock past after to through by per out colon dash hyphen slash "
     "con y de coma punto et virgule le und komma der e com virgula virgola en og"

@@ -14,6 +14,7 @@ _PIECE = re.compile(
     r"(?P<tag><[^<>]{1,200}>|\[[^][]{1,200}]|(?<!\*)\*[^*\n]{1,60}\*(?!\*))"
     r"|(?P<figure>\d+(?:[.,:/-]\d+)*)(?:(?:st|nd|rd|th|er|o|a|e)\b)?"
     r"|(?P<minus>(?<!\S)[-\u2212](?=[$€£]?\d))"
+    r"|(?P<range>(?<=[a-z])[-\u2013](?=[A-Z]))"
     rf"|(?P<initials>\b(?:{_LETTER}\.){{2,8}})"
     rf"|(?P<word>[{UNSPACED}]|{_LETTER}+(?:'{_LETTER}+)*)"
     r"|(?P<sign>\S)"
@@ -86,6 +87,8 @@ def _cut(text: str) -> Iterator[Word]:
                 yield Word(digits, is_figure=True)
             case "minus":
                 yield Word("minus")
+            case "range":  # "Mon-Fri"
+                yield Word("to", is_optional=True, also=("through",))
             case "initials":
                 yield from _in_full(written.replace(".", ""), may_be_short=True)
             case "word" if _ROMAN_NUMBER.fullmatch(written):
