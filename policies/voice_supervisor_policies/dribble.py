@@ -42,10 +42,6 @@ class WritingPace:
         self._last_at = None
 
     @property
-    def is_known(self) -> bool:
-        return bool(self._chunks)
-
-    @property
     def is_slow(self) -> bool:
         """Even without its longest pauses."""
         steady = sorted(self._latest())[:-_PAUSES]

@@ -79,7 +79,7 @@ class Completion(Work[Piece]):
         )
         self._said = StringIO()
         self._has_called = False
-        self._may_be_whole = False  # only a check or a guess says that the reply is unfinished
+        self._doubted: Kind | None = None  # the flaw of the ending that is held in reserve
         self._asked: set[Candidate] = set()
         self._echoers: set[Candidate] = set()  # asked for the rest, they gave nothing new
         self._spent_check: Kind | None = None  # it has made us leave a reply unread
@@ -94,10 +94,11 @@ class Completion(Work[Piece]):
         # The model's next step sees the tool's result, and can ask for whatever is missing.
         is_settled = self._has_called or any(d.taken_at is not None for d in self._ending)
         has_begun = self._has_called or self._said.tell() > 0
-        # The caller of a model that lags has already had the silence that a stall waits for.
-        is_kept = has_begun and self._overtaking.lagging is None
-        heard_until = self._notices.reply_ends_at if is_kept else None
-        return Need(is_settled=is_settled, heard_until=heard_until)
+        return Need(
+            is_settled=is_settled,
+            heard_until=self._notices.reply_ends_at if has_begun else None,
+            has_stalled=self._overtaking.lagging is not None,
+        )
 
     @property
     def can_wait(self) -> bool:
@@ -137,7 +138,7 @@ class Completion(Work[Piece]):
         return True
 
     def accept(self, item: Piece) -> None:
-        self._may_be_whole = False
+        self._doubted = None
         self._overtaking.lagging = None
         for chunk in item.chunks:
             if chunk.delta is not None:
@@ -171,11 +172,12 @@ class Completion(Work[Piece]):
                 report.is_timed = False
 
     async def _try(self, candidate: Candidate, report: Report[Piece]) -> bool:
-        """One request. False if it was a mere echo, so that the model is to be asked afresh."""
+        """One request. False if it gave nothing new, so that the model is to be asked afresh."""
         said = "" if self._settings.llm_restart_after_output else self.said
         is_afresh = candidate in self._echoers
         may_ask_afresh = bool(said.strip()) and self.is_repeatable(candidate)
-        may_ask_afresh &= not (is_afresh or self._may_be_whole)
+        # Where the cut is only a guess, a second telling would spoil a reply that is whole.
+        may_ask_afresh &= not is_afresh and self._doubted is not Kind.CUT
         draft = self._new_draft(
             candidate, said, needs_words=may_ask_afresh and not ends_sentence(said)
         )
@@ -188,9 +190,10 @@ class Completion(Work[Piece]):
             candidate.silent_turns.clear()
         await self._reruns.wait_if_rerun(draft, self.options.timeout)
         if flaw:
-            self._may_be_whole = True
+            self._doubted = self._doubted or flaw.kind
             raise Doubtful(flaw.kind, flaw.cause, draft.original())
-        if may_ask_afresh and draft.has_text and not (draft.has_output or draft.screen.removed):
+        has_nothing_new = not (draft.has_output or draft.screen.removed)
+        if may_ask_afresh and has_nothing_new and (draft.has_text or self._doubted):
             self._echoers.add(candidate)
             report.is_timed = False
             return False
@@ -281,7 +284,7 @@ class Completion(Work[Piece]):
             is_spent |= screen.holds_copies
         if draft.is_ready and not (self._reruns.holds(draft) or self._is_overtaking(draft)):
             report.output(draft.take())
-        if is_life and draft is not self._overtaking.lagging:
+        if is_life:
             report.alive(unseen if draft.is_after_sentence else 0.0)
         if is_spent and self.is_repeatable(draft.candidate):
             self._spent_check = screen.fault
@@ -361,6 +364,8 @@ class Completion(Work[Piece]):
             report.output(rest)
         elif draft.has_output:  # it leads, and what is left is its usage
             self.accept(rest)
+        elif self._doubted is Kind.LOOP and draft.has_text:  # its telling ends before the loop
+            report.output(rest)
         elif kind := self._kind_of_silence(said, repeated=draft.has_text):
             raise self._failure_of_silence(kind, draft)
         elif not said and any(c.delta and (c.delta.content or "").strip() for c in rest.chunks):
@@ -372,7 +377,7 @@ class Completion(Work[Piece]):
 
     def _kind_of_silence(self, said: str, *, repeated: bool) -> Kind | None:
         if said.strip():
-            return None if self._may_be_whole else silence.after_a_cut(said, only_repeated=repeated)
+            return None if self._doubted else silence.after_a_cut(said, only_repeated=repeated)
         is_strict = self._chain.limits.silence_is_failure
         return silence.from_the_start(history.turn_so_far(self._items), is_strict=is_strict)
 

@@ -13,4 +13,4 @@ class Memory:
 
     origins: Origins = field(default_factory=Origins)
     slow_writers: set[Candidate] = field(default_factory=set)
-    """Those last seen to write no faster than speech."""
+    """Those that wrote more slowly than speech, or could not overtake one that did."""

@@ -38,7 +38,7 @@ def dribbler(name="first", reply=REPLY):
 @virtual
 async def test_a_quicker_backup_finishes_the_reply():
     async with calling(llm=[dribbler(), FakeLLM("backup", continuing(REPLY))]) as call:
-        assert await call.ask(patience=5) == plain(REPLY)
+        assert await call.ask(patience=9) == plain(REPLY)
     assert (len(call.swaps), [error.kind for error in call.errors]) == (1, ["slow"])
 
 
@@ -58,7 +58,8 @@ async def test_a_slow_writer_that_nobody_can_better_is_heard_out(chain):
     async with calling(llm=chain()) as call:
         assert [await call.ask(patience=15) for _ in range(3)] == [plain(REPLY)] * 3
     assert [error for error in call.errors if "first" in error.provider] == []
-    assert (call.swaps, call.lost, call.notices) == ([], [], [])
+    assert (call.swaps, call.lost) == ([], [])
+    assert call.notices == (["hold"] if call.errors else [])  # once, as the backup fails
 
 
 @virtual

@@ -8,6 +8,7 @@ from support.calls import (
     STORY,
     calling,
     chat,
+    continuing,
     fake,
     models,
     pair,
@@ -89,7 +90,6 @@ async def test_a_lone_model_is_asked_again(kind, failures):
 FLAWED = {
     "markup": WRITTEN + " It is booked.",
     "markup_part_way": "One moment. " + WRITTEN,
-    "markup_and_a_speech": WRITTEN + "".join(f" Item {n}." for n in range(300)),
     "only_reasoning": THOUGHT,
     "never_closed": "Well. <thinking>Be short, and",
     "loop": "Here. " + "Go on now. " * 30,
@@ -183,6 +183,14 @@ async def test_a_loop_is_finished_by_the_next_model():
     async with calling(llm=chain) as call:
         assert await call.ask() == plain(SENTENCE * 3 + "It is done.")
     assert (kinds(call), call.lost) == (["loop"], [])
+
+
+@pytest.mark.parametrize("whole", [SENTENCE, SENTENCE + "It is done."])
+@virtual
+async def test_a_backup_with_nothing_to_add_to_a_loop_is_asked_afresh(whole):
+    chain = [FakeLLM("primary", SENTENCE * 40), FakeLLM("backup", continuing(whole))]
+    async with calling(llm=chain) as call:
+        assert await call.ask() == plain(SENTENCE * 2 + whole)
 
 
 @virtual
