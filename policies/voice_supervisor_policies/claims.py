@@ -5,17 +5,19 @@ speech behind them.
 """
 
 import math
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass
-from difflib import SequenceMatcher
 
 from .text import letters, past_punctuation, spell
+
+LONGEST_LAG = 2.0  # of a final behind the end of its turn
 
 _MEMORY = 32
 _SLACK = 0.15
 _AT_ONCE = 0.1  # nobody speaks a word in this time
 _SURE_WORDS = 3
-_LONGEST_LAG = 2.0  # of a final behind the end of its turn
+_IN_ONE_BREATH = 0.75  # the finals of a short phrase that is said twice without a pause
+_FASTEST_SPEECH = 7.0  # words a second
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,8 @@ class Claims:
     def __init__(self) -> None:
         self.timed_to = self.untimed_to = 0.0
         self.count = 0
+        self.sounded_to = 0.0
+        """Where the line last rose above its background, whether or not the VAD noticed."""
         self._claims: deque[_Claim] = deque(maxlen=_MEMORY)
         self._announced: str | None = None  # what the stream has shown since its last final
         self._is_turn_closed = False
@@ -78,7 +82,7 @@ class Claims:
     ) -> None:
         """`alike` counts the stretches of speech that it claims and that are of a like length."""
         turns = self._unanswered_turns
-        while turns and turns.popleft() < position - _LONGEST_LAG:  # that one was wordless
+        while turns and turns.popleft() < position - LONGEST_LAG:  # that one was wordless
             pass
         may_have_a_twin = (alike > 1 or bool(turns)) and not self._announced
         self._claims.append(_Claim(said, passed_on, position, may_have_a_twin))
@@ -126,7 +130,8 @@ class Claims:
             return False
         found, last = letters(said.text), self._claims[-1]
         is_long = sum(letter.starts_word for letter in found) >= _SURE_WORDS
-        is_sure = (is_long or self._is_turn_closed) and not last.may_have_a_twin
+        is_sure = is_long or self._is_turn_closed or self._is_out_of_silence(position)
+        is_sure &= not last.may_have_a_twin
         if not (is_sure or position - last.position < _AT_ONCE):
             return False
         wanted, tail = spell(found), ""
@@ -136,6 +141,38 @@ class Claims:
                 break
         return tail == wanted
 
+    def _is_out_of_silence(self, position: float) -> bool:
+        """Whether nothing has sounded since the last final, and no other can still be due."""
+        last = self._claims[-1].position
+        before = self._claims[-2].position if len(self._claims) > 1 else -math.inf
+        # In a run of finals, each may have claimed the speech of the next.
+        is_in_a_run = last - before < 2 * LONGEST_LAG
+        wait = LONGEST_LAG if is_in_a_run else _IN_ONE_BREATH
+        return self.sounded_to <= last and position - last > wait
+
+
+def count_words(text: str) -> int:
+    return sum(letter.starts_word for letter in letters(text))
+
+
+def is_swollen(said: Transcript, seconds: float) -> bool:
+    """Whether it is mostly repeats, and has more words than anyone says in so many seconds.
+
+    Many words alone prove nothing, since the VAD may have missed some quiet speech.
+    """
+    if said.start is not None and said.end is not None:
+        seconds = max(seconds, said.end - said.start)
+    if len(said.text.split()) <= _FASTEST_SPEECH * seconds + 2:
+        return False
+    words = _marked(said.text).split()
+    return 2 * len(set(words)) <= len(words)
+
+
+def bears_out(text: str, interim: str) -> bool:
+    """Whether `text` has at least half of the words that a stream showed."""
+    shown = set(_marked(interim).split())
+    return 2 * len(shown.intersection(_marked(text).split())) >= len(shown)
+
 
 def holds(text: str, part: str) -> bool:
     """Whether `part` stands in `text` as whole words, ignoring case and punctuation."""
@@ -144,9 +181,9 @@ def holds(text: str, part: str) -> bool:
 
 def nearly_holds(text: str, part: str) -> bool:
     """One word in four may differ, as when one recogniser writes "10" for another's "ten"."""
-    words = _marked(part).split()
-    matcher = SequenceMatcher(None, _marked(text).split(), words, autojunk=False)
-    return 4 * sum(block.size for block in matcher.get_matching_blocks()) >= 3 * len(words)
+    words = Counter(_marked(part).split())
+    shared = words & Counter(_marked(text).split())
+    return 4 * shared.total() >= 3 * words.total()
 
 
 def _marked(text: str) -> str:

@@ -14,8 +14,8 @@ before it gets a second opinion, and speech after it stays open. Without, it cla
 stream had been given. Such a final lags, and may lack the last words, so while the stream's turn is
 open the span stays open too, and remembers the words so that they are not passed on again.
 
-A stream is owed no answer to a sound that is as short as a cough. Such a span is let go after a
-moment, unless the stream began on it, or it is one of too many.
+A sound of any length is owed an answer. Only a scrap of voice at the edge of a final's range is
+let go, since a VAD and a recogniser never agree on just where speech begins and ends.
 """
 
 import math
@@ -24,10 +24,11 @@ from enum import Enum, auto
 from itertools import pairwise
 
 from .attempts import Stance
-from .claims import Claims, Transcript, holds, nearly_holds
+from .claims import LONGEST_LAG, Claims, Transcript, holds, is_swollen, nearly_holds
 from .repeats import drop_heard
 
-REAL_SPEECH = 0.48  # anything shorter may be a cough, for which silence is the right transcript
+SHORTEST_PHRASE = 0.48  # seconds of voice. A VAD and a transcript's times may differ by less
+REAL_SPEECH = SHORTEST_PHRASE
 REPLAY_PACE = 0.8  # vendors take streamed audio at about 1.25 times real time
 TURN_HOLD = 3.0  # how long an STT that takes the turns may keep one open without a sign of life
 LONGEST_HOLD = 10.0  # and with signs
@@ -36,9 +37,8 @@ _SHORTEST_WORD = 0.15
 _SHORTEST_ENDING = 0.25  # no stream ends a turn on a shorter pause
 _IDLE_AUDIO = 1.0  # kept while nobody speaks, as the VAD's verdict comes late
 _TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
-_SHORT_SOUND_LIFE = 3.0
-_TOO_MANY = 3  # short sounds in a row without a word: "Yes. Yes? Hello?"
-_FIRST_HOLD = 1.0  # for a stream that is showing words, until its pace is known
+_SCRAP_LIFE = 3.0
+_FIRST_HOLD = 0.35  # for a stream that is showing words, until its pace is known
 _PROMPT, _SLOWEST_START = 1.0, 1.5
 
 
@@ -70,9 +70,9 @@ class Span:
     heard: str = ""
     """Words that were passed on for it without times."""
     first_claim: int | None = None
-    """How many finals came before the first that covered it."""
-    is_suspect: bool = False
-    """However short it is, there is reason to think that it holds words."""
+    """How many finals came before the first that covered it, or passed over it."""
+    went_blank: bool = False
+    """The stream gave a part of it, and then an empty final in the same turn."""
     is_idle: bool = False
     """It follows a flush, and no voice has been heard in it yet."""
 
@@ -100,8 +100,11 @@ class _Stream:
     updated_at: float
     replayed: str
     """Words that it is about to hear again."""
-    is_doubted: bool  # its provider failed lately, and it has given no words since
     interim: str = ""
+    has_grown: bool = False
+    """Its interim words have changed since they first showed. A noise may draw a single one."""
+    words_to: float = -math.inf
+    """The position at which it last showed new words."""
     is_turn_open: bool = False
     noticed_to: float = -math.inf
     declined_to: float = -math.inf
@@ -125,7 +128,6 @@ class Spans:
         self._stream: _Stream | None = None
         self._position = 0.0
         self._fed_at: float | None = None
-        self._wordless_in_a_row = 0
 
     # What is owed
 
@@ -145,15 +147,22 @@ class Spans:
     def may_hold_words(self) -> bool:
         """Whether dropping the ended spans would lose more than a noise that a stream declined."""
         return any(
-            span.unanswered() >= REAL_SPEECH
+            span.unanswered() >= SHORTEST_PHRASE
             and (span.awaits is Awaits.REQUEST or self.stance(span) is not Stance.DECLINING)
             for span in self._ended
         )
 
     @property
     def is_blocked(self) -> bool:
-        """Whether a final from the stream would overtake earlier speech."""
-        return any(span.awaits is not Awaits.STREAM for span in self._ended)
+        """Whether a final from the stream would overtake earlier speech.
+
+        It does not wait for a moment's sound that the stream passed over, as most turns have one.
+        """
+        return any(
+            span.awaits is Awaits.REQUEST
+            or (span.awaits is Awaits.SECOND_OPINION and span.unanswered() >= SHORTEST_PHRASE)
+            for span in self._ended
+        )
 
     @property
     def is_at_rest(self) -> bool:
@@ -163,6 +172,32 @@ class Spans:
     @property
     def updated_at(self) -> float:
         return self._stream.updated_at if self._stream else -math.inf
+
+    @property
+    def interim_text(self) -> str:
+        return self._stream.interim if self._stream else ""
+
+    @property
+    def unclaimed(self) -> list[Span]:
+        """The speech that the live stream's next final may be about."""
+        return [span for span in self._claimable if not span.is_idle]
+
+    def is_sound_wordless(self, seconds: float) -> bool:
+        """Whether the stream has shown nothing of the last sound, or of this much of its voice."""
+        if self._stream is None or not (spans := self.unclaimed):
+            return False
+        span = spans[-1]
+        words_to = self._stream.words_to
+        if words_to < span.speech_start and not span.is_partly_heard:
+            return True
+        return replace(span, answered_to=words_to).unanswered(self._position) >= seconds
+
+    def is_off_tape(self, span: Span, tape_end: float) -> bool:
+        """Whether some of its speech that has no words yet is too old to be replayed."""
+        needed_from = max(span.start, span.speech_start)
+        if span.heard:
+            needed_from = max(needed_from, self.claims.untimed_to - LONGEST_LAG)
+        return tape_end - needed_from > self._capacity
 
     def owed_since(self, span: Span, *, has_standby: bool = False) -> float | None:
         """When the wait for its words began. None while the stream may rightly be silent."""
@@ -183,24 +218,22 @@ class Spans:
         return max(last.ended_at, self._fed_at - _TURN_GAP / 2, updated_at)
 
     def hold(self, span: Span, *, takes_turns: bool, is_pace_known: bool) -> float:
-        """For how long a stream that has shown words may be taken to be holding the turn."""
+        """For how long a stream that has begun on the span may be taken to be holding the turn."""
         stream = self._stream
-        if not (stream and (stream.interim or (stream.is_unfinished and span.is_partly_heard))):
+        if stream is None or not stream.is_unfinished:
             return 0.0
-        return TURN_HOLD if takes_turns else 0.0 if is_pace_known else _FIRST_HOLD
+        if takes_turns:
+            return TURN_HOLD
+        has_shown_words = bool(stream.interim) or span.is_partly_heard
+        return _FIRST_HOLD if has_shown_words and not is_pace_known else 0.0
 
     def stance(self, span: Span) -> Stance:
         stream = self._stream
-        if stream and stream.interim:  # a cough may draw an interim, and never a final
-            is_speech = span.speech_end - span.speech_start >= REAL_SPEECH
-            return Stance.HEARING if is_speech else Stance.LISTENING
+        if stream and stream.interim:
+            return Stance.HEARING if stream.has_grown else Stance.LISTENING
         if stream and not stream.is_turn_open and stream.declined_to > span.speech_start:
             return Stance.DECLINING
         return Stance.LISTENING
-
-    def is_worth_checking(self, span: Span) -> bool:
-        """Whether finding no words in it deserves a second opinion."""
-        return span.unanswered() >= REAL_SPEECH or span.is_suspect
 
     def is_accounted_for(self, span: Span, text: str, waiting: str) -> bool:
         """Whether the live stream gave these words after all, under times that misled.
@@ -210,11 +243,13 @@ class Spans:
         stream = self._stream
         if stream is None or span.awaits is Awaits.REQUEST:
             return False
-        if span.awaits is Awaits.SECOND_OPINION and holds(f"{waiting} {stream.interim}", text):
-            return True
         given = (
             self.claims.last if span.first_claim is None else self.claims.since(span.first_claim)
         )
+        if span.awaits is Awaits.SECOND_OPINION:
+            since = "" if span.first_claim is None else given
+            if holds(f"{since} {waiting} {stream.interim}", text):
+                return True
         return span.is_partly_heard and not stream.is_unfinished and nearly_holds(given, text)
 
     # From the VAD
@@ -227,7 +262,7 @@ class Spans:
         # Given audio faster than real time, a stream may be ahead of the VAD.
         if span.speech_start < self.claims.timed_to:
             self._cover(span, self.claims.timed_to)
-        elif span.speech_start < self.claims.untimed_to - REAL_SPEECH:
+        elif span.speech_start < self.claims.untimed_to - SHORTEST_PHRASE:
             span.answered_to, span.heard = self.claims.untimed_to, self.claims.last
 
     def paused(self, start: float, end: float) -> None:
@@ -257,9 +292,6 @@ class Spans:
         span.speech_end, span.end, span.ended_at = speech_end, end, now
         self.latest, self._fed_at = span, now if is_final else None
         self._ended.append(span)
-        if not span.is_partly_heard:
-            self._wordless_in_a_row += 1
-            span.is_suspect = self._wordless_in_a_row % _TOO_MANY == 0
         self._close_answered()
 
     def advance(self, position: float, now: float) -> bool:
@@ -271,28 +303,27 @@ class Spans:
         if self._fed_at is None and quiet >= _TURN_GAP:
             self._fed_at = now
             return True
-        if quiet > _SHORT_SOUND_LIFE and not self.owed:
+        if quiet > _SCRAP_LIFE and not self.owed:
             self._settle(self._ended, State.WORDLESS)
         return False
 
     # From the live stream
 
-    def stream_opened(self, position: float, now: float, *, is_doubted: bool) -> float:
+    def stream_opened(self, position: float, now: float) -> float:
         """Returns where its audio is to start. Speech that has ended goes by request instead."""
         span = self.speaking
         start = span.start if span else self._idle_start
         busy_until = now + REPLAY_PACE * max(0.0, position - start - _IDLE_AUDIO)
-        self._stream = _Stream(busy_until, span.heard if span else "", is_doubted)
+        self._stream = _Stream(busy_until, span.heard if span else "")
         self.claims.forget_stream()
         if span:
             span.awaits = Awaits.STREAM
         return start
 
     def stream_closed(self) -> None:
-        stream, self._stream = self._stream, None
+        self._stream = None
         for span in self._open:
             span.awaits = Awaits.REQUEST
-            span.is_suspect |= bool(stream and stream.is_unfinished and span.is_partly_heard)
             if span.heard:  # it is unknown how far those words reach
                 span.answered_to = -math.inf
 
@@ -319,6 +350,9 @@ class Spans:
         stream = self._live(now)
         if not stream.interim:  # later ones may be a sliding window
             self.look_before(said, position)
+        if said.text != stream.interim:
+            stream.has_grown = bool(stream.interim)
+            stream.words_to = position
         stream.interim, stream.noticed_to = said.text, position
         self.claims.announce(said.text)
         return drop_heard(stream.replayed, said.text)[1] if stream.replayed else said.text
@@ -328,7 +362,7 @@ class Spans:
         if self._stream:
             self._stream.interim, self._stream.declined_to = "", position
             for span in self._claimable:  # it may have gone blank just before the last word
-                span.is_suspect |= span.is_partly_heard and not span.heard
+                span.went_blank |= span.is_partly_heard and self._stream.is_turn_open
 
     def look_before(self, said: Transcript, position: float) -> None:
         """Pass over whatever speech lies before a transcript's own start."""
@@ -337,7 +371,7 @@ class Spans:
         for span in self._claimable:
             if span.speech_end <= said.start + _SHORTEST_WORD / 2:
                 self._pass_over(span)
-            elif span.unanswered(said.start) >= REAL_SPEECH and not span.heard:
+            elif span.unanswered(said.start) >= SHORTEST_PHRASE and not span.heard:
                 head = replace(span, speech_end=said.start, end=said.start)
                 head.ended_at, head.awaits = self.updated_at, Awaits.SECOND_OPINION
                 at = self._ended.index(span) if span in self._ended else len(self._ended)
@@ -356,8 +390,8 @@ class Spans:
             return ""
         if stream.replayed:
             stream.replayed, text = drop_heard(stream.replayed, text)
-        stream.interim, stream.noticed_to, stream.is_doubted = "", position, False
-        self._wordless_in_a_row = 0
+        stream.interim = ""
+        stream.noticed_to = stream.words_to = position
         if said.end is not None and is_timed:
             for span in spans:
                 if said.end > span.speech_start:
@@ -373,14 +407,30 @@ class Spans:
         self._close_answered()
         return text
 
+    def is_swollen(self, said: Transcript, position: float) -> bool:
+        """Whether a final repeats itself, into more words than the waiting speech could hold."""
+        spans = self.unclaimed
+        if not spans or any(span.heard for span in spans):
+            return False
+        return is_swollen(said, min(spans[-1].speech_end, position) - spans[0].speech_start)
+
+    def dispute(self, position: float, now: float) -> Span:
+        """The stream's final is not believed. Returns the first span that it was about."""
+        stream = self._live(now)
+        spans = self.unclaimed
+        if self.speaking in spans:
+            self.split(position, now, is_final=True)
+        for span in spans:
+            span.awaits = Awaits.SECOND_OPINION
+        stream.interim = ""
+        return spans[0]
+
     # From a request
 
     def settle(self, until: float, state: State) -> None:
         """The ended spans that start before `until` have been answered, or never will be."""
         spans = [span for span in self._ended if span.start < until]
         self._settle(spans, state)
-        if state is State.TRANSCRIBED:
-            self._wordless_in_a_row = 0
         was_waited_for = any(span.awaits is Awaits.STREAM for span in spans)
         if self._stream and was_waited_for and not (self.speaking or self._ended):
             self._stream.interim = ""
@@ -408,10 +458,13 @@ class Spans:
         stream = self._stream
         if span.awaits is not Awaits.STREAM or stream is None:
             return True
-        is_distrusted = stream.is_doubted and not span.is_partly_heard
         # Sound after a final without times came after that final was sent, so it was not in it.
         is_begun = stream.is_unfinished or bool(span.heard)
-        return is_begun or is_distrusted or self.is_worth_checking(span)
+        return is_begun or span.went_blank or not self._is_scrap(span)
+
+    def _is_scrap(self, span: Span) -> bool:
+        """Whether all that is left of it is the edge of a final's range, or of a flush."""
+        return (span.is_partly_heard or span.is_idle) and span.unanswered() < SHORTEST_PHRASE
 
     def _is_on_our_clock(self, said: Transcript, position: float) -> bool:
         """Times that point at no waiting speech are no use, whatever they count from."""
@@ -420,10 +473,12 @@ class Spans:
         return has_begun and said.end is not None and first < said.end < position + _IDLE_AUDIO
 
     def _pass_over(self, span: Span) -> None:
-        if span.unanswered() >= REAL_SPEECH:
-            span.awaits = Awaits.SECOND_OPINION
-        else:
+        if self._is_scrap(span):
             self._settle([span], State.WORDLESS)
+            return
+        span.awaits = Awaits.SECOND_OPINION
+        if span.first_claim is None:
+            span.first_claim = self.claims.count
 
     def _cover(self, span: Span, until: float) -> None:
         span.answered_to = max(span.answered_to, until)

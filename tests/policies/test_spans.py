@@ -13,7 +13,7 @@ class Call:
     def __init__(self, *, has_stream=True):
         self.spans, self.passed_on = Spans(60), []
         if has_stream:
-            self.spans.stream_opened(0, 0, is_doubted=False)
+            self.spans.stream_opened(0, 0)
 
     def starts(self, at):
         self.spans.speech_started(at - 0.5, at)
@@ -52,13 +52,12 @@ def test_a_final_closes_the_speech_that_it_claims(times, before_the_vad):
 
 
 @pytest.mark.parametrize("times", [(), (3.5, 4.5)])
-def test_a_cough_before_the_words_leaves_nothing_owed(times):
+def test_a_cough_before_the_words_does_not_hold_them_back(times):
     call = Call()
     call.speaks(1, 1.3)
-    assert call.spans.owed == []
     call.speaks(3.5, 4.5)
     call.final(5.1, "send ten dollars", *times)
-    assert call.spans.owed == [] and not call.spans.is_blocked
+    assert not call.spans.is_blocked
 
 
 def test_a_later_final_does_not_close_an_earlier_span():
@@ -107,7 +106,7 @@ def test_the_words_of_an_untimed_final_are_not_passed_on_again_by_the_next_strea
     call.starts(1)
     call.final(2.2, "one two three")
     call.spans.stream_closed()
-    assert call.spans.stream_opened(2.4, 2.4, is_doubted=False) == 0.5
+    assert call.spans.stream_opened(2.4, 2.4) == 0.5
     assert call.interim(2.6, "one two three four") == "four"
     call.final(3.4, "one two three four five")
     assert call.passed_on == ["one two three", "four five"]
@@ -183,29 +182,36 @@ def test_words_that_the_vad_never_heard_are_passed_on():
     assert call.passed_on == ["quietly", "again"]
 
 
-def test_every_third_short_sound_in_a_row_is_owed_an_answer():
-    call, owed = Call(), []
+def test_a_sound_of_any_length_is_owed_an_answer():
+    call = Call()
     for at in range(1, 30, 5):
         call.spans.turn_opened(at, at)
-        span = call.speaks(at, at + 0.25)
+        span = call.speaks(at, at + 0.1)
         call.spans.turn_closed(at + 0.8, at + 0.8)
-        owed.append(span in call.spans.owed)
-        assert call.spans.stance(span) is Stance.DECLINING
-        if owed[-1]:
-            call.spans.settle(span.end, State.WORDLESS)
         call.until(at + 4)
-        assert span.state is State.WORDLESS
-    assert owed == [False, False, True] * 2
-
-
-def test_a_turn_left_open_is_owed_words_until_that_proves_to_be_the_streams_way():
-    call, owed = Call(), []
-    for at in (1, 6):
-        call.spans.turn_opened(at, at)
-        span = call.speaks(at, at + 0.25)
-        owed.append(span in call.spans.owed)
+        assert (call.spans.owed, call.spans.stance(span)) == ([span], Stance.DECLINING)
         call.spans.settle(span.end, State.WORDLESS)
-    assert owed == [True, False]
+
+
+def test_a_scrap_of_voice_after_a_finals_last_word_is_let_go():
+    call = Call()
+    span = call.speaks(1, 2.3)
+    call.final(2.9, "hello there", 1, 2)
+    assert call.spans.owed == []
+    call.until(6)
+    assert span.state is State.TRANSCRIBED
+
+
+@pytest.mark.parametrize(
+    ("interims", "stance"),
+    [(["uh"], "LISTENING"), (["uh", "uh"], "LISTENING"), (["my", "my card"], "HEARING")],
+)
+def test_a_stream_is_hearing_words_once_they_grow(interims, stance):
+    call = Call()
+    span = call.speaks(1, 3)
+    for text in interims:
+        call.interim(3.6, text)
+    assert call.spans.stance(span).name == stance
 
 
 def test_updates_put_off_the_wait_but_not_for_ever():
@@ -240,7 +246,7 @@ def test_what_a_dead_stream_left_open_goes_by_request_however_short():
     call = Call()
     span = call.speaks(1, 1.3)
     call.spans.stream_closed()
-    call.spans.stream_opened(2, 2, is_doubted=False)
+    call.spans.stream_opened(2, 2)
     assert (span.awaits, call.spans.owed) == (Awaits.REQUEST, [span])
     assert call.spans.is_blocked
 
@@ -260,14 +266,6 @@ def test_a_final_without_times_keeps_the_audio_of_all_that_it_may_cover():
     call.starts(3.2)
     call.final(3.8, "one two three")
     assert call.spans.cursor == 0.5
-
-
-@pytest.mark.parametrize("is_doubted", [False, True])
-def test_a_stream_that_failed_lately_owes_an_answer_even_to_a_short_sound(is_doubted):
-    call = Call(has_stream=False)
-    call.spans.stream_opened(0, 0, is_doubted=is_doubted)
-    span = call.speaks(1, 1.3)
-    assert call.spans.owed == [span] * is_doubted
 
 
 @pytest.mark.parametrize("times", [(), (1, 2)])
@@ -292,19 +290,10 @@ def test_while_the_caller_speaks_only_an_ignored_earlier_turn_is_waited_for(
     assert call.spans.owed_since(span) == since
 
 
-def test_words_start_the_count_of_short_sounds_again():
-    call = Call()
-    call.speaks(1, 1.3)
-    call.speaks(3, 3.3)
-    call.final(4, "yes", 3, 3.3)
-    call.speaks(6, 6.3)
-    assert call.spans.owed == []
-
-
 def test_a_new_stream_is_given_time_to_take_in_the_replay():
     call = Call(has_stream=False)
     span = call.starts(1)
-    call.spans.stream_opened(11.5, 11.5, is_doubted=False)
+    call.spans.stream_opened(11.5, 11.5)
     call.stops(12)
     call.until(13)
     assert call.spans.owed_since(span) == pytest.approx(19.5)
@@ -312,7 +301,7 @@ def test_a_new_stream_is_given_time_to_take_in_the_replay():
 
 @pytest.mark.parametrize(
     ("interim", "takes_turns", "is_pace_known", "hold"),
-    [("", True, False, 0), ("my", True, True, 3), ("my", False, False, 1), ("my", False, True, 0)],
+    [("", True, False, 0), ("my", True, True, 3), ("my", False, False, 0.35), ("my", False, True, 0)],
 )
 def test_only_a_stream_that_shows_words_may_hold_a_turn(interim, takes_turns, is_pace_known, hold):
     call = Call()
@@ -335,9 +324,11 @@ def test_a_sound_that_the_stream_declined_may_hold_words_only_if_the_stream_dies
 def test_a_short_rest_is_checked_if_the_stream_went_blank_before_it(goes_blank):
     call = Call()
     span = call.starts(1)
+    call.spans.turn_opened(1.2, 1.2)
     call.final(2.1, "send it to flat", 1, 2)
     if goes_blank:
         call.spans.empty_final(2.3)
+    call.spans.turn_closed(2.3, 2.3)
     call.stops(2.3)
     assert call.spans.owed == [span] * goes_blank
 
@@ -375,10 +366,11 @@ def test_a_stream_is_not_at_rest_while_it_shows_words():
     ("text", "between", "times_passed_on"),
     [
         ("four two one", lambda spans: None, 1),
-        ("four two one", lambda spans: spans.stream_opened(3, 3, is_doubted=False), 2),
-        ("yes", lambda spans: None, 2),
+        ("four two one", lambda spans: spans.stream_opened(3, 3), 2),
+        ("yes", lambda spans: None, 1),
+        ("yes", lambda spans: setattr(spans.claims, "sounded_to", 3), 2),
     ],
-    ids=["long", "from a new stream", "short"],
+    ids=["long", "from a new stream", "short", "short, after a sound that the VAD missed"],
 )
 def test_a_repeated_final_is_kept_if_it_may_be_new_speech(text, between, times_passed_on):
     call = Call()

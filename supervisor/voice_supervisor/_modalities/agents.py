@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, cast
 from weakref import WeakKeyDictionary
 
-from livekit.agents import NOT_GIVEN, Agent, ConversationItemAddedEvent, llm, utils
+from livekit.agents import NOT_GIVEN, Agent, ConversationItemAddedEvent, llm, stt, utils
 from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base.records import PIPELINE, Modality
@@ -51,6 +51,8 @@ class AgentModels:
     def _prepare(self, agent: Agent) -> None:
         """What cannot be changed once the agent has been set up."""
         session = self._handle.session
+        if isinstance(agent.stt, stt.STT):  # the stream is kept only if both agents have one STT
+            self._adopt_model(agent, "stt")
         if isinstance(agent.llm, llm.RealtimeModel):
             self._adopt_model(agent, "llm")
         elif agent.llm and isinstance(session.llm, SupervisedRealtime):

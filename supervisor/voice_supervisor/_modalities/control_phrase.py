@@ -19,7 +19,7 @@ SYNTHESIS_TIMEOUT = 3.0
 """The longest that `get` takes."""
 
 _KEPT = 4.0  # seconds
-_LONGEST = 1.5  # a stream takes audio little faster than it was spoken
+_LONGEST = 0.9  # a stream takes audio little faster than it was spoken
 _SURE = 0.6  # seconds of voice. Less may be a grunt, which is transcribed one time and not the next
 _STEP = 0.05
 _VOICED = 0.1  # of the loudest step's level
@@ -59,20 +59,36 @@ class ControlPhrase:
         self._tasks = tasks
         self._caller = _Remembered()
         self._agent = _Remembered()
+        self._remembered_in: LanguageCode | None = None
         self._syntheses: dict[str, asyncio.Task[Frames]] = {}
 
     def remember_caller(self, frames: Iterable[rtc.AudioFrame]) -> None:
         """Keep the start of one utterance that was transcribed with words."""
+        self._follow_language()
         self._caller.add(frames)
 
     def remember_agent(self, frames: Iterable[rtc.AudioFrame]) -> None:
         """Keep the start of one utterance of the agent's."""
+        self._follow_language()
         self._agent.add(frames)
 
     async def get(self) -> Frames | None:
         """A second or so of speech, with no silence around it. None if the call has none."""
+        self._follow_language()
         phrase = self._caller.phrase() or self._agent.phrase() or await self._synthesized()
         return phrase or None
+
+    def callers_own(self) -> Frames | None:
+        """The caller's last phrase as it was transcribed, which is surer and may be longer."""
+        self._follow_language()
+        return list(self._caller.last) or None
+
+    def _follow_language(self) -> None:
+        """A provider that has been set to another language need not understand the old one."""
+        if (language := self._language()) != self._remembered_in:
+            self._remembered_in = language
+            self._caller = _Remembered()
+            self._agent = _Remembered()
 
     async def _synthesized(self) -> Frames:
         language = self._language()
@@ -102,24 +118,24 @@ class _Remembered:
     """One speaker's last utterance, and the longest in case that one is too short."""
 
     def __init__(self) -> None:
-        self._last: Frames = []
+        self.last: Frames = []
         self._longest: Frames = []
         self._longest_seconds = 0.0
 
     def add(self, frames: Iterable[rtc.AudioFrame]) -> None:
-        self._last = []
+        self.last = []
         seconds = 0.0
         for frame in frames:
-            self._last.append(frame)
+            self.last.append(frame)
             seconds += frame.duration
             if seconds >= _KEPT:
                 break
         if min(seconds, _KEPT) >= self._longest_seconds:
-            self._longest = self._last
+            self._longest = self.last
             self._longest_seconds = min(seconds, _KEPT)
 
     def phrase(self) -> Frames:
-        return _phrase_in(self._last) or _phrase_in(self._longest)
+        return _phrase_in(self.last) or _phrase_in(self._longest)
 
 
 async def _speak(voice: Candidate, text: str) -> Frames:

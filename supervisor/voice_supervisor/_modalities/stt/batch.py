@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,14 +11,13 @@ from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.chain import Chain
-from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._failover.work import Report
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, NoOutput, diagnose
 from voice_supervisor._providers.streams import Streams
 from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.spans import REAL_SPEECH, REPLAY_PACE
+from voice_supervisor_policies.spans import REPLAY_PACE
 
 from .events import END, FINAL, START, joined, text_of, transcript_of, with_text
 
@@ -37,6 +36,34 @@ def nothing_heard(answer: object = None) -> Doubtful:
     return Doubtful(Kind.MISS, "empty transcript", answer)
 
 
+def takes_requests(candidate: Candidate) -> bool:
+    """Whether it has a `recognize`, which may still turn out not to work for its model."""
+    return not candidate.streams or bool(candidate.plugin.capabilities.offline_recognize)
+
+
+async def recognize(
+    candidate: Candidate,
+    frames: Sequence[rtc.AudioFrame],
+    language: NotGivenOr[str],
+    options: APIConnectOptions,
+) -> stt.SpeechEvent | None:
+    """None if the audio has to go through a stream."""
+    if not takes_requests(candidate):
+        return None
+    try:
+        audio = rtc.combine_audio_frames(list(frames))
+        event: stt.SpeechEvent = await candidate.plugin.recognize(
+            audio, language=language, conn_options=options
+        )
+    except Exception as error:
+        # Its model may be one that only streams, but a refused account is not asked twice.
+        kind = diagnose(error, candidate.profile).failure.kind
+        if not candidate.streams or kind in (Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT):
+            raise
+        return None
+    return event
+
+
 async def transcribe(
     streams: Streams,
     candidate: Candidate,
@@ -50,31 +77,15 @@ async def transcribe(
 
     `speech_end` is where in the audio the caller stops speaking, if that is known.
     """
-    plugin = candidate.plugin
-    if not candidate.streams or plugin.capabilities.offline_recognize:
-        try:
-            audio = rtc.combine_audio_frames(list(frames))
-            event: stt.SpeechEvent = await plugin.recognize(
-                audio, language=language, conn_options=options
-            )
-            return event
-        except Exception as error:
-            # Its model may be one that only streams, but a refused account is not asked twice.
-            kind = diagnose(error, candidate.profile).failure.kind
-            if not candidate.streams or kind in (Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT):
-                raise
-    stream = plugin.stream(language=language, conn_options=options)
+    if event := await recognize(candidate, frames, language, options):
+        return event
+    stream = candidate.plugin.stream(language=language, conn_options=options)
     async with streams.using(stream):
-        return await _through_stream(stream, frames, report, speech_end)
+        return await through_stream(stream, frames, report, speech_end)
 
 
-async def _through_stream(
-    stream: stt.RecognizeStream,
-    frames: Sequence[rtc.AudioFrame],
-    report: Report[Any],
-    speech_end: float,
-) -> stt.SpeechEvent:
-    seconds = sum(frame.duration for frame in frames)
+async def replay(stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame]) -> float:
+    """Give a stream all of its input. Returns when it may be expected to have taken it in."""
     pause = utils.audio.silence_frame(
         _TRAILING_SILENCE, frames[0].sample_rate, frames[0].num_channels
     )
@@ -83,13 +94,27 @@ async def _through_stream(
         for frame in (*frames, pause):
             stream.push_frame(frame)
         stream.end_input()
-    taken_at = now() + REPLAY_PACE * seconds
+    return now() + REPLAY_PACE * sum(frame.duration for frame in frames)
+
+
+async def through_stream(
+    stream: stt.RecognizeStream,
+    frames: Sequence[rtc.AudioFrame],
+    report: Report[Any],
+    speech_end: float,
+    *,
+    patience: float | None = None,
+    on_words: Callable[[], None] = lambda: None,
+) -> stt.SpeechEvent:
+    """With `patience`, a stream that shows no words for that long is taken to have found none."""
+    seconds = sum(frame.duration for frame in frames)
+    taken_at = await replay(stream, frames)
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []
     claims, has_final, final_to = Claims(), False, 0.0
     unfinished: stt.SpeechEvent | None = None
     # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
-    lull = asyncio.timeout(None)
+    lull = asyncio.timeout_at(None if patience is None else taken_at + patience)
     try:
         async with lull:
             async for event in stream:
@@ -99,15 +124,17 @@ async def _through_stream(
                 has_final |= event.type == FINAL
                 if event.type == FINAL or text_of(event):
                     unfinished = None if event.type == FINAL else event
+                if text_of(event):
+                    on_words()
                 if event.type in (FINAL, END) and final_to > max(0, speech_end - _LAST_MOMENT):
                     lull.reschedule(now() + _LAST_MOMENT)  # by its own times, it has caught up
                 elif event.type in (FINAL, END):
                     # Some end a turn before they give its words.
-                    wait = _LAST_WORDS_WITHIN if has_final else _FIRST_WORDS_WITHIN
+                    wait = _LAST_WORDS_WITHIN if has_final else patience or _FIRST_WORDS_WITHIN
                     lull.reschedule(max(now(), taken_at) + wait)
                 elif event.type == START or text_of(event):
                     claims.announce(text_of(event))
-                    lull.reschedule(None)
+                    lull.reschedule(patience and max(now(), taken_at) + patience)
                     report.alive(max(0.0, taken_at - now()))
     except TimeoutError:
         if not lull.expired():
@@ -130,41 +157,3 @@ def _news(final: stt.SpeechEvent, claims: Claims) -> str:
     if text := claims.news(said, now(), is_speech_waiting=False, reaches_it=True):
         claims.add(said, text, now(), is_timed=said.end is not None)
     return text
-
-
-class Recognition(Work[stt.SpeechEvent]):
-    """A direct `recognize()`, outside the call's own stream."""
-
-    def __init__(
-        self,
-        chain: Chain,
-        streams: Streams,
-        frames: Sequence[rtc.AudioFrame],
-        language: NotGivenOr[str],
-        options: APIConnectOptions,
-    ) -> None:
-        super().__init__(options)
-        self.result = stt.SpeechEvent(FINAL, alternatives=[stt.SpeechData("", "")])  # type: ignore[arg-type]
-        self._chain, self._frames, self._language = chain, list(frames), language
-        self._streams = streams
-        self._seconds = sum(frame.duration for frame in frames)
-
-    @property
-    def weight(self) -> float:
-        return weight_of(self._seconds)
-
-    def accept(self, item: stt.SpeechEvent) -> None:
-        self.result = item
-
-    async def attempt(self, candidate: Candidate, report: Report[stt.SpeechEvent]) -> None:
-        if not self._frames:
-            return
-        options = self._chain.conn_options(candidate, self.options)
-        event = await transcribe(
-            self._streams, candidate, self._frames, self._language, options, report
-        )
-        await report.admitted()
-        if text_of(event):
-            report.output(event)
-        elif self._seconds >= REAL_SPEECH:
-            raise nothing_heard(event if event.alternatives else None)

@@ -6,12 +6,16 @@ from collections.abc import Callable
 from livekit import rtc
 from livekit.agents import vad
 
+from voice_supervisor._base.audio import level
 from voice_supervisor._base.tasks import now
+from voice_supervisor_policies.sound import FAINT_LEVEL
 from voice_supervisor_policies.spans import Spans
 
 from .tape import Tape
 
 _PADDING = 0.5
+_ABOVE_BACKGROUND = 3.0  # times its level
+_BACKGROUND_DRIFT = 1.01  # a frame
 
 
 class CallerAudio:
@@ -29,13 +33,22 @@ class CallerAudio:
         self.on_change: Callable[[], None] = lambda: None
         self._speaking_from = self._voiced_to = 0.0
         self._lost_track_at: float | None = None
+        self._background = math.inf
 
     @property
     def position(self) -> float:
         return min(self.examined, self.tape.end) if self.is_tracked else self.tape.end
 
+    @property
+    def voiced_to(self) -> float:
+        """Where the last voice ended, as far as is known."""
+        is_behind = self.tape.end - self.examined > _PADDING
+        return self._voiced_to if self.is_tracked and not is_behind else self.tape.end
+
     def push(self, frame: rtc.AudioFrame) -> None:
         self.tape.append(frame)
+        if self.spans.claims.untimed_to:  # only a final without times is judged by it
+            self._note_level(level(frame))
         if self.is_tracked is False:
             self._advance()
         if self.spans.speaking and self.position - self._speaking_from > 0.8 * self.tape.capacity:
@@ -90,6 +103,12 @@ class CallerAudio:
         self._end_speech(0.0, is_final=True)
         self.spans.flushed(now())
         self.on_change()
+
+    def _note_level(self, rms: float) -> None:
+        self._background = min(rms, _BACKGROUND_DRIFT * max(self._background, 1.0))
+        is_voiced = self.spans.speaking and self._voiced_to >= self.spans.claims.untimed_to
+        if is_voiced or rms > max(FAINT_LEVEL, _ABOVE_BACKGROUND * self._background):
+            self.spans.claims.sounded_to = self.tape.end
 
     def _advance(self) -> None:
         if self.spans.advance(self.position, now()):

@@ -19,7 +19,8 @@ from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import SupervisedStage
 from voice_supervisor._modalities.turn_retry import TurnRetry
 
-from .batch import Recognition
+from .checkup import Habits
+from .recognition import Recognition
 from .stream import Stream
 
 
@@ -27,7 +28,8 @@ class SupervisedSTT(SupervisedStage, models.STT):
     def __init__(self, parts: Parts) -> None:
         super().__init__(capabilities=parts.chain.current.plugin.capabilities)
         self._attach(parts)
-        self._vad, self._streams = parts.vad, parts.streams
+        self._vad = parts.vad
+        self._habits = Habits(parts.chain)
         self._roster.on_built.append(lambda candidate: self._brief(candidate.plugin))
 
     @property
@@ -46,7 +48,7 @@ class SupervisedSTT(SupervisedStage, models.STT):
     ) -> stt.RecognizeStream:
         adapters = adapters_vad(self._chain.built[0].plugin)
         detector = adapters or self._handle.vad or self._vad
-        return Stream(self, self._parts, detector, language, conn_options)
+        return Stream(self, self._parts, self._habits, detector, language, conn_options)
 
     async def _recognize_impl(
         self,
@@ -56,7 +58,7 @@ class SupervisedSTT(SupervisedStage, models.STT):
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
         frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
-        recognition = Recognition(self._chain, self._streams, frames, language, conn_options)
+        recognition = Recognition(self._parts, frames, language, conn_options)
         with TurnRetry(self._parts, self, is_turn=False) as reply:
             await reply.serve(recognition, None)
         return recognition.result

@@ -1,5 +1,6 @@
 """One provider's live stream, on the session's clock."""
 
+import math
 from collections.abc import AsyncGenerator
 from contextlib import suppress
 
@@ -9,8 +10,11 @@ from livekit.agents import stt
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit import timeline
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.spans import REPLAY_PACE
 
 from .events import shifted
+
+_IDLE_AFTER = 1.5  # seconds without audio
 
 
 class ProviderStream:
@@ -27,9 +31,19 @@ class ProviderStream:
         self.is_watched = False
         """It is an attempt in a race, which will record how it does."""
         self.error: Exception | None = None
+        self.caught_up_at = now() + REPLAY_PACE * backlog
+        self.has_late_final = False
+        """It gave words while it was on trial."""
+        self._fed_at = now()
+        self._woken_at = -math.inf
         self._outer, self._start, self._backlog = outer, start, backlog
         self._has_audio = False
         self._set_offset()
+
+    @property
+    def was_left_idle(self) -> bool:
+        """Whether we have been sending it no audio, or have only just begun again."""
+        return now() - self._fed_at > _IDLE_AFTER or now() - self._woken_at < _IDLE_AFTER
 
     def _set_offset(self) -> None:
         self._offset = self._outer.start_time_offset + self._start
@@ -38,6 +52,10 @@ class ProviderStream:
         timeline.start_at(self.stream, self._given, backlog=self._backlog)
 
     def push(self, frame: rtc.AudioFrame) -> None:
+        fed_at = now()
+        if fed_at - self._fed_at > _IDLE_AFTER:
+            self._woken_at = fed_at
+        self._fed_at = fed_at
         if not self._has_audio:  # the outer stream's offset is settled only by its first frame
             self._has_audio = True
             self._set_offset()

@@ -2,17 +2,20 @@
 
 import math
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from livekit.agents import stt
 
 from voice_supervisor._base.tasks import now
+from voice_supervisor._modalities.control_phrase import ControlPhrase
+from voice_supervisor_policies.spans import LONGEST_HOLD, Span
 from voice_supervisor_policies.turn_taking import TurnTaking
 
 from .caller_audio import CallerAudio
 from .events import END, FINAL, START, joined, text_of, transcript_of, wall_clock_end, with_text
+from .phrases import spoken_range
 
-_LONGEST_HOLD = 1.5
+_HOLD_IN_DOUBT = 1.5  # while the earlier sound may be only a noise
 _MOST_HELD = 256
 
 
@@ -20,11 +23,22 @@ class Relay:
     def __init__(
         self,
         audio: CallerAudio,
+        phrase: ControlPhrase,
         outer: stt.RecognizeStream,
         send: Callable[[stt.SpeechEvent], None],
     ) -> None:
         self._turns = TurnTaking()
         self.on_words: Callable[[], None] = lambda: None
+        self.on_news: Callable[[stt.SpeechEvent], None] = lambda _: None
+        """The live stream has shown words that it had not shown before."""
+        self.is_shut = False
+        """The start of the caller's speech is lost, so the rest of it is not passed on."""
+        self.swollen: tuple[Span, stt.SpeechEvent] | None = None
+        """A final that is kept back for a second opinion, with the first span that it is about."""
+        self._audio = audio
+        self._phrase = phrase
+        self._shown = ""
+        self._words_due_until = -math.inf
         self.release_at = math.inf
         """When the events that wait for earlier speech go out regardless."""
         self._tape, self._spans, self._outer, self._send = audio.tape, audio.spans, outer, send
@@ -36,8 +50,28 @@ class Relay:
         return " ".join(text_of(event) for event, _ in self._held if event.type == FINAL)
 
     def from_stream(self, event: stt.SpeechEvent) -> None:
+        if text_of(event) and (event.type == FINAL or text_of(event) != self._shown):
+            self._shown = "" if event.type == FINAL else text_of(event)
+            self.on_news(event)
+        if self.is_shut and text_of(event):
+            return
         self._held.append((event, self._tape.end))
         self.release()
+
+    def expect_earlier_words(self) -> None:
+        """The sound that later words are waiting for is speech, so they wait for longer."""
+        self._words_due_until = now() + LONGEST_HOLD
+        if self.release_at < math.inf:
+            self.release_at = self._words_due_until
+
+    def remember(self, event: stt.SpeechEvent, spans: Sequence[Span], offset: float) -> None:
+        """Keep some of a final's speech. `offset` is where the audio starts by its times."""
+        if not spans:
+            return
+        start = max(spans[0].speech_start, spans[0].start)
+        end = min(spans[-1].speech_end, self._audio.voiced_to)
+        if found := spoken_range(event.alternatives[0], offset, (start, end)):
+            self._phrase.remember_caller(self._tape.between(*found))
 
     def release(self) -> None:
         is_overdue = now() >= self.release_at or len(self._held) > _MOST_HELD
@@ -46,7 +80,7 @@ class Relay:
             if event.type == FINAL and text_of(event):
                 self._spans.look_before(transcript_of(event, self.offset), position)
                 if self._spans.is_blocked and not is_overdue:
-                    self.release_at = min(self.release_at, now() + _LONGEST_HOLD)
+                    self.release_at = min(self.release_at, self._hold_until())
                     break
             self._pass_on(*self._held.popleft())
         else:
@@ -72,6 +106,7 @@ class Relay:
         self.release_at = math.inf
 
     def from_request(self, event: stt.SpeechEvent) -> None:
+        self._words_due_until = -math.inf
         self._turns.words()
         self._send(event)
 
@@ -88,6 +123,9 @@ class Relay:
     def offset(self) -> float:
         """The session's time for the start of the audio, which may come before the session's."""
         return self._outer.start_time_offset
+
+    def _hold_until(self) -> float:
+        return max(now() + _HOLD_IN_DOUBT, self._words_due_until)
 
     def _pass_on(self, event: stt.SpeechEvent, position: float) -> None:
         spans = self._spans
@@ -110,7 +148,19 @@ class Relay:
             if not (self._parts and self.held_text):  # or else a later part outdates it
                 self._send_parts()
                 self._send(with_text(event, text))
-        elif text := spans.final(transcript_of(event, self.offset), position, now()):
+        else:
+            self._pass_on_final(event, position)
+
+    def _pass_on_final(self, event: stt.SpeechEvent, position: float) -> None:
+        spans = self._spans
+        said = transcript_of(event, self.offset)
+        if self.swollen is None and spans.is_swollen(said, self._audio.voiced_to):
+            self.swollen = spans.dispute(self._audio.position, now()), event
+            return
+        # Without times, words that follow others in a span may be about any part of it.
+        about = [] if any(span.heard for span in spans.unclaimed) else spans.unclaimed
+        self.remember(event, about, self.offset)
+        if text := spans.final(said, position, now()):
             self._turns.words()
             self._parts.append(with_text(event, text))
             if spans.speaking:

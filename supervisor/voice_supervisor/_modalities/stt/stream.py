@@ -17,7 +17,10 @@ from voice_supervisor._providers.candidate import metrics_sink
 from voice_supervisor_policies.spans import Awaits, Spans, State
 
 from .caller_audio import CallerAudio
+from .checkup import Checkup, Habits
+from .control import ControlQuestion
 from .detector import Detector
+from .events import FINAL
 from .listening import Listening
 from .relay import Relay
 from .transcriber import Transcriber
@@ -30,6 +33,7 @@ class Stream(models.RecognizeStream):
         self,
         model: stt.STT[Any],
         parts: Parts,
+        habits: Habits,
         detector: vad.VAD,
         language: NotGivenOr[str],
         options: APIConnectOptions,
@@ -43,13 +47,20 @@ class Stream(models.RecognizeStream):
         self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
         self._spans, self._allowance = audio.spans, parts.chain.allowance
         self._detector = Detector(detector, audio, streams, self._shared_vad, self._on_vad_break)
-        self._relay = relay = Relay(audio, self, self._event_ch.send_nowait)
-        self._listening = Listening(
-            self._chain, streams, audio, relay, self, language, options, self._on_change
+        self._relay = relay = Relay(audio, parts.control_phrase, self, self._event_ch.send_nowait)
+        question = ControlQuestion(parts, language, options)
+        self._checkup = checkup = Checkup(
+            self._chain, question, habits, audio.spans, parts.tasks, self._changed
         )
-        self._transcriber = Transcriber(parts, audio, relay, self._listening, self._changed, model)
+        self._listening = Listening(
+            self._chain, streams, audio, relay, checkup, self, language, options, self._on_change
+        )
+        self._transcriber = Transcriber(
+            parts, audio, relay, self._listening, checkup, self._changed, model
+        )
         audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
         relay.on_words = self._on_live_words
+        relay.on_news = self._on_news
 
     @property
     def spans(self) -> Spans:
@@ -86,7 +97,8 @@ class Stream(models.RecognizeStream):
                 await asyncio.gather(*done)
         finally:
             handle, has_words = self._handle, self._spans.may_hold_words
-            self._listening.disconnect()
+            self._listening.close()
+            self._checkup.forget()
             is_handoff = handle.is_changing_agent and handle.agent is not None
             if has_words and is_handoff and not handle.is_closing:
                 self._notices.announce("repeat")  # the next agent listens on a stream of its own
@@ -131,8 +143,7 @@ class Stream(models.RecognizeStream):
         async for frame in self._input_ch:
             live = self._listening.live
             if isinstance(frame, rtc.AudioFrame):
-                if live:
-                    live.push(frame)
+                self._listening.push(frame)
                 self._detector.push(frame)
                 self._audio.push(frame)
             elif not self._input_ch.closed or not self._input_ch.empty():
@@ -204,6 +215,7 @@ class Stream(models.RecognizeStream):
         spans, listening = self._spans, self._listening
         self._transcriber.on_boundary()
         if speaking := spans.speaking:
+            self._checkup.on_speech()
             is_new_turn = spans.latest is None or speaking.turn > spans.latest.turn
             if listening.choice is None or (is_new_turn and spans.is_at_rest):
                 listening.choose(needs_a_stream=self._detector.error is not None)
@@ -214,6 +226,10 @@ class Stream(models.RecognizeStream):
         elif spans.latest and spans.latest.state is State.TRANSCRIBED:  # ahead of the VAD
             self._chain.learn(listening.live.candidate, 0.0)
         self._on_change()
+
+    def _on_news(self, event: stt.SpeechEvent) -> None:
+        if live := self._listening.live:
+            self._checkup.on_words(live, is_final=event.type == FINAL)
 
     def _on_live_words(self) -> None:
         live = self._listening.live

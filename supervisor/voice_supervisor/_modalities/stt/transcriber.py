@@ -1,9 +1,13 @@
 """Races each span that is owed its words, and asks the caller again for those that get none."""
 
 import asyncio
+import math
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
+
+from livekit.agents import UserInputTranscribedEvent
 
 from voice_supervisor._base.records import Attempt
 from voice_supervisor._base.tasks import Pulse, now
@@ -12,29 +16,39 @@ from voice_supervisor._failover.race import Race, Stakes
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.diagnosis import Lost
 from voice_supervisor_policies.attempts import Verdict
-from voice_supervisor_policies.spans import REAL_SPEECH, Awaits, State
+from voice_supervisor_policies.spans import SHORTEST_PHRASE, Awaits, State
 
 from .caller_audio import CallerAudio
+from .checkup import Checkup
 from .listening import Listening
 from .relay import Relay
 from .transcription import Transcription
 
+_MOST_PUT_OFF = 3  # wordless sounds that go with the next request
+_TAKEN_WITHIN = 0.5  # seconds in which the session reports a final that it has accepted
+
 
 class Transcriber:
+    """Runs one race at a time, for the oldest speech first."""
+
     def __init__(
         self,
         parts: Parts,
         audio: CallerAudio,
         relay: Relay,
         listening: Listening,
+        checkup: Checkup,
         changed: Pulse,
         model: Any,
     ) -> None:
-        self._new_work = partial(Transcription, parts, audio, relay, listening, changed)
+        self._new_work = partial(Transcription, parts, audio, relay, listening, checkup, changed)
         self._chain, self._roster, self._budget = parts.chain, parts.roster, parts.budget
         self._handle, self._notices, self._tasks = parts.handle, parts.notices, parts.tasks
         self._spans, self._relay, self._listening = audio.spans, relay, listening
         self._changed, self._model = changed, model
+        self._checkup = checkup
+        self._put_off = 0
+        self._is_set_aside = False
         self._work: Transcription | None = None
         self._race: Race[Any] | None = None
         self._lost_turn: int | None = None
@@ -44,6 +58,7 @@ class Transcriber:
     def on_change(self) -> None:
         if self._work:
             self._work.changed()
+            self._put_off_check()
 
     def on_boundary(self) -> None:
         if self._race and self._is_overdue:  # asked to repeat, the caller has moved on
@@ -59,13 +74,20 @@ class Transcriber:
         """Deal with the first span that is owed its words."""
         turn = self._spans.owed[0].turn
         is_as_bare = not self._chain.built[0].streams and turn != self._lost_turn
-        work = self._new_work(one_at_a_time=is_as_bare)
+        work = self._new_work(most_spans=1 + self._put_off if is_as_bare else None)
+        self._put_off = 0
+        if work.is_off_tape:
+            await self._outlast(work)
+            return
+        work.on_dead_end = self._on_dead_end
         race = self._new_race(work)
         try:
             verdict = await self._run(work, race)
         except Lost as lost:
             if not await self._roster.rebuild_now():
                 await self._lose(work, lost)
+            return
+        if self._is_set_aside:
             return
         if verdict is None:
             self._give_up(work)
@@ -77,6 +99,7 @@ class Transcriber:
             on_output=self._on_output,
             on_overdue=self._on_overdue,
             on_loss=lambda lost: self._count(work, lost, may_be_refunded=True),
+            build_more=self._roster.rebuild_now,
         )
         return Race(
             self._chain,
@@ -90,11 +113,81 @@ class Transcriber:
 
     async def _run(self, work: Transcription, race: Race[Any]) -> Verdict | None:
         self._work, self._race, self._is_overdue, self._asking_again = work, race, False, None
+        self._is_set_aside = False
         try:
             return await race.run()
         finally:
             self._work = self._race = None
             self._may_be_refunded = False
+            if self._relay.swollen and self._relay.swollen[0] is work.first:
+                self._relay.swollen = None
+            if work.live and not self._spans.speaking:
+                self._checkup.forget()
+
+    def _on_dead_end(self) -> None:
+        if self._work and self._work.is_off_tape:
+            self._set_aside()
+        else:
+            self._put_off_check()
+
+    def _put_off_check(self) -> None:
+        """Later speech does not wait for a silence's check. The sound is sent again with it."""
+        work = self._work
+        if work is None or self._is_overdue or self._is_set_aside or not work.is_only_checking:
+            return
+        later = [span for span in self._spans.owed if span not in work.spans]
+        if later and later[0].awaits is Awaits.REQUEST and len(work.spans) <= _MOST_PUT_OFF:
+            self._put_off = len(work.spans)
+            self._set_aside()
+
+    def _set_aside(self) -> None:
+        """End the race, and leave its spans to be served afresh."""
+        self._is_set_aside = True
+        if self._race:
+            self._race.abandon()
+
+    async def _outlast(self, work: Transcription) -> None:
+        """For speech whose start is off the tape, which only the live stream can give whole."""
+        span = work.first
+        while span.awaits is Awaits.STREAM and span.state is State.OPEN:
+            since = self._spans.owed_since(span)
+            gives_up_at = None if since is None else since + work.options.timeout
+            if gives_up_at is not None and now() >= gives_up_at:
+                break
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(gives_up_at and gives_up_at + 1e-4):
+                    await self._changed.wait()
+        if span.state is not State.OPEN:
+            return
+        self._relay.is_shut = True
+        while self._spans.speaking and not self._spans.speaking.is_idle:
+            await self._changed.wait()
+        self._spans.settle(math.inf, State.GIVEN_UP)
+        if live := self._listening.live:  # it has yet to give the last of that speech
+            self._listening.hand_to(live.candidate)
+        self._relay.is_shut = False
+        self._notices.announce("repeat")
+
+    @property
+    def _is_push_to_talk(self) -> bool:
+        handle = self._handle
+        return handle.agent is not None and not (handle.vad_takes_turns or handle.stt_takes_turns)
+
+    def _ask_again_if_ignored(self) -> None:
+        """LiveKit drops words that come after `commit_user_turn` has stopped waiting for them."""
+        session = self._handle.session
+        taken: list[UserInputTranscribedEvent] = []
+
+        def on_transcript(event: UserInputTranscribedEvent) -> None:
+            taken.append(event)
+
+        def look(task: asyncio.Task[None]) -> None:
+            session.off("user_input_transcribed", on_transcript)
+            if not (taken or task.cancelled() or self._handle.is_closing):
+                self._notices.announce("repeat")
+
+        session.on("user_input_transcribed", on_transcript)
+        self._tasks.spawn(asyncio.sleep(_TAKEN_WITHIN)).add_done_callback(look)
 
     def _lineup(self, work: Transcription) -> Lineup:
         lineup, choice = self._chain.lineup(), self._listening.choice
@@ -108,6 +201,8 @@ class Transcriber:
 
     def _on_output(self) -> None:
         self.on_words()
+        if self._work and self._work.was_rescued and self._is_push_to_talk:
+            self._ask_again_if_ignored()
         if self._asking_again:
             self._notices.withdraw(self._asking_again)
 
@@ -118,7 +213,7 @@ class Transcriber:
         spans = [span for span in work.spans if span.state is State.OPEN]
         if not spans:
             return
-        is_speech = any(s.unanswered() >= REAL_SPEECH and not s.is_partly_heard for s in spans)
+        is_speech = any(s.unanswered() >= SHORTEST_PHRASE and not s.is_partly_heard for s in spans)
         if is_speech and self._chain.limits.silence_is_failure:
             # One noise that nobody finds words in is no fault. Several in a row may be.
             if self._was_wordless:
@@ -127,6 +222,7 @@ class Transcriber:
             self._give_up(work)
         elif work.live is None or work.is_unanswered:
             self._spans.settle(spans[-1].end, State.WORDLESS)
+            self._budget.was_rightly_silent()
             if work.wordless:
                 self._relay.from_request(work.wordless)
 

@@ -2,27 +2,39 @@
 
 If the live stream has that span, the first attempt only watches it, since its events go to the
 session by themselves. Every other attempt sends the span's audio in a request.
+
+A stream whose interim words have grown is only late, so a hedge may answer for it, with words that
+bear them out. Any other may be hearing a noise, and its provider is asked the control question.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from livekit import rtc
 from livekit.agents import stt
 
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.attempts import Need
+from voice_supervisor._providers.diagnosis import Doubtful
+from voice_supervisor_policies.attempts import Need, Stance
+from voice_supervisor_policies.claims import bears_out, is_swollen, nearly_holds
+from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.repeats import drop_heard
 from voice_supervisor_policies.spans import Awaits, Span, State
 
-from .batch import nothing_heard, transcribe, weight_of
+from .batch import nothing_heard, through_stream, transcribe, weight_of
 from .caller_audio import CallerAudio
-from .events import FINAL, shifted, text_of, wall_clock_end, with_text
+from .checkup import Checkup
+from .control import hold_metrics
+from .events import FINAL, shifted, text_of, transcript_of, wall_clock_end, with_text
 from .listening import Listening
 from .provider_stream import ProviderStream
 from .relay import Relay
+
+_LONGEST_REPLAY = 4.0  # seconds of audio. More would keep the caller waiting, and goes by request
 
 
 @dataclass(frozen=True)
@@ -32,18 +44,25 @@ class Words:
     """None if the live stream gave them."""
 
 
+def _swollen(answer: Words) -> Doubtful:
+    return Doubtful(Kind.LOOP, "more words than the speech could hold", answer)
+
+
 class Transcription(Work[Words]):
+    """The race's work for some spans."""
+
     def __init__(
         self,
         parts: Parts,
         audio: CallerAudio,
         relay: Relay,
         listening: Listening,
+        checkup: Checkup,
         changed: Pulse,
         *,
-        one_at_a_time: bool,
+        most_spans: int | None,
     ) -> None:
-        """`one_at_a_time` leaves later spans for requests of their own, as a bare session does."""
+        """`most_spans` leaves later spans for requests of their own, as a bare session does."""
         super().__init__(listening.options)
         self._chain, self._streams, self._handle = parts.chain, parts.streams, parts.handle
         self._spans, self._tape = audio.spans, audio.tape
@@ -52,10 +71,21 @@ class Transcription(Work[Words]):
         self.live = listening.live if self.first.awaits is not Awaits.REQUEST else None
         self.wordless: stt.SpeechEvent | None = None
         """A result such as ".", which a bare session would pass on."""
-        self._one_at_a_time = one_at_a_time
+        self.was_rescued = False
+        """Its words came after a failure, and say more than the live stream had shown."""
+        self.on_dead_end: Callable[[], None] = lambda: None
+        """Called when `is_off_tape` or `is_only_checking` may have become true."""
+        self.not_before = listening.not_before
+        self._checkup = checkup
+        self._most_spans = most_spans
         self._asked: list[Span] = []  # fixed by the first request, so that all answer the same
         self._owed_since: float | None = None
-        self._is_watching = False
+        self._tried: set[Candidate] = set()
+        self._silent: set[Candidate] = set()
+        self._attempts = 0
+        self._has_watched = False
+        self._is_keeping_up = self.live is not None and bool(self._spans.interim_text)
+        self._is_live_doubted = False
 
     @property
     def spans(self) -> list[Span]:
@@ -63,7 +93,18 @@ class Transcription(Work[Words]):
             return self._asked
         awaits = self.first.awaits
         owed = list(takewhile(lambda span: span.awaits is awaits, self._spans.owed))
-        return owed if self.first in owed and not self._one_at_a_time else [self.first]
+        return owed[: self._most_spans] if self.first in owed else [self.first]
+
+    @property
+    def is_off_tape(self) -> bool:
+        """Whether a replay would lack the start of the speech."""
+        return not self._asked and self._spans.is_off_tape(self.first, self._tape.end)
+
+    @property
+    def is_only_checking(self) -> bool:
+        """Whether one provider has answered a request with nothing, and no other has been asked."""
+        is_one_silence = len(self._tried) == 1 and self._silent == self._tried
+        return is_one_silence and self.live is None and self.wordless is None
 
     @property
     def _extent(self) -> list[tuple[float, float]]:
@@ -89,81 +130,212 @@ class Transcription(Work[Words]):
 
     @property
     def weight(self) -> float:
+        """A stream that transcribes as the caller speaks needs no longer for longer speech."""
+        return 1.0 if self._is_keeping_up else self._requests_weight
+
+    @property
+    def _requests_weight(self) -> float:
         return weight_of(sum(span.end - span.start for span in self.spans))
 
     def accept(self, item: Words) -> None:
         if item.event is None:
             return
-        self._spans.settle(self._asked[-1].end, State.TRANSCRIBED)
+        first_choice = self._chain.built[0]
+        is_as_bare = item.candidate is first_choice and self._attempts == 1
+        is_news = not nearly_holds(self._spans.interim_text, text_of(item.event))
+        self.was_rescued = is_news and not is_as_bare
+        self._spans.settle(self.spans[-1].end, State.TRANSCRIBED)
         self._relay.from_request(item.event)
         if self.live and self.live is self._listening.live:  # it might yet give the same words
+            if self.live.is_watched:
+                self._listening.put_on_trial()
             self._listening.hand_to(item.candidate)
 
     async def attempt(self, candidate: Candidate, report: Report[Words]) -> None:
-        if self.live and self.live.candidate is candidate and not self._is_watching:
-            self._is_watching = True
+        if not report.is_standby:
+            self._attempts += 1
+        if self.live and self.live.candidate is candidate and not self._has_watched:
+            self._has_watched = True
             await self._watch(self.live, report)
         else:
             await self._ask(candidate, report)
 
+    async def control(self, candidate: Candidate, report: Report[Words]) -> None:
+        live = self.live
+        if live and live.candidate is candidate and live.error is None:
+            self._is_live_doubted = True
+            report.alive(self._checkup.question.pace(candidate).deadline)
+            await self._checkup.control(live)
+        else:
+            await self._checkup.question.by_request(candidate, report)
+
     async def _watch(self, live: ProviderStream, report: Report[Words]) -> None:
-        spans, span = self._spans, self.first
-        claims, live.is_watched = spans.claims.count, True
+        claims = self._spans.claims.count
+        live.is_watched = True
         try:
             while self.is_unanswered:
-                if span.awaits is not Awaits.STREAM:
-                    raise live.error or nothing_heard()
-                hold = spans.hold(
-                    span,
-                    takes_turns=self._handle.stt_takes_turns,
-                    is_pace_known=self._chain.is_pace_known(live.candidate),
-                )
-                report.alive((self._first_owed_since() or now()) + hold - now())
-                report.stance(spans.stance(span))
+                self._report_on(live, report)
                 await self._audio_changed.wait()
+            has_words = self._spans.claims.count > claims
+            if live in self._listening.on_trial or live.has_late_final:
+                while live in self._listening.on_trial:
+                    await self._audio_changed.wait()
+                if live.error:
+                    raise live.error
+                has_words = live.has_late_final
         finally:
             live.is_watched = False
-        if spans.claims.count > claims:
+            self._listening.end_trial(live)
+        if has_words:
             report.output(Words(live.candidate))
 
+    def _report_on(self, live: ProviderStream, report: Report[Words]) -> None:
+        """Tell the race what the stream makes of the span. Raises if it is done with it."""
+        spans = self._spans
+        span = self.first
+        if self._relay.swollen and self._relay.swollen[0] is span:
+            raise _swollen(Words(live.candidate, self._relay.swollen[1]))
+        if span.awaits is not Awaits.STREAM:
+            raise live.error or nothing_heard()
+        if self._checkup.has_failed(live) and not (spans.speaking or self._is_live_doubted):
+            raise nothing_heard()
+        hold = spans.hold(
+            span,
+            takes_turns=self._handle.stt_takes_turns,
+            is_pace_known=self._chain.is_pace_known(live.candidate),
+        )
+        report.alive((self._first_owed_since() or now()) + hold - now())
+        report.stance(Stance.LISTENING if self._is_live_doubted else spans.stance(span))
+
     async def _ask(self, candidate: Candidate, report: Report[Words]) -> None:
-        spans, language = self._spans, self._listening.language
+        if self.is_off_tape:
+            await report.admitted()
+            self.on_dead_end()
+            return
+        spans = self._spans
         asked, extent = self.spans, self._extent
         if not (was_standby := report.is_standby):
             self._asked = asked
+            self._tried.add(candidate)
         first, last, tape = asked[0], asked[-1], self._tape
         start, claims = max(first.start, tape.start), spans.claims.count
         heard = " ".join(span.heard for span in asked)
+        is_second_try = self._is_second_try(candidate)
+        metrics = hold_metrics(candidate) if is_second_try else []
         event = stt.SpeechEvent(FINAL)
         if frames := list(tape.between(start, last.end)):
-            options = self._chain.conn_options(candidate, self.options)
-            event = await transcribe(
-                self._streams, candidate, frames, language, options, report, last.speech_end - start
-            )
+            event = await self._request(candidate, frames, last.speech_end - start, report)
         if was_standby:
             await report.admitted()
             if extent != self._extent:  # the caller, or the live stream, has moved on since
                 await self._ask(candidate, report)
                 return
             self._asked = asked
+            self._tried.add(candidate)
+        if not text_of(event):
+            self._record_silence(candidate, event, start)
+            raise nothing_heard()
+
+        if self._disputes_stream(text_of(event)):
+            await self._stand_aside(candidate, report)
+            if is_second_try:
+                return
         if first.awaits is Awaits.STREAM:
             heard = f"{heard} {spans.claims.since(claims)}"
         text = drop_heard(heard, text_of(event))[1] if heard.strip() else text_of(event)
-        if text and not spans.is_accounted_for(first, text, self._relay.held_text):
-            report.output(Words(candidate, with_text(self._on_our_clock(event, start), text)))
-        elif self.live:
-            raise nothing_heard()
-        elif not text_of(event):
-            if self.wordless is None and event.alternatives and event.alternatives[0].text:
-                self.wordless = self._on_our_clock(event, start)
-            if self._chain.has_strikes(candidate) or any(map(spans.is_worth_checking, asked)):
+        if not text or spans.is_accounted_for(first, text, self._relay.held_text):
+            if self.live:
                 raise nothing_heard()
+            return
+        for each in metrics:
+            self._chain.on_metrics(each)
+        words = Words(candidate, with_text(self._on_our_clock(event, start), text))
+        if is_swollen(transcript_of(event, 0.0), last.speech_end - start):
+            raise _swollen(words)
+        if not heard.strip():
+            self._relay.remember(event, asked, -start)
+        report.output(words)
+
+    def _is_second_try(self, candidate: Candidate) -> bool:
+        live = self.live
+        has_listened = live is not None and live.candidate is candidate and live.error is None
+        return has_listened or candidate in self._silent
+
+    async def _request(
+        self,
+        candidate: Candidate,
+        frames: Sequence[rtc.AudioFrame],
+        speech_end: float,
+        report: Report[Words],
+    ) -> stt.SpeechEvent:
+        language = self._listening.language
+        options = self._chain.conn_options(candidate, self.options)
+        if self.live and self.live.candidate is candidate:
+            report.is_timed = False  # its pace is that of its live stream
+        if self._is_keeping_up:  # the race does not allow for the length of the audio
+            report.is_timed = False
+            report.alive((self._requests_weight - 1) * self._checkup.question.pace(candidate).swap)
+        if not self._needs_a_stream(candidate, speech_end):
+            return await transcribe(
+                self._streams, candidate, frames, language, options, report, speech_end
+            )
+        stream = candidate.plugin.stream(language=language, conn_options=options)
+        async with self._streams.using(stream):
+            return await through_stream(
+                stream,
+                frames,
+                report,
+                speech_end,
+                patience=self._checkup.question.patience(candidate),
+                on_words=self._relay.expect_earlier_words,
+            )
+
+    def _needs_a_stream(self, candidate: Candidate, seconds: float) -> bool:
+        """Whether this is to be the live stream's own request again.
+
+        A vendor's `recognize` may be another model, which invents what its streams rightly ignore.
+        """
+        live = self.live
+        if live is None or live.candidate is not candidate or live.error or self._relay.swollen:
+            return False
+        if not self._is_live_doubted and self._spans.stance(self.first) is Stance.HEARING:
+            return False  # it is a hedge
+        if self._chain.is_convicted(candidate):  # its streams are deaf, and there is no other way
+            return False
+        return seconds <= _LONGEST_REPLAY or self._checkup.has_failed(live)
+
+    def _record_silence(self, candidate: Candidate, event: stt.SpeechEvent, start: float) -> None:
+        is_punctuation = bool(event.alternatives and event.alternatives[0].text)
+        if is_punctuation and self.wordless is None and self.live is None:
+            self.wordless = self._on_our_clock(event, start)
+        self._silent.add(candidate)
+        self.on_dead_end()
+
+    def _disputes_stream(self, text: str) -> bool:
+        """Whether a hedge's words fail to bear out those that the stream has shown."""
+        if self.live is None or not self.live.is_watched or self._is_live_doubted:
+            return False
+        return not bears_out(text, self._spans.interim_text)
+
+    async def _stand_aside(self, candidate: Candidate, report: Report[Words]) -> None:
+        """Leave the sound to the control question, for which the race withdraws other providers."""
+        live = self.live
+        assert live is not None
+        self._is_live_doubted = True
+        self._audio_changed.send()
+        if candidate is live.candidate:
+            await self._ask(candidate, report)
+            return
+        while live.is_watched:
+            await self._audio_changed.wait()
 
     def _on_our_clock(self, event: stt.SpeechEvent, start: float) -> stt.SpeechEvent:
         """If the result has no times, the VAD's will do."""
         offset, data = self._relay.offset, event.alternatives[0]
         first, last = self._asked[0], self._asked[-1]
-        if data.end_time:
+        if not self._chain.built[0].streams:  # LiveKit's turns go by the times, which it leaves
+            event = replace(event, alternatives=[data])
+        elif data.end_time:
             event = shifted(event, offset + start)
         else:
             began, ended = offset + max(first.speech_start, start), offset + last.speech_end

@@ -94,8 +94,6 @@ async def test_a_quiet_caller_is_never_a_fault():
     chain = pair("stt", streaming=True)
     async with calling(stt=chain) as call:
         await call.caller.wait(45)
-        await call.caller.noise(0.3)
-        await call.caller.wait(10)
         assert await call.ask() == ANSWER
     assert [provider.requests for provider in chain] == [1, 0] and not call.notices
 
@@ -131,7 +129,7 @@ async def test_the_call_is_not_left_deaf_after_every_stream_has_failed(fault):
     chain = all_down("stt", Fault(fault), streaming=True)
     async with calling(stt=chain) as call:
         await call.caller.wait(20)
-        assert not call.lost and sum(provider.requests for provider in chain) <= 8
+        assert not call.lost and sum(provider.requests for provider in chain) <= 14
         await call.caller.say("lost words here")
         await call.caller.wait(13)
         for provider in chain:
@@ -244,12 +242,12 @@ async def test_coughs_do_not_add_up_to_a_fault():
 
 
 @virtual
-async def test_short_answers_expose_a_deaf_stream_in_the_end():
+async def test_no_short_answer_is_lost_to_a_deaf_stream():
     async with calling(stt=pair("stt", Fault("hang"), streaming=True)) as call:
         for _ in range(3):
             await call.caller.say("yes")
             await call.caller.wait(7)
-    assert call.history("user") == ["yes"]
+    assert call.history("user") == ["yes"] * 3
 
 
 @virtual

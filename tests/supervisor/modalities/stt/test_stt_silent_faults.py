@@ -129,15 +129,13 @@ async def test_a_final_that_comes_twice_is_passed_on_once(timestamps, part):
         assert await call.ask("my pin is four two one") == "you said my pin is four two one"
 
 
-@pytest.mark.parametrize(
-    ("kinds", "asks"), [([START], 1), ([START, END], 3), ([], 3)], ids=["opens", "closes", "deaf"]
-)
+@pytest.mark.parametrize("kinds", [[START], [START, END], []], ids=["opens", "closes", "deaf"])
 @virtual
-async def test_a_stream_that_gives_no_words_for_short_answers_is_replaced(kinds, asks):
+async def test_a_stream_that_gives_no_words_for_short_answers_is_replaced(kinds):
     primary = Tampered(lambda event: [event] * (event.type in kinds))
     async with calling(stt=[primary, FakeSTT("b", streaming=True)]) as call:
-        heard = [await call.ask("yes", patience=5) for _ in range(asks + 3)]
-    assert heard == [""] * (asks - 1) + ["you said yes"] * 4
+        heard = [await call.ask("yes", patience=5) for _ in range(4)]
+    assert heard == ["you said yes"] * 4
     assert call.swaps[0].to_provider == "fake/b"
 
 
@@ -163,10 +161,25 @@ async def test_push_to_talk_gets_its_words_from_the_backup_of_a_deaf_stream():
     primary.capabilities.manual_flush = True
     session = {"turn_handling": {"turn_detection": "manual"}}
     async with calling(stt=[primary, FakeSTT("b")], session=session) as call:
-        await call.caller.say(QUESTION)
+        await call.caller.say(f"{QUESTION} in tokyo")
         await asyncio.sleep(0.05)
         call.session.input.set_audio_enabled(False)
-        assert await call.session.commit_user_turn() == QUESTION
+        assert await call.session.commit_user_turn() == f"{QUESTION} in tokyo"
+        await call.caller.wait(3)
+    assert "repeat" not in call.notices
+
+
+@pytest.mark.parametrize(("faults", "notices"), [([Fault("hang")], ["repeat"]), ([], [])])
+@virtual
+async def test_push_to_talk_asks_again_for_words_that_a_failure_made_too_late(faults, notices):
+    chain = [fake("stt", "a", *faults, latency=2.5), FakeSTT("b", latency=2)]
+    session = {"turn_handling": {"turn_detection": "manual"}}
+    async with calling(stt=chain, session=session, notices_off={"hold"}) as call:
+        await call.caller.say(QUESTION)
+        call.session.input.set_audio_enabled(False)
+        await call.session.commit_user_turn()
+        await call.caller.wait(10)
+    assert call.notices == notices
 
 
 @virtual

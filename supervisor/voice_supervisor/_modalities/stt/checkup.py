@@ -1,0 +1,165 @@
+"""Puts the control question to streams outside the race, so that no turn has to wait for it.
+
+The live stream's provider is asked as soon as its words stop while the sound goes on. The verdict
+is kept for the race, which starts only when the caller is done. A provider that has failed in
+silence is asked before it is given the live audio again.
+"""
+
+import asyncio
+import math
+from dataclasses import replace
+
+from voice_supervisor._base.tasks import Pulse, Tasks, now
+from voice_supervisor._failover.chain import Chain
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
+from voice_supervisor_policies.control import convicts
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.health import Standing
+from voice_supervisor_policies.hedging import Allowance
+from voice_supervisor_policies.spans import Spans
+
+from .control import ControlQuestion
+from .provider_stream import ProviderStream
+
+_FIRST_GAP = 1.0  # seconds of sound without new words
+_GAP_MARGIN = 1.5
+
+
+class Habits:
+    """What a call has learned of its streams. Push-to-talk opens a new one for every turn."""
+
+    def __init__(self, chain: Chain) -> None:
+        self.allowance = Allowance(chain.limits.hedge_ratio)
+        """For questions that are asked early, of which the race may never learn."""
+        self.probes: dict[Candidate, asyncio.Task[None]] = {}
+        self._gaps: dict[Candidate, float] = {}
+
+    def usual_gap(self, candidate: Candidate) -> float:
+        """The longest that it may rightly show no new words. Infinite if it gives no interims."""
+        default = _FIRST_GAP if candidate.plugin.capabilities.interim_results else math.inf
+        return self._gaps.get(candidate, default)
+
+    def record_words(self, candidate: Candidate, *, after: float, is_final: bool) -> None:
+        """`after` is the gap that they ended, if it was long enough to be checked."""
+        if is_final and candidate not in self._gaps:
+            self._gaps[candidate] = math.inf
+        else:
+            self._gaps[candidate] = max(self.usual_gap(candidate), _GAP_MARGIN * after)
+
+
+class Checkup:
+    """The control questions for one supervised stream."""
+
+    def __init__(
+        self,
+        chain: Chain,
+        question: ControlQuestion,
+        habits: Habits,
+        spans: Spans,
+        tasks: Tasks,
+        changed: Pulse,
+    ) -> None:
+        self.question = question
+        self._chain = chain
+        self._habits = habits
+        self._spans = spans
+        self._tasks = tasks
+        self._changed = changed
+        self._asking: asyncio.Task[Diagnosis | None] | None = None
+        self._asked_of: ProviderStream | None = None
+        self._wordless_since = math.inf
+        self._was_checked = False
+
+    # The live stream
+
+    def has_failed(self, live: ProviderStream) -> bool:
+        asking = self._asking
+        if asking is None or self._asked_of is not live or not asking.done():
+            return False
+        diagnosis = None if asking.cancelled() else asking.result()
+        return diagnosis is not None and convicts(diagnosis.failure.kind)
+
+    def on_speech(self) -> None:
+        """The caller has begun to speak."""
+        if not self._spans.owed:
+            self.forget()
+        self._wordless_since = now()
+        self._was_checked = False
+
+    def on_audio(self, live: ProviderStream) -> None:
+        if self._was_checked or self._asking or now() < self._wordless_since + _FIRST_GAP:
+            return
+        gap = self._habits.usual_gap(live.candidate)
+        is_due = now() >= max(self._wordless_since, live.caught_up_at) + gap
+        if is_due and not self.question.is_lone and self._spans.is_sound_wordless(gap):
+            self._was_checked = True
+            if self._habits.allowance.take_opinion():
+                self._ask(live)
+
+    def on_words(self, live: ProviderStream, *, is_final: bool) -> None:
+        """The stream has shown new words, which answers any question about it."""
+        was_early = self._was_checked and self._asking is not None
+        gap = now() - self._wordless_since if was_early else 0.0
+        self._habits.record_words(live.candidate, after=gap, is_final=is_final)
+        self._habits.allowance.answered(after_doubt=was_early)
+        if is_final:
+            self._habits.allowance.earn()
+        self.forget()
+        self._wordless_since = now() if self._spans.unclaimed else math.inf
+        self._was_checked = False
+
+    async def control(self, live: ProviderStream) -> None:
+        """Raise if its provider fails the question, which may have been asked already."""
+        asking = self._asking if self._asking and self._asked_of is live else self._ask(live)
+        await asyncio.wait([asking])
+        if not asking.cancelled() and (diagnosis := asking.result()):
+            raise diagnosis.error
+
+    def forget(self) -> None:
+        """The sound that the question was about has been dealt with."""
+        if self._asking:
+            self._asking.cancel()
+        self._asking = None
+        self._asked_of = None
+
+    def _ask(self, live: ProviderStream) -> asyncio.Task[Diagnosis | None]:
+        self.forget()
+        needs_final = bool(self._spans.interim_text)
+        self._asking = self._tasks.spawn(self._verdict(live.candidate, needs_final=needs_final))
+        self._asking.add_done_callback(lambda _: self._changed.send())
+        self._asked_of = live
+        return self._asking
+
+    async def _verdict(self, candidate: Candidate, *, needs_final: bool) -> Diagnosis | None:
+        try:
+            await self.question.by_stream(candidate, needs_final=needs_final)
+        except Exception as error:
+            return diagnose(error, candidate.profile)
+        return None
+
+    # Streams that have failed
+
+    def must_prove_itself(self, candidate: Candidate) -> bool:
+        """Whether it failed without an error, so that only the caller would notice another."""
+        chain = self._chain
+        has_hung = chain.has_strikes(candidate) and chain.standing(candidate) is Standing.SUSPECT
+        return candidate.streams and (has_hung or chain.is_convicted(candidate))
+
+    def probe(self, candidate: Candidate) -> None:
+        """Ask it unheard, if its cool-down is over. A pass restores its health."""
+        probes = self._habits.probes
+        is_under_way = candidate in probes and not probes[candidate].done()
+        if not is_under_way and self._chain.standing(candidate) is not Standing.BENCHED:
+            probes[candidate] = self._tasks.spawn(self._probe(candidate))
+
+    async def _probe(self, candidate: Candidate) -> None:
+        started_at = now()
+        diagnosis = await self._verdict(candidate, needs_final=True)
+        if diagnosis is None:
+            self._chain.judge(candidate, "served", started_at=started_at, has_output=True)
+            return
+        if diagnosis.failure.kind in (Kind.MISS, Kind.TIMEOUT):
+            diagnosis = Diagnosis.of_silence(Kind.EMPTY, "failed a control question")
+            diagnosis = replace(diagnosis, failure=replace(diagnosis.failure, is_conviction=True))
+        self._chain.judge(candidate, "failed", diagnosis, started_at=started_at)
