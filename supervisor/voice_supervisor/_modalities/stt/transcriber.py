@@ -7,12 +7,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from livekit.agents import UserInputTranscribedEvent
-
 from voice_supervisor._base.records import Attempt
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.chain import Lineup
 from voice_supervisor._failover.race import Race, Stakes
+from voice_supervisor._livekit.commits import last_commit
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.diagnosis import Lost
 from voice_supervisor_policies.attempts import Verdict
@@ -25,7 +24,6 @@ from .relay import Relay
 from .transcription import Transcription
 
 _MOST_PUT_OFF = 3  # wordless sounds that go with the next request
-_TAKEN_WITHIN = 0.5  # seconds in which the session reports a final that it has accepted
 
 
 class Transcriber:
@@ -47,6 +45,7 @@ class Transcriber:
         self._spans, self._relay, self._listening = audio.spans, relay, listening
         self._changed, self._model = changed, model
         self._checkup = checkup
+        self._earlier_commit: asyncio.Task[None] | None = None  # from before this speech
         self._put_off = 0
         self._is_set_aside = False
         self._work: Transcription | None = None
@@ -61,6 +60,8 @@ class Transcriber:
             self._put_off_check()
 
     def on_boundary(self) -> None:
+        if self._spans.speaking:
+            self._earlier_commit = last_commit(self._handle.session)
         if self._race and self._is_overdue:  # asked to repeat, the caller has moved on
             self._race.abandon()
 
@@ -80,6 +81,7 @@ class Transcriber:
             await self._outlast(work)
             return
         work.on_dead_end = self._on_dead_end
+        work.has_missed_commit = self._has_missed_commit
         race = self._new_race(work)
         try:
             verdict = await self._run(work, race)
@@ -93,6 +95,8 @@ class Transcriber:
             self._give_up(work)
         elif verdict is Verdict.AGREED:
             self._accept_silence(work, race.doubts)
+        if work.came_too_late and not self._handle.is_closing:
+            self._notices.announce("repeat")
 
     def _new_race(self, work: Transcription) -> Race[Any]:
         stakes = Stakes(
@@ -168,26 +172,13 @@ class Transcriber:
         self._relay.is_shut = False
         self._notices.announce("repeat")
 
-    @property
-    def _is_push_to_talk(self) -> bool:
+    def _has_missed_commit(self) -> bool:
+        """Whether `commit_user_turn` has stopped waiting for the speech that is owed its words."""
         handle = self._handle
-        return handle.agent is not None and not (handle.vad_takes_turns or handle.stt_takes_turns)
-
-    def _ask_again_if_ignored(self) -> None:
-        """LiveKit drops words that come after `commit_user_turn` has stopped waiting for them."""
-        session = self._handle.session
-        taken: list[UserInputTranscribedEvent] = []
-
-        def on_transcript(event: UserInputTranscribedEvent) -> None:
-            taken.append(event)
-
-        def look(task: asyncio.Task[None]) -> None:
-            session.off("user_input_transcribed", on_transcript)
-            if not (taken or task.cancelled() or self._handle.is_closing):
-                self._notices.announce("repeat")
-
-        session.on("user_input_transcribed", on_transcript)
-        self._tasks.spawn(asyncio.sleep(_TAKEN_WITHIN)).add_done_callback(look)
+        if handle.vad_takes_turns or handle.stt_takes_turns:
+            return False
+        commit = last_commit(handle.session)
+        return commit is not None and commit is not self._earlier_commit and commit.done()
 
     def _lineup(self, work: Transcription) -> Lineup:
         lineup, choice = self._chain.lineup(), self._listening.choice
@@ -201,8 +192,6 @@ class Transcriber:
 
     def _on_output(self) -> None:
         self.on_words()
-        if self._work and self._work.was_rescued and self._is_push_to_talk:
-            self._ask_again_if_ignored()
         if self._asking_again:
             self._notices.withdraw(self._asking_again)
 

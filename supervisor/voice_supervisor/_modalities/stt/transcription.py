@@ -71,8 +71,9 @@ class Transcription(Work[Words]):
         self.live = listening.live if self.first.awaits is not Awaits.REQUEST else None
         self.wordless: stt.SpeechEvent | None = None
         """A result such as ".", which a bare session would pass on."""
-        self.was_rescued = False
-        """Its words came after a failure, and say more than the live stream had shown."""
+        self.came_too_late = False
+        """A failure held up its words until push-to-talk had committed the turn without them."""
+        self.has_missed_commit: Callable[[], bool] = lambda: False
         self.on_dead_end: Callable[[], None] = lambda: None
         """Called when `is_off_tape` or `is_only_checking` may have become true."""
         self.not_before = listening.not_before
@@ -142,10 +143,13 @@ class Transcription(Work[Words]):
             return
         first_choice = self._chain.built[0]
         is_as_bare = item.candidate is first_choice and self._attempts == 1
-        is_news = not nearly_holds(self._spans.interim_text, text_of(item.event))
-        self.was_rescued = is_news and not is_as_bare
+        is_too_late = self.has_missed_commit() and not is_as_bare
+        # LiveKit commits a stream's interim words when their final is late.
+        is_shown = is_too_late and nearly_holds(self._spans.interim_text, text_of(item.event))
+        self.came_too_late = is_too_late and not is_shown
         self._spans.settle(self.spans[-1].end, State.TRANSCRIBED)
-        self._relay.from_request(item.event)
+        if not is_too_late:  # or they would open the caller's next turn
+            self._relay.from_request(item.event)
         if self.live and self.live is self._listening.live:  # it might yet give the same words
             if self.live.is_watched:
                 self._listening.put_on_trial()
