@@ -4,13 +4,14 @@ LiveKit paces a transcript by the clock, or does not pace it at all. So when a r
 after its audio has stopped for a while, its message holds words that the caller never heard.
 """
 
+import math
 import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from livekit.agents import ConversationItemAddedEvent
-from livekit.agents.voice import SpeechHandle
+from livekit.agents.voice import SpeechHandle, io
 
 from voice_supervisor._base.log import contained
 from voice_supervisor._livekit.required import SessionHandle, current_speech
@@ -18,6 +19,7 @@ from voice_supervisor_policies.text import is_unspaced, letters, past_punctuatio
 
 _LOOK_AHEAD = 12  # words that a text transform may have taken out
 _LONGEST_WORD = 40
+_SLACK = 0.25  # seconds that the position is short by, after a notice that was cut off
 
 
 class Heard(NamedTuple):
@@ -70,19 +72,28 @@ class History:
 
     def __init__(self, handle: SessionHandle) -> None:
         self._handle = handle
-        self._streams: dict[SpeechHandle, list[Callable[[], Heard]]] = {}
+        self._streams: dict[SpeechHandle, list[Callable[[float | None], Heard]]] = {}
+        self._output: io.AudioOutput | None = None
+        self._played = math.inf
         self._is_listening = False
 
-    def follow(self, heard: Callable[[], Heard]) -> None:
+    def follow(self, heard: Callable[[float | None], Heard]) -> None:
         """For one stream of the current speech. Several may make one message."""
         if (speech := current_speech()) is None:
             return
         if not self._is_listening:
             self._is_listening = True
             self._handle.session.on("conversation_item_added", self._on_item)
+        if (output := self._handle.session.output.audio) and output is not self._output:
+            self._output = output
+            output.on("playback_finished", self._on_playback_finished)
         if speech not in self._streams:
             speech.add_done_callback(self._streams.__delitem__)
         self._streams.setdefault(speech, []).append(heard)
+
+    def _on_playback_finished(self, event: io.PlaybackFinishedEvent) -> None:
+        """Only the output knows how long it was paused for."""
+        self._played = event.playback_position + _SLACK if event.interrupted else math.inf
 
     def _on_item(self, event: ConversationItemAddedEvent) -> None:
         message = event.item
@@ -93,10 +104,9 @@ class History:
             return
         streams = self._streams[speech]
         self._streams[speech] = []
-        if not message.interrupted:
-            return
+        played = self._played if len(streams) == 1 else math.inf
         with contained("history"):
-            parts = [heard() for heard in streams]
+            parts = [heard(played if message.interrupted else None) for heard in streams]
             written = message.text_content or ""
             if not any(part.has_failed for part in parts):
                 return

@@ -11,7 +11,7 @@ class Retake:
 
     def __init__(self) -> None:
         self._omitted_at: int | None = None
-        self._refused_at: int | None = None
+        self._has_refused = False
         self._excused_at: int | None = None
 
     def is_retry(self, start: int) -> bool:
@@ -26,10 +26,14 @@ class Retake:
         if is_alone:
             self._excused_at = at
 
-    def refused(self, at: int) -> None:
-        """A doubtful answer from there was not kept."""
-        self._refused_at = at
+    def refused(self) -> None:
+        """A doubtful answer was not kept."""
+        self._has_refused = True
+
+    def bettered(self) -> None:
+        self._has_refused = False
 
     def race_ended(self, cursor: int) -> None:
-        if cursor == self._refused_at:
+        if self._has_refused:
             self._excused_at = cursor
+        self._has_refused = False

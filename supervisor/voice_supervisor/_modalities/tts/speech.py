@@ -4,14 +4,12 @@ import asyncio
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import aclosing
-from dataclasses import dataclass
 
 from livekit.agents import APIConnectOptions, APIError, utils
 from livekit.agents.types import USERDATA_TTS_STARTED_TIME
 
-from voice_supervisor._base.audio import Converter
 from voice_supervisor._base.log import contained
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.work import Report, Work
@@ -24,12 +22,12 @@ from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies.attempts import Need
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Standing
-from voice_supervisor_policies.speech_rate import LONGEST_SILENCE, measure
+from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.stutter import Lag
 from voice_supervisor_policies.text import ends_sentence
 
 from .history import Heard, Progress, start_of_word
-from .inspection import Cut, Inspection
+from .inspection import Cut
 from .lag_meter import LagMeter
 from .look_ahead import LookAhead
 from .lull import IDLE, Lull
@@ -37,58 +35,14 @@ from .playout import Caption, Playout
 from .retake import Retake
 from .script import Script
 from .sockets import close_surplus, may_be_closed_socket
-from .timings import Timings
-from .voice import Request, is_timed, streams_by_sentence
+from .take import Piece, Take, Terms
+from .voice import Request, streams_by_sentence
 
 # A voice's clock starts this long before the queued audio runs out. The second is shorter, since
 # taking over in mid-sentence may say words again.
 _HEAD_START, _HEAD_START_MID_REQUEST = 1.2, 0.6
-_SILENT, _FAINT = (Kind.EMPTY, "no audio"), (Kind.FAINT, "the audio is too faint to hear")
 _TOO_SHORT = (Kind.TOO_SHORT, "the audio is far too short for its text")
-_NOT_AUDIO = (Kind.NOT_AUDIO, "what it sent is not audio")
-_STOPPED = (Kind.RUNS_ON, "the audio fell silent before its text was said")
-_SKIPPED = (Kind.TOO_SHORT, "its timings leave words out")
-_MUTED = (Kind.FAINT, "words that it timed have no sound")
 _STALL = 3.0  # seconds of silence, beyond any pause that a healthy voice makes
-
-
-@dataclass(frozen=True)
-class Piece:
-    request: Request
-    pcm: bytes
-    words: Sequence[Caption]
-    """Timed from the start of the request's audio."""
-    skipped: float = 0.0
-    """Seconds of silence that were left off that start."""
-    is_last: bool = False
-    cut: Cut | None = None
-    sure_until: float = math.inf
-    """The words that are timed after this may have to be said again."""
-
-
-@dataclass
-class _Take:
-    """One request, and what it has given so far."""
-
-    request: Request
-    timings: Timings
-    audio: Inspection
-    lull: Lull | None
-    """The audio that it must better in order to be heard."""
-    is_excused: bool
-    is_trusted: bool
-    """Its silence is played, as a bare session plays it."""
-    pcm: bytes = b""
-    """What has not been passed on."""
-    skipped: float = 0.0
-    is_passed_on: bool = False
-    is_abandoned: bool = False
-    """We stopped listening to a long silence."""
-
-    def piece(self, *, is_last: bool = False, cut: Cut | None = None) -> Piece:
-        words = self.timings.take()
-        sure_until = self.timings.sure_until
-        return Piece(self.request, self.pcm, words, self.skipped, is_last, cut, sure_until)
 
 
 class Speech(Work[Piece]):
@@ -122,12 +76,13 @@ class Speech(Work[Piece]):
         self._retake = Retake()
         self._misreadings = Misreadings()
         self._progress = Progress()
-        self._take: _Take | None = None  # the one that is playing
+        self._take: Take | None = None  # the one that is playing
         self._cursor_at = 0.0  # the second of the reply at which the cursor's word begins
         self._compared_at = -math.inf
         self._sockets_before: dict[Candidate, int] = {}
         self._never_ends: set[Candidate] = set()
         self._has_failed = False
+        self._unsaid_from: int | None = None
         self._is_closed = False
         script.on_sentence = lambda: self.changed()
 
@@ -154,8 +109,9 @@ class Speech(Work[Piece]):
     def rewind(self) -> None:
         self._has_failed |= self._request is not None
         if self._request:
-            self._progress.mark(self._playout.sent, self._place_in_sentence(self._playout.sent))
-            self._progress.mark(self._playout.sent, self.cursor)
+            sent = self._playout.sent
+            self._progress.mark(sent, max(self.cursor, self._place_in_sentence(sent)))
+            self._progress.mark(sent, self.cursor)
         self._request = self._doubted = self._take = None
         self._words.clear()
         self._false_starts += self._playout.rewind()
@@ -178,6 +134,9 @@ class Speech(Work[Piece]):
             self._words.append(word)
             playout.caption(word)
         self._heard_at = now()
+        self._retake.bettered()
+        if item.is_unsaid and not self._script.has_words(request.end):
+            self._unsaid_from = request.start
         pcm = item.pcm
         sure_until = self._offset + item.sure_until
         if item.cut and item.cut.kind is not Kind.RUNS_ON:  # what follows must not begin to play
@@ -197,14 +156,15 @@ class Speech(Work[Piece]):
             self.accept(self._doubted)
         self._retake.race_ended(self.cursor)
 
-    def heard(self) -> Heard:
-        """How much of the script the caller has heard by now."""
-        playout = self._playout
+    def heard(self, played: float | None) -> Heard:
+        """How much of the script the caller heard, in at most those seconds or else to its end."""
         text = self._script.text
-        place = self._progress.reached(text, playout.played)
-        if self._request:
-            place = max(place, self._place_in_sentence(playout.played))
-        return Heard(text, place, self._has_failed or self._has_stalled)
+        if played is None:
+            is_whole = self._unsaid_from is None
+            return Heard(text, self._unsaid_from or len(text), has_failed=not is_whole)
+        played = min(played, self._playout.played)
+        place = max(self._progress.reached(text, played), self._place_in_sentence(played))
+        return Heard(text, place, has_failed=self._has_failed or self._has_stalled)
 
     @property
     def _has_stalled(self) -> bool:
@@ -349,121 +309,61 @@ class Speech(Work[Piece]):
         return not self._is_closed and (is_next or request is self._request)
 
     async def _read(self, request: Request, lull: Lull | None, report: Report[Piece]) -> None:
-        take = self._new_take(request, lull)
-        converter = Converter(self._format)
+        terms = Terms(
+            checks_off=self._checks_off,
+            is_alone=len(self._chain.built) == 1,
+            is_strict=self._chain.limits.silence_is_failure,
+        )
+        take = Take(request, self._script, self._format, terms, self._retake, lull)
         meter = LagMeter()
         try:
             async with asyncio.timeout(None) as idle:
-                await self._listen(take, converter, meter, idle, report)
+                await self._listen(take, meter, idle, report)
         except TimeoutError:
             if not idle.expired():
                 raise
             self._never_ends.add(request.candidate)
         except APIError as error:
             # A voice that skips all of a text may send nothing for it.
-            is_empty = diagnose(error).failure.kind is Kind.EMPTY
-            if not (is_empty and self._retake.is_retry(request.start)):
+            if not (take.is_retry and diagnose(error).failure.kind is Kind.EMPTY):
                 raise
         finally:
             self._judge_pace(request, meter.stop(), is_whole=report.is_timed and take.is_passed_on)
         await report.admitted()
-        take.pcm += converter.flush()
-        report.output(self._conclude(take, report))
-
-    def _new_take(self, request: Request, lull: Lull | None) -> _Take:
-        is_excused = self._retake.is_excused(request.start)
-        is_retry = self._retake.is_retry(request.start)
-        checks_off = set(self._checks_off)
-        if is_excused:
-            checks_off.add(Kind.NOT_AUDIO)
-        is_checked = is_timed(request.candidate) and Kind.TOO_SHORT not in checks_off
-        timings = Timings(
-            self._script,
-            request.start,
-            is_checked=is_checked,
-            is_retry=is_retry,
-            is_excused=is_excused,
-            hears_muted=Kind.FAINT not in checks_off,
-        )
-        audio = Inspection(request, self._script, timings, checks_off)
-        is_trusted = (self._is_alone or is_excused) and not self._chain.limits.silence_is_failure
-        is_same_text = lull is not None and request.end == lull.end
-        return _Take(
-            request, timings, audio, lull if is_same_text else None, is_excused, is_trusted
-        )
-
-    @property
-    def _is_alone(self) -> bool:
-        return len(self._chain.built) == 1
+        self._conclude(take, report)
 
     async def _listen(
-        self,
-        take: _Take,
-        converter: Converter,
-        meter: LagMeter,
-        idle: asyncio.Timeout,
-        report: Report[Piece],
+        self, take: Take, meter: LagMeter, idle: asyncio.Timeout, report: Report[Piece]
     ) -> None:
         """Pass on the audio as it comes, until it ends or a check trips."""
-        request = take.request
-        timings = take.timings
-        audio = take.audio
-        first_at = math.inf
-        silence = 0.0
-        async with aclosing(request.frames(self._streams)) as frames:
+        async with aclosing(take.request.frames(self._streams)) as frames:
             async for frame in frames:
                 await report.admitted()
-                timings.read(frame)
-                audio.add(frame)
-                take.pcm += converter.push(frame)
-                if audio.is_not_audio or audio.cut or timings.omission:
-                    return
-                if not (audio.sound_ends_at or take.is_trusted):
-                    first_at = min(first_at, now())
-                    silence = audio.seconds
-                take.is_abandoned = silence > LONGEST_SILENCE or (
-                    audio.has_stopped and not (self._is_alone or take.is_excused)
-                )
-                if take.is_abandoned:
+                take.add(frame)
+                if take.has_tripped:
                     return
                 if take.is_passed_on:
-                    self._time(request, frame.duration, meter)
-                if take.pcm and not self._must_hold(take):
-                    if not take.is_passed_on:
-                        take.skipped = min(silence, self._time_lost_since(first_at))
-                        take.pcm = take.pcm[self._format.size(take.skipped) :]
-                        if not self._playout.duration:
-                            self._on_first_audio(self._asked_at(frame.userdata))
-                    self._pass_on(take, report)
+                    self._time(take.request, frame.duration, meter)
+                if take.is_ready(is_second_opinion=self._doubted is not None):
+                    self._pass_on(take, frame.userdata, report)
                 elif take.lull:
                     self._compared_at = now()
                 if (over_at := self._over_at(take)) or idle.when():
                     idle.reschedule(over_at)
 
-    def _must_hold(self, take: _Take) -> bool:
-        audio = take.audio
-        if take.timings.is_in_doubt:
-            return True
-        if take.is_passed_on:
-            return False
-        if not (audio.sound_ends_at or take.is_trusted):
-            return True
-        # A second opinion is heard only once it does better.
-        if take.lull:
-            return not take.lull.is_bettered_by(audio.span)
-        return bool(self._doubted) and audio.is_too_short
-
-    def _pass_on(self, take: _Take, report: Report[Piece]) -> None:
-        if take.pcm:
-            report.output(take.piece())
-        if take.request is self._request:
-            self._take = take
-            if not take.is_passed_on:
-                self._top_up(take.request)
-        take.pcm = b""
+    def _pass_on(self, take: Take, userdata: dict[str, float], report: Report[Piece]) -> None:
+        is_first = not take.is_passed_on
         take.is_passed_on = True
+        if is_first:
+            take.skip_silence(self._time_lost_since(take.silent_since))
+            if not self._playout.duration:
+                self._on_first_audio(self._asked_at(userdata))
+        report.output(take.piece())
+        if is_first and take.request is self._request:
+            self._take = take
+            self._top_up(take.request)
 
-    def _over_at(self, take: _Take) -> float | None:
+    def _over_at(self, take: Take) -> float | None:
         """When a stream that has given all its audio is taken to be over, if it does not say so."""
         request = take.request
         if not request.has_all_its_text:
@@ -476,69 +376,22 @@ class Speech(Work[Piece]):
             return max(now() + IDLE, self._playout.runs_out_at - IDLE)
         return None
 
-    def _conclude(self, take: _Take, report: Report[Piece]) -> Piece:
-        """The request is over. Returns its last piece, or raises if a check refuses it."""
+    def _conclude(self, take: Take, report: Report[Piece]) -> None:
         request = take.request
-        timings = take.timings
-        audio = take.audio
-        is_strict = self._chain.limits.silence_is_failure
-        is_retry = self._retake.is_retry(request.start)
-        if audio.is_not_audio:
-            raise NoOutput(*_NOT_AUDIO) if is_strict else self._refusal(request, *_NOT_AUDIO)
-        if take.is_abandoned and audio.sound_ends_at:
-            raise self._refusal(request, *_STOPPED)
-        has_sound = audio.sound_ends_at or (take.is_trusted and audio.seconds)
-        if not (has_sound or request.may_be_silent or (is_retry and take.is_excused)):
-            kind, cause = _FAINT if audio.is_faint else _SILENT
-            if is_retry or (take.is_abandoned and not is_strict):
-                raise self._refusal(request, kind, cause)
-            if take.pcm and not is_strict:
-                raise Doubtful(kind, cause, take.piece(is_last=True, cut=audio.cut))
-            raise NoOutput(kind, cause)
-
-        if not (timings.omission or audio.cut):
-            if not request.has_all_its_text:
-                raise self._broke_off(take, report)
-            timings.end(request.end, is_short=not audio.may_be_whole)
-        if timings.omission:
-            return self._up_to_omission(take, report)
-        if take.lull and not take.is_passed_on and not take.lull.is_bettered_by(audio.span):
-            return Piece(request, b"", (), is_last=True)  # the caller has heard all of it
-
-        audio.end()
-        last = take.piece(is_last=True, cut=audio.cut)
-        if audio.is_too_short and not take.is_excused:
-            if request is self._request:
-                self._doubted = last
-            is_first_answer = not (take.is_passed_on or self._doubted)
-            raise Doubtful(*_TOO_SHORT, last if is_first_answer else None)
-        audio.learn()
-        return last
-
-    def _up_to_omission(self, take: _Take, report: Report[Piece]) -> Piece:
-        """End the request where words were left out, so that the same voice is asked from there."""
-        request = take.request
-        omission = take.timings.omission
-        assert omission is not None
-        kind, cause = _MUTED if omission.is_muted else _SKIPPED
-        if omission.text_end == request.start and self._retake.is_retry(request.start):
-            raise self._refusal(request, kind, cause)
-        if request is self._request or request.start == self.cursor:
-            self._retake.omitted(omission.text_end, is_alone=self._is_alone)
-        if omission.stops_short:
-            raise self._broke_off(take, report)
-        return take.piece(is_last=True, cut=Cut(omission.seconds, omission.text_end, kind))
-
-    def _broke_off(self, take: _Take, report: Report[Piece]) -> NoOutput:
-        if take.pcm:
-            report.output(take.piece())
-        return NoOutput(Kind.CUT, "the audio ended early")
-
-    def _refusal(self, request: Request, kind: Kind, cause: str) -> Doubtful:
-        """For audio that is not kept. If nobody does better, it is asked for again unchecked."""
-        if request is self._request or request.start == self.cursor:
-            self._retake.refused(self.cursor)
-        return Doubtful(kind, cause)
+        last = take.end(may_be_heard=request is self._request or request.start == self.cursor)
+        if not last.is_last:
+            if last.pcm:
+                report.output(last)
+            raise NoOutput(Kind.CUT, "the audio ended early")
+        is_omission = last.cut is not None and last.cut.kind is not Kind.RUNS_ON
+        if not (is_omission or take.is_excused or take.lull):
+            if take.audio.is_too_short:
+                if request is self._request:
+                    self._doubted = last
+                is_first_answer = not (take.is_passed_on or self._doubted)
+                raise Doubtful(*_TOO_SHORT, last if is_first_answer else None)
+            take.audio.learn()
+        report.output(last)
 
     def _time_lost_since(self, moment: float) -> float:
         """A bare session would have been playing the silence that was held back since then."""

@@ -34,10 +34,10 @@ def leaving_out(words, how, times=None):
     return script
 
 
-async def hear(reply, *voices):
+async def hear(reply, *voices, unsaid=""):
     async with calling(llm=[FakeLLM(reply=reply)], tts=list(voices)) as call:
         await call.session.generate_reply()
-    assert call.history("assistant") == [reply] and not call.lost
+    assert call.history("assistant") == [reply.removesuffix(unsaid).rstrip()] and not call.lost
     return call
 
 
@@ -66,7 +66,8 @@ async def test_a_backup_says_what_a_voice_always_leaves_out(words, how, streamin
 @pytest.mark.parametrize("words", OMITTED)
 @virtual
 async def test_if_every_voice_leaves_it_out_the_rest_is_heard_once(words, how, voices):
-    call = await hear(REPLY, *(timed(leaving_out(words, how)) for _ in range(voices)))
+    chain = [timed(leaving_out(words, how)) for _ in range(voices)]
+    call = await hear(REPLY, *chain, unsaid=words)
     assert call.caller.heard == plain(REPLY.replace(words, ""))
     assert "trouble" not in call.notices
 

@@ -20,6 +20,7 @@ def dying(kind, *, hangs=False, words=0):
     async def script(mouth, text):
         if text.startswith("Amber"):
             await mouth.say(text)
+            await mouth.hiss(0.25, peak=0)  # an error discards the plugin's last frame
             return
         if text.startswith("Ivory") and not said:
             said.append(text)
@@ -60,6 +61,21 @@ async def test_a_cut_sentence_ends_about_where_it_was_cut(kind):
         said = plain(call.history("assistant")[0])
         assert call.caller.heard.startswith(said)
     assert len(said.split()) >= (8 if kind.get("timed") else 7)
+
+
+@pytest.mark.parametrize("sentences_said", [1, 2])
+@virtual
+async def test_a_voice_that_ends_early_with_no_error_is_not_believed(sentences_said):
+    said = " ".join(f"{each}." for each in STORY.split(". ")[:sentences_said])
+
+    async def script(mouth, text):
+        await mouth.say(text * (text.strip() in said))
+
+    voices = [ScriptedVoice(script, **KINDS["timed"])]
+    async with calling(llm=[FakeLLM(reply=STORY)], tts=voices) as call:
+        await call.session.generate_reply(allow_interruptions=False)
+    assert call.history("assistant") == [said]
+    assert bool(call.lost) == (sentences_said == 1)
 
 
 @virtual
