@@ -15,6 +15,8 @@ from support.wire.running import in_real_time
 from voice_supervisor.testing import FakeLLM
 from voice_supervisor_policies.control import CONTROL_PROMPT
 
+QUESTION = "Did you mean the class on this or on the next day?"
+
 
 def is_control(body):
     return CONTROL_PROMPT in json.dumps(body)
@@ -82,13 +84,13 @@ async def test_a_vendors_slow_stream_is_overtaken():
     async def dribbles(request):
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         await response.prepare(request)
-        for word in ["Did", "you", "mean", "the", "class", "on", "this", "or", "on", "the", "next", "day"]:
+        for word in QUESTION.split():
             choice = {"index": 0, "delta": {"content": f" {word}"}}
             await response.write(event({"id": "1", "choices": [choice]}))
             await asyncio.sleep(0.7)
         return response
 
-    backup = FakeLLM("backup", "Did you mean the class on this or on the next day?")
+    backup = FakeLLM("backup", QUESTION)
     chain = [plugin("openai.llm", await serve(dribbles)), backup]
     async with calling(llm=chain, settings={"hedge_after": 5}) as call:
         await call.session.run(user_input="hello")
