@@ -128,7 +128,8 @@ class Omissions:
             return Omission(seconds, last.text_end, stops_short=True) if owed > 1 else None
         if self._checked < len(self._words):  # it timed words whose audio never came
             is_excused = self._is_excused and not self._checked
-            if not is_excused and (owed > 1 or (is_short and last.start >= seconds)):
+            is_unheard = seconds < (last.start + (last.end or last.start)) / 2
+            if not is_excused and (owed or (is_short and is_unheard)):
                 return self._before(self._checked)._replace(stops_short=True)
         elif self._muted_from and self._sound.is_clear:
             return self._before(self._muted_from)._replace(is_muted=True)

@@ -90,6 +90,18 @@ async def test_an_omission_is_found_wherever_it_lies(reply, words):
     assert call.caller.heard.replace(" ", "").startswith(plain(reply).replace(" ", ""))
 
 
+@pytest.mark.parametrize("words_timed", [1, 2])
+@virtual
+async def test_a_short_text_whose_audio_ends_in_its_first_word_is_said(words_timed):
+    async def script(mouth, text):
+        for index, word in enumerate(text.split()[:words_timed]):
+            mouth.time(word, shift=index * 0.25)
+        await mouth.hiss(0.1, peak=5000)
+
+    call = await hear("Good morning.", timed(script), FakeTTS())
+    assert call.caller.heard == "good morning"
+
+
 REWRITES = {
     "$5,": "five dollars",
     "419.": "four one nine",
