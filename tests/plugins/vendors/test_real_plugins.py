@@ -57,7 +57,7 @@ async def until(condition):
 
 
 async def test_groq_stt_is_allowed_three_lost_turns_and_the_hook_ends_before_the_close(vendors):
-    vendors[0].set_faults("stt", Fault("403", requests=[1, 3]), Fault("429"))
+    vendors[0].set_faults("stt", Fault("403", requests=[1, 3]), Fault("401"))
     order = []
 
     async def hook(incident):
@@ -73,7 +73,7 @@ async def test_groq_stt_is_allowed_three_lost_turns_and_the_hook_ends_before_the
             await call.caller.say("hello")
             await asyncio.gather(until(lambda: len(call.lost) == turn), call.caller.wait(1.2))  # noqa: B023
         await until(lambda: call.closes)
-    assert order == [["403", "429", "403", "429"], "closed"]
+    assert order == [["403", "401", "403", "401"], "closed"]
 
 
 @pytest.mark.parametrize(
