@@ -26,7 +26,8 @@ _DEFAULT_RARE, _SECOND_TRY = 1.2, 0.35
 _STANDBY_SPREADS = 1.35  # one request in eleven is later
 _UNNOTICED = 0.2  # seconds more than usual, which are not worth another provider's answer
 _BELIEVED_AT_ONCE, _LONGEST_USUAL = 2.5, 60.0
-_QUICK = 2.0  # under `_BELIEVED_AT_ONCE`, so that a slow provider's clipped sample is not quick
+_QUICK = 2.0  # a provider that is usually slower has no brownouts, only slow turns
+_COLD_START = 4.0  # a first wait that is this many times the second is forgotten
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ class Latency:
 
     def after(self, seconds: float) -> Latency:
         value = math.log(max(seconds, 0.1))  # differences below this say nothing about lateness
-        if not self.samples:
+        was_a_cold_start = self.samples == 1 and self.mean - value > math.log(_COLD_START)
+        if not self.samples or was_a_cold_start:
             return replace(self, samples=1, mean=value)
         error = value - self.mean
         return Latency(
@@ -78,6 +80,8 @@ class Latency:
 
     def clip(self, seconds: float) -> float:
         """A sample as it should be learned: one outlier must not pass for the usual pace."""
+        if not self.samples:  # for all that is known, it is always this slow
+            return seconds
         return min(seconds, max(_BELIEVED_AT_ONCE, 1.5 * self.patience))
 
     def _quantile(self, spreads: float) -> float:

@@ -125,6 +125,11 @@ class Race(Generic[P]):
     def has_everyone_failed(self) -> bool:
         return self._runners.failing.issuperset(self._runners.entrants)
 
+    @property
+    def is_lead_lagging(self) -> bool:
+        """Whether output is still coming, though more slowly than speech."""
+        return self._runners.need.has_stalled and self._runners.kept is not None
+
     def is_leading(self, attempt: RunningAttempt[P]) -> bool:
         return attempt is self._lead and attempt in self._runners.running
 
@@ -133,7 +138,7 @@ class Race(Generic[P]):
         runners = self._runners
         if runners.has_answer or runners.need.is_settled:
             return False
-        if runners.need.has_stalled and runners.kept:  # it may be a healthy model that is slow
+        if self.is_lead_lagging:  # it may be a healthy model that is slow
             return False
         owing = [attempt for attempt in runners.waiting if not attempt.may_hear_a_noise]
         is_late = any(now >= self._unusual_at(attempt) for attempt in owing)
@@ -231,13 +236,14 @@ class Race(Generic[P]):
         runners = self._runners
         if not self.is_open:
             return
-        if was_a_turn and not (runners.doubts or runners.need.is_settled):
+        if was_a_turn and not (runners.has_answer or runners.need.is_settled):
             slow = [
                 attempt
-                for attempt in runners.running
+                for attempt in runners.waiting
                 if self._now >= attempt.swap_at and attempt.entrant.is_repeatable
             ]
             if runners.overdue or self.has_everyone_failed:
+                self._blame_convicted()
                 self._count_loss()
             elif slow:
                 # Callers rarely wait for a deadline, so without this a hang would never be proved.

@@ -333,7 +333,8 @@ class Race(Generic[T]):
             self._chain.learn_gap(attempt.entrant.provider, attempt.longest_gap)
         if is_blamed:
             self._failures.append(record)
-            self._notices.attempt_failed(self)
+            if not self._policy.is_lead_lagging:  # a backup's failure has then cost no time
+                self._notices.attempt_failed(self)
         elif judged.outcome == "silent":
             self.doubts.append(record)
 

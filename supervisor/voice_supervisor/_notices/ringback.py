@@ -41,7 +41,7 @@ async def _ring(session: AgentSession[Any], after: float) -> None:
             if output.quiet_since > now() or not session.output.audio_enabled:
                 await asyncio.sleep(_POLL)  # an earlier hook may still be speaking
             else:
-                await output.play(_tone, may_be_cut=False)
+                await output.play(_tone, may_be_cut=False, yields=False)
                 await asyncio.sleep(_PAUSE)
 
 

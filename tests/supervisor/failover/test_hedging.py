@@ -121,8 +121,19 @@ async def test_a_first_choice_that_has_always_been_slow_is_waited_for_once_timed
         for _ in range(10):
             replies.append((await call.session.llm.chat(chat_ctx=chat()).collect()).text)
             await asyncio.sleep(10)
-    assert replies[0] == "Second." and set(replies[2:]) == {"First."}
+    assert replies[0] == "Second." and set(replies[1:]) == {"First."}
     assert not call.errors
+
+
+@virtual
+async def test_a_cold_start_is_not_taken_for_the_usual_pace():
+    first = fake("llm", "a", Fault("slow", seconds=8, requests=[1]), Fault("hang", requests=[3]))
+    async with models(llm=[first, FakeLLM("b")]) as call:
+        waits = []
+        for _ in range(3):
+            waits.append(await waited(call))
+            await asyncio.sleep(10)
+    assert waits == [1.3, 0.3, 0.9]
 
 
 @virtual

@@ -13,7 +13,7 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._modalities.llm import history
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
-from voice_supervisor._providers.profile import Vendor, profiles
+from voice_supervisor._providers.profile import Vendor, readers_for
 from voice_supervisor._providers.reply_reader import attach_reader
 from voice_supervisor._tools.simulator import audio, voices
 from voice_supervisor._tools.simulator.script import TURNS
@@ -127,8 +127,7 @@ async def _complete(
     """Whether to call a tool is the model's choice, so text will do as well."""
     chat_ctx = history.rebuild(items, candidate, history.Origins())
     stream = candidate.plugin.chat(chat_ctx=chat_ctx, tools=tools, conn_options=options)
-    readers = (kind for each in (candidate.profile, *profiles()) for kind in each.readers)
-    reader = attach_reader(stream, readers, watch.alive, lambda: None)
+    reader = attach_reader(stream, readers_for(candidate.profile), watch.alive, lambda: None)
     try:
         async with stream:
             async for chunk in stream:
