@@ -28,6 +28,8 @@ class Transcript:
     start: float | None = None
     end: float | None = None
     speaker: str | None = None
+    gaps: tuple[tuple[float, float], ...] = ()
+    """The long stretches between its words."""
 
 
 @dataclass(frozen=True)

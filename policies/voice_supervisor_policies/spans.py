@@ -10,9 +10,10 @@ An open span awaits one of three things:
     REQUEST         No live stream has it, so it must be sent to a provider.
 
 Every final transcript from the live stream claims a range. With times, the range is its own: speech
-before it gets a second opinion, and speech after it stays open. Without, it claims all that the
-stream had been given. Such a final lags, and may lack the last words, so while the stream's turn is
-open the span stays open too, and remembers the words so that they are not passed on again.
+before it, or in a gap between its words, gets a second opinion, and speech after it stays open.
+Without, it claims all that the stream had been given. Such a final lags, and may lack the last
+words, so while the stream's turn is open the span stays open too, and remembers the words so that
+they are not passed on again.
 
 A sound of any length is owed an answer. Only a scrap of voice at the edge of a final's range is
 let go, since a VAD and a recogniser never agree on just where speech begins and ends.
@@ -29,6 +30,7 @@ from .repeats import drop_heard
 
 SHORTEST_PHRASE = 0.48  # seconds of voice. A VAD and a transcript's times may differ by less
 REAL_SPEECH = SHORTEST_PHRASE
+SHORTEST_GAP = 0.7  # of voice between two words, before it is worth asking whether any are missing
 REPLAY_PACE = 0.8  # vendors take streamed audio at about 1.25 times real time
 TURN_HOLD = 3.0  # how long an STT that takes the turns may keep one open without a sign of life
 LONGEST_HOLD = 10.0  # and with signs
@@ -73,6 +75,8 @@ class Span:
     """How many finals came before the first that covered it, or passed over it."""
     went_blank: bool = False
     """The stream gave a part of it, and then an empty final in the same turn."""
+    is_gap: bool = False
+    """It lies inside another span, between two of a transcript's words."""
     is_idle: bool = False
     """It follows a flush, and no voice has been heard in it yet."""
 
@@ -248,7 +252,7 @@ class Spans:
         )
         if span.awaits is Awaits.SECOND_OPINION:
             since = "" if span.first_claim is None else given
-            if holds(f"{since} {waiting} {stream.interim}", text):
+            if holds(f"{since} {waiting or stream.interim}", text):
                 return True
         return span.is_partly_heard and not stream.is_unfinished and nearly_holds(given, text)
 
@@ -322,6 +326,8 @@ class Spans:
 
     def stream_closed(self) -> None:
         self._stream = None
+        # The span around a gap is to be transcribed whole.
+        self._settle([span for span in self._ended if span.is_gap], State.WORDLESS)
         for span in self._open:
             span.awaits = Awaits.REQUEST
             if span.heard:  # it is unknown how far those words reach
@@ -350,6 +356,7 @@ class Spans:
         stream = self._live(now)
         if not stream.interim:  # later ones may be a sliding window
             self.look_before(said, position)
+        self.look_between(said, position)
         if said.text != stream.interim:
             stream.has_grown = bool(stream.interim)
             stream.words_to = position
@@ -377,6 +384,16 @@ class Spans:
                 at = self._ended.index(span) if span in self._ended else len(self._ended)
                 self._ended.insert(at, head)
                 span.start = span.speech_start = said.start
+
+    def look_between(self, said: Transcript, position: float) -> None:
+        """Pass over any long stretch of voice between a transcript's words."""
+        if not said.gaps or not self._is_on_our_clock(said, position):
+            return
+        for start, end in said.gaps:
+            for span in self._claimable:
+                is_inside = max(span.speech_start, span.answered_to) < start < span.speech_end
+                if is_inside and end < span.speech_end and end <= self._position:
+                    self._pass_over_gap(span, start, end)
 
     def final(self, said: Transcript, position: float, now: float) -> str:
         """Claim its range. Returns the text that has not been passed on before."""
@@ -430,6 +447,8 @@ class Spans:
     def settle(self, until: float, state: State) -> None:
         """The ended spans that start before `until` have been answered, or never will be."""
         spans = [span for span in self._ended if span.start < until]
+        if any(span.is_gap and span.end == until for span in spans):
+            spans = [span for span in spans if span.end <= until]  # and not the one around it
         self._settle(spans, state)
         was_waited_for = any(span.awaits is Awaits.STREAM for span in spans)
         if self._stream and was_waited_for and not (self.speaking or self._ended):
@@ -479,6 +498,18 @@ class Spans:
         span.awaits = Awaits.SECOND_OPINION
         if span.first_claim is None:
             span.first_claim = self.claims.count
+
+    def _pass_over_gap(self, span: Span, start: float, end: float) -> None:
+        inner = {at: to for at, to in span.pauses.items() if at < end and to > start}
+        gap = Span(start, start, span.turn, Awaits.SECOND_OPINION, end, end, pauses=inner)
+        if gap.unanswered() < SHORTEST_GAP:
+            return
+        gap.is_gap = True
+        gap.ended_at = self.updated_at
+        # From now on it counts as a pause of the span's, so that it is asked about once.
+        span.pauses = {at: to for at, to in span.pauses.items() if at not in inner} | {start: end}
+        at = self._ended.index(span) if span in self._ended else len(self._ended)
+        self._ended.insert(at, gap)
 
     def _cover(self, span: Span, until: float) -> None:
         span.answered_to = max(span.answered_to, until)

@@ -301,7 +301,12 @@ def test_a_new_stream_is_given_time_to_take_in_the_replay():
 
 @pytest.mark.parametrize(
     ("interim", "takes_turns", "is_pace_known", "hold"),
-    [("", True, False, 0), ("my", True, True, 3), ("my", False, False, 0.35), ("my", False, True, 0)],
+    [
+        ("", True, False, 0),
+        ("my", True, True, 3),
+        ("my", False, False, 0.35),
+        ("my", False, True, 0),
+    ],
 )
 def test_only_a_stream_that_shows_words_may_hold_a_turn(interim, takes_turns, is_pace_known, hold):
     call = Call()
@@ -370,7 +375,7 @@ def test_a_stream_is_not_at_rest_while_it_shows_words():
         ("yes", lambda spans: None, 1),
         ("yes", lambda spans: setattr(spans.claims, "sounded_to", 3), 2),
     ],
-    ids=["long", "from a new stream", "short", "short, after a sound that the VAD missed"],
+    ids=["long", "from a new stream", "short", "short, after a faint sound"],
 )
 def test_a_repeated_final_is_kept_if_it_may_be_new_speech(text, between, times_passed_on):
     call = Call()

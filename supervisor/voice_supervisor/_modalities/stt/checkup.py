@@ -131,9 +131,11 @@ class Checkup:
         self._asked_of = live
         return self._asking
 
-    async def _verdict(self, candidate: Candidate, *, needs_final: bool) -> Diagnosis | None:
+    async def _verdict(
+        self, candidate: Candidate, *, needs_final: bool, is_patient: bool = False
+    ) -> Diagnosis | None:
         try:
-            await self.question.by_stream(candidate, needs_final=needs_final)
+            await self.question.by_stream(candidate, needs_final=needs_final, is_patient=is_patient)
         except Exception as error:
             return diagnose(error, candidate.profile)
         return None
@@ -155,8 +157,12 @@ class Checkup:
 
     async def _probe(self, candidate: Candidate) -> None:
         started_at = now()
-        diagnosis = await self._verdict(candidate, needs_final=True)
+        # One that has never been timed may be slow by nature, and must be given time to show it.
+        is_untimed = not self._chain.is_pace_known(candidate)
+        diagnosis = await self._verdict(candidate, needs_final=True, is_patient=is_untimed)
         if diagnosis is None:
+            if is_untimed:
+                self._chain.learn(candidate, now() - started_at)
             self._chain.judge(candidate, "served", started_at=started_at, has_output=True)
             return
         if diagnosis.failure.kind in (Kind.MISS, Kind.TIMEOUT):

@@ -71,14 +71,18 @@ class ControlQuestion:
         if not has_words:
             raise nothing_heard()
 
-    async def by_stream(self, candidate: Candidate, *, needs_final: bool) -> None:
+    async def by_stream(
+        self, candidate: Candidate, *, needs_final: bool, is_patient: bool = False
+    ) -> None:
         """It keeps its own time. `needs_final` is for a stream whose interim words led nowhere."""
         metrics_sink.set(None)
         own = self._phrase.callers_own() if self.is_lone else None
         frames = own or await self._phrase.get()
         if frames is None:
             return
-        has_words = await self._hears(candidate, frames, needs_final=needs_final)
+        has_words = await self._hears(
+            candidate, frames, needs_final=needs_final, is_patient=is_patient
+        )
         if not has_words and (own or not self.is_lone):
             raise nothing_heard()
 
@@ -87,11 +91,16 @@ class ControlQuestion:
         return self._chain.is_pace_known(candidate) and not self.is_lone
 
     async def _hears(
-        self, candidate: Candidate, frames: Sequence[rtc.AudioFrame], *, needs_final: bool
+        self,
+        candidate: Candidate,
+        frames: Sequence[rtc.AudioFrame],
+        *,
+        needs_final: bool,
+        is_patient: bool = False,
     ) -> bool:
         """Raises `TimeoutError` if it is late."""
         patience = self.patience(candidate)
-        if self.is_lone:
+        if self.is_lone or is_patient:
             patience = max(patience, self.pace(candidate).deadline)
         seconds = sum(frame.duration for frame in frames)
         options = self._chain.conn_options(candidate, self._options)

@@ -4,13 +4,14 @@ import copy
 import time
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from livekit.agents import stt, utils
 from livekit.agents.types import TimedString
 
 from voice_supervisor._base.tasks import now
 from voice_supervisor_policies.claims import Transcript
-from voice_supervisor_policies.spans import Span
+from voice_supervisor_policies.spans import SHORTEST_GAP, Span
 from voice_supervisor_policies.text import is_pronounceable
 
 START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
@@ -32,9 +33,29 @@ def transcript_of(event: stt.SpeechEvent, offset: float) -> Transcript:
         start, end = words[0].start_time or 0.0, max(end or 0.0, words[-1].end_time or 0.0)
     if end is None:
         return Transcript(data.text, speaker=data.speaker_id)
+    edges = (((one.end_time or 0.0), (two.start_time or 0.0)) for one, two in pairwise(words))
+    gaps = tuple((at - offset, to - offset) for at, to in edges if to - at >= SHORTEST_GAP)
     return Transcript(
-        data.text, None if start is None else start - offset, end - offset, data.speaker_id
+        data.text, None if start is None else start - offset, end - offset, data.speaker_id, gaps
     )
+
+
+def spliced(event: stt.SpeechEvent, found: stt.SpeechEvent, at: float) -> stt.SpeechEvent | None:
+    """`event`, with the words of `found` put in at that time. None if its own end before."""
+    data = event.alternatives[0]
+    words = data.words or []
+    before = sum(1 for word in words if (word.end_time or 0.0) <= at)
+    if not 0 < before < len(words):
+        return None
+    # Its text may be punctuated, and its words not.
+    tokens = data.text.split() if len(data.text.split()) == len(words) else list(map(str, words))
+    missing = found.alternatives[0]
+    whole = replace(
+        data,
+        text=" ".join([*tokens[:before], missing.text, *tokens[before:]]),
+        words=[*words[:before], *(missing.words or ()), *words[before:]],
+    )
+    return replace(event, alternatives=[whole])
 
 
 def with_text(event: stt.SpeechEvent, text: str) -> stt.SpeechEvent:

@@ -12,7 +12,17 @@ from voice_supervisor_policies.spans import LONGEST_HOLD, Span
 from voice_supervisor_policies.turn_taking import TurnTaking
 
 from .caller_audio import CallerAudio
-from .events import END, FINAL, START, joined, text_of, transcript_of, wall_clock_end, with_text
+from .events import (
+    END,
+    FINAL,
+    START,
+    joined,
+    spliced,
+    text_of,
+    transcript_of,
+    wall_clock_end,
+    with_text,
+)
 from .phrases import spoken_range
 
 _HOLD_IN_DOUBT = 1.5  # while the earlier sound may be only a noise
@@ -37,6 +47,7 @@ class Relay:
         """A final that is kept back for a second opinion, with the first span that it is about."""
         self._audio = audio
         self._phrase = phrase
+        self._found: list[tuple[float, stt.SpeechEvent]] = []  # in gaps, by the session's times
         self._shown = ""
         self._words_due_until = -math.inf
         self.release_at = math.inf
@@ -78,7 +89,9 @@ class Relay:
         while self._held:
             event, position = self._held[0]
             if event.type == FINAL and text_of(event):
-                self._spans.look_before(transcript_of(event, self.offset), position)
+                said = transcript_of(event, self.offset)
+                self._spans.look_before(said, position)
+                self._spans.look_between(said, position)
                 if self._spans.is_blocked and not is_overdue:
                     self.release_at = min(self.release_at, self._hold_until())
                     break
@@ -103,12 +116,32 @@ class Relay:
     def forget_stream(self) -> None:
         """What it had not passed on is still open, and will be transcribed again."""
         self._held.clear()
+        self._found.clear()
         self.release_at = math.inf
 
     def from_request(self, event: stt.SpeechEvent) -> None:
         self._words_due_until = -math.inf
         self._turns.words()
         self._send(event)
+
+    def fill_gap(self, gap: Span, event: stt.SpeechEvent) -> None:
+        """These words belong inside the stream's next final, unless that has gone out."""
+        if self._spans.claims.timed_to > gap.end:
+            self.from_request(event)
+            return
+        self._words_due_until = -math.inf
+        self._found.append((self.offset + (gap.start + gap.end) / 2, event))
+        self.release()
+
+    def _with_found_words(self, event: stt.SpeechEvent) -> stt.SpeechEvent:
+        """A final may have the words that its interims lacked, and then no gap is left."""
+        found = self._found
+        self._found = [(at, words) for at, words in found if at > event.alternatives[0].end_time]
+        for at, words in found:
+            gaps = transcript_of(event, 0.0).gaps
+            if any(start < at < end for start, end in gaps):
+                event = spliced(event, words, at) or event
+        return event
 
     def start_turn(self) -> None:
         if self._turns.start():
@@ -153,6 +186,7 @@ class Relay:
 
     def _pass_on_final(self, event: stt.SpeechEvent, position: float) -> None:
         spans = self._spans
+        event = self._with_found_words(event)
         said = transcript_of(event, self.offset)
         if self.swollen is None and spans.is_swollen(said, self._audio.voiced_to):
             self.swollen = spans.dispute(self._audio.position, now()), event

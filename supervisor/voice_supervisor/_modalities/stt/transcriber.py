@@ -202,7 +202,8 @@ class Transcriber:
         spans = [span for span in work.spans if span.state is State.OPEN]
         if not spans:
             return
-        is_speech = any(s.unanswered() >= SHORTEST_PHRASE and not s.is_partly_heard for s in spans)
+        whole = [span for span in spans if not (span.is_partly_heard or span.is_gap)]
+        is_speech = any(span.unanswered() >= SHORTEST_PHRASE for span in whole)
         if is_speech and self._chain.limits.silence_is_failure:
             # One noise that nobody finds words in is no fault. Several in a row may be.
             if self._was_wordless:

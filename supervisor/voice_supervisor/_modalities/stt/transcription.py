@@ -7,6 +7,7 @@ A stream whose interim words have grown is only late, so a hedge may answer for 
 bear them out. Any other may be hearing a noise, and its provider is asked the control question.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -83,7 +84,7 @@ class Transcription(Work[Words]):
         self._owed_since: float | None = None
         self._tried: set[Candidate] = set()
         self._silent: set[Candidate] = set()
-        self._attempts = 0
+        self._attempts: Counter[Candidate] = Counter()
         self._has_watched = False
         self._is_keeping_up = self.live is not None and bool(self._spans.interim_text)
         self._is_live_doubted = False
@@ -93,7 +94,7 @@ class Transcription(Work[Words]):
         if self._asked:
             return self._asked
         awaits = self.first.awaits
-        owed = list(takewhile(lambda span: span.awaits is awaits, self._spans.owed))
+        owed = list(takewhile(lambda s: s.awaits is awaits and not s.is_gap, self._spans.owed))
         return owed[: self._most_spans] if self.first in owed else [self.first]
 
     @property
@@ -141,8 +142,11 @@ class Transcription(Work[Words]):
     def accept(self, item: Words) -> None:
         if item.event is None:
             return
+        if self.first.is_gap:
+            self._fill_gap(item.candidate, item.event)
+            return
         first_choice = self._chain.built[0]
-        is_as_bare = item.candidate is first_choice and self._attempts == 1
+        is_as_bare = item.candidate is first_choice and self._attempts[first_choice] == 1
         is_too_late = self.has_missed_commit() and not is_as_bare
         # LiveKit commits a stream's interim words when their final is late.
         is_shown = is_too_late and nearly_holds(self._spans.interim_text, text_of(item.event))
@@ -155,9 +159,18 @@ class Transcription(Work[Words]):
                 self._listening.put_on_trial()
             self._listening.hand_to(item.candidate)
 
+    def _fill_gap(self, candidate: Candidate, event: stt.SpeechEvent) -> None:
+        """The stream has the words on either side, so it is kept unless another had to answer."""
+        if self.first.state is not State.OPEN:
+            return
+        self._spans.settle(self.first.end, State.TRANSCRIBED)
+        self._relay.fill_gap(self.first, event)
+        if self.live and self.live is self._listening.live and candidate is not self.live.candidate:
+            self._listening.hand_to(candidate)
+
     async def attempt(self, candidate: Candidate, report: Report[Words]) -> None:
         if not report.is_standby:
-            self._attempts += 1
+            self._attempts[candidate] += 1
         if self.live and self.live.candidate is candidate and not self._has_watched:
             self._has_watched = True
             await self._watch(self.live, report)

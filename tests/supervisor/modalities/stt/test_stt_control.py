@@ -264,6 +264,15 @@ async def test_a_very_late_final_is_answered_from_the_backup(is_pace_known, inte
     assert call.swaps[0].to_provider == "fake/b"
 
 
+@virtual
+async def test_a_stream_that_is_too_slow_for_its_first_control_question_comes_back():
+    async with calling(stt=[FakeSTT("a", streaming=True, latency=3.5), FakeSTT("b")]) as call:
+        for _ in range(6):
+            await call.ask()
+    assert call.history("user") == [QUESTION] * 6
+    assert [swap.to_provider for swap in call.swaps] == ["fake/b", "fake/a"]
+
+
 @pytest.mark.parametrize("interims", [False, True])
 @pytest.mark.parametrize("late", [1.5, 2.5])
 @virtual

@@ -1,13 +1,14 @@
 """A live stream that fails without an error."""
 
 import asyncio
+from dataclasses import replace
 
 import pytest
-from livekit.agents import stt
+from livekit.agents import Agent, stt
 
 from support.calls import ANSWER, QUESTION, calling, fake
 from support.virtual_time import virtual
-from voice_supervisor.testing import FakeLLM, FakeSTT, Fault
+from voice_supervisor.testing import FakeLLM, FakeSTT, FakeVAD, Fault
 
 START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
 FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
@@ -194,3 +195,116 @@ async def test_push_to_talk_escalates_when_every_stt_is_down():
         call.session.commit_user_turn()
         await call.caller.wait(15)
     assert len(incidents) == 1
+
+
+@pytest.mark.parametrize("interims", [False, True])
+@pytest.mark.parametrize("rest", ["it", "my order of the ninth of june please"])
+@virtual
+async def test_words_missing_from_the_middle_are_put_back(interims, rest):
+    def skips(event):
+        if not event.alternatives or stream_count() > 1:
+            return [event]
+        data = event.alternatives[0]
+        words = [word for word in data.words if word not in ("do", "not", "ever")]
+        data = replace(data, text=" ".join(words), words=words)
+        return [replace(event, alternatives=[data])] * (interims or event.type == FINAL)
+
+    said = f"yes please do not ever cancel {rest}"
+    primary = fake("stt", "a", streaming=True)
+    primary.wrapped.stream = Tampered(skips).stream
+
+    def stream_count():
+        return primary.open
+
+    async with calling(stt=[primary, FakeSTT("b")]) as call:
+        await call.ask(said)
+    assert call.history("user") == [said] and not (call.errors or call.swaps)
+
+
+@pytest.mark.parametrize("seconds", [0.3, 1])
+@virtual
+async def test_a_cough_in_mid_sentence_changes_nothing(seconds):
+    async with calling(stt=[FakeSTT("a", streaming=True), FakeSTT("b")]) as call:
+        finals = []
+        call.session.on("user_input_transcribed", lambda e: e.is_final and finals.append(e))
+        await call.caller.say("please send")
+        await call.caller.noise(seconds)
+        await call.ask("ten dollars")
+    assert [final.transcript for final in finals] == ["please send ten dollars"]
+    assert not (call.errors or call.swaps or call.notices)
+
+
+@pytest.mark.parametrize("late", [1, 3])
+@virtual
+async def test_a_late_copy_of_a_short_final_is_dropped_if_the_line_was_silent(late):
+    class Repeating(FakeSTT):
+        def stream(self, **options):
+            stream = super().stream(**options)
+            send = stream._send
+
+            def send_finals_twice(event):
+                if event.type == FINAL:
+                    send(event)
+                    asyncio.get_running_loop().call_later(late, send, event)
+
+            stream._send = send_finals_twice
+            return stream
+
+    async with calling(stt=[Repeating(streaming=True, timestamps=False)]) as call:
+        for _ in range(2):
+            await call.caller.say("pay it")
+            await call.caller.wait(9)
+    assert call.history("user") == ["pay it"] * 2
+
+
+@pytest.mark.parametrize("backup", ["batch", "none"])
+@virtual
+async def test_a_final_with_more_words_than_the_speech_could_hold_is_asked_for_again(backup):
+    def thrice(event):
+        if event.type == FINAL:
+            event.alternatives[0].text = " ".join([event.alternatives[0].text] * 3)
+        return [event]
+
+    async with calling(stt=[Tampered(thrice, timestamps=False), *BACKUPS[backup]()]) as call:
+        await call.ask("four two nine one")
+    assert call.history("user") == ["four two nine one"]
+
+
+@pytest.mark.parametrize("fault", [None, "drop", "stall"])
+@virtual
+async def test_speech_that_outlasts_the_tape_is_passed_on_whole_or_not_at_all(fault):
+    said = " ".join(f"w{n}" for n in range(48))
+    primary = fake("stt", "a", *[Fault(fault, after=9) for _ in [fault] if fault], streaming=True)
+    chain = [primary, FakeSTT("b", streaming=True)]
+    async with calling(stt=chain, llm=[FakeLLM(reply="Okay.")], stt_replay_seconds=6) as call:
+        await call.caller.say(said)
+        await call.caller.wait(20)
+        assert (call.history("user"), call.notices) == (([], ["repeat"]) if fault else ([said], []))
+        await call.ask()
+    assert call.history("user")[-1] == QUESTION
+
+
+@virtual
+async def test_agents_that_share_an_stt_keep_its_stream():
+    shared = fake("stt", "shared", streaming=True)
+    said = "please move my visit to friday the ninth at noon"
+    async with calling(agent=Agent(instructions="", stt=shared)) as call:
+        speaking = asyncio.create_task(call.caller.say(said))
+        await call.caller.wait(1.5)
+        call.session.update_agent(Agent(instructions="", stt=shared))
+        await speaking
+        await call.caller.wait(5)
+    assert (call.history("user"), shared.requests) == ([said], 1)
+
+
+@virtual
+async def test_a_batch_stts_late_transcript_waits_for_the_next_phrase_as_in_livekit():
+    chain = [FakeSTT(latency=0.42, timestamps=False)]
+    async with calling(stt=chain, session={"vad": FakeVAD(min_silence=0.25)}) as call:
+        for text, pause in [("good morning", 0.55), ("my parcel has not come", 0.9)]:
+            await call.caller.say(text)
+            await call.caller.wait(pause)
+        await call.caller.say("and it is urgent")
+        await call.caller.wait(0.42)
+        await call.ask("please help")
+    assert "my parcel has not come and it is urgent" in call.history("user")
