@@ -29,7 +29,6 @@ from .claims import LONGEST_LAG, Claims, Transcript, holds, is_swollen, nearly_h
 from .repeats import drop_heard
 
 SHORTEST_PHRASE = 0.48  # seconds of voice. A VAD and a transcript's times may differ by less
-REAL_SPEECH = SHORTEST_PHRASE
 SHORTEST_GAP = 0.7  # of voice between two words, before it is worth asking whether any are missing
 REPLAY_PACE = 0.8  # vendors take streamed audio at about 1.25 times real time
 TURN_HOLD = 3.0  # how long an STT that takes the turns may keep one open without a sign of life
