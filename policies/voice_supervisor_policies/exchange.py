@@ -50,6 +50,8 @@ class Turn:
     is_wordless: bool = False
     is_settled: bool = False
     """It has been answered, or will not be answered for its own sake."""
+    is_in_doubt: bool = False
+    """The model is being asked whether it can hear, so this is not to be forgotten."""
 
 
 class Exchange:
@@ -130,6 +132,17 @@ class Exchange:
         replayed = self._to_replay
         turns = [t for t in self._turns if not (t.is_transcribed or t.is_wordless or t in replayed)]
         return [turn for turn in turns if self.sounds(turn.start, turn.end)]
+
+    @property
+    def unacknowledged(self) -> list[Turn]:
+        """The last turns that the session committed, and that the model has shown no sign of."""
+        turns: list[Turn] = []
+        for turn in [] if self.takes_turns else self._turns:
+            if turn.awaits_transcript or turn.is_transcribed or turn.is_wordless:
+                turns.clear()
+            else:
+                turns.append(turn)
+        return turns
 
     def is_at_rest(self, position: float) -> bool:
         """Whether the model could be replaced with nothing to hand over."""
@@ -250,6 +263,13 @@ class Exchange:
         for turn in self._turns:
             turn.awaits_transcript = False
 
+    def was_not_heard(self, now: float) -> None:
+        """The model is deaf, so what it replied to the turns that it was handed was no answer."""
+        for turn in self.unacknowledged:
+            if turn.is_settled:
+                self.reply_is_due(now, after_an_empty_one=False, was_asked=True)
+            turn.is_settled = False
+
     def noticed(self, position: float) -> None:
         """The session has been told of speech while no model was listening."""
         self._noticed_to = position
@@ -312,4 +332,4 @@ def _voice(span: Span, start: float, end: float) -> float:
 
 def _is_over(turn: Turn, now: float) -> bool:
     is_read = turn.is_transcribed or turn.is_wordless or now > turn.taken_at + _TRANSCRIPT_WITHIN
-    return turn.is_settled and is_read
+    return turn.is_settled and is_read and not turn.is_in_doubt

@@ -11,7 +11,7 @@ from voice_supervisor._base.tasks import Pulse, Tasks, now
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor_policies.failures import Kind
 
-from .link import Link
+from .link import Link, is_speech
 from .reply import Reply
 from .request import CallFilter, Request, allow_any
 
@@ -40,6 +40,8 @@ class Audition:
         self.has_words: bool | None = None
         """Whether it found words in what it was played. None until it says."""
         self.took_a_turn = False
+        self.filed_a_turn = False
+        """It has given the speech a place in its conversation."""
         self._tasks = tasks
         self._may_call = may_call
         self._changed = Pulse()
@@ -84,6 +86,7 @@ class Audition:
         elif name != "generation_created":
             self.events.append((name, event))
             self.took_a_turn |= name == "input_speech_stopped"
+            self.filed_a_turn |= name == "remote_item_added" and is_speech(event.item)
             if name == "input_audio_transcription_completed":
                 self._on_transcript(event)
         elif not event.user_initiated and self.reply is None:

@@ -68,16 +68,13 @@ class Controls:
         self, audition: Audition, phrase: Sequence[rtc.AudioFrame], patience: float
     ) -> Outcome:
         link = audition.link
-        transcribes = link.session.capabilities.user_transcription
         if not await self._set_up(audition, llm.ChatContext(), patience):
             return Outcome.LATE
         link.play(phrase, math.inf)
         if not (link.takes_turns or link.session.capabilities.can_disable_turn_detection):
             audition.ask(Request())  # such a model ends a turn only when it is asked to reply
         while not link.is_cut:
-            # A reply that was asked for would have come without the speech too.
-            has_replied = link.takes_turns and audition.has_output
-            if audition.has_words or has_replied or (audition.took_a_turn and not transcribes):
+            if _has_heard(audition):
                 return Outcome.PASSED
             if audition.has_ended and audition.has_words is False:
                 return Outcome.FAILED
@@ -130,6 +127,16 @@ class Controls:
             self._links.dismiss(link)
             if audition.reply:
                 audition.reply.end()
+
+
+def _has_heard(audition: Audition) -> bool:
+    link = audition.link
+    if audition.has_words:
+        return True
+    if not link.takes_turns:  # a reply that was asked for would have come without the speech too
+        return audition.filed_a_turn
+    transcribes = link.session.capabilities.user_transcription
+    return audition.has_output or (audition.took_a_turn and not transcribes)
 
 
 def _late_at(audition: Audition, patience: float) -> float:

@@ -30,9 +30,10 @@ from voice_supervisor_policies.failures import Kind
 from .audition import Audition
 from .briefing import Briefing
 from .control import Controls
+from .deafness import DeafnessCheck
 from .hearing import Hearing
 from .inquiry import Doubt, Finding, Inquiry, Result
-from .link import Link, Links, Listener
+from .link import Link, Links, Listener, is_speech
 from .outage import Outage, OwedTurn
 from .recording import Recording
 from .replies import Replies
@@ -74,6 +75,9 @@ class Driver:
         controls = Controls(self._links, phrase, self._tasks)
         self._inquiry = Inquiry(
             self._links, succession, self.briefing, hearing, controls, self._tasks
+        )
+        self._deafness = DeafnessCheck(
+            parts, hearing, succession, self._inquiry, self._tasks, self._on_deaf
         )
         self.latest: Link | None = None
         self.original: Link | None = None
@@ -174,8 +178,7 @@ class Driver:
 
     def _on_item(self, link: Link, item: llm.ChatItem) -> None:
         link.announced.add(item.id)
-        is_speech = item.type == "message" and item.role == "user" and not item.content
-        if is_speech and link.session.capabilities.user_transcription:
+        if is_speech(item) and link.session.capabilities.user_transcription:
             self.hearing.exchange.filed()
         elif item.type == "function_call":
             self.replies.expect_call()
@@ -218,6 +221,8 @@ class Driver:
             verdict, wait = None, math.inf
             if link and not self._is_auditioning:
                 verdict, wait = self._watch.look(link)
+            if link:
+                wait = min(wait, self._deafness.look(link))
             wait = min(wait, self._mind_the_caller(verdict))
             self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
             if link and verdict is Verdict.STALLED:
@@ -296,7 +301,7 @@ class Driver:
         has_heard = has_words or (exchange.owed_since is not None and not transcribes)
         is_pending = exchange.is_reply_pending
         return Doubt(
-            is_of_hearing=hearing.has_turn and not (has_heard or is_pending),
+            is_of_hearing=hearing.has_untold_turn and not (has_heard or is_pending),
             may_be_working=is_pending or bool(self.replies.wanted),
             waited=self.replies.empty_after,
             is_long=has_words and self._succession.silent_turns + 1 >= LONG_SILENCE,
@@ -326,6 +331,12 @@ class Driver:
         await asyncio.sleep(deadline - now())
         self.hearing.presume_turn()
         self._time_out(link)
+
+    def _on_deaf(self, link: Link) -> None:
+        self.hearing.exchange.was_not_heard(now())
+        if self.hearing.exchange.has_question:
+            self.replies.abandon()  # whatever it is saying is no answer
+        self._fail(link, _conviction())
 
     def _let_stand(self, link: Link, started_at: float) -> None:
         if self.hearing.has_shown_words:
@@ -412,6 +423,7 @@ class Driver:
 
     def _vacate(self, link: Link) -> None:
         link.is_ready = False
+        self._deafness.stop()
         if self.replies.is_busy or self._is_owed:
             self.replies.may_call = self.briefing.new_calls_only()
         self._inquiry.drop_controls()

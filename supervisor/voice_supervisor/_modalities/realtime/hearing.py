@@ -48,11 +48,14 @@ class Hearing:
         return self.has_turn or self.exchange.replay_from < self.exchange.ended_to
 
     @property
+    def is_transcribing(self) -> bool:
+        return self._interim is not None and bool(self._interim.transcript.strip())
+
+    @property
     def has_shown_words(self) -> bool:
         """Whether the model has found words in speech that it has not answered."""
-        has_interim = self._interim is not None and bool(self._interim.transcript.strip())
         is_unanswered = bool(self.exchange.sounds(self.exchange.replay_from, self._position))
-        return self.exchange.has_unanswered_words or (has_interim and is_unanswered)
+        return self.exchange.has_unanswered_words or (self.is_transcribing and is_unanswered)
 
     @property
     def has_lost_speech(self) -> bool:

@@ -97,10 +97,10 @@ class Inquiry:
             control.cancel()
         self._asked.clear()
 
-    def check_hearing(self, link: Link) -> asyncio.Task[Outcome]:
-        """The control question alone, for a model that replies and shows no words."""
+    async def is_deaf(self, link: Link) -> bool:
+        """The control question alone, for a model that replies and shows no sign of hearing."""
         doubt = Doubt(is_of_hearing=True, may_be_working=False, waited=0.0, is_long=False)
-        return self._tasks.spawn(self._ask_control(link, doubt), outside_speech())
+        return await self._ask_control(link, doubt) is not Outcome.PASSED
 
     async def hedge(self, late: Link, request: Request | None) -> Result:
         """The late model is asked again last, in case only its session has hung."""

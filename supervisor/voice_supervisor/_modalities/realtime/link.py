@@ -30,6 +30,11 @@ _MARGIN = 0.5
 Listener = Callable[[str, Any], None]
 
 
+def is_speech(item: llm.ChatItem) -> bool:
+    """Whether an item that a model has added is a spoken turn, whose words are yet to come."""
+    return item.type == "message" and item.role == "user" and not item.content
+
+
 class Link:
     def __init__(self, candidate: Candidate, *, takes_turns: bool, on_metrics: Listener) -> None:
         """Every failure reaches `listener` as an `error` event."""

@@ -193,7 +193,9 @@ async def test_a_cut_reply_outlasts_a_successor_that_adds_nothing(like, kind):
 async def test_a_backup_that_fails_as_it_is_asked_about_a_silence_is_asked_again(silence, kind):
     backup = model("backup", Fault(kind, requests=[1, 2]))
     async with ringing(model("first", Fault(silence)), backup) as call:
-        assert await call.ask(QUESTION, patience=30) == ANSWER
+        await call.caller.say(QUESTION)
+        await call.caller.wait(45)
+        assert call.caller.heard == ANSWER
     assert route(call) == ["backup"]
 
 

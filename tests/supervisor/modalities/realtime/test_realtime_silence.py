@@ -69,6 +69,26 @@ async def test_a_lone_yes_to_a_deaf_model_is_answered(like, has_spoken):
 
 
 @virtual
+async def test_a_deaf_model_that_replies_when_the_session_asks_is_found_out():
+    first = model("first", reply="Go on.")
+    async with ringing(first, model("backup", reply="Heard you."), turns="vad") as call:
+        await call.ask(QUESTION)
+        first.faults.append(Fault("deaf"))
+        assert await call.ask("bye now", quiet=10) == "go on heard you"
+        assert call.history("user") == [QUESTION, "bye now"]
+    assert route(call) == ["backup"]
+
+
+@pytest.mark.parametrize("transcript_latency", [None, 12])
+@virtual
+async def test_a_late_or_missing_transcript_is_no_deafness(transcript_latency):
+    first = model("first", transcript_latency=transcript_latency)
+    async with ringing(first, model("backup"), turns="vad") as call:
+        assert await call.ask(QUESTION, quiet=15) == ANSWER
+    assert (trouble(call), len(first.wrapped.sessions)) == ([], 1)
+
+
+@virtual
 async def test_a_caller_who_keeps_trying_does_not_put_off_the_control():
     first = model("first")
     async with ringing(first, model("backup")) as call:

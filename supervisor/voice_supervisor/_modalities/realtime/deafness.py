@@ -1,0 +1,78 @@
+"""Finds a deaf model where the session takes the turns.
+
+There a model replies whenever it is asked, whether or not it has heard the caller, so there is no
+silence to doubt. What shows is that it neither files nor transcribes a turn that it was handed.
+"""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor_policies.exchange import Turn
+
+from .hearing import Hearing
+from .inquiry import Inquiry
+from .link import Link
+from .succession import Succession
+
+
+class DeafnessCheck:
+    """Puts the control question to such a model, while it goes on serving."""
+
+    def __init__(
+        self,
+        parts: Parts,
+        hearing: Hearing,
+        succession: Succession,
+        inquiry: Inquiry,
+        tasks: Tasks,
+        on_deaf: Callable[[Link], None],
+    ) -> None:
+        self._allowance = parts.chain.allowance
+        self._hearing = hearing
+        self._succession = succession
+        self._inquiry = inquiry
+        self._tasks = tasks
+        self._on_deaf = on_deaf
+        self._task: asyncio.Task[None] | None = None
+        self._checked: Turn | None = None
+        self._stopped_at = -math.inf
+
+    def look(self, link: Link) -> float:
+        """Returns the seconds until it is to be called again."""
+        turns = self._hearing.exchange.unacknowledged
+        if not turns or turns[-1] is self._checked or self._task or link.is_pipeline:
+            return math.inf
+        if self._hearing.is_transcribing or not link.session.capabilities.user_transcription:
+            return math.inf
+        since = max(turns[0].taken_at, self._stopped_at, link.opened_at)
+        due_in = since + self._succession.patience(link.candidate).late - now()
+        if due_in > 0:
+            return due_in
+        self._checked = turns[-1]
+        if self._succession.is_repeatable(link.candidate) and self._allowance.take_opinion():
+            self._task = self._tasks.spawn(self._check(link, turns), outside_speech())
+        return math.inf
+
+    def stop(self) -> None:
+        """Its model has left."""
+        self._stopped_at = now()
+        if self._task:
+            self._task.cancel()
+            self._task = None
+
+    async def _check(self, link: Link, turns: list[Turn]) -> None:
+        for turn in turns:
+            turn.is_in_doubt = True
+        try:
+            is_deaf = await self._inquiry.is_deaf(link)
+        finally:
+            for turn in turns:
+                turn.is_in_doubt = False
+        self._task = None
+        is_unheard = turns[-1] in self._hearing.exchange.unacknowledged
+        if is_deaf and is_unheard and not self._hearing.is_transcribing:
+            self._on_deaf(link)
