@@ -1,7 +1,7 @@
 """The supervised realtime model.
 
-Two live sessions cannot be raced, so one `Link` serves at a time. Whatever a successor would need
-is kept outside it, and the `Driver` replaces a link that fails.
+One `Link` serves at a time. Whatever a successor would need is kept outside it, and the `Driver`
+replaces a link that fails. While one is silent or late, an `Inquiry` opens others, unheard.
 
     the session ── Session ─┬─ Briefing: instructions, tools, history ─┐
                             ├─ Hearing: the caller's audio and turns ──┼─ Link ── a model, or

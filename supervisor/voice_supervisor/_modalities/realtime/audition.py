@@ -35,6 +35,8 @@ class Audition:
         self.events: list[tuple[str, Any]] = []
         """What the session is to be told, if this model takes over."""
         self.failure: Diagnosis | None = None
+        self.refusal: Diagnosis | None = None
+        """The server refused one of our events, and the session went on."""
         self.has_ended = False
         """It has finished a reply, which may have been empty."""
         self.has_words: bool | None = None
@@ -99,6 +101,8 @@ class Audition:
         if not event.recoverable or diagnosis.failure.kind is not Kind.REJECTED:
             self.failure = diagnosis
             self.link.cut()
+        else:
+            self.refusal = diagnosis
 
     def _on_transcript(self, event: llm.InputTranscriptionCompleted) -> None:
         if event.transcript.strip():

@@ -7,6 +7,7 @@ from typing import Any
 from livekit.agents import llm
 
 from voice_supervisor._livekit.optional import unwrap
+from voice_supervisor._livekit.realtime_options import as_now_set
 from voice_supervisor._livekit.required import SessionHandle, configure
 from voice_supervisor._providers.candidate import Candidate
 
@@ -34,6 +35,10 @@ class Briefing:
     def note_added(self, items: Sequence[llm.ChatItem]) -> None:
         """LiveKit gives a typed message to the model first, and only then to the agent."""
         self._added = list(items)
+
+    def note_leaving(self, link: Link) -> None:
+        if own := self.own_options.get(link.candidate):
+            own.update(as_now_set(unwrap(link.session), own))
 
     def history(self) -> list[llm.ChatItem]:
         """The agent's, which is what the caller heard, and what LiveKit has yet to add to it."""

@@ -97,7 +97,7 @@ class Controls:
                     if not await audition.wait(_late_at(audition, patience)):
                         return Outcome.LATE, []
                 if not (audition.reply and audition.has_output):
-                    return _outcome_of(audition.failure), []
+                    return _outcome_of(audition.failure or audition.refusal), []
                 ends_at = now() + patience
                 while keeps_voice and not (audition.has_ended or audition.link.is_cut):
                     keeps_voice = await audition.wait(ends_at)

@@ -310,6 +310,8 @@ class Driver:
     async def _settle(self, link: Link, doubt: Doubt) -> None:
         opened = [reply.started_at for reply in self.replies.wanted]
         started_at = min([*opened, self.hearing.exchange.owed_since or now()])
+        if last_sound := self.hearing.recording.spans.latest:  # a reply may have stayed open
+            started_at = max(started_at, last_sound.ended_at)
         result = await self._inquiry.settle(link, doubt, self.replies.unanswered)
         self._is_auditioning = False
         if result.winner:
@@ -423,6 +425,7 @@ class Driver:
 
     def _vacate(self, link: Link) -> None:
         link.is_ready = False
+        self.briefing.note_leaving(link)
         self._deafness.stop()
         if self.replies.is_busy or self._is_owed:
             self.replies.may_call = self.briefing.new_calls_only()
