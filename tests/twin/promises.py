@@ -65,7 +65,7 @@ def _unanswered(plan, call):
         t.modality == "llm" and t.kind in ("empty", "ellipsis") for t in plan.troubles
     )
     turns = [turn for turn in plan.turns if not (may_be_empty and turn.tool == UNKNOWN_TOOL)]
-    whole = [turn.reply for turn in turns if turn.is_heard_out]
+    whole = [plan.greeting, *(turn.reply for turn in turns if turn.is_heard_out)]
     return [word for reply in whole for word in words(reply) if word not in accounted_for]
 
 

@@ -153,6 +153,14 @@ class _Faulty(_Healthy):
 
     may_lack_transcripts = False
 
+    def turns(self):
+        """A message that is typed while a spoken turn is still open comes first on any session."""
+        turns = list(super().turns())
+        for number, last in enumerate(turns[:-1], 1):
+            if last.impatience is not None:
+                turns[number] = replace(turns[number], typed=False)
+        return tuple(turns)
+
     def with_troubles(self, plan):
         models = range(len(plan.realtime))
         if self.chance(0.05):

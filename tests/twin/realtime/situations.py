@@ -44,7 +44,9 @@ def always_slow(draws, plan):
     """The first turn lasts until the first choice has been timed."""
     seconds = draws.pick(4.5, 6.0)
     turns = (_plain(draws, linger=seconds), _plain(draws), _plain(draws))
-    plan = with_first(_with_backup(draws, plan), "realtime", latency=seconds)
+    # It transcribes, as does the backup that may take its first turn.
+    plan = _with_backup(draws, plan)
+    plan = with_first(plan, "realtime", latency=seconds, transcript_latency=0.2)
     slow = Slow(modality="realtime", seconds=seconds, first_only=True)
     return replace(plan, greeting="", always_slow=slow, turns=turns)
 
