@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 
 from .alignment import Word, end_of_letters
 from .speech_rate import without_asides
-from .text import APOSTROPHES, is_letter, letters
+from .text import APOSTROPHES, is_letter, is_unspaced, letters
 
 _FIRST_WORD, _NEXT_WORD = 0.04, 0.08  # the least seconds of sound that untimed words take
 _USUAL_WORD, _QUICK_WORD = 0.25, 0.15
@@ -205,7 +205,7 @@ class Omissions:
         """How many words a voice must say between `last` and `end`."""
         start = end_of_letters(text, last.text_start, last.text_end) if last else self._start
         if last and not _NEGATION.match(text, start):  # the rest of "cannot" is a word of its own
-            while start < end and (is_letter(text[start]) or text[start] in APOSTROPHES):
+            while start < end and _goes_on_a_word(text[start]):
                 start += 1
         between = text[start:end]
         starts_line = not start or text[start - 1] == "\n"
@@ -218,6 +218,10 @@ class Omissions:
         if is_rewritten:  # "1 000 000" may be one word
             return max(min(len(firsts), 1), sum(map(str.isalpha, firsts)))
         return len(firsts)
+
+
+def _goes_on_a_word(char: str) -> bool:
+    return char in APOSTROPHES or (is_letter(char) and not is_unspaced(char))
 
 
 def _ends_phrase(text: str, word: Word) -> bool:

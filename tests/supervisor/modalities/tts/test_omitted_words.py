@@ -227,3 +227,30 @@ async def test_a_manner_of_timing_is_no_fault(manner):
     call = await hear(REPLY, own := timed(manner), backup := FakeTTS())
     assert call.caller.heard == plain(REPLY) and " ".join(own.texts) == REPLY
     assert not (backup.texts or call.errors)
+
+
+@pytest.mark.parametrize("how", ["skips", "mutes"])
+@virtual
+async def test_the_order_is_kept_by_a_voice_that_is_barely_ahead_of_the_caller(how):
+    async def script(mouth, text):
+        for word in text.split():
+            if word != "not" or text.startswith("not"):
+                await mouth.say(word, speed=1.1)
+            elif how == "mutes":
+                await mouth.say(word, speed=1.1, gain=0)
+
+    call = await hear(REPLY, timed(script), FakeTTS())
+    assert call.caller.heard == plain(REPLY) and not call.swaps
+
+
+@pytest.mark.parametrize("skipped", ["", "不"])
+@virtual
+async def test_a_script_without_spaces_is_checked_by_its_letters(skipped):
+    reply = "您的订单不能退款。谢谢来电。"
+
+    async def script(mouth, text):
+        await mouth.say(" ".join(plain(text[0] + text[1:].replace(skipped, ""))))
+
+    call = await hear(reply, own := timed(script), FakeTTS())
+    assert call.caller.heard.replace(" ", "") == plain(reply).replace(" ", "")
+    assert len(own.texts) == 1 + len(skipped)
