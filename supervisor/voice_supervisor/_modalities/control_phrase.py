@@ -18,6 +18,7 @@ from voice_supervisor_policies.sound import FAINT_LEVEL
 SYNTHESIS_TIMEOUT = 3.0
 """The longest that `get` takes."""
 
+_LAST_VOICES_TIME = 10.0
 _KEPT = 4.0  # seconds
 _LONGEST = 0.9  # a stream takes audio little faster than it was spoken
 _SURE = 0.6  # seconds of voice. Less may be a grunt, which is transcribed one time and not the next
@@ -97,15 +98,16 @@ class ControlPhrase:
         if task is None or (task.done() and (task.cancelled() or not task.result())):
             task = self._tasks.spawn(self._synthesize(text))
             self._syntheses[text] = task
-        await asyncio.wait([task])  # it runs on for the next asker, if this one is cancelled
-        return [] if task.cancelled() else list(task.result())
+        await asyncio.wait([task], timeout=SYNTHESIS_TIMEOUT)  # it runs on, for the next asker
+        return list(task.result()) if task.done() and not task.cancelled() else []
 
     async def _synthesize(self, text: str) -> Frames:
         metrics_sink.set(None)  # it is no part of the conversation
         voices = self._voices()[:2]
         for voice in voices:
+            patience = _LAST_VOICES_TIME if voice is voices[-1] else SYNTHESIS_TIMEOUT / 2
             try:
-                async with asyncio.timeout(SYNTHESIS_TIMEOUT / len(voices)):
+                async with asyncio.timeout(patience):
                     phrase = _phrase_in(await _speak(voice, text))
             except Exception:  # a voice is judged by the replies that it is asked for
                 continue
@@ -139,7 +141,7 @@ class _Remembered:
 
 
 async def _speak(voice: Candidate, text: str) -> Frames:
-    options = APIConnectOptions(max_retry=0, timeout=SYNTHESIS_TIMEOUT)
+    options = APIConnectOptions(max_retry=0, timeout=_LAST_VOICES_TIME)
     if voice.streams:
         stream = voice.plugin.stream(conn_options=options)
         stream.push_text(text)

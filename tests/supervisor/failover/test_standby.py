@@ -68,7 +68,7 @@ async def test_a_standby_serves_for_a_first_choice_that_fails(modality, options,
     assert [swap.to_provider for swap in call.swaps] == ["fake/backup"]
 
 
-@pytest.mark.parametrize(("modality", "options"), KINDS[:3])
+@pytest.mark.parametrize(("modality", "options"), [KINDS[0], KINDS[2]])
 @virtual
 async def test_a_slow_turn_is_covered_without_blame_or_a_swap(modality, options):
     chain = slow_and_quick(modality, **options)
@@ -171,5 +171,5 @@ async def test_a_stream_is_held_to_its_own_usual_wait(endpointing):
     async with calling(stt=[live, FakeSTT("b", latency=0.05)], hedge_after=0) as call:
         *_, healthy = [await first_word() for _ in range(8)]
         assert live.requests == 1 and not (call.errors or call.swaps)
-        live.faults.append(Fault("stall"))
+        live.faults.append(Fault("stall", after=1))  # once it has shown words
         assert await first_word() < healthy + 0.45

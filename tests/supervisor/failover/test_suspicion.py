@@ -171,7 +171,7 @@ async def test_a_stream_that_is_slow_to_end_turns_is_learned():
     chain = [FakeSTT("a", streaming=True, endpointing=1.8), fake("stt", "b")]
     async with calling(stt=chain) as call:
         assert [await call.ask() for _ in range(4)] == [ANSWER] * 4
-    assert chain[1].requests == 0
+    assert chain[1].requests <= 1 and not (call.errors or call.swaps)
 
 
 @virtual

@@ -105,8 +105,12 @@ async def through_stream(
     *,
     patience: float | None = None,
     on_words: Callable[[], None] = lambda: None,
+    on_end: Callable[[], None] = lambda: None,
 ) -> stt.SpeechEvent:
-    """With `patience`, a stream that shows no words for that long is taken to have found none."""
+    """With `patience`, a stream that shows no words for that long is taken to have found none.
+
+    `on_end` is called if the stream ends by itself.
+    """
     seconds = sum(frame.duration for frame in frames)
     taken_at = await replay(stream, frames)
     report.alive(taken_at - now())
@@ -136,6 +140,7 @@ async def through_stream(
                     claims.announce(text_of(event))
                     lull.reschedule(patience and max(now(), taken_at) + patience)
                     report.alive(max(0.0, taken_at - now()))
+        on_end()
     except TimeoutError:
         if not lull.expired():
             raise

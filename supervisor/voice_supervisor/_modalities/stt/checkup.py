@@ -7,7 +7,9 @@ silence is asked before it is given the live audio again.
 
 import asyncio
 import math
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 
 from voice_supervisor._base.tasks import Pulse, Tasks, now
 from voice_supervisor._failover.chain import Chain
@@ -24,6 +26,17 @@ from .provider_stream import ProviderStream
 
 _FIRST_GAP = 1.0  # seconds of sound without new words
 _GAP_MARGIN = 1.5
+
+
+async def _verdict(
+    ask: Callable[[Candidate], Awaitable[None]], candidate: Candidate
+) -> Diagnosis | None:
+    """None if it passes."""
+    try:
+        await ask(candidate)
+    except Exception as error:
+        return diagnose(error, candidate.profile)
+    return None
 
 
 class Habits:
@@ -109,12 +122,20 @@ class Checkup:
         self._wordless_since = now() if self._spans.unclaimed else math.inf
         self._was_checked = False
 
-    async def control(self, live: ProviderStream) -> None:
-        """Raise if its provider fails the question, which may have been asked already."""
-        asking = self._asking if self._asking and self._asked_of is live else self._ask(live)
+    async def control(self, live: ProviderStream, *, lead_in: float = 0.0) -> bool:
+        """Raise if its provider fails the question, which may have been asked already.
+
+        False if the question was dropped, as when the stream itself has shown words.
+        """
+        asking = self._asking
+        if asking is None or self._asked_of is not live or lead_in:
+            asking = self._ask(live, lead_in)
         await asyncio.wait([asking])
-        if not asking.cancelled() and (diagnosis := asking.result()):
+        if asking.cancelled():
+            return False
+        if diagnosis := asking.result():
             raise diagnosis.error
+        return True
 
     def forget(self) -> None:
         """The sound that the question was about has been dealt with."""
@@ -123,22 +144,14 @@ class Checkup:
         self._asking = None
         self._asked_of = None
 
-    def _ask(self, live: ProviderStream) -> asyncio.Task[Diagnosis | None]:
+    def _ask(self, live: ProviderStream, lead_in: float = 0.0) -> asyncio.Task[Diagnosis | None]:
         self.forget()
         needs_final = bool(self._spans.interim_text)
-        self._asking = self._tasks.spawn(self._verdict(live.candidate, needs_final=needs_final))
+        question = partial(self.question.by_stream, needs_final=needs_final, lead_in=lead_in)
+        self._asking = self._tasks.spawn(_verdict(question, live.candidate))
         self._asking.add_done_callback(lambda _: self._changed.send())
         self._asked_of = live
         return self._asking
-
-    async def _verdict(
-        self, candidate: Candidate, *, needs_final: bool, is_patient: bool = False
-    ) -> Diagnosis | None:
-        try:
-            await self.question.by_stream(candidate, needs_final=needs_final, is_patient=is_patient)
-        except Exception as error:
-            return diagnose(error, candidate.profile)
-        return None
 
     # Streams that have failed
 
@@ -159,7 +172,8 @@ class Checkup:
         started_at = now()
         # One that has never been timed may be slow by nature, and must be given time to show it.
         is_untimed = not self._chain.is_pace_known(candidate)
-        diagnosis = await self._verdict(candidate, needs_final=True, is_patient=is_untimed)
+        question = partial(self.question.by_stream, needs_final=True, is_patient=is_untimed)
+        diagnosis = await _verdict(question, candidate)
         if diagnosis is None:
             if is_untimed:
                 self._chain.learn(candidate, now() - started_at)

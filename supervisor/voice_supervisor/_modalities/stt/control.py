@@ -12,6 +12,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr
 
+from voice_supervisor._base.audio import silence
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.work import Report
 from voice_supervisor._modalities.control_phrase import SYNTHESIS_TIMEOUT
@@ -72,14 +73,23 @@ class ControlQuestion:
             raise nothing_heard()
 
     async def by_stream(
-        self, candidate: Candidate, *, needs_final: bool, is_patient: bool = False
+        self,
+        candidate: Candidate,
+        *,
+        needs_final: bool,
+        is_patient: bool = False,
+        lead_in: float = 0.0,
     ) -> None:
-        """It keeps its own time. `needs_final` is for a stream whose interim words led nowhere."""
+        """It keeps its own time. `needs_final` is for a stream whose interim words led nowhere.
+
+        `lead_in` is the seconds of silence before the phrase.
+        """
         metrics_sink.set(None)
         own = self._phrase.callers_own() if self.is_lone else None
         frames = own or await self._phrase.get()
         if frames is None:
             return
+        frames = [*silence(lead_in, like=frames[0]), *frames]
         has_words = await self._hears(
             candidate, frames, needs_final=needs_final, is_patient=is_patient
         )

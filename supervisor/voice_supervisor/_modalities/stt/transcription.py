@@ -7,13 +7,14 @@ A stream whose interim words have grown is only late, so a hedge may answer for 
 bear them out. Any other may be hearing a noise, and its provider is asked the control question.
 """
 
+import asyncio
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
 from livekit import rtc
-from livekit.agents import stt
+from livekit.agents import stt, utils
 
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.work import Report, Work
@@ -24,7 +25,7 @@ from voice_supervisor_policies.attempts import Need, Stance
 from voice_supervisor_policies.claims import bears_out, is_swollen, nearly_holds
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.repeats import drop_heard
-from voice_supervisor_policies.spans import Awaits, Span, State
+from voice_supervisor_policies.spans import REPLAY_PACE, Awaits, Span, State
 
 from .batch import nothing_heard, through_stream, transcribe, weight_of
 from .caller_audio import CallerAudio
@@ -35,6 +36,8 @@ from .listening import Listening
 from .provider_stream import ProviderStream
 from .relay import Relay
 
+_SHORT_REPLAY = 1.5  # little more than the control phrase
+_ENDS_WITHIN = 0.3
 _LONGEST_REPLAY = 4.0  # seconds of audio. More would keep the caller waiting, and goes by request
 
 
@@ -77,7 +80,7 @@ class Transcription(Work[Words]):
         self.has_missed_commit: Callable[[], bool] = lambda: False
         self.on_dead_end: Callable[[], None] = lambda: None
         """Called when `is_off_tape` or `is_only_checking` may have become true."""
-        self.not_before = listening.not_before
+        self.not_before.update(listening.not_before)
         self._checkup = checkup
         self._most_spans = most_spans
         self._asked: list[Span] = []  # fixed by the first request, so that all answer the same
@@ -85,6 +88,8 @@ class Transcription(Work[Words]):
         self._tried: set[Candidate] = set()
         self._silent: set[Candidate] = set()
         self._attempts: Counter[Candidate] = Counter()
+        self._replayed = 0.0  # seconds of audio in the live provider's second try
+        self._replay_ended = asyncio.Event()
         self._has_watched = False
         self._is_keeping_up = self.live is not None and bool(self._spans.interim_text)
         self._is_live_doubted = False
@@ -182,9 +187,33 @@ class Transcription(Work[Words]):
         if live and live.candidate is candidate and live.error is None:
             self._is_live_doubted = True
             report.alive(self._checkup.question.pace(candidate).deadline)
-            await self._checkup.control(live)
+            if await self._checkup.control(live):
+                await self._control_at_length(live)
         else:
             await self._checkup.question.by_request(candidate, report)
+
+    async def _control_at_length(self, live: ProviderStream) -> None:
+        """Streams that stall after a few seconds pass a short question, and drop the same speech.
+
+        So while the second try has not ended, the phrase is put as far into a stream as that went.
+        """
+        question = self._checkup.question
+        takes = REPLAY_PACE * self._replayed + 2 * question.patience(live.candidate)
+        has_time = takes + _SHORT_REPLAY < question.pace(live.candidate).deadline
+        if self._replayed <= _SHORT_REPLAY or question.is_lone or not has_time:
+            return
+        ended = asyncio.create_task(self._replay_ended.wait())
+        tasks: list[asyncio.Task[bool]] = [ended]
+        try:
+            await asyncio.wait(tasks, timeout=_ENDS_WITHIN)
+            if not ended.done():
+                asking = asyncio.create_task(self._checkup.control(live, lead_in=self._replayed))
+                tasks.append(asking)
+                await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
+                if asking.done():
+                    asking.result()
+        finally:
+            await utils.aio.cancel_and_wait(*tasks)
 
     async def _watch(self, live: ProviderStream, report: Report[Words]) -> None:
         claims = self._spans.claims.count
@@ -296,6 +325,7 @@ class Transcription(Work[Words]):
             return await transcribe(
                 self._streams, candidate, frames, language, options, report, speech_end
             )
+        self._replayed = sum(frame.duration for frame in frames)
         stream = candidate.plugin.stream(language=language, conn_options=options)
         async with self._streams.using(stream):
             return await through_stream(
@@ -305,6 +335,7 @@ class Transcription(Work[Words]):
                 speech_end,
                 patience=self._checkup.question.patience(candidate),
                 on_words=self._relay.expect_earlier_words,
+                on_end=self._replay_ended.set,
             )
 
     def _needs_a_stream(self, candidate: Candidate, seconds: float) -> bool:

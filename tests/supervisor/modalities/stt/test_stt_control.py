@@ -211,6 +211,32 @@ async def test_a_dead_socket_of_a_healthy_provider_is_replaced_without_blame():
     assert trouble(call) == []
 
 
+@virtual
+async def test_streams_that_all_stall_after_a_few_seconds_do_not_pass_for_healthy():
+    primary = fake("stt", "a", Fault("stall", after=3.5), streaming=True)
+    async with calling(stt=[primary, FakeSTT("b")]) as call:
+        await call.caller.wait(5)
+        await call.caller.say("one two three four five six seven eight")
+        await call.caller.wait(12)
+    assert call.history("user") == ["one two three four five six seven eight"]
+
+
+@pytest.mark.parametrize("seconds", [0.3, 2.5])
+@virtual
+async def test_a_noise_is_no_turn_to_a_stream_that_outlives_its_input(seconds):
+    class StaysOpen(Scripted):
+        def stream(self, **options):
+            stream = super().stream(**options)
+            stream.end_input = stream.flush
+            return stream
+
+    async with calling(stt=[StaysOpen(marks_no_turns), Inventive("b")]) as call:
+        await call.caller.noise(seconds)
+        await call.caller.wait(15)
+        assert await call.ask() == ANSWER
+    assert (call.history("user"), trouble(call)) == ([QUESTION], [])
+
+
 @pytest.mark.parametrize("streaming", [False, True])
 @pytest.mark.parametrize("has_heard", [False, True])
 @virtual
