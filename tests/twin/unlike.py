@@ -1,6 +1,6 @@
 """How a backup's output differs from the first choice's, so that it shows wherever it is used.
 
-A backup STT writes "ASK3" for "ask3". A backup model says "red3b" for "red3". A backup voice makes
+A backup STT writes "ASK3" for "ask3". A backup model says "redx3" for "red3". A backup voice makes
 a sound of its own for each word, which the caller hears as "red3zz".
 """
 
@@ -13,11 +13,11 @@ INVENTED = "yes"  # what an inventive STT hears in a noise
 UNINVITED = "Uninvited remark."  # what an inventive model says where the first has nothing to say
 
 _ACCENT = "zz"
-_AGENT_WORD = re.compile(r"\b((?:red|tan|sky|jet)\d+)b?\b", re.IGNORECASE)
+_AGENT_WORD = re.compile(r"\b(red|tan|sky|jet)x?(\d+)\b", re.IGNORECASE)
 
 
 def reworded(text):
-    return _AGENT_WORD.sub(r"\1b", text)
+    return _AGENT_WORD.sub(r"\1x\2", text)
 
 
 def in_another_voice(word):
@@ -30,7 +30,7 @@ def in_any_voice(word):
 
 def as_planned(text):
     """What the first choices would have made of an agent's text, or of one word that was heard."""
-    return _AGENT_WORD.sub(r"\1", in_any_voice(text))
+    return _AGENT_WORD.sub(r"\1\2", in_any_voice(text))
 
 
 def undo(call, *, stt, llm, tts):
@@ -43,7 +43,7 @@ def undo(call, *, stt, llm, tts):
         return as_planned(word) if llm(as_planned(word).lower()) else word
 
     def text(old):
-        return re.sub(r"\b[a-zA-Z]{3}\d+b?\b", written, old)
+        return re.sub(r"\b[a-zA-Z]{3}x?\d+\b", written, old)
 
     def history(old):
         return [(role, text(kept), was_cut) for role, kept, was_cut in old]
