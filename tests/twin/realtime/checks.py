@@ -84,9 +84,9 @@ def _waits(plan, call):
 
 
 def _extra_requests(plan, bare):
-    """A doubt costs the same request again and a control question, and lateness costs a hedge."""
-    noises = sum(bool(turn.noise) for turn in plan.turns)
-    return 2 * (bare.doubtful_replies + noises + len(comparison.late_turns(plan, "realtime")))
+    """A doubt costs the same request again, a control question, and perhaps a phrase to ask it."""
+    doubts = bare.doubtful_replies + len([turn for turn in plan.turns if turn.noise])
+    return 3 * doubts + 2 * len(comparison.late_turns(plan, "realtime"))
 
 
 def broken_promises(plan, call):
@@ -95,18 +95,27 @@ def broken_promises(plan, call):
         "words twice": repeated(words(" ".join(call.finals)))
         or repeated(kept(call.history, "user"))
         or repeated(kept(call.agents_history, "user")),
-        "said twice": repeated(heard(call)),
+        "said twice": _said_again(plan, heard(call)),
         "tool run twice": repeated(call.tool_runs),
         "entered twice": repeated(call.entered),
         "stray history": _strays(call.history) + _strays(call.agents_history),
         "history out of order": _out_of_order(plan, call),
-        "history unlike what was heard": repeated(kept(call.history, "assistant"))
+        "history unlike what was heard": _said_again(plan, kept(call.history, "assistant"))
         or promises.misremembered(plan, call),
         "model misinformed": _misinformed(plan, call),
         **promises.own_faults(call),
     }
     signs |= _escalation(call) if plan.is_doomed else _service(plan, call)
     return [(kind, str(seen)) for kind, seen in signs.items() if seen]
+
+
+def _said_again(plan, said):
+    """A deaf model that is asked for a reply gives its last one, before anything shows the fault."""
+    again = repeated(said)
+    is_asked = plan.turn_detection != "realtime_llm"
+    stale_replies = len([t for t in plan.troubles if t.kind == "deaf" and is_asked])
+    replies = {plan.turn_with_reply(word) for word in again}
+    return again if len(replies) > stale_replies else repeated(said, 1 + stale_replies)
 
 
 def _service(plan, call):

@@ -147,8 +147,9 @@ class _Faulty(_Healthy):
     """Somebody can always serve, unless the call is doomed: the last model, or the pipeline, or a
     model whose faults pass.
 
-    It stays clear of what nothing can show: a word that breaks off halfway, and a last resort that
-    bears out another's silence. Every model transcribes, since the checks go by the transcripts.
+    It stays clear of what nothing can show: a word that breaks off halfway, words missing from a
+    transcript, and a last resort that bears out another's silence. Every model transcribes, since
+    the checks go by the transcripts.
     """
 
     may_lack_transcripts = False
@@ -199,7 +200,8 @@ class _Faulty(_Healthy):
         trouble = self.trouble(position, passing=passing)
         if when == "mid-call":
             turn = self.random.randrange(len(plan.turns))
-            return [replace(trouble, turn=turn, delay=self.between(0, 2))]
+            delay = 0.0 if self.misses_whole_turns(trouble) else self.between(0, 2)
+            return [replace(trouble, turn=turn, delay=delay)]
         if when == "always":
             return [trouble]
         first = self.pick(1, 1, 2) if position else self.pick(1, 2, 2, 3, 4)
@@ -209,6 +211,10 @@ class _Faulty(_Healthy):
             troubles.append(replace(second, requests=(first + self.pick(1, 1, 2),)))
         return troubles
 
+    def misses_whole_turns(self, trouble):
+        """Where the session ends the turn, one that went deaf halfway would lack only words."""
+        return trouble.kind == "deaf" and self.turn_detection != "realtime_llm"
+
     def trouble(self, position, *, passing):
         kind = self.pick(*_KINDS, "refused", "drop" if passing else self.pick(*_FATAL))
         trouble = Trouble(modality="realtime", position=position, kind=kind)
@@ -217,6 +223,6 @@ class _Faulty(_Healthy):
         if kind in ("drop", "stall"):
             afters = (0.5, 0.75, 1.0, 2.25) if self.realtime[position].audio else (1, 2, 7)
             return replace(trouble, after=self.pick(0, self.pick(*afters), self.pick(*afters)))
-        if kind in ("deaf", "drop-in-speech"):
+        if kind in ("deaf", "drop-in-speech") and not self.misses_whole_turns(trouble):
             return replace(trouble, after=self.pick(0, 0.3, 0.6))
         return trouble
