@@ -182,6 +182,13 @@ class Exchange:
             return math.inf
         return wait - min(self.quiet_for(position), now - since)
 
+    def ignored_for(self, position: float) -> float | None:
+        """For how long a model that reports speech as it starts has let a sound go unreported."""
+        if not (self.is_prompt and self.takes_turns and self.floor is Floor.QUIET):
+            return None
+        span = self._open_span or next(iter(self.sounds(self._taken_to, position)), None)
+        return position - max(span.speech_start, self._taken_to) if span else None
+
     def quiet_for(self, position: float) -> float:
         """In audio, since no model ends a turn while the line is muted."""
         latest = self._spans.latest

@@ -23,8 +23,11 @@ from voice_supervisor_policies.control import CONTROL_PROMPT, convicts
 
 from .audition import Audition
 from .link import Links
+from .reply import Reply
 from .request import Request
 
+_PHRASE = 1.0  # seconds
+_POLL = 0.05
 _CONNECTION_LIMIT = re.compile(
     r"concurren|simultaneous|too many|(session|connection)s?[ _]limit|maximum number of",
     re.IGNORECASE,
@@ -98,9 +101,8 @@ class Controls:
                         return Outcome.LATE, []
                 if not (audition.reply and audition.has_output):
                     return _outcome_of(audition.failure or audition.refusal), []
-                ends_at = now() + patience
-                while keeps_voice and not (audition.has_ended or audition.link.is_cut):
-                    keeps_voice = await audition.wait(ends_at)
+                if keeps_voice:
+                    await _until_spoken(audition, audition.reply, now() + patience)
                 return Outcome.PASSED, audition.reply.opening
         except Exception as error:
             return _outcome_of(diagnose(error, candidate.profile)), []
@@ -127,6 +129,14 @@ class Controls:
             self._links.dismiss(link)
             if audition.reply:
                 audition.reply.end()
+
+
+async def _until_spoken(audition: Audition, reply: Reply, deadline: float) -> None:
+    """Until there is enough of its reply to make a phrase."""
+    while not (audition.has_ended or audition.link.is_cut) and now() < deadline:
+        if sum(frame.duration for frame in reply.opening) >= _PHRASE:
+            return
+        await audition.wait(now() + _POLL)
 
 
 def _has_heard(audition: Audition) -> bool:

@@ -44,7 +44,9 @@ class DeafnessCheck:
     def look(self, link: Link) -> float:
         """Returns the seconds until it is to be called again."""
         turns = self._hearing.exchange.unacknowledged
-        if not turns or turns[-1] is self._checked or self._task or link.is_pipeline:
+        if self._checked in turns:
+            turns = turns[turns.index(self._checked) + 1 :]
+        if not turns or self._task or link.is_pipeline:
             return math.inf
         if self._hearing.is_transcribing or not link.session.capabilities.user_transcription:
             return math.inf
@@ -56,6 +58,11 @@ class DeafnessCheck:
         if self._succession.is_repeatable(link.candidate) and self._allowance.take_opinion():
             self._task = self._tasks.spawn(self._check(link, turns), outside_speech())
         return math.inf
+
+    def pass_over(self) -> None:
+        """The turns so far have been looked into, as a silence."""
+        if turns := self._hearing.exchange.unacknowledged:
+            self._checked = turns[-1]
 
     def stop(self) -> None:
         """Its model has left."""

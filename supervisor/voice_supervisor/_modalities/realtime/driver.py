@@ -26,6 +26,7 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor_policies.control import LONG_SILENCE
 from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.spans import Span
 
 from .audition import Audition
 from .briefing import Briefing
@@ -85,6 +86,7 @@ class Driver:
         self._relayed: set[str] = set()
         self._change: asyncio.Task[None] | None = None
         self._hedged: Reply | None = None  # the late reply that the inquiry is about
+        self._looked_at: Span | None = None  # the last sound that seemed to go unheard
         self._is_recovering = False
         self._is_auditioning = False
         self._is_suspended = False
@@ -151,6 +153,7 @@ class Driver:
         match name:
             case "input_speech_started":
                 hearing.on_started(event)
+                self._inquiry.has_heard()
             case "input_speech_stopped":
                 hearing.on_stopped(event, is_replying=bool(replies.wanted))
             case "input_audio_transcription_completed":
@@ -221,8 +224,7 @@ class Driver:
             verdict, wait = None, math.inf
             if link and not self._is_auditioning:
                 verdict, wait = self._watch.look(link)
-            if link:
-                wait = min(wait, self._deafness.look(link))
+                wait = min(wait, self._deafness.look(link), self._look_ahead(link))
             wait = min(wait, self._mind_the_caller(verdict))
             self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
             if link and verdict is Verdict.STALLED:
@@ -272,6 +274,22 @@ class Driver:
             self._promote(link, result, late.started_at)
         self.stir()
 
+    def _look_ahead(self, link: Link) -> float:
+        """Begin the control question while the caller is still speaking to a model that seems deaf.
+
+        Returns the seconds until that is due.
+        """
+        span = self.hearing.recording.spans.speaking or self.hearing.recording.spans.latest
+        if self._inquiry.is_checking_hearing or span is self._looked_at:
+            return math.inf
+        if (due_in := self._watch.seems_deaf_in(link)) > 0:
+            return due_in
+        self._looked_at = span
+        allowance = self._parts.chain.allowance
+        if self._succession.is_repeatable(link.candidate) and allowance.take_opinion():
+            self._inquiry.check_hearing(link)
+        return math.inf
+
     def _doubt(self, link: Link) -> None:
         hearing, chain, succession = self.hearing, self._parts.chain, self._succession
         candidate = link.candidate
@@ -280,13 +298,13 @@ class Driver:
             self._let_go()
             return
         doubt = self._describe_doubt(link)
+        inquiry = self._inquiry
+        is_paid = self._is_recovering or inquiry.has_evidence or inquiry.is_checking_hearing
         # A sound in which it shows no words may be a noise, whatever the application says of words.
         if candidate.limits(chain.limits).silence_is_failure and not doubt.is_of_hearing:
             hearing.presume_turn()
             self._fail(link, Diagnosis.of_silence(Kind.EMPTY, "no reply"))
-        elif succession.is_repeatable(candidate) and (
-            self._is_recovering or self._inquiry.has_evidence or chain.allowance.take_opinion()
-        ):
+        elif succession.is_repeatable(candidate) and (is_paid or chain.allowance.take_opinion()):
             self._begin(self._settle(link, doubt))
             self._is_auditioning = True
         else:
@@ -343,11 +361,12 @@ class Driver:
     def _let_stand(self, link: Link, started_at: float) -> None:
         if self.hearing.has_shown_words:
             self._succession.silent_turns += 1
+        self._deafness.pass_over()
         self._succession.was_rightly_silent(link.candidate, started_at)
         self._let_go()
 
     def _promote(self, old: Link, result: Result, started_at: float) -> None:
-        """Give the call to a session that has an answer."""
+        """Give the call to a session that has done better."""
         winner = result.winner
         assert winner and winner.reply
         succession = self._succession
@@ -362,7 +381,8 @@ class Driver:
         unheard.started_at = started_at
         unheard.reply = next((r for r in self.replies.wanted if r.link is old), None)
         if unheard.reply:
-            self.replies.release(unheard.reply, unheard, winner.reply)
+            heir = winner.reply if winner.has_output else None
+            self.replies.release(unheard.reply, unheard, heir)
         if is_overtaken:
             self._vacate(old)
             self._tasks.spawn(run_trial(unheard, succession, self._links), outside_speech())
@@ -375,7 +395,10 @@ class Driver:
         self._make_ready(winner.link)
         for name, event in winner.events:
             self._on_event(winner.link, name, event)
-        self.replies.adopt(winner.reply)
+        if winner.has_output:
+            self.replies.adopt(winner.reply)
+        else:  # it has only heard the caller, and its own silence is judged next
+            self.hearing.exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=True)
 
     def _end_audition(self) -> None:
         if self._is_auditioning and self._change:

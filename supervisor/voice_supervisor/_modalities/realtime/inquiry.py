@@ -50,6 +50,9 @@ class Doubt:
     """It has been silent to so many spoken turns that the backups are asked anyway."""
 
 
+_DEAFNESS = Doubt(is_of_hearing=True, may_be_working=False, waited=0.0, is_long=False)
+
+
 @dataclass
 class Result:
     """How an inquiry ended."""
@@ -64,6 +67,8 @@ class Result:
 class _Question:
     request: Request
     may_call: CallFilter
+    wants_words: bool = False
+    """The serving session showed none, so one that finds some is better even with no reply."""
 
 
 class Inquiry:
@@ -97,10 +102,22 @@ class Inquiry:
             control.cancel()
         self._asked.clear()
 
+    @property
+    def is_checking_hearing(self) -> bool:
+        return True in self._asked
+
+    def check_hearing(self, link: Link) -> None:
+        """Ahead of a doubt, so that it is settled soon after the caller is done."""
+        self._control(link, _DEAFNESS)
+
+    def has_heard(self) -> None:
+        """The serving model has reported speech, so its hearing is no longer in question."""
+        if control := self._asked.pop(True, None):
+            control.cancel()
+
     async def is_deaf(self, link: Link) -> bool:
         """The control question alone, for a model that replies and shows no sign of hearing."""
-        doubt = Doubt(is_of_hearing=True, may_be_working=False, waited=0.0, is_long=False)
-        return await self._ask_control(link, doubt) is not Outcome.PASSED
+        return await self._ask_control(link, _DEAFNESS) is not Outcome.PASSED
 
     async def hedge(self, late: Link, request: Request | None) -> Result:
         """The late model is asked again last, in case only its session has hung."""
@@ -112,7 +129,7 @@ class Inquiry:
         # Whoever answers a tool's result has no cause to run that tool.
         run = {call.name for call in self._briefing.calls_this_turn()}
         request = (request or Request()).without(run, self._briefing.tools)
-        question = _Question(request, other_tools_than(run))
+        question = _Question(request, other_tools_than(run), wants_words=doubt.is_of_hearing)
 
         result = await self._ask_itself(silent, doubt, question)
         if result.winner or (result.finding is Finding.NOTHING and not doubt.is_long):
@@ -143,7 +160,8 @@ class Inquiry:
     def _control(self, silent: Link, doubt: Doubt) -> asyncio.Task[Outcome]:
         """It outlasts the inquiry, or a caller who keeps saying "hello?" would keep ending it."""
         control = self._asked.get(doubt.is_of_hearing)
-        if control is None or (control.done() and not _has_failed(control)):
+        has_passed = control is not None and control.done() and not _has_failed(control)
+        if control is None or (has_passed and not doubt.is_of_hearing):
             control = self._tasks.spawn(self._ask_control(silent, doubt), outside_speech())
             self._asked[doubt.is_of_hearing] = control
         return control
@@ -219,7 +237,7 @@ class Inquiry:
                 self._close(audition)
 
     async def _put(self, question: _Question, audition: Audition) -> bool:
-        """Until its first output. True if it has an answer that the caller could be given."""
+        """Until its first output. True if it has done better than the serving session."""
         link = audition.link
         hearing = self._hearing
         patience = self._succession.patience(link.candidate)
@@ -243,12 +261,14 @@ class Inquiry:
                 if audition.reply:
                     audition.failure = Diagnosis.of_silence(Kind.TIMEOUT, "timed out")
                 return False
-        if is_spoken and audition.has_output and link.session.capabilities.user_transcription:
+        needs_words = question.wants_words or (is_spoken and audition.has_output)
+        if needs_words and link.session.capabilities.user_transcription:
             until = now() + _TRANSCRIPT_LAG
             while audition.has_words is None and await audition.wait(until):
                 pass
-        is_to_a_noise = is_spoken and audition.has_words is False
-        return audition.has_output and not (link.is_cut or is_to_a_noise)
+        if link.is_cut or (is_spoken and audition.has_words is False):  # it answered a noise
+            return False
+        return audition.has_output or (question.wants_words and bool(audition.has_words))
 
     def _discard(self, result: Result) -> None:
         if result.winner:

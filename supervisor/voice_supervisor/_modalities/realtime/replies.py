@@ -101,13 +101,13 @@ class Replies:
     def follow(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
         self._new_reply(None).follow(link, source)
 
-    def release(self, late: Reply, audience: Audience, winner: Reply) -> None:
+    def release(self, late: Reply, audience: Audience, winner: Reply | None) -> None:
         """Let a late reply run on unheard. If the session asked for it, it gets the winner's."""
         asked = late.asked
         speech = late.speech
         self._replies.remove(late)
         late.go_unheard(audience, winner if asked else None)
-        if asked:
+        if asked and winner:
             winner.speech = speech
 
     def adopt(self, reply: Reply) -> None:

@@ -17,6 +17,7 @@ from .replies import Replies
 from .reply import Reply
 from .succession import LONGEST_PIPELINE_WAIT, Succession
 
+_REPORTED_WITHIN = 0.8  # of a sound's start
 _LOOK_AGAIN = 0.25  # for the end of a speech that is none of ours
 
 
@@ -72,6 +73,14 @@ class Watch:
         if doubt_in <= 0:
             return Verdict.DOUBTFUL, math.inf
         return Verdict.WORN if self._exchange.is_at_rest(position) else None, _LOOK_AGAIN
+
+    def seems_deaf_in(self, link: Link) -> float:
+        """Seconds until it has ignored a sound for long enough to be played the control phrase."""
+        ignored_for = self._exchange.ignored_for(self._hearing.recording.position)
+        if ignored_for is None or link.is_pipeline or link.turn_wait == math.inf:
+            return math.inf
+        listening_for = now() - max(self._since, link.opened_at + CONNECTING)
+        return _REPORTED_WITHIN - min(ignored_for, listening_for)
 
     def is_fatal(self, event: llm.RealtimeModelError, diagnosis: Diagnosis) -> bool:
         """A server also sends errors about single events, after which a session goes on."""

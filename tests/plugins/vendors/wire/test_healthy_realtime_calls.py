@@ -116,13 +116,13 @@ async def test_a_barge_in_and_a_change_of_tools_are_no_failures(vendor):
 
 
 @contextlib.asynccontextmanager
-async def a_healthy_call_to_gemini():
+async def a_healthy_call_to_gemini(extra_sessions=0):
     """It must end on the session that it began on, though a spare is at hand."""
     mock, model = await realtime_model("gemini")
     async with at_the_desk(supervising(realtime=[model], **pipeline())) as call:
         yield call, mock
         assert not call.errors and not call.swaps and not call.lost, call.story
-    assert (len(mock.connections), mock.mistakes) == (1, [])
+    assert (len(mock.connections), mock.mistakes) == (1 + extra_sessions, [])
 
 
 @in_real_time
@@ -142,7 +142,8 @@ async def test_gemini_may_cancel_a_tool_call_that_the_caller_speaks_over():
 @in_real_time
 async def test_a_transcript_that_gemini_does_not_answer_is_no_stall(words):
     """The plugin opens a reply for any transcript, and those come in no order with replies."""
-    async with a_healthy_call_to_gemini() as (call, mock):
+    extra_sessions = 2 if words == "<noise>" else 0  # the sound again, and the control phrase
+    async with a_healthy_call_to_gemini(extra_sessions) as (call, mock):
         if words == "<noise>":
             mock.fault = Fault("audio", do_nothing)
             await call.caller.noise(0.3)

@@ -89,6 +89,17 @@ async def test_a_late_or_missing_transcript_is_no_deafness(transcript_latency):
 
 
 @virtual
+async def test_deafness_is_checked_while_the_caller_is_still_speaking():
+    first = model("first")
+    async with ringing(first, model("backup")) as call:
+        await call.ask("hello there")
+        first.faults.append(Fault("deaf"))
+        await call.caller.say(f"{QUESTION} {QUESTION}")
+        await call.caller.wait(2.5)
+        assert route(call) == ["backup"]
+
+
+@virtual
 async def test_a_caller_who_keeps_trying_does_not_put_off_the_control():
     first = model("first")
     async with ringing(first, model("backup")) as call:
@@ -108,6 +119,17 @@ async def test_a_model_that_answers_the_second_time_is_believed(like):
         assert await call.ask(QUESTION) == ANSWER
         assert call.history("user") == [QUESTION]
     assert (trouble(call), backup.wrapped.sessions) == ([], [])
+
+
+@pytest.mark.parametrize("requests", [[1], None], ids=["its-session", "the-model"])
+@both_styles
+@virtual
+async def test_words_that_a_deaf_model_missed_are_kept_though_they_need_no_answer(like, requests):
+    first = model("first", Fault("deaf", requests=requests), reply=discreet, like=like)
+    async with ringing(first, model("backup", reply=discreet, like=like)) as call:
+        assert await call.ask("pass the salt", patience=25) == ""
+        assert call.history("user") == ["pass the salt"]
+        assert await call.ask(QUESTION, patience=3) == ANSWER
 
 
 @both_styles
