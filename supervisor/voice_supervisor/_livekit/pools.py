@@ -5,6 +5,7 @@ from typing import Any
 from livekit.agents.utils import ConnectionPool
 
 from .optional import unwrap
+from .probe import Feature
 
 
 class IdleConnections:
@@ -14,9 +15,7 @@ class IdleConnections:
         self._pools: list[ConnectionPool[Any]] = [
             member
             for member in vars(unwrap(plugin)).values()
-            if isinstance(member, ConnectionPool)
-            and hasattr(member, "_available")
-            and hasattr(member, "_drain_to_close")
+            if isinstance(member, ConnectionPool) and Feature.IDLE_SOCKETS.is_available
         ]
 
     @property

@@ -47,6 +47,7 @@ class Feature(Enum):
     MARKUP_DIALECTS = ("tts.TTS.Markup", "_provider_key")
     MARKUP_REMOVAL = ("tts._provider_format", "strip_all_markup")
     ADAPTERS_TOKENIZER = ("tts.StreamAdapter", "_wrapped_tts _tokenizer_for _stream_pacer")
+    IDLE_SOCKETS = ("utils.ConnectionPool", "_available _drain_to_close")
     ADAPTERS_VAD = ("stt.StreamAdapter", "_vad")
     VAD_RESTART = ("voice.audio_recognition.AudioRecognition", "_update_vad")
     SESSIONS_VAD = ("voice.audio_recognition.AudioRecognition", "_vad _vad_stream")
