@@ -115,6 +115,10 @@ class _Stream:
     """False once a turn that it left open has proved to hold nothing more."""
 
     @property
+    def has_ended_turn(self) -> bool:
+        return not self.is_turn_open and self.declined_to >= self.words_to
+
+    @property
     def is_unfinished(self) -> bool:
         return bool(self.interim) or (self.is_turn_open and self.ends_turns)
 
@@ -225,7 +229,7 @@ class Spans:
         stream = self._stream
         if stream is None or not stream.is_unfinished:
             return 0.0
-        if takes_turns:
+        if takes_turns and not stream.has_ended_turn:
             return TURN_HOLD
         has_shown_words = bool(stream.interim) or span.is_partly_heard
         return _FIRST_HOLD if has_shown_words and not is_pace_known else 0.0
@@ -340,12 +344,16 @@ class Spans:
                 is_ignored = stream.noticed_to < span.speech_start < position - _SLOWEST_START
                 if is_ignored and not span.is_partly_heard:
                     self._pass_over(span)
+        if stream.has_ended_turn:
+            stream.interim = ""  # it was about a turn that has ended
         stream.is_turn_open, stream.noticed_to = True, position
         self.claims.turn_opened()
 
     def turn_closed(self, position: float, now: float) -> None:
         stream = self._live(now)
-        stream.is_turn_open, stream.ends_turns, stream.interim = False, True, ""
+        # Its interim words stay, since their final is still owed.
+        stream.is_turn_open = False
+        stream.ends_turns = True
         stream.noticed_to = stream.declined_to = position
         self.claims.turn_closed(position)
         self._close_answered()

@@ -20,7 +20,8 @@ SYNTHESIS_TIMEOUT = 3.0
 
 _LAST_VOICES_TIME = 10.0
 _KEPT = 4.0  # seconds
-_LONGEST = 0.9  # a stream takes audio little faster than it was spoken
+# A stream takes audio little faster than it was spoken, so the longer is only for halting speech.
+_LENGTHS = (0.9, 2.0)
 _SURE = 0.6  # seconds of voice. Less may be a grunt, which is transcribed one time and not the next
 _STEP = 0.05
 _VOICED = 0.1  # of the loudest step's level
@@ -170,9 +171,10 @@ def _phrase_in(frames: Frames) -> Frames:
     levels = [level(step) for step in steps]
     floor = max(FAINT_LEVEL, _VOICED * max(levels, default=0.0))
     voiced = [index for index, each in enumerate(levels) if each >= floor]
-    width = round(_LONGEST / _STEP)
-    stretches = ([index for index in voiced if first <= index < first + width] for first in voiced)
-    best = max(stretches, key=len, default=[])
-    if len(best) * _STEP < _SURE:
-        return []
-    return steps[best[0] : best[-1] + 1]
+    for length in _LENGTHS:
+        width = round(length / _STEP)
+        stretches = ([each for each in voiced if first <= each < first + width] for first in voiced)
+        best = max(stretches, key=len, default=[])
+        if len(best) * _STEP >= _SURE:
+            return steps[best[0] : best[-1] + 1]
+    return []

@@ -23,6 +23,7 @@ from voice_supervisor_policies.hedging import Pace
 from .batch import nothing_heard, recognize, replay
 from .events import END, FINAL, text_of
 
+_INTO_THE_PAUSE = 0.25  # seconds of the silence that follows the phrase
 _LEAST_WAIT = 0.85  # for a final, however soon the user would have a hedge
 _LEAST_PATIENCE = 1.2  # a learned pace leaves out the time that it takes to connect
 
@@ -128,4 +129,4 @@ class ControlQuestion:
         finally:
             self._streams.close(stream)
         # A model that decides when a turn ends may hear it all, and close without deciding.
-        return heard_to >= seconds
+        return heard_to >= seconds + _INTO_THE_PAUSE

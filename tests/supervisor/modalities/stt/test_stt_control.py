@@ -79,6 +79,15 @@ def on_noise(*events):
     return script
 
 
+def shows_a_word_for_any_sound(send):
+    def handle(event):
+        send(event)
+        if event.type == START:
+            send(transcript("yes", INTERIM))
+
+    return handle
+
+
 def finals_late_by(seconds):
     def script(send):
         return lambda event: send(event, seconds() if event.type == FINAL else 0)
@@ -94,6 +103,7 @@ HEALTHY = {
     "no interims": lambda: Scripted(marks_no_turns, interims=False),
     "opens a turn": lambda: Scripted(on_noise()),
     "one interim": lambda: Scripted(on_noise(transcript("yes", INTERIM))),
+    "one interim, and an end": lambda: Scripted(shows_a_word_for_any_sound),
     "two interims": lambda: Scripted(
         on_noise(transcript("uh", INTERIM), transcript("uh huh", INTERIM))
     ),
@@ -288,6 +298,15 @@ async def test_a_very_late_final_is_answered_from_the_backup(is_pace_known, inte
         await call.caller.wait(20)
     assert call.history("user")[3 * is_pace_known :] == [text]
     assert call.swaps[0].to_provider == "fake/b"
+
+
+@pytest.mark.parametrize("text", ["yes", QUESTION])
+@virtual
+async def test_a_turn_that_is_ended_on_time_still_owes_the_final_of_its_interim_words(text):
+    primary = Scripted(lambda send: lambda event: event.type == FINAL or send(event))
+    async with calling(stt=[primary, FakeSTT("b")]) as call:
+        assert await wait_for_reply(call, text) < 3.5
+    assert call.history("user") == [text]
 
 
 @virtual
