@@ -110,12 +110,12 @@ def broken_promises(plan, call):
 
 
 def _said_again(plan, said):
-    """A deaf model that is asked for a reply gives its last one, before anything shows the fault."""
+    """A deaf model that is asked for a reply gives its last one, before the fault can show."""
     again = repeated(said)
     is_asked = plan.turn_detection != "realtime_llm"
     stale_replies = len([t for t in plan.troubles if t.kind == "deaf" and is_asked])
     replies = {plan.turn_with_reply(word) for word in again}
-    return again if len(replies) > stale_replies else repeated(said, 1 + stale_replies)
+    return again if len(replies) > stale_replies else []
 
 
 def _service(plan, call):

@@ -206,7 +206,8 @@ class _Faulty(_Healthy):
             return [trouble]
         first = self.pick(1, 1, 2) if position else self.pick(1, 2, 2, 3, 4)
         troubles = [replace(trouble, requests=(first,))]
-        if self.chance(0.35):
+        # A silence stands if the same request fails again, and the control question does not.
+        if self.chance(0.35) and trouble.kind not in _SILENT:
             second = self.trouble(position, passing=passing)
             troubles.append(replace(second, requests=(first + self.pick(1, 1, 2),)))
         return troubles
