@@ -136,6 +136,8 @@ class Race(Generic[P]):
     def is_unusual(self, now: float) -> bool:
         """Whether the wait is worth explaining to the caller. One for a noise never is."""
         runners = self._runners
+        if any(doubted.doubt is Doubt.FLAW for doubted in runners.doubts):  # output is held back
+            return any(now >= attempt.swap_at for attempt in runners.waiting)
         if runners.has_answer or runners.need.is_settled:
             return False
         if self.is_lead_lagging:  # it may be a healthy model that is slow
@@ -299,10 +301,12 @@ class Race(Generic[P]):
         following, start_at = self._next()
         waiting = runners.waiting
         has_answer = runners.has_answer or runners.need.is_settled
-        is_in_the_way = all(self._now >= self._worth_waiting_until(each) for each in waiting)
+        is_in_the_way = runners.need.is_blocking and all(self._now >= a.late_at for a in waiting)
         has_nobody_left = not (following or runners.open_controls)
         is_past_deadline = self._now >= self._deadline()
-        if has_answer and (is_past_deadline or (has_nobody_left and is_in_the_way)):
+        if has_answer and (
+            is_past_deadline or (has_nobody_left and (not waiting or is_in_the_way))
+        ):
             self._blame_silence(waiting if is_past_deadline else ())
             self._learn_from_silence()
             self._end(Verdict.AGREED if runners.doubts else Verdict.SERVED)
@@ -332,16 +336,6 @@ class Race(Generic[P]):
         if self._runners.need.is_settled or self._is_filtered:
             return None, math.inf
         return self._runners.next_up()
-
-    def _worth_waiting_until(self, attempt: RunningAttempt[P]) -> float:
-        """For a better answer than the doubtful one in hand."""
-        runners = self._runners
-        if runners.need.is_blocking:
-            return attempt.late_at
-        # The caller is waiting for output that a bare session would have given them already.
-        is_held_back = any(doubted.doubt is Doubt.FLAW for doubted in runners.doubts)
-        is_second_opinion = is_held_back and attempt.started_at >= runners.doubts[0].started_at
-        return attempt.swap_at if is_second_opinion else math.inf
 
     def _continuation_due_at(self) -> float:
         """When to fetch the rest of a reply that has paused, so that it is ready for a stall."""

@@ -88,25 +88,3 @@ def fit(text: str, limit: int) -> int:
     if pauses and pauses[-1] > limit // 3:
         return pauses[-1]
     return text.rfind(" ", 1, limit + 1) + 1 or limit
-
-
-_LOOK_AHEAD = 80
-_SURE_LENGTH = 4
-
-
-def find_spoken(word: str, text: str, start: int) -> int | None:
-    """The end of the place in `text` that a voice reports as `word`.
-
-    Voices rewrite numbers and symbols, so some words are never found. Only a long word may skip
-    ahead: saying something again is better than leaving it out.
-    """
-    as_written = word.strip().rstrip(_STOPS + ",")
-    at = start + text.startswith(" ", start)
-    if as_written[-1:].isalnum() and text.startswith(as_written, at):  # most are, and it is quick
-        return past_punctuation(text, at + len(as_written))
-    wanted = spell(letters(word))
-    ahead = letters(text[start : start + len(word) + _LOOK_AHEAD])
-    at = spell(ahead).find(wanted)
-    if not wanted or at < 0 or (at and not (len(wanted) >= _SURE_LENGTH and ahead[at].starts_word)):
-        return None
-    return past_punctuation(text, start + ahead[at + len(wanted) - 1].at + 1)

@@ -52,7 +52,6 @@ def read(text, chunks):
     for reader in (words.ends_sentence, words.is_number, words.without_tags, tags_shown):
         reader(f"{text}x")
     words.fit(text, len(text) // 2)
-    words.find_spoken(text, f"x{text}", 0)
     drop_heard(text, f"x {text}")
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from support.surplus import seeds
 from voice_supervisor_policies.repeats import Join, drop_heard, quote
-from voice_supervisor_policies.text import find_spoken, fit
+from voice_supervisor_policies.text import fit
 
 
 def joined(said, new, size=3):
@@ -178,9 +178,3 @@ def test_a_transcript_keeps_the_rest_of_a_run(text):
 def test_fitting_always_makes_progress_within_the_limit(text, limit):
     end = fit(text, limit)
     assert end > 0 and len(text[:end].rstrip()) <= limit
-
-
-def test_a_short_word_never_skips_text_that_a_voice_rewrote():
-    text = "Pay $5.10 and leave"
-    assert find_spoken("and", text, 4) is None
-    assert find_spoken("leave", text, 4) == len(text)

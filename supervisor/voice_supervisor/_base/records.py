@@ -41,7 +41,7 @@ class Attempt:
     modality: Modality
     provider: str
     outcome: Outcome
-    """`outrun`: overdue, and another answered first. `silent`: it had nothing to say."""
+    """`outrun`: it stalled, and another finished the reply. `silent`: it had nothing to say."""
     started_at: float
     """On the event loop's clock. For a streaming STT, when the transcript became due."""
     duration: float

@@ -58,8 +58,7 @@ async def test_a_slow_writer_that_nobody_can_better_is_heard_out(chain):
     async with calling(llm=chain()) as call:
         assert [await call.ask(patience=15) for _ in range(3)] == [plain(REPLY)] * 3
     assert [error for error in call.errors if "first" in error.provider] == []
-    assert (call.swaps, call.lost) == ([], [])
-    assert call.notices == (["hold"] if call.errors else [])  # once, as the backup fails
+    assert (call.swaps, call.lost, call.notices) == ([], [], [])
 
 
 @virtual
