@@ -55,7 +55,10 @@ class Controls:
         outcome, _ = await self._prompt(candidate, patience, keeps_voice=False)
         return outcome
 
-    async def hears(self, candidate: Candidate, patience: float) -> Outcome:
+    async def hears(
+        self, candidate: Candidate, patience: float, *, must_reply: bool = False
+    ) -> Outcome:
+        """`must_reply` is for a model that may hang on speech which it has heard."""
         phrase = await self._phrase.get()
         if not phrase:  # its own spoken answer will do
             outcome, phrase = await self._prompt(candidate, patience, keeps_voice=True)
@@ -63,12 +66,17 @@ class Controls:
                 return outcome
         try:
             with self._session(candidate) as audition:
-                return await self._play(audition, phrase, patience)
+                return await self._play(audition, phrase, patience, must_reply=must_reply)
         except Exception as error:
             return _outcome_of(diagnose(error, candidate.profile))
 
     async def _play(
-        self, audition: Audition, phrase: Sequence[rtc.AudioFrame], patience: float
+        self,
+        audition: Audition,
+        phrase: Sequence[rtc.AudioFrame],
+        patience: float,
+        *,
+        must_reply: bool,
     ) -> Outcome:
         link = audition.link
         if not await self._set_up(audition, llm.ChatContext(), patience):
@@ -77,7 +85,8 @@ class Controls:
         if not (link.takes_turns or link.session.capabilities.can_disable_turn_detection):
             audition.ask(Request())  # such a model ends a turn only when it is asked to reply
         while not link.is_cut:
-            if _has_heard(audition):
+            has_replied = audition.has_output or (audition.has_ended and audition.has_words)
+            if has_replied if must_reply else _has_heard(audition):
                 return Outcome.PASSED
             if audition.has_ended and audition.has_words is False:
                 return Outcome.FAILED

@@ -29,8 +29,9 @@ class DeafnessCheck:
         succession: Succession,
         inquiry: Inquiry,
         tasks: Tasks,
-        on_deaf: Callable[[Link], None],
+        on_deaf: Callable[[Link, bool], None],
     ) -> None:
+        """`on_deaf` is told whether the model is to blame, or only its session."""
         self._allowance = parts.chain.allowance
         self._hearing = hearing
         self._succession = succession
@@ -75,11 +76,13 @@ class DeafnessCheck:
         for turn in turns:
             turn.is_in_doubt = True
         try:
-            is_deaf = await self._inquiry.is_deaf(link)
+            is_convicted = await self._inquiry.is_deaf(link)
+            speech = self._hearing.speech_in(turns[-1])
+            is_deaf = is_convicted or await self._inquiry.hears_afresh(link, speech)
         finally:
             for turn in turns:
                 turn.is_in_doubt = False
         self._task = None
         is_unheard = turns[-1] in self._hearing.exchange.unacknowledged
         if is_deaf and is_unheard and not self._hearing.is_transcribing:
-            self._on_deaf(link)
+            self._on_deaf(link, is_convicted)

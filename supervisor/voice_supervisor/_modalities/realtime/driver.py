@@ -352,11 +352,18 @@ class Driver:
         self.hearing.presume_turn()
         self._time_out(link)
 
-    def _on_deaf(self, link: Link) -> None:
+    def _on_deaf(self, link: Link, is_convicted: bool) -> None:
         self.hearing.exchange.was_not_heard(now())
         if self.hearing.exchange.has_question:
             self.replies.abandon()  # whatever it is saying is no answer
-        self._fail(link, _conviction())
+        if is_convicted:
+            self._fail(link, _conviction())
+        else:
+            self._succession.has_changed = True
+            self._succession.begin_round()
+            self._leave(link)
+            self._is_recovering = True
+            self._begin(self._recover())
 
     def _let_stand(self, link: Link, started_at: float) -> None:
         if self.hearing.has_shown_words:

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from livekit import rtc
+
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import outside_speech
 from voice_supervisor._providers.candidate import Candidate
@@ -22,6 +24,7 @@ from .control import Controls, Outcome
 from .hearing import Hearing
 from .link import CONNECTING, Link, Links
 from .request import CallFilter, Request, other_tools_than
+from .scribe import transcribe
 from .succession import LONGEST_PIPELINE_WAIT, Succession
 
 _TRANSCRIPT_LAG = 0.7  # a model may well answer a noise, and only its transcript shows that
@@ -115,6 +118,10 @@ class Inquiry:
         if control := self._asked.pop(True, None):
             control.cancel()
 
+    async def hears_afresh(self, link: Link, speech: Sequence[rtc.AudioFrame]) -> bool:
+        """Whether a new session of its model finds words in this."""
+        return bool(speech and await transcribe(speech, link.candidate, self._links))
+
     async def is_deaf(self, link: Link) -> bool:
         """The control question alone, for a model that replies and shows no sign of hearing."""
         return await self._ask_control(link, _DEAFNESS) is not Outcome.PASSED
@@ -174,6 +181,8 @@ class Inquiry:
             # One that reports speech as it starts need not think before it shows that it hears.
             patience = quick if self._hearing.exchange.is_prompt else CONNECTING + usual.late
             return await self._controls.hears(candidate, patience)
+        if doubt.may_be_working and self._hearing.has_turn:
+            return await self._controls.hears(candidate, quick, must_reply=True)
         # One that has just answered, if only with nothing, is not hanging. So it has longer.
         patience = quick if doubt.may_be_working else max(usual.late, CONNECTING + 2 * doubt.waited)
         return await self._controls.answers(candidate, patience)

@@ -167,4 +167,4 @@ async def test_a_word_as_short_as_a_cough_is_answered_when_gemini_hangs_on_it(ba
         await check_an_echo(call, "yes")
         await check_a_recap(call, bookings=0)
         assert call.history("user") == ["hello", "yes", "recap"]
-        assert (call.kinds, len(call.swaps), call.lost) == (["empty"], 1, []), call.story
+        assert (call.kinds, len(call.swaps), call.lost) == (["timeout"], 1, []), call.story

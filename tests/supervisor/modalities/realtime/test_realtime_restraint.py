@@ -30,7 +30,8 @@ async def test_a_model_may_wait_eight_seconds_for_more_speech(like):
 async def test_silence_can_be_declared_a_failure():
     models = model("first", reply=""), model("backup", reply="")
     async with ringing(*models, realtime_silence_is_failure=True) as call:
-        await call.ask(QUESTION, patience=9)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(12)
     assert [turn.modality for turn in call.lost] == ["realtime"]
 
 

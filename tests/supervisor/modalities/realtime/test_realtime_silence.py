@@ -68,15 +68,17 @@ async def test_a_lone_yes_to_a_deaf_model_is_answered(like, has_spoken):
     assert (route(call), [error.kind for error in call.errors]) == (["backup"], ["empty"])
 
 
+@pytest.mark.parametrize("requests", [[2], None], ids=["its-session", "the-model"])
 @virtual
-async def test_a_deaf_model_that_replies_when_the_session_asks_is_found_out():
+async def test_a_deaf_model_that_replies_when_the_session_asks_is_found_out(requests):
     first = model("first", reply="Go on.")
     async with ringing(first, model("backup", reply="Heard you."), turns="vad") as call:
         await call.ask(QUESTION)
-        first.faults.append(Fault("deaf"))
-        assert await call.ask("bye now", quiet=10) == "go on heard you"
+        first.faults.append(Fault("deaf", requests=requests))
+        answer = "go on" if requests else "heard you"
+        assert await call.ask("bye now", quiet=10) == f"go on {answer}"
         assert call.history("user") == [QUESTION, "bye now"]
-    assert route(call) == ["backup"]
+    assert route(call) == ([] if requests else ["backup"])
 
 
 @pytest.mark.parametrize("transcript_latency", [None, 12])
