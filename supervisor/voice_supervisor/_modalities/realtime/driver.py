@@ -317,6 +317,10 @@ class Driver:
         # Where there are no transcripts, a turn that it took is all the sign that it can give.
         transcribes = link.session.capabilities.user_transcription
         has_heard = has_words or (exchange.owed_since is not None and not transcribes)
+        # Words that it showed for an earlier turn say nothing of speech that it has yet to end.
+        has_later_speech = bool(exchange.sounds(exchange.ended_to, hearing.recording.position))
+        if has_later_speech and not hearing.is_transcribing:
+            has_heard = False
         is_pending = exchange.is_reply_pending
         return Doubt(
             is_of_hearing=hearing.has_untold_turn and not (has_heard or is_pending),

@@ -91,6 +91,17 @@ async def test_a_late_or_missing_transcript_is_no_deafness(transcript_latency):
 
 
 @virtual
+async def test_words_shown_earlier_do_not_excuse_a_model_that_goes_deaf_in_the_next_turn():
+    first = model("first", reply=discreet)
+    async with ringing(first, model("backup", reply="Here.")) as call:
+        await call.caller.say("pass the salt")
+        await call.caller.wait(0.9)
+        first.faults.append(Fault("deaf", after=0.3))
+        assert await call.ask(QUESTION, patience=25, quiet=10) == "here"
+    assert route(call) == ["backup"]
+
+
+@virtual
 async def test_deafness_is_checked_while_the_caller_is_still_speaking():
     first = model("first")
     async with ringing(first, model("backup")) as call:
