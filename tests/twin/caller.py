@@ -145,14 +145,28 @@ class Part:
 
 
 def lost_words(plan, outcome):
-    """Words that were never transcribed. Each request to repeat excuses one turn, the latest."""
+    """Words that were never transcribed, though the caller was not asked for them again."""
+    excused = asked_to_repeat(plan, outcome)
+    lacking = _lacking(plan, outcome)
+    return [word for turn, _, missing in lacking if turn not in excused for word in missing]
+
+
+def asked_to_repeat(plan, outcome):
+    """Each request to repeat stands for one turn that lacks words: the latest before it."""
+    lacking = _lacking(plan, outcome)
+    turns = []
+    for name, at in outcome.notices:
+        earlier = [turn for turn, began, _ in lacking if began <= at and turn not in turns]
+        if name == "repeat":
+            turns += earlier[-1:]
+    return turns
+
+
+def _lacking(plan, outcome):
+    """Each turn with words that were never transcribed, when it began, and those words."""
     transcribed = set(words(" ".join(outcome.finals)))
-    lost = {
-        began: missing
+    return [
+        (turn, began, missing)
         for turn, (began, _) in zip(plan.turns, outcome.spoken, strict=False)
         if (missing := [word for word in turn.said if word not in transcribed])
-    }
-    for name, at in outcome.notices:
-        if name == "repeat" and (earlier := [began for began in lost if began <= at]):
-            del lost[max(earlier)]
-    return [word for missing in lost.values() for word in missing]
+    ]

@@ -358,6 +358,8 @@ class _Faulty(_Healthy):
         # With neither times nor a start of speech, one final stands for both.
         can_tell = all(ears.timed or ears.manner != "finals_only" for ears in plan.stt)
         count = 2 if can_tell and not self.is_manual and self.chance(0.6) else 1
-        phrases = tuple(self.phrase(1, 4) for _ in range(count))
+        # Without times, a start of speech soon after a short phrase may be a slow start for it.
+        fewest = 1 if count == 1 or all(ears.timed for ears in plan.stt) else 3
+        phrases = tuple(self.phrase(fewest, 4) for _ in range(count))
         turns[trouble.turn] = Turn(phrases=phrases, pause=0.8, reply=self.sentences(2))
         return replace(plan, turns=tuple(turns))

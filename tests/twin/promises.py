@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from .caller import lost_words
+from .caller import asked_to_repeat, lost_words
 from .plans import AGENT_WORDS, CALLER_WORDS, JUNK, UNKNOWN_TOOL, words
 from .unlike import in_any_voice, undo_all
 
@@ -65,8 +65,16 @@ def _unanswered(plan, call):
         t.modality == "llm" and t.kind in ("empty", "ellipsis") for t in plan.troubles
     )
     turns = [turn for turn in plan.turns if not (may_be_empty and turn.tool == UNKNOWN_TOOL)]
+    if plan.turn_detection == "manual" and _may_go_blank(plan):
+        # An empty final ends a push-to-talk turn at once, so it can only be asked for again.
+        excused = asked_to_repeat(plan, call)
+        turns = [turn for turn in turns if turn not in excused]
     whole = [plan.greeting, *(turn.reply for turn in turns if turn.is_heard_out)]
     return [word for reply in whole for word in words(reply) if word not in accounted_for]
+
+
+def _may_go_blank(plan):
+    return any((trouble.modality, trouble.kind) == ("stt", "empty") for trouble in plan.troubles)
 
 
 def _gave_up_in_a_blip(plan, call):

@@ -85,6 +85,8 @@ def always_slow(draws, plan):
     # Push-to-talk waits only two seconds for a transcript.
     modality = draws.pick("llm", "llm", "tts", "llm" if draws.is_manual else "stt")
     seconds = draws.pick(1.5, 2.2, 4.0, 6.0 if modality == "llm" else 1.5)
+    if modality == "stt" and plan.stt[0].manner != "batch":
+        seconds = min(seconds, 2.2)  # a slower stream is late with its control, as a deaf one is
     turns = (_plain(draws, linger=seconds), _plain(draws), _plain(draws))
     slow = Slow(modality=modality, seconds=seconds, first_only=True)
     return replace(_with_backup(draws, plan, modality), greeting="", always_slow=slow, turns=turns)
