@@ -41,6 +41,10 @@ def _backups_turns(plan, modality):
     late = late_turns(plan, modality)
     if late and modality == "tts" and not plan.always_slow:
         return range(late[0], len(plan.turns))
+    if modality == "stt" and plan.stt[0].manner != "batch" and not plan.always_slow:
+        # A stream's results come in order, so the next turn may be waiting behind a late one.
+        behind = [n + 1 for n in late if plan.turns[n].slow.seconds > _SWAP_AFTER]
+        return [n for n in late + behind if n < len(plan.turns)]
     return late
 
 

@@ -1,6 +1,7 @@
 """A plan's voices. They speak in the kit's chords, which the caller can read."""
 
 import asyncio
+import math
 import re
 from dataclasses import dataclass
 
@@ -17,6 +18,7 @@ from .unlike import UNINVITED, as_planned, in_another_voice, planned_words, rewo
 
 _WORD_SECONDS = 0.25
 _LONGEST_JITTER = 0.85  # any later, and a change of voice would be fair
+_GOES_COLD = 0.3  # a socket that has had no text for this long is as slow to start as a new one
 _TEXTS = (*AGENT_WORDS, *map(reworded, AGENT_WORDS), *ODD_REPLIES, *SUSPECT_REPLIES, UNINVITED)
 _VOCABULARY = dict.fromkeys([*words(" ".join(_TEXTS)), JUNK])
 
@@ -174,6 +176,8 @@ class _Socket(tts.SynthesizeStream):
 
     async def _run(self, emitter):
         mouth, unfinished = _Mouth(self._tts, emitter, stream=True), ""
+        loop = asyncio.get_running_loop()
+        idle_since = math.inf
         async for token in self._input_ch:
             if isinstance(token, str):
                 *sentences, unfinished = re.split(r"(?<=[^.]\.\s)", unfinished + token)
@@ -181,4 +185,8 @@ class _Socket(tts.SynthesizeStream):
                 sentences, unfinished = [unfinished], ""
             for sentence in filter(str.strip, sentences):
                 self._mark_started()
+                if loop.time() > idle_since + _GOES_COLD:
+                    opening = self._tts.plan.opening(next(iter(planned_words(sentence)), ""))
+                    await asyncio.sleep(self._tts.usual_latency(opening))
                 await mouth.say(sentence)
+                idle_since = loop.time()
