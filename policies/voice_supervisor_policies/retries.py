@@ -8,7 +8,6 @@ No retry comes before the end of a wait that the provider asked for.
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from itertools import accumulate
 
 from .failures import Failure
 
@@ -39,7 +38,7 @@ class RetrySchedule:
         self._started_at: dict[Hashable, float] = {}
         self._retry_at: dict[Hashable, float] = {}
         self._barred_until: dict[Hashable, float] = {}
-        self._livekit_times: dict[Hashable, list[float]] = {}
+        self._livekit_tries: dict[Hashable, tuple[int, float]] = {}  # the next one, and its time
         self._still_trying: set[Hashable] = set()
 
     def earliest(self, provider: Hashable) -> float:
@@ -100,7 +99,7 @@ class RetrySchedule:
     def progressed(self) -> None:
         """Output is flowing again, so a later failure gets a window of its own."""
         self._failing_since = None
-        self._livekit_times.clear()
+        self._livekit_tries.clear()
         self._still_trying.clear()
 
     def renew(self) -> None:
@@ -110,10 +109,12 @@ class RetrySchedule:
         self._retry_at.clear()
 
     def _next_livekit_time(self, provider: Hashable, now: float) -> float:
-        """When LiveKit would make its next try, if each took as long to fail as the first."""
+        """When LiveKit would make its next try, if its own took as long to fail as ours."""
         started_at = self._started_at.get(provider, now)
-        if provider not in self._livekit_times:
-            steps = (now - started_at + pause for pause in self._livekit_pauses)
-            self._livekit_times[provider] = list(accumulate(steps, initial=started_at))
-        to_come = (at for at in self._livekit_times[provider] if at > started_at)
-        return next(to_come, math.inf)
+        made, at = self._livekit_tries.get(provider, (0, started_at))
+        pauses = (*self._livekit_pauses, math.inf)
+        while at <= started_at:  # our try stands for each of LiveKit's that was due
+            at += now - started_at + pauses[made]
+            made += 1
+        self._livekit_tries[provider] = (made, at)
+        return at

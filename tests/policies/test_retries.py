@@ -51,3 +51,15 @@ def test_a_new_round_does_not_cut_such_a_wait_short():
     schedule.failed("a", Failure(Kind.RATE_LIMIT, 60), 0, 1)
     schedule.renew()
     assert schedule.earliest("a") == 60
+
+
+def test_a_try_that_is_slow_to_fail_does_not_use_up_livekits_later_ones():
+    schedule = RetrySchedule(rounds=4, window=2, livekit_pauses=(0.1, 2, 2))
+    took = iter([0, 5])
+    now = 0.0
+    while schedule.earliest("a") < math.inf:
+        now = max(now, schedule.earliest("a"))
+        schedule.started("a", now)
+        now += next(took, 0)
+        schedule.failed("a", Failure(Kind.SERVER), now, 1)
+    assert now == pytest.approx(0.1 + 5 + 2 + 2)
