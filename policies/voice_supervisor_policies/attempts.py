@@ -92,6 +92,8 @@ class RunningAttempt(Generic[P]):
     started_at: float
     is_hedge: bool
     began_as_standby: bool = False
+    number: int = 0
+    """Which of its provider's tries it is."""
     stance: Stance = Stance.WORKING
     alive_until: float = -math.inf
     owed_since: float = math.inf

@@ -95,6 +95,8 @@ class Race(Generic[P]):
         self.wake_at = math.inf
         self.evidence_at = math.inf
         """When a failure was first known of, since the last output."""
+        self.standing: Sequence[RunningAttempt[P]] = ()
+        """The doubtful answers that nobody bettered, best first."""
         self._runners = Runners(entrants, rules, allowance, now)
         self._rules = rules
         self._allowance = allowance
@@ -308,8 +310,7 @@ class Race(Generic[P]):
             is_past_deadline or (has_nobody_left and (not waiting or is_in_the_way))
         ):
             self._blame_silence(waiting if is_past_deadline else ())
-            self._learn_from_silence()
-            self._end(Verdict.AGREED if runners.doubts else Verdict.SERVED)
+            self._agree()
         elif self._now >= self._give_up_at or (has_nobody_left and not waiting):
             self._blame_silence(waiting)
             self._blame_convicted()
@@ -416,6 +417,7 @@ class Race(Generic[P]):
             self._commands.append(Start(attempt))
         runners.running.append(attempt)
         runners.schedule.started(entrant, self._now)
+        attempt.number = runners.schedule.tries[entrant]
 
     def _start_standby(self) -> None:
         if entrant := self._runners.fit_standby():
@@ -472,6 +474,10 @@ class Race(Generic[P]):
         runners = self._runners
         doubted = {attempt.entrant for attempt in runners.doubts}
         is_unanimous = len(doubted) > 1 and doubted.issuperset(runners.entrants)
+        is_unanimous &= not any(
+            other.doubt is Doubt.FLAW and runners.outranks(entrant, other.entrant)
+            for other in runners.doubts
+        )
         return not (entrant in runners.controls or is_unanimous)
 
     def _ask_control(self, silent: RunningAttempt[P], *, has_ended: bool) -> None:
@@ -496,7 +502,8 @@ class Race(Generic[P]):
             is_its_second_try = (
                 other.entrant is attempt.entrant and other.entrant in runners.controls
             )
-            if other not in runners.doubts and not is_its_second_try:
+            is_better = runners.outranks(other.entrant, attempt.entrant)
+            if not (other in runners.doubts or is_its_second_try or is_better):
                 self._retire(other, "cancelled")
                 runners.schedule.withdrawn(other.entrant)
 
@@ -556,7 +563,11 @@ class Race(Generic[P]):
     def _overrule(self, doubted: RunningAttempt[P], winner: RunningAttempt[P]) -> None:
         """Its answer was doubtful, and the winner has a better one."""
         is_convicted = doubted.doubt is Doubt.SILENCE and doubted.entrant.is_convicted
-        if doubted.doubt is Doubt.FLAW or (is_convicted and doubted.entrant is not winner.entrant):
+        has_flaw = doubted.doubt is Doubt.FLAW
+        is_spare = doubted.is_hedge and self._runners.outranks(winner.entrant, doubted.entrant)
+        if has_flaw and is_spare:
+            self._retire(doubted, "cancelled")  # it was never needed
+        elif has_flaw or (is_convicted and doubted.entrant is not winner.entrant):
             self._retire(doubted, "failed")
         else:
             self._retire(doubted, "silent")
@@ -644,6 +655,15 @@ class Race(Generic[P]):
         if to == "failed" and trial.decides_the_turn:
             self.evidence_at = min(self.evidence_at, self._now)
             self._commands.append(CountLoss())
+
+    def _agree(self) -> None:
+        """Nobody did better than what we have."""
+        doubts = self._runners.ranked_doubts
+        if doubts and doubts[0].doubt is Doubt.FLAW:  # it is no second silence
+            self._blame_convicted()
+        self._learn_from_silence()
+        self.standing = doubts
+        self._end(Verdict.AGREED if doubts else Verdict.SERVED)
 
     def _end(self, verdict: Verdict) -> None:
         self._close()

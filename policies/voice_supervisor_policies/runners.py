@@ -3,6 +3,7 @@
 Whoever can start soonest is next: a provider that has not been asked, once its backoff is over and
 the running attempts are late enough, or else the only one that has been asked, a second time.
 Nobody is next while a silence may still be right, or while a request that may act is running.
+But a backup's doubtful answer never costs a better provider its retries.
 """
 
 import math
@@ -88,10 +89,22 @@ class Runners(Generic[P]):
         )
 
     @property
+    def ranked_doubts(self) -> list[RunningAttempt[P]]:
+        """The best provider's first, as a bare session would have it, unless it is convicted."""
+
+        def rank(doubted: RunningAttempt[P]) -> tuple[bool, int]:
+            return self.has_failed_control(doubted.entrant), self.entrants.index(doubted.entrant)
+
+        return sorted(self.doubts, key=rank)
+
+    @property
+    def may_be_acting(self) -> bool:
+        return any(not attempt.entrant.is_repeatable for attempt in self.running)
+
+    @property
     def is_closed_to_others(self) -> bool:
         """Whether what has been asked already must be left to settle the request."""
-        may_be_acting = any(not attempt.entrant.is_repeatable for attempt in self.running)
-        return may_be_acting or any(map(self.is_trusted, self.doubts))
+        return self.may_be_acting or any(map(self.is_trusted, self.doubts))
 
     @property
     def is_loss_due(self) -> bool:
@@ -107,6 +120,9 @@ class Runners(Generic[P]):
         if self.has_failed_control(doubted.entrant):
             return False
         return doubted.doubt is Doubt.NONE or doubted.entrant in self.controls
+
+    def outranks(self, entrant: Entrant[P], other: Entrant[P]) -> bool:
+        return self.entrants.index(entrant) < self.entrants.index(other)
 
     def has_failed_control(self, entrant: Entrant[P]) -> bool:
         control = self.controls.get(entrant)
@@ -136,7 +152,7 @@ class Runners(Generic[P]):
 
     def next_up(self) -> tuple[Entrant[P] | None, float]:
         """Who is to be asked next, and when. The time is infinite while nothing is owed."""
-        if self.is_closed_to_others:
+        if self.may_be_acting:
             return None, math.inf
         asked = {attempt.entrant for attempt in (*self.running, *self.doubts)}
         others = [
@@ -145,8 +161,12 @@ class Runners(Generic[P]):
             if self.schedule.earliest(entrant) < math.inf and self._may_join(entrant, asked)
         ]
         choices = [(self._joins_at(entrant), entrant) for entrant in others]
-        if len(asked) == 1 and (again_at := self._again_at(is_alone=not others)) is not None:
-            choices.append((again_at, asked.pop()))
+        if self.failing.issuperset(others) and self._may_try_to_do_better():
+            at = max((attempt.late_at for attempt in self.waiting), default=-math.inf)
+            choices.append((at, self.doubts[0].entrant))
+        hopes = [each for each in self.waiting if self._outranks_doubts(each.entrant)]
+        if len(hopes) == 1 and (at := self._again_at(hopes[0], is_alone=not others)) < math.inf:
+            choices.append((at, hopes[0].entrant))
         if not choices:
             return None, math.inf
         at, entrant = min(
@@ -154,10 +174,16 @@ class Runners(Generic[P]):
         )
         return entrant, at
 
+    def _outranks_doubts(self, entrant: Entrant[P]) -> bool:
+        return all(self.outranks(entrant, doubted.entrant) for doubted in self.doubts)
+
     def _may_join(self, entrant: Entrant[P], asked: set[Entrant[P]]) -> bool:
         if entrant in asked:
             return bool(self.overdue) and not self.doubts and entrant.role is Role.ABLE
-        if self.has_answer and entrant in self.failing:  # a bare session would have used that one
+        if self.has_answer and entrant in self.failing:
+            # A bare session would have used that answer, unless it is only a backup's.
+            return self._outranks_doubts(entrant) and not self.need.is_blocking
+        if self.is_closed_to_others:
             return False
         if entrant.role is Role.UNFIT or not entrant.is_repeatable:  # only on evidence
             is_hoped_for = any(
@@ -191,20 +217,29 @@ class Runners(Generic[P]):
             times = [attempt.late_at for attempt in waiting]
         return max([self.schedule.earliest(entrant), *times])
 
-    def _again_at(self, *, is_alone: bool) -> float | None:
-        """When the only provider that has been asked gets its one second request."""
-        attempt = (self.running or self.doubts)[0]
+    def _may_try_to_do_better(self) -> bool:
+        """Whether the only provider with a doubtful answer has its one second request left."""
+        if len(self.doubts) != 1 or self.is_closed_to_others:
+            return False
+        doubted = self.doubts[0]
+        entrant = doubted.entrant
+        if entrant.role is Role.LAST_RESORT:
+            return False
+        is_its_latest = self.schedule.tries[entrant] == doubted.number
+        is_running = any(attempt.entrant is entrant for attempt in self.running)
+        return is_its_latest and not is_running and self.schedule.earliest(entrant) == -math.inf
+
+    def _again_at(self, attempt: RunningAttempt[P], *, is_alone: bool) -> float:
+        """When the only provider that is still hoped for gets its one second request."""
         entrant = attempt.entrant
         if self.schedule.tries[entrant] != 1 or self.schedule.earliest(entrant) == math.inf:
-            return None
+            return math.inf
         if entrant.role is Role.LAST_RESORT or attempt.may_hear_a_noise:
-            return None
-        if self.doubts:
-            return -math.inf if is_alone else None
+            return math.inf
         may_hedge = self.is_speculative and self._allowance.has_hedge
         is_worth_it = attempt.output_at is None and attempt.pace.late < attempt.pace.rare
         if self._keeps_voice and may_hedge and is_worth_it:
             return attempt.late_at
         if not is_alone:
-            return None
+            return math.inf
         return attempt.swap_at if attempt.output_at is None else self.stalls_at(attempt)

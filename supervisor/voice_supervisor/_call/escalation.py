@@ -173,7 +173,11 @@ class Escalation:
             self._notices.announce("repeat")
             return
         is_owed = [message.role for message in session.history.messages()[-1:]] == ["user"]
-        if is_owed and session.current_speech is None:
-            with suppress(RuntimeError):  # there is no LLM, or the hook is changing agents
-                # It is still the turn that was lost, so it cannot cost another.
-                self._turns.of(session.generate_reply()).lost_in.update(modalities)
+        if not is_owed or session.current_speech is not None:
+            return
+        if self._turns.may_have_acted:  # only the caller may ask for that again
+            self._notices.announce("repeat")
+            return
+        with suppress(RuntimeError):  # there is no LLM, or the hook is changing agents
+            # It is still the turn that was lost, so it cannot cost another.
+            self._turns.of(session.generate_reply()).lost_in.update(modalities)

@@ -17,6 +17,8 @@ class Turn:
 
 class Turns:
     def __init__(self) -> None:
+        self.may_have_acted = False
+        """The latest reply was asked of a model that must not be asked for it twice."""
         self._turns: dict[SpeechHandle, Turn] = {}  # oldest first
 
     def on_speech_created(self, event: SpeechCreatedEvent) -> None:

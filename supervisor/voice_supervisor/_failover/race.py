@@ -98,7 +98,6 @@ class Race(Generic[T]):
         self._reports: dict[RunningAttempt[Candidate], _Report[T]] = {}
         self.doubts: list[Attempt] = []
         self._failures: list[Attempt] = []
-        self._doubtful: Doubtful | None = None
         self._context = copy_context()
         self._alarm = Alarm(self._tell)
         self._result: asyncio.Future[Verdict | None] = asyncio.get_running_loop().create_future()
@@ -125,9 +124,9 @@ class Race(Generic[T]):
                 await asyncio.wait(closing, timeout=BRIEFLY)
         if verdict is Verdict.LOST:
             raise self._lost()
-        if verdict is Verdict.AGREED and self._doubtful and self._doubtful.answer is not None:
+        if (answer := self._standing_answer()) is not None:
             self._work.rewind()
-            self._work.accept(self._doubtful.answer)
+            self._work.accept(answer)
         return verdict
 
     def abandon(self) -> None:
@@ -167,7 +166,6 @@ class Race(Generic[T]):
             if is_leading:  # before the policy looks ahead, as the output moves what is owed
                 for command in self._policy.take_commands():
                     self._obey(command)
-                self._doubtful = None
                 self._work.accept(*output)
                 self._stakes.on_output()
                 self._policy.update(now(), self._work.need)
@@ -238,8 +236,6 @@ class Race(Generic[T]):
         if diagnosis is None:
             self._tell(partial(self._policy.finished, attempt))
         elif isinstance(diagnosis.error, Doubtful) or diagnosis.failure.kind is Kind.MISS:
-            if isinstance(diagnosis.error, Doubtful) and not self._has_an_answer:
-                self._doubtful = diagnosis.error
             self._tell(partial(self._policy.doubted, attempt, self._doubt(candidate, diagnosis)))
         else:
             if self._policy.is_leading(attempt):
@@ -305,10 +301,15 @@ class Race(Generic[T]):
             raise
         await report.admitted()
 
-    @property
-    def _has_an_answer(self) -> bool:
-        """The first doubtful one is what a bare session would have had."""
-        return self._doubtful is not None and self._doubtful.answer is not None
+    def _standing_answer(self) -> Any:
+        """What is still to be passed on, of the doubtful answers that nobody bettered."""
+        for attempt in self._policy.standing:
+            diagnosis = self._reports[attempt].diagnosis
+            if diagnosis is None:  # it rightly had nothing to give
+                return None
+            if isinstance(diagnosis.error, Doubtful) and diagnosis.error.answer is not None:
+                return diagnosis.error.answer
+        return None
 
     def _judge(self, judged: commands.Judge[Candidate]) -> None:
         attempt, report = judged.attempt, self._reports[judged.attempt]

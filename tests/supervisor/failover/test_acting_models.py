@@ -7,7 +7,7 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectionError, llm
 
 from support.calls import ANSWER, QUESTION, calling, fake
 from support.virtual_time import virtual
-from voice_supervisor import Provider
+from voice_supervisor import Decision, Provider
 from voice_supervisor.testing import FakeLLM, Fault
 
 
@@ -94,3 +94,14 @@ async def test_the_application_may_say_otherwise_either_way():
     assert (await heard_from([vouched, FakeLLM()], seconds=10))[0] == ANSWER
     careful = Provider(FakeLLM("a", "Booked.", latency=4), repeatable=False)
     assert (await heard_from([careful, FakeLLM()], seconds=10))[0] == "booked"
+
+
+@pytest.mark.parametrize("decision", [None, Decision.RESUME])
+@virtual
+async def test_it_is_not_asked_again_when_a_call_comes_back_from_the_hooks(decision):
+    booker = Booker("Booked.")
+    voice = fake("tts", "only", Fault("429", seconds=3))
+    async with calling(llm=[booker], tts=[voice], hooks=[lambda _: decision]) as call:
+        await call.caller.say(QUESTION)
+        await call.caller.wait(50)
+        assert call.notices[-2:] == ["stay", "repeat"] and booker.bookings == 1

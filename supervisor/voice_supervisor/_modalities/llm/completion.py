@@ -101,6 +101,10 @@ class Completion(Work[Piece]):
         )
 
     @property
+    def may_have_acted(self) -> bool:
+        return not all(map(self.is_repeatable, self._asked))
+
+    @property
     def can_wait(self) -> bool:
         return not self.said
 
@@ -188,8 +192,7 @@ class Completion(Work[Piece]):
             self._overtaking.ended(draft)
         if draft.has_output:
             candidate.silent_turns.clear()
-        await self._reruns.wait_if_rerun(draft, self.options.timeout)
-        if flaw:
+        if flaw := flaw or self._reruns.flaw(draft):
             self._doubted = self._doubted or flaw.kind
             raise Doubtful(flaw.kind, flaw.cause, draft.original())
         has_nothing_new = not (draft.has_output or draft.screen.removed)
@@ -205,7 +208,8 @@ class Completion(Work[Piece]):
         may_ask_again = self.is_repeatable(candidate)
         if not may_ask_again:  # so nothing is gained by holding its text back
             checks -= {"loop", "filler"}
-        if self._spent_check:  # we have only part of that original, so the same again must pass
+        # We have only part of that original, so the same again must pass, unless better may come.
+        if self._spent_check and not self._reruns.others_at_work(candidate):
             checks = {check for check in checks if check != self._spent_check.value}
         choice = self._arguments.get("tool_choice")
         screen = Screen(checks, said, may_call=bool(self._tools) and choice != "none")

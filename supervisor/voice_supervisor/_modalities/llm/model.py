@@ -89,4 +89,7 @@ class _Stream(models.LLMStream):
             except Lost:
                 if not (reply.is_live and self._completion.said):
                     raise
+            finally:
+                if reply.is_live:
+                    model._parts.turns.may_have_acted = self._completion.may_have_acted
             reply.turn.llm = chain.serving

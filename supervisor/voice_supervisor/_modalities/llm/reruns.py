@@ -1,21 +1,21 @@
-"""Keeping a hedge from running a tool a second time.
+"""Keeping a backup from running a tool a second time.
 
-A backup that is shown another model's tool call and its result may make that call again. While the
-model that made it may still answer, such a reply waits. Since the call may follow some words, the
-whole reply is read before any of it is passed on.
+A backup that is shown another model's tool call and its result may make that call again. That is a
+flaw, so the model that made it is waited for, or retried. Since the call may follow some words, a
+hedge's whole reply is read before any of it is passed on.
 """
 
-import asyncio
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from livekit.agents import llm
 
 from voice_supervisor._failover.work import Report
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.failures import Kind
 
 from . import history, tool_calls
-from .draft import Draft, Piece
+from .draft import Draft, Flaw, Piece
 
 
 class Reruns:
@@ -28,7 +28,6 @@ class Reruns:
             if item.type == "function_call" and (maker := origins.maker_of(item.call_id))
         ]
         self._at_work: dict[Report[Piece], Candidate] = {}
-        self._one_has_ended = asyncio.Event()
 
     @contextmanager
     def at_work(self, candidate: Candidate, report: Report[Piece]) -> Iterator[None]:
@@ -37,26 +36,22 @@ class Reruns:
             yield
         finally:
             del self._at_work[report]
-            self._one_has_ended.set()
+
+    def others_at_work(self, candidate: Candidate) -> set[Candidate]:
+        at_work = {each for report, each in self._at_work.items() if not report.is_standby}
+        return at_work - {candidate}
 
     def holds(self, draft: Draft) -> bool:
-        return draft.taken_at is None and bool(self._guarded(draft))
+        if not self._made:
+            return False
+        others = self.others_at_work(draft.candidate)
+        is_hedge = draft.taken_at is None and any(maker in others for _, maker in self._made)
+        return is_hedge or self.flaw(draft) is not None
 
-    async def wait_if_rerun(self, draft: Draft, timeout: float) -> None:
-        """If the maker answers meanwhile, the race cancels this attempt."""
-        if not self._is_rerun(draft):
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while self._is_rerun(draft):
-                    self._one_has_ended.clear()
-                    await self._one_has_ended.wait()
-
-    def _is_rerun(self, draft: Draft) -> bool:
-        made = self._guarded(draft) if draft.taken_at is None else []
-        return any(tool_calls.is_same(old, new) for old in made for new in draft.calls)
-
-    def _guarded(self, draft: Draft) -> list[llm.FunctionCall]:
-        others = {each for report, each in self._at_work.items() if not report.is_standby}
-        others.discard(draft.candidate)
-        return [call for call, maker in self._made if maker in others]
+    def flaw(self, draft: Draft) -> Flaw | None:
+        """A model may repeat a call of its own, as it could on a bare session."""
+        for call in draft.calls:
+            makers = {maker for made, maker in self._made if tool_calls.is_same(made, call)}
+            if makers and draft.candidate not in makers:
+                return Flaw(Kind.BAD_SAMPLE, "repeated another model's tool call")
+        return None
