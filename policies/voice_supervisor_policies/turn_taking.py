@@ -15,6 +15,7 @@ class TurnTaking:
     def __init__(self) -> None:
         self._is_open = self._has_words = False
         self._ended_to = -math.inf
+        self._is_end_used = False
         self._was_ended_for_it = False
 
     def start(self) -> bool:
@@ -22,16 +23,20 @@ class TurnTaking:
         is_news, self._is_open = not self._is_open, True
         return is_news
 
-    def words(self) -> None:
-        self._has_words = True
+    def words(self, *, is_streams_own: bool = True) -> None:
+        """An end commits one final. Words that we find after that need an end of their own."""
+        if self._is_end_used and not is_streams_own:
+            self._ended_to = -math.inf
+        self._has_words = self._is_end_used = True
 
     def end(self, position: float, *, is_streams_own: bool = False) -> bool:
         """True if it is news."""
         is_news = self._is_open or self._has_words or self._ended_to < 0
-        self._is_open = self._has_words = False
         self._was_ended_for_it = not is_streams_own
         if is_news:  # one that the session was not told of cannot stand for words that come later
             self._ended_to = position
+            self._is_end_used = self._has_words
+        self._is_open = self._has_words = False
         return is_news
 
     def is_unended(self, latest: Span | None) -> bool:

@@ -3,6 +3,7 @@
 import asyncio
 import math
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
@@ -57,6 +58,12 @@ class Pulse:
     def wait(self) -> Coroutine[Any, Any, object]:
         """For the first pulse after this call, however much later it is awaited."""
         return self._event.wait()
+
+    async def wait_until(self, at: float) -> None:
+        """For a pulse, or until just past that time, which may be infinite."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout_at(at + 1e-4 if at < math.inf else None):
+                await self.wait()
 
 
 class Tasks:

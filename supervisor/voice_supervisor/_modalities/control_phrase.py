@@ -1,23 +1,26 @@
 """Speech that is known to hold words, for asking a silent provider whether it can hear.
 
-It is the caller's last transcribed phrase, or else one in the call's own voice. Remembering keeps
-only references to a few seconds of frames, and all the work is left until a phrase is needed.
+It is the caller's last transcribed phrase, or else one in the call's own voice, or else one of our
+own recordings. Remembering keeps only references to a few seconds of frames, and all the work is
+left until a phrase is needed.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from livekit import rtc
 from livekit.agents import APIConnectOptions, LanguageCode
 
-from voice_supervisor._base.audio import excerpt, level
+from voice_supervisor._base.audio import excerpt, level, to_frame
 from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._notices import clips
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor_policies.sound import FAINT_LEVEL
 
 SYNTHESIS_TIMEOUT = 3.0
 """The longest that `get` takes."""
 
+_MOST_VOICES = 3
 _LAST_VOICES_TIME = 10.0
 _KEPT = 4.0  # seconds
 # A stream takes audio little faster than it was spoken, so the longer is only for halting speech.
@@ -42,6 +45,8 @@ _GREETINGS = {
     "zh": "你好，你今天怎么样？",  # noqa: RUF001
 }
 _COUNTING = "1, 2, 3, 4, 5."  # a voice reads these in its own language
+_RECORDING = clips.SHIPPED / "hold.wav"
+_WORD_IN_RECORDING = "moment"
 
 Frames = list[rtc.AudioFrame]
 
@@ -62,6 +67,7 @@ class ControlPhrase:
         self._caller = _Remembered()
         self._agent = _Remembered()
         self._remembered_in: LanguageCode | None = None
+        self._is_recording_understood = False
         self._syntheses: dict[str, asyncio.Task[Frames]] = {}
 
     def remember_caller(self, frames: Iterable[rtc.AudioFrame]) -> None:
@@ -79,6 +85,19 @@ class ControlPhrase:
         self._follow_language()
         phrase = self._caller.phrase() or self._agent.phrase() or await self._synthesized()
         return phrase or None
+
+    async def recorded(self, transcribe: Callable[[Frames], Awaitable[str]]) -> Frames | None:
+        """For a call with no other phrase, if `transcribe` shows that it can be understood.
+
+        It is in English, and nothing else says that the call's providers know that language.
+        """
+        language = self._language()
+        if language and language.language != "en":
+            return None
+        frames = _steps(to_frame(clips.load(_RECORDING), clips.RATE))
+        if not self._is_recording_understood:
+            self._is_recording_understood = _WORD_IN_RECORDING in (await transcribe(frames)).lower()
+        return frames if self._is_recording_understood else None
 
     def callers_own(self) -> Frames | None:
         """The caller's last phrase as it was transcribed, which is surer and may be longer."""
@@ -104,7 +123,7 @@ class ControlPhrase:
 
     async def _synthesize(self, text: str) -> Frames:
         metrics_sink.set(None)  # it is no part of the conversation
-        voices = self._voices()[:2]
+        voices = self._voices()[:_MOST_VOICES]
         for voice in voices:
             patience = _LAST_VOICES_TIME if voice is voices[-1] else SYNTHESIS_TIMEOUT / 2
             try:
@@ -160,14 +179,18 @@ async def _speak(voice: Candidate, text: str) -> Frames:
     return frames
 
 
+def _steps(audio: rtc.AudioFrame) -> Frames:
+    size = round(_STEP * audio.sample_rate)
+    starts = range(0, audio.samples_per_channel - size + 1, size)
+    return [excerpt(audio, start, start + size) for start in starts]
+
+
 def _phrase_in(frames: Frames) -> Frames:
     """The stretch that holds the most voice. Empty if that is too little to be sure of."""
     if not frames:
         return []
     audio = rtc.combine_audio_frames([f for f in frames if f.sample_rate == frames[0].sample_rate])
-    size = round(_STEP * audio.sample_rate)
-    starts = range(0, audio.samples_per_channel - size + 1, size)
-    steps = [excerpt(audio, start, start + size) for start in starts]
+    steps = _steps(audio)
     levels = [level(step) for step in steps]
     floor = max(FAINT_LEVEL, _VOICED * max(levels, default=0.0))
     voiced = [index for index, each in enumerate(levels) if each >= floor]

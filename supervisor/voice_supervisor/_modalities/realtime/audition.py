@@ -1,8 +1,6 @@
 """A session whose answer the caller does not hear, unless it is chosen to take the call over."""
 
-import asyncio
 import math
-from contextlib import suppress
 from typing import Any
 
 from livekit.agents import llm
@@ -15,7 +13,7 @@ from .link import Link, is_speech
 from .reply import Reply
 from .request import CallFilter, Request, allow_any
 
-_SIGNS_OF_LIFE = (
+SIGNS_OF_LIFE = (
     "input_speech_started",
     "input_speech_stopped",
     "input_audio_transcription_completed",
@@ -65,9 +63,7 @@ class Audition:
         """For the next thing that it shows. False if that time has passed."""
         if now() >= until:
             return False
-        with suppress(TimeoutError):
-            async with asyncio.timeout_at(until + 1e-4):
-                await self._changed.wait()
+        await self._changed.wait_until(until)
         return True
 
     def on_open(self, reply: Reply) -> None:
@@ -81,7 +77,7 @@ class Audition:
         self._changed.send()
 
     def _on_event(self, name: str, event: Any) -> None:
-        if name in _SIGNS_OF_LIFE:
+        if name in SIGNS_OF_LIFE:
             self.active_at = now()
         if name == "error":
             self._on_error(event)

@@ -28,7 +28,7 @@ from voice_supervisor_policies.control import LONG_SILENCE
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.spans import Span
 
-from .audition import Audition
+from .audition import SIGNS_OF_LIFE, Audition
 from .briefing import Briefing
 from .control import Controls
 from .deafness import DeafnessCheck
@@ -48,12 +48,6 @@ from .watch import Verdict, Watch
 _SHORTEST_LOOK = 0.02
 _POLL = 0.1  # only during an outage
 _TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
-_SIGNS_OF_LIFE = (
-    "input_speech_started",
-    "input_speech_stopped",
-    "input_audio_transcription_completed",
-    "generation_created",
-)
 
 
 class Driver:
@@ -148,7 +142,7 @@ class Driver:
 
     def _on_event(self, link: Link, name: str, event: Any) -> None:
         hearing, replies = self.hearing, self.replies
-        if name in _SIGNS_OF_LIFE:
+        if name in SIGNS_OF_LIFE:
             self._end_audition()
         match name:
             case "input_speech_started":

@@ -1,8 +1,8 @@
 """Puts the control question to streams outside the race, so that no turn has to wait for it.
 
 The live stream's provider is asked as soon as its words stop while the sound goes on. The verdict
-is kept for the race, which starts only when the caller is done. A provider that has failed in
-silence is asked before it is given the live audio again.
+is kept for the race, which starts only when the caller is done, so a late answer counts until then.
+A provider that has failed in silence is asked before it is given the live audio again.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import partial
 
-from voice_supervisor._base.tasks import Pulse, Tasks, now
+from voice_supervisor._base.tasks import Alarm, Pulse, Tasks, now
 from voice_supervisor._failover.chain import Chain
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
@@ -24,7 +24,8 @@ from voice_supervisor_policies.spans import Spans
 from .control import ControlQuestion
 from .provider_stream import ProviderStream
 
-_FIRST_GAP = 1.0  # seconds of sound without new words
+_LEAST_GAP = 1.0  # seconds of sound without new words
+_FIRST_GAP = 1.5  # before a stream has shown any. A vendor's first word often takes over a second
 _GAP_MARGIN = 1.5
 
 
@@ -53,12 +54,15 @@ class Habits:
         default = _FIRST_GAP if candidate.plugin.capabilities.interim_results else math.inf
         return self._gaps.get(candidate, default)
 
+    def has_shown_words(self, candidate: Candidate) -> bool:
+        return candidate in self._gaps
+
     def record_words(self, candidate: Candidate, *, after: float, is_final: bool) -> None:
-        """`after` is the gap that they ended, if it was long enough to be checked."""
+        """`after` is the gap that they ended, or zero if that says nothing of its habits."""
         if is_final and candidate not in self._gaps:
             self._gaps[candidate] = math.inf
-        else:
-            self._gaps[candidate] = max(self.usual_gap(candidate), _GAP_MARGIN * after)
+        elif candidate.plugin.capabilities.interim_results:
+            self._gaps[candidate] = max(self._gaps.get(candidate, _LEAST_GAP), _GAP_MARGIN * after)
 
 
 class Checkup:
@@ -79,8 +83,10 @@ class Checkup:
         self._spans = spans
         self._tasks = tasks
         self._changed = changed
+        self._alarm = Alarm(changed.send)
         self._asking: asyncio.Task[Diagnosis | None] | None = None
         self._asked_of: ProviderStream | None = None
+        self._asked_at = self._due_at = math.inf
         self._wordless_since = math.inf
         self._was_checked = False
 
@@ -88,8 +94,10 @@ class Checkup:
 
     def has_failed(self, live: ProviderStream) -> bool:
         asking = self._asking
-        if asking is None or self._asked_of is not live or not asking.done():
+        if asking is None or self._asked_of is not live:
             return False
+        if not asking.done():
+            return now() >= self._late_at(live.candidate, may_be_noise=True)
         diagnosis = None if asking.cancelled() else asking.result()
         return diagnosis is not None and convicts(diagnosis.failure.kind)
 
@@ -101,7 +109,7 @@ class Checkup:
         self._was_checked = False
 
     def on_audio(self, live: ProviderStream) -> None:
-        if self._was_checked or self._asking or now() < self._wordless_since + _FIRST_GAP:
+        if self._was_checked or self._asking or now() < self._wordless_since + _LEAST_GAP:
             return
         gap = self._habits.usual_gap(live.candidate)
         is_due = now() >= max(self._wordless_since, live.caught_up_at) + gap
@@ -113,7 +121,8 @@ class Checkup:
     def on_words(self, live: ProviderStream, *, is_final: bool) -> None:
         """The stream has shown new words, which answers any question about it."""
         was_early = self._was_checked and self._asking is not None
-        gap = now() - self._wordless_since if was_early else 0.0
+        is_telling = was_early or not self._habits.has_shown_words(live.candidate)
+        gap = max(0.0, now() - self._wordless_since) if is_telling else 0.0
         self._habits.record_words(live.candidate, after=gap, is_final=is_final)
         self._habits.allowance.answered(after_doubt=was_early)
         if is_final:
@@ -122,7 +131,9 @@ class Checkup:
         self._wordless_since = now() if self._spans.unclaimed else math.inf
         self._was_checked = False
 
-    async def control(self, live: ProviderStream, *, lead_in: float = 0.0) -> bool:
+    async def control(
+        self, live: ProviderStream, may_be_noise: Callable[[], bool], *, lead_in: float = 0.0
+    ) -> bool:
         """Raise if its provider fails the question, which may have been asked already.
 
         False if the question was dropped, as when the stream itself has shown words.
@@ -130,7 +141,11 @@ class Checkup:
         asking = self._asking
         if asking is None or self._asked_of is not live or lead_in:
             asking = self._ask(live, lead_in)
-        await asyncio.wait([asking])
+        while not asking.done():
+            late_at = self._late_at(live.candidate, may_be_noise=may_be_noise())
+            if now() >= late_at:
+                raise TimeoutError
+            await self._changed.wait_until(late_at)
         if asking.cancelled():
             return False
         if diagnosis := asking.result():
@@ -139,19 +154,47 @@ class Checkup:
 
     def forget(self) -> None:
         """The sound that the question was about has been dealt with."""
-        if self._asking:
-            self._asking.cancel()
+        if self._asking and self._asked_of:
+            candidate = self._asked_of.candidate
+            may_be_slow = not (self._asking.done() or self._chain.is_pace_known(candidate))
+            if may_be_slow and self._chain.is_convicted(candidate):
+                appeal = self._hear_out(candidate, self._asking, self._asked_at)
+                self._habits.probes[candidate] = self._tasks.spawn(appeal)
+            else:
+                self._asking.cancel()
         self._asking = None
         self._asked_of = None
+        self._due_at = math.inf
+        self._alarm.set(math.inf)
 
     def _ask(self, live: ProviderStream, lead_in: float = 0.0) -> asyncio.Task[Diagnosis | None]:
         self.forget()
         needs_final = bool(self._spans.interim_text)
-        question = partial(self.question.by_stream, needs_final=needs_final, lead_in=lead_in)
+        question = partial(
+            self.question.by_stream, needs_final=needs_final, lead_in=lead_in, on_due=self._on_due
+        )
+        self._asked_at = now()
         self._asking = self._tasks.spawn(_verdict(question, live.candidate))
         self._asking.add_done_callback(lambda _: self._changed.send())
         self._asked_of = live
         return self._asking
+
+    def _late_at(self, candidate: Candidate, *, may_be_noise: bool) -> float:
+        """Some time after the answer is due, since a pace leaves out how far the words lag."""
+        gap = self._habits.usual_gap(candidate)
+        lag = self.question.pace(candidate).swap
+        if self._habits.has_shown_words(candidate):
+            lag = min(lag, gap) if gap < math.inf else 0.0
+        elif not may_be_noise:
+            # The live stream has had speech all this while, so the later start is made up for.
+            return self._due_at - (_FIRST_GAP - _LEAST_GAP if self._was_checked else 0.0)
+        return self._due_at + max(0.0, lag - self.question.patience(candidate))
+
+    def _on_due(self, at: float) -> None:
+        if self._asked_of and asyncio.current_task() is self._asking:
+            self._due_at = at
+            self._alarm.set(self._late_at(self._asked_of.candidate, may_be_noise=True))
+            self._changed.send()
 
     # Streams that have failed
 
@@ -168,11 +211,20 @@ class Checkup:
         if not is_under_way and self._chain.standing(candidate) is not Standing.BENCHED:
             probes[candidate] = self._tasks.spawn(self._probe(candidate))
 
+    async def _hear_out(
+        self, candidate: Candidate, asking: Awaitable[Diagnosis | None], asked_at: float
+    ) -> None:
+        """One that had never been timed, and answers in the end, was only slow."""
+        if await asking is None:
+            self._chain.learn(candidate, now() - asked_at)
+            self._chain.judge(candidate, "served", started_at=now(), has_output=True)
+
     async def _probe(self, candidate: Candidate) -> None:
         started_at = now()
         # One that has never been timed may be slow by nature, and must be given time to show it.
         is_untimed = not self._chain.is_pace_known(candidate)
-        question = partial(self.question.by_stream, needs_final=True, is_patient=is_untimed)
+        on_due = (lambda _: None) if is_untimed else None
+        question = partial(self.question.by_stream, needs_final=True, on_due=on_due)
         diagnosis = await _verdict(question, candidate)
         if diagnosis is None:
             if is_untimed:

@@ -121,7 +121,7 @@ class Relay:
 
     def from_request(self, event: stt.SpeechEvent) -> None:
         self._words_due_until = -math.inf
-        self._turns.words()
+        self._turns.words(is_streams_own=False)
         self._send(event)
 
     def fill_gap(self, gap: Span, event: stt.SpeechEvent) -> None:

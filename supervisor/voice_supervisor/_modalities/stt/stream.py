@@ -193,9 +193,7 @@ class Stream(models.RecognizeStream):
                 if self._listening.choice is None and now() >= deaf_until:
                     deaf_until = now() + self._chain.limits.max_outage_seconds
                     self._budget.break_down(error, self._model)
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(due + 1e-4 if due < math.inf else None):
-                    await self._changed.wait()
+            await self._changed.wait_until(due)
 
     def _turn_ends_at(self) -> float:
         is_due = self._relay.is_turn_unended and self._handle.stt_takes_turns

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -158,9 +157,7 @@ class Transcriber:
             gives_up_at = None if since is None else since + work.options.timeout
             if gives_up_at is not None and now() >= gives_up_at:
                 break
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(gives_up_at and gives_up_at + 1e-4):
-                    await self._changed.wait()
+            await self._changed.wait_until(gives_up_at or math.inf)
         if span.state is not State.OPEN:
             return
         self._relay.is_shut = True

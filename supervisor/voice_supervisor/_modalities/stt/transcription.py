@@ -5,6 +5,9 @@ session by themselves. Every other attempt sends the span's audio in a request.
 
 A stream whose interim words have grown is only late, so a hedge may answer for it, with words that
 bear them out. Any other may be hearing a noise, and its provider is asked the control question.
+
+A provider that has never been timed may be slow by nature. So while a backup has found no more
+words than it might invent for a noise, that provider is not late before `SWAP_AFTER`.
 """
 
 import asyncio
@@ -22,12 +25,12 @@ from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful
 from voice_supervisor_policies.attempts import Need, Stance
-from voice_supervisor_policies.claims import bears_out, is_swollen, nearly_holds
+from voice_supervisor_policies.claims import bears_out, count_words, is_swollen, nearly_holds
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.repeats import drop_heard
 from voice_supervisor_policies.spans import REPLAY_PACE, Awaits, Span, State
 
-from .batch import nothing_heard, through_stream, transcribe, weight_of
+from .batch import nothing_heard, recognize, through_stream, transcribe, weight_of
 from .caller_audio import CallerAudio
 from .checkup import Checkup
 from .control import hold_metrics
@@ -38,7 +41,8 @@ from .relay import Relay
 
 _SHORT_REPLAY = 1.5  # little more than the control phrase
 _ENDS_WITHIN = 0.3
-_LONGEST_REPLAY = 4.0  # seconds of audio. More would keep the caller waiting, and goes by request
+_MOST_INVENTED = 3  # words, as in "Thanks for watching"
+_LONGEST_REPLAY = 4.0  # seconds of audio. More would be slow, so a request is tried first
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ class Transcription(Work[Words]):
         self._has_watched = False
         self._is_keeping_up = self.live is not None and bool(self._spans.interim_text)
         self._is_live_doubted = False
+        self._may_be_noise = True
+        self._first_asked: Candidate | None = None  # while its request is open
 
     @property
     def spans(self) -> list[Span]:
@@ -179,15 +185,34 @@ class Transcription(Work[Words]):
         if self.live and self.live.candidate is candidate and not self._has_watched:
             self._has_watched = True
             await self._watch(self.live, report)
-        else:
+            return
+        is_first = self.live is None and self._attempts.total() == 1 and not report.is_standby
+        if is_first:
+            self._first_asked = candidate
+        try:
             await self._ask(candidate, report)
+        finally:
+            if is_first:
+                self._first_asked = None
+                self._audio_changed.send()
+
+    async def _wait_for_first_choice(self, candidate: Candidate, report: Report[Words]) -> None:
+        """Hold a hedge's words back. The race withdraws it if the first request finds none."""
+        while (first := self._first_asked) and first is not candidate:
+            if not self._may_be_noise or self._chain.is_pace_known(first):
+                return
+            swap = self._checkup.question.pace(first).swap
+            if now() >= (until := self.first.ended_at + swap):
+                return
+            report.is_timed = False
+            await self._audio_changed.wait_until(until)
 
     async def control(self, candidate: Candidate, report: Report[Words]) -> None:
         live = self.live
         if live and live.candidate is candidate and live.error is None:
             self._is_live_doubted = True
             report.alive(self._checkup.question.pace(candidate).deadline)
-            if await self._checkup.control(live):
+            if await self._checkup.control(live, lambda: self._may_be_noise):
                 await self._control_at_length(live)
         else:
             await self._checkup.question.by_request(candidate, report)
@@ -207,7 +232,9 @@ class Transcription(Work[Words]):
         try:
             await asyncio.wait(tasks, timeout=_ENDS_WITHIN)
             if not ended.done():
-                asking = asyncio.create_task(self._checkup.control(live, lead_in=self._replayed))
+                asking = asyncio.create_task(
+                    self._checkup.control(live, lambda: self._may_be_noise, lead_in=self._replayed)
+                )
                 tasks.append(asking)
                 await asyncio.wait(tasks, return_when="FIRST_COMPLETED")
                 if asking.done():
@@ -271,6 +298,9 @@ class Transcription(Work[Words]):
         event = stt.SpeechEvent(FINAL)
         if frames := list(tape.between(start, last.end)):
             event = await self._request(candidate, frames, last.speech_end - start, report)
+        if count_words(text_of(event)) > _MOST_INVENTED:
+            self._may_be_noise = False
+            self._audio_changed.send()
         if was_standby:
             await report.admitted()
             if extent != self._extent:  # the caller, or the live stream, has moved on since
@@ -282,6 +312,7 @@ class Transcription(Work[Words]):
             self._record_silence(candidate, event, start)
             raise nothing_heard()
 
+        await self._wait_for_first_choice(candidate, report)
         if self._disputes_stream(text_of(event)):
             await self._stand_aside(candidate, report)
             if is_second_try:
@@ -321,10 +352,14 @@ class Transcription(Work[Words]):
         if self._is_keeping_up:  # the race does not allow for the length of the audio
             report.is_timed = False
             report.alive((self._requests_weight - 1) * self._checkup.question.pace(candidate).swap)
-        if not self._needs_a_stream(candidate, speech_end):
+        if not self._needs_a_stream(candidate):
             return await transcribe(
                 self._streams, candidate, frames, language, options, report, speech_end
             )
+        if speech_end > _LONGEST_REPLAY and self.live and not self._checkup.has_failed(self.live):
+            event = await recognize(candidate, frames, language, options)
+            if event and not 0 < count_words(text_of(event)) <= _MOST_INVENTED:
+                return event
         self._replayed = sum(frame.duration for frame in frames)
         stream = candidate.plugin.stream(language=language, conn_options=options)
         async with self._streams.using(stream):
@@ -338,7 +373,7 @@ class Transcription(Work[Words]):
                 on_end=self._replay_ended.set,
             )
 
-    def _needs_a_stream(self, candidate: Candidate, seconds: float) -> bool:
+    def _needs_a_stream(self, candidate: Candidate) -> bool:
         """Whether this is to be the live stream's own request again.
 
         A vendor's `recognize` may be another model, which invents what its streams rightly ignore.
@@ -348,9 +383,7 @@ class Transcription(Work[Words]):
             return False
         if not self._is_live_doubted and self._spans.stance(self.first) is Stance.HEARING:
             return False  # it is a hedge
-        if self._chain.is_convicted(candidate):  # its streams are deaf, and there is no other way
-            return False
-        return seconds <= _LONGEST_REPLAY or self._checkup.has_failed(live)
+        return not self._chain.is_convicted(candidate)  # or else there is no other way
 
     def _record_silence(self, candidate: Candidate, event: stt.SpeechEvent, start: float) -> None:
         is_punctuation = bool(event.alternatives and event.alternatives[0].text)

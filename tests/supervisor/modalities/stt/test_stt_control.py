@@ -8,7 +8,7 @@ from livekit.agents import stt
 
 from support.calls import ANSWER, QUESTION, calling, fake, models
 from support.virtual_time import virtual
-from voice_supervisor.testing import FakeSTT, FakeTTS, Fault, _tones, with_faults
+from voice_supervisor.testing import TURN_HANDLING, FakeSTT, FakeTTS, Fault, _tones, with_faults
 
 Type = stt.SpeechEventType
 START, END = Type.START_OF_SPEECH, Type.END_OF_SPEECH
@@ -168,7 +168,9 @@ async def test_a_check_adds_no_metrics(streaming):
 @pytest.mark.parametrize("interims", [False, True])
 @virtual
 async def test_a_call_with_no_noise_asks_no_question(interims):
-    primary, voice = Scripted(relays, interims=interims), with_faults(FakeTTS())
+    # A vendor's first interim word may take a little over a second.
+    primary = Scripted(relays, interims=interims, latency=1.1 if interims else 0.2)
+    voice = with_faults(FakeTTS())
     async with calling(stt=[primary, FakeSTT("b")], tts=[voice]) as call:
         for text in (LONG, "yes", LONG):
             await call.ask(text)
@@ -198,7 +200,7 @@ async def test_a_conviction_holds_until_the_provider_hears_again(fault, streamin
         primary.faults.clear()
         later += [await wait_for_reply(call, "yes") for _ in range(7)]
     assert call.history("user") == ["yes"] * 11
-    assert first < 4 and max(later) < 1.5
+    assert first < 5.5 and max(later) < 1.5
     assert [swap.to_provider for swap in call.swaps] == ["fake/b", "fake/a"]
 
 
@@ -311,11 +313,65 @@ async def test_a_turn_that_is_ended_on_time_still_owes_the_final_of_its_interim_
 
 @virtual
 async def test_a_stream_that_is_too_slow_for_its_first_control_question_comes_back():
-    async with calling(stt=[FakeSTT("a", streaming=True, latency=3.5), FakeSTT("b")]) as call:
-        for _ in range(6):
+    async with calling(stt=[FakeSTT("a", streaming=True, latency=4.5), FakeSTT("b")]) as call:
+        for _ in range(3):
             await call.ask()
-    assert call.history("user") == [QUESTION] * 6
+    assert call.history("user") == [QUESTION] * 3
     assert [swap.to_provider for swap in call.swaps] == ["fake/b", "fake/a"]
+
+
+@pytest.mark.parametrize("kind", ["batch", "interims", "finals"])
+@pytest.mark.parametrize("has_heard", [False, True])
+@pytest.mark.parametrize("seconds", [0.4, 6])
+@virtual
+async def test_a_noise_is_no_turn_to_a_provider_that_is_slow_by_nature(kind, has_heard, seconds):
+    primary = FakeSTT("a", latency=2)
+    if kind != "batch":
+        primary = Scripted(relays, interims=kind == "interims", latency=2)
+    async with calling(stt=[primary, Inventive("b")]) as call:
+        for _ in range(2 * has_heard):
+            await call.ask(LONG)
+        await call.caller.noise(seconds)
+        await call.caller.wait(10)
+    assert (call.history("user"), call.errors, call.notices) == ([LONG] * 2 * has_heard, [], [])
+
+
+@pytest.mark.parametrize("streaming", [False, True])
+@pytest.mark.parametrize("is_understood", [False, True])
+@virtual
+async def test_a_call_with_no_voice_uses_a_recording_that_a_backup_understands(
+    streaming, is_understood
+):
+    class KnowsEnglish(FakeSTT):
+        async def _recognize_impl(self, buffer, **options):
+            event = await super()._recognize_impl(buffer, **options)
+            return event if event.alternatives[0].text == QUESTION else transcript("One moment.")
+
+    backup = KnowsEnglish("b") if is_understood else Inventive("b")
+    primary = fake("stt", "a", Fault("empty"), streaming=streaming)
+    async with calling(stt=[primary, backup], tts=[]) as call:
+        await call.caller.say(QUESTION)
+        await call.caller.wait(10)
+    assert call.history("user") == [QUESTION] * is_understood
+
+
+@virtual
+async def test_words_that_follow_a_used_end_of_speech_get_an_end_of_their_own():
+    session = {"turn_handling": TURN_HANDLING | {"turn_detection": "stt"}}
+    primary = Scripted(relays, interims=False, latency=5)
+    async with calling(stt=[primary, Inventive("b")], session=session) as call:
+        await call.caller.noise(0.7)
+        await call.caller.wait(1.5)
+        await call.caller.say("book it")
+        await call.caller.wait(12)
+        assert call.history("user")[-1].endswith("book it")
+
+
+@virtual
+async def test_a_short_answer_to_a_request_that_hangs_is_not_held_for_long():
+    async with calling(stt=[fake("stt", "a", Fault("hang")), FakeSTT("b")]) as call:
+        assert await wait_for_reply(call, "yes") < 4
+    assert call.history("user") == ["yes"]
 
 
 @pytest.mark.parametrize("interims", [False, True])
