@@ -183,6 +183,7 @@ class Driver:
     def _on_boundary(self) -> None:
         if self.hearing.is_speaking:
             self._end_audition()
+            self._inquiry.on_speech()
             self.replies.may_call = allow_any  # it is another turn
         self._stirred.send()
         self.stir()
@@ -230,13 +231,23 @@ class Driver:
             elif link and verdict is Verdict.WORN:
                 self._renew(link)
 
+    @property
+    def _may_be_answering_a_noise(self) -> bool:
+        """Whether a model that gives transcripts has opened a reply, and shown no words."""
+        reply = self._watch.awaited
+        if reply is None or reply.link is None or reply.request or reply.has_output:
+            return False
+        transcribes = reply.link.session.capabilities.user_transcription
+        return transcribes and self.hearing.has_untold_turn and not self.hearing.has_shown_words
+
     def _mind_the_caller(self, verdict: Verdict | None) -> float:
         """Notices and the cost of a long wait. Returns the seconds until it is next needed."""
         succession = self._succession
         is_late = verdict in (Verdict.LATE, Verdict.OVERDUE) or self._hedged is not None
         is_mute = self._inquiry.has_evidence and self.hearing.has_shown_words
         is_troubled = (self._is_recovering or is_late or is_mute) and self._is_owed
-        self._outage.set_troubled(is_troubled, is_slow=verdict is Verdict.UNUSUAL)
+        is_slow = verdict is Verdict.UNUSUAL and not self._may_be_answering_a_noise
+        self._outage.set_troubled(is_troubled, is_slow=is_slow)
         if not self._is_recovering:
             return math.inf
         wait = self._outage.look(

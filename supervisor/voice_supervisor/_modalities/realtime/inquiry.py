@@ -64,6 +64,8 @@ class Result:
     winner: Audition | None = None
     is_agreed: bool = False
     """A backup had nothing to say either."""
+    is_cut_short: bool = False
+    """The silent model's second try met an error, which is no answer."""
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Inquiry:
         self._controls = controls
         self._tasks = tasks
         self._asked: dict[bool, asyncio.Task[Outcome]] = {}  # by whether it is of hearing
+        self._has_spoken_since = False  # the question of hearing was asked
 
     @property
     def has_evidence(self) -> bool:
@@ -112,6 +115,10 @@ class Inquiry:
     def check_hearing(self, link: Link) -> None:
         """Ahead of a doubt, so that it is settled soon after the caller is done."""
         self._control(link, _DEAFNESS)
+
+    def on_speech(self) -> None:
+        """A pass from before this sound does not show that the model could hear it."""
+        self._has_spoken_since = True
 
     def has_heard(self) -> None:
         """The serving model has reported speech, so its hearing is no longer in question."""
@@ -154,6 +161,9 @@ class Inquiry:
                 await asyncio.wait([control])
             if result.winner is None and not _has_failed(control):
                 await again
+                if result.is_cut_short:  # the control may have held the vendor's last connection
+                    again = self._start(silent.candidate, question, result, is_extra=True)
+                    await again
         except asyncio.CancelledError:
             self._discard(result)
             raise
@@ -168,7 +178,9 @@ class Inquiry:
         """It outlasts the inquiry, or a caller who keeps saying "hello?" would keep ending it."""
         control = self._asked.get(doubt.is_of_hearing)
         has_passed = control is not None and control.done() and not _has_failed(control)
-        if control is None or (has_passed and not doubt.is_of_hearing):
+        if control is None or (has_passed and (self._has_spoken_since or not doubt.is_of_hearing)):
+            if doubt.is_of_hearing:
+                self._has_spoken_since = False
             control = self._tasks.spawn(self._ask_control(silent, doubt), outside_speech())
             self._asked[doubt.is_of_hearing] = control
         return control
@@ -237,9 +249,11 @@ class Inquiry:
             has_answer = await self._put(question, audition)
             if has_answer and result.winner is None:
                 result.winner = audition
-            elif audition.failure and not is_extra:
+            elif is_extra:
+                result.is_cut_short = audition.link.is_cut
+            elif audition.failure:
                 self._succession.failed(candidate, audition.failure, started_at)
-            elif not is_extra:
+            else:
                 result.is_agreed |= audition.has_ended or audition.has_words is False
         finally:
             if result.winner is not audition:

@@ -217,6 +217,7 @@ class Replies:
             if reply.has_output:  # all of it an earlier model's
                 self.unanswered = Rest(reply.request or Request())
             self.empty_after = now() - reply.started_at
+            self._succession.was_empty(reply.link, self.empty_after)
             was_asked = reply.request is not None or reply.has_output
             exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=was_asked)
         self._on_change()

@@ -183,6 +183,11 @@ class Succession:
         if not link.is_pipeline:
             self._chain.judge(link.candidate, "served", started_at=started_at, has_output=True)
 
+    def was_empty(self, link: Link, seconds: float) -> None:
+        """A model that is slow to say nothing is slow. A quick nothing shows less."""
+        if self.patience(link.candidate).unusual < seconds and not link.is_cut:
+            self._chain.learn(link.candidate, seconds)
+
     def was_rightly_silent(self, candidate: Candidate, started_at: float) -> None:
         self._budget.was_rightly_silent()
         self._chain.judge(candidate, "silent", started_at=started_at)

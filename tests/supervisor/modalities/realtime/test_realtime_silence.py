@@ -55,6 +55,30 @@ async def test_noises_never_reach_a_backup(like, seconds):
     assert (trouble(call), backup.wrapped.sessions) == ([], [])
 
 
+@pytest.mark.parametrize("text", [None, "pass the salt"], ids=["noise", "words"])
+@virtual
+async def test_a_model_that_is_slow_to_say_nothing_brings_no_run_of_notices(text):
+    async with ringing(model("first", reply=discreet, latency=3), model("backup")) as call:
+        for _ in range(2):
+            await (call.caller.say(text) if text else call.caller.noise(0.7))
+            await call.caller.wait(13)
+    assert trouble(call) == (["hold"] if text else [])
+
+
+@virtual
+async def test_a_control_passed_before_the_caller_spoke_does_not_excuse_deafness_to_them():
+    first = model("first", reply=discreet, like="gemini", latency=1.5, transcript_latency=1)
+    async with ringing(first, model("backup")) as call:
+        await call.ask("pass the salt", patience=13)
+        for _ in range(2):
+            await call.caller.noise(2.5)
+            await call.caller.wait(12)
+        first.faults.append(Fault("deaf"))
+        await call.caller.say(QUESTION)
+        await call.caller.wait(25)
+        assert call.caller.heard.endswith(ANSWER)
+
+
 @pytest.mark.parametrize("has_spoken", [False, True], ids=["first-turn", "later"])
 @both_styles
 @virtual
@@ -234,3 +258,23 @@ async def test_a_request_that_may_act_is_made_once(why, fault):
         await call.caller.wait(20)
         assert call.caller.heard == (ANSWER if fault.kind == "slow" else "")
     assert (first.requests, backup.wrapped.sessions, call.errors) == (1, [], [])
+
+
+@virtual
+async def test_a_second_try_that_meets_an_error_is_made_once_more():
+    def reply(chat):
+        if chat.items[-1].text_content != QUESTION:
+            return think(chat)
+        tries.append(chat)
+        if len(tries) == 2:
+            event = llm.RealtimeModelError(
+                timestamp=0, label="first", error=APIConnectionError(), recoverable=False
+            )
+            first.wrapped.sessions[1].emit("error", event)
+        return think(chat) if len(tries) > 2 else ""
+
+    tries = []
+    first = model("first", reply=reply)
+    async with ringing(first, model("backup")) as call:
+        assert await call.ask(QUESTION, patience=15) == ANSWER
+    assert (len(tries), call.errors, call.swaps) == (3, [], [])
