@@ -108,10 +108,13 @@ class Checkup:
         self._wordless_since = now()
         self._was_checked = False
 
-    def on_audio(self, live: ProviderStream) -> None:
+    def on_audio(self, live: ProviderStream, *, is_flush: bool = False) -> None:
+        """After a flush there may be no more audio, and push-to-talk waits only briefly."""
         if self._was_checked or self._asking or now() < self._wordless_since + _LEAST_GAP:
             return
         gap = self._habits.usual_gap(live.candidate)
+        if is_flush and gap == _FIRST_GAP:
+            gap = _LEAST_GAP
         is_due = now() >= max(self._wordless_since, live.caught_up_at) + gap
         if is_due and not self.question.is_lone and self._spans.is_sound_wordless(gap):
             self._was_checked = True

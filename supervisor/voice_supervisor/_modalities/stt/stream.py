@@ -149,6 +149,7 @@ class Stream(models.RecognizeStream):
             elif not self._input_ch.closed or not self._input_ch.empty():
                 if live:
                     live.flush()
+                    self._checkup.on_audio(live, is_flush=True)
                 self._audio.flush()
         self._audio.is_input_over = True
         self._detector.end_input()

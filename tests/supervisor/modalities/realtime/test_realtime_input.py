@@ -119,3 +119,34 @@ async def test_a_successor_does_not_answer_a_turn_that_the_application_declined(
         drop(first)
         await call.caller.wait(10)
         assert (call.caller.heard, desk.bookings) == ("", 0)
+
+
+@both_styles
+@virtual
+async def test_a_mute_outlasts_a_change_of_session(like):
+    first = model("first", like=like)
+    async with ringing(first, model("backup")) as call:
+        await call.ask("hello there")
+        call.session.input.set_audio_enabled(False)
+        await call.caller.say("not for you")
+        drop(first)
+        await call.caller.say("nor is this")
+        await call.caller.wait(5)
+        call.session.input.set_audio_enabled(True)
+        assert await call.ask(QUESTION) == ANSWER
+        assert call.history("user") == ["hello there", QUESTION]
+
+
+@both_styles
+@virtual
+async def test_what_the_application_says_outlasts_a_change_of_session(like):
+    first = model("first", like=like)
+    async with ringing(first, model("backup"), tts=None) as call:
+        speech = call.session.say(QUESTION)
+        await call.caller.wait(0.8)
+        drop(first)
+        await speech
+        await call.caller.wait(8)
+        assert (call.caller.heard, call.history("assistant")) == (QUESTION, [QUESTION])
+        await call.ask("hello there")
+    assert QUESTION in [item.text_content for item in first.wrapped.sessions[1].chats[0].messages()]

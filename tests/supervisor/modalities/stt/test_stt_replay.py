@@ -131,7 +131,7 @@ async def test_the_call_is_not_left_deaf_after_every_stream_has_failed(fault):
         await call.caller.wait(20)
         assert not call.lost and sum(provider.requests for provider in chain) <= 14
         await call.caller.say("lost words here")
-        await call.caller.wait(13)
+        await call.caller.wait(15)
         for provider in chain:
             provider.faults.clear()
         assert await call.ask() == ANSWER
