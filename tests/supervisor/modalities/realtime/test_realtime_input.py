@@ -90,7 +90,7 @@ async def test_push_to_talk_survives_a_failure_at_the_commit(backup, kind):
 
 @virtual
 async def test_a_second_opinion_takes_nothing_from_the_next_press():
-    first = model("first", Fault("empty", requests=[1]), Fault("500", requests=[2]))
+    first = model("first", Fault("empty", requests=[1]), Fault("500", requests=[2, 4]))
     async with ringing(first, model("backup", latency=1), turns="manual") as call:
         await press_and_say(call, "hello there")
         call.session.commit_user_turn()
@@ -142,6 +142,7 @@ async def test_a_mute_outlasts_a_change_of_session(like):
 async def test_what_the_application_says_outlasts_a_change_of_session(like):
     first = model("first", like=like)
     async with ringing(first, model("backup"), tts=None) as call:
+        await call.caller.wait(15)
         speech = call.session.say(QUESTION)
         await call.caller.wait(0.8)
         drop(first)
