@@ -104,7 +104,6 @@ class Race(Generic[P]):
         self._now = self._output_at = self._began_at = now
         self._give_up_at = rules.give_up_at
         self._commands: list[Command[P]] = []
-        self._lead: RunningAttempt[P] | None = None
         self._is_filtered = False
         self._has_paid_for_doubt = False
         self._trials: dict[RunningAttempt[P], Trial[P]] = {}
@@ -133,7 +132,7 @@ class Race(Generic[P]):
         return self._runners.need.has_stalled and self._runners.kept is not None
 
     def is_leading(self, attempt: RunningAttempt[P]) -> bool:
-        return attempt is self._lead and attempt in self._runners.running
+        return attempt is self._runners.lead and attempt in self._runners.running
 
     def is_unusual(self, now: float) -> bool:
         """Whether the wait is worth explaining to the caller. One for a noise never is."""
@@ -167,7 +166,7 @@ class Race(Generic[P]):
         if attempt not in runners.running:
             return False
         self._dismiss_standby()  # it was asked from a cursor that is about to move
-        if attempt is not self._lead or len(runners.running) > 1 or runners.doubts:
+        if attempt is not self._runners.lead or len(runners.running) > 1 or runners.doubts:
             self._take_lead(attempt)
         self._time(attempt)
         self.state, self._output_at = State.LEADING, self._now
@@ -232,7 +231,7 @@ class Race(Generic[P]):
             is_repeatable=attempt.entrant.is_repeatable,
         )
         self.evidence_at = min(self.evidence_at, self._now)
-        if attempt is self._lead and self.state is State.LEADING:
+        if attempt is self._runners.lead and self.state is State.LEADING:
             self.state = State.RUNNING
 
     def abandon(self, *, was_a_turn: bool) -> None:
@@ -366,7 +365,7 @@ class Race(Generic[P]):
         runners = self._runners
         need = runners.need
         has_more = runners.doubts or runners.overdue or need.is_settled or need.has_stalled
-        if self.state is not State.LEADING or runners.running != [self._lead] or has_more:
+        if self.state is not State.LEADING or runners.running != [self._runners.lead] or has_more:
             return -math.inf
         lead = runners.running[0]
         pace = lead.pace
@@ -542,8 +541,8 @@ class Race(Generic[P]):
         runners.doubts = []
         for entrant in list(runners.controls):
             self._drop_control(entrant)
-        if self._lead is not winner:
-            self._lead = winner
+        if self._runners.lead is not winner:
+            self._runners.lead = winner
             self._commands.append(Lead(winner))
 
     def _outrun(self, attempt: RunningAttempt[P], winner: RunningAttempt[P]) -> None:

@@ -99,7 +99,6 @@ class RetrySchedule:
     def progressed(self) -> None:
         """Output is flowing again, so a later failure gets a window of its own."""
         self._failing_since = None
-        self._livekit_tries.clear()
         self._still_trying.clear()
 
     def renew(self) -> None:

@@ -39,6 +39,7 @@ class Runners(Generic[P]):
         self.doubts: list[RunningAttempt[P]] = []
         self.controls: dict[Entrant[P], Control[P]] = {}
         self.failing: set[Entrant[P]] = set()
+        self.lead: RunningAttempt[P] | None = None
         self.standby: RunningAttempt[P] | None = None
         self.overdue: Overdue[P] | None = None
         self.schedule = RetrySchedule(rules.rounds, rules.retry_window, rules.livekit_pauses)
@@ -63,8 +64,8 @@ class Runners(Generic[P]):
         """The attempt that a reply which has begun stays with, until it stalls."""
         for attempt in self.waiting:
             # A voice takes a reply in several requests, each of which puts it first.
-            goes_on = self.need.heard_until is not None and attempt.entrant is self.entrants[0]
-            if attempt.output_at is not None or goes_on:
+            had_begun = self.need.heard_until is not None and self.lead is None
+            if attempt.output_at is not None or (had_begun and attempt.entrant is self.entrants[0]):
                 return attempt
         return None
 

@@ -27,15 +27,15 @@ class TurnSoFar:
 def after_a_cut(said: str, *, only_repeated: bool) -> Kind | None:
     """For a model that was asked for the rest of `said`. None if right, MISS if it may be."""
     if ends_sentence(said):
-        return None
+        return None if only_repeated else Kind.MISS
     if is_unspaced(said[-1]):  # Thai, for one, does not mark the end of a sentence
         return Kind.MISS
     return Kind.BAD_SAMPLE if only_repeated else Kind.EMPTY
 
 
-def from_the_start(turn: TurnSoFar, *, is_strict: bool) -> Kind | None:
-    """For an empty reply. None if it is right, and MISS if it may be."""
-    if turn.has_tool_results and not turn.has_result_to_tell:
+def from_the_start(turn: TurnSoFar, *, is_strict: bool, has_marks: bool = False) -> Kind | None:
+    """For a reply with no words. None if it is right, and MISS if it may be."""
+    if turn.has_tool_results and not (turn.has_result_to_tell or has_marks):
         return None
     return Kind.EMPTY if is_strict and not turn.has_begun else Kind.MISS
 

@@ -659,3 +659,8 @@ def test_slowness_and_silence_alone_never_lose_a_turn(delays, outcome, pace):
     story = play(*([(delay, outcome)] for delay in delays), pace=pace)
     assert story.end[0] != "lost" and not story.told
     assert story.end[1] <= round(delays[0], 2) or outcome == "empty"
+
+
+def test_a_provider_that_keeps_breaking_off_runs_out_of_tries():
+    story = play([(0.1, "begins", 0.1, Kind.CONNECTION)], livekit_pauses=(0.1, 2, 2))
+    assert story.end[0] == "lost" and len(story.asked) <= 7

@@ -7,7 +7,8 @@ from voice_supervisor_policies.silence import Filler, TurnSoFar, after_a_cut, fr
 @pytest.mark.parametrize(
     ("said", "only_repeated", "kind"),
     [
-        ("It is noon.", False, None),
+        ("It is noon.", False, Kind.MISS),
+        ("It is noon.", True, None),
         ("It is", False, Kind.EMPTY),
         ("It is", True, Kind.BAD_SAMPLE),
         ("สวัสดีครับ", False, Kind.MISS),

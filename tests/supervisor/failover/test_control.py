@@ -3,7 +3,7 @@
 import pytest
 from livekit.agents import Agent, function_tool
 
-from support.calls import ANSWER, QUESTION, calling, fake, keeps_quiet, pair, tool_call
+from support.calls import ANSWER, QUESTION, calling, continuing, fake, keeps_quiet, pair, tool_call
 from support.virtual_time import virtual
 from voice_supervisor.testing import FakeLLM, Fault
 
@@ -99,3 +99,41 @@ async def test_silence_after_a_tool_never_has_a_backup_run_it_again(result):
         for _ in range(4):
             await says_and_waits(call)
         assert len(runs) == 4 and is_untroubled(call) and not chain[1].chats
+
+
+@virtual
+async def test_a_second_try_does_not_run_the_tool_again():
+    runs = []
+
+    @function_tool
+    async def pay() -> str:
+        """Pay."""
+        runs.append(1)
+        return "paid"
+
+    replies = iter([[tool_call("pay")], "", [tool_call("pay", call_id="call_2")]])
+
+    def erratic(chat):
+        return keeps_quiet(chat) or next(replies, "")
+
+    agent = Agent(instructions="Be brief.", tools=[pay])
+    async with calling(llm=[FakeLLM("a", erratic), FakeLLM("b")], agent=agent) as call:
+        await says_and_waits(call)
+    assert len(runs) == 1
+
+
+@virtual
+async def test_a_thought_with_no_answer_is_not_spoken_when_the_backup_is_rightly_silent():
+    chain = [FakeLLM("a", "<thinking>They want quiet.</thinking>"), FakeLLM("b", keeps_quiet)]
+    async with calling(llm=chain) as call:
+        await says_and_waits(call)
+        assert not (call.caller.heard or call.history("assistant"))
+
+
+@virtual
+async def test_a_mute_backup_is_not_believed_to_have_nothing_to_add():
+    first = fake("llm", "a", Fault("drop", after=1), reply=["One.", " Two."])
+    chain = [first, FakeLLM("b", ""), FakeLLM("c", continuing("One. Two."))]
+    async with calling(llm=chain) as call:
+        await says_and_waits(call, 10)
+        assert call.caller.heard == "one two"

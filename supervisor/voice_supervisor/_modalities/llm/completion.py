@@ -10,6 +10,7 @@ a model does better. A standby changes nothing here until it is admitted.
 import asyncio
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from io import StringIO
 from typing import Any
 
@@ -118,7 +119,7 @@ class Completion(Work[Piece]):
         return is_repeatable(candidate, self._tools, self._arguments)
 
     def is_long_silence(self, candidate: Candidate) -> bool:
-        return control.is_long_silence(candidate, self._items)
+        return not self.said and control.is_long_silence(candidate, self._items)
 
     async def control(self, candidate: Candidate, report: Report[Piece]) -> None:
         await control.ask(
@@ -144,7 +145,10 @@ class Completion(Work[Piece]):
     def accept(self, item: Piece) -> None:
         self._doubted = None
         self._overtaking.lagging = None
-        for chunk in item.chunks:
+        chunks = item.chunks
+        if self._reruns.silent and item.without_thought is not None:
+            chunks = item.without_thought
+        for chunk in chunks:
             if chunk.delta is not None:
                 self._origins.note(chunk.delta, item.candidate)
                 self._has_called |= bool(chunk.delta.tool_calls)
@@ -370,20 +374,25 @@ class Completion(Work[Piece]):
             self.accept(rest)
         elif self._doubted is Kind.LOOP and draft.has_text:  # its telling ends before the loop
             report.output(rest)
-        elif kind := self._kind_of_silence(said, repeated=draft.has_text):
+        elif kind := self._kind_of_silence(said, draft):
             raise self._failure_of_silence(kind, draft)
-        elif not said and any(c.delta and (c.delta.content or "").strip() for c in rest.chunks):
-            report.output(rest)  # "..." will do where silence would
         if removed := draft.screen.removed:
             self._log.info(
                 "output_mended", modality="llm", provider=draft.candidate.name, kind=removed.value
             )
 
-    def _kind_of_silence(self, said: str, *, repeated: bool) -> Kind | None:
+    def _kind_of_silence(self, said: str, draft: Draft) -> Kind | None:
+        if self._doubted and said.strip():
+            return None
         if said.strip():
-            return None if self._doubted else silence.after_a_cut(said, only_repeated=repeated)
-        is_strict = self._chain.limits.silence_is_failure
-        return silence.from_the_start(history.turn_so_far(self._items), is_strict=is_strict)
+            has_shown_life = draft.has_text or draft.has_nothing_to_add
+            return silence.after_a_cut(said, only_repeated=has_shown_life)
+        deltas = (chunk.delta for chunk in draft.rest().chunks if chunk.delta)
+        return silence.from_the_start(
+            history.turn_so_far(self._items),
+            is_strict=self._chain.limits.silence_is_failure,
+            has_marks=any((delta.content or "").strip() for delta in deltas),
+        )
 
     def _failure_of_silence(self, kind: Kind, draft: Draft) -> NoOutput:
         """A reply that held only markup is named for that."""
@@ -394,8 +403,12 @@ class Completion(Work[Piece]):
         # After a tool, a model may think and then rightly have nothing to add.
         may_be_right = removed is Kind.REASONING and history.turn_so_far(self._items).has_begun
         if removed and has_words_in_markup and not may_be_right:
-            return Doubtful(removed, CAUSES[removed], draft.original())
+            original = draft.original()
+            if removed is Kind.REASONING:
+                original = replace(original, without_thought=draft.rest().chunks)
+            return Doubtful(removed, CAUSES[removed], original)
         if kind is Kind.MISS:
+            self._reruns.silent.add(draft.candidate)
             return Doubtful(kind, "empty completion", draft.rest())
         return NoOutput(kind, "empty completion")
 

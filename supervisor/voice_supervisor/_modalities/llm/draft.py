@@ -24,6 +24,8 @@ class Piece:
 
     candidate: Candidate
     chunks: Sequence[llm.ChatChunk]
+    without_thought: Sequence[llm.ChatChunk] | None = None
+    """For a reply that is only a whole thought: what is left if silence proves to be the answer."""
 
 
 class Flaw(NamedTuple):

@@ -28,6 +28,8 @@ class Reruns:
             if item.type == "function_call" and (maker := origins.maker_of(item.call_id))
         ]
         self._at_work: dict[Report[Piece], Candidate] = {}
+        self.silent: set[Candidate] = set()
+        """Models that have said nothing, whose next request a bare session would not have made."""
 
     @contextmanager
     def at_work(self, candidate: Candidate, report: Report[Piece]) -> Iterator[None]:
@@ -49,9 +51,9 @@ class Reruns:
         return is_hedge or self.flaw(draft) is not None
 
     def flaw(self, draft: Draft) -> Flaw | None:
-        """A model may repeat a call of its own, as it could on a bare session."""
+        """A model may repeat a call of its own, where a bare session would have let it."""
         for call in draft.calls:
             makers = {maker for made, maker in self._made if tool_calls.is_same(made, call)}
-            if makers and draft.candidate not in makers:
-                return Flaw(Kind.BAD_SAMPLE, "repeated another model's tool call")
+            if makers and draft.candidate not in makers - self.silent:
+                return Flaw(Kind.BAD_SAMPLE, "repeated a tool call that has already run")
         return None

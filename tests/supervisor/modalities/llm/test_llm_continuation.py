@@ -124,7 +124,7 @@ async def test_a_reply_survives_two_failures_as_one_message(fault, streaming_voi
 async def test_a_stream_that_hangs_after_its_last_word_ends():
     chain = [
         fake("llm", "a", Fault("stall", after=2), reply=["All", " done."]),
-        fake("llm", "b", reply=""),
+        fake("llm", "b", reply=continuing("All done.")),
     ]
     async with models(llm=chain) as call:
         assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == "All done."
