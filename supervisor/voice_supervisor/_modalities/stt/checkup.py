@@ -105,6 +105,7 @@ class Checkup:
         """The caller has begun to speak."""
         if not self._spans.owed:
             self.forget()
+        self.forget_pass()
         self._wordless_since = now()
         self._was_checked = False
 
@@ -154,6 +155,12 @@ class Checkup:
         if diagnosis := asking.result():
             raise diagnosis.error
         return True
+
+    def forget_pass(self) -> None:
+        """It does not show that the provider could hear a later sound."""
+        live = self._asked_of
+        if live and self._asking and self._asking.done() and not self.has_failed(live):
+            self.forget()
 
     def forget(self) -> None:
         """The sound that the question was about has been dealt with."""

@@ -126,6 +126,7 @@ class Transcriber:
                 self._relay.swollen = None
             if work.live and not self._spans.speaking:
                 self._checkup.forget()
+            self._checkup.forget_pass()
 
     def _on_dead_end(self) -> None:
         if self._work and self._work.is_off_tape:

@@ -215,6 +215,18 @@ async def test_a_stream_that_goes_deaf_is_settled_by_the_time_that_the_caller_is
 
 
 @virtual
+async def test_a_control_passed_during_a_noise_does_not_excuse_deafness_to_the_next_words():
+    primary = fake("stt", "a", streaming=True)
+    async with calling(stt=[primary, FakeSTT("b")]) as call:
+        await call.caller.noise(4)
+        await call.caller.wait(0.8)
+        primary.faults.append(Fault("empty"))
+        await call.caller.say("yes")
+        await call.caller.wait(10)
+    assert call.history("user") == ["yes"]
+
+
+@virtual
 async def test_a_dead_socket_of_a_healthy_provider_is_replaced_without_blame():
     primary = fake("stt", "a", Fault("stall", requests=[1]), streaming=True)
     async with calling(stt=[primary, Inventive("b")]) as call:
