@@ -74,6 +74,8 @@ class Span:
     """How many finals came before the first that covered it, or passed over it."""
     went_blank: bool = False
     """The stream gave a part of it, and then an empty final in the same turn."""
+    was_silent_again: bool = False
+    """The stream's provider was sent it a second time, and found no words."""
     is_gap: bool = False
     """It lies inside another span, between two of a transcript's words."""
     is_idle: bool = False
@@ -163,12 +165,14 @@ class Spans:
     def is_blocked(self) -> bool:
         """Whether a final from the stream would overtake earlier speech.
 
-        It does not wait for a moment's sound that the stream passed over, as most turns have one.
+        It does not wait for a moment's sound that the stream passed over, as most turns have one,
+        nor for the control question alone, since a stream that gives later words can hear.
         """
         return any(
             span.awaits is Awaits.REQUEST
             or (span.awaits is Awaits.SECOND_OPINION and span.unanswered() >= SHORTEST_PHRASE)
             for span in self._ended
+            if span.awaits is Awaits.REQUEST or not span.was_silent_again
         )
 
     @property

@@ -41,6 +41,7 @@ class Relay:
         self.on_words: Callable[[], None] = lambda: None
         self.on_news: Callable[[stt.SpeechEvent], None] = lambda _: None
         """The live stream has shown words that it had not shown before."""
+        self.is_push_to_talk: Callable[[], bool] = lambda: False
         self.is_shut = False
         """The start of the caller's speech is lost, so the rest of it is not passed on."""
         self.swollen: tuple[Span, stt.SpeechEvent] | None = None
@@ -158,7 +159,9 @@ class Relay:
         return self._outer.start_time_offset
 
     def _hold_until(self) -> float:
-        return max(now() + _HOLD_IN_DOUBT, self._words_due_until)
+        # A commit waits only briefly, and a final that misses it opens the caller's next turn.
+        in_doubt = 0.0 if self.is_push_to_talk() else _HOLD_IN_DOUBT
+        return max(now() + in_doubt, self._words_due_until)
 
     def _pass_on(self, event: stt.SpeechEvent, position: float) -> None:
         spans = self._spans

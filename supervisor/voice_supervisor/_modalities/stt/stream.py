@@ -61,6 +61,7 @@ class Stream(models.RecognizeStream):
         audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
         relay.on_words = self._on_live_words
         relay.on_news = self._on_news
+        relay.is_push_to_talk = self._transcriber.is_push_to_talk
 
     @property
     def spans(self) -> Spans:

@@ -70,6 +70,9 @@ class Transcriber:
         self._budget.served()
         self._was_wordless = self._may_be_refunded = False
 
+    def is_push_to_talk(self) -> bool:
+        return not (self._handle.vad_takes_turns or self._handle.stt_takes_turns)
+
     async def serve(self) -> None:
         """Deal with the first span that is owed its words."""
         turn = self._spans.owed[0].turn
@@ -172,10 +175,9 @@ class Transcriber:
 
     def _has_missed_commit(self) -> bool:
         """Whether `commit_user_turn` has stopped waiting for the speech that is owed its words."""
-        handle = self._handle
-        if handle.vad_takes_turns or handle.stt_takes_turns:
+        if not self.is_push_to_talk():
             return False
-        commit = last_commit(handle.session)
+        commit = last_commit(self._handle.session)
         return commit is not None and commit is not self._earlier_commit and commit.done()
 
     def _lineup(self, work: Transcription) -> Lineup:

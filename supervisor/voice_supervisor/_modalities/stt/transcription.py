@@ -7,7 +7,7 @@ A stream whose interim words have grown is only late, so a hedge may answer for 
 bear them out. Any other may be hearing a noise, and its provider is asked the control question.
 
 A provider that has never been timed may be slow by nature. So while a backup has found no more
-words than it might invent for a noise, that provider is not late before `SWAP_AFTER`.
+words than it might invent for a noise, that provider has until about `SWAP_AFTER`.
 """
 
 import asyncio
@@ -41,6 +41,7 @@ from .relay import Relay
 
 _SHORT_REPLAY = 1.5  # little more than the control phrase
 _ENDS_WITHIN = 0.3
+_BEFORE_A_NOTICE = 0.1
 _MOST_INVENTED = 3  # words, as in "Thanks for watching"
 _LONGEST_REPLAY = 4.0  # seconds of audio. More would be slow, so a request is tried first
 
@@ -50,6 +51,7 @@ class Words:
     candidate: Candidate
     event: stt.SpeechEvent | None = None
     """None if the live stream gave them."""
+    is_first_try: bool = False
 
 
 def _swollen(answer: Words) -> Doubtful:
@@ -86,6 +88,7 @@ class Transcription(Work[Words]):
         """Called when `is_off_tape` or `is_only_checking` may have become true."""
         self.not_before.update(listening.not_before)
         self._checkup = checkup
+        self._hold_after = parts.settings.hold_after
         self._most_spans = most_spans
         self._asked: list[Span] = []  # fixed by the first request, so that all answer the same
         self._owed_since: float | None = None
@@ -156,8 +159,7 @@ class Transcription(Work[Words]):
         if self.first.is_gap:
             self._fill_gap(item.candidate, item.event)
             return
-        first_choice = self._chain.built[0]
-        is_as_bare = item.candidate is first_choice and self._attempts[first_choice] == 1
+        is_as_bare = item.candidate is self._chain.built[0] and item.is_first_try
         is_too_late = self.has_missed_commit() and not is_as_bare
         # LiveKit commits a stream's interim words when their final is late.
         is_shown = is_too_late and nearly_holds(self._spans.interim_text, text_of(item.event))
@@ -201,8 +203,10 @@ class Transcription(Work[Words]):
         while (first := self._first_asked) and first is not candidate:
             if not self._may_be_noise or self._chain.is_pace_known(first):
                 return
-            swap = self._checkup.question.pace(first).swap
-            if now() >= (until := self.first.ended_at + swap):
+            span = self.first
+            swap_at = span.ended_at + self._checkup.question.pace(first).swap
+            notice_at = span.ended_at - (span.end - span.speech_end) + self._hold_after
+            if now() >= (until := min(swap_at, notice_at - _BEFORE_A_NOTICE)):
                 return
             report.is_timed = False
             await self._audio_changed.wait_until(until)
@@ -293,6 +297,7 @@ class Transcription(Work[Words]):
         first, last, tape = asked[0], asked[-1], self._tape
         start, claims = max(first.start, tape.start), spans.claims.count
         heard = " ".join(span.heard for span in asked)
+        is_first_try = self._attempts[candidate] == 1
         is_second_try = self._is_second_try(candidate)
         metrics = hold_metrics(candidate) if is_second_try else []
         event = stt.SpeechEvent(FINAL)
@@ -326,7 +331,7 @@ class Transcription(Work[Words]):
             return
         for each in metrics:
             self._chain.on_metrics(each)
-        words = Words(candidate, with_text(self._on_our_clock(event, start), text))
+        words = Words(candidate, with_text(self._on_our_clock(event, start), text), is_first_try)
         if is_swollen(transcript_of(event, 0.0), last.speech_end - start):
             raise _swollen(words)
         if not heard.strip():
@@ -390,6 +395,11 @@ class Transcription(Work[Words]):
         if is_punctuation and self.wordless is None and self.live is None:
             self.wordless = self._on_our_clock(event, start)
         self._silent.add(candidate)
+        if self.live and self.live.candidate is candidate:
+            for span in self._asked:
+                span.was_silent_again = True
+            self._relay.release()
+            self._audio_changed.send()
         self.on_dead_end()
 
     def _disputes_stream(self, text: str) -> bool:

@@ -13,6 +13,7 @@ from voice_supervisor.testing import TURN_HANDLING, FakeSTT, FakeTTS, Fault, _to
 Type = stt.SpeechEventType
 START, END = Type.START_OF_SPEECH, Type.END_OF_SPEECH
 INTERIM, FINAL = Type.INTERIM_TRANSCRIPT, Type.FINAL_TRANSCRIPT
+PUSH_TO_TALK = {"turn_handling": TURN_HANDLING | {"turn_detection": "manual"}}
 LONG = "one two three four five six seven eight nine ten eleven twelve"
 
 
@@ -383,7 +384,38 @@ async def test_words_that_follow_a_used_end_of_speech_get_an_end_of_their_own():
 async def test_a_short_answer_to_a_request_that_hangs_is_not_held_for_long():
     async with calling(stt=[fake("stt", "a", Fault("hang")), FakeSTT("b")]) as call:
         assert await wait_for_reply(call, "yes") < 4
-    assert call.history("user") == ["yes"]
+    assert (call.history("user"), call.notices) == (["yes"], [])
+
+
+@virtual
+async def test_words_after_a_noise_wait_only_for_its_second_try():
+    async def wait(seconds):
+        async with calling(stt=[Scripted(relays, interims=False), Inventive("b")]) as call:
+            await call.caller.noise(seconds)
+            await call.caller.wait(0.8)
+            return await wait_for_reply(call, "yes")
+
+    assert await wait(1.2) < await wait(0) + 0.3
+
+
+@virtual
+async def test_a_noise_does_not_make_push_to_talk_miss_the_words_after_it():
+    primary = Scripted(marks_no_turns, interims=False, latency=1.4)
+    async with calling(stt=[primary, Inventive("b")], session=PUSH_TO_TALK) as call:
+        await call.caller.noise(0.7)
+        await call.caller.wait(1.5)
+        await call.caller.say("yes")
+        assert await call.session.commit_user_turn() == "yes"
+
+
+@virtual
+async def test_a_hedge_does_not_cost_push_to_talk_the_words_of_a_slow_first_request():
+    async with calling(stt=[FakeSTT("a", latency=3)], session=PUSH_TO_TALK) as call:
+        await call.caller.say(LONG)
+        await call.session.commit_user_turn()
+        await call.caller.wait(8)
+        assert await call.session.commit_user_turn() == LONG
+    assert "repeat" not in call.notices
 
 
 @pytest.mark.parametrize("interims", [False, True])
