@@ -188,13 +188,17 @@ class Transcription(Work[Words]):
             self._has_watched = True
             await self._watch(self.live, report)
             return
-        is_first = self.live is None and self._attempts.total() == 1 and not report.is_standby
-        if is_first:
+        is_opening = self.live is None and self._attempts.total() == 1 and not report.is_standby
+        if is_opening:
             self._first_asked = candidate
         try:
             await self._ask(candidate, report)
+        except asyncio.CancelledError:
+            if candidate not in self._silent:  # a hedge that was withdrawn
+                self._tried.discard(candidate)
+            raise
         finally:
-            if is_first:
+            if is_opening:
                 self._first_asked = None
                 self._audio_changed.send()
 

@@ -388,6 +388,15 @@ async def test_a_short_answer_to_a_request_that_hangs_is_not_held_for_long():
 
 
 @virtual
+async def test_a_withdrawn_hedge_does_not_make_the_next_words_wait_for_a_check():
+    async with calling(stt=[FakeSTT("a", latency=1.4), Inventive("b")]) as call:
+        await call.caller.noise(0.2)
+        await call.caller.wait(1.5)
+        assert await wait_for_reply(call, "yes") < 2.9
+    assert call.history("user") == ["yes"]
+
+
+@virtual
 async def test_words_after_a_noise_wait_only_for_its_second_try():
     async def wait(seconds):
         async with calling(stt=[Scripted(relays, interims=False), Inventive("b")]) as call:
