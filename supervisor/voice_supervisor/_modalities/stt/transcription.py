@@ -96,6 +96,7 @@ class Transcription(Work[Words]):
         self._silent: set[Candidate] = set()
         self._attempts: Counter[Candidate] = Counter()
         self._replayed = 0.0  # seconds of audio in the live provider's second try
+        self._replay_ends_at = 0.0  # if the stream is well
         self._replay_ended = asyncio.Event()
         self._has_watched = False
         self._is_keeping_up = self.live is not None and bool(self._spans.interim_text)
@@ -238,7 +239,7 @@ class Transcription(Work[Words]):
         ended = asyncio.create_task(self._replay_ended.wait())
         tasks: list[asyncio.Task[bool]] = [ended]
         try:
-            await asyncio.wait(tasks, timeout=_ENDS_WITHIN)
+            await asyncio.wait(tasks, timeout=self._replay_ends_at - now())
             if not ended.done():
                 asking = asyncio.create_task(
                     self._checkup.control(live, lambda: self._may_be_noise, lead_in=self._replayed)
@@ -370,6 +371,7 @@ class Transcription(Work[Words]):
             if event and not 0 < count_words(text_of(event)) <= _MOST_INVENTED:
                 return event
         self._replayed = sum(frame.duration for frame in frames)
+        self._replay_ends_at = now() + REPLAY_PACE * self._replayed + _ENDS_WITHIN
         stream = candidate.plugin.stream(language=language, conn_options=options)
         async with self._streams.using(stream):
             return await through_stream(
