@@ -51,6 +51,7 @@ class Feature(Enum):
     ADAPTERS_VAD = ("stt.StreamAdapter", "_vad")
     VAD_RESTART = ("voice.audio_recognition.AudioRecognition", "_update_vad")
     SESSIONS_VAD = ("voice.audio_recognition.AudioRecognition", "_vad _vad_stream")
+    PUSH_TO_TALK_COMMITS = ("voice.audio_recognition.AudioRecognition", "_commit_user_turn_atask")
     VAD_TAP = ("vad.VADStream", "_input_ch _event_ch _task")
     TYPED_RUN_FAILOVER = ("voice.run_result.RunResult", "_session")
     REALTIME_SESSION_REUSE = ("AgentSession", "_update_activity")
