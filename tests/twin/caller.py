@@ -131,7 +131,11 @@ class Part:
                 expects_speech = False
             return not expects_speech and self.caller.now - active_at > seconds - _FRAME
 
+        since = self.caller.now
         await self.until(is_quiet)
+        is_answered = any(sound.start > since for sound in self.words_heard())
+        if is_answered and self.is_busy():  # a late or long answer is still heard out
+            await self.until(is_quiet)
 
     def is_busy(self):
         session = self.session

@@ -100,12 +100,24 @@ def history(plan, bare, supervised):
 
 def _heard(plan, bare, supervised):
     heard = [[sound.word for sound in call.heard] for call in (bare, supervised)]
-    for reply in _cut_replies(plan):
+    for number, turn in enumerate(plan.turns):
+        if not turn.cut_after:
+            continue
+        reply = words(turn.reply)
         counts = [sum(word in reply for word in each) for each in heard]
-        if max(counts) - min(counts) <= _CUT_WITHIN and max(counts) < len(reply):
+        is_close = max(counts) - min(counts) <= _CUT_WITHIN and max(counts) < len(reply)
+        is_enough = min(counts) >= turn.cut_after
+        if is_close or (is_enough and _is_at_another_pace(plan, supervised, number)):
             unsure = reply[min(counts) : max(counts)]
             heard = [[word for word in each if word not in unsure] for each in heard]
     yield from differ("words heard", *map(" ".join, heard))
+
+
+def _is_at_another_pace(plan, call, number):
+    """A voice that won fairly gets through more words, or fewer, while the caller cuts in."""
+    is_swapped = any(swap.modality == "tts" for swap in call.swaps)
+    is_unlike = len({voice.manner for voice in plan.tts}) > 1
+    return is_swapped and is_unlike and number in _backups_turns(plan, "tts")
 
 
 def _timing(plan, bare, supervised):

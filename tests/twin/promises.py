@@ -104,6 +104,8 @@ def _leeway(plan, turn):
         return _CUT_WITHIN
     if plan.transcript == "unpaced":
         return math.inf
+    if any(voice.manner == "slow" for voice in plan.tts):  # at half that pace, or less
+        return max(_A_SENTENCE, (turn.cut_after or 0) + _CUT_WITHIN)
     return _CUT_WITHIN if all(voice.manner == "plain" for voice in plan.tts) else _A_SENTENCE
 
 

@@ -83,6 +83,15 @@ class ScriptedTTS(Scripted, tts.TTS):
             self.spoiled += said
         elif kind in ("cut", "too-short") and not self.gives_times:
             self.spoiled += said[int(fault.after / _WORD_SECONDS) :]
+        elif kind == "cut" and self.is_late_in_last_word(fault.after, text):
+            self.spoiled += said[-1:]
+
+    def is_late_in_last_word(self, seconds, text):
+        """A healthy voice's times, too, may run a little past its audio."""
+        manner = MANNERS[self.spec.manner]
+        earlier = text.split()[:-1]
+        start = sum(manner.word + manner.gap + manner.pause * w[0].isupper() for w in earlier)
+        return manner.word / 2 <= round(seconds - start, 3) < manner.word
 
     def recording(self, word):
         known = word if word in _VOCABULARY else JUNK
