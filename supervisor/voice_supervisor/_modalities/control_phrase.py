@@ -15,7 +15,7 @@ from voice_supervisor._base.audio import excerpt, level, to_frame
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._notices import clips
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
-from voice_supervisor_policies.sound import FAINT_LEVEL
+from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
 
 SYNTHESIS_TIMEOUT = 3.0
 """The longest that `get` takes."""
@@ -172,6 +172,8 @@ async def _speak(voice: Candidate, text: str) -> Frames:
     seconds = 0.0
     async with stream:
         async for audio in stream:
+            if not frames and is_not_audio(audio.frame.data.tobytes()):
+                break  # a healthy STT would find no words in it
             frames.append(audio.frame)
             seconds += audio.frame.duration
             if audio.is_final or seconds >= _KEPT:

@@ -369,6 +369,15 @@ async def test_a_call_with_no_voice_uses_a_recording_that_a_backup_understands(
 
 
 @virtual
+async def test_a_voice_that_sends_an_error_as_audio_does_not_convict_the_stt():
+    voices = [fake("tts", "a", Fault("not-audio")), FakeTTS("b")]
+    async with calling(stt=[FakeSTT("a"), Inventive("b")], tts=voices) as call:
+        await call.caller.noise(0.7)
+        await call.caller.wait(10)
+    assert call.history("user") == []
+
+
+@virtual
 async def test_words_that_follow_a_used_end_of_speech_get_an_end_of_their_own():
     session = {"turn_handling": TURN_HANDLING | {"turn_detection": "stt"}}
     primary = Scripted(relays, interims=False, latency=5)
