@@ -69,8 +69,21 @@ def _unanswered(plan, call):
         # An empty final ends a push-to-talk turn at once, so it can only be asked for again.
         excused = asked_to_repeat(plan, call)
         turns = [turn for turn in turns if turn not in excused]
+    turns = [turn for turn in turns if not _was_met_with_silence(plan, call, turn)]
     whole = [plan.greeting, *(turn.reply for turn in turns if turn.is_heard_out)]
     return [word for reply in whole for word in words(reply) if word not in accounted_for]
+
+
+def _was_met_with_silence(plan, call, turn):
+    """Two streams cut before their first word, then a control question passed: a chosen silence."""
+    is_planned = any(
+        (t.modality, t.kind) == ("llm", "cut") and not t.after and len(t.requests or ()) == 2
+        for t in plan.troubles
+    )
+    asked = [words(text) for text, _ in call.requests["llm"]]
+    said = words(" ".join(turn.phrases))
+    signs = [said, said, words("a control question")]
+    return is_planned and any(asked[at : at + 3] == signs for at in range(len(asked)))
 
 
 def _may_go_blank(plan):

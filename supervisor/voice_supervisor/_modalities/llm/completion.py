@@ -78,6 +78,8 @@ class Completion(Work[Piece]):
         self._overtaking = Overtaking(
             memory.slow_writers, self._backups, lambda: self._notices.reply_ends_at
         )
+        self.author: Candidate | None = None
+        """The model whose answer was last passed on."""
         self._said = StringIO()
         self._has_called = False
         self._doubted: Kind | None = None  # the flaw of the ending that is held in reserve
@@ -143,6 +145,7 @@ class Completion(Work[Piece]):
         return True
 
     def accept(self, item: Piece) -> None:
+        self.author = item.candidate
         self._doubted = None
         self._overtaking.lagging = None
         chunks = item.chunks
@@ -224,6 +227,7 @@ class Completion(Work[Piece]):
             choice,
             may_object=may_ask_again,
             needs_words=needs_words,
+            any_tool_will_do=self._doubted is Kind.TOOL_MARKUP,  # which would be read aloud
         )
 
     async def _read(self, draft: Draft, said: str, report: Report[Piece]) -> Flaw | None:
@@ -290,7 +294,7 @@ class Completion(Work[Piece]):
         if screen.holds_copies and self._is_caller_waiting(draft):
             draft.add_text(screen.release_copies())
             is_spent |= screen.holds_copies
-        if draft.is_ready and not (self._reruns.holds(draft) or self._is_overtaking(draft)):
+        if draft.is_ready and not self._holds(draft):
             report.output(draft.take())
         if is_life:
             report.alive(unseen if draft.is_after_sentence else 0.0)
@@ -298,6 +302,12 @@ class Completion(Work[Piece]):
             self._spent_check = screen.fault
             return False
         return not draft.has_nothing_to_add
+
+    def _holds(self, draft: Draft) -> bool:
+        # One that is to finish a loop may loop too, and the caller has heard enough copies.
+        if self._doubted is Kind.LOOP and not self._is_caller_waiting(draft):
+            return True
+        return self._reruns.holds(draft) or self._is_overtaking(draft)
 
     def _is_caller_waiting(self, draft: Draft) -> bool:
         since = draft.began_at if draft.taken_at is None else draft.taken_at
@@ -383,7 +393,9 @@ class Completion(Work[Piece]):
 
     def _kind_of_silence(self, said: str, draft: Draft) -> Kind | None:
         if self._doubted and said.strip():
-            return None
+            # It was asked afresh, so a mute model must not pass for one that agrees.
+            is_mute = draft.candidate in self._echoers and not draft.has_text
+            return Kind.MISS if is_mute else None
         if said.strip():
             has_shown_life = draft.has_text or draft.has_nothing_to_add
             return silence.after_a_cut(said, only_repeated=has_shown_life)

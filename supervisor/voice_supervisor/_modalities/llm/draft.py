@@ -47,14 +47,19 @@ class Draft:
         *,
         may_object: bool,
         needs_words: bool,
+        any_tool_will_do: bool,
     ) -> None:
-        """With `needs_words`, an echo that only adds a full stop is no output."""
+        """With `needs_words`, an echo that only adds a full stop is no output.
+
+        With `any_tool_will_do`, a call to an unknown tool is left for LiveKit to correct.
+        """
         self.candidate = candidate
         self.screen = screen
         self.pace = WritingPace()
         self.calls: list[llm.FunctionToolCall] = []
         self.has_text = self.has_output = False
         self.began_at = now()
+        """When its first words came, or until then when it was asked for."""
         self.taken_at: float | None = None
         """When output was last taken to be passed on."""
         self.is_after_sentence = False
@@ -62,6 +67,7 @@ class Draft:
         self._choice = choice
         self._may_object = may_object
         self._needs_words = needs_words
+        self._any_tool_will_do = any_tool_will_do
         is_required = choice == "required" or isinstance(choice, dict)
         self._needs_call = may_object and bool(tools) and is_required
         self._objection: str | None = None
@@ -92,7 +98,9 @@ class Draft:
         calls = chunk.delta.tool_calls if chunk.delta else []
         text = (chunk.delta and chunk.delta.content) or ""
         self._request_id = chunk.id
-        self.has_text |= is_pronounceable(text)
+        if not self.has_text and is_pronounceable(text):
+            self.has_text = True
+            self.began_at = now()
         passed = self.screen.feed(text)
         if calls:
             passed += self.screen.flush(has_call=True)
@@ -143,7 +151,8 @@ class Draft:
         # Beside a good call, LiveKit tells the model of a bad one at the next step.
         self._has_called = not all(objections)
         # So it does after words, which the history would otherwise put before the call.
-        self._has_called |= self.has_output and tool_calls.UNKNOWN in objections
+        if tool_calls.UNKNOWN in objections:
+            self._has_called |= self.has_output or self._any_tool_will_do
         self._objection = None if self._has_called else objections[0]
         return calls
 

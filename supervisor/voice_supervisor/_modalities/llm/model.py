@@ -92,4 +92,4 @@ class _Stream(models.LLMStream):
             finally:
                 if reply.is_live:
                     model._parts.turns.may_have_acted = self._completion.may_have_acted
-            reply.turn.llm = chain.serving
+            reply.turn.llm = self._completion.author or chain.serving

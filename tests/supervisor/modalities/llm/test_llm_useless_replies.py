@@ -78,6 +78,27 @@ async def test_markup_in_place_of_a_call_has_the_next_model_make_it(before):
     assert (agent.bookings, kinds(call), call.lost) == (1, ["tool_markup"], [])
 
 
+@virtual
+async def test_a_call_to_an_unknown_tool_is_better_than_markup():
+    chain = [FakeLLM("primary", books(WRITTEN)), FakeLLM("backup", books(tool_call("reserve")))]
+    async with calling(llm=chain, agent=Booker()) as call:
+        assert await call.ask() == "done"
+    assert kinds(call) == ["tool_markup"]
+
+
+@virtual
+async def test_the_step_after_a_call_that_stood_goes_to_the_model_that_made_it():
+    def guesses(name):
+        return lambda chat: (
+            name if chat.items[-1].type == "function_call_output" else [tool_call("reserve")]
+        )
+
+    first = fake("llm", "primary", Fault("500", requests=[1]), reply=guesses("First."))
+    async with calling(llm=[first, FakeLLM("backup", guesses("Second."))], agent=Booker()) as call:
+        await call.ask()
+        assert await call.ask() == "first"
+
+
 @pytest.mark.parametrize(("kind", "failures"), [("tool-markup", ["tool_markup"]), ("ellipsis", [])])
 @virtual
 async def test_a_lone_model_is_asked_again(kind, failures):
@@ -183,6 +204,15 @@ async def test_a_loop_is_finished_by_the_next_model():
     async with calling(llm=chain) as call:
         assert await call.ask() == plain(SENTENCE * 3 + "It is done.")
     assert (kinds(call), call.lost) == (["loop"], [])
+
+
+@pytest.mark.parametrize("second", ["", "I am on it right now. " * 40], ids=["mute", "loops"])
+@virtual
+async def test_a_loop_is_finished_by_the_third_model_if_the_second_is_no_better(second):
+    replies = [SENTENCE * 40, second, "It is done."]
+    chain = [FakeLLM(str(n), reply, chunk_interval=0.005) for n, reply in enumerate(replies)]
+    async with calling(llm=chain) as call:
+        assert await call.ask() == plain(SENTENCE * 3 + "It is done.")
 
 
 @pytest.mark.parametrize("whole", [SENTENCE, SENTENCE + "It is done."])
