@@ -89,14 +89,17 @@ async def test_a_call_to_an_unknown_tool_is_better_than_markup():
 @virtual
 async def test_the_step_after_a_call_that_stood_goes_to_the_model_that_made_it():
     def guesses(name):
-        return lambda chat: (
-            name if chat.items[-1].type == "function_call_output" else [tool_call("reserve")]
-        )
+        def reply(chat):
+            last = chat.items[-1]
+            is_asked = last.type == "message" and "reserve" in last.text_content
+            return [tool_call("reserve")] if is_asked else name
+
+        return reply
 
     first = fake("llm", "primary", Fault("500", requests=[1]), reply=guesses("First."))
     async with calling(llm=[first, FakeLLM("backup", guesses("Second."))], agent=Booker()) as call:
-        await call.ask()
-        assert await call.ask() == "first"
+        assert await call.ask() == "second"
+        assert await call.ask("reserve it") == "first"
 
 
 @pytest.mark.parametrize(("kind", "failures"), [("tool-markup", ["tool_markup"]), ("ellipsis", [])])
