@@ -16,10 +16,11 @@ _OWN_ERRORS = ("internal_error", "task_failed", "Error in", "Exception in", "Tas
 def broken_promises(plan, call):
     said_twice = _said_twice(plan, call)
     call = undo_all(call)
+    taken_for_noise = _taken_for_noise(plan, call)
     signs = {
         "words twice": repeated(words(" ".join(call.finals)))
         or repeated(kept(call.history, "user")),
-        "words lost": lost_words(plan, call),
+        "words lost": [word for word in lost_words(plan, call) if word not in taken_for_noise],
         "junk spoken": [f"{sound.start:.2f}" for sound in call.heard if sound.word == JUNK],
         "loop spoken": repeated(heard(call), _MOST_TIMES),
         "said twice": said_twice,
@@ -70,6 +71,8 @@ def _unanswered(plan, call):
         excused = asked_to_repeat(plan, call)
         turns = [turn for turn in turns if turn not in excused]
     turns = [turn for turn in turns if not _was_met_with_silence(plan, call, turn)]
+    if taken_for_noise := _taken_for_noise(plan, call):
+        turns = [turn for turn in turns if words(" ".join(turn.phrases)) != taken_for_noise]
     whole = [plan.greeting, *(turn.reply for turn in turns if turn.is_heard_out)]
     return [word for reply in whole for word in words(reply) if word not in accounted_for]
 
@@ -84,6 +87,21 @@ def _was_met_with_silence(plan, call, turn):
     said = words(" ".join(turn.phrases))
     signs = [said, said, words("a control question")]
     return is_planned and any(asked[at : at + 3] == signs for at in range(len(asked)))
+
+
+def _taken_for_noise(plan, call):
+    """The words of one turn, if a stream and its second try are silent and its control is not."""
+    is_planned = any(
+        t.modality == "stt"
+        and t.kind in ("hang", "stall", "slow")
+        and len(t.requests or ()) == 2
+        and t.requests[1] - t.requests[0] <= 2
+        and not any(f"stt{t.position} " in blame for blame in call.blamed)
+        for t in plan.troubles
+    )
+    lost = set(lost_words(plan, call)) if is_planned else set()
+    spoken = (words(" ".join(turn.phrases)) for turn in plan.turns)
+    return next((said for said in spoken if said and lost.issuperset(said)), [])
 
 
 def _may_go_blank(plan):
