@@ -96,7 +96,7 @@ def _taken_for_noise(plan, call):
         and t.kind in ("hang", "stall", "slow")
         and len(t.requests or ()) == 2
         and t.requests[1] - t.requests[0] <= 2
-        and not any(f"stt{t.position} " in blame for blame in call.blamed)
+        and not any(blame.provider == f"twin/stt{t.position}" for blame in call.blamed)
         for t in plan.troubles
     )
     lost = set(lost_words(plan, call)) if is_planned else set()
