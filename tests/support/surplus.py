@@ -5,15 +5,17 @@ from collections import defaultdict
 import pytest
 
 
-def seeds(quick, long, *, rare=(), known=()):
-    """The first `quick` of `long` seeds, and the `rare` ones. `known` says why some others fail."""
-
-    def surplus(seed):
-        fails = [pytest.mark.xfail(reason=known[seed], strict=True)] if seed in known else []
-        return pytest.param(seed, marks=[pytest.mark.surplus, *fails])
-
+def seeds(quick, long, *, rare=()):
+    """The first `quick` of `long` seeds, and the `rare` ones."""
     first = [*range(quick), *rare]
-    return [*first, *map(surplus, sorted({*range(long), *known} - {*first}))]
+    return [
+        *first,
+        *(
+            pytest.param(seed, marks=pytest.mark.surplus)
+            for seed in range(long)
+            if seed not in first
+        ),
+    ]
 
 
 def first_of(first, *others):
