@@ -59,7 +59,9 @@ class Controls:
         self, candidate: Candidate, patience: float, *, must_reply: bool = False
     ) -> Outcome:
         """`must_reply` is for a model that may hang on speech which it has heard."""
-        phrase = await self._phrase.get()
+        # A cutting may hold only a noise beside the words, and a model takes audio in a burst.
+        choices = (self._phrase.callers_own(), await self._phrase.get())
+        phrase = max((each or [] for each in choices), key=_seconds)
         if not phrase:  # its own spoken answer will do
             outcome, phrase = await self._prompt(candidate, patience, keeps_voice=True)
             if outcome is not Outcome.PASSED or not phrase:
@@ -140,10 +142,14 @@ class Controls:
                 audition.reply.end()
 
 
+def _seconds(frames: Sequence[rtc.AudioFrame]) -> float:
+    return sum(frame.duration for frame in frames)
+
+
 async def _until_spoken(audition: Audition, reply: Reply, deadline: float) -> None:
     """Until there is enough of its reply to make a phrase."""
     while not (audition.has_ended or audition.link.is_cut) and now() < deadline:
-        if sum(frame.duration for frame in reply.opening) >= _PHRASE:
+        if _seconds(reply.opening) >= _PHRASE:
             return
         await audition.wait(now() + _POLL)
 
