@@ -1,6 +1,7 @@
 """Converting audio. Samples are 16-bit, and channels are interleaved."""
 
 import math
+from collections.abc import Iterable
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
@@ -22,6 +23,11 @@ class Format(NamedTuple):
     def size(self, seconds: float) -> int:
         """In bytes."""
         return 2 * self.num_channels * round(seconds * self.sample_rate)
+
+
+def duration_of(frames: Iterable[rtc.AudioFrame]) -> float:
+    """In seconds."""
+    return sum(frame.duration for frame in frames)
 
 
 class Converter:

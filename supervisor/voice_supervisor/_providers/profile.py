@@ -225,6 +225,11 @@ def readers_for(profile: Vendor) -> list[type[ReplyReader]]:
     return [*profile.readers, *others]
 
 
+def is_empty_reply(error: Exception) -> bool:
+    """Whether the error is some vendor's way to report a reply with nothing in it."""
+    return any(profile.is_empty_reply(error) for profile in profiles())
+
+
 def vendor_of(plugin: Any) -> str:
     plugin = unwrap(plugin)
     if package := package_of(type(plugin)):

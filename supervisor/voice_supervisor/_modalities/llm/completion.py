@@ -22,7 +22,7 @@ from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput, diagnose
-from voice_supervisor._providers.profile import profiles, readers_for
+from voice_supervisor._providers.profile import is_empty_reply, readers_for
 from voice_supervisor._providers.repeatable import is_repeatable
 from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
 from voice_supervisor_policies import silence
@@ -269,7 +269,7 @@ class Completion(Work[Piece]):
                 raise
         except APIError as error:
             reader.explain(error)
-            if not any(profile.is_empty_reply(error) for profile in profiles()):
+            if not is_empty_reply(error):
                 raise
             reader.has_ended = True
             has_response = False  # so no usage is owed

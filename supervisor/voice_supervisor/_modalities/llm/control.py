@@ -8,7 +8,7 @@ from livekit.agents import APIConnectOptions, APIError, llm
 from voice_supervisor._failover.work import Report
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
-from voice_supervisor._providers.profile import profiles, readers_for
+from voice_supervisor._providers.profile import is_empty_reply, readers_for
 from voice_supervisor._providers.reply_reader import attach_reader
 from voice_supervisor._providers.streams import Streams
 from voice_supervisor_policies.control import CONTROL_PROMPT, LONG_SILENCE
@@ -52,7 +52,7 @@ async def ask(
                 return
     except APIError as error:
         reader.explain(error)
-        if not any(profile.is_empty_reply(error) for profile in profiles()):
+        if not is_empty_reply(error):
             raise
     finally:
         origins.lose_step(candidate)

@@ -14,6 +14,7 @@ from enum import Enum, auto
 from livekit import rtc
 from livekit.agents import llm
 
+from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import configure
 from voice_supervisor._modalities.control_phrase import ControlPhrase
@@ -61,7 +62,7 @@ class Controls:
         """`must_reply` is for a model that may hang on speech which it has heard."""
         # A cutting may hold only a noise beside the words, and a model takes audio in a burst.
         choices = (self._phrase.callers_own(), await self._phrase.get())
-        phrase = max((each or [] for each in choices), key=_seconds)
+        phrase = max((each or [] for each in choices), key=duration_of)
         if not phrase:  # its own spoken answer will do
             outcome, phrase = await self._prompt(candidate, patience, keeps_voice=True)
             if outcome is not Outcome.PASSED or not phrase:
@@ -142,14 +143,10 @@ class Controls:
                 audition.reply.end()
 
 
-def _seconds(frames: Sequence[rtc.AudioFrame]) -> float:
-    return sum(frame.duration for frame in frames)
-
-
 async def _until_spoken(audition: Audition, reply: Reply, deadline: float) -> None:
     """Until there is enough of its reply to make a phrase."""
     while not (audition.has_ended or audition.link.is_cut) and now() < deadline:
-        if _seconds(reply.opening) >= _PHRASE:
+        if duration_of(reply.opening) >= _PHRASE:
             return
         await audition.wait(now() + _POLL)
 

@@ -10,6 +10,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
 
+from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.work import Report
 from voice_supervisor._providers.candidate import Candidate
@@ -94,7 +95,7 @@ async def replay(stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame]) 
         for frame in (*frames, pause):
             stream.push_frame(frame)
         stream.end_input()
-    return now() + REPLAY_PACE * sum(frame.duration for frame in frames)
+    return now() + REPLAY_PACE * duration_of(frames)
 
 
 async def through_stream(
@@ -111,7 +112,7 @@ async def through_stream(
 
     `on_end` is called if the stream ends by itself.
     """
-    seconds = sum(frame.duration for frame in frames)
+    seconds = duration_of(frames)
     taken_at = await replay(stream, frames)
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []

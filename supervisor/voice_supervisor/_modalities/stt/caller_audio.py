@@ -6,7 +6,7 @@ from collections.abc import Callable
 from livekit import rtc
 from livekit.agents import vad
 
-from voice_supervisor._base.audio import level
+from voice_supervisor._base.audio import duration_of, level
 from voice_supervisor._base.tasks import now
 from voice_supervisor_policies.sound import FAINT_LEVEL
 from voice_supervisor_policies.spans import Spans
@@ -63,7 +63,7 @@ class CallerAudio:
             self.on_change()
 
     def hear(self, event: vad.VADEvent) -> None:
-        seconds = sum(frame.duration for frame in event.frames)
+        seconds = duration_of(event.frames)
         if event.type == vad.VADEventType.INFERENCE_DONE:
             before, self.examined = self.examined, self.examined + seconds
             self.is_tracked = bool(self.is_tracked or seconds)

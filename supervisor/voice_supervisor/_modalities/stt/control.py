@@ -13,7 +13,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr
 
-from voice_supervisor._base.audio import silence
+from voice_supervisor._base.audio import duration_of, silence
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.work import Report
 from voice_supervisor._modalities.control_phrase import SYNTHESIS_TIMEOUT, Frames
@@ -135,7 +135,7 @@ class ControlQuestion:
     ) -> bool:
         """Raises `TimeoutError` if it is late."""
         longest = max(self.patience(candidate), self.pace(candidate).deadline)
-        seconds = sum(frame.duration for frame in frames)
+        seconds = duration_of(frames)
         options = self._chain.conn_options(candidate, self._options)
         stream = candidate.plugin.stream(language=self._language, conn_options=options)
         heard_to = 0.0

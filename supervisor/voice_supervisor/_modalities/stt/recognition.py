@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr, stt
 
+from voice_supervisor._base.audio import duration_of
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
@@ -35,7 +36,7 @@ class Recognition(Work[stt.SpeechEvent]):
 
     @property
     def weight(self) -> float:
-        return weight_of(sum(frame.duration for frame in self._frames))
+        return weight_of(duration_of(self._frames))
 
     def accept(self, item: stt.SpeechEvent) -> None:
         self.result = item

@@ -12,6 +12,7 @@ from contextvars import copy_context
 from livekit import rtc
 from livekit.agents import vad
 
+from voice_supervisor._base.audio import duration_of
 from voice_supervisor._livekit.optional import tap_vad
 
 _SETTLED_AFTER = 0.5  # seconds of quiet in the same audio, after which two streams agree
@@ -38,7 +39,7 @@ class SessionVad:
     @property
     def backlog(self) -> float:
         """Seconds of our audio that it has yet to examine."""
-        return self._unexamined - sum(frame.duration for frame in self._unmatched)
+        return self._unexamined - duration_of(self._unmatched)
 
     @property
     def _open_loan(self) -> Loan | None:
@@ -74,7 +75,7 @@ class SessionVad:
 
     def _on_event(self, event: vad.VADEvent) -> None:
         if event.type == vad.VADEventType.INFERENCE_DONE:
-            seconds = sum(frame.duration for frame in event.frames)
+            seconds = duration_of(event.frames)
             # It also examines what it was given before we began to count.
             self._unexamined = max(0.0, self._unexamined - seconds)
             self._quiet += seconds

@@ -19,6 +19,7 @@ from itertools import takewhile
 from livekit import rtc
 from livekit.agents import stt, utils
 
+from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.work import Report, Work
 from voice_supervisor._modalities.descriptor import Parts
@@ -370,7 +371,7 @@ class Transcription(Work[Words]):
             event = await recognize(candidate, frames, language, options)
             if event and not 0 < count_words(text_of(event)) <= _MOST_INVENTED:
                 return event
-        self._replayed = sum(frame.duration for frame in frames)
+        self._replayed = duration_of(frames)
         self._replay_ends_at = now() + REPLAY_PACE * self._replayed + _ENDS_WITHIN
         stream = candidate.plugin.stream(language=language, conn_options=options)
         async with self._streams.using(stream):
