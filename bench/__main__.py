@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from voice_supervisor._tools.simulator.isolation import isolated
+from voice_supervisor_tools.rehearsal.simulator.isolation import isolated
 
 from .report import Result
 

@@ -18,7 +18,8 @@ from .processes import pool
 from .report import Result, Target
 from .stacks import BATCH, PACED, stack_parts
 
-_CALLS, _TURNS = 20, 20
+_CALLS = 20
+_TURNS = 20
 _HEDGE_AFTER = {SUPERVISOR: "auto", STANDBY: 0}
 _COLUMNS = {
     "stt": "Other STT",
@@ -32,7 +33,8 @@ _MOST = {"stt": 0.1, "llm": 0.1, "tts": 0.01, "notice": 0.01}
 
 def measure(scale: float) -> Result:
     calls = range(math.ceil(_CALLS * scale))
-    rows, targets = [], []
+    rows = []
+    targets = []
     with pool() as workers:
         for stack, contender in product((BATCH, PACED), _HEDGE_AFTER):
             turns = sum(workers.map(partial(_play, stack, contender), calls), Counter[str]())

@@ -6,15 +6,20 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
-_WIDTH, _LEFT, _RIGHT, _TOP = 720, 150, 80, 52
-_BAR, _GAP = 16, 14
+_WIDTH = 720
+_LEFT = 150
+_RIGHT = 80
+_TOP = 52
+_BAR = 16
+_GAP = 14
 _COLOURS = ("#b7cde8", "#6c9bd2", "#1f4e8c")
 
 
 def bars(title: str, series: Sequence[str], groups: Mapping[str, Sequence[float]]) -> str:
     """A group of horizontal bars for each row. An infinite value fills the width."""
     longest = max(value for values in groups.values() for value in values if value < math.inf)
-    shapes, y = [_text(16, 30, title, 'font-size="16" font-weight="bold"')], _TOP
+    shapes = [_text(16, 30, title, 'font-size="16" font-weight="bold"')]
+    y = _TOP
     for name, values in groups.items():
         shapes.append(_text(_LEFT - 12, y + _BAR * len(values) / 2 + 4, name, 'text-anchor="end"'))
         for label, value, colour in zip(series, values, _COLOURS, strict=True):

@@ -11,12 +11,13 @@ from livekit.agents import AgentSession, APIConnectOptions, llm, stt, tts
 from livekit.agents.voice.agent_session import SessionConnectOptions
 
 import voice_supervisor
-from voice_supervisor._tools.simulator.call import Parts, Setup
-from voice_supervisor._tools.simulator.contenders import adapters, bare, session_of
-from voice_supervisor._tools.simulator.record import Timeline
 from voice_supervisor.testing import TURN_HANDLING
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, Setup
+from voice_supervisor_tools.rehearsal.simulator.contenders import adapters, bare, session_of
+from voice_supervisor_tools.rehearsal.simulator.record import Timeline
 
-BARE, SUPERVISOR = "Bare session", "Supervisor"
+BARE = "Bare session"
+SUPERVISOR = "Supervisor"
 STANDBY = "With a standby"
 SESSION_OPTIONS = {"turn_handling": TURN_HANDLING, "aec_warmup_duration": 0}
 
@@ -24,7 +25,7 @@ _TUNED_TIMEOUT = 1.0
 
 
 @asynccontextmanager
-async def _tuned_adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
+async def _tuned_adapters(parts: CallComponents, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
     """One-second attempts, no retries for each provider, and one more pass if all fail."""
     batch = stt.FallbackAdapter(
         parts.stt, vad=parts.vad, attempt_timeout=_TUNED_TIMEOUT, max_retry_per_stt=0
@@ -43,7 +44,10 @@ async def _tuned_adapters(parts: Parts, _: Timeline) -> AsyncIterator[AgentSessi
 
 @asynccontextmanager
 async def supervised(
-    parts: Parts, _: Timeline, observer: Callable[[Any], None] | None = None, **settings: Any
+    parts: CallComponents,
+    _: Timeline,
+    observer: Callable[[Any], None] | None = None,
+    **settings: Any,
 ) -> AsyncIterator[AgentSession[Any]]:
     # Imported on first use, so that the others' memory does not include it.
     supervisor = voice_supervisor.Supervisor(

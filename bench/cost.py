@@ -25,11 +25,11 @@ from livekit.agents import inference
 
 import voice_supervisor
 from voice_supervisor._livekit import fork_server
-from voice_supervisor._tools.simulator import voices
-from voice_supervisor._tools.simulator.audio import RATE, Pcm
-from voice_supervisor._tools.simulator.call import Parts
-from voice_supervisor._tools.simulator.script import TURNS
-from voice_supervisor._tools.simulator.vendor import Vendor
+from voice_supervisor_tools.rehearsal.simulator import voices
+from voice_supervisor_tools.rehearsal.simulator.audio import RATE, Pcm
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
 from .calls import calling
 from .contenders import BARE, CONTENDERS, SUPERVISOR
@@ -38,13 +38,14 @@ from .processes import SPAWN, pool
 from .report import Result, Target
 from .transcriber import transcriber
 
-_ROUNDS, _TURNS = 2, 9
+_ROUNDS = 2
+_TURNS = 9
 _STEP = 0.8  # a whole number of frames and of VAD windows, so that every turn meets them alike
 _TURN_SECONDS = 8 * _STEP
 _LONGEST_START = 300.0
 _LOUD = 500
 
-Build = Callable[[Urls, Urls | None], AbstractAsyncContextManager[Parts]]
+Build = Callable[[Urls, Urls | None], AbstractAsyncContextManager[CallComponents]]
 """Makes a call's parts from the addresses of its primaries, and of any backups."""
 
 
@@ -98,7 +99,7 @@ def compare(
 
 def _pipeline(
     primary: Urls, backup: Urls | None, *, streaming: bool = False
-) -> AbstractAsyncContextManager[Parts]:
+) -> AbstractAsyncContextManager[CallComponents]:
     return real_parts(primary, backup, inference.VAD(model="silero"), streaming=streaming)
 
 
@@ -106,9 +107,14 @@ async def _round(
     runs: Sequence[tuple[str, str]], builds: Mapping[str, Build]
 ) -> dict[tuple[str, str], Cost]:
     question = voices.speak(TURNS[0].question, "caller")
-    with Vendor(converses=True) as vendor, SPAWN.Manager() as manager, pool(len(runs)) as workers:
+    with (
+        SimulatedVendor(converses=True) as vendor,
+        SPAWN.Manager() as manager,
+        pool(len(runs)) as workers,
+    ):
         async with transcriber(TURNS[0].question) as ears:
-            urls, ready = Urls(ears, vendor.url, vendor.url), manager.Barrier(len(runs))
+            urls = Urls(ears, vendor.url, vendor.url)
+            ready = manager.Barrier(len(runs))
             calls: list[Future[Cost]] = [
                 workers.submit(_run, place, builds[kind], contender, urls, question, ready)
                 for place, (kind, contender) in enumerate(runs)
@@ -136,9 +142,11 @@ def _do_as_a_fork_server() -> None:
 
 
 async def _call(build: Build, contender: str, urls: Urls, question: Pcm) -> Cost:
-    process, started = psutil.Process(), time.process_time()
+    process = psutil.Process()
+    started = time.process_time()
     backup = None if contender == BARE else urls
-    memory, waits = 0, []
+    memory = 0
+    waits = []
     async with build(urls, backup) as parts, calling(contender, parts, RATE) as caller:
         first = caller.now + _STEP
         for turn in range(_TURNS):

@@ -15,11 +15,11 @@ import psutil
 from livekit.agents import AgentSession
 
 from voice_supervisor import Supervisor
-from voice_supervisor._tools.simulator import audio
-from voice_supervisor._tools.simulator.call import Parts
-from voice_supervisor._tools.simulator.script import Reply
-from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor.testing import FakeVAD, _tones
+from voice_supervisor_tools.rehearsal.simulator import audio
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.script import Reply
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
 from . import faults, virtual_time
 from .calls import LONG_ANSWER, RATE, calling
@@ -29,7 +29,8 @@ from .plugins import Urls, real_parts
 from .report import Result, Target
 
 _CALLS = 100
-_FAKE_TURNS, _REAL_TURNS = 10, 2
+_FAKE_TURNS = 10
+_REAL_TURNS = 2
 _REAL_AT_ONCE = 10  # what one slow core can serve in real time, together with the vendors
 _PICK_UP = 1.0  # whatever is said before the session first reads its input is lost
 _SETTLE = 0.5  # for closes that are already under way
@@ -84,19 +85,19 @@ async def _on_real_plugins(calls: int) -> Outcome:
         return await _outcome(answers, {urlsplit(each.url).port for each in (primary, backup)})
 
 
-def _vendor() -> Vendor:
+def _vendor() -> SimulatedVendor:
     def reply(request: Mapping[str, Any]) -> Reply:
         heard = [message["content"] for message in request["messages"] if message["role"] == "user"]
         return Reply(faults.answer_to(heard))
 
-    return Vendor(
+    return SimulatedVendor(
         transcribe=lambda pcm: _tones.text_of(_tones.decode(pcm, audio.RATE)),
         reply=reply,
         speak=partial(_tones.encode, rate=audio.RATE),
     )
 
 
-async def _converse(parts: Parts, rate: int, turns: int, draws: Draws) -> list[bool]:
+async def _converse(parts: CallComponents, rate: int, turns: int, draws: Draws) -> list[bool]:
     answered = []
     async with calling(SUPERVISOR, parts, rate) as caller:
         await asyncio.sleep(_PICK_UP)

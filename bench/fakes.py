@@ -11,8 +11,8 @@ from functools import partial
 
 from livekit.agents import llm
 
-from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, FakeVAD
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
 
 from .calls import RATE
 from .contenders import SESSION_OPTIONS
@@ -47,7 +47,7 @@ class Draws:
         return self.latency(modality, name, nth)
 
 
-def fake_parts(draws: Draws, reply: str | Callable[[llm.ChatContext], str]) -> Parts:
+def fake_parts(draws: Draws, reply: str | Callable[[llm.ChatContext], str]) -> CallComponents:
     """Batch providers that give all their output at once, or give up at the request's timeout.
 
     That is the adapters' best case: OpenAI's STT and TTS plugins apply it only to connecting.
@@ -58,6 +58,6 @@ def fake_parts(draws: Draws, reply: str | Callable[[llm.ChatContext], str]) -> P
     ttss = [FakeTTS(n, latency=wait("tts", n), sample_rate=RATE, speed=math.inf) for n in NAMES]
     for fake in (*stts, *llms, *ttss):
         fake._times_out = True
-    return Parts(
+    return CallComponents(
         stt=[*stts], llm=[*llms], tts=[*ttss], vad=FakeVAD(), session_options=SESSION_OPTIONS
     )

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from livekit.agents import llm
 
-from voice_supervisor._tools.simulator.call import Parts
 from voice_supervisor.testing import Fault, with_faults
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
 
 from .calls import LONG_ANSWER, QUESTION
 from .fakes import Draws, fake_parts
@@ -28,7 +28,8 @@ _PART_WAY = {"stt": 0.5, "llm": 3, "tts": 0.5}
 
 def random_faults(modality: str, seed: int, requests: Sequence[int]) -> list[Fault]:
     """Faults that hit about `SHARE` of these requests."""
-    draw, after = random.Random(f"{modality} {seed}"), _PART_WAY[modality]
+    draw = random.Random(f"{modality} {seed}")
+    after = _PART_WAY[modality]
     kinds = [*_BEFORE_OUTPUT, Fault("drop", after=after), Fault("stall", after=after)]
     return [
         replace(kind, requests=[n for n in requests if draw.random() < SHARE / len(kinds)])
@@ -47,7 +48,7 @@ def _reply(chat: llm.ChatContext) -> str:
     return answer_to([item.text_content for item in recent if item.role == "user"])
 
 
-def faulty_parts(draws: Draws) -> Parts:
+def faulty_parts(draws: Draws) -> CallComponents:
     """Each primary is a `with_faults` wrapper, as yet with no faults."""
     parts = fake_parts(draws, _reply)
     for modality in _PART_WAY:
@@ -56,6 +57,6 @@ def faulty_parts(draws: Draws) -> Parts:
     return parts
 
 
-def set_faults(parts: Parts, seed: int, requests: Sequence[int]) -> None:
+def set_faults(parts: CallComponents, seed: int, requests: Sequence[int]) -> None:
     for modality in _PART_WAY:
         getattr(parts, modality)[0].faults[:] = random_faults(modality, seed, requests)

@@ -14,11 +14,14 @@ from .processes import pool
 from .report import Result, Target
 from .stacks import STACKS, stack_parts
 
-_CALLS, _TURNS = 10, 20
+_CALLS = 10
+_TURNS = 20
 
 
 def measure(scale: float) -> Result:
-    rows, targets, calls = [], [], range(math.ceil(_CALLS * scale))
+    rows = []
+    targets = []
+    calls = range(math.ceil(_CALLS * scale))
     with pool() as workers:
         for kind in STACKS:
             runs = {name: workers.map(partial(_run, name, kind), calls) for name in CONTENDERS}

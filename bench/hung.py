@@ -18,7 +18,8 @@ from .processes import pool
 from .report import Result, Target
 from .stacks import BATCH, PACED, STREAMING, stack_parts
 
-_CALLS, _TURNS_BEFORE = 24, 8
+_CALLS = 24
+_TURNS_BEFORE = 8
 _CASES = [(BATCH, "llm"), (BATCH, "stt"), (STREAMING, "llm"), (STREAMING, "stt"), (PACED, "stt")]
 _CONTENDERS = [name for name in SETUPS if name != BARE]
 _HUNG_FOR = 90.0
@@ -34,9 +35,11 @@ def measure(scale: float) -> Result:
         }
         means = {run: [*map(fmean, zip(*each, strict=True))] for run, each in started.items()}
     ratios = {run: hung / healthy for run, (healthy, hung) in means.items()}
-    rows, targets = [], []
+    rows = []
+    targets = []
     for case in _CASES:
-        stack, modality = case[0], case[1].upper()
+        stack = case[0]
+        modality = case[1].upper()
         shown = (_shown(ratios[case, name]) for name in _CONTENDERS)
         rows.append([stack, modality, f"{means[case, SUPERVISOR][0]:.2f} s", *shown])
         name = f"hung {modality} with a standby ({stack.lower()})"
@@ -64,7 +67,9 @@ async def _call(stack: str, modality: str, contender: str, draws: Draws) -> tupl
         for turn in range(0 if learns else _TURNS_BEFORE, _TURNS_BEFORE + 1):
             draws.turn = turn
             healthy = await caller.ask_for(LONG_ANSWER, mute_after=STREAM_QUIET)
-        usual, primary.latency, primary._times_out = primary.latency, _HUNG_FOR, True
+        usual = primary.latency
+        primary.latency = _HUNG_FOR
+        primary._times_out = True
         hung = await caller.ask_for(LONG_ANSWER, mute_after=STREAM_QUIET)
         primary.latency = usual
         await caller.wait(_HUNG_FOR)  # or the adapters' probes outlive the call

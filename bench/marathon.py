@@ -31,12 +31,14 @@ from .processes import pool
 from .report import Result, Target
 
 _TURNS = 1000
-_WINDOW, _REST = 25, 75  # turns: one measurement, and the time for health to return before it
+# turns: one measurement, and the time for health to return before it
+_WINDOW = 25
+_REST = 75
 _KEPT_ITEMS = 40
 _CHATS = {f"Last {_KEPT_ITEMS} messages": _KEPT_ITEMS, "Whole": None}
 _NOISE = 1.02  # two stretches draw different latencies
 _MOST_GROWTH = 50  # bytes a turn: less than one object
-_OWN_MODULE = re.compile(r"voice_supervisor(?!\.testing|\._tools|\._faults)")
+_OWN_MODULE = re.compile(r"voice_supervisor(?!\.testing|_tools|\._faults)")
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque, WeakKeyDictionary)
 
 
@@ -50,7 +52,8 @@ def measure(scale: float) -> Result:
     turns = max(math.ceil(_TURNS * scale), 2 * _REST + 2 * _WINDOW)
     with pool() as workers:
         runs = dict(zip(_CHATS, workers.map(partial(_run, turns), _CHATS.values()), strict=True))
-    rows, targets = [], []
+    rows = []
+    targets = []
     for name, (lost, start, end) in runs.items():
         lines = f"{start.lines:,.0f} to {end.lines:,.0f}"
         rows.append([name, lost, f"{start.memory / 1e3:.0f} to {end.memory / 1e3:.0f} kB", lines])
@@ -72,7 +75,8 @@ def _run(turns: int, kept: int | None) -> tuple[int, Stretch, Stretch]:
 
 
 async def _call(turns: int, kept: int | None) -> tuple[int, Stretch, Stretch]:
-    parts, lost = faults.faulty_parts(draws := Draws(0)), 0
+    parts = faults.faulty_parts(draws := Draws(0))
+    lost = 0
 
     async def talk(count: int) -> None:
         nonlocal lost

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
 
-from voice_supervisor._tools.simulator.call import Parts, opened
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, opened
 
 from .contenders import SESSION_OPTIONS
 
@@ -25,12 +25,12 @@ class Urls(NamedTuple):
 @asynccontextmanager
 async def real_parts(
     primary: Urls, backup: Urls | None, vad: VAD, *, streaming: bool = False
-) -> AsyncIterator[Parts]:
+) -> AsyncIterator[CallComponents]:
     def openai_stt(url: str) -> openai.STT:
         model = "gpt-4o-mini-transcribe"  # it has a VAD at the vendor, and so runs none here
         return openai.STT(base_url=url, api_key=_KEY, model=model, use_realtime=streaming)
 
-    parts = Parts(
+    parts = CallComponents(
         stt=[
             openai_stt(primary.stt) if streaming else groq.STT(base_url=primary.stt, api_key=_KEY)
         ],

@@ -9,25 +9,28 @@ from itertools import product
 from statistics import fmean, median
 from threading import Barrier
 
-from voice_supervisor._tools.simulator import hearing
-from voice_supervisor._tools.simulator.audio import RATE
-from voice_supervisor._tools.simulator.call import opened, parts_of
-from voice_supervisor._tools.simulator.caller import Caller
-from voice_supervisor._tools.simulator.record import Timeline
-from voice_supervisor._tools.simulator.scenario import Scenario
-from voice_supervisor._tools.simulator.script import TURNS, words_of
-from voice_supervisor._tools.simulator.stack import Stack
-from voice_supervisor._tools.simulator.vendor import Vendor
 from voice_supervisor.testing import Fault
 from voice_supervisor.testing._audio_io import AudioIO
+from voice_supervisor_tools.rehearsal.simulator import hearing
+from voice_supervisor_tools.rehearsal.simulator.audio import RATE
+from voice_supervisor_tools.rehearsal.simulator.call import opened, parts_of
+from voice_supervisor_tools.rehearsal.simulator.caller import SimulatedCaller
+from voice_supervisor_tools.rehearsal.simulator.record import Timeline
+from voice_supervisor_tools.rehearsal.simulator.scenario import Scenario
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
+from voice_supervisor_tools.rehearsal.simulator.stack import Stack
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
 from .calls import calling
 from .contenders import BARE, SUPERVISOR
 from .processes import SPAWN, pool
 from .report import Result, Target
 
-_CALLS, _HEALTHY_TURNS, _AT_ONCE = 3, 4, 6
-_TWO_MODELS, _PIPELINE_BEHIND = Stack(2, pipeline=False), Stack(1, pipeline=True)
+_CALLS = 3
+_HEALTHY_TURNS = 4
+_AT_ONCE = 6
+_TWO_MODELS = Stack(2, pipeline=False)
+_PIPELINE_BEHIND = Stack(1, pipeline=True)
 _COLUMNS = {
     BARE: (BARE, _TWO_MODELS),
     "Adapter": ("Adapters", _TWO_MODELS),
@@ -57,7 +60,8 @@ def measure(scale: float) -> Result:
         waits = {case: median(run.result() for run in runs) for case, runs in started.items()}
     shown = partial(_shown, healthy=waits["None", BARE])
     rows = [[fault, *(shown(waits[fault, name]) for name in _COLUMNS)] for fault in _FAULTS]
-    healthy, ours = waits["None", BARE], [SUPERVISOR, "Supervisor, to a pipeline"]
+    healthy = waits["None", BARE]
+    ours = [SUPERVISOR, "Supervisor, to a pipeline"]
     targets = [
         Target(f"first word over bare, {name.lower()}", waits["None", name] / healthy, 1.02)
         for name in ours
@@ -83,10 +87,13 @@ def _run(fault: str, column: str) -> float:
 
 
 async def _call(fault: Fault | None, contender: str, stack: Stack) -> float:
-    with Vendor(converses=True) as first, Vendor(voice="backup", converses=True) as second:
+    with (
+        SimulatedVendor(converses=True) as first,
+        SimulatedVendor(voice="backup", converses=True) as second,
+    ):
         parts = parts_of(stack, {"groq": first.url, "openai": second.url})
         async with opened(parts), calling(contender, parts, RATE) as line:
-            caller = Caller(line.session, line.io, Timeline(line.io.now, None), _PATIENT)
+            caller = SimulatedCaller(line.session, line.io, Timeline(line.io.now, None), _PATIENT)
             ask = partial(_ask, caller, line.io)
             await line.wait(1)
             await ask(0)
@@ -98,12 +105,13 @@ async def _call(fault: Fault | None, contender: str, stack: Stack) -> float:
     return fmean([min(waits[::2]), min(waits[1::2])])
 
 
-async def _ask(caller: Caller, io: AudioIO, parity: int) -> float:
+async def _ask(caller: SimulatedCaller, io: AudioIO, parity: int) -> float:
     """Seconds to the first word, or infinity unless the whole answer comes.
 
     The plugin sends frames in pairs, so the wait depends on which of a pair the question starts in.
     """
-    microphone, heard_before = io.microphone, len(caller.sounds)
+    microphone = io.microphone
+    heard_before = len(caller.sounds)
     assert microphone._delivered is not None
     frames = 2 + (microphone._delivered // _FRAME + parity) % 2
     start = microphone._delivered + frames * _FRAME

@@ -12,8 +12,8 @@ from typing import Any
 
 from livekit.agents import NOT_GIVEN
 
-from voice_supervisor._tools.simulator.call import Parts, opened, parts_of
-from voice_supervisor._tools.simulator.stack import Stack
+from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, opened, parts_of
+from voice_supervisor_tools.rehearsal.simulator.stack import Stack
 
 from .contenders import BARE, SESSION_OPTIONS, SUPERVISOR
 from .cost import Build, compare
@@ -28,7 +28,7 @@ def measure(scale: float) -> Result:
 
 def _realtime(
     primary: Urls, backup: Urls | None, **options: Any
-) -> AbstractAsyncContextManager[Parts]:
+) -> AbstractAsyncContextManager[CallComponents]:
     stack = Stack(2 if backup else 1, pipeline=False)
     parts = parts_of(stack, {"groq": primary.llm, "openai": (backup or primary).llm})
     options = {**SESSION_OPTIONS, **parts.session_options, **options}

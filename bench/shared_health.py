@@ -38,7 +38,8 @@ from voice_supervisor.testing import (
 
 from .report import Result, Target
 
-_CALLS, _ROUNDS = 20, 3
+_CALLS = 20
+_ROUNDS = 3
 _APART = 0.3
 _Outcome = tuple[bool, float, int]  # whether the primary was dead, the first word, its requests
 
@@ -103,7 +104,8 @@ def _job(
 
 def _place_calls(url: str, calls: Sequence[tuple[str, bool, float]]) -> list[_Outcome]:
     """Each call is a model's name, whether it is dead, and how long after the others it starts."""
-    together, results = _FORKING.Barrier(len(calls)), _FORKING.Queue()
+    together = _FORKING.Barrier(len(calls))
+    results = _FORKING.Queue()
     jobs = [_FORKING.Process(target=_job, args=(together, results, url, *call)) for call in calls]
     for each in jobs:
         each.start()

@@ -13,11 +13,13 @@ from .fakes import Draws, fake_parts
 from .processes import pool
 from .report import Result, Target, percentile
 
-_CALLS, _TURNS = 250, 20
+_CALLS = 250
+_TURNS = 20
 _OUTLIERS = 0.03
 _BASELINE = "Bare, no outliers"
 _RANKS = (50, 95, 99)
-_MOST_DELAY, _MOST_REQUESTS = 1.25, 1.10
+_MOST_DELAY = 1.25
+_MOST_REQUESTS = 1.10
 
 
 def measure(scale: float) -> Result:

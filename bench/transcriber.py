@@ -11,8 +11,8 @@ import numpy as np
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from voice_supervisor._tools.simulator.audio import RATE
-from voice_supervisor._tools.simulator.wire import Latency
+from voice_supervisor_tools.rehearsal.simulator.audio import RATE
+from voice_supervisor_tools.rehearsal.simulator.wire import VendorLatency
 
 _ENDPOINTING = 0.35  # what the plugin asks of the vendor's VAD
 _LOUD = 500
@@ -24,7 +24,7 @@ async def transcriber(words: str) -> AsyncIterator[str]:
 
     async def batch(request: web.Request) -> web.Response:
         await request.read()
-        await asyncio.sleep(Latency().stt)
+        await asyncio.sleep(VendorLatency().stt)
         return web.json_response({"text": words})
 
     async def realtime(request: web.Request) -> web.WebSocketResponse:
@@ -44,7 +44,7 @@ async def transcriber(words: str) -> AsyncIterator[str]:
             elif quiet is not None and (quiet := quiet + len(pcm) / RATE) >= _ENDPOINTING:
                 quiet = None
                 await send("input_audio_buffer.speech_stopped")
-                await asyncio.sleep(Latency().stt)
+                await asyncio.sleep(VendorLatency().stt)
                 await send(
                     "conversation.item.input_audio_transcription.completed", transcript=words
                 )

@@ -18,9 +18,9 @@ import numpy as np
 from huggingface_hub import hf_hub_download
 from piper import PiperVoice, SynthesisConfig
 
-PACKAGE = Path(__file__).parent.parent / "supervisor" / "voice_supervisor"
-NOTICES = PACKAGE / "_notices" / "audio"
-SPEECH = PACKAGE / "_tools" / "simulator" / "speech"
+PACKAGES = Path(__file__).parent.parent / "supervisor"
+NOTICES = PACKAGES / "voice_supervisor" / "_notices" / "audio"
+SPEECH = PACKAGES / "voice_supervisor_tools" / "rehearsal" / "simulator" / "speech"
 
 RATE = 24_000
 LEVEL = 10 ** (-20 / 20)  # RMS, in the range of the vendors' voices
@@ -73,7 +73,9 @@ def render_notice(voice, text, path):
 
 def render_lines(voice, lines, path):
     """Write the lines to one Opus file, and return the span of samples that each word has."""
-    parts, index, offset = [PAUSE], {}, len(PAUSE)
+    parts = [PAUSE]
+    index = {}
+    offset = len(PAUSE)
     for line in lines:
         index[line] = []
         for samples, breaks in sentences(voice, line):
@@ -88,7 +90,8 @@ def render_lines(voice, lines, path):
         stream = container.add_stream("libopus", rate=RATE, layout="mono")
         stream.bit_rate = 32_000
         frame = av.AudioFrame.from_ndarray(to_pcm(parts)[None], format="s16", layout="mono")
-        frame.sample_rate, frame.pts = RATE, 0
+        frame.sample_rate = RATE
+        frame.pts = 0
         container.mux([*stream.encode(frame), *stream.encode(None)])
     return index
 

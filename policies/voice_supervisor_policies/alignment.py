@@ -12,8 +12,12 @@ from typing import NamedTuple
 
 from .text import Letter, is_letter, letters, past_punctuation, spell
 
-_NEAR, _FAR = 80, 600  # characters ahead, for one word and for a run
-_SURE_WORD, _SURE_RUN = 4, 5  # letters
+# characters ahead, for one word and for a run
+_NEAR = 80
+_FAR = 600
+# letters
+_SURE_WORD = 4
+_SURE_RUN = 5
 _QUICK_WORD = 0.15  # seconds
 _MOST_STRAYS = 24
 _MOST_IN_DOUBT = 4

@@ -89,7 +89,8 @@ class Claims:
         may_have_a_twin = (alike > 1 or bool(turns)) and not self._announced
         self._claims.append(_Claim(said, passed_on, position, may_have_a_twin))
         self.count += 1
-        self._announced, self._is_turn_closed = None, False
+        self._announced = None
+        self._is_turn_closed = False
         if is_timed and said.end is not None:
             self.timed_to = max(self.timed_to, said.end)
         else:
@@ -105,7 +106,8 @@ class Claims:
         is_new_speech = is_speech_waiting or self._announced is not None
         if said.start is None or said.end is None:
             return "" if not is_new_speech and self._is_echo(said, position) else said.text
-        start, end = said.start, said.end
+        start = said.start
+        end = said.end
         within = [
             (claim.said.start, claim.said.end, claim.passed_on)
             for claim in self._claims
@@ -130,13 +132,15 @@ class Claims:
         """Whether a final without times merely says the last ones again."""
         if not self._claims:
             return False
-        found, last = letters(said.text), self._claims[-1]
+        found = letters(said.text)
+        last = self._claims[-1]
         is_long = sum(letter.starts_word for letter in found) >= _SURE_WORDS
         is_sure = is_long or self._is_turn_closed or self._is_out_of_silence(position)
         is_sure &= not last.may_have_a_twin
         if not (is_sure or position - last.position < _AT_ONCE):
             return False
-        wanted, tail = spell(found), ""
+        wanted = spell(found)
+        tail = ""
         for claim in reversed(self._claims):
             tail = spell(letters(claim.said.text)) + tail
             if len(tail) >= len(wanted):

@@ -22,7 +22,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .spans import Span, Spans, State
+from .spans import Span, Spans, SpanState
 
 BARGE_IN = 0.48
 """The seconds of sound that interrupt a reply, as in LiveKit, where no model has heard them."""
@@ -30,7 +30,8 @@ BARGE_IN = 0.48
 _LAG = 0.3  # no model ends a turn on a shorter pause, so later sound is the next turn's
 _LEAST_VOICE = 0.1
 _NOTICED_WITHIN = 1.5  # after its end, by a model that reports speech as it starts
-_TRANSCRIPT_SOON, _TRANSCRIPT_WITHIN = 1.0, 10.0
+_TRANSCRIPT_SOON = 1.0
+_TRANSCRIPT_WITHIN = 10.0
 
 
 class Floor(Enum):
@@ -40,7 +41,7 @@ class Floor(Enum):
 
 
 @dataclass(eq=False)
-class Turn:
+class UserTurn:
     start: float
     end: float
     taken_at: float
@@ -57,11 +58,13 @@ class Turn:
 class Exchange:
     def __init__(self, spans: Spans, is_muted: Callable[[], bool], *, takes_turns: bool) -> None:
         """`takes_turns` is false where the session commits each turn, and asks for each reply."""
-        self.takes_turns, self.floor = takes_turns, Floor.QUIET
+        self.takes_turns = takes_turns
+        self.floor = Floor.QUIET
         self.owed_since: float | None = None
         """When a reply became due that has not begun, and that no request stands for."""
-        self._spans, self._is_muted = spans, is_muted
-        self._turns: list[Turn] = []
+        self._spans = spans
+        self._is_muted = is_muted
+        self._turns: list[UserTurn] = []
         self._taken_to = self._noticed_to = 0.0
         self._ended_to = 0.0  # as `_taken_to`, but by any model
         self._has_question = self._was_empty = False
@@ -127,16 +130,16 @@ class Exchange:
         return self._ended_to
 
     @property
-    def unwritten(self) -> list[Turn]:
+    def unwritten(self) -> list[UserTurn]:
         """The turns that the history lacks, and that must not be answered again."""
         replayed = self._to_replay
         turns = [t for t in self._turns if not (t.is_transcribed or t.is_wordless or t in replayed)]
         return [turn for turn in turns if self.sounds(turn.start, turn.end)]
 
     @property
-    def unacknowledged(self) -> list[Turn]:
+    def unacknowledged(self) -> list[UserTurn]:
         """The last turns that the session committed, and that the model has shown no sign of."""
-        turns: list[Turn] = []
+        turns: list[UserTurn] = []
         for turn in [] if self.takes_turns else self._turns:
             if turn.awaits_transcript or turn.is_transcribed or turn.is_wordless:
                 turns.clear()
@@ -204,21 +207,23 @@ class Exchange:
     def speech_stopped(
         self, position: float, now: float, *, will_transcribe: bool, is_replying: bool
     ) -> None:
-        floor, self.floor = self.floor, Floor.QUIET
+        floor = self.floor
+        self.floor = Floor.QUIET
         # A stop that comes with its start, and with no pause, only ends a reply that was cut off.
         has_paused = bool(self.sounds(self._taken_to, position)) and not self.speaking
         is_turn = will_transcribe or is_replying or has_paused or position - self._noticed_to > _LAG
         if floor is Floor.OPEN and is_turn:
             self.is_prompt |= not is_replying
             self._take(position - _LAG, now, awaits_transcript=will_transcribe)
-            self.owed_since, self._was_empty = now, False
+            self.owed_since = now
+            self._was_empty = False
 
     def filed(self) -> None:
         """The last turn has an item of its own. Other models give one transcript for several."""
         for turn in self._turns[-1:]:
             turn.awaits_transcript = not (turn.is_transcribed or turn.is_wordless)
 
-    def transcribed(self, position: float, now: float, *, has_words: bool) -> list[Turn]:
+    def transcribed(self, position: float, now: float, *, has_words: bool) -> list[UserTurn]:
         """Returns the turns that the transcript is of."""
         turns = [turn for turn in self._turns if turn.awaits_transcript][:1]
         turns = turns or [t for t in self._turns if not (t.is_transcribed or t.is_wordless)]
@@ -226,7 +231,8 @@ class Exchange:
             turns = [self._take(position - _LAG, now, awaits_transcript=False)]
         for turn in turns:
             turn.awaits_transcript = False
-            turn.is_transcribed, turn.is_wordless = has_words, not has_words
+            turn.is_transcribed = has_words
+            turn.is_wordless = not has_words
             self._has_question |= has_words and self.takes_turns and not turn.is_settled
         return turns
 
@@ -238,7 +244,8 @@ class Exchange:
         self.settle()
 
     def reply_is_due(self, now: float, *, after_an_empty_one: bool, was_asked: bool) -> None:
-        self.owed_since, self._was_empty = now, after_an_empty_one
+        self.owed_since = now
+        self._was_empty = after_an_empty_one
         self._has_question |= was_asked
 
     # From the session
@@ -252,7 +259,8 @@ class Exchange:
 
     def settle(self) -> None:
         """No turn so far is owed a reply of its own."""
-        self.owed_since, self._has_question = None, False
+        self.owed_since = None
+        self._has_question = False
         for turn in self._turns:
             turn.is_settled = True
 
@@ -285,7 +293,8 @@ class Exchange:
         """A reply is due, though the model has not said that the turn is over."""
         if self.takes_turns and self.sounds(self._taken_to, position):
             self._take(position, now, awaits_transcript=False)
-        self.owed_since, self._was_empty = self.owed_since or now, False
+        self.owed_since = self.owed_since or now
+        self._was_empty = False
 
     def replayed(self) -> None:
         """A successor has been played the speech, and is to find its own turns in it."""
@@ -302,7 +311,7 @@ class Exchange:
             self._turns = [turn for turn in self._turns if not _is_over(turn, now)]
         first = min([self._taken_to, *(t.start for t in self._turns if not t.is_transcribed)])
         kept = (span.start for span in self._spans.owed if span.speech_end > first)
-        self._spans.settle(next(kept, math.inf), State.TRANSCRIBED)
+        self._spans.settle(next(kept, math.inf), SpanState.TRANSCRIBED)
 
     @property
     def _open_span(self) -> Span | None:
@@ -315,7 +324,7 @@ class Exchange:
         return self.floor is Floor.OPEN and not self.is_cut_off
 
     @property
-    def _to_replay(self) -> list[Turn]:
+    def _to_replay(self) -> list[UserTurn]:
         """Only the last ones, or the history would be out of order."""
         closed = [n for n, turn in enumerate(self._turns) if turn.is_transcribed or turn.is_settled]
         return self._turns[closed[-1] + 1 :] if closed else list(self._turns)
@@ -326,8 +335,8 @@ class Exchange:
     def _voiced(self, start: float, end: float) -> float:
         return sum(_voice(span, start, end) for span in self.sounds(start, end))
 
-    def _take(self, until: float, now: float, *, awaits_transcript: bool) -> Turn:
-        turn = Turn(self._taken_to, max(self._taken_to, until), now, awaits_transcript)
+    def _take(self, until: float, now: float, *, awaits_transcript: bool) -> UserTurn:
+        turn = UserTurn(self._taken_to, max(self._taken_to, until), now, awaits_transcript)
         self._turns.append(turn)
         self._taken_to, self._ended_to = turn.end, max(self._ended_to, turn.end)
         return turn
@@ -337,6 +346,6 @@ def _voice(span: Span, start: float, end: float) -> float:
     return max(0.0, span.unanswered(end)) - max(0.0, span.unanswered(start))
 
 
-def _is_over(turn: Turn, now: float) -> bool:
+def _is_over(turn: UserTurn, now: float) -> bool:
     is_read = turn.is_transcribed or turn.is_wordless or now > turn.taken_at + _TRANSCRIPT_WITHIN
     return turn.is_settled and is_read and not turn.is_in_doubt

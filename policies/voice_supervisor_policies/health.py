@@ -27,7 +27,7 @@ _COOL_DOWN_AFTER_STUTTER = 120.0
 _LONGEST_UNSEEN = 15.0
 
 
-class Standing(StrEnum):
+class CircuitState(StrEnum):
     HEALTHY = "healthy"
     SUSPECT = "suspect"
     BENCHED = "benched"
@@ -45,10 +45,10 @@ class Health:
     down_for: float = 0.0
     """The seconds up to `failed_at` in which it has done nothing but fail."""
 
-    def standing(self, now: float) -> Standing:
+    def standing(self, now: float) -> CircuitState:
         if self.benched_until is not None:
-            return Standing.BENCHED if now < self.benched_until else Standing.DUE
-        return Standing.SUSPECT if self.suspect else Standing.HEALTHY
+            return CircuitState.BENCHED if now < self.benched_until else CircuitState.DUE
+        return CircuitState.SUSPECT if self.suspect else CircuitState.HEALTHY
 
     def after_failure(
         self, failure: Failure, now: float, *, cool_down: float, jitter: float
@@ -100,22 +100,22 @@ class Health:
 
 
 def line_up(
-    standings: Sequence[Standing], *, prefer: int | None = None, race_suspects: bool = True
+    standings: Sequence[CircuitState], *, prefer: int | None = None, race_suspects: bool = True
 ) -> tuple[list[int], int]:
     """The order in which to try a chain, and how many providers start together."""
 
     def rank(index: int) -> tuple[bool, bool]:
-        in_service = standings[index] in (Standing.HEALTHY, Standing.SUSPECT)
+        in_service = standings[index] in (CircuitState.HEALTHY, CircuitState.SUSPECT)
         # Benched providers stay in: trying one is better than losing the turn.
-        return standings[index] is Standing.BENCHED, not (index == prefer and in_service)
+        return standings[index] is CircuitState.BENCHED, not (index == prefer and in_service)
 
     order = sorted(range(len(standings)), key=rank)
     starters = 0
     for index in order:
-        if standings[index] is Standing.BENCHED:
+        if standings[index] is CircuitState.BENCHED:
             break
         starters += 1
-        doubted = standings[index] is Standing.SUSPECT and race_suspects
-        if not doubted and standings[index] is not Standing.DUE:
+        doubted = standings[index] is CircuitState.SUSPECT and race_suspects
+        if not doubted and standings[index] is not CircuitState.DUE:
             break
     return order, max(starters, 1)

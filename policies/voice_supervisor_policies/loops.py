@@ -15,7 +15,8 @@ _COPIES_HEARD = 3
 _COPIES_IN_A_LOOP = 20
 _MOST_HELD = 100_000
 # In letters. A laugh is many copies of little, and long runs are usual in numbers, tags and JSON.
-_SHORTEST_LOOP, _SHORTEST_LOOP_OF_DATA = 100, 500
+_SHORTEST_LOOP = 100
+_SHORTEST_LOOP_OF_DATA = 500
 _PLACES_KEPT = 8
 _WORDS_AND_GAPS = re.compile(r"(\w+)|([<[{]|[^\w<[{]+)")
 _BRACKET = re.compile("[<[{]")

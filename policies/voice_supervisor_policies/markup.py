@@ -27,7 +27,8 @@ from .markup_forms import (
 from .text import ends_sentence, is_pronounceable
 
 _MAY_OPEN = re.compile("[<[{`\u25c1]|(?<![A-Za-z0-9_])(?P<head>[A-Za-z_]\\w{0,2})")
-_LONGEST_OPENING, _LONGEST_CLOSING = 400, 48
+_LONGEST_OPENING = 400
+_LONGEST_CLOSING = 48
 _LOOK_BACK = 8
 _MOST_WITHHELD = 100_000
 _STEP = 2048  # a long chunk is read in parts, since each piece of markup copies what is left
@@ -113,8 +114,10 @@ class Sieve:
 
     def _read(self, is_last: bool) -> tuple[str, tuple[Form, re.Match[str]] | None]:
         """The prose up to the next opening, or to what may become one, and that opening."""
-        text, start = self._before + self._unread, len(self._before)
-        end, opened = len(text), None
+        text = self._before + self._unread
+        start = len(self._before)
+        end = len(text)
+        opened = None
         for place in _MAY_OPEN.finditer(text, start):
             if place["head"] and place["head"] not in _HEADS:
                 continue
@@ -125,7 +128,8 @@ class Sieve:
                 pass
             end = place.start()
             break
-        prose, self._unread = text[start:end], text[end:]
+        prose = text[start:end]
+        self._unread = text[end:]
         self._before = text[:end][-_LOOK_BACK:]
         if prose and self._is_after_markup:
             self._is_after_markup = False
@@ -190,16 +194,19 @@ class Sieve:
     def _skip(self) -> bool:
         """Drop the markup that has come. True if it has closed."""
         if isinstance(self._closing, _Brackets):
-            end, kept = self._closing.find_end(self._unread), ""
+            end = self._closing.find_end(self._unread)
+            kept = ""
         else:
             closed = self._closing.search(self._unread)
-            end, kept = closed.end() if closed else None, self._unread[-_LONGEST_CLOSING:]
+            end = closed.end() if closed else None
+            kept = self._unread[-_LONGEST_CLOSING:]
         if end is None:
             self._unread = kept
             return False
         self._inside, self._unread = None, self._unread[end:]
         if self._before[-1:].strip():  # the words on either side must not run together
-            self._before, self._is_after_markup = self._before + " ", True
+            self._before = self._before + " "
+            self._is_after_markup = True
         return True
 
 
@@ -207,7 +214,8 @@ class _Brackets:
     """Finds the end of a call's arguments. Square brackets alone, as in `[ARGS]`, are not them."""
 
     def __init__(self) -> None:
-        self._depth, self._quote = 0, ""
+        self._depth = 0
+        self._quote = ""
         self._has_arguments = self._is_escaped = False
 
     def find_end(self, text: str) -> int | None:

@@ -43,7 +43,9 @@ _NEVER = Shape(r"[^\s\S]")
 _A_CALL = Shape(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
 _A_THOUGHT = Shape(r"[\w\r\n]| [A-Z]")
 
-_BAR, _GAP = "[|\uff5c]", "[_\u2581]"  # DeepSeek uses the second of each
+# DeepSeek uses the second of each
+_BAR = "[|\uff5c]"
+_GAP = "[_\u2581]"
 _CALL_TAG = "(?:\\w+:|\uff5cDSML\uff5c)?(?:tool_?calls?|tool_use|tool_code|function(?:_calls?)?)"
 _THOUGHT_TAG = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|reasoning|reflection|analysis|scratchpad)"
 

@@ -15,19 +15,19 @@ from collections.abc import Collection
 from enum import Enum, auto
 from typing import Protocol
 
-from .hedging import DEFAULT_PATIENCE
+from .race.hedging import DEFAULT_PATIENCE
 
 HOLD_AGAIN_AFTER = 8.0
 
 
-class State(Enum):
+class NoticeState(Enum):
     SPEAKING = auto()
     WAITING = auto()
     TOLD = auto()
     ANSWERED = auto()
 
 
-class Wait(Protocol):
+class CallerWait(Protocol):
     """A request that the caller may be waiting on."""
 
     @property
@@ -43,45 +43,50 @@ class Wait(Protocol):
 
 class NoticeTiming:
     def __init__(self, hold_after: float) -> None:
-        self.state = State.ANSWERED
+        self.state = NoticeState.ANSWERED
         self.caller_quiet_since = -math.inf
         self._hold_after = hold_after
         self._failed_at = math.inf
 
     def caller_started(self) -> None:
-        self.state, self.caller_quiet_since, self._failed_at = State.SPEAKING, math.inf, math.inf
+        self.state = NoticeState.SPEAKING
+        self.caller_quiet_since = math.inf
+        self._failed_at = math.inf
 
     def caller_stopped(self, at: float) -> None:
-        self.state, self.caller_quiet_since = State.WAITING, at
+        self.state = NoticeState.WAITING
+        self.caller_quiet_since = at
 
     def speech_created(self, now: float) -> None:
-        if self.state is not State.WAITING:  # such as a greeting, for which nobody was waiting
+        if (
+            self.state is not NoticeState.WAITING
+        ):  # such as a greeting, for which nobody was waiting
             self.caller_quiet_since = max(self.caller_quiet_since, now)
 
-    def attempt_failed(self, wait: Wait, now: float) -> None:
+    def attempt_failed(self, wait: CallerWait, now: float) -> None:
         """That has cost time, so even healthy requests may now stretch the silence too far."""
         if wait.is_heard() and wait.waiting_since <= now:
             self._failed_at = min(self._failed_at, now)
 
     def sound_began(self, now: float, *, is_notice: bool) -> float | None:
         """For how long the caller had been waiting, if they were."""
-        waited = now - self.caller_quiet_since if self.state is State.WAITING else None
-        if self.state is not State.SPEAKING:
-            self.state = State.TOLD if is_notice else State.ANSWERED
+        waited = now - self.caller_quiet_since if self.state is NoticeState.WAITING else None
+        if self.state is not NoticeState.SPEAKING:
+            self.state = NoticeState.TOLD if is_notice else NoticeState.ANSWERED
         if not is_notice:
             self._failed_at = math.inf
         return waited
 
-    def trouble_since(self, waits: Collection[Wait]) -> float:
+    def trouble_since(self, waits: Collection[CallerWait]) -> float:
         """Infinite while there is none."""
         owed = [wait for wait in waits if wait.waiting_since < math.inf]
         troubled = [wait.waiting_since for wait in owed if wait.is_troubled]
         return min([*troubled, self._failed_at]) if owed else math.inf
 
-    def hold_due_at(self, waits: Collection[Wait], agent_quiet_since: float) -> float:
+    def hold_due_at(self, waits: Collection[CallerWait], agent_quiet_since: float) -> float:
         if not any(wait.is_heard() for wait in waits):
             return math.inf
-        silence = HOLD_AGAIN_AFTER if self.state is State.TOLD else self._hold_after
+        silence = HOLD_AGAIN_AFTER if self.state is NoticeState.TOLD else self._hold_after
         quiet_since = max(self.caller_quiet_since, agent_quiet_since)
         trouble_since = self.trouble_since(waits)
         return max(quiet_since + silence, trouble_since + min(DEFAULT_PATIENCE, silence))

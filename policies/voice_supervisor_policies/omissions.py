@@ -15,12 +15,17 @@ from .alignment import Word, end_of_letters
 from .speech_rate import without_asides
 from .text import APOSTROPHES, is_letter, is_unspaced, letters
 
-_FIRST_WORD, _NEXT_WORD = 0.04, 0.08  # the least seconds of sound that untimed words take
-_USUAL_WORD, _QUICK_WORD = 0.25, 0.15
+# the least seconds of sound that untimed words take
+_FIRST_WORD = 0.04
+_NEXT_WORD = 0.08
+_USUAL_WORD = 0.25
+_QUICK_WORD = 0.15
 _STRETCH = 0.6  # of the usual word, for each untimed one that a neighbour's timing may cover
 _SHORTEST_MUTED = 0.1  # a shorter word may be only a closing of the lips
 _EDGE = 0.02
-_SURELY_SKIPPED, _SURELY_MUTED = 3, 8  # words
+# words
+_SURELY_SKIPPED = 3
+_SURELY_MUTED = 8
 _LONGEST_TAG = 200
 _LIST_MARK = re.compile(r"^[ \t]*+\w{1,3}[.)](?=\s)", re.MULTILINE)
 _PAUSE_MARK = re.compile(r"[^\w '\u2019-]")

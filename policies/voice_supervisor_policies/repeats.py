@@ -25,7 +25,9 @@ from .text import (
 
 _SURE_WORDS = 3
 _SURE_LETTERS = 4
-_SHORTEST_QUOTE, _LONGEST_QUOTE = 10, 120  # letters
+# letters
+_SHORTEST_QUOTE = 10
+_LONGEST_QUOTE = 120
 _MOST_STARTS = 64  # words, and as many sentences, to which a model is taken to step back
 _GOES_ON = re.compile(r"[\s,;:!?]|\.\s")
 _OPEN_END = re.compile(r"[$\u00a3\u20ac(/-]$|\s[\"\u201c]$|[^\Ws]['\u2019]$")
@@ -131,12 +133,14 @@ class Join:
         self._joined = True
         self._held = self._text.getvalue()
         self._spelt = self._spelling.getvalue()
-        said, new = self._said.text, letters(self._held)
+        said = self._said.text
+        new = letters(self._held)
         overlap = self._overlap(new)
         repeated = overlap or self._abandoned_restart()
         rest = self._held[new[repeated - 1].at + 1 :] if repeated else self._held
         gap_length = next((n for n, char in enumerate(rest) if is_letter(char)), len(rest))
-        gap, rest = rest[:gap_length], rest[gap_length:]
+        gap = rest[:gap_length]
+        rest = rest[gap_length:]
         tail = said[self._said.letters[-1].at + 1 :]
         if overlap and gap.startswith(tail):
             return gap[len(tail) :] + rest
@@ -162,7 +166,8 @@ class Join:
 
     def _abandoned_restart(self) -> int:
         """How many letters it repeated before it stopped, or in whole sentences before it left."""
-        said, longest = self._said, 0
+        said = self._said
+        longest = 0
         for start in said.restarts:
             end = self._repeated_to(start)
             if end - start > longest and self._is_repeat(start, end):
@@ -170,14 +175,18 @@ class Join:
         return longest
 
     def _repeated_to(self, start: int) -> int:
-        old, new, stops = self._said.spelt, self._spelt, self._said.sentences
+        old = self._said.spelt
+        new = self._spelt
+        stops = self._said.sentences
         if old.startswith(new, start):
             return start + len(new)
         return stops[bisect_left(stops, True, key=lambda n: not new.startswith(old[start:n])) - 1]
 
     def _is_repeat(self, start: int, end: int) -> bool:
         """Whether the new text, which begins with this part, has stepped back to it."""
-        said, new, part = self._said, self._held, self._said.spelt[start:end]
+        said = self._said
+        new = self._held
+        part = self._said.spelt[start:end]
         was_capital = said.text[said.letters[start].at].isupper()
         goes_on = bool(_GOES_ON.match(new)) or (was_capital and new[0].islower())
         if not said.may_recur(start, end):
@@ -221,7 +230,8 @@ def drop_heard(heard: str, transcript: str) -> tuple[str, str]:
 
     Two recognisers rarely agree on every word, so the match is approximate.
     """
-    old, new = _words(heard), _words(transcript)
+    old = _words(heard)
+    new = _words(transcript)
     pairs = list(_in_step([word for word, _ in old], [word for word, _ in new]))
     if not pairs or 2 * len(pairs) < min(len(old), len(new)):
         return "", transcript
@@ -236,7 +246,8 @@ def _in_step(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
     while i < len(old) and j < len(new):
         if old[i] == new[j]:
             yield i, j
-            i, j = i + 1, j + 1
+            i = i + 1
+            j = j + 1
         else:
             i, j = _back_in_step(old, new, i, j)
 

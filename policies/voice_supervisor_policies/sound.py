@@ -8,7 +8,8 @@ FAINT_LEVEL = 32768 * 10 ** (-55 / 20)
 
 _COMPRESSED = re.compile(rb"ID3[\x02-\x04]\x00|OggS\x00|fLaC")
 _LOOKED_AT = 256
-_LEAST_TEXT, _LEAST_VARIETY = 12, 4
+_LEAST_TEXT = 12
+_LEAST_VARIETY = 4
 
 
 def is_not_audio(opening: bytes) -> bool:

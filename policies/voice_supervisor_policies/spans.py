@@ -24,8 +24,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import pairwise
 
-from .attempts import Stance
 from .claims import LONGEST_LAG, Claims, Transcript, holds, is_swollen, nearly_holds
+from .race.attempts import Stance
 from .repeats import drop_heard
 
 SHORTEST_PHRASE = 0.48  # seconds of voice. A VAD and a transcript's times may differ by less
@@ -40,10 +40,11 @@ _IDLE_AUDIO = 1.0  # kept while nobody speaks, as the VAD's verdict comes late
 _TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
 _SCRAP_LIFE = 3.0
 _FIRST_HOLD = 0.35  # for a stream that is showing words, until its pace is known
-_PROMPT, _SLOWEST_START = 1.0, 1.5
+_PROMPT = 1.0
+_SLOWEST_START = 1.5
 
 
-class State(Enum):
+class SpanState(Enum):
     OPEN = auto()
     TRANSCRIBED = auto()
     WORDLESS = auto()
@@ -65,7 +66,7 @@ class Span:
     speech_end: float = math.inf
     end: float = math.inf
     ended_at: float = math.inf  # on the clock
-    state: State = State.OPEN
+    state: SpanState = SpanState.OPEN
     pauses: dict[float, float] = field(default_factory=dict)
     answered_to: float = -math.inf
     heard: str = ""
@@ -87,7 +88,8 @@ class Span:
 
     def unanswered(self, until: float = math.inf) -> float:
         """Seconds of voice before `until` that no final has claimed."""
-        start, end = max(self.speech_start, self.answered_to), min(self.speech_end, until)
+        start = max(self.speech_start, self.answered_to)
+        end = min(self.speech_end, until)
         quiet = sum(max(0.0, min(end, to) - max(start, at)) for at, to in self.pauses.items())
         return end - start - quiet
 
@@ -212,7 +214,8 @@ class Spans:
 
     def owed_since(self, span: Span, *, has_standby: bool = False) -> float | None:
         """When the wait for its words began. None while the stream may rightly be silent."""
-        stream, last = self._stream, self.latest
+        stream = self._stream
+        last = self.latest
         if span.awaits is not Awaits.STREAM or stream is None or last is None:
             return span.ended_at
         # A stream may wait out a pause that the VAD took for an ending.
@@ -266,7 +269,8 @@ class Spans:
     # From the VAD
 
     def speech_started(self, start: float, speech_start: float) -> None:
-        last, awaits = self.latest, Awaits.STREAM if self._stream else Awaits.REQUEST
+        last = self.latest
+        awaits = Awaits.STREAM if self._stream else Awaits.REQUEST
         turn = last.turn + (speech_start - last.speech_end >= _TURN_GAP) if last else 0
         start = max(start, last.end if last else 0.0)
         self.speaking = span = Span(start, max(start, speech_start), turn, awaits)
@@ -297,11 +301,15 @@ class Spans:
 
     def speech_ended(self, speech_end: float, end: float, now: float, *, is_final: bool) -> None:
         """`is_final` says that the stream has been told so, and needs no more silence to know."""
-        span, self.speaking = self.speaking, None
+        span = self.speaking
+        self.speaking = None
         if span is None or (speech_end <= span.speech_start and not span.is_partly_heard):
             return
-        span.speech_end, span.end, span.ended_at = speech_end, end, now
-        self.latest, self._fed_at = span, now if is_final else None
+        span.speech_end = speech_end
+        span.end = end
+        span.ended_at = now
+        self.latest = span
+        self._fed_at = now if is_final else None
         self._ended.append(span)
         self._close_answered()
 
@@ -315,7 +323,7 @@ class Spans:
             self._fed_at = now
             return True
         if quiet > _SCRAP_LIFE and not self.owed:
-            self._settle(self._ended, State.WORDLESS)
+            self._settle(self._ended, SpanState.WORDLESS)
         return False
 
     # From the live stream
@@ -334,14 +342,15 @@ class Spans:
     def stream_closed(self) -> None:
         self._stream = None
         # The span around a gap is to be transcribed whole.
-        self._settle([span for span in self._ended if span.is_gap], State.WORDLESS)
+        self._settle([span for span in self._ended if span.is_gap], SpanState.WORDLESS)
         for span in self._open:
             span.awaits = Awaits.REQUEST
             if span.heard:  # it is unknown how far those words reach
                 span.answered_to = -math.inf
 
     def turn_opened(self, position: float, now: float) -> None:
-        stream, speaking = self._live(now), self.speaking
+        stream = self._live(now)
+        speaking = self.speaking
         if speaking and position - speaking.speech_start < _PROMPT:
             # So soon after new speech began, it is about that, and not about what it ignored.
             for span in self._claimable[:-1]:
@@ -350,7 +359,8 @@ class Spans:
                     self._pass_over(span)
         if stream.has_ended_turn:
             stream.interim = ""  # it was about a turn that has ended
-        stream.is_turn_open, stream.noticed_to = True, position
+        stream.is_turn_open = True
+        stream.noticed_to = position
         self.claims.turn_opened()
 
     def turn_closed(self, position: float, now: float) -> None:
@@ -371,14 +381,16 @@ class Spans:
         if said.text != stream.interim:
             stream.has_grown = bool(stream.interim)
             stream.words_to = position
-        stream.interim, stream.noticed_to = said.text, position
+        stream.interim = said.text
+        stream.noticed_to = position
         self.claims.announce(said.text)
         return drop_heard(stream.replayed, said.text)[1] if stream.replayed else said.text
 
     def empty_final(self, position: float) -> None:
         """Some streams send these all through a silence, so one is no sign of life."""
         if self._stream:
-            self._stream.interim, self._stream.declined_to = "", position
+            self._stream.interim = ""
+            self._stream.declined_to = position
             for span in self._claimable:  # it may have gone blank just before the last word
                 span.went_blank |= span.is_partly_heard and self._stream.is_turn_open
 
@@ -391,7 +403,8 @@ class Spans:
                 self._pass_over(span)
             elif span.unanswered(said.start) >= SHORTEST_PHRASE and not span.heard:
                 head = replace(span, speech_end=said.start, end=said.start)
-                head.ended_at, head.awaits = self.updated_at, Awaits.SECOND_OPINION
+                head.ended_at = self.updated_at
+                head.awaits = Awaits.SECOND_OPINION
                 at = self._ended.index(span) if span in self._ended else len(self._ended)
                 self._ended.insert(at, head)
                 span.start = span.speech_start = said.start
@@ -408,7 +421,8 @@ class Spans:
 
     def final(self, said: Transcript, position: float, now: float) -> str:
         """Claim its range. Returns the text that has not been passed on before."""
-        stream, spans = self._live(now), self._claimable
+        stream = self._live(now)
+        spans = self._claimable
         lengths = [n for span in spans if not span.is_idle for n in span.stretches(position)]
         is_timed = self._is_on_our_clock(said, position)
         text = self.claims.news(
@@ -455,7 +469,7 @@ class Spans:
 
     # From a request
 
-    def settle(self, until: float, state: State) -> None:
+    def settle(self, until: float, state: SpanState) -> None:
         """The ended spans that start before `until` have been answered, or never will be."""
         spans = [span for span in self._ended if span.start < until]
         if any(span.is_gap and span.end == until for span in spans):
@@ -504,7 +518,7 @@ class Spans:
 
     def _pass_over(self, span: Span) -> None:
         if self._is_scrap(span):
-            self._settle([span], State.WORDLESS)
+            self._settle([span], SpanState.WORDLESS)
             return
         span.awaits = Awaits.SECOND_OPINION
         if span.first_claim is None:
@@ -532,18 +546,19 @@ class Spans:
             return
         *earlier, last = spans
         last.heard = " ".join(filter(None, [*(span.heard for span in spans), text]))
-        last.start, last.answered_to = spans[0].start, position
-        self._settle(earlier, State.TRANSCRIBED)
+        last.start = spans[0].start
+        last.answered_to = position
+        self._settle(earlier, SpanState.TRANSCRIBED)
 
     def _close_answered(self) -> None:
         may_lag = self._stream is not None and self._stream.is_unfinished
         for span in list(self._ended):
             is_covered = span.is_partly_heard and span.unanswered() <= _SHORTEST_WORD
             if is_covered and not (span.heard and may_lag):
-                self._settle([span], State.TRANSCRIBED)
+                self._settle([span], SpanState.TRANSCRIBED)
 
-    def _settle(self, spans: list[Span], state: State) -> None:
+    def _settle(self, spans: list[Span], state: SpanState) -> None:
         for span in list(spans):
-            is_heard = state is State.WORDLESS and span.is_partly_heard
-            span.state = State.TRANSCRIBED if is_heard else state
+            is_heard = state is SpanState.WORDLESS and span.is_partly_heard
+            span.state = SpanState.TRANSCRIBED if is_heard else state
             self._ended.remove(span)

@@ -21,17 +21,32 @@ LONGEST_PAUSE = 5.0
 LONGEST_SILENCE = 10.0
 """Where words may yet follow, and a cut would lose them."""
 
-_FASTEST, _ORDINARY, _SLOWEST = 0.012, 0.05, 0.25  # seconds a beat
-_BRISK, _IN_STEP = 0.7, 0.3  # a share of the usual time, and seconds
-_HURRIED, _MOST_OF_IT = 0.024, 0.75  # seconds a beat, and a share of the usual time
+# seconds a beat
+_FASTEST = 0.012
+_ORDINARY = 0.05
+_SLOWEST = 0.25
+# a share of the usual time, and seconds
+_BRISK = 0.7
+_IN_STEP = 0.3
+# seconds a beat, and a share of the usual time
+_HURRIED = 0.024
+_MOST_OF_IT = 0.75
 _LEAST_PATIENCE = 0.12  # an application may slow a fast voice down
 _FAR = 3.0  # times its usual rate, either way
 _SLACK = 4.0  # seconds, for breaths and padding
-_ENOUGH_TO_JUDGE, _ENOUGH_TO_KNOW = 20, 40  # beats
+# beats
+_ENOUGH_TO_JUDGE = 20
+_ENOUGH_TO_KNOW = 40
 _REMEMBERED = 8
 
-_WORD, _LONGEST_WORD, _SYLLABLE = 2, 8, 2.5
-_SPELLED, _DIGIT, _STOP, _SYMBOL, _EMOJI = 4, 10, 3, 8, 25
+_WORD = 2
+_LONGEST_WORD = 8
+_SYLLABLE = 2.5
+_SPELLED = 4
+_DIGIT = 10
+_STOP = 3
+_SYMBOL = 8
+_EMOJI = 25
 _ASIDE = re.compile(r"\([^()]*+\)|\*[^*]*+\*|`[^`]*+`|\b\w++://\S+")
 
 

@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .health import Health, Standing
+from .health import CircuitState, Health
 from .sharing import is_in_doubt
 
-_BEST_FIRST = (Standing.HEALTHY, Standing.SUSPECT, Standing.DUE, Standing.BENCHED)
+_BEST_FIRST = (CircuitState.HEALTHY, CircuitState.SUSPECT, CircuitState.DUE, CircuitState.BENCHED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,31 +29,35 @@ class Known:
 
     def needs_lease(self, now: float) -> bool:
         is_doubted = self.is_hearsay and is_in_doubt(self.health)
-        return self.has_leases and (is_doubted or self.health.standing(now) is Standing.DUE)
+        return self.has_leases and (is_doubted or self.health.standing(now) is CircuitState.DUE)
 
     def is_sound(self, now: float) -> bool:
         is_in_service = self.health.benched_until is None and now >= self.disabled_until
         return is_in_service and not (self.needs_lease(now) or self.is_last_resort)
 
 
-def shared_standing(provider: Known, others: Iterable[Known], now: float) -> Standing:
+def shared_standing(provider: Known, others: Iterable[Known], now: float) -> CircuitState:
     """`others` are the call's other providers of the same modality."""
     own = provider.health.standing(now)
     if now < provider.disabled_until:
-        return Standing.BENCHED
-    if own is not Standing.BENCHED and not provider.needs_lease(now):
+        return CircuitState.BENCHED
+    if own is not CircuitState.BENCHED and not provider.needs_lease(now):
         return own
-    is_doubted = own in (Standing.HEALTHY, Standing.SUSPECT)
-    if own is not Standing.BENCHED and now < provider.may_test_until:
-        return Standing.SUSPECT if is_doubted else own
+    is_doubted = own in (CircuitState.HEALTHY, CircuitState.SUSPECT)
+    if own is not CircuitState.BENCHED and now < provider.may_test_until:
+        return CircuitState.SUSPECT if is_doubted else own
     others = list(others)
     if any(other.is_sound(now) for other in others):
-        return Standing.BENCHED
+        return CircuitState.BENCHED
     # With nothing better to turn to, it must still come before whatever is worse.
     if is_doubted:
         return own
-    return Standing.DUE if any(now < other.disabled_until for other in others) else Standing.BENCHED
+    return (
+        CircuitState.DUE
+        if any(now < other.disabled_until for other in others)
+        else CircuitState.BENCHED
+    )
 
 
-def worse(one: Standing, other: Standing) -> Standing:
+def worse(one: CircuitState, other: CircuitState) -> CircuitState:
     return max(one, other, key=_BEST_FIRST.index)

@@ -20,7 +20,8 @@ class TurnTaking:
 
     def start(self) -> bool:
         """True if it is news. After a swap, two providers may report one start."""
-        is_news, self._is_open = not self._is_open, True
+        is_news = not self._is_open
+        self._is_open = True
         return is_news
 
     def words(self, *, is_streams_own: bool = True) -> None:

@@ -14,12 +14,14 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from .retries import backoff
+from .race.retries import backoff
 
-_LEAST_PAUSE, _FIRST_BACKOFF, _LONGEST_BACKOFF = 0.5, 1.0, 4.0
+_LEAST_PAUSE = 0.5
+_FIRST_BACKOFF = 1.0
+_LONGEST_BACKOFF = 4.0
 
 
-class State(Enum):
+class ReplyState(Enum):
     OWED = auto()
     ANSWERED = auto()
     LOST = auto()
@@ -38,7 +40,7 @@ class Situation:
 class OwedReply:
     def __init__(self, modality: str, lost_in_turn: set[str]) -> None:
         """`lost_in_turn` holds the modalities that the turn has already been lost in."""
-        self.state = State.OWED
+        self.state = ReplyState.OWED
         self.give_up_at = math.inf
         self._modality = modality
         self._lost_in_turn = lost_in_turn
@@ -53,13 +55,13 @@ class OwedReply:
         is_refund = self._has_cost
         if is_refund:
             self._lost_in_turn.discard(self._modality)
-        self.state = State.ANSWERED
+        self.state = ReplyState.ANSWERED
         self.give_up_at = math.inf
         self._has_cost = False
         return is_refund
 
     def lost(self, *, has_cost: bool, outage_ends_at: float) -> None:
-        self.state = State.LOST
+        self.state = ReplyState.LOST
         self.give_up_at = min(self.give_up_at, outage_ends_at)
         self._has_cost |= has_cost
         self._lost_in_turn.add(self._modality)

@@ -10,10 +10,10 @@ from ._base.records import MODALITIES, Modality
 from ._call.handoffs import configured_handoffs
 from ._config.settings import Settings, SettingsError
 from ._faults.inject import check_faults
-from ._inspection import Factory, Inspection, inspecting, is_mistake
 from ._livekit import certificates
 from ._livekit.loop_monitor import blocking_allowed
 from ._notices.clips import Clips
+from ._preflight import Factory, Preflight, inspecting, is_mistake
 from ._providers import building
 
 IN_CODE = "If your chains are in code, pass SupervisedServer(supervisor=make_supervisor)."
@@ -45,7 +45,8 @@ async def check(factory: Factory | None) -> tuple[Settings, Preload]:
             _judge(inspection)
     if factory is None:  # `from_env` has said it already
         inspection.configured.warn_of_left_out()
-    settings, candidates = inspection.settings, inspection.candidates
+    settings = inspection.settings
+    candidates = inspection.candidates
     vendors = tuple(dict.fromkeys(each.spec.vendor for each in candidates if each.spec))
     store = settings.health_url.scheme if settings.health_url.is_shared else None
     return settings, Preload(vendors, len(candidates), store)
@@ -62,14 +63,14 @@ def _import(vendors: Iterable[str]) -> None:
             building.load(vendor)
 
 
-def check_settings(inspection: Inspection) -> None:
+def check_settings(inspection: Preflight) -> None:
     """Raises `SettingsError` for one that is well formed, but cannot be used."""
     settings = inspection.settings
     configured_handoffs(settings)
     check_faults(settings, lambda modality: [each.name for each in inspection.chains[modality]])
 
 
-def _judge(inspection: Inspection) -> None:
+def _judge(inspection: Preflight) -> None:
     clips = Clips(inspection.settings)
     check_settings(inspection)
     for modality in MODALITIES:
@@ -84,8 +85,9 @@ def _judge(inspection: Inspection) -> None:
             log.warning("provider_skipped", modality=each.modality, provider=each.name, cause=cause)
 
 
-def _judge_chain(inspection: Inspection, modality: Modality) -> None:
-    chain, source = inspection.chains[modality], inspection.configured.source(modality)
+def _judge_chain(inspection: Preflight, modality: Modality) -> None:
+    chain = inspection.chains[modality]
+    source = inspection.configured.source(modality)
     causes = {
         each: f"{each.name}: {' '.join(str(each.build_error).split())}"
         for each in chain

@@ -34,7 +34,7 @@ from ._config.store_url import StoreURL
 from ._events.call_log import CallLog
 from ._events.hooks import HandoffHook, metric_observers
 from ._events.summary import Tally
-from ._events.traces import Spans
+from ._events.traces import TraceSpans
 from ._livekit.probe import check_livekit
 from ._modalities.llm.model import SupervisedLLM
 from ._modalities.llm.typed_run import run_typed
@@ -101,11 +101,14 @@ class Supervisor:
         self._configured = ConfiguredChains(settings, chains, language)
         if (made := inspected.get()) is not None:  # no call, so other calls must see no trace of it
             made.append(self)
-            settings, chains = settings.model_copy(update=_UNSHARED), {}
+            settings = settings.model_copy(update=_UNSHARED)
+            chains = {}
         self._call = call = Call(settings, chains, language)
-        self._hooks, self._tally, self._vad = call.hooks, Tally(call.id), vad
+        self._hooks = call.hooks
+        self._tally = Tally(call.id)
+        self._vad = vad
         call_log = CallLog(call.id, with_messages=settings.log_transcripts)
-        own: list[Observer[Record]] = [self._tally, call_log, Spans()]
+        own: list[Observer[Record]] = [self._tally, call_log, TraceSpans()]
         for observer in own + metric_observers(settings):
             self._observe(observer)
         self._session: AgentSession[Any] | None = None

@@ -1,41 +1,56 @@
 """Makes the parts of one call, and hands each its collaborators."""
 
 import asyncio
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from livekit.agents import AgentSession, get_job_context, utils, vad
+from livekit.agents import AgentSession, get_job_context, inference, llm, stt, tts, utils, vad
 
-from voice_supervisor_policies.health import Standing
-from voice_supervisor_policies.hedging import Allowance
+from voice_supervisor_policies.health import CircuitState
+from voice_supervisor_policies.race.hedging import HedgeBudget
 
-from ._base.log import contained, log
+from ._base.log import log, log_and_suppress
 from ._base.records import PIPELINE, Modality
 from ._base.tasks import Tasks
 from ._call.budget import ModalityBudget
 from ._call.escalation import Escalation
 from ._call.handoffs import configured_handoffs
-from ._call.turns import Turns
+from ._call.turns import AgentTurns
 from ._config.settings import Settings
 from ._events.hooks import Hooks
 from ._failover.chain import Chain
+from ._failover.context import ModalityContext
+from ._failover.control_phrase import ControlPhrase
 from ._faults.inject import report_unmatched_faults
 from ._health.tracker import HealthTracker
 from ._jobs.job import current_job
-from ._livekit.required import SessionHandle
+from ._livekit.required import ModelError, SessionHandle
 from ._modalities.agents import AgentModels, modality_of
-from ._modalities.control_phrase import ControlPhrase
-from ._modalities.descriptor import Descriptor, Parts
-from ._modalities.llm import LLMDescriptor
-from ._modalities.realtime import RealtimeDescriptor
-from ._modalities.stt import STTDescriptor
-from ._modalities.tts import TTSDescriptor
+from ._modalities.llm.memory import LLMMemory
+from ._modalities.llm.model import SupervisedLLM
+from ._modalities.realtime.model import SupervisedRealtime
+from ._modalities.stt.model import SupervisedSTT
+from ._modalities.tts.model import SupervisedTTS
 from ._notices.clips import Clips
 from ._notices.scheduler import NoticeScheduler
 from ._providers.candidate import Candidate
 from ._providers.language import CallLanguage
-from ._providers.roster import Roster
-from ._providers.streams import Streams
+from ._providers.pool import ProviderPool
+from ._providers.streams import StreamCloser
+
+# The `error` event that a session reports for each modality.
+_ERROR_TYPES: dict[Modality, type[ModelError]] = {
+    "stt": stt.STTError,
+    "llm": llm.LLMError,
+    "tts": tts.TTSError,
+    "realtime": llm.RealtimeModelError,
+}
+# To `AgentSession`, a model given as a string means LiveKit Inference.
+_FROM_MODEL_STRING: dict[Modality, Callable[[str], object]] = {
+    "stt": inference.STT.from_model_string,
+    "llm": inference.llm_from_model_string,
+    "tts": inference.TTS.from_model_string,
+}
 
 
 class Call:
@@ -46,8 +61,11 @@ class Call:
     ) -> None:
         job = get_job_context(required=False)
         self.id = job.job.id if job else utils.shortuuid("call_")
-        self._settings, self._log = settings, log.bind(call_id=self.id)
-        self._tasks, self._streams, self._turns = Tasks(), Streams(), Turns()
+        self._settings = settings
+        self._log = log.bind(call_id=self.id)
+        self._tasks = Tasks()
+        self._streams = StreamCloser()
+        self._turns = AgentTurns()
         self._handle = SessionHandle()
         self.hooks = Hooks(self.id, settings)
         self.health = HealthTracker(settings, self._log)
@@ -59,16 +77,11 @@ class Call:
         self._escalation = Escalation(
             self.id, self._handle, self.hooks, handoffs, self._notices, self._turns
         )
-        self._descriptors: dict[Modality, Descriptor] = {
-            "stt": STTDescriptor(),
-            "llm": LLMDescriptor(),
-            "tts": TTSDescriptor(),
-            "realtime": RealtimeDescriptor(self._supervised),
-        }
-        self._rosters = {m: self._roster(m) for m in chains}
+        self._llm_memory = LLMMemory()
+        self._pools = {m: self._pool(m) for m in chains}
         self._budgets = {m: self._budget(m) for m in chains}
-        self._allowances = {m: Allowance(settings._limits_for(m).hedge_ratio) for m in chains}
-        self._chains = {m: self._rosters[m].enlist(entries) for m, entries in chains.items()}
+        self._hedge_budgets = {m: HedgeBudget(settings._limits_for(m).hedge_ratio) for m in chains}
+        self._chains = {m: self._pools[m].enlist(entries) for m, entries in chains.items()}
         self._models: dict[tuple[Candidate, ...], object] = {}
         self._agents: AgentModels | None = None
         self._detector: vad.VAD
@@ -81,7 +94,7 @@ class Call:
         self._detector, heads = detector, self._take_models(options)
         for modality, chain in self._chains.items():
             if own := heads.get(modality):
-                chain[:] = dict.fromkeys([*self._rosters[modality].enlist([own]), *chain])
+                chain[:] = dict.fromkeys([*self._pools[modality].enlist([own]), *chain])
                 self._language.use(chain)
             if given := options.get("conn_options"):
                 tolerated = self._settings._set_for(modality).get("max_unrecoverable_errors")
@@ -107,39 +120,42 @@ class Call:
     async def aclose(self) -> None:
         """Call it once the session has closed."""
         self._handle.is_over = True
-        with contained("agents"):
+        with log_and_suppress("agents"):
             if self._agents:
                 self._agents.release()
         await self._escalation.aclose()
         await self._tasks.aclose()
         await self._streams.aclose()
-        await asyncio.gather(self.health.aclose(), *map(Roster.aclose, self._rosters.values()))
+        await asyncio.gather(self.health.aclose(), *map(ProviderPool.aclose, self._pools.values()))
 
     def _take_models(self, options: dict[str, Any]) -> dict[Modality, object]:
         heads: dict[Modality, object] = {}
         for option in PIPELINE:
             if own := options.pop(option, None):
                 if isinstance(own, str):
-                    own = self._descriptors[option].from_inference(own)
+                    own = _FROM_MODEL_STRING[option](own)
                 heads[modality_of(option, own)] = own
         return heads
 
-    def _roster(self, modality: Modality) -> Roster:
-        roster = Roster(modality, self._settings, self._language, self._tasks, self._log)
-        roster.on_built.append(self.health.enlist)
-        return roster
+    def _pool(self, modality: Modality) -> ProviderPool:
+        pool = ProviderPool(modality, self._settings, self._language, self._tasks, self._log)
+        pool.on_built.append(self.health.enlist)
+        return pool
 
     def _voices(self) -> list[Candidate]:
         """Those that can say a phrase in the call's language at once, the healthy ones first."""
         voices = [
             voice
-            for voice in self._rosters["tts"].candidates
+            for voice in self._pools["tts"].candidates
             if voice.plugin is not None and voice.speaks_language and not voice.last_resort
         ]
-        return sorted(voices, key=lambda voice: self.health.standing(voice) is not Standing.HEALTHY)
+        return sorted(
+            voices, key=lambda voice: self.health.standing(voice) is not CircuitState.HEALTHY
+        )
 
     def _budget(self, modality: Modality) -> ModalityBudget:
-        candidates, health = self._rosters[modality].candidates, self.health
+        candidates = self._pools[modality].candidates
+        health = self.health
 
         def is_known_outage(names: Collection[str]) -> bool:
             return health.is_known_outage([each for each in candidates if each.name in names])
@@ -147,7 +163,7 @@ class Call:
         return ModalityBudget(
             modality,
             self._settings._limits_for(modality),
-            self._descriptors[modality].error_type,
+            _ERROR_TYPES[modality],
             handle=self._handle,
             escalation=self._escalation,
             is_known_outage=is_known_outage,
@@ -155,16 +171,18 @@ class Call:
             log=self._log,
         )
 
-    def _supervised(self, modality: Modality, own: object = None) -> object:
+    def _supervised(self, modality: Modality, own: object = None) -> Any:
         """The modality's model, with `own` at the head of its chain. None if the chain is empty."""
-        settings, roster = self._settings, self._rosters[modality]
-        head = [] if own is None else roster.enlist([own])
+        settings = self._settings
+        pool = self._pools[modality]
+        head = [] if own is None else pool.enlist([own])
         candidates = tuple(dict.fromkeys([*head, *self._chains[modality]]))
         if candidates and candidates not in self._models:
-            allowance, emit = self._allowances[modality], self.hooks.emit
-            parts = Parts(
-                chain=Chain(candidates, settings, allowance, self.health, emit),
-                roster=roster,
+            hedge_budget = self._hedge_budgets[modality]
+            emit = self.hooks.emit
+            context = ModalityContext(
+                chain=Chain(candidates, settings, hedge_budget, self.health, emit),
+                pool=pool,
                 budget=self._budgets[modality],
                 handle=self._handle,
                 turns=self._turns,
@@ -176,5 +194,17 @@ class Call:
                 settings=settings,
                 log=self._log,
             )
-            self._models[candidates] = self._descriptors[modality].supervise(parts)
+            self._models[candidates] = self._new_model(modality, context)
         return self._models.get(candidates)
+
+    def _new_model(self, modality: Modality, context: ModalityContext) -> object:
+        """The model that the session sees in place of a chain."""
+        match modality:
+            case "stt":
+                return SupervisedSTT(context)
+            case "llm":
+                return SupervisedLLM(context, self._llm_memory)
+            case "tts":
+                return SupervisedTTS(context)
+            case "realtime":
+                return SupervisedRealtime(context, self._supervised("stt"), self._supervised("llm"))

@@ -19,7 +19,6 @@ from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
 from ._events.hooks import CrashHook, checked, metric_observers
 from ._health.store import default_worker_url
-from ._inspection import Factory
 from ._jobs.crashes import Crashes
 from ._jobs.drain import Drain
 from ._jobs.job import run_job
@@ -28,6 +27,7 @@ from ._livekit import worker_channel
 from ._livekit.credentials import export_credentials
 from ._livekit.probe import check_livekit
 from ._livekit.server import drain_timeout, lacks_entrypoint, watching_jobs
+from ._preflight import Factory
 
 __all__ = ["SupervisedServer"]
 

@@ -90,7 +90,8 @@ async def test_a_missing_optional_member_is_a_warning(owner, name, without, capl
 
 @virtual
 async def test_each_providers_request_keeps_its_own_span(monkeypatch):
-    spans, provider = InMemorySpanExporter(), TracerProvider()
+    spans = InMemorySpanExporter()
+    provider = TracerProvider()
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(tracer, "_tracer", provider.get_tracer("test"))
     async with calling(llm=pair("llm", Fault("500"))) as call:

@@ -103,7 +103,8 @@ async def test_the_live_stream_says_whether_it_needs_flushing(needs_flush, monke
 @pytest.mark.parametrize("wrap", [lambda voice: voice, with_faults], ids=["bare", "with faults"])
 @virtual
 async def test_a_gateways_own_fallback_is_reported_once(wrap):
-    voice, seen = FakeTTS(), []
+    voice = FakeTTS()
+    seen = []
     async with calling(tts=[wrap(voice)]) as call:
         call.session.tts.on("fallback_activated", seen.append)
         voice.emit("fallback_activated", "event")
@@ -113,7 +114,8 @@ async def test_a_gateways_own_fallback_is_reported_once(wrap):
 @virtual
 async def test_a_call_resumes_though_replies_are_refused(monkeypatch, caplog):
     """They are during answering-machine detection."""
-    only, refused = fake("llm", "only", Fault("401")), []
+    only = fake("llm", "only", Fault("401"))
+    refused = []
 
     def refuse(**_):
         refused.append(True)
@@ -151,7 +153,8 @@ async def test_a_toolsets_error_reaches_the_application_and_blames_no_provider()
 )
 @virtual
 async def test_every_stream_gets_the_liveness_timeout(monkeypatch):
-    seen, open_stream = [], FakeSTT.stream
+    seen = []
+    open_stream = FakeSTT.stream
 
     def record(self, **options):
         seen.append(options["conn_options"].liveness_timeout)

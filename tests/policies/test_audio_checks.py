@@ -39,7 +39,8 @@ def having_heard(seconds):
 
 @pytest.mark.parametrize("seconds", [2.5, 6])
 def test_the_bounds_close_in_on_the_voices_own_rate(seconds):
-    rate, unknown = having_heard(seconds), SpeechRate()
+    rate = having_heard(seconds)
+    unknown = SpeechRate()
     assert unknown.shortest(PROSE) < rate.shortest(PROSE) < seconds / 2
     assert unknown.longest(PROSE) != rate.longest(PROSE) > seconds * 3
     rate.forget()
@@ -51,7 +52,8 @@ def test_one_writing_system_says_nothing_about_another():
 
 
 def test_digits_teach_no_rate_and_may_take_long():
-    digits, rate = measure("7777977797 7777977797 7777977797 7777977797"), SpeechRate()
+    digits = measure("7777977797 7777977797 7777977797 7777977797")
+    rate = SpeechRate()
     rate.learn(digits, sounding=20, seconds=20)
     assert rate.shortest(PROSE) == SpeechRate().shortest(PROSE)
     assert having_heard(2).longest(digits) > 40

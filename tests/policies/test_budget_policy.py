@@ -16,11 +16,15 @@ turns = st.lists(st.tuples(st.booleans(), st.integers(1, 60), st.integers(0, 40)
 
 @given(st.integers(0, 4), turns)
 def test_the_budget_trips_exactly_when_a_rule_is_broken(tolerated, turns):
-    budget, now, losses, run = Budget(tolerated, max_outage=90), 0, [], []
+    budget = Budget(tolerated, max_outage=90)
+    now = 0
+    losses = []
+    run = []
     for is_lost, gap, failing_for in turns:
         now += gap + failing_for
         if not is_lost:
-            budget, run = budget.after_output(), []
+            budget = budget.after_output()
+            run = []
             continue
         budget = lose(budget, now - failing_for, now)
         losses.append(now), run.append(failing_for)
@@ -31,7 +35,9 @@ def test_the_budget_trips_exactly_when_a_rule_is_broken(tolerated, turns):
         )
         assert (budget.tripped(now) is not None) == is_broken
         if is_broken:
-            budget, losses, run = budget.afresh(), [], []
+            budget = budget.afresh()
+            losses = []
+            run = []
 
 
 def test_an_outage_is_timed_from_its_first_failure():

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies.failures import Failure, Kind
-from voice_supervisor_policies.health import Health, Standing, line_up
+from voice_supervisor_policies.health import CircuitState, Health, line_up
 
 jitters = st.floats(0, 1)
 failures = st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 20, 900]))
@@ -10,7 +10,8 @@ failures = st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 20, 900
 
 @st.composite
 def histories(draw):
-    health, now = Health(), 0.0
+    health = Health()
+    now = 0.0
     for failure in draw(st.lists(st.none() | failures, max_size=12)):
         now += draw(st.floats(0.1, 400))
         if failure is None:
@@ -28,7 +29,7 @@ def test_a_failure_benches_for_a_bounded_time_that_honours_retry_after(history, 
         assert after == health
     elif health.strikes or failure.kind.benches_at_once:
         assert now + failure.retry_after <= after.benched_until <= now + 900
-        assert after.standing(now) is Standing.BENCHED
+        assert after.standing(now) is CircuitState.BENCHED
 
 
 @given(histories())
@@ -36,12 +37,14 @@ def test_only_a_fresh_success_brings_a_provider_back(history):
     health, now = history
     if health.strikes:
         assert health.after_success(health.failed_at - 0.01) == health
-    assert health.after_success(now).standing(now) in (Standing.HEALTHY, Standing.SUSPECT)
+    assert health.after_success(now).standing(now) in (CircuitState.HEALTHY, CircuitState.SUSPECT)
 
 
 @given(st.lists(jitters, min_size=6, max_size=6))
 def test_the_cool_down_grows_while_trials_fail(draws):
-    health, now, waits = Health(), 0.0, []
+    health = Health()
+    now = 0.0
+    waits = []
     for jitter in draws:
         health = health.after_failure(Failure(Kind.AUTH), now, cool_down=5, jitter=jitter)
         waits.append(health.benched_until - now)
@@ -49,11 +52,11 @@ def test_the_cool_down_grows_while_trials_fail(draws):
     assert waits == sorted(set(waits))
 
 
-@given(st.lists(st.sampled_from(Standing), min_size=1), st.none() | st.integers(0, 3))
+@given(st.lists(st.sampled_from(CircuitState), min_size=1), st.none() | st.integers(0, 3))
 def test_a_line_up_reaches_the_whole_chain_and_never_waits_on_a_doubt(standings, prefer):
     order, starters = line_up(standings, prefer=prefer)
     assert sorted(order) == list(range(len(standings)))
-    benched = [standings[index] is Standing.BENCHED for index in order]
+    benched = [standings[index] is CircuitState.BENCHED for index in order]
     assert benched == sorted(benched)
-    healthy_starters = [standings[index] for index in order[:starters]].count(Standing.HEALTHY)
-    assert healthy_starters == (Standing.HEALTHY in standings)
+    healthy_starters = [standings[index] for index in order[:starters]].count(CircuitState.HEALTHY)
+    assert healthy_starters == (CircuitState.HEALTHY in standings)

@@ -13,7 +13,8 @@ from voice_supervisor_policies.repeats import Join, drop_heard, quote
 from voice_supervisor_policies.silence import Filler
 
 RUNS = ["7", "0 ", "a", "Go on. ", ".", ".)", " ", "<", "[", "<a", "<think>x</think>", "to=", "零"]
-SHORT, TIMES = 1500, 16
+SHORT = 1500
+TIMES = 16
 
 
 def sift(text, chunks):

@@ -156,6 +156,7 @@ def test_the_real_call_is_not_awaited_for_ever():
 
 
 def test_each_kind_is_taken_out_only_if_asked_for():
-    thought, call = THOUGHTS["think"], CALLS["llama"]
+    thought = THOUGHTS["think"]
+    call = CALLS["llama"]
     assert sift([thought, call], [Kind.REASONING])[0] == call
     assert sift([thought, call], [Kind.TOOL_MARKUP])[0] == thought

@@ -7,18 +7,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voice_supervisor_policies import attempts as terms
-from voice_supervisor_policies.attempts import Doubt, Entrant, Need, Role, Rules, Stance
 from voice_supervisor_policies.failures import Failure, Kind
-from voice_supervisor_policies.health import Standing
-from voice_supervisor_policies.hedging import Allowance, Pace
-from voice_supervisor_policies.race import Race, State
+from voice_supervisor_policies.health import CircuitState
+from voice_supervisor_policies.race import attempts as terms
+from voice_supervisor_policies.race.attempts import Doubt, Entrant, Need, RaceRules, Role, Stance
+from voice_supervisor_policies.race.hedging import HedgeBudget, Timeouts
+from voice_supervisor_policies.race.policy import RacePolicy, RaceState
 
-PACE = Pace(late=1, rare=1.5, swap=2.5, deadline=10)
-RULES = Rules(rounds=4, retry_window=2, max_outage=30)
+PACE = Timeouts(late=1, rare=1.5, swap=2.5, deadline=10)
+RULES = RaceRules(rounds=4, retry_window=2, max_outage=30)
 STANDBY = replace(PACE, grace=0.6)
 HANGS = (math.inf, "answers")
-PASSES, FAILS = (0.2, None), (0.2, Kind.MISS)
+PASSES = (0.2, None)
+FAILS = (0.2, Kind.MISS)
 DOUBTS = {"empty": Doubt.SILENCE, "mute": Doubt.LONG_SILENCE, "flawed": Doubt.FLAW}
 
 
@@ -41,9 +42,10 @@ class Story:
         return " ".join(f"{name}@{at:g}" for name, at in self.asked)
 
 
-def new_race(entrants, allowance=None, starters=1, **rules):
-    rules, allowance = replace(RULES, **rules), allowance or Allowance(0.1)
-    return Race(entrants, rules, allowance, starters=starters, now=0, jitter=lambda: 1)
+def new_race(entrants, hedge_budget=None, starters=1, **rules):
+    rules = replace(RULES, **rules)
+    hedge_budget = hedge_budget or HedgeBudget(0.1)
+    return RacePolicy(entrants, rules, hedge_budget, starters=starters, now=0, jitter=lambda: 1)
 
 
 def play(
@@ -77,17 +79,15 @@ def play(
     """
     needs = {0: Need(), **(needs or {})}
     names = "abc"[: len(scripts)]
-    standing, role = (
-        dict(zip(names, standings, strict=False)),
-        dict(zip(names, roles, strict=False)),
-    )
+    standing = dict(zip(names, standings, strict=False))
+    role = dict(zip(names, roles, strict=False))
     control = dict(zip(names, controls, strict=False))
     entrants = [
         Entrant(
             name,
             pace,
             pace,
-            standing.get(name, Standing.HEALTHY),
+            standing.get(name, CircuitState.HEALTHY),
             role.get(name, Role.ABLE),
             is_repeatable=name not in acting,
             is_convicted=name in convicted,
@@ -96,13 +96,17 @@ def play(
     ]
     race = new_race(entrants, **options)
     race.update(0, needs[0])
-    story, due, held, now = Story(), {}, {}, 0.0
+    story = Story()
+    due = {}
+    held = {}
+    now = 0.0
     while True:
         for command in race.advance():
             name = getattr(command, "attempt", None) and command.attempt.entrant.provider
             match command:
                 case terms.Start(attempt):
-                    script, nth = scripts[names.index(name)], sum(n == name for n, _ in story.asked)
+                    script = scripts[names.index(name)]
+                    nth = sum(n == name for n, _ in story.asked)
                     delay, outcome, *rest = script[min(nth, len(script) - 1)]
                     story.asked.append((name, round(now, 2)))
                     due[attempt] = now + delay, outcome, *rest
@@ -130,9 +134,10 @@ def play(
                     story.told.append((type(command).__name__, round(now, 2)))
                 case terms.End(verdict):
                     story.end = verdict.name.lower(), round(now, 2)
-        if race.state is State.ENDED:
+        if race.state is RaceState.ENDED:
             assert not due and not held
-            story.last_moment, story.evidence_at = now, race.evidence_at
+            story.last_moment = now
+            story.evidence_at = race.evidence_at
             return story
         moments = [race.wake_at, *(at for at, *_ in due.values())]
         now = min(moments + [at for at in (moves_on_at, *needs) if at > now])
@@ -307,7 +312,7 @@ def test_a_hang_costs_an_abandoned_turn_only_if_the_backup_had_its_time(moves_on
 
 @pytest.mark.parametrize(("delay", "blamed"), [(0.8, []), (9, []), (math.inf, ["a failed"])])
 def test_a_provider_that_is_beaten_has_until_its_deadline(delay, blamed):
-    story = play([(delay, "answers")], [(0.2, "answers")], starters=2, standings=[Standing.DUE])
+    story = play([(delay, "answers")], [(0.2, "answers")], starters=2, standings=[CircuitState.DUE])
     assert (story.end, story.blamed, story.last_moment) == (("served", 0.2), blamed, min(delay, 10))
 
 
@@ -326,7 +331,8 @@ def test_a_backup_that_is_no_hedge(role, first, starts):
     assert play([first], [(0.3, "answers")], roles=[Role.ABLE, role]).starts() == starts
 
 
-EMPTY, INVENTS = [(0.3, "empty")], [(0.3, "answers")]
+EMPTY = [(0.3, "empty")]
+INVENTS = [(0.3, "answers")]
 CHECKED = "a@0 a@0.3 ?a@0.3"
 
 
@@ -371,7 +377,7 @@ def test_a_silent_backup_is_owed_a_control_of_its_own(control, winners):
 
 
 def test_a_conviction_holds_so_that_the_next_silence_costs_nothing():
-    story = play(EMPTY, [(0.4, "answers")], convicted="a", starters=2, standings=[Standing.DUE])
+    story = play(EMPTY, [(0.4, "answers")], convicted="a", starters=2, standings=[CircuitState.DUE])
     assert (story.starts(), story.end, story.blamed) == ("a@0 b@0", ("served", 0.4), ["a failed"])
 
 
@@ -434,16 +440,20 @@ def test_a_second_opinion_does_not_hold_up_later_requests():
 
 
 def test_past_the_cap_the_next_provider_waits_for_the_swap_time():
-    allowance = Allowance(0.1)
-    starts = [play([HANGS], [(0.3, "answers")], allowance=allowance).starts() for _ in range(3)]
+    hedge_budget = HedgeBudget(0.1)
+    starts = [
+        play([HANGS], [(0.3, "answers")], hedge_budget=hedge_budget).starts() for _ in range(3)
+    ]
     assert starts == ["a@0 b@1", "a@0 b@1", "a@0 b@2.5"]
 
 
 def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
-    allowance = Allowance(0)
-    checked = [len(play(EMPTY, INVENTS, allowance=allowance).asked) > 1 for _ in range(16)]
+    hedge_budget = HedgeBudget(0)
+    checked = [len(play(EMPTY, INVENTS, hedge_budget=hedge_budget).asked) > 1 for _ in range(16)]
     assert checked == [True] * 10 + [False, False, True] * 2
-    ends = [play(EMPTY, INVENTS, controls=[FAILS], allowance=allowance).end[0] for _ in range(5)]
+    ends = [
+        play(EMPTY, INVENTS, controls=[FAILS], hedge_budget=hedge_budget).end[0] for _ in range(5)
+    ]
     assert ends == ["agreed", "agreed", "served", "served", "served"]
 
 
@@ -451,14 +461,14 @@ def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
     ("scripts", "options", "starts"),
     [
         ([HANGS], {}, "a@0 b@2.5"),
-        ([HANGS], {"standings": [Standing.SUSPECT]}, "a@0 b@1"),
+        ([HANGS], {"standings": [CircuitState.SUSPECT]}, "a@0 b@1"),
         ([(0.1, Kind.AUTH), HANGS], {}, "a@0 b@0.1 c@1.1"),
         ([(0.1, Kind.AUTH), (0.3, "stalls")], {}, "a@0 b@0.1 c@2.4"),
     ],
 )
 def test_the_cap_holds_only_while_nothing_is_known_to_be_wrong(scripts, options, starts):
     scripts = [[line] for line in (*scripts, (0.3, "answers"))]
-    assert play(*scripts, allowance=Allowance(0), **options).starts() == starts
+    assert play(*scripts, hedge_budget=HedgeBudget(0), **options).starts() == starts
 
 
 def test_the_first_output_cancels_the_rest_although_the_winner_has_not_finished():
@@ -573,16 +583,16 @@ def test_a_wait_is_unusual_when_late_or_after_a_failure_but_not_for_a_second_opi
     ],
 )
 def test_a_standby_is_used_only_if_the_first_is_late_or_fails(a, b, winners, end, blamed):
-    story = play([a], [b], pace=STANDBY, allowance=Allowance(0))
+    story = play([a], [b], pace=STANDBY, hedge_budget=HedgeBudget(0))
     assert story.starts() == "a@0 b@0"
     assert (story.winners, story.end, story.blamed, story.told) == (winners, end, blamed, [])
 
 
 def test_a_standby_spends_no_hedge_and_the_provider_that_it_covered_is_still_timed():
-    allowance = Allowance(0.1)
+    hedge_budget = HedgeBudget(0.1)
     for _ in range(5):
-        story = play([(4, "answers")], [(0.1, "answers")], pace=STANDBY, allowance=allowance)
-    assert allowance.has_hedge and ("a", 4) in story.learned
+        story = play([(4, "answers")], [(0.1, "answers")], pace=STANDBY, hedge_budget=hedge_budget)
+    assert hedge_budget.has_hedge and ("a", 4) in story.learned
 
 
 @pytest.mark.parametrize(
@@ -590,7 +600,7 @@ def test_a_standby_spends_no_hedge_and_the_provider_that_it_covered_is_still_tim
     [
         ({"roles": [Role.ABLE, Role.UNFIT]}, "a@0 c@0"),
         ({"roles": [Role.ABLE, Role.LAST_RESORT, Role.LAST_RESORT]}, "a@0"),
-        ({"standings": [Standing.HEALTHY, Standing.BENCHED, Standing.BENCHED]}, "a@0"),
+        ({"standings": [CircuitState.HEALTHY, CircuitState.BENCHED, CircuitState.BENCHED]}, "a@0"),
         ({"starters": 2}, "a@0 b@0"),
     ],
 )

@@ -116,7 +116,8 @@ def test_any_cut_in_a_run_is_mended_by_any_kind_of_model(opening, gap, words, se
         sentence = opening + gap.join(run) + "."
         text = rng.choice(["", "Thank you. "]) + sentence
         for cut in range(len(text) - len(sentence) + len(opening), len(text)):
-            said, size = text[:cut], rng.randint(1, 9)
+            said = text[:cut]
+            size = rng.randint(1, 9)
             obedient = quote(said) + text[len(said.rstrip()) :]
             for new in (obedient, text, sentence):
                 assert joined(said, new, size) == text, (said, new)
@@ -126,7 +127,8 @@ def test_any_cut_in_a_run_is_mended_by_any_kind_of_model(opening, gap, words, se
 
 
 def test_an_obedient_model_mends_a_run_that_is_longer_than_the_quote():
-    said, rest = "It is" + " 0" * 200, " 0" * 50 + " 7."
+    said = "It is" + " 0" * 200
+    rest = " 0" * 50 + " 7."
     assert joined(said, quote(said) + rest) == said + rest
 
 

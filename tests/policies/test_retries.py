@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies.failures import Failure, Kind
-from voice_supervisor_policies.retries import RetrySchedule
+from voice_supervisor_policies.race.retries import RetrySchedule
 
 
 @given(st.integers(1, 4), st.integers(1, 5), st.data())
 def test_everyone_is_tried_once_and_retried_within_the_bounds(size, rounds, data):
-    schedule, now, tried = RetrySchedule(rounds=rounds, window=2), 0.0, []
+    schedule = RetrySchedule(rounds=rounds, window=2)
+    now = 0.0
+    tried = []
     while schedule.earliest(provider := min(range(size), key=schedule.earliest)) < math.inf:
         now = max(now, schedule.earliest(provider))
         tried.append(provider)
@@ -23,7 +25,8 @@ def test_everyone_is_tried_once_and_retried_within_the_bounds(size, rounds, data
 
 def tries(failure, *, took=0.0, pauses=(0.1, 2, 2), jitter=1):
     schedule = RetrySchedule(rounds=4, window=2, livekit_pauses=pauses)
-    now, times = 0.0, []
+    now = 0.0
+    times = []
     while schedule.earliest("a") < math.inf:
         now = max(now, schedule.earliest("a"))
         times.append(round(now, 2))

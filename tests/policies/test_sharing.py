@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies.failures import Failure, Kind
-from voice_supervisor_policies.health import Health, Standing
+from voice_supervisor_policies.health import CircuitState, Health
 from voice_supervisor_policies.sharing import bid, merged
 
 
@@ -14,20 +14,24 @@ def failed(health, at, kind=Kind.SERVER):
 
 def test_a_success_clears_only_the_failure_that_it_knew_of():
     struck = failed(Health(), 1)
-    cleared, newer = struck.after_success(2), failed(Health(), 3)
+    cleared = struck.after_success(2)
+    newer = failed(Health(), 3)
     assert merged(struck, cleared) == merged(cleared, struck) == cleared
     assert merged(newer, cleared) == merged(cleared, newer) == newer
 
 
 def test_a_later_strike_does_not_end_a_benching():
-    benched, unaware = failed(Health(), 1, Kind.AUTH), failed(Health(), 2)
+    benched = failed(Health(), 1, Kind.AUTH)
+    unaware = failed(Health(), 2)
     assert merged(benched, unaware) == merged(unaware, benched) == replace(benched, failed_at=2)
-    assert merged(benched, unaware).standing(3) is Standing.BENCHED
+    assert merged(benched, unaware).standing(3) is CircuitState.BENCHED
 
 
 @given(st.lists(st.tuples(st.sampled_from("abc"), st.floats(0, 3)), max_size=40))
 def test_two_calls_never_believe_that_they_may_test_at_once(bids):
-    lease, now, believed = None, 0.0, {}
+    lease = None
+    now = 0.0
+    believed = {}
     for bidder, pause in bids:
         now += pause
         lease = bid(lease, bidder, now)

@@ -2,16 +2,17 @@
 
 import pytest
 
-from voice_supervisor_policies.attempts import Stance
 from voice_supervisor_policies.claims import Transcript
-from voice_supervisor_policies.spans import Awaits, Spans, State
+from voice_supervisor_policies.race.attempts import Stance
+from voice_supervisor_policies.spans import Awaits, Spans, SpanState
 
 VAD_DELAY = 0.55
 
 
 class Call:
     def __init__(self, *, has_stream=True):
-        self.spans, self.passed_on = Spans(60), []
+        self.spans = Spans(60)
+        self.passed_on = []
         if has_stream:
             self.spans.stream_opened(0, 0)
 
@@ -48,7 +49,7 @@ def test_a_final_closes_the_speech_that_it_claims(times, before_the_vad):
     steps = [lambda: call.stops(2), lambda: call.final(2.5, "hello", *times)]
     for step in reversed(steps) if before_the_vad else steps:
         step()
-    assert (span.state, call.spans.owed, call.passed_on) == (State.TRANSCRIBED, [], ["hello"])
+    assert (span.state, call.spans.owed, call.passed_on) == (SpanState.TRANSCRIBED, [], ["hello"])
 
 
 @pytest.mark.parametrize("times", [(), (3.5, 4.5)])
@@ -62,11 +63,12 @@ def test_a_cough_before_the_words_does_not_hold_them_back(times):
 
 def test_a_later_final_does_not_close_an_earlier_span():
     call = Call()
-    missed, heard = call.speaks(1, 2.5), call.speaks(3.3, 4)
+    missed = call.speaks(1, 2.5)
+    heard = call.speaks(3.3, 4)
     call.spans.look_before(Transcript("cancel my order", 3.3, 4), 4.6)
     assert (missed.awaits, heard.awaits) == (Awaits.SECOND_OPINION, Awaits.STREAM)
     assert call.spans.is_blocked
-    call.spans.settle(missed.end, State.WORDLESS)
+    call.spans.settle(missed.end, SpanState.WORDLESS)
     assert not call.spans.is_blocked and call.spans.owed == [heard]
 
 
@@ -119,7 +121,7 @@ def test_an_untimed_final_may_lack_the_last_word_until_the_turn_is_closed():
     call.final(2.8, "send it to flat")
     assert call.spans.owed == [span]
     call.spans.turn_closed(2.9, 2.9)
-    assert span.state is State.TRANSCRIBED
+    assert span.state is SpanState.TRANSCRIBED
 
 
 @pytest.mark.parametrize(
@@ -190,7 +192,7 @@ def test_a_sound_of_any_length_is_owed_an_answer():
         call.spans.turn_closed(at + 0.8, at + 0.8)
         call.until(at + 4)
         assert (call.spans.owed, call.spans.stance(span)) == ([span], Stance.DECLINING)
-        call.spans.settle(span.end, State.WORDLESS)
+        call.spans.settle(span.end, SpanState.WORDLESS)
 
 
 def test_a_scrap_of_voice_after_a_finals_last_word_is_let_go():
@@ -199,7 +201,7 @@ def test_a_scrap_of_voice_after_a_finals_last_word_is_let_go():
     call.final(2.9, "hello there", 1, 2)
     assert call.spans.owed == []
     call.until(6)
-    assert span.state is State.TRANSCRIBED
+    assert span.state is SpanState.TRANSCRIBED
 
 
 @pytest.mark.parametrize(
@@ -237,9 +239,9 @@ def test_without_a_stream_every_span_goes_by_request():
     call = Call(has_stream=False)
     spans = [call.speaks(1, 1.2), call.speaks(3, 4)]
     assert call.spans.owed == spans and call.spans.cursor == 0.5
-    call.spans.settle(spans[0].end, State.WORDLESS)
-    call.spans.settle(spans[1].end, State.GIVEN_UP)
-    assert [span.state for span in spans] == [State.WORDLESS, State.GIVEN_UP]
+    call.spans.settle(spans[0].end, SpanState.WORDLESS)
+    call.spans.settle(spans[1].end, SpanState.GIVEN_UP)
+    assert [span.state for span in spans] == [SpanState.WORDLESS, SpanState.GIVEN_UP]
 
 
 def test_what_a_dead_stream_left_open_goes_by_request_however_short():
@@ -272,7 +274,7 @@ def test_a_final_without_times_keeps_the_audio_of_all_that_it_may_cover():
 def test_a_final_that_is_ahead_of_the_vad_still_claims_its_speech(times):
     call = Call()
     call.final(2.5, "hello there", *times)
-    assert call.speaks(1, 2).state is State.TRANSCRIBED
+    assert call.speaks(1, 2).state is SpanState.TRANSCRIBED
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from voice_supervisor_policies.turns import OwedReply, Situation, State
+from voice_supervisor_policies.turns import OwedReply, ReplyState, Situation
 
 LIVE = {"is_live": True, "can_be_interrupted": True, "is_agent_leaving": False}
 
@@ -23,7 +23,7 @@ def test_a_turn_costs_one_in_each_modality():
 def test_an_answer_in_the_end_gives_back_what_the_turn_cost(has_cost):
     reply = lost(has_cost=has_cost)
     assert reply.answered() == has_cost == reply.would_cost_a_turn
-    assert (reply.state, reply.give_up_at) == (State.ANSWERED, math.inf)
+    assert (reply.state, reply.give_up_at) == (ReplyState.ANSWERED, math.inf)
 
 
 @pytest.mark.parametrize(

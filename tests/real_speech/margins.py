@@ -9,7 +9,7 @@ import numpy as np
 
 from support.calls import models
 from support.scripted_voice import ScriptedVoice
-from voice_supervisor._modalities.tts.inspection import Inspection
+from voice_supervisor._modalities.tts.audio_validator import AudioValidator
 from voice_supervisor.testing import FakeTTS
 from voice_supervisor_policies.sound import FAINT_LEVEL
 from voice_supervisor_policies.speech_rate import LONGEST_PAUSE
@@ -34,12 +34,13 @@ async def play(recordings):
     async def script(mouth, text):
         await mouth.play(recordings[text])
 
-    def note(audio, learn=Inspection.learn):
+    def note(audio, learn=AudioValidator.learn):
         passed.append(_margins(audio, recordings[text]))
         learn(audio)
 
-    voices, results = [ScriptedVoice(script, sample_rate=RATE), backup := FakeTTS()], {}
-    with patch.object(Inspection, "learn", note):
+    voices = [ScriptedVoice(script, sample_rate=RATE), backup := FakeTTS()]
+    results = {}
+    with patch.object(AudioValidator, "learn", note):
         async with models(tts=voices) as call:
             for text, pcm in recordings.items():
                 passed = []
@@ -62,7 +63,8 @@ def _margins(audio, pcm):
 
 
 def _longest_pause(pcm):
-    samples, size = np.frombuffer(pcm, np.int16).astype(float), round(_WINDOW * RATE)
+    samples = np.frombuffer(pcm, np.int16).astype(float)
+    size = round(_WINDOW * RATE)
     windows = samples[: len(samples) // size * size].reshape(-1, size)
     runs = groupby(np.sqrt((windows**2).mean(axis=1)) <= FAINT_LEVEL)
     return _WINDOW * max((len(list(run)) for is_quiet, run in runs if is_quiet), default=1)

@@ -23,9 +23,9 @@ from support.fake_livekit import FakeLiveKit
 from support.local_server import local_server
 from support.wire.guard import loopback_only  # noqa: F401
 from voice_supervisor import Settings, Supervisor, _start_up
-from voice_supervisor._tools.cli import app
 from voice_supervisor.testing import FakeLLM, FakeSTT
 from voice_supervisor.worker import SupervisedServer
+from voice_supervisor_tools.cli import app
 
 IMPORTS = """
 import os
@@ -150,8 +150,12 @@ def test_a_missing_default_key_points_to_the_factory():
 
 async def test_the_check_needs_no_default_key_closes_what_it_built_and_is_no_call(caplog):
     caplog.set_level(logging.INFO, "voice_supervisor")
-    built, own, sessions, summaries = FakeLLM("built"), FakeLLM("own"), [], []
-    built.aclose, own.aclose = AsyncMock(), AsyncMock()
+    built = FakeLLM("built")
+    own = FakeLLM("own")
+    sessions = []
+    summaries = []
+    built.aclose = AsyncMock()
+    own.aclose = AsyncMock()
     settings = Settings(health_url=f"sqlite:///{Path('health.db').absolute()}", metrics=True)
 
     def build():

@@ -198,7 +198,8 @@ async def test_the_history_holds_what_the_caller_heard(
             await call.caller.say("stop talking now")
             await call.caller.wait(2)
         heard = list(dict.fromkeys(words(call.caller.heard)))
-    said, whole = words(" ".join(call.history("assistant"))), words(text)
+    said = words(" ".join(call.history("assistant")))
+    whole = words(text)
     assert heard == list(dict.fromkeys(whole))[: len(heard)]
     assert said == whole[: len(said)]
     if barge_in is None:
@@ -357,7 +358,8 @@ class Collector(logging.Handler):
 )
 @virtual
 async def test_keys_never_reach_logs_and_the_callers_words_only_by_opt_in(key, status, opt_in):
-    collector, logger = Collector(), logging.getLogger("voice_supervisor")
+    collector = Collector()
+    logger = logging.getLogger("voice_supervisor")
     logging.root.addHandler(collector), logger.setLevel(logging.DEBUG)
     try:
         options = {"max_unrecoverable_errors": 0, "log_transcripts": opt_in}

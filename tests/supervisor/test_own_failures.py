@@ -12,7 +12,7 @@ from support.virtual_time import virtual
 from voice_supervisor import Decision
 from voice_supervisor._health.tracker import HealthTracker
 from voice_supervisor.testing import FakeSTT, FakeVAD, Fault
-from voice_supervisor_policies.race import Race
+from voice_supervisor_policies.race.policy import RacePolicy
 from voice_supervisor_policies.spans import Spans
 
 
@@ -84,8 +84,8 @@ async def test_the_hooks_run_though_the_session_cannot_be_interrupted():
     [
         (HealthTracker, "entry"),
         (HealthTracker, "add_success"),
-        (Race, "advance"),
-        (Race, "output"),
+        (RacePolicy, "advance"),
+        (RacePolicy, "output"),
         (Spans, "paused"),
     ],
 )
@@ -105,7 +105,7 @@ async def test_a_bug_in_supervision_leaves_a_bare_call(owner, method, streaming,
 async def test_a_provider_that_fails_during_such_a_bug_still_leads_to_the_hooks(
     modality, monkeypatch
 ):
-    monkeypatch.setattr(Race, "advance", broken)
+    monkeypatch.setattr(RacePolicy, "advance", broken)
     options = {"hooks": [lambda _: Decision.HANDED_OFF], "max_unrecoverable_errors": 0}
     async with calling(**{modality: all_down(modality, Fault("401"))}, **options) as call:
         for _ in range(2):
@@ -119,7 +119,9 @@ class BreakingVAD(vad.VAD):
 
     def __init__(self, how, *, at, until):
         super().__init__(capabilities=FakeVAD().capabilities)
-        self.how, self.at, self.until = how, at, until
+        self.how = how
+        self.at = at
+        self.until = until
 
     def stream(self):
         return _Detecting(self)
@@ -127,7 +129,8 @@ class BreakingVAD(vad.VAD):
 
 class _Detecting(vad.VADStream):
     async def _main_task(self):
-        inner, loop = FakeVAD().stream(), asyncio.get_running_loop()
+        inner = FakeVAD().stream()
+        loop = asyncio.get_running_loop()
 
         async def feed():
             async for frame in self._input_ch:
@@ -219,7 +222,8 @@ async def test_a_vad_that_freezes_at_the_start_is_replaced(at, until):
 
 @virtual
 async def test_the_session_gets_its_vad_back_after_a_long_break():
-    session, states = {"vad": BreakingVAD("raises", at=1, until=5)}, []
+    session = {"vad": BreakingVAD("raises", at=1, until=5)}
+    states = []
     async with calling(stt=[FakeSTT(streaming=True)], session=session) as call:
         await call.caller.wait(40)
         call.session.on("user_state_changed", lambda event: states.append(event.new_state))

@@ -18,7 +18,8 @@ from voice_supervisor.testing import (
 )
 
 FAKES = {"stt": FakeSTT, "llm": FakeLLM, "tts": FakeTTS}
-QUESTION, ANSWER = "what time is it", "you said what time is it"
+QUESTION = "what time is it"
+ANSWER = "you said what time is it"
 STORY = (
     "Amber badgers circle granite hills. Ivory jackals nibble quince roots. Otters polish spoons."
 )

@@ -11,8 +11,8 @@ import pytest
 from typer.testing import CliRunner
 
 from support.fake_livekit.server import SECRET
-from voice_supervisor._tools.cli import app
 from voice_supervisor.testing._tones import encode
+from voice_supervisor_tools.cli import app
 
 # So that a loaded machine is never taken for a slow provider.
 PATIENT = {
@@ -44,5 +44,5 @@ def write_agent(code):
 def hearing_tones(monkeypatch):
     """The fakes and the wire's mocks hear tones, and not recorded speech."""
     monkeypatch.setattr(
-        "voice_supervisor._tools.simulator.voices.speak", lambda *_: encode("hello", 24000)
+        "voice_supervisor_tools.rehearsal.simulator.voices.speak", lambda *_: encode("hello", 24000)
     )

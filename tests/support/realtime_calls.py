@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from livekit.agents import Agent, APIConnectionError, function_tool, llm, utils
 
 from voice_supervisor.testing import TURN_HANDLING, FakeLLM, FakeRealtime, with_faults
-from voice_supervisor_policies.control import CONTROL_PROMPT
+from voice_supervisor_policies.race.control import CONTROL_PROMPT
 
 from .calls import calling, tool_call
 

@@ -16,7 +16,9 @@ class Mouth:
     """One request's output. `speed` is how many times faster than it plays the audio is made."""
 
     def __init__(self, voice, emitter, *, stream):
-        self._voice, self._emitter, self._seconds = voice, emitter, 0.0
+        self._voice = voice
+        self._emitter = emitter
+        self._seconds = 0.0
         start_audio(emitter, voice, stream=stream)
 
     async def speak(self, text):
@@ -76,7 +78,8 @@ class _Whole(tts.ChunkedStream):
 
 class _BySentence(tts.SynthesizeStream):
     async def _run(self, emitter):
-        mouth, rest = Mouth(self._tts, emitter, stream=True), ""
+        mouth = Mouth(self._tts, emitter, stream=True)
+        rest = ""
         async for token in self._input_ch:
             rest += token if isinstance(token, str) else "\n"
             *sentences, rest = re.split(r"(?<=\.) |\n", rest)

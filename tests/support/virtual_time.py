@@ -54,7 +54,8 @@ def _ticking(loop: asyncio.AbstractEventLoop, origin: float) -> Callable[[], flo
 def _new_loop() -> asyncio.AbstractEventLoop:
     loop = looptime.new_event_loop(noop_cycles=0)
     # While callbacks are ready the clock stands still, so there is no need to ask looptime or poll.
-    selector, select = loop._selector, loop._selector.select
+    selector = loop._selector
+    select = loop._selector.select
     selector.select = lambda timeout=None: [] if timeout == 0 else select(timeout)  # type: ignore[method-assign]
     return loop
 

@@ -24,7 +24,9 @@ _CHECKS = {
 
 
 def _run_range(name, seeds, jobs):
-    started, by_kind, failed = time.monotonic(), defaultdict(list), 0
+    started = time.monotonic()
+    by_kind = defaultdict(list)
+    failed = 0
     with multiprocessing.get_context("spawn").Pool(jobs) as pool:
         results = pool.imap(functools.partial(checks.findings, _CHECKS[name]), seeds, chunksize=5)
         for seed, findings in zip(seeds, results, strict=True):

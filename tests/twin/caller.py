@@ -13,8 +13,11 @@ class Part:
     patience = 20.0
 
     def __init__(self, plan, session, caller, outcome, troubles):
-        self.plan, self.session, self.caller = plan, session, caller
-        self.outcome, self.troubles = outcome, troubles
+        self.plan = plan
+        self.session = session
+        self.caller = caller
+        self.outcome = outcome
+        self.troubles = troubles
         self.is_manual = plan.turn_detection == "manual"
         self.speaker = session.output.audio
         while self.speaker.next_in_chain is not None:
@@ -44,7 +47,8 @@ class Part:
         await self.until_quiet(0.3, expects_speech=True)
 
     async def speak(self, turn):
-        caller, noise = self.caller, turn.noise
+        caller = self.caller
+        noise = turn.noise
         if turn.mute == "before":
             await self.muted(caller.say(ASIDE))
         if self.is_manual:
@@ -121,7 +125,8 @@ class Part:
         return [replace(s, word=as_planned(s.word)) for s in self.caller.sounds if s.word]
 
     async def until_quiet(self, seconds, *, expects_speech=False):
-        active_at, repeats = self.caller.now, self.repeats()
+        active_at = self.caller.now
+        repeats = self.repeats()
 
         def is_quiet():
             nonlocal active_at, expects_speech

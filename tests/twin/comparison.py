@@ -7,7 +7,9 @@ from collections import Counter
 from . import unlike
 from .plans import MODALITIES, SUSPECT_REPLIES, UNKNOWN_TOOL, words
 
-_HEDGES_ON_ACCOUNT, _HEDGE_RATIO, _SWAP_AFTER = 2, 0.1, 2.5
+_HEDGES_ON_ACCOUNT = 2
+_HEDGE_RATIO = 0.1
+_SWAP_AFTER = 2.5
 _LATER = 0.1  # seconds that the caller would not notice
 _NOTICE_FADES = 0.3  # seconds of a hold notice that are already queued when the answer comes
 _CUT_WITHIN = 2  # words
@@ -199,7 +201,8 @@ def _requests(plan, bare, supervised):
     if plan.agents_share_stt:
         yield from differ("streams", bare.streams, supervised.streams)
     for modality in MODALITIES:
-        asked, usual = Counter(supervised.requests[modality]), Counter(bare.requests[modality])
+        asked = Counter(supervised.requests[modality])
+        usual = Counter(bare.requests[modality])
         if modality == "stt":
             extra = asked.total() - usual.total()
         else:  # a reply may be cut into other requests, but no part of it asked for more often

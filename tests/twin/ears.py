@@ -16,8 +16,10 @@ from voice_supervisor.testing import FakeSTT
 from .providers import Scripted
 from .unlike import INVENTED
 
-START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
-INTERIM, FINAL = stt.SpeechEventType.INTERIM_TRANSCRIPT, stt.SpeechEventType.FINAL_TRANSCRIPT
+START = stt.SpeechEventType.START_OF_SPEECH
+END = stt.SpeechEventType.END_OF_SPEECH
+INTERIM = stt.SpeechEventType.INTERIM_TRANSCRIPT
+FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
 
 
 def _now():
@@ -32,7 +34,8 @@ def _joined(parts, kind=FINAL):
     """One transcript of several, with their times."""
     if not parts:
         return stt.SpeechEvent(kind, alternatives=[stt.SpeechData("en", "")])
-    text, timed = " ".join(p.text for p in parts), [w for p in parts for w in p.words or ()]
+    text = " ".join(p.text for p in parts)
+    timed = [w for p in parts for w in p.words or ()]
     whole = replace(parts[0], text=text, words=timed or None, end_time=parts[-1].end_time)
     return stt.SpeechEvent(kind, alternatives=[whole])
 
@@ -76,14 +79,19 @@ async def _ends_first(heard, send, plan):
 async def _holds_turns(heard, send, plan):
     """As Deepgram's Flux: an unfinished turn stays open, with four updates a second."""
     unfinished = {turn.phrases[0] for turn in plan.turns if len(turn.phrases) > 1}
-    parts, latest, is_open, due = [], [], False, math.inf
+    parts = []
+    latest = []
+    is_open = False
+    due = math.inf
 
     def end_turn():
         nonlocal parts, is_open, due
         if parts:
             send(_joined(parts))
         send(stt.SpeechEvent(END))
-        parts, is_open, due = [], False, math.inf
+        parts = []
+        is_open = False
+        due = math.inf
 
     async def update():
         while True:
@@ -99,11 +107,13 @@ async def _holds_turns(heard, send, plan):
             if event.type == START:
                 if not is_open:
                     send(event)
-                is_open, due = True, math.inf
+                is_open = True
+                due = math.inf
             elif event.type == INTERIM:
                 latest = event.alternatives[:1]
             elif event.type == FINAL:
-                parts, latest = parts + event.alternatives[:1], []
+                parts = parts + event.alternatives[:1]
+                latest = []
             elif event.type != END:
                 send(event)
             elif _text(_joined(parts)) in unfinished:
@@ -167,7 +177,8 @@ class ScriptedSTT(Scripted, stt.STT):
 
     def __init__(self, plan, position, lag):
         self.script(plan, position, lag)
-        spec, streaming = self.spec, self.spec.manner != "batch"
+        spec = self.spec
+        streaming = self.spec.manner != "batch"
         abilities = stt.STTCapabilities(
             streaming=streaming,
             interim_results=spec.manner not in ("batch", "finals_only", "ends_first"),

@@ -83,8 +83,10 @@ def may_be_long_silent(plan):
 
 class Draws:
     def __init__(self, seed):
-        self.seed, self.random = seed, random.Random(seed)
-        self.caller_words, self.agent_words = iter(CALLER_WORDS), iter(AGENT_WORDS)
+        self.seed = seed
+        self.random = random.Random(seed)
+        self.caller_words = iter(CALLER_WORDS)
+        self.agent_words = iter(AGENT_WORDS)
 
     def pick(self, *choices):
         return self.random.choice(choices)
@@ -154,7 +156,8 @@ class _Healthy(Draws):
         manners = ["plain", "plain", "ignores_noise", "ends_first", "holds_turns"]
         if position or self.turn_detection != "stt":
             manners += ["batch", "batch", "batch", "finals_only"]
-        manner, timed = self.pick(*manners), self.chance(0.5)
+        manner = self.pick(*manners)
+        timed = self.chance(0.5)
         if manner == "batch":
             return Ears(latency=self.between(0.25, 0.35), jitter=self.pick(0.0, 0.1), timed=timed)
         # Push-to-talk commits at once after a recent final, without the part still to come.
@@ -188,7 +191,8 @@ class _Healthy(Draws):
     # Turns
 
     def turns(self):
-        turns, count = [], self.pick(2, 2, 3, 3, 4)
+        turns = []
+        count = self.pick(2, 2, 3, 3, 4)
         while len(turns) < count:
             turns.append(self.next_turn(turns, is_last=len(turns) == count - 1))
         if not turns[-1].reply and self.chance(0.5):  # long enough for a deadline to pass
@@ -213,7 +217,8 @@ class _Healthy(Draws):
         return self.with_reply(self.speech(), may_be_cut=not is_last)
 
     def noise_alone(self):
-        seconds, times = self.pick(0.15, 0.3, 0.45, 0.7, 1.2), self.pick(1, 1, 1, 2, 5)
+        seconds = self.pick(0.15, 0.3, 0.45, 0.7, 1.2)
+        times = self.pick(1, 1, 1, 2, 5)
         noise = Noise(where="before", seconds=seconds, gap=2.5 * (times > 1), times=times)
         return Turn(noise=noise, linger=self.pick(2.0, 4.0))
 

@@ -233,8 +233,10 @@ def _reading_logs(outcome, caller):
         elif record.levelno >= logging.ERROR:
             outcome.logged_errors.append(record.getMessage().splitlines()[0])
 
-    handler, logger = logging.Handler(), logging.getLogger("voice_supervisor")
-    handler.emit, level = read, logger.level
+    handler = logging.Handler()
+    logger = logging.getLogger("voice_supervisor")
+    handler.emit = read
+    level = logger.level
     logger.setLevel(logging.INFO)
     logging.getLogger().addHandler(handler)
     try:

@@ -12,7 +12,9 @@ class Scripted:
     provider = "twin"
 
     def script(self, plan, position, lag):
-        self.plan, self.position, self.lag = plan, position, lag
+        self.plan = plan
+        self.position = position
+        self.lag = lag
         self.spec = getattr(plan, self.modality)[position]
         self.quirks = plan.quirks(self.modality, position)
         self.requests = []

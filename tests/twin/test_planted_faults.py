@@ -13,10 +13,10 @@ from voice_supervisor._modalities.llm.screen import Screen
 from voice_supervisor._notices.output import NoticeOutput
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Budget
-from voice_supervisor_policies.control import ControlState
-from voice_supervisor_policies.hedging import Latency
-from voice_supervisor_policies.race import Race
-from voice_supervisor_policies.runners import Runners
+from voice_supervisor_policies.race.control import ControlState
+from voice_supervisor_policies.race.hedging import LatencyEstimate
+from voice_supervisor_policies.race.policy import RacePolicy
+from voice_supervisor_policies.race.runners import Runners
 
 from . import checks
 from .generator import with_inventive_backups
@@ -40,8 +40,10 @@ def trouble(modality, kind, **when):
 
 
 def convict_every_silence(patch):
-    settle = Race._settle
-    patch(Race, "_settle", lambda race, control, _: settle(race, control, ControlState.FAILED))
+    settle = RacePolicy._settle
+    patch(
+        RacePolicy, "_settle", lambda race, control, _: settle(race, control, ControlState.FAILED)
+    )
 
 
 def repeat_any_request(patch):
@@ -49,7 +51,7 @@ def repeat_any_request(patch):
 
 
 def never_learn_a_pace(patch):
-    patch(Latency, "after", lambda latency, _: latency)
+    patch(LatencyEstimate, "after", lambda latency, _: latency)
 
 
 def swap_at_a_short_pause(patch):
@@ -86,7 +88,7 @@ def lose_a_word(patch):
 
 
 def crash_the_race(patch):
-    patch(Race, "_calm_until", lambda _: 1 / 0)
+    patch(RacePolicy, "_calm_until", lambda _: 1 / 0)
 
 
 def ask_to_repeat_only_the_second_turn(patch):

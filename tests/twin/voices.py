@@ -116,7 +116,8 @@ class ScriptedTTS(Scripted, tts.TTS):
     def wait_for(self, word):
         """The same throughout a reply, however it is cut into requests."""
         self.requests.append(word)
-        turn, opening = self.plan.turn_with_reply(word), self.plan.opening(word)
+        turn = self.plan.turn_with_reply(word)
+        opening = self.plan.opening(word)
         return self.latency(opening, turn if word == opening else None)
 
 
@@ -124,7 +125,9 @@ class _Mouth:
     """The audio of one request."""
 
     def __init__(self, voice, emitter, *, stream):
-        self.voice, self.emitter, self.seconds = voice, emitter, 0.0
+        self.voice = voice
+        self.emitter = emitter
+        self.seconds = 0.0
         self.manner = MANNERS[voice.spec.manner]
         emitter.initialize(
             request_id=utils.shortuuid(),
@@ -137,7 +140,9 @@ class _Mouth:
             emitter.start_segment(segment_id=utils.shortuuid())
 
     async def say(self, text):
-        voice, manner, rate = self.voice, self.manner, self.voice.sample_rate
+        voice = self.voice
+        manner = self.manner
+        rate = self.voice.sample_rate
         pieces = re.findall(r"[\W_]*[^\W_]+[\W_]*", text)
         for number, piece in enumerate(pieces, 1):
             (written,) = words(piece)
@@ -154,7 +159,8 @@ class _Mouth:
             await asyncio.sleep(making if self.seconds else voice.wait_for(word))
             if pause := voice.plan.hesitation(word, "tts", voice.position):
                 await asyncio.sleep(pause)
-            start, self.seconds = self.seconds, self.seconds + len(pcm) / rate
+            start = self.seconds
+            self.seconds = self.seconds + len(pcm) / rate
             if voice.gives_times:
                 self.emitter.push_timed_transcript(TimedString(piece, start, start + manner.word))
             self.emitter.push((pcm * manner.gain).astype(np.int16).tobytes())
@@ -184,14 +190,16 @@ class _Socket(tts.SynthesizeStream):
         super().push_text(token)
 
     async def _run(self, emitter):
-        mouth, unfinished = _Mouth(self._tts, emitter, stream=True), ""
+        mouth = _Mouth(self._tts, emitter, stream=True)
+        unfinished = ""
         loop = asyncio.get_running_loop()
         idle_since = math.inf
         async for token in self._input_ch:
             if isinstance(token, str):
                 *sentences, unfinished = re.split(r"(?<=[^.]\.\s)", unfinished + token)
             else:
-                sentences, unfinished = [unfinished], ""
+                sentences = [unfinished]
+                unfinished = ""
             for sentence in filter(str.strip, sentences):
                 self._mark_started()
                 if loop.time() > idle_since + _GOES_COLD:

@@ -70,7 +70,8 @@ class SQLiteStore:
         self._is_corrupt = False
 
     def close(self) -> None:
-        connection, self._connection = self._connection, None
+        connection = self._connection
+        self._connection = None
         if connection:
             connection.close()
 

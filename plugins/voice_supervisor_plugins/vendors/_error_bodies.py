@@ -20,7 +20,8 @@ class ErrorKeepingSession:
         keep: Callable[[aiohttp.ClientResponse, str], None],
     ) -> None:
         """`keep` is given each failed response and its body, before the plugin sees it."""
-        self._real, self._keep = find, keep
+        self._real = find
+        self._keep = keep
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # such as `copy` looks for, before there is a session to ask

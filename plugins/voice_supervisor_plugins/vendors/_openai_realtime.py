@@ -44,7 +44,8 @@ def constructor(plugin: type[Any], transcriber: str) -> Callable[..., Any]:
 def take_over_reconnects(session: Any) -> float:
     """The plugin's own lose the start of an utterance. Returns when it would have made one."""
     options = session._opts  # this session's copy of the model's
-    planned, options.max_session_duration = options.max_session_duration, None
+    planned = options.max_session_duration
+    options.max_session_duration = None
     options.conn_options = replace(options.conn_options, max_retry=0)
     return float(min(planned or _LONGEST_SESSION, _LONGEST_SESSION))
 

@@ -88,7 +88,8 @@ class Tap:
         self, vendor: "SpeechVendor", plugin: Any, socket: aiohttp.ClientWebSocketResponse, url: str
     ) -> None:
         self._plugin = plugin
-        self._vendor, self._receive = vendor, socket.receive
+        self._vendor = vendor
+        self._receive = socket.receive
         self._last_error: Frame | None = None
         vars(socket)["receive"] = self.receive
 
@@ -181,7 +182,8 @@ class _TappedSession(ErrorKeepingSession):
     ) -> None:
         super().__init__(self._find, _raise_with_body)
         self._plugin = plugin
-        self._vendor, self._found = vendor, session
+        self._vendor = vendor
+        self._found = session
 
     def _find(self) -> aiohttp.ClientSession:
         self._found = self._found or utils.http_context.http_session()

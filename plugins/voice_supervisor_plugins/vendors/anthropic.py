@@ -13,7 +13,8 @@ class MessagesReader(ReplyReader):
     method = "_parse_event"
 
     def read(self, event: object = None, *_: object) -> None:
-        kind, delta = getattr(event, "type", None), getattr(event, "delta", None)
+        kind = getattr(event, "type", None)
+        delta = getattr(event, "delta", None)
         block = getattr(event, "content_block", None)
         self.sees_the_end |= kind == "message_start"
         self.note(delta, "text", "thinking", "partial_json")
@@ -25,7 +26,9 @@ class MessagesReader(ReplyReader):
 
 
 class Anthropic(Vendor):
-    name, api_key_env, readers = "anthropic", "ANTHROPIC_API_KEY", (MessagesReader,)
+    name = "anthropic"
+    api_key_env = "ANTHROPIC_API_KEY"
+    readers = (MessagesReader,)
     repeatable = True
     # As in the SDK's `DEPRECATED_MODELS`, in anthropic 1.17.0.
     retirements = {

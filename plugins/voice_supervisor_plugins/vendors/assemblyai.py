@@ -37,12 +37,14 @@ class _PacedTap(Tap):
         query = dict(parse_qsl(urlsplit(url).query))
         self._silence = b"\xff" if query.get("encoding") == "pcm_mulaw" else b"\0\0"
         self._rate = int(query.get("sample_rate", 16000))
-        self._send, self._taken_at = socket.send_bytes, -math.inf
+        self._send = socket.send_bytes
+        self._taken_at = -math.inf
         if is_supervised(plugin):
             vars(socket)["send_bytes"] = self.send_bytes
 
     async def send_bytes(self, data: bytes) -> None:
-        samples, now = len(data) // len(self._silence), asyncio.get_running_loop().time()
+        samples = len(data) // len(self._silence)
+        now = asyncio.get_running_loop().time()
         missing = max(0, int(_SHORTEST_CHUNK * self._rate) - samples)
         self._taken_at = max(self._taken_at, now) + (samples + missing) / self._rate / _TOP_SPEED
         if (early := self._taken_at - now - _BURST / _TOP_SPEED) > 0:
@@ -51,7 +53,9 @@ class _PacedTap(Tap):
 
 
 class AssemblyAI(SpeechVendor):
-    name, api_key_env, tap = "assemblyai", "ASSEMBLYAI_API_KEY", _PacedTap
+    name = "assemblyai"
+    api_key_env = "ASSEMBLYAI_API_KEY"
+    tap = _PacedTap
     # All of these close with 1008, and begin "Unauthorized Connection".
     phrases = {
         r"too many (\w+ )?(sessions|streams)|rate limit": Kind.RATE_LIMIT,

@@ -108,7 +108,8 @@ def _without_retries(create: Callable[..., Any], /, *arguments: Any, **options: 
 
 
 class AWS(Vendor):
-    name, readers = "aws", (ConverseReader,)
+    name = "aws"
+    readers = (ConverseReader,)
     repeatable = True
 
     def prepare(self, plugin: Any) -> None:
@@ -149,12 +150,14 @@ class AWS(Vendor):
     def endpoint(self, plugin: Any) -> str:
         if isinstance(plugin, llm.RealtimeModel):
             return f"https://bedrock-runtime.{vars(plugin)['_opts'].region}.amazonaws.com"
-        service, session = _service(plugin), getattr(plugin, "_session", None)
+        service = _service(plugin)
+        session = getattr(plugin, "_session", None)
         if session is None:
             region = getattr(getattr(plugin, "_config", None), "region", "")
             return f"https://{service}.{region}.amazonaws.com"
         try:
-            region, profile = session.get_config_variable("region"), session.profile
+            region = session.get_config_variable("region")
+            profile = session.profile
         except Exception:  # an unknown profile, which its first request will report
             return ""
         own = os.environ.get(f"AWS_ENDPOINT_URL_{service.upper().replace('-', '_')}")

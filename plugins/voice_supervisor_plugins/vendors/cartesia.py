@@ -23,7 +23,9 @@ class _Tap(Tap):
 
 
 class Cartesia(SpeechVendor):
-    name, api_key_env, tap = "cartesia", "CARTESIA_API_KEY", _Tap
+    name = "cartesia"
+    api_key_env = "CARTESIA_API_KEY"
+    tap = _Tap
     error_codes = {
         "quota_exceeded": Kind.CREDIT,
         "concurrency_limited": Kind.RATE_LIMIT,

@@ -28,7 +28,8 @@ def accepted_form(language: str) -> str:
 
 
 class Deepgram(SpeechVendor):
-    name, api_key_env = "deepgram", "DEEPGRAM_API_KEY"
+    name = "deepgram"
+    api_key_env = "DEEPGRAM_API_KEY"
     error_codes = {
         "asr_payment_required": Kind.CREDIT,
         "invalid_auth": Kind.AUTH,
@@ -53,7 +54,8 @@ class Deepgram(SpeechVendor):
         return None if is_detected else one_language(super().language(plugin))
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        only, wanted = only_language(model), without_region(language)
+        only = only_language(model)
+        wanted = without_region(language)
         if modality == "tts" or only not in (None, wanted):
             return {}
         if not model.startswith("flux"):

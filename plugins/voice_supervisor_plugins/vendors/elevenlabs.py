@@ -32,7 +32,8 @@ class _Tap(Tap):
 
 
 class ElevenLabs(SpeechVendor):
-    name, tap = "elevenlabs", _Tap
+    name = "elevenlabs"
+    tap = _Tap
     error_codes = {
         **dict.fromkeys(
             ("quota_exceeded", "insufficient_credits", "payment_required", "payment_issue"),
@@ -67,7 +68,8 @@ class ElevenLabs(SpeechVendor):
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Any:
         """The plugin's own variable serves as well as ELEVENLABS_API_KEY."""
-        plugin, key = super().constructor(module, modality, model), lookup("ELEVEN_API_KEY")
+        plugin = super().constructor(module, modality, model)
+        key = lookup("ELEVEN_API_KEY")
         return partial(plugin, api_key=key) if plugin and key else plugin
 
     def prepare(self, plugin: Any) -> None:
@@ -114,7 +116,8 @@ class ElevenLabs(SpeechVendor):
 
 def _let_language_change(plugin: Any) -> None:
     """The STT takes a language only when it is built, but a call may change its own."""
-    update, signature = plugin.update_options, inspect.signature(plugin.update_options)
+    update = plugin.update_options
+    signature = inspect.signature(plugin.update_options)
     if "language_code" in signature.parameters:
         return
 

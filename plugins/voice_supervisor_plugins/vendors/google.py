@@ -63,7 +63,9 @@ class GeminiReader(ReplyReader):
 
 
 class Google(Vendor):
-    name, readers, private_fields = "google", (GeminiReader,), ("google",)
+    name = "google"
+    readers = (GeminiReader,)
+    private_fields = ("google",)
     repeatable = True
     read_only_tools = (
         "GoogleSearch",
@@ -247,7 +249,8 @@ def _diagnose_status(error: APIStatusError) -> tuple[Failure, str] | None:
     if not isinstance(body, Mapping):
         return None
     details = {k: v for d in body.get("details") or () if isinstance(d, dict) for k, v in d.items()}
-    cause, reason = f"HTTP {error.status_code}", str(details.get("reason"))
+    cause = f"HTTP {error.status_code}"
+    reason = str(details.get("reason"))
     if reason.startswith("API_KEY_"):
         return Failure(Kind.AUTH), f"{cause} api_key_refused"
     if body.get("status") == "FAILED_PRECONDITION" or reason == "BILLING_DISABLED":

@@ -31,7 +31,8 @@ def _only_language(plugin: Any) -> str | None:
 
 
 class Groq(OpenAICompatible):
-    name, api_key_env = "groq", "GROQ_API_KEY"
+    name = "groq"
+    api_key_env = "GROQ_API_KEY"
     repeatable = True
     preload = ("livekit.plugins.groq",)
     default_models = {

@@ -44,7 +44,8 @@ class _GatewayOptions:
 
 
 class Inference(SpeechVendor, OpenAICompatible):
-    name, module = "livekit", "livekit.agents.inference"
+    name = "livekit"
+    module = "livekit.agents.inference"
     repeatable = True
     default_models = {
         "stt": "deepgram/nova-3",

@@ -47,7 +47,9 @@ def _once(request: Callable[..., Any], /, *arguments: Any, **options: Any) -> An
 
 
 class Mistral(Vendor):
-    name, api_key_env, readers = "mistralai", "MISTRAL_API_KEY", (MistralReader,)
+    name = "mistralai"
+    api_key_env = "MISTRAL_API_KEY"
+    readers = (MistralReader,)
     repeatable = True
     read_only_tools = ("WebSearch", "DocumentLibrary")
     call_ids = {"mistral": r"[A-Za-z0-9]{9}"}

@@ -67,7 +67,8 @@ class ResponsesReader(ReplyReader):
         self.watch(stream, "_parse_ws_event", self._read_frame)
 
     def read(self, event: object = None, *_: object) -> None:
-        kind, response = str(getattr(event, "type", "")), getattr(event, "response", None)
+        kind = str(getattr(event, "type", ""))
+        response = getattr(event, "response", None)
         item = getattr(event, "item", None)
         self._read_progress(event)
         if kind == "response.output_item.done":
@@ -95,7 +96,8 @@ class ResponsesReader(ReplyReader):
             self._read_progress(SimpleNamespace(**frame))
 
     def _read_progress(self, event: object) -> None:
-        kind, item = str(getattr(event, "type", "")), getattr(event, "item", None)
+        kind = str(getattr(event, "type", ""))
+        item = getattr(event, "item", None)
         self.sees_the_end |= kind.startswith("response.")
         self.note(event, "delta")
         self.is_filtered |= kind.startswith("response.refusal.")
@@ -195,7 +197,8 @@ class OpenAICompatible(Vendor):
 
 
 class OpenAI(OpenAICompatible):
-    name, api_key_env = "openai", "OPENAI_API_KEY"
+    name = "openai"
+    api_key_env = "OPENAI_API_KEY"
     repeatable = True
     read_only_tools = ("WebSearch", "FileSearch", "XSearch")
     preload = ("livekit.plugins.openai", "openai.pagination", f"{__package__}.openai_voice")

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 Pcm = NDArray[np.int16]
 
 
-class Format(NamedTuple):
+class AudioFormat(NamedTuple):
     sample_rate: int
     num_channels: int
 
@@ -30,10 +30,10 @@ def duration_of(frames: Iterable[rtc.AudioFrame]) -> float:
     return sum(frame.duration for frame in frames)
 
 
-class Converter:
+class AudioConverter:
     """Any frames, to 16-bit samples in one format."""
 
-    def __init__(self, audio: Format) -> None:
+    def __init__(self, audio: AudioFormat) -> None:
         self._rate, self._channels = audio
         self._resampler: rtc.AudioResampler | None = None
 
@@ -72,13 +72,15 @@ def faded_out(frame: rtc.AudioFrame) -> rtc.AudioFrame:
 
 def silence(seconds: float, *, like: rtc.AudioFrame) -> list[rtc.AudioFrame]:
     """In frames of a tenth of a second."""
-    rate, channels = like.sample_rate, like.num_channels
-    frame = to_frame(bytes(Format(rate, channels).size(0.1)), rate, channels)
+    rate = like.sample_rate
+    channels = like.num_channels
+    frame = to_frame(bytes(AudioFormat(rate, channels).size(0.1)), rate, channels)
     return [frame] * round(seconds * 10)
 
 
 def mono(frame: rtc.AudioFrame) -> Pcm:
-    pcm, channels = np.frombuffer(frame.data, np.int16), frame.num_channels
+    pcm = np.frombuffer(frame.data, np.int16)
+    channels = frame.num_channels
     return pcm if channels == 1 else pcm.reshape(-1, channels).mean(axis=1).astype(np.int16)
 
 
@@ -90,13 +92,14 @@ def level(frame: rtc.AudioFrame) -> float:
 
 def resample(frame: rtc.AudioFrame, sample_rate: int) -> rtc.AudioFrame:
     """A whole recording, in mono at another rate."""
-    converter = Converter(Format(sample_rate, 1))
+    converter = AudioConverter(AudioFormat(sample_rate, 1))
     return to_frame(converter.push(frame) + converter.flush(), sample_rate)
 
 
 def decode(file: BinaryIO, sample_rate: int, longest: float = math.inf) -> Pcm:
     """An audio file in any format, in mono. Decoding stops soon after `longest` seconds."""
-    resampler, pcm = av.AudioResampler("s16", "mono", sample_rate), bytearray()
+    resampler = av.AudioResampler("s16", "mono", sample_rate)
+    pcm = bytearray()
     with av.open(file, mode="r") as container:
         for frame in chain(container.decode(audio=0), [None]):  # None flushes the resampler
             pcm += b"".join(out.to_ndarray().tobytes() for out in resampler.resample(frame))

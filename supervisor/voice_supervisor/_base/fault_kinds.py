@@ -57,7 +57,7 @@ class Damage:
 
 
 @dataclass(frozen=True)
-class Kind:
+class FaultTraits:
     rejection: Rejection | None = None
     only_for: Literal["llm", "tts", "realtime"] | None = None
     takes: Literal["after", "seconds"] | None = None
@@ -70,8 +70,8 @@ def invalid(message: str, code: str | None = None, status: int = 400) -> Rejecti
     return Rejection(status, "invalid_request_error", code, message)
 
 
-def _voice(damage: Damage) -> Kind:
-    return Kind(only_for="tts", damage=damage)
+def _voice(damage: Damage) -> FaultTraits:
+    return FaultTraits(only_for="tts", damage=damage)
 
 
 FILTERED = invalid("The content was filtered.", "content_filter")
@@ -79,55 +79,57 @@ FILTERED = invalid("The content was filtered.", "content_filter")
 _ERROR_BODY = b'{"error": {"message": "%s"}}\n' % (b"The voice is not available now. " * 4000)
 
 KINDS = {
-    "500": Kind(Rejection(500, "server_error", None, "The server had an error.")),
-    "429": Kind(
+    "500": FaultTraits(Rejection(500, "server_error", None, "The server had an error.")),
+    "429": FaultTraits(
         Rejection(429, "requests", "rate_limit_exceeded", "Rate limit reached."), takes="seconds"
     ),
-    "401": Kind(invalid("The API key is not valid.", "invalid_api_key", 401)),
-    "403": Kind(invalid("Access is denied.", "permission_denied", 403)),
-    "no-credit": Kind(
+    "401": FaultTraits(invalid("The API key is not valid.", "invalid_api_key", 401)),
+    "403": FaultTraits(invalid("Access is denied.", "permission_denied", 403)),
+    "no-credit": FaultTraits(
         Rejection(429, "insufficient_quota", "insufficient_quota", "No credit is left.")
     ),
-    "model-gone": Kind(invalid("The model does not exist.", "model_not_found", 404)),
-    "refused": Kind(),
-    "hang": Kind(),
-    "slow": Kind(takes="seconds"),
-    "empty": Kind(),
-    "crash": Kind(),
-    "drop": Kind(takes="after"),
-    "stall": Kind(takes="after"),
-    "cut": Kind(takes="after"),
-    "too-long": Kind(invalid("The context is too long.", "context_length_exceeded"), "llm"),
-    "filtered": Kind(FILTERED, "llm"),
-    "bad-tool-json": Kind(only_for="llm"),
-    "unknown-tool": Kind(only_for="llm"),
-    "tool-markup": Kind(only_for="llm"),
-    "reasoning": Kind(only_for="llm"),
-    "loop": Kind(only_for="llm"),
-    "filler": Kind(only_for="llm", takes="after"),
-    "ellipsis": Kind(only_for="llm"),
-    "filtered-history": Kind(only_for="llm"),
+    "model-gone": FaultTraits(invalid("The model does not exist.", "model_not_found", 404)),
+    "refused": FaultTraits(),
+    "hang": FaultTraits(),
+    "slow": FaultTraits(takes="seconds"),
+    "empty": FaultTraits(),
+    "crash": FaultTraits(),
+    "drop": FaultTraits(takes="after"),
+    "stall": FaultTraits(takes="after"),
+    "cut": FaultTraits(takes="after"),
+    "too-long": FaultTraits(invalid("The context is too long.", "context_length_exceeded"), "llm"),
+    "filtered": FaultTraits(FILTERED, "llm"),
+    "bad-tool-json": FaultTraits(only_for="llm"),
+    "unknown-tool": FaultTraits(only_for="llm"),
+    "tool-markup": FaultTraits(only_for="llm"),
+    "reasoning": FaultTraits(only_for="llm"),
+    "loop": FaultTraits(only_for="llm"),
+    "filler": FaultTraits(only_for="llm", takes="after"),
+    "ellipsis": FaultTraits(only_for="llm"),
+    "filtered-history": FaultTraits(only_for="llm"),
     "silent": _voice(Damage(gain=0)),
     "faint": _voice(Damage(gain=0.001)),
     "stutter": _voice(Damage(delay=1.6)),
     "runs-on": _voice(Damage(silence_after=60)),
     "too-short": _voice(Damage(ends_at=0.15)),
     "not-audio": _voice(Damage(ends_at=0, bytes_after=_ERROR_BODY)),
-    "deaf": Kind(only_for="realtime", takes="after"),
-    "drop-in-speech": Kind(only_for="realtime", takes="after"),
-    "drop-in-tool": Kind(only_for="realtime"),
-    "html": Kind(needs_wire=True),  # a maintenance page, with status 200
-    "reset": Kind(needs_wire=True),
-    "echo-key": Kind(needs_wire=True),  # a 401 that quotes the key
-    "keepalive": Kind(needs_wire=True),  # bytes for ever, and no content
-    "role-only": Kind(only_for="llm", needs_wire=True),  # empty chunks for ever
-    "error-event": Kind(only_for="llm", takes="after", needs_wire=True),  # an error in the stream
-    "tool-use-failed": Kind(
+    "deaf": FaultTraits(only_for="realtime", takes="after"),
+    "drop-in-speech": FaultTraits(only_for="realtime", takes="after"),
+    "drop-in-tool": FaultTraits(only_for="realtime"),
+    "html": FaultTraits(needs_wire=True),  # a maintenance page, with status 200
+    "reset": FaultTraits(needs_wire=True),
+    "echo-key": FaultTraits(needs_wire=True),  # a 401 that quotes the key
+    "keepalive": FaultTraits(needs_wire=True),  # bytes for ever, and no content
+    "role-only": FaultTraits(only_for="llm", needs_wire=True),  # empty chunks for ever
+    "error-event": FaultTraits(
+        only_for="llm", takes="after", needs_wire=True
+    ),  # an error in the stream
+    "tool-use-failed": FaultTraits(
         invalid("Failed to call a function.", "tool_use_failed"), "llm", needs_wire=True
     ),
-    "drop-after-tool": Kind(only_for="llm", needs_wire=True),  # once the call is whole
-    "restart": Kind(only_for="llm", needs_wire=True),  # it begins a half-said reply again
-    "400": Kind(invalid("The request is not valid."), needs_wire=True),
+    "drop-after-tool": FaultTraits(only_for="llm", needs_wire=True),  # once the call is whole
+    "restart": FaultTraits(only_for="llm", needs_wire=True),  # it begins a half-said reply again
+    "400": FaultTraits(invalid("The request is not valid."), needs_wire=True),
 }
 PLUGIN_KINDS = [name for name, kind in KINDS.items() if not kind.needs_wire]
 PART_WAY = [name for name, kind in KINDS.items() if kind.takes == "after"]

@@ -10,7 +10,7 @@ from livekit.agents.utils import aio
 Modalities = list[Literal["text", "audio"]]
 
 
-class Message:
+class MessageWriter:
     def __init__(self, message_id: str, modalities: Modalities) -> None:
         self.id = message_id
         self.text = aio.Chan[str]()
@@ -26,21 +26,21 @@ class Message:
         self.audio.close()
 
 
-class Generation:
+class GenerationWriter:
     def __init__(self, response_id: str | None, *, user_initiated: bool) -> None:
         self.calls = aio.Chan[llm.FunctionCall]()
-        self.messages: list[Message] = []
+        self.messages: list[MessageWriter] = []
         self._stream = aio.Chan[llm.MessageGeneration]()
         self.event = llm.GenerationCreatedEvent(
             self._stream, self.calls, user_initiated, response_id
         )
 
-    def add_message(self, message_id: str, modalities: Modalities) -> Message:
-        self.messages.append(message := Message(message_id, modalities))
+    def add_message(self, message_id: str, modalities: Modalities) -> MessageWriter:
+        self.messages.append(message := MessageWriter(message_id, modalities))
         self._stream.send_nowait(message.streams)
         return message
 
-    def move_into(self, other: "Generation") -> None:
+    def move_into(self, other: "GenerationWriter") -> None:
         """Give it all that has been written here. Nobody has read any of that yet."""
         other.messages += self.messages
         while not self._stream.empty():

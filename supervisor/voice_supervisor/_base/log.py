@@ -37,7 +37,7 @@ def log_own_failure(part: str, error: BaseException) -> None:
 
 
 @contextmanager
-def contained(part: str) -> Iterator[None]:
+def log_and_suppress(part: str) -> Iterator[None]:
     """Our own failure is logged, and is never the caller's."""
     try:
         yield

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
-from voice_supervisor_policies.attempts import Outcome as Outcome
 from voice_supervisor_policies.budget import Limit as Limit
+from voice_supervisor_policies.race.attempts import Outcome as Outcome
 
 if TYPE_CHECKING:
     from collections.abc import Mapping

@@ -94,12 +94,15 @@ def mask_log_record(record: logging.LogRecord) -> bool:
             scrub(error)
             # What scrubbing cannot reach: notes, groups and an exception's own `__str__`.
             if mask(text := logging.Formatter().formatException(record.exc_info)) != text:
-                record.exc_info, record.exc_text = None, text
+                record.exc_info = None
+                record.exc_text = text
         if mask(message := record.getMessage()) != message:
-            record.msg, record.args = mask(message), None
+            record.msg = mask(message)
+            record.args = None
         for name in vars(record).keys() - _STANDARD_FIELDS:
             if mask(text := str(getattr(record, name))) != text:
                 setattr(record, name, mask(text))
     except Exception:  # a malformed record; raising here would break the code that logged it
-        record.msg, record.args = masked(record.msg), masked(record.args)
+        record.msg = masked(record.msg)
+        record.args = masked(record.args)
     return True

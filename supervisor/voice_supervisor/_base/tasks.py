@@ -22,7 +22,8 @@ class Alarm:
     """Calls back at the time that was last set, or sooner. It runs no task."""
 
     def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback, self._at = callback, math.inf
+        self._callback = callback
+        self._at = math.inf
         self._handle: asyncio.Handle | None = None
 
     def set(self, at: float) -> None:
@@ -31,7 +32,9 @@ class Alarm:
             return
         if self._handle:
             self._handle.cancel()
-        self._at, self._handle, loop = at, None, asyncio.get_running_loop()
+        self._at = at
+        self._handle = None
+        loop = asyncio.get_running_loop()
         if at == -math.inf:
             self._handle = loop.call_soon(self._ring)
         elif at < math.inf:  # a little late, so that the time has passed even on a coarse clock
@@ -41,7 +44,8 @@ class Alarm:
         self.set(-math.inf)
 
     def _ring(self) -> None:
-        self._at, self._handle = math.inf, None
+        self._at = math.inf
+        self._handle = None
         self._callback()
 
 

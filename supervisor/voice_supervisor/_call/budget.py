@@ -14,7 +14,7 @@ from voice_supervisor._base.records import Attempt, LostTurn, Modality, Record
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Limits
 from voice_supervisor._livekit.required import ModelError, SessionHandle
-from voice_supervisor._providers.diagnosis import Lost
+from voice_supervisor._providers.diagnosis import AllProvidersFailed
 from voice_supervisor_policies.budget import RATE_WINDOW, Budget, Limit
 from voice_supervisor_policies.failures import Kind
 
@@ -40,8 +40,12 @@ class ModalityBudget:
         self.modality = modality
         self.served_at = -math.inf
         self._budget = Budget(limits.max_unrecoverable_errors, limits.max_outage_seconds)
-        self._error_type, self._handle, self._escalation = error_type, handle, escalation
-        self._is_known_outage, self._emit, self._log = is_known_outage, emit, log
+        self._error_type = error_type
+        self._handle = handle
+        self._escalation = escalation
+        self._is_known_outage = is_known_outage
+        self._emit = emit
+        self._log = log
         self._attempts: list[tuple[float, Attempt]] = []
         self._losing_since = 0.0
         self._own_error: Exception | None = None
@@ -54,12 +58,13 @@ class ModalityBudget:
     def tolerate(self, lost_turns: int) -> None:
         self._budget = replace(self._budget, tolerated=lost_turns)
 
-    def outage_ends_at(self, lost: Lost) -> float:
+    def outage_ends_at(self, lost: AllProvidersFailed) -> float:
         since = self._budget.down_since
         return (lost.since if since is None else since) + self._budget.max_outage
 
     def served(self) -> None:
-        self._budget, self.served_at = self._budget.after_output(), now()
+        self._budget = self._budget.after_output()
+        self.served_at = now()
 
     def was_rightly_silent(self) -> None:
         self._budget = self._budget.after_right_silence()
@@ -71,7 +76,7 @@ class ModalityBudget:
         self._budget = self._budget.afresh()
         self._attempts.clear()
 
-    def lose(self, lost: Lost, model: Any, *, counts: bool) -> bool:
+    def lose(self, lost: AllProvidersFailed, model: Any, *, counts: bool) -> bool:
         """Record a loss, and say if it cost a turn. `counts` is false when it already has."""
         self._remember(lost, model)
         if counts and not self._tell_session(lost.first_cause):
@@ -90,7 +95,8 @@ class ModalityBudget:
 
     def break_down(self, error: Exception, model: Any) -> None:
         """Our own failure has left this modality with no way to go on."""
-        self._own_error, self._model = error, model
+        self._own_error = error
+        self._model = model
         self._escalation.begin(self, "internal_error")
 
     def causes(self, limit: Limit) -> tuple[tuple[Attempt, ...], Exception]:
@@ -106,7 +112,7 @@ class ModalityBudget:
             timestamp=time.time(), label=self._model.label, error=cause, recoverable=False
         )
 
-    def _known_outage(self, lost: Lost) -> Limit | None:
+    def _known_outage(self, lost: AllProvidersFailed) -> Limit | None:
         if not lost.is_outage or Kind.RATE_LIMIT in lost.kinds:
             return None
         # One that refused the request, as a full host's local model does, is no way out.
@@ -120,7 +126,7 @@ class ModalityBudget:
             self._budget = self._budget.after_offer(limit)
             self._escalation.offer(self, limit)
 
-    def _remember(self, lost: Lost, model: Any) -> None:
+    def _remember(self, lost: AllProvidersFailed, model: Any) -> None:
         if not self._budget.in_a_row:
             self._losing_since = now()
             self._attempts = [(at, a) for at, a in self._attempts if at > now() - RATE_WINDOW]
@@ -131,7 +137,8 @@ class ModalityBudget:
 
     def _tell_session(self, cause: Exception) -> bool:
         """False if a handler marked the error recoverable, which is how LiveKit's are waived."""
-        session, error = self._handle.session, self.model_error(cause)
+        session = self._handle.session
+        error = self.model_error(cause)
         try:
             session.emit("error", ErrorEvent(error=error, source=self._model))
         except TypeError as bug:  # the only kind that LiveKit lets out of a handler

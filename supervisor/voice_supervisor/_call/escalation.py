@@ -15,7 +15,7 @@ from typing import Protocol
 
 from livekit.agents import utils
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Attempt, Decision, EscalationEnded, Incident, Source
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._events.hooks import HandoffHook, Hooks
@@ -23,7 +23,7 @@ from voice_supervisor._livekit.required import ModelError, SessionHandle, leave_
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Limit
 
-from .turns import Turns
+from .turns import AgentTurns
 
 _INTERRUPT_DEADLINE = 1.0
 _GRACE_AT_CLOSE = 3.0  # a transfer that succeeds ends the session before its hook has returned
@@ -51,13 +51,17 @@ class Escalation:
         hooks: Hooks,
         last_handoffs: Sequence[HandoffHook],
         notices: NoticeScheduler,
-        turns: Turns,
+        turns: AgentTurns,
     ) -> None:
         self.is_under_way = False
         """Stays true once the call has been handed off or given up."""
         self.is_handed_off = False
-        self._call_id, self._handle, self._hooks = call_id, handle, hooks
-        self._last_handoffs, self._notices, self._turns = last_handoffs, notices, turns
+        self._call_id = call_id
+        self._handle = handle
+        self._hooks = hooks
+        self._last_handoffs = last_handoffs
+        self._notices = notices
+        self._turns = turns
         self._tasks = Tasks()
         self._in_hook = False
         self._tripped: set[Tripped] = set()
@@ -89,12 +93,13 @@ class Escalation:
             self._tasks.spawn(self._run(budget, limit))
 
     async def _run(self, budget: Tripped, limit: Limit) -> None:
-        session, emit = self._handle.session, self._hooks.emit
+        session = self._handle.session
+        emit = self._hooks.emit
         was_listening = session.input.audio_enabled
-        with contained("escalation"):
+        with log_and_suppress("escalation"):
             session.input.set_audio_enabled(False)  # or the agent would answer over the handoff
         # A tool that is still running holds its speech open, and must not hold up the handoff.
-        with contained("escalation"), suppress(RuntimeError):  # no agent is running
+        with log_and_suppress("escalation"), suppress(RuntimeError):  # no agent is running
             await asyncio.wait([session.interrupt(force=True)], timeout=_INTERRUPT_DEADLINE)
         emit(incident := self._incident(budget, limit))
         try:
@@ -108,7 +113,7 @@ class Escalation:
         if decision is Decision.HANDED_OFF:
             self.is_handed_off = True
             emit(EscalationEnded(incident=incident, outcome="handed_off"))
-            with contained("escalation"):
+            with log_and_suppress("escalation"):
                 leave_for_others(session)
             session.shutdown(drain=True)  # whatever the hook said is heard to its end
         elif self._handle.is_closing:
@@ -124,14 +129,15 @@ class Escalation:
         else:
             emit(EscalationEnded(incident=incident, outcome="unhandled"))
             await self._notices.play_through("goodbye")
-            with contained("escalation"):
+            with log_and_suppress("escalation"):
                 if error := budget.model_error(incident.error):
                     self._handle.close_with_error(error)
             if not self._handle.is_closing:
                 session.shutdown(drain=False)
 
     def _incident(self, budget: Tripped, limit: Limit) -> Incident:
-        session, (attempts, error) = self._handle.session, budget.causes(limit)
+        session = self._handle.session
+        (attempts, error) = budget.causes(limit)
         return Incident(
             id=utils.shortuuid("incident_"),
             call_id=self._call_id,
@@ -156,14 +162,16 @@ class Escalation:
             self._in_hook = False
 
     def _resume(self, *, listen: bool) -> None:
-        session, self.is_under_way = self._handle.session, False
+        session = self._handle.session
+        self.is_under_way = False
         self._notices.set_silenced(False)
         if listen:
-            with contained("escalation"):
+            with log_and_suppress("escalation"):
                 session.input.set_audio_enabled(True)
-        tripped, self._tripped = self._tripped, set()
+        tripped = self._tripped
+        self._tripped = set()
         self._must_end = False
-        with contained("escalation"):
+        with log_and_suppress("escalation"):
             self._pick_up({budget.modality for budget in tripped})
 
     def _pick_up(self, modalities: set[Source]) -> None:

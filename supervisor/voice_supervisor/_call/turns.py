@@ -8,18 +8,18 @@ from voice_supervisor._providers.candidate import Candidate
 
 
 @dataclass
-class Turn:
+class AgentTurn:
     """One speech, however many requests, tool steps and sentences it takes."""
 
     lost_in: set[str] = field(default_factory=set)
     llm: Candidate | None = None
 
 
-class Turns:
+class AgentTurns:
     def __init__(self) -> None:
         self.may_have_acted = False
         """The latest reply was asked of a model that must not be asked for it twice."""
-        self._turns: dict[SpeechHandle, Turn] = {}  # oldest first
+        self._turns: dict[SpeechHandle, AgentTurn] = {}  # oldest first
 
     def on_speech_created(self, event: SpeechCreatedEvent) -> None:
         self.of(event.speech_handle)
@@ -30,10 +30,10 @@ class Turns:
         later = speeches[speeches.index(speech) + 1 :] if speech in self._turns else []
         return any(other.scheduled and not other.interrupted for other in later)
 
-    def of(self, speech: SpeechHandle | None) -> Turn:
+    def of(self, speech: SpeechHandle | None) -> AgentTurn:
         if speech is None or speech.done():
-            return Turn()
+            return AgentTurn()
         if speech not in self._turns:
-            self._turns[speech] = Turn()
+            self._turns[speech] = AgentTurn()
             speech.add_done_callback(self._turns.__delitem__)  # LiveKit keeps it for the call
         return self._turns[speech]

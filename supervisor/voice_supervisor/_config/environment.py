@@ -71,7 +71,8 @@ def _env_file() -> dict[str, str]:
 def _expanded(text: str) -> dict[str, str]:
     """`dotenv_values` with a bound, since each line of `${NAME}${NAME}` doubles the size."""
     variables: dict[str, str] = {}
-    known, room = ChainMap(variables, dict(os.environ)), _LARGEST_KB << 10
+    known = ChainMap(variables, dict(os.environ))
+    room = _LARGEST_KB << 10
     for name, value in DotEnv(None, stream=io.StringIO(text)).parse():
         parts = [part.resolve(known) for part in parse_variables(value or "")]
         if (room := room - sum(map(len, parts))) < 0:

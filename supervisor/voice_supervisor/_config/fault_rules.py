@@ -16,7 +16,7 @@ _ENDLESS = 10**18
 
 
 @dataclass(frozen=True)
-class Rule:
+class FaultRule:
     modality: Modality
     provider: str
     """A provider's name, or its start up to a slash. Empty for all of them."""
@@ -31,7 +31,7 @@ class Rule:
         return self.text
 
 
-def parse_rules(value: object) -> tuple[Rule, ...]:
+def parse_rules(value: object) -> tuple[FaultRule, ...]:
     rules = []
     for position, item in enumerate(values.items(value), start=1):
         if str(item).lower() not in ("off", "none", "false"):
@@ -40,17 +40,18 @@ def parse_rules(value: object) -> tuple[Rule, ...]:
     return tuple(rules)
 
 
-def _parse(text: str) -> Rule:
+def _parse(text: str) -> FaultRule:
     if not (parts := _RULE.fullmatch(text)):
         raise ValueError(_FORM)
-    modality, kind = parts[1].lower(), parts[3].lower().replace("_", "-")
+    modality = parts[1].lower()
+    kind = parts[3].lower().replace("_", "-")
     if modality not in MODALITIES:
         raise ValueError("begin with stt, llm, tts or realtime, as in llm/groq=hang")
     if kind not in PLUGIN_KINDS:
         raise ValueError(f"no such kind; {values.suggestion(kind, PLUGIN_KINDS)}")
     fault = Fault(cast("FaultKind", kind), **values.options(parts[4] or "", _option))
     fault.check_modality(modality)
-    return Rule(cast("Modality", modality), (parts[2] or "").rstrip("/"), fault, text)
+    return FaultRule(cast("Modality", modality), (parts[2] or "").rstrip("/"), fault, text)
 
 
 def _option(name: str, value: str) -> object:

@@ -13,11 +13,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.records import Modality, Notice
-from voice_supervisor_policies.hedging import DEFAULT_DEADLINE, DEFAULT_SWAP_AFTER
+from voice_supervisor_policies.race.hedging import DEFAULT_DEADLINE, DEFAULT_SWAP_AFTER
 
 from . import addresses, values
 from .environment import PREFIX, SettingsError, layers
-from .fault_rules import Rule, parse_rules
+from .fault_rules import FaultRule, parse_rules
 from .specs import ProviderSpec, parse_specs
 from .store_url import StoreURL
 from .values import Count, Duration, DurationOrZero, HedgeAfter, PositiveCount, Ratio, Switch
@@ -188,7 +188,7 @@ class Settings(pydantic.BaseModel):
     metrics: Switch = False
     metrics_port: Annotated[int, BeforeValidator(_port)] | None = None
     listen_host: Annotated[str, BeforeValidator(_host)] | None = None
-    faults: Annotated[tuple[Rule, ...], BeforeValidator(parse_rules)] = ()
+    faults: Annotated[tuple[FaultRule, ...], BeforeValidator(parse_rules)] = ()
 
     instructions: str = (
         "You are a helpful assistant on a phone call. Answer in one or two plain sentences."
@@ -204,7 +204,8 @@ class Settings(pydantic.BaseModel):
             super().__init__(**from_environment(type(self)) | values)
         except pydantic.ValidationError as error:
             first = error.errors()[0]
-            name, fix = str(first["loc"][0]), first["msg"].removeprefix("Value error, ")
+            name = str(first["loc"][0])
+            fix = first["msg"].removeprefix("Value error, ")
             raise SettingsError(f"{name if name in values else variable(name)}: {fix}") from None
 
     @pydantic.field_validator(*_NEEDED_BY)

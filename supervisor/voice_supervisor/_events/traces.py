@@ -10,7 +10,7 @@ from voice_supervisor._livekit.optional import mask_keys_in_spans
 _PREFIX = "voice_supervisor."
 
 
-class Spans:
+class TraceSpans:
     """An observer. Each span is a child of the one in which the trouble arose."""
 
     def __init__(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from livekit.agents import APIConnectOptions
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Attempt, Benched, Outcome, Record, Recovery, Swap
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings
@@ -15,10 +15,10 @@ from voice_supervisor._health.tracker import HealthTracker
 from voice_supervisor._livekit.required import retry_pauses
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
-from voice_supervisor_policies.attempts import Rules
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import Standing, line_up
-from voice_supervisor_policies.hedging import Allowance, Pace, pace
+from voice_supervisor_policies.health import CircuitState, line_up
+from voice_supervisor_policies.race.attempts import RaceRules
+from voice_supervisor_policies.race.hedging import HedgeBudget, Timeouts, timeouts_for
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,16 @@ class Chain:
         self,
         candidates: Sequence[Candidate],
         settings: Settings,
-        allowance: Allowance,
+        hedge_budget: HedgeBudget,
         health: HealthTracker,
         emit: Callable[[Record], None],
     ) -> None:
-        self.candidates, self.allowance = candidates, allowance
+        self.candidates = candidates
+        self.hedge_budget = hedge_budget
         self.modality = modality = candidates[0].modality
-        self.limits, self.set_by_user = settings._limits_for(modality), settings._set_for(modality)
-        self.rules = Rules(
+        self.limits = settings._limits_for(modality)
+        self.set_by_user = settings._set_for(modality)
+        self.rules = RaceRules(
             rounds=self.limits.max_rounds,
             retry_window=self.limits.retry_window,
             max_outage=self.limits.max_outage_seconds,
@@ -78,7 +80,7 @@ class Chain:
             return overtaken
         return self.serving
 
-    def rules_for(self, options: APIConnectOptions) -> Rules:
+    def rules_for(self, options: APIConnectOptions) -> RaceRules:
         """With the retries that LiveKit would make, unless the user has set limits on them."""
         if self.set_by_user.keys() & {"retry_window", "max_rounds"}:
             return self.rules
@@ -96,7 +98,7 @@ class Chain:
         )
         return Lineup([built[index] for index in order] + last, starters)
 
-    def standing(self, candidate: Candidate) -> Standing:
+    def standing(self, candidate: Candidate) -> CircuitState:
         return self._health.standing(candidate)
 
     def chosen_for(self, candidate: Candidate) -> dict[str, Any]:
@@ -113,11 +115,14 @@ class Chain:
         """Whether it has failed a control question, and given no output since."""
         return self._health.entry(candidate).is_convicted
 
-    def paces(self, candidate: Candidate, timeout: float, weight: float) -> tuple[Pace, Pace]:
+    def timeouts(
+        self, candidate: Candidate, timeout: float, weight: float
+    ) -> tuple[Timeouts, Timeouts]:
         """How long it may be silent before its first output, and between outputs."""
-        entry, chosen = self._health.entry(candidate), self.chosen_for(candidate)
+        entry = self._health.entry(candidate)
+        chosen = self.chosen_for(candidate)
         given = partial(
-            pace,
+            timeouts_for,
             weight=weight,
             hedge_after=chosen.get("hedge_after", "auto"),
             swap_after=chosen.get("swap_after"),
@@ -150,18 +155,18 @@ class Chain:
                 candidate.listen(event, partial(if_serving, candidate))
 
     def learn(self, candidate: Candidate, seconds: float, *, was_beaten: bool = False) -> None:
-        with contained("health"):
+        with log_and_suppress("health"):
             self._health.add_first_output(candidate, seconds, was_beaten=was_beaten)
 
     def overtaken(self, candidate: Candidate) -> None:
         """It has lost to a hedge. It is raced until its own answer shows that it is just slow."""
         if candidate is self.current:
             self._overtaken = candidate
-        with contained("health"):
+        with log_and_suppress("health"):
             self._health.entry(candidate).is_in_brownout = True
 
     def learn_gap(self, candidate: Candidate, seconds: float) -> None:
-        with contained("health"):
+        with log_and_suppress("health"):
             self._health.add_longest_gap(candidate, seconds)
 
     def took_over(self, candidate: Candidate, *, covers: bool = False) -> None:
@@ -171,11 +176,12 @@ class Chain:
         covers |= self.covered is not None and candidate is self.serving
         if candidate is self._overtaken:
             self._overtaken = None
-        self.serving, self.covered = candidate, None
+        self.serving = candidate
+        self.covered = None
         cause = self._causes.pop(old, None)
         if candidate is not old:
-            with contained("health"):
-                if covers and not cause and self.standing(old) is Standing.HEALTHY:
+            with log_and_suppress("health"):
+                if covers and not cause and self.standing(old) is CircuitState.HEALTHY:
                     self.covered = old
                     return
                 self.report_swap(old.name, candidate.name, cause or self._why_left(old, candidate))
@@ -206,7 +212,7 @@ class Chain:
             error=diagnosis.error if diagnosis else None,
         )
         self._emit(attempt)
-        with contained("health"):
+        with log_and_suppress("health"):
             if diagnosis and outcome in ("failed", "outrun"):
                 if self._is_old_news(candidate, diagnosis, started_at):
                     return attempt
@@ -229,10 +235,11 @@ class Chain:
             return "overdue"
         if self.candidates.index(new) < self.candidates.index(old):
             return "recovered"
-        return "benched" if self.standing(old) is Standing.BENCHED else "slower"
+        return "benched" if self.standing(old) is CircuitState.BENCHED else "slower"
 
     def _blame(self, candidate: Candidate, diagnosis: Diagnosis) -> None:
-        failure, cause = diagnosis.failure, diagnosis.cause
+        failure = diagnosis.failure
+        cause = diagnosis.cause
         self._causes[candidate] = cause
         if not failure.kind.is_providers_fault:
             return
@@ -251,7 +258,7 @@ class Chain:
         """They take seconds to load, so they start when at most one other is left."""
         last_resorts = [each.last_resort for each in self.built if each.last_resort]
         others = [self.standing(c) for c in self.built if last_resorts and not c.last_resort]
-        if Standing.BENCHED in others and others.count(Standing.HEALTHY) <= 1:
+        if CircuitState.BENCHED in others and others.count(CircuitState.HEALTHY) <= 1:
             for last_resort in last_resorts:
-                with contained("last resort"):
+                with log_and_suppress("last resort"):
                     last_resort.stand_by()

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 from livekit.agents import APIConnectOptions
 
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Lost
-from voice_supervisor_policies.attempts import Need, Role, Stance
+from voice_supervisor._providers.diagnosis import AllProvidersFailed
+from voice_supervisor_policies.race.attempts import Need, Role, Stance
 
 T = TypeVar("T")
 
 
-class Report(ABC, Generic[T]):
+class AttemptReporter(ABC, Generic[T]):
     """How an attempt tells the race what it has."""
 
     is_timed = True
@@ -49,14 +49,14 @@ class Work(ABC, Generic[T]):
         """When each provider may next be sent this request, whatever race it is in."""
 
     @abstractmethod
-    async def attempt(self, candidate: Candidate, report: Report[T]) -> None:
+    async def attempt(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
         """Ask one provider, from the cursor. It may lose, so it passes nothing on itself.
 
         Raise `Doubtful` for an answer that may be wrong. With the kind `MISS` it is a silence,
         which `control` settles. With any other, it stands if no provider has a better one.
         """
 
-    async def control(self, candidate: Candidate, report: Report[T]) -> None:
+    async def control(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
         """Ask a silent provider a question whose answer is known, and throw the reply away.
 
         Raise if it gives none. Return if it does, or if there is no such question to ask, and its
@@ -83,7 +83,7 @@ class Work(ABC, Generic[T]):
             return Role.UNFIT
         return Role.LAST_RESORT if candidate.last_resort else Role.ABLE
 
-    def recover(self, lost: Lost) -> bool:
+    def recover(self, lost: AllProvidersFailed) -> bool:
         """Change the request so that another race is worth running, if that can be done."""
         return False
 

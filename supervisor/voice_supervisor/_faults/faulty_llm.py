@@ -24,7 +24,7 @@ from .useless_replies import FILLER, REWRITTEN, HistoryFilter, rewrite, tokens
 _FILLER_INTERVAL = 0.05
 
 
-class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLM):
+class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLMStandIn):
     modality = "llm"
 
     def __init__(self, wrapped: llm.LLM[Any], faults: Iterable[Fault]) -> None:
@@ -128,7 +128,8 @@ class _Stream(llm.LLMStream):
         self._event_ch.send_nowait(chunk)
 
     def _send_bad_sample(self, fault: Fault) -> None:
-        request_id, calls = utils.shortuuid(), []
+        request_id = utils.shortuuid()
+        calls = []
         if fault.kind != "empty":
             call = llm.FunctionToolCall(name=UNKNOWN_TOOL, arguments="{}", call_id=request_id)
             if fault.kind == "bad-tool-json":
@@ -136,5 +137,6 @@ class _Stream(llm.LLMStream):
                 call.arguments = BAD_TOOL_ARGUMENTS
             calls.append(call)
         self._send(request_id, tool_calls=calls)
-        prompt, completion = len(self.chat_ctx.items), len(calls)
+        prompt = len(self.chat_ctx.items)
+        completion = len(calls)
         self._event_ch.send_nowait(usage_chunk(request_id, prompt=prompt, completion=completion))

@@ -30,12 +30,14 @@ _AT_HANDSHAKE = ("refused", "401", "403", "model-gone")
 _FATAL = (*_AT_HANDSHAKE, "no-credit", "crash")
 _IN_SPEECH = ("deaf", "drop-in-speech")
 _SPEECH_LEVEL = 200.0
-_UPDATE_TIMEOUT, _REPLY_TIMEOUT = 5.0, 10.0  # those of LiveKit's OpenAI plugin
+# those of LiveKit's OpenAI plugin
+_UPDATE_TIMEOUT = 5.0
+_REPLY_TIMEOUT = 10.0
 
 Asked = asyncio.Future[llm.GenerationCreatedEvent]
 
 
-class FaultyRealtime(stand_ins.RealtimeModel):
+class FaultyRealtime(stand_ins.RealtimeModelStandIn):
     """Has the attributes of `Faulty`, but `open` counts sessions."""
 
     def __init__(self, wrapped: llm.RealtimeModel, faults: Iterable[Fault]) -> None:
@@ -153,7 +155,8 @@ class FaultySession(llm.RealtimeSession[Any]):
         await closing
 
     def _ask(self, ask: Callable[[], Asked]) -> Asked:
-        theirs, ours = None if self._closing else ask(), Asked()
+        theirs = None if self._closing else ask()
+        ours = Asked()
         self._asked[ours] = theirs
         source = theirs or self._tasks.spawn(_time_out(_REPLY_TIMEOUT))
 
@@ -189,7 +192,8 @@ class FaultySession(llm.RealtimeSession[Any]):
             self._end_spoiled()
 
     def _on_reply(self, reply: llm.GenerationCreatedEvent) -> None:
-        fault, passed = self._model._next_fault(), reply
+        fault = self._model._next_fault()
+        passed = reply
         self._model.requests += 1
         self._speech_seconds = 0.0
         self._end_spoiled()

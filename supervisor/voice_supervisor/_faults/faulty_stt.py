@@ -23,7 +23,7 @@ from .faulty import Faulty, break_off, no_retries, reject
 from .latency import DelayLine, forever
 
 
-class FaultySTT(Faulty[stt.STT[Any]], stand_ins.STT):
+class FaultySTT(Faulty[stt.STT[Any]], stand_ins.STTStandIn):
     modality = "stt"
 
     def prewarm(self) -> None:
@@ -117,7 +117,8 @@ class _Stream(stt.RecognizeStream):
 
         async def collect() -> None:
             async for event in inner:
-                self.context, self.start_time = inner.context, inner.start_time
+                self.context = inner.context
+                self.start_time = inner.start_time
                 fault = self._active_fault()
                 if not self._is_unresponsive():
                     delay = fault.seconds if fault and fault.kind == "slow" else None
@@ -130,7 +131,8 @@ class _Stream(stt.RecognizeStream):
 
     def _active_fault(self) -> Fault | None:
         if (fault := self._faulty._fault_for(self._number)) != self._fault:
-            self._fault, self._taken = fault, 0.0
+            self._fault = fault
+            self._taken = 0.0
         return fault if fault and round(self._taken, 6) >= fault.after else None
 
     def _is_unresponsive(self) -> bool:

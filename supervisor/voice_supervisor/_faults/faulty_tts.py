@@ -16,7 +16,7 @@ from voice_supervisor._livekit.models import start_audio
 from .faulty import Faulty, break_off, no_retries
 
 
-class FaultyTTS(Faulty[tts.TTS[Any]], stand_ins.TTS):
+class FaultyTTS(Faulty[tts.TTS[Any]], stand_ins.TTSStandIn):
     modality = "tts"
 
     def prewarm(self) -> None:
@@ -83,7 +83,8 @@ async def _relay(
     voice: FaultyTTS,
 ) -> None:
     damage = fault.damage if fault else Damage()
-    rate, channels = voice.sample_rate, voice.num_channels
+    rate = voice.sample_rate
+    channels = voice.num_channels
     left = np.round(damage.ends_at * rate)
     async for audio in inner:
         frame = audio.frame

@@ -9,15 +9,17 @@ from livekit.agents.utils import aio
 
 from voice_supervisor._base.audio import excerpt
 from voice_supervisor._base.fault_kinds import Fault
-from voice_supervisor._base.generation import Generation, Message
+from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 
 
 class SpoiledReply:
     def __init__(
         self, session: llm.RealtimeSession[Any], reply: llm.GenerationCreatedEvent, fault: Fault
     ) -> None:
-        self._session, self._reply, self._fault = session, reply, fault
-        self._out = Generation(reply.response_id, user_initiated=reply.user_initiated)
+        self._session = session
+        self._reply = reply
+        self._fault = fault
+        self._out = GenerationWriter(reply.response_id, user_initiated=reply.user_initiated)
         self.event = self._out.event
         self._left = math.inf if fault.kind in ("slow", "drop-in-tool") else fault.after
         """In seconds of audio, or in chunks of a reply that has none."""
@@ -81,7 +83,7 @@ class SpoiledReply:
                 message.end()
 
     async def _relay_text(
-        self, source: llm.MessageGeneration, message: Message, *, counts: bool
+        self, source: llm.MessageGeneration, message: MessageWriter, *, counts: bool
     ) -> None:
         async for text in source.text_stream:
             if not self._struck.done():
@@ -89,7 +91,7 @@ class SpoiledReply:
                 self._spend(counts)
                 await asyncio.sleep(0)  # so that a backlog of text keeps step with its audio
 
-    async def _relay_audio(self, source: llm.MessageGeneration, message: Message) -> None:
+    async def _relay_audio(self, source: llm.MessageGeneration, message: MessageWriter) -> None:
         async for frame in source.audio_stream:
             if not self._struck.done():
                 allowed = math.ceil(min(self._left, frame.duration) * frame.sample_rate)

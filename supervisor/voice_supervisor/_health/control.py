@@ -4,11 +4,11 @@ import math
 from dataclasses import dataclass
 
 from voice_supervisor._base.records import MODALITIES, Modality
-from voice_supervisor_policies.health import Standing
+from voice_supervisor_policies.health import CircuitState
 from voice_supervisor_policies.sharing import is_in_doubt
 
 from .store import Store
-from .stored import DISABLED, PROVIDER, Disabled, Report, disabled_keys
+from .stored import DISABLED, PROVIDER, Disabled, HealthRecord, disabled_keys
 
 _BATCH = 500
 _TRIES = 5
@@ -30,15 +30,16 @@ class ProviderStatus:
 
 
 @dataclass(frozen=True)
-class Status:
+class StoreStatus:
     providers: list[ProviderStatus]
     disabled: dict[str, float]
     """Seconds left, by name."""
 
 
-def read_status(store: Store) -> Status:
+def read_status(store: Store) -> StoreStatus:
     keys = store.keys(PROVIDER) + store.keys(DISABLED)
-    now, values = 0.0, dict[str, bytes]()
+    now = 0.0
+    values = dict[str, bytes]()
     for start in range(0, len(keys), _BATCH):
         now, batch = store.read(keys[start : start + _BATCH])
         values |= batch
@@ -50,10 +51,10 @@ def read_status(store: Store) -> Status:
     providers = [
         _status_of(key, report, disabled, now)
         for key, value in values.items()
-        if key.startswith(PROVIDER) and (report := Report.load(value, now))
+        if key.startswith(PROVIDER) and (report := HealthRecord.load(value, now))
     ]
     providers.sort(key=lambda each: (MODALITIES.index(each.modality), each.name, each.id))
-    return Status(
+    return StoreStatus(
         providers, {key.removeprefix(DISABLED): round(left, 1) for key, left in disabled.items()}
     )
 
@@ -71,12 +72,17 @@ def set_disabled(store: Store, name: str, seconds: float | None) -> None:
     raise OSError("others keep changing the same entry; try again")
 
 
-def _status_of(key: str, report: Report, disabled: dict[str, float], now: float) -> ProviderStatus:
-    health, fit = report.health, report.first_output
-    standing = Standing.SUSPECT if is_in_doubt(health) else health.standing(now)
-    state, left = standing.value, max(0.0, (health.benched_until or now) - now)
+def _status_of(
+    key: str, report: HealthRecord, disabled: dict[str, float], now: float
+) -> ProviderStatus:
+    health = report.health
+    fit = report.first_output
+    standing = CircuitState.SUSPECT if is_in_doubt(health) else health.standing(now)
+    state = standing.value
+    left = max(0.0, (health.benched_until or now) - now)
     if off := max(disabled.get(each, 0.0) for each in disabled_keys(report.name, report.vendor)):
-        state, left = "disabled", off
+        state = "disabled"
+        left = off
     return ProviderStatus(
         modality=report.modality,
         name=report.name,

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_valida
 from voice_supervisor._base.records import Modality
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Health
-from voice_supervisor_policies.hedging import Latency
+from voice_supervisor_policies.race.hedging import LatencyEstimate
 from voice_supervisor_policies.sharing import LEASE, Lease
 
 # The version is in the key too, so that the releases in a rolling deploy leave each other alone.
@@ -50,7 +50,7 @@ class Disabled(Stored):
         return self
 
 
-class Report(Stored):
+class HealthRecord(Stored):
     """One provider, or one account that has run out of credit."""
 
     modality: Modality
@@ -61,8 +61,8 @@ class Report(Stored):
     """Of the last failure."""
     benched_by: str = ""
     lease: Lease | None = None
-    first_output: Latency = Field(default_factory=Latency)
-    longest_gap: Latency = Field(default_factory=Latency)
+    first_output: LatencyEstimate = Field(default_factory=LatencyEstimate)
+    longest_gap: LatencyEstimate = Field(default_factory=LatencyEstimate)
 
     def for_account(self) -> Self:
         """Older releases share the account too, and would ignore a modality that they lack."""
@@ -73,7 +73,8 @@ class Report(Stored):
 
     @model_validator(mode="after")
     def _is_plausible(self) -> Self:
-        health, latest = self.health, self.written_at + _CLOCK_SLACK
+        health = self.health
+        latest = self.written_at + _CLOCK_SLACK
         checks = [
             all(0 <= n < 2**53 for n in (health.strikes, health.benchings, health.successes)),
             health.failed_at <= latest,

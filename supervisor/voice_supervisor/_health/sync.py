@@ -21,7 +21,7 @@ from voice_supervisor_policies.sharing import merged
 
 from . import updates
 from .store import Store, explain
-from .stored import ACCOUNT, PROVIDER, Disabled, Report, disabled_keys
+from .stored import ACCOUNT, PROVIDER, Disabled, HealthRecord, disabled_keys
 from .sync_thread import SyncThread
 from .updates import Interest, PendingUpdate, View
 
@@ -34,7 +34,7 @@ _QUIET_FOR = 60.0  # a store that comes and goes is still one warning, unless it
 class _Followed:
     key: str
     account_key: str | None
-    blank: Report
+    blank: HealthRecord
     interest: Interest = field(default_factory=Interest)
     waiting: PendingUpdate = field(default_factory=PendingUpdate)
     sending: PendingUpdate = field(default_factory=PendingUpdate)
@@ -58,7 +58,9 @@ class StoreSync:
         self.edition = 0
         """Changes whenever a view may have."""
         self.is_working = True
-        self._url, self._store, self._log = url, store, log
+        self._url = url
+        self._store = store
+        self._log = log
         self._id = uuid.uuid4().hex[:12]
         self._topics: dict[str, _Followed] = {}
         self._lock = threading.Lock()
@@ -67,15 +69,17 @@ class StoreSync:
         self._failed_at = self._quiet_since = -math.inf
         self._has_warned = False
         self._thread = SyncThread(self._trip, self._last_trip)
-        self.stop, self.aclose = self._thread.stop, self._thread.aclose
+        self.stop = self._thread.stop
+        self.aclose = self._thread.aclose
 
     def use_loop_clock(self) -> None:
         with suppress(RuntimeError):  # until a loop runs, the clock that asyncio's use will do
             self._clock = asyncio.get_running_loop().time
 
     def follow(self, candidate: Candidate) -> None:
-        key, account = candidate.key, candidate.account
-        blank = Report(
+        key = candidate.key
+        account = candidate.account
+        blank = HealthRecord(
             version=1, modality=candidate.modality, name=candidate.name, vendor=candidate.vendor
         )
         with self._lock:
@@ -103,14 +107,16 @@ class StoreSync:
         """What the store last said, with whatever this call has learned since."""
         with self._lock:
             topic = self._topics[key]
-            view, own = topic.view, topic.waiting.health or topic.sending.health
+            view = topic.view
+            own = topic.waiting.health or topic.sending.health
         return replace(view, health=merged(view.health, own)) if view and own else view
 
     def _trip(self, *, is_last: bool = False) -> None:
         with self._lock:
             topics = list(self._topics.values())
             for topic in topics:
-                topic.sending, topic.waiting = topic.sending.then(topic.waiting), PendingUpdate()
+                topic.sending = topic.sending.then(topic.waiting)
+                topic.waiting = PendingUpdate()
         try:
             for _ in range(_TRIES):
                 if topics:
@@ -120,7 +126,8 @@ class StoreSync:
         else:
             if self._has_warned:
                 self._log.info("health_store_recovered", store=str(self._url))
-            self.is_working, self._has_warned = True, False
+            self.is_working = True
+            self._has_warned = False
         with self._lock:
             if not self.is_working or all(topic.view for topic in self._topics.values()):
                 self._is_read.set()
@@ -138,8 +145,8 @@ class StoreSync:
 
         writes = []
         for topic in topics:
-            stored = Report.load(values.get(topic.key), now)
-            account = Report.load(values.get(topic.account_key or ""), now)
+            stored = HealthRecord.load(values.get(topic.key), now)
+            account = HealthRecord.load(values.get(topic.account_key or ""), now)
             switches = (Disabled.load(values.get(key), now) for key in topic.switches)
             disabled_until = max((s.until for s in switches if s), default=-math.inf)
             report = updates.with_account(stored or topic.blank, account)
@@ -169,7 +176,7 @@ class StoreSync:
         return beaten
 
     def _bar_account(
-        self, topic: _Followed, stored: Report | None, values: dict[str, bytes], now: float
+        self, topic: _Followed, stored: HealthRecord | None, values: dict[str, bytes], now: float
     ) -> bool:
         if not (topic.account_key and (update := updates.as_account_update(topic.sending))):
             return True
@@ -177,11 +184,16 @@ class StoreSync:
         report = updates.with_update(stored or blank, update, self._id, self._offset)
         return report == stored or self._write(topic.account_key, report, values, now)
 
-    def _write(self, key: str, report: Report, values: dict[str, bytes], now: float) -> bool:
+    def _write(self, key: str, report: HealthRecord, values: dict[str, bytes], now: float) -> bool:
         return self._store.swap(key, values.get(key), report.dump(now), report.lifetime(now))
 
     def _show(
-        self, topic: _Followed, report: Report, disabled_until: float, *, is_delivered: bool = False
+        self,
+        topic: _Followed,
+        report: HealthRecord,
+        disabled_until: float,
+        *,
+        is_delivered: bool = False,
     ) -> None:
         view = View.of(report, disabled_until, self._id, self._offset)
         with self._lock:

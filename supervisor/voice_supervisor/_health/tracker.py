@@ -13,14 +13,14 @@ from dataclasses import dataclass, field
 
 from structlog.stdlib import BoundLogger
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.failures import Failure
-from voice_supervisor_policies.health import Health, Standing
-from voice_supervisor_policies.hedging import Latency
+from voice_supervisor_policies.health import CircuitState, Health
+from voice_supervisor_policies.race.hedging import LatencyEstimate
 from voice_supervisor_policies.sharing import despite_hearsay, is_down
 from voice_supervisor_policies.standing import Known, shared_standing, worse
 
@@ -36,8 +36,8 @@ class Entry:
     health: Health = field(default_factory=Health)
     in_this_call: Health = field(default_factory=Health)
     """From failures that may be this call's own doing, which bench nobody elsewhere."""
-    first_output: Latency = field(default_factory=Latency)
-    longest_gap: Latency = field(default_factory=Latency)
+    first_output: LatencyEstimate = field(default_factory=LatencyEstimate)
+    longest_gap: LatencyEstimate = field(default_factory=LatencyEstimate)
     view: View | None = None
     is_used: bool = False
     is_down_elsewhere: bool = False
@@ -72,7 +72,7 @@ class HealthTracker:
     def enlist(self, candidate: Candidate) -> None:
         """A provider has been built."""
         self._candidates[candidate.key] = candidate
-        with contained("health"):
+        with log_and_suppress("health"):
             if self._sync:
                 self._sync.follow(candidate)
                 self._declare_interests(self._sync)
@@ -92,8 +92,9 @@ class HealthTracker:
             self._catch_up(self._sync)
         return self._entries[candidate.key]
 
-    def standing(self, candidate: Candidate) -> Standing:
-        entry, at = self.entry(candidate), now()
+    def standing(self, candidate: Candidate) -> CircuitState:
+        entry = self.entry(candidate)
+        at = now()
         others = (
             self._known(other)
             for other in self._candidates.values()
@@ -130,7 +131,8 @@ class HealthTracker:
     def add_success(self, candidate: Candidate, started_at: float) -> bool:
         """True if it had been failing."""
         entry = self.entry(candidate)
-        had_strikes, health = entry.has_strikes, entry.health.after_success(started_at)
+        had_strikes = entry.has_strikes
+        health = entry.health.after_success(started_at)
         entry.in_this_call = entry.in_this_call.after_success(started_at)
         entry.answered_at = max(entry.answered_at, started_at)
         entry.is_convicted &= entry.in_this_call.strikes > 0
@@ -141,7 +143,8 @@ class HealthTracker:
 
     def add_failure(self, candidate: Candidate, failure: Failure, cool_down: float) -> float | None:
         """For how long this failure benches it, if it does."""
-        entry, at = self.entry(candidate), now()
+        entry = self.entry(candidate)
+        at = now()
         before = entry.health if failure.concerns_other_calls else entry.in_this_call
         after = before.after_failure(failure, at, cool_down=cool_down, jitter=random.random())
         if failure.concerns_other_calls:
@@ -150,7 +153,7 @@ class HealthTracker:
         else:
             entry.in_this_call = after
         entry.is_convicted |= failure.is_conviction
-        if after.benched_until is None or before.standing(at) is Standing.BENCHED:
+        if after.benched_until is None or before.standing(at) is CircuitState.BENCHED:
             return None
         return after.benched_until - at
 
@@ -199,12 +202,15 @@ class HealthTracker:
         for key in self._candidates:
             if (view := sync.view(key)) is None:
                 continue
-            entry, health = self._entries[key], view.health
+            entry = self._entries[key]
+            health = view.health
             if not entry.is_used:  # from then on, this call's own timings say more about it
-                entry.first_output, entry.longest_gap = view.first_output, view.longest_gap
+                entry.first_output = view.first_output
+                entry.longest_gap = view.longest_gap
             elif not entry.health.strikes:
                 health = despite_hearsay(health)
-            entry.health, entry.view = health, view
+            entry.health = health
+            entry.view = view
             limit = self._settings._limits_for(self._candidates[key].modality).max_outage_seconds
             entry.is_down_elsewhere |= view.is_benched_elsewhere and health.down_for >= limit
             entry.is_down_elsewhere &= health.benched_until is not None

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import Health, Standing
-from voice_supervisor_policies.hedging import Latency
+from voice_supervisor_policies.health import CircuitState, Health
+from voice_supervisor_policies.race.hedging import LatencyEstimate
 from voice_supervisor_policies.sharing import bid, is_in_doubt, merged
 
-from .stored import Report, on_store_clock, shifted
+from .stored import HealthRecord, on_store_clock, shifted
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Interest:
     """The call has no experience of its own to set against another's doubt."""
 
     def in_lease(self, health: Health, now: float) -> bool:
-        is_due = health.standing(now) is Standing.DUE
+        is_due = health.standing(now) is CircuitState.DUE
         return self.would_test and (is_due or (self.is_stranger and is_in_doubt(health)))
 
 
@@ -50,15 +50,16 @@ class View:
     """A report as one call sees it. Times are on the call's clock."""
 
     health: Health
-    first_output: Latency
-    longest_gap: Latency
+    first_output: LatencyEstimate
+    longest_gap: LatencyEstimate
     is_benched_elsewhere: bool
     may_test_until: float
     disabled_until: float
 
     @classmethod
-    def of(cls, report: Report, disabled_until: float, call: str, offset: float) -> View:
-        lease, health = report.lease, report.health
+    def of(cls, report: HealthRecord, disabled_until: float, call: str, offset: float) -> View:
+        lease = report.lease
+        health = report.health
         return cls(
             shifted(health, -offset),
             report.first_output,
@@ -69,7 +70,7 @@ class View:
         )
 
 
-def with_account(report: Report, account: Report | None) -> Report:
+def with_account(report: HealthRecord, account: HealthRecord | None) -> HealthRecord:
     if account is None or account.health.failed_at <= report.health.failed_at:
         return report
     health = merged(report.health, account.health)
@@ -78,10 +79,12 @@ def with_account(report: Report, account: Report | None) -> Report:
     )
 
 
-def with_update(report: Report, update: PendingUpdate, call: str, offset: float) -> Report:
+def with_update(
+    report: HealthRecord, update: PendingUpdate, call: str, offset: float
+) -> HealthRecord:
     changes: dict[str, object] = {
-        "first_output": reduce(Latency.after, update.first_outputs, report.first_output),
-        "longest_gap": reduce(Latency.after, update.longest_gaps, report.longest_gap),
+        "first_output": reduce(LatencyEstimate.after, update.first_outputs, report.first_output),
+        "longest_gap": reduce(LatencyEstimate.after, update.longest_gaps, report.longest_gap),
     }
     if update.health:
         own = on_store_clock(update.health, offset)
@@ -94,11 +97,11 @@ def with_update(report: Report, update: PendingUpdate, call: str, offset: float)
     return report.model_copy(update=changes)
 
 
-def with_bid(report: Report, call: str, now: float) -> Report:
+def with_bid(report: HealthRecord, call: str, now: float) -> HealthRecord:
     return report.model_copy(update={"lease": bid(report.lease, call, now)})
 
 
-def without_lease(report: Report, call: str) -> Report:
+def without_lease(report: HealthRecord, call: str) -> HealthRecord:
     is_held = report.lease is not None and report.lease.holder == call
     return report.model_copy(update={"lease": None}) if is_held else report
 

@@ -9,7 +9,7 @@ from livekit.agents.job import RunningJobInfo
 from livekit.agents.types import ATTRIBUTE_PUBLISH_ON_BEHALF
 from livekit.agents.utils.misc import is_cloud
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Crash, CrashEnded, CrashOutcome
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._call.handoffs import configured_handoffs
@@ -17,7 +17,7 @@ from voice_supervisor._config.settings import Settings
 from voice_supervisor._events.call_log import CallLog
 from voice_supervisor._events.hooks import CrashHook, Hooks, metric_observers
 
-from .status import Status
+from .status import JobStatus
 
 _LOOK_UP = 1.5  # the caller is waiting in silence
 _EXIT = 60.0
@@ -33,16 +33,19 @@ class Crashes:
         *,
         is_hosted: bool,
     ) -> None:
-        self._settings, self._hooks, self._is_hosted = settings, hooks, is_hosted
-        self._running_jobs, self._tasks = running_jobs, Tasks()
-        self._statuses: dict[str, Status] = {}
+        self._settings = settings
+        self._hooks = hooks
+        self._is_hosted = is_hosted
+        self._running_jobs = running_jobs
+        self._tasks = Tasks()
+        self._statuses: dict[str, JobStatus] = {}
         self._exit_codes: dict[str, asyncio.Future[int]] = {}
         """Of the jobs that are being attended to, but whose processes have not yet gone."""
 
     def is_any_escalating(self) -> bool:
         return any(status.is_escalating for status in self._statuses.values())
 
-    def on_status(self, job_id: str, status: Status) -> None:
+    def on_status(self, job_id: str, status: JobStatus) -> None:
         if job := next((each for each in self._running_jobs() if each.job.id == job_id), None):
             self._statuses[job_id] = status
             if status.has_raised:
@@ -50,7 +53,7 @@ class Crashes:
 
     def on_exit(self, job: RunningJobInfo, exit_code: int) -> None:
         """Called for every job, once all that it told the worker has been read."""
-        status = self._statuses.pop(job.job.id, Status(is_open=exit_code != 0))
+        status = self._statuses.pop(job.job.id, JobStatus(is_open=exit_code != 0))
         self._begin(job, status, exit_code)
         if exited := self._exit_codes.pop(job.job.id, None):
             exited.set_result(exit_code)
@@ -59,13 +62,13 @@ class Crashes:
         """Each hook has a time limit of its own."""
         await self._tasks.join()
 
-    def _begin(self, job: RunningJobInfo, status: Status, exit_code: int) -> None:
+    def _begin(self, job: RunningJobInfo, status: JobStatus, exit_code: int) -> None:
         if status.is_open and not job.fake_job and job.job.id not in self._exit_codes:
             exited = self._exit_codes[job.job.id] = asyncio.Future()
             self._tasks.spawn(self._attend(job, status, exit_code, exited))
 
     async def _attend(
-        self, job: RunningJobInfo, status: Status, exit_code: int, exited: asyncio.Future[int]
+        self, job: RunningJobInfo, status: JobStatus, exit_code: int, exited: asyncio.Future[int]
     ) -> None:
         async with api.LiveKitAPI() as livekit:
             if not (caller := _caller(await _present(livekit, job, status), status)):
@@ -106,25 +109,25 @@ class Crashes:
 
 
 async def _give_up(
-    crash: Crash, job: RunningJobInfo, status: Status, ends_room: bool
+    crash: Crash, job: RunningJobInfo, status: JobStatus, ends_room: bool
 ) -> CrashOutcome:
     present = {each.identity for each in await _present(crash.api, job, status)}
     if crash.caller.identity not in present:
         return "hung_up"
     if len(present) == 1 and ends_room:
-        with contained("end_room"):
+        with log_and_suppress("end_room"):
             await crash.api.room.delete_room(api.DeleteRoomRequest(room=crash.room))
             return "room_ended"
     return "left_open"
 
 
 async def _present(
-    livekit: api.LiveKitAPI, job: RunningJobInfo, status: Status
+    livekit: api.LiveKitAPI, job: RunningJobInfo, status: JobStatus
 ) -> list[api.ParticipantInfo]:
     """Who is in the room to talk to. If the server cannot say, whoever the job last saw."""
     agent = job.accept_arguments.identity
     request = api.ListParticipantsRequest(room=job.job.room.name)
-    with contained("list_participants"):
+    with log_and_suppress("list_participants"):
         try:
             async with asyncio.timeout(_LOOK_UP):
                 listed = await livekit.room.list_participants(request)
@@ -143,7 +146,9 @@ async def _present(
     return [last_seen] if status.caller else []
 
 
-def _caller(present: Sequence[api.ParticipantInfo], status: Status) -> api.ParticipantInfo | None:
+def _caller(
+    present: Sequence[api.ParticipantInfo], status: JobStatus
+) -> api.ParticipantInfo | None:
     """A job that never named its caller had one only if a person is there alone."""
     if status.caller:
         return next((each for each in present if each.identity == status.caller), None)

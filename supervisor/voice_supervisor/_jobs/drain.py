@@ -28,7 +28,8 @@ class Drain:
     """The worker makes one, and each job's process is given a copy."""
 
     def __init__(self, settings: Settings) -> None:
-        self._for_hooks, self._for_notices = _Signal(), _Signal()
+        self._for_hooks = _Signal()
+        self._for_notices = _Signal()
         needs = map(seconds_needed, configured_handoffs(settings))
         self._hooks_time = max(settings.hook_timeout, sum(needs)) + _NOTICES
 

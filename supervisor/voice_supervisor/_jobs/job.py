@@ -10,7 +10,7 @@ from livekit import rtc
 from livekit.agents import JobContext, JobExecutorType
 from livekit.agents.voice.room_io import RoomIO
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import EscalationEnded, Incident
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._call.escalation import Escalation
@@ -19,7 +19,7 @@ from voice_supervisor._livekit.required import SessionHandle, leave_for_others
 from voice_supervisor._livekit.server import Entrypoint, on_shutdown
 
 from .drain import Drain
-from .status import Status, StatusChannel
+from .status import JobStatus, StatusChannel
 from .watchdog import Watchdog
 
 current_job: ContextVar[Job | None] = ContextVar("voice_supervisor_job", default=None)
@@ -49,13 +49,17 @@ class Job:
     def __init__(
         self, context: JobContext, channel: StatusChannel, drain: Drain, hung_after: float | None
     ) -> None:
-        self._id, self._room = context.job.id, context.job.room.name
-        self._channel, self._drain = channel, drain
+        self._id = context.job.id
+        self._room = context.job.room.name
+        self._channel = channel
+        self._drain = drain
         is_alone = context.proc.executor_type is JobExecutorType.PROCESS
         self._watchdog = Watchdog(hung_after) if hung_after and is_alone else None
         self._sessions: dict[SessionHandle, Escalation] = {}
-        self._awaits_session, self._has_joined, self._is_over = True, False, False
-        self._status = Status(is_open=False)
+        self._awaits_session = True
+        self._has_joined = False
+        self._is_over = False
+        self._status = JobStatus(is_open=False)
         on_shutdown(context, self._end)
         self._report()
 
@@ -63,7 +67,8 @@ class Job:
         self, handle: SessionHandle, escalation: Escalation, hooks: Hooks, tasks: Tasks
     ) -> None:
         session = handle.session
-        self._sessions[handle], self._awaits_session = escalation, False
+        self._sessions[handle] = escalation
+        self._awaits_session = False
         # No event says that a caller has been linked, but one of these soon follows.
         session.on("agent_state_changed", self._report)
         session.on("user_state_changed", self._report)
@@ -79,7 +84,7 @@ class Job:
 
     def fail(self) -> None:
         """LiveKit will end the job in good order, and the caller is not to wait for that."""
-        with contained("job"):
+        with log_and_suppress("job"):
             # To speak on a closing session raises, and that call is ending as it was meant to.
             calls = [call for call in self._calls if not call.is_closing]
             if not self._is_over and (calls or self._awaits_session):
@@ -112,7 +117,7 @@ class Job:
         self._report()
 
     def _report(self, _: object = None) -> None:
-        with contained("job"):
+        with log_and_suppress("job"):
             status = self._look()
             if self._watchdog:  # what blocks the loop once the call is over harms nobody
                 (self._watchdog.start if status.is_open else self._watchdog.stop)()
@@ -120,7 +125,7 @@ class Job:
                 self._channel.send(self._id, status)
                 self._status = status
 
-    def _look(self) -> Status:
+    def _look(self) -> JobStatus:
         calls = self._calls
         # A caller who has left is remembered, or whoever remains would be taken for them.
         status = replace(

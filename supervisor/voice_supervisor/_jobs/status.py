@@ -6,11 +6,11 @@ import socket
 from collections.abc import Callable
 from dataclasses import astuple, dataclass
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 
 
 @dataclass(frozen=True)
-class Status:
+class JobStatus:
     is_open: bool = True
     """The caller would be stranded if the process ended now."""
     is_escalating: bool = False
@@ -32,19 +32,20 @@ class StatusChannel:
         self._jobs_end.setblocking(False)
         self._workers_end.setblocking(False)
 
-    def send(self, job_id: str, status: Status) -> None:
+    def send(self, job_id: str, status: JobStatus) -> None:
         """In a job. One short write, which another job's cannot split."""
         self._jobs_end.send(json.dumps([job_id, *astuple(status)]).encode() + b"\n")
 
-    async def listen(self, on_status: Callable[[str, Status], None]) -> None:
+    async def listen(self, on_status: Callable[[str, JobStatus], None]) -> None:
         """In the worker. It has read a job's last report before LiveKit notices its exit."""
-        loop, rest = asyncio.get_running_loop(), b""
+        loop = asyncio.get_running_loop()
+        rest = b""
         while data := await loop.sock_recv(self._workers_end, 1 << 20):
             *lines, rest = (rest + data).split(b"\n")
             for line in lines:
-                with contained("job"):
+                with log_and_suppress("job"):
                     job_id, *fields = json.loads(line)
-                    on_status(job_id, Status(*fields))
+                    on_status(job_id, JobStatus(*fields))
 
     def close(self) -> None:
         self._jobs_end.close()

@@ -47,7 +47,7 @@ class RecognizeStream(_Relay, stt.RecognizeStream):
     pass
 
 
-class STT(stt.STT[Any]):
+class RelaySTT(stt.STT[Any]):
     """Keeps the session's keyterms and conversation for whichever providers can use them."""
 
     def __init__(self, *, capabilities: stt.STTCapabilities) -> None:
@@ -73,7 +73,7 @@ class STT(stt.STT[Any]):
                 plugin._push_conversation_item(ev)
 
 
-class TTS(tts.StreamAdapter):
+class RelayTTS(tts.StreamAdapter):
     """A `StreamAdapter` in name only: no other streaming wrapper is given expressive markup."""
 
     def __init__(self, *, sample_rate: int, num_channels: int) -> None:
@@ -86,7 +86,7 @@ class TTS(tts.StreamAdapter):
 
     class Markup(tts.TTS.Markup):
         def _provider_key(self) -> str:
-            assert isinstance(self._tts, TTS)
+            assert isinstance(self._tts, RelayTTS)
             return markup_dialect(self._tts._voice())
 
     @abstractmethod

@@ -126,7 +126,8 @@ class _Reprompter:
     """The session in all else, since a run reads more of it from one release to the next."""
 
     def __init__(self, session: object, generate_reply: Callable[..., SpeechHandle]) -> None:
-        self.__session, self.generate_reply = session, generate_reply
+        self.__session = session
+        self.generate_reply = generate_reply
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__session, name)

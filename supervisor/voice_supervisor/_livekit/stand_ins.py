@@ -6,14 +6,14 @@ from typing import Any
 from livekit.agents import ConversationItemAddedEvent, llm, stt, tts
 
 
-class LLM(llm.LLM[Any]):
+class LLMStandIn(llm.LLM[Any]):
     def __init__(self, wrapped: llm.LLM[Any]) -> None:
         super().__init__()
         self.wrapped = wrapped
         self._label = wrapped.label
 
 
-class RealtimeModel(llm.RealtimeModel):
+class RealtimeModelStandIn(llm.RealtimeModel):
     def __init__(self, wrapped: llm.RealtimeModel) -> None:
         super().__init__(capabilities=wrapped.capabilities)
         self.wrapped = wrapped
@@ -31,7 +31,7 @@ class RealtimeModel(llm.RealtimeModel):
         await self.wrapped.aclose()
 
 
-class STT(stt.STT[Any]):
+class STTStandIn(stt.STT[Any]):
     def __init__(self, wrapped: stt.STT[Any]) -> None:
         super().__init__(capabilities=wrapped.capabilities)
         self.wrapped = wrapped
@@ -44,7 +44,7 @@ class STT(stt.STT[Any]):
         self.wrapped._push_conversation_item(ev)
 
 
-class TTS(tts.TTS[Any]):
+class TTSStandIn(tts.TTS[Any]):
     def __init__(self, wrapped: tts.TTS[Any]) -> None:
         super().__init__(
             capabilities=wrapped.capabilities,
@@ -60,4 +60,4 @@ class TTS(tts.TTS[Any]):
         self.wrapped._set_expressive(enabled)
 
 
-ALL = (LLM, RealtimeModel, STT, TTS)
+ALL = (LLMStandIn, RealtimeModelStandIn, STTStandIn, TTSStandIn)

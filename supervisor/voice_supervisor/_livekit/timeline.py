@@ -32,7 +32,8 @@ def follow(inner: stt.RecognizeStream, outer: stt.RecognizeStream) -> None:
 def _anchor(stream: stt.RecognizeStream, offset: float, origin: float) -> None:
     # With the wall-clock origin, a plugin that reconnects by itself still finds its new offset.
     queue = _queue(stream)
-    queue.input_started_at, queue._first_frame_at = origin, origin + offset
+    queue.input_started_at = origin
+    queue._first_frame_at = origin + offset
     queue._start_time_offset = offset
 
 

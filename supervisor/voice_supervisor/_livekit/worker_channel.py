@@ -24,7 +24,8 @@ class _Runner(logging.Handler):
 def listen() -> None:
     """Call in the worker's process."""
     logger = logging.getLogger(_LOGGER)
-    logger.handlers, logger.propagate = [_Runner()], False
+    logger.handlers = [_Runner()]
+    logger.propagate = False
     logger.setLevel(logging.DEBUG)
 
 

@@ -31,7 +31,10 @@ class AgentModels:
         log: BoundLogger,
     ) -> None:
         """`supervised` gives the modality's model, with an agent's own at the head of its chain."""
-        self._handle, self._supervised, self._hooks, self._log = handle, supervised, hooks, log
+        self._handle = handle
+        self._supervised = supervised
+        self._hooks = hooks
+        self._log = log
         self._originals: WeakKeyDictionary[Agent, dict[str, Any]] = WeakKeyDictionary()
         self._has_started = False
         session = handle.session
@@ -76,7 +79,8 @@ class AgentModels:
         own = getattr(agent, option)
         if not utils.is_given(own) or own is None or isinstance(own, Supervised):
             return
-        originals, modality = self._originals.setdefault(agent, {}), modality_of(option, own)
+        originals = self._originals.setdefault(agent, {})
+        modality = modality_of(option, own)
         try:
             check_kind(modality, own)
         except TypeError as error:

@@ -6,7 +6,7 @@ from typing import Any
 
 from livekit import rtc
 
-from .descriptor import Parts
+from voice_supervisor._failover.context import ModalityContext
 
 _OWN_EVENTS = ("metrics_collected", "error")
 
@@ -14,9 +14,11 @@ _OWN_EVENTS = ("metrics_collected", "error")
 class Supervised:
     """Looks like whichever provider is serving."""
 
-    def _attach(self, parts: Parts) -> None:
-        self._parts, self._chain = parts, parts.chain
-        self._roster, self._handle = parts.roster, parts.handle
+    def _attach(self, context: ModalityContext) -> None:
+        self._context = context
+        self._chain = context.chain
+        self._pool = context.pool
+        self._handle = context.handle
 
     @property
     def _serving(self) -> Any:
@@ -44,7 +46,7 @@ class Supervised:
     def update_options(self, *arguments: Any, **options: Any) -> Any:
         if self._chain.modality in ("llm", "realtime"):  # its options seldom suit another model
             return self.__getattr__("update_options")(*arguments, **options)
-        return self._roster.update_options(self._chain.candidates, *arguments, **options)
+        return self._pool.update_options(self._chain.candidates, *arguments, **options)
 
     def __getattr__(self, name: str) -> Any:
         """Existing agents use their plugin's own methods."""
@@ -56,8 +58,8 @@ class Supervised:
 class SupervisedStage(Supervised, rtc.EventEmitter[Any]):
     """An STT, LLM or TTS, which unlike a realtime model has events and connections of its own."""
 
-    def _attach(self, parts: Parts) -> None:
-        super()._attach(parts)
+    def _attach(self, context: ModalityContext) -> None:
+        super()._attach(context)
         self._chain.on_metrics = lambda metrics: self.emit("metrics_collected", metrics)
 
     def on(self, event: Any, callback: Callable[..., Any] | None = None) -> Callable[..., Any]:
@@ -68,4 +70,4 @@ class SupervisedStage(Supervised, rtc.EventEmitter[Any]):
     def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
         # A session warms its LLM when it is built, and may then never be started or closed.
         if loop is None and not self._handle.is_over:
-            self._roster.warm(self._chain.candidates, lambda: self._chain.current)
+            self._pool.warm(self._chain.candidates, lambda: self._chain.current)

@@ -24,7 +24,9 @@ LONGEST = 30.0
 QUIET = 100  # of 32,767
 _LARGEST_MB = 50  # holds `LONGEST` of 32-bit stereo at 192 kHz
 _MARGIN = 0.02
-_PITCHES, _NOTE, _CHIME_LEVEL = (392, 523), 0.3, 4000
+_PITCHES = (392, 523)
+_NOTE = 0.3
+_CHIME_LEVEL = 4000
 _NOT_AUDIO = {".md", ".toml", ".txt", ".ini", ".db"}
 
 
@@ -38,7 +40,8 @@ class Clips:
         self, settings: Settings, language: Callable[[], LanguageCode | None] = lambda: None
     ) -> None:
         """The files at the top are decoded now, so that a bad one fails at the start."""
-        folder, self._language = settings.notices_dir, language
+        folder = settings.notices_dir
+        self._language = language
         own = own_files(folder) if folder else {}
         self._enabled = set(NOTICES) - settings.notices_off
         self._own = {notice: load(own[notice]) for notice in own.keys() & self._enabled}

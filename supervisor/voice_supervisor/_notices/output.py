@@ -17,7 +17,9 @@ from voice_supervisor._base.audio import excerpt, faded_out
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit.required import is_playing
 
-_CHUNK, _LEAD = 0.05, 0.2  # paced, because inside a reply it cannot be taken back
+# paced, because inside a reply it cannot be taken back
+_CHUNK = 0.05
+_LEAD = 0.2
 _PLAYOUT_DEADLINE = 2.0
 
 
@@ -26,7 +28,9 @@ class NoticeOutput(io.AudioOutput):
         capabilities = io.AudioOutputCapabilities(pause=True)
         super().__init__(label="Notices", capabilities=capabilities, next_in_chain=sink)
         assert self.next_in_chain is not None
-        self._sink, self._speaker = self.next_in_chain, sink  # LiveKit may put a proxy between
+        # LiveKit may put a proxy between
+        self._sink = self.next_in_chain
+        self._speaker = sink
         self._on_sound = on_sound
         self._is_free = asyncio.Event()
         self._is_free.set()
@@ -128,12 +132,14 @@ class NoticeOutput(io.AudioOutput):
 
     async def capture_frame(self, frame: rtc.AudioFrame) -> None:
         await super().capture_frame(frame)
-        self._is_capturing, self._reply_rate = True, frame.sample_rate
+        self._is_capturing = True
+        self._reply_rate = frame.sample_rate
         while self.is_busy:
             self._is_reply_waiting = True
             await self._is_free.wait()
         if not self._is_reply_open:
-            self._is_reply_open, self._inserted = True, 0.0
+            self._is_reply_open = True
+            self._inserted = 0.0
             self._on_sound()
         playhead = now() if self._paused_at is None else self._paused_at
         self._dry_at = max(self._dry_at, playhead) + frame.duration
@@ -142,7 +148,8 @@ class NoticeOutput(io.AudioOutput):
 
     def flush(self) -> None:
         super().flush()
-        was_capturing, self._is_capturing = self._is_capturing, False
+        was_capturing = self._is_capturing
+        self._is_capturing = False
         self._is_flush_due = self._is_reply_open and self.is_busy and not self._is_cut
         if self._is_reply_open and not self._is_flush_due:
             self._is_reply_open = False

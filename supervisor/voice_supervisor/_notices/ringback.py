@@ -18,7 +18,8 @@ from .output import NoticeOutput
 
 _PITCHES = (440, 480)
 _LEVEL = 2000  # of 32,767 for each pitch: well under speech
-_RING, _FADE = 1.5, 0.08
+_RING = 1.5
+_FADE = 0.08
 _PAUSE = 2.5  # shorter than an exchange's, so that the line never seems dead
 _POLL = 0.1
 

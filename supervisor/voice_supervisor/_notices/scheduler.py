@@ -11,11 +11,11 @@ from typing import Any
 
 from livekit.agents import AgentSession, UserStateChangedEvent
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Notice, NoticePlayed, Record, Silence
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import audio_tail, is_playing
-from voice_supervisor_policies.notices import NoticeTiming, Wait
+from voice_supervisor_policies.notices import CallerWait, NoticeTiming
 
 from .clips import Clips
 from .output import NoticeOutput
@@ -40,11 +40,12 @@ class NoticeScheduler:
     ) -> None:
         self._clips = clips
         self._timing = NoticeTiming(hold_after)
-        self._emit, self._tasks = emit, tasks
+        self._emit = emit
+        self._tasks = tasks
         self._session: AgentSession[Any] | None = None
         self._output: NoticeOutput | None = None
         self._is_silenced = False
-        self._waits: set[Wait] = set()
+        self._waits: set[CallerWait] = set()
         self._holding: asyncio.Task[None] | None = None
         self._queued: dict[asyncio.Task[None], Notice] = {}
 
@@ -78,7 +79,7 @@ class NoticeScheduler:
     async def play_through(self, notice: Notice) -> None:
         """Play it to its end, whatever the caller does."""
         deadline = now() + _LONGEST_WAIT_TO_INSIST
-        with contained("notices"):
+        with log_and_suppress("notices"):
             while self._agent_quiet_since > now() and now() < deadline:
                 await asyncio.sleep(_POLL)
             if self._agent_quiet_since <= now():
@@ -90,12 +91,12 @@ class NoticeScheduler:
         for announcement in list(self._queued):
             self.withdraw(announcement)
 
-    def watch(self, wait: Wait) -> None:
+    def watch(self, wait: CallerWait) -> None:
         self._waits.add(wait)
         if (self._holding is None or self._holding.done()) and self._is_in_trouble:
             self._holding = self._tasks.spawn(self._hold())
 
-    def unwatch(self, wait: Wait) -> None:
+    def unwatch(self, wait: CallerWait) -> None:
         self._waits.discard(wait)
 
     @contextmanager
@@ -107,7 +108,7 @@ class NoticeScheduler:
         finally:
             self.unwatch(pause)
 
-    def attempt_failed(self, wait: Wait) -> None:
+    def attempt_failed(self, wait: CallerWait) -> None:
         if wait in self._waits:
             self._timing.attempt_failed(wait, now())
 
@@ -146,14 +147,14 @@ class NoticeScheduler:
             return
         self._on_sound(is_notice=True)
         self._emit(NoticePlayed(notice=notice))
-        with contained("notices"), suppress(TimeoutError):  # nobody is listening
+        with log_and_suppress("notices"), suppress(TimeoutError):  # nobody is listening
             clip = partial(self._clips.get, notice)
             # A slow reply may be a healthy one, and must not be made slower still.
             await self._output.play(clip, may_be_cut=may_be_cut, yields=notice == "hold")
 
     def _tap_output(self) -> None:
         assert self._session is not None
-        with contained("notices"):
+        with log_and_suppress("notices"):
             tail = audio_tail(self._session)
             if tail is not None and tail is not self._output and not is_playing(tail):
                 output = NoticeOutput(tail, self._on_sound)

@@ -44,7 +44,8 @@ class UnavailableProvider(ValueError):
 @functools.cache
 def load(vendor: str) -> object:
     """Import a vendor's plugin. LiveKit allows its first import only on the main thread."""
-    entry, module = installed("vendors").get(vendor), profile_named(vendor).module
+    entry = installed("vendors").get(vendor)
+    module = profile_named(vendor).module
     module = entry.module if entry else module or f"livekit.plugins.{vendor.replace('-', '_')}"
     if not (entry or module in sys.modules or importlib.util.find_spec(module)):
         raise MisnamedProvider(_not_installed(vendor))
@@ -68,7 +69,9 @@ def preload() -> None:
 
 def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -> object:
     """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
-    vendor, plugin, profile = spec.vendor, load(spec.vendor), profile_named(spec.vendor)
+    vendor = spec.vendor
+    plugin = load(spec.vendor)
+    profile = profile_named(spec.vendor)
     model = spec.model or profile.default_models.get(modality, "")
     try:
         factory = profile.constructor(plugin, modality, model)
@@ -118,7 +121,8 @@ def taken_by(function: Callable[..., object], options: Mapping[str, Any]) -> dic
 def download(spec: ProviderSpec, modality: Modality | None, language: str | None) -> Path | None:
     """Fetch a provider's files, and say where they are. None if it has none."""
     fetch: Callable[..., Path | None] | None = getattr(load(spec.vendor), "download", None)
-    options, profile = dict(spec.options), profile_named(spec.vendor)
+    options = dict(spec.options)
+    profile = profile_named(spec.vendor)
     if language:
         options = profile.language_options(modality or "stt", spec.model, language) | options
     return fetch(modality, spec.model, options) if callable(fetch) else None

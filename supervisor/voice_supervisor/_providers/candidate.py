@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from livekit.agents import APIConnectOptions, APIError, LanguageCode, llm, stt, tts
 
 from voice_supervisor._base import secrets
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._config import specs
 from voice_supervisor._config.settings import Limits, Settings
@@ -61,7 +61,8 @@ class Candidate:
         self.sends_usage = self.limits_streams = False
         self.silent_turns: set[str] = set()
         """The caller's turns that a model has answered with nothing, since its last output."""
-        self.speech_rate, self.lag = SpeechRate(), Lag()
+        self.speech_rate = SpeechRate()
+        self.lag = Lag()
         """What this call has heard of a voice."""
         self.instance = source if isinstance(source, tuple(_BASES.values())) else None
         """The application's own plugin, which is not the supervisor's to close."""
@@ -144,7 +145,8 @@ class Candidate:
         return plugin
 
     def adopt(self, plugin: Any, taken_names: Collection[str], settings: Settings | None) -> None:
-        self.plugin, self.build_error = plugin, None
+        self.plugin = plugin
+        self.build_error = None
         set_unshared(unwrap(plugin), self.spec is not None or settings is None)
         self._identify(taken_names)
         self._read_language()
@@ -153,7 +155,8 @@ class Candidate:
                 plugin, modality=self.modality, name=self.name, settings=settings
             )
         if self.plugin is not plugin:  # real calls may share the health store
-            self.key, self.account = _digest(self.key, "staging"), None
+            self.key = _digest(self.key, "staging")
+            self.account = None
         if self.spec is None and self.modality in PIPELINE:
             self._share(unwrap(plugin))
         for event, listener in self._listeners:
@@ -161,7 +164,7 @@ class Candidate:
 
     @property
     def reported_language(self) -> LanguageCode | None:
-        with contained("profile"):
+        with log_and_suppress("profile"):
             return one_language(self.profile.language(unwrap(self.plugin)))
         return None
 
@@ -199,7 +202,7 @@ class Candidate:
         """It is about to serve, so give it the options that were held back."""
         self._has_served = True
         if self._borrowed:
-            with contained("update_options"), supervising():
+            with log_and_suppress("update_options"), supervising():
                 self._borrowed.apply(unwrap(self.plugin).update_options)
 
     def update_as_asked(self, *arguments: Any, **options: Any) -> Any:
@@ -218,7 +221,8 @@ class Candidate:
 
     def is_alike(self, other: Candidate) -> bool:
         """Whether a vendor's own options for one, such as a voice's id, hold for the other."""
-        one, two = unwrap(self.plugin), unwrap(other.plugin)
+        one = unwrap(self.plugin)
+        two = unwrap(other.plugin)
         # Behind a gateway, a model's name begins with its maker's.
         makers = {each.model.rpartition("/")[0] for each in (one, two)}
         return type(one) is type(two) and self.vendor == other.vendor and len(makers) == 1
@@ -249,25 +253,27 @@ class Candidate:
             intercept(own, own, method, _catch_up_first)
 
     def _identify(self, taken_names: Collection[str]) -> None:
-        own, self.profile = unwrap(self.plugin), profile_of(self.plugin)
+        own = unwrap(self.plugin)
+        self.profile = profile_of(self.plugin)
         if self.spec and type(self.profile) is Vendor:
             self.profile = profile_named(self.spec.vendor)
         self.last_resort = own if isinstance(own, LastResort) else None
         keys: list[str] = []
         endpoint = host = ""
-        with contained("profile"):
+        with log_and_suppress("profile"):
             keys = self.profile.secrets(own)
             secrets.remember(keys)
-        with contained("profile"):
+        with log_and_suppress("profile"):
             endpoint = self.profile.endpoint(own)
             host = urlsplit(endpoint).hostname or ""
-        with contained("profile"):
+        with log_and_suppress("profile"):
             self.profile.prepare(own)
         self.vendor, model = self.profile.name or vendor_of(self.plugin), self.plugin.model
         self.host = host or self.vendor
         if not self._is_named:
             self.name = self.vendor if model == "unknown" else f"{self.vendor}/{model}"
-        name, twins = self.name, 1
+        name = self.name
+        twins = 1
         while self.name in taken_names:
             twins += 1
             self.name = f"{name}#{twins}"
@@ -275,12 +281,14 @@ class Candidate:
         self.account = _digest(self.vendor, self.host, *keys) if keys else None
 
     def _read_language(self) -> None:
-        with contained("profile"):
+        with log_and_suppress("profile"):
             found = self.reported_language
             if self._language is None:
                 self.own_language = self._language = found or self.own_language
             elif found and found.language != self._language.language:  # its name has fixed one
-                self.own_language, self._language, self.follows_language = found, found, False
+                self.own_language = found
+                self._language = found
+                self.follows_language = False
 
     def _on_error(self, event: Any) -> None:
         if is_supervised(unwrap(self.plugin)):

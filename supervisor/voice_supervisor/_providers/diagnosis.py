@@ -17,7 +17,7 @@ from livekit.agents import APIConnectionError, APIError, APIStatusError, APITime
 from pydantic import BaseModel
 
 from voice_supervisor._base import secrets
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Attempt, Modality
 from voice_supervisor_policies import failures
 from voice_supervisor_policies.failures import Failure, Kind
@@ -50,14 +50,15 @@ class Doubtful(NoOutput):
         """What to pass on if it stands."""
 
 
-class Lost(APIError):
+class AllProvidersFailed(APIError):
     """No provider could serve a request."""
 
     def __init__(self, modality: Modality, attempts: Sequence[Attempt], since: float) -> None:
         causes = dict.fromkeys(f"{a.provider}: {a.cause}" for a in attempts)
         summary = "; ".join(causes) or "none could be built"
         super().__init__(f"no {modality} provider could serve ({summary})", retryable=False)
-        self.attempts, self.since = tuple(attempts), since
+        self.attempts = tuple(attempts)
+        self.since = since
         self.kinds = {Kind(attempt.kind) for attempt in attempts if attempt.kind}
 
     @property
@@ -100,7 +101,7 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
     if isinstance(error, NoOutput):
         return Diagnosis(Failure(error.kind), error.message, error)
 
-    with contained("profile"):
+    with log_and_suppress("profile"):
         if profile and (known := profile.diagnose(error)):
             failure, cause = known
             return Diagnosis(
@@ -113,16 +114,20 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
         kind = failures.classify(status, by_code, _text(error))
         cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
     elif isinstance(error, APITimeoutError | TimeoutError):
-        kind, cause = Kind.TIMEOUT, "timed out"
+        kind = Kind.TIMEOUT
+        cause = "timed out"
     elif isinstance(error, APIConnectionError | APIStatusError | aiohttp.ClientError | OSError):
         *_, root = secrets.causes(error, contexts=False)
         # The plugins call everything a connection error.
         if isinstance(root, TypeError | ValueError) and (odd := _UNKNOWN_OPTION.search(str(root))):
-            kind, cause = Kind.REJECTED, f"does not take {odd[1] or odd[2]}"
+            kind = Kind.REJECTED
+            cause = f"does not take {odd[1] or odd[2]}"
         elif isinstance(root, _UNREADABLE):
-            kind, cause = Kind.SERVER, "unreadable response"
+            kind = Kind.SERVER
+            cause = "unreadable response"
         else:
-            kind, cause = Kind.CONNECTION, f"connection failed ({type(root).__name__})"
+            kind = Kind.CONNECTION
+            cause = f"connection failed ({type(root).__name__})"
     elif isinstance(error, llm.RealtimeError):  # a request that its session never answered
         is_late = "timed out" in str(error)
         kind, cause = (Kind.TIMEOUT, "timed out") if is_late else (Kind.SERVER, "request failed")
@@ -130,7 +135,8 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
         no_audio = error.message.startswith("no audio frames")
         kind, cause = (Kind.EMPTY, "no audio") if no_audio else (Kind.SERVER, "bad response")
     else:
-        kind, cause = Kind.CRASH, f"raised {type(error).__name__}"
+        kind = Kind.CRASH
+        cause = f"raised {type(error).__name__}"
     return Diagnosis(
         Failure(kind, _wait(error), failures.is_about_the_call(kind, str(error))), cause, error
     )

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from livekit.agents import LanguageCode
 from structlog.stdlib import BoundLogger
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Modality
 
 from .candidate import Candidate, one_language
@@ -18,7 +18,8 @@ from .candidate import Candidate, one_language
 
 class CallLanguage:
     def __init__(self, chosen: str | None, log: BoundLogger) -> None:
-        self._chosen, self._log = one_language(chosen), log
+        self._chosen = one_language(chosen)
+        self._log = log
         self._chains: dict[Modality, Sequence[Candidate]] = {}
         self._changed: dict[Modality, LanguageCode | None] = {}  # the latest is last
         self._warned: set[tuple[Candidate, str]] = set()
@@ -42,7 +43,8 @@ class CallLanguage:
 
     def change(self, chain: Sequence[Candidate], language: object) -> None:
         """The application has switched language, and its first provider has been told."""
-        modality, code = chain[0].modality, one_language(language)
+        modality = chain[0].modality
+        code = one_language(language)
         self._changed.pop(modality, None)
         for candidate in chain:
             candidate.own_language = code
@@ -55,7 +57,7 @@ class CallLanguage:
             built = [candidate for candidate in chain if candidate.plugin is not None]
             for candidate in built:
                 wanted = self.wanted_by(candidate)
-                with contained("language"):
+                with log_and_suppress("language"):
                     if candidate.follows_language or modality in self._changed:
                         candidate.set_language(wanted or candidate.own_language)
                     self._check(candidate, wanted)
@@ -95,7 +97,8 @@ class CallLanguage:
 
     def _of(self, modality: Modality) -> LanguageCode | None:
         first = self._first(modality)
-        chosen, own = self._set_for(modality), first.own_language if first else None
+        chosen = self._set_for(modality)
+        own = first.own_language if first else None
         # A voice named with no language has only its plugin's default, which is English.
         is_default = first and first.follows_language and own and own.language == "en"
         if modality == "tts" and not chosen and (is_default or not own):

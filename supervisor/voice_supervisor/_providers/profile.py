@@ -16,7 +16,7 @@ from typing import Any, ClassVar
 from livekit.agents import llm
 
 from voice_supervisor._base.entry_points import installed
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Modality
 from voice_supervisor._livekit.classes import package_of as package_of
 from voice_supervisor._livekit.optional import unwrap
@@ -240,12 +240,12 @@ def vendor_of(plugin: Any) -> str:
 @functools.cache
 def _load_installed() -> None:
     for entry in installed("profiles").values():
-        with contained("profiles"):
+        with log_and_suppress("profiles"):
             entry.load()
 
 
 def _recognises(profile: Vendor, plugin: Any) -> bool:
-    with contained("profile"):
+    with log_and_suppress("profile"):
         return profile.recognises(plugin)
     return False
 

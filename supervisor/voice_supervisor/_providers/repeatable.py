@@ -10,7 +10,7 @@ from typing import Any
 
 from livekit.agents import llm
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._livekit.classes import is_under
 from voice_supervisor._livekit.optional import unwrap
 
@@ -44,7 +44,7 @@ def only_asks_a_model(candidate: Candidate) -> bool:
     plugin = unwrap(candidate.plugin)
     if not _is_a_vendors_class(type(plugin)):
         return False
-    with contained("profile"):
+    with log_and_suppress("profile"):
         return not any(profile.runs_tools(plugin) for profile in profiles())
     return False
 

@@ -27,7 +27,8 @@ class ReplyReader:
     def __init__(self, on_life: Callable[[], None], on_end: Callable[[], None]) -> None:
         self.has_ended = self.is_filtered = False
         self.tool_calls_begun = 0
-        self._on_life, self._on_end = on_life, on_end
+        self._on_life = on_life
+        self._on_end = on_end
 
     def attach(self, stream: Any) -> None:
         self.watch(stream, self.method, self.read)
@@ -85,7 +86,9 @@ class _Overlay:
     """`target`, with one member changed."""
 
     def __init__(self, target: object, name: str, change: Callable[[Any], Any]) -> None:
-        self.__target, self.__name, self.__change = target, name, change
+        self.__target = target
+        self.__name = name
+        self.__change = change
 
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.__target, name)

@@ -11,7 +11,7 @@ BRIEFLY = 0.02
 _GRACE = 2.0
 
 
-class Streams:
+class StreamCloser:
     def __init__(self) -> None:
         self._tasks = Tasks()
 

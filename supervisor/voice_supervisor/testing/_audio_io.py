@@ -172,7 +172,8 @@ class Speaker(io.AudioOutput):
 
     def _catch_up(self) -> None:
         """Put on the track what has played since the last look."""
-        head, self._head = self._head, self._track.position
+        head = self._head
+        self._head = self._track.position
         if self._paused or not self._segments:
             return
         segment = self._segments[0]
@@ -204,7 +205,8 @@ class Speaker(io.AudioOutput):
         self._plan()
 
     def _report_progress(self, segment: _Segment) -> None:
-        rate, offset = self._track.sample_rate, segment.reported
+        rate = self._track.sample_rate
+        offset = segment.reported
         if run := segment.played - offset:
             segment.reported = segment.played
             ago = (self._head - self._track.end + run) / rate

@@ -10,7 +10,7 @@ from voice_supervisor._base.audio import Pcm
 
 from . import _tones
 from ._audio_io import AudioIO
-from ._tones import Sound
+from ._tones import DecodedSound
 
 TURN_HANDLING: TurnHandlingOptions = {"turn_detection": "vad", "interruption": {"mode": "vad"}}
 """A session's `turn_handling` that needs no model and no network."""
@@ -66,7 +66,7 @@ class Caller:
         return self._io.heard()
 
     @property
-    def sounds(self) -> list[Sound]:
+    def sounds(self) -> list[DecodedSound]:
         """Each word or other sound heard, with its `word` (or None), `start` and `end`."""
         return self._sounds_since(0)
 
@@ -106,7 +106,7 @@ class Caller:
                     break
         return _tones.text_of(self._sounds_since(asked_at))
 
-    def _sounds_since(self, start: float) -> list[Sound]:
+    def _sounds_since(self, start: float) -> list[DecodedSound]:
         """Their times count from `start`."""
         return _tones.decode(self._io.heard(start), self.sample_rate)
 

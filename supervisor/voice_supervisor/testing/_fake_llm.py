@@ -76,7 +76,8 @@ class FakeLLM(FakeProvider, Repeatable, llm.LLM[Any]):
         tool_choice: NotGivenOr[llm.ToolChoice] = NOT_GIVEN,
         extra_kwargs: NotGivenOr[dict[str, Any]] = NOT_GIVEN,
     ) -> llm.LLMStream:
-        chat_ctx, tools = chat_ctx.copy(), list(tools or [])
+        chat_ctx = chat_ctx.copy()
+        tools = list(tools or [])
         self.chats.append(
             Chat(chat_ctx, tools, conn_options, parallel_tool_calls, tool_choice, extra_kwargs)
         )
@@ -87,7 +88,8 @@ class _Stream(llm.LLMStream):
     _llm: FakeLLM
 
     async def _run(self) -> None:
-        fake, request_id = self._llm, utils.shortuuid()
+        fake = self._llm
+        request_id = utils.shortuuid()
         reply = fake.reply(self.chat_ctx) if callable(fake.reply) else fake.reply
         chunks = pieces(reply) if isinstance(reply, str) else reply
         await fake._wait(self._conn_options)

@@ -20,7 +20,7 @@ from voice_supervisor._faults.latency import DelayLine, Latency, draw
 
 from . import _tones
 from ._fake import FakeProvider
-from ._tones import Sound, Utterance
+from ._tones import DecodedSound, Utterance
 
 
 class FakeSTT(FakeProvider, stt.STT[Any]):
@@ -84,13 +84,14 @@ class FakeSTT(FakeProvider, stt.STT[Any]):
 def _transcript(
     fake: FakeSTT,
     kind: SpeechEventType,
-    sounds: list[Sound],
+    sounds: list[DecodedSound],
     language: NotGivenOr[str],
     offset: float,
 ) -> stt.SpeechEvent:
     data = stt.SpeechData(LanguageCode(language or "en"), _tones.text_of(sounds), confidence=1.0)
     if fake.capabilities.aligned_transcript and (said := [s for s in sounds if s.word]):
-        data.start_time, data.end_time = said[0].start + offset, said[-1].end + offset
+        data.start_time = said[0].start + offset
+        data.end_time = said[-1].end + offset
         data.words = [
             TimedString(s.word or "", s.start + offset, s.end + offset, start_time_offset=offset)
             for s in said
@@ -109,7 +110,7 @@ class _Stream(stt.RecognizeStream):
         self._language = language
         self._events = DelayLine[stt.SpeechEvent]()
         self._utterance: Utterance | None = None
-        self._words: list[Sound] = []
+        self._words: list[DecodedSound] = []
         self._taken = self._billed = 0.0
 
     async def _run(self) -> None:
@@ -144,7 +145,8 @@ class _Stream(stt.RecognizeStream):
         if self._words:
             self._send_words(final=True)
         self._send(stt.SpeechEvent(SpeechEventType.END_OF_SPEECH))
-        usage, self._billed = stt.RecognitionUsage(self._taken - self._billed), self._taken
+        usage = stt.RecognitionUsage(self._taken - self._billed)
+        self._billed = self._taken
         self._send(stt.SpeechEvent(SpeechEventType.RECOGNITION_USAGE, recognition_usage=usage))
 
     def _send_words(self, *, final: bool) -> None:

@@ -87,9 +87,11 @@ class _Speech:
             self._busy_until += _tones.WORD_SECONDS / self._voice.speed
 
     def say(self, piece: str) -> None:
-        rate, channels = self._voice.sample_rate, self._voice.num_channels
+        rate = self._voice.sample_rate
+        channels = self._voice.num_channels
         pcm = _tones.encode(piece, rate)
-        start, self._spoken = self._spoken, self._spoken + len(pcm) / rate
+        start = self._spoken
+        self._spoken = self._spoken + len(pcm) / rate
         if self._voice.capabilities.aligned_transcript:
             self._emitter.push_timed_transcript(TimedString(piece, start, self._spoken))
         if len(pcm):
@@ -119,7 +121,9 @@ class _Stream(tts.SynthesizeStream):
         await speech.queue.run(lambda: self._read(speech), speech.say)
 
     async def _read(self, speech: _Speech) -> None:
-        texts, index, unfinished = self._tts.texts, None, ""
+        texts = self._tts.texts
+        index = None
+        unfinished = ""
         async for token in self._input_ch:
             if isinstance(token, str):
                 if index is None:
@@ -128,7 +132,8 @@ class _Stream(tts.SynthesizeStream):
                 texts[index] += token
                 *sentences, unfinished = _SENTENCE_END.split(unfinished + token)
             else:
-                sentences, unfinished = [unfinished], ""
+                sentences = [unfinished]
+                unfinished = ""
             for sentence in filter(None, sentences):
                 self._mark_started()
                 speech.add(sentence, draw(self._tts.latency))

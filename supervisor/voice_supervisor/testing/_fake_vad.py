@@ -68,7 +68,9 @@ class _Detector:
         self._loud_run = self._loud_run + seconds if loud else 0.0
         self._quiet_run = 0.0 if loud else round(self._quiet_run + seconds, 6)
         if loud and not self._speaking:
-            self._speaking, self._speech, self._silence = True, seconds, 0.0
+            self._speaking = True
+            self._speech = seconds
+            self._silence = 0.0
             return [inference, self._boundary(vad.VADEventType.START_OF_SPEECH)]
         if self._speaking and not loud and self._quiet_run >= self._min_silence:
             self._speaking, self._silence = False, self._quiet_run

@@ -12,7 +12,7 @@ from livekit.agents import NOT_GIVEN, NotGivenOr, llm, utils
 from livekit.agents.metrics.base import Metadata, RealtimeModelMetrics
 
 from voice_supervisor._base.audio import to_frame
-from voice_supervisor._base.generation import Generation, Message
+from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._faults.latency import Latency, draw
 
@@ -32,14 +32,14 @@ class Script(Protocol):
 
 
 @dataclass
-class Turn:
+class FakeTurn:
     """Something that the caller said."""
 
     wait: float
     utterance: _tones.Utterance
     id: str = field(default_factory=lambda: utils.shortuuid("item_"))
     started_at: float = field(default_factory=time.time)
-    sounds: list[_tones.Sound] = field(default_factory=list)
+    sounds: list[_tones.DecodedSound] = field(default_factory=list)
 
     @property
     def text(self) -> str:
@@ -51,7 +51,7 @@ class Response:
     asked: asyncio.Future[llm.GenerationCreatedEvent] | None = None
     id: str = field(default_factory=lambda: utils.shortuuid("resp_"))
     created_at: float = field(default_factory=time.time)
-    generation: Generation | None = None
+    generation: GenerationWriter | None = None
     task: asyncio.Task[None] | None = None
     text: str = ""
     plays_until: float = 0.0
@@ -73,7 +73,7 @@ class FakeSession(llm.RealtimeSession[Any]):
         self._tools = llm.ToolContext.empty()
         self._tool_choice: llm.ToolChoice | None = None
         self._items: list[llm.ChatItem] = []
-        self._turn: Turn | None = None
+        self._turn: FakeTurn | None = None
         self._response: Response | None = None
         self._asked: list[asyncio.Future[llm.GenerationCreatedEvent]] = []
         self._tasks = Tasks()
@@ -85,7 +85,7 @@ class FakeSession(llm.RealtimeSession[Any]):
     def _on_speech(self) -> None: ...
 
     @abstractmethod
-    def _on_turn(self, turn: Turn) -> None: ...
+    def _on_turn(self, turn: FakeTurn) -> None: ...
 
     @abstractmethod
     def _on_request(self, response: Response, instructions: str, *, tools: bool) -> None: ...
@@ -167,7 +167,7 @@ class FakeSession(llm.RealtimeSession[Any]):
         for pcm, loud in _tones.steps(frame):
             if loud and not self._turn:
                 wait = draw(self._script.turn_wait or 0)
-                self._turn = Turn(wait, _tones.Utterance(0, frame.sample_rate))
+                self._turn = FakeTurn(wait, _tones.Utterance(0, frame.sample_rate))
                 if self.capabilities.turn_detection:
                     self._on_speech()
             if turn := self._turn:
@@ -177,13 +177,14 @@ class FakeSession(llm.RealtimeSession[Any]):
                     self._end_turn()
 
     def _end_turn(self) -> None:
-        turn, self._turn = self._turn, None
+        turn = self._turn
+        self._turn = None
         if turn:
             turn.sounds += turn.utterance.rest()
             self.heard.append(turn.text)
             self._on_turn(turn)
 
-    def _transcribe(self, turn: Turn, *, final: bool) -> None:
+    def _transcribe(self, turn: FakeTurn, *, final: bool) -> None:
         event = llm.InputTranscriptionCompleted(
             turn.id, turn.text, final, turn_started_at=turn.started_at
         )
@@ -204,17 +205,17 @@ class FakeSession(llm.RealtimeSession[Any]):
         self._response = response
         response.task = self._tasks.spawn(self._answer(response, chunks))
 
-    def _announce(self, response: Response, generation: Generation) -> None:
+    def _announce(self, response: Response, generation: GenerationWriter) -> None:
         response.generation = generation
         if response.asked and not response.asked.done():
             response.asked.set_result(generation.event)
         self.emit("generation_created", generation.event)
 
-    def _add_message(self, generation: Generation, message_id: str) -> Message:
+    def _add_message(self, generation: GenerationWriter, message_id: str) -> MessageWriter:
         spoken = self.capabilities.audio_output
         return generation.add_message(message_id, ["audio", "text"] if spoken else ["text"])
 
-    async def _say(self, response: Response, message: Message, piece: str) -> None:
+    async def _say(self, response: Response, message: MessageWriter, piece: str) -> None:
         response.text += piece
         message.text.send_nowait(piece)
         if self.capabilities.audio_output and len(pcm := _tones.encode(piece, _RATE)):
@@ -223,7 +224,8 @@ class FakeSession(llm.RealtimeSession[Any]):
         await asyncio.sleep(_tones.WORD_SECONDS / self._script.speed)
 
     def _end_response(self) -> None:
-        response, self._response = self._response, None
+        response = self._response
+        self._response = None
         if not response:
             return
         if response.task and response.task is not asyncio.current_task():
@@ -234,7 +236,8 @@ class FakeSession(llm.RealtimeSession[Any]):
             self.emit("metrics_collected", self._metrics(response))
 
     def _metrics(self, response: Response) -> RealtimeModelMetrics:
-        model, tokens = self.realtime_model, len(pieces(response.text))
+        model = self.realtime_model
+        tokens = len(pieces(response.text))
         return RealtimeModelMetrics(
             label=model.label,
             request_id=response.id,

@@ -8,12 +8,12 @@ from typing import Any
 from livekit.agents import NOT_GIVEN, APIError, NotGivenOr, llm, utils
 from livekit.agents.voice.generation import remove_instructions
 
-from voice_supervisor._base.generation import Generation, Modalities
+from voice_supervisor._base.generation import GenerationWriter, Modalities
 from voice_supervisor._base.tasks import now
 from voice_supervisor._faults.latency import draw
 
 from . import _tones
-from ._realtime_session import FakeSession, Response, Turn
+from ._realtime_session import FakeSession, FakeTurn, Response
 from ._words import pieces
 
 Chunks = Sequence[str | llm.FunctionToolCall]
@@ -94,7 +94,7 @@ class OpenAISession(FakeSession):
         self.emit("input_speech_started", llm.InputSpeechStartedEvent())
         self._end_response()
 
-    def _on_turn(self, turn: Turn) -> None:
+    def _on_turn(self, turn: FakeTurn) -> None:
         latency = self._script.transcript_latency
         if self.capabilities.turn_detection:
             self.emit("input_speech_stopped", llm.InputSpeechStoppedEvent(latency is not None))
@@ -105,7 +105,9 @@ class OpenAISession(FakeSession):
         if self.capabilities.turn_detection:
             self._start(Response(), "", tools=self._tool_choice != "none")
 
-    async def _transcribe_later(self, turn: Turn, item: llm.ChatMessage, seconds: float) -> None:
+    async def _transcribe_later(
+        self, turn: FakeTurn, item: llm.ChatMessage, seconds: float
+    ) -> None:
         await asyncio.sleep(seconds)
         if turn.text:
             self._transcribe(turn, final=False)
@@ -130,7 +132,7 @@ class OpenAISession(FakeSession):
 
     def _start(self, response: Response, instructions: str, *, tools: bool) -> None:
         self._respond(response, instructions, tools=tools)
-        self._announce(response, Generation(response.id, user_initiated=bool(response.asked)))
+        self._announce(response, GenerationWriter(response.id, user_initiated=bool(response.asked)))
 
     async def _answer(self, response: Response, chunks: Chunks) -> None:
         await asyncio.sleep(draw(self._script.latency))
@@ -164,8 +166,8 @@ class GeminiSession(FakeSession):
         self._known: list[llm.ChatItem] = []
         self._awaited: set[str] = set()
         """The tool calls whose results it will answer."""
-        self._untold: list[Turn] = []
-        self._told: Turn | None = None
+        self._untold: list[FakeTurn] = []
+        self._told: FakeTurn | None = None
 
     async def update_chat_ctx(self, chat_ctx: llm.ChatContext) -> None:
         given = chat_ctx.copy(
@@ -174,7 +176,8 @@ class GeminiSession(FakeSession):
             exclude_empty_message=True,
             exclude_config_update=True,
         )
-        old, self._items = {item.id for item in self._items}, list(given.items)
+        old = {item.id for item in self._items}
+        self._items = list(given.items)
         self._send(lambda: self._learn([item for item in given.items if item.id not in old]))
 
     def _learn(self, items: list[llm.ChatItem]) -> None:
@@ -215,7 +218,7 @@ class GeminiSession(FakeSession):
             self.emit("input_speech_started", llm.InputSpeechStartedEvent())
         self._end_response()
 
-    def _on_turn(self, turn: Turn) -> None:
+    def _on_turn(self, turn: FakeTurn) -> None:
         self._known.append(llm.ChatMessage(id=turn.id, role="user", content=[turn.text]))
         if self.capabilities.turn_detection:
             self._respond(Response(), tools=self._tool_choice != "none")
@@ -249,12 +252,12 @@ class GeminiSession(FakeSession):
         self._end_response()
         self._known += calls
 
-    def _open(self, response: Response) -> Generation:
+    def _open(self, response: Response) -> GenerationWriter:
         """A reply begins with the first of its transcript or its output."""
         if response.generation:
             return response.generation
         response.asked = next((asked for asked in self._asked if not asked.done()), None)
-        generation = Generation(response.id, user_initiated=bool(response.asked))
+        generation = GenerationWriter(response.id, user_initiated=bool(response.asked))
         self._add_message(generation, response.id)
         if not response.asked:
             self.emit("input_speech_started", llm.InputSpeechStartedEvent())
@@ -262,7 +265,8 @@ class GeminiSession(FakeSession):
         if self._untold:
             turn = self._told = self._untold[0]
             turn.sounds = [sound for untold in self._untold for sound in untold.sounds]
-            turn.id, turn.started_at = utils.shortuuid("item_"), time.time()
+            turn.id = utils.shortuuid("item_")
+            turn.started_at = time.time()
             self._untold = []
             self._transcribe(turn, final=False)
         return generation

@@ -23,7 +23,9 @@ STEP_SECONDS = 0.05
 _CHORD_SECONDS = 0.22
 _BLOCK_SECONDS = 0.005
 _GRID_HZ = 50
-_LOWEST_BIN, _BANDS, _BAND_BINS = 6, 5, 12
+_LOWEST_BIN = 6
+_BANDS = 5
+_BAND_BINS = 12
 _SILENCE_RMS = 200.0
 _SHORTEST_OTHER = 0.05  # anything shorter is the seam between two chords
 _PAUSE_IN_OTHER = 0.25
@@ -34,7 +36,7 @@ _vocabulary: list[str] = []
 
 
 @dataclass(frozen=True)
-class Sound:
+class DecodedSound:
     """A word, or any other sound (`word` is None), with its times in seconds."""
 
     word: str | None
@@ -53,23 +55,25 @@ def hum(seconds: float, rate: int) -> Pcm:
     return np.asarray(6000 * np.sin(2 * np.pi * 150 * t), np.int16)
 
 
-def decode(pcm: Pcm, rate: int) -> list[Sound]:
+def decode(pcm: Pcm, rate: int) -> list[DecodedSound]:
     """Everything audible in `pcm`. A word counts once more than half of it has sounded."""
-    sounds: list[Sound] = []
-    last_code, sounded = _OTHER, 0.0
+    sounds: list[DecodedSound] = []
+    last_code = _OTHER
+    sounded = 0.0
     for code, start, end in _runs(pcm, rate):
         if code == _OTHER:
             if sounds and sounds[-1].word is None and start - sounds[-1].end < _PAUSE_IN_OTHER:
-                sounds[-1] = Sound(None, sounds[-1].start, end)
+                sounds[-1] = DecodedSound(None, sounds[-1].start, end)
             elif end - start >= _SHORTEST_OTHER:
-                sounds.append(Sound(None, start, end))
+                sounds.append(DecodedSound(None, start, end))
             continue
         # A pause can split a chord, and a restart can join two.
         resumed = code == last_code and sounded + end - start < 1.1 * _CHORD_SECONDS
         before = sounded if resumed else 0.0
-        last_code, sounded = code, before + end - start
+        last_code = code
+        sounded = before + end - start
         count = round(sounded / _CHORD_SECONDS) - round(before / _CHORD_SECONDS)
-        sounds += [Sound(_vocabulary[code], start, end)] * count
+        sounds += [DecodedSound(_vocabulary[code], start, end)] * count
     return sounds
 
 
@@ -82,7 +86,7 @@ class Utterance:
         self._pcm: Pcm = np.zeros(0, np.int16)
         self.silence = 0.0
 
-    def add(self, pcm: Pcm, *, loud: bool) -> list[Sound]:
+    def add(self, pcm: Pcm, *, loud: bool) -> list[DecodedSound]:
         """Return the words that `pcm` completes."""
         self._pcm = np.concatenate([self._pcm, pcm])
         self.silence = 0.0 if loud else self.silence + len(pcm) / self._rate
@@ -95,21 +99,22 @@ class Utterance:
         self._pcm, self._start = self._pcm[cut:], self._start + cut / self._rate
         return ended
 
-    def rest(self) -> list[Sound]:
+    def rest(self) -> list[DecodedSound]:
         return [
-            Sound(sound.word, self._start + sound.start, self._start + sound.end)
+            DecodedSound(sound.word, self._start + sound.start, self._start + sound.end)
             for sound in decode(self._pcm, self._rate)
             if sound.word
         ]
 
 
-def text_of(sounds: list[Sound]) -> str:
+def text_of(sounds: list[DecodedSound]) -> str:
     return " ".join(sound.word for sound in sounds if sound.word)
 
 
 def steps(frame: rtc.AudioFrame) -> Iterator[tuple[Pcm, bool]]:
     """Cut a frame into stretches of at most `STEP_SECONDS`, and say whether each is loud."""
-    pcm, size = mono(frame), round(frame.sample_rate * STEP_SECONDS)
+    pcm = mono(frame)
+    size = round(frame.sample_rate * STEP_SECONDS)
     for start in range(0, len(pcm), size):
         step = pcm[start : start + size]
         yield step, _is_loud(step)
@@ -140,7 +145,8 @@ def _chord(word: str, rate: int) -> Pcm:
 
 def _runs(pcm: Pcm, rate: int) -> Iterator[tuple[int, float, float]]:
     """Each stretch of one chord, or of other sound, with its start and end."""
-    block, window = round(rate * _BLOCK_SECONDS), round(rate / _GRID_HZ)
+    block = round(rate * _BLOCK_SECONDS)
+    window = round(rate / _GRID_HZ)
     blocks = pcm[: len(pcm) // block * block].reshape(-1, block).astype(np.float32)
     loud = np.einsum("ij,ij->i", blocks, blocks) > block * _SILENCE_RMS**2
     edges = np.flatnonzero(np.diff(loud, prepend=False, append=False)) * block
@@ -158,7 +164,8 @@ def _identify(windows: Pcm) -> list[int]:
     power = np.abs(np.fft.rfft(windows)) ** 2
     bands = power[:, _LOWEST_BIN : _LOWEST_BIN + _BANDS * _BAND_BINS]
     bands = bands.reshape(-1, _BANDS, _BAND_BINS)
-    peaks, total = bands.max(axis=2), power.sum(axis=1)
+    peaks = bands.max(axis=2)
+    total = power.sum(axis=1)
     codes = bands.argmax(axis=2) @ _BAND_BINS ** np.arange(_BANDS)
     pure = (peaks.min(axis=1) > 0.08 * total) & (peaks.sum(axis=1) > 0.85 * total)
     return [int(code) for code in np.where(pure & (codes < len(_vocabulary)), codes, _OTHER)]

@@ -18,7 +18,9 @@ from voice_supervisor._call.handoffs import pretending
 from voice_supervisor_plugins.handoffs import SipDial, SipTransfer, TellClient, Webhook
 
 DESK = "+1 (555) 555-0100"
-TRANSFER, DIAL, REMOVE = "TransferSIPParticipant", "CreateSIPParticipant", "RemoveParticipant"
+TRANSFER = "TransferSIPParticipant"
+DIAL = "CreateSIPParticipant"
+REMOVE = "RemoveParticipant"
 SIGNING_SECRET = "whsec_" + "c2lnbmluZy1r" * 3
 
 
@@ -31,7 +33,8 @@ def busy():
 
 
 def failed():
-    status, reason = sip.STS_TRANSFER_FAILED, sip.STR_RINGING_TIMEOUT
+    status = sip.STS_TRANSFER_FAILED
+    reason = sip.STR_RINGING_TIMEOUT
     return reply(sip.TransferSIPParticipantResponse(status=status, reason=reason))
 
 
@@ -129,7 +132,8 @@ async def test_the_caller_hears_ringing_until_the_moment_that_a_person_answers()
     async with FakeLiveKit(**{DIAL: after(4.5, reply)}) as board, outage(then_linger) as call:
         pass
     assert (call.reason, board.methods) == ("handed_off", [DIAL])
-    [sent], [at] = board.got(DIAL), answered
+    [sent] = board.got(DIAL)
+    [at] = answered
     assert (sent.room_name, sent.sip_trunk_id, sent.sip_call_to) == (
         "lobby",
         "ST_1",

@@ -42,7 +42,8 @@ async def test_the_incident_is_signed_and_quotes_the_caller_only_by_opt_in(trans
     ):
         pass
     assert (call.reason, board.methods) == ("error", ["webhook", "DeleteRoom"])
-    [post], [incident] = board.got("webhook"), incidents
+    [post] = board.got("webhook")
+    [incident] = incidents
     payload = verified(post)
     assert (payload["type"], post.headers["webhook-id"]) == ("call.escalated", incident.id)
     failure = {"kind": "auth", "cause": "HTTP 401 invalid_api_key"}

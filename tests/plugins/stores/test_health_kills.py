@@ -14,7 +14,7 @@ from support.calls import ANSWER, calling, fake, pair
 from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._health.control import read_status
 from voice_supervisor._health.store import opened
-from voice_supervisor._health.stored import PROVIDER, Report
+from voice_supervisor._health.stored import PROVIDER, HealthRecord
 from voice_supervisor.testing import Fault
 
 pytestmark = pytest.mark.slow
@@ -73,7 +73,7 @@ def lease_in(url):
         if not (keys := store.keys(PROVIDER)):
             return None
         now, values = store.read(keys)
-    reports = (Report.load(value, now) for value in values.values())
+    reports = (HealthRecord.load(value, now) for value in values.values())
     return next((r.lease for r in reports if r.lease and r.health.benched_until), None)
 
 
@@ -115,7 +115,8 @@ async def test_killing_redis_in_a_turn_costs_no_turn_and_one_warning(redis, capl
         return [record.message for record in caplog.records].count(f"health_store_{event}")
 
     caplog.set_level(logging.INFO, "voice_supervisor")
-    url, chain = StoreURL(redis.url), pair("llm", Fault("401"))
+    url = StoreURL(redis.url)
+    chain = pair("llm", Fault("401"))
     async with calling(llm=chain, health_url=url, cool_down=200, **PATIENT) as call:
         await until(lambda: state_of(chain[0], url))
         call.supervisor.on_error(lambda _: redis.kill())  # as the call has news to write

@@ -27,9 +27,9 @@ from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._health import sync_thread as courier
 from voice_supervisor._health.control import read_status
 from voice_supervisor._health.store import StoreError, check_store, default_worker_url, opened
-from voice_supervisor._tools.cli import health
 from voice_supervisor.testing import Fault
 from voice_supervisor_plugins.stores.sqlite import SQLiteStore
+from voice_supervisor_tools.cli import health
 
 PATIENT = {"hedge_after": 20, "swap_after": 20, "turn_deadline": 60, "cool_down": 200}
 

@@ -10,9 +10,9 @@ import pytest
 from support import ROOT
 from support.calls import chat, models
 from voice_supervisor._providers import profile
-from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._tools.simulator.wire import INSTANT, Rejection, WireFault
 from voice_supervisor.testing import FakeLLM
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, Rejection, WireFault
 
 [SOURCE] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.S)
 
@@ -26,13 +26,14 @@ async def test_its_errors_are_understood(is_named, monkeypatch):
     monkeypatch.setenv("ACME_API_KEY", "acme-key-0123")
     monkeypatch.setitem(sys.modules, "acme", module := ModuleType("acme"))
     profile.profiles()
-    with mock.patch.dict(profile._registered), Vendor(latency=INSTANT) as vendor:
+    with mock.patch.dict(profile._registered), SimulatedVendor(latency=INSTANT) as vendor:
         exec(SOURCE, vars(module))
         vendor.set_faults("llm", EmptyWallet("401"))
         own = module.LLM(model="large", api_key="acme-key-0123", base_url=vendor.url)
         acme = f"acme?base_url={vendor.url}" if is_named else own
         async with own, models(llm=[acme, FakeLLM()]) as call:
             await call.session.llm.chat(chat_ctx=chat()).collect()
-    [request], [failed] = vendor.requests_to("llm"), call.errors
+    [request] = vendor.requests_to("llm")
+    [failed] = call.errors
     assert (request.key, request.body["model"]) == ("acme-key-0123", "large")
     assert (failed.provider, failed.kind) == ("acme/large", "credit")

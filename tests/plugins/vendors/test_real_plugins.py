@@ -14,10 +14,10 @@ from yarl import URL
 
 from support.calls import STORY, calling, chat, models, plain
 from voice_supervisor import Decision, Provider
-from voice_supervisor._tools.simulator.script import Reply, ToolCall
-from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._tools.simulator.wire import INSTANT, Exchange, WireFault
 from voice_supervisor.testing import FakeLLM, Fault, _tones
+from voice_supervisor_tools.rehearsal.simulator.script import Reply, ToolCall
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, Exchange, WireFault
 
 KEY = "planted-key-0123456789"
 PATIENT = {"hedge_after": 20, "swap_after": 20, "turn_deadline": 60}  # the machine may be busy
@@ -31,7 +31,7 @@ def vendors():
         "speak": lambda text: _tones.encode(text, 24000),
         "transcribe": lambda pcm: _tones.text_of(_tones.decode(pcm, 24000)),
     }
-    with Vendor(**options) as primary, Vendor(**options) as backup:
+    with SimulatedVendor(**options) as primary, SimulatedVendor(**options) as backup:
         yield primary, backup
 
 

@@ -36,7 +36,8 @@ def transcriber(fault=None):
                 elif fault == "closes":
                     await socket.close()
             elif pcm.any() and not pcm[-7200:].any():
-                text, pcm = _tones.text_of(_tones.decode(pcm, 24000)), pcm[:0]
+                text = _tones.text_of(_tones.decode(pcm, 24000))
+                pcm = pcm[:0]
                 done = "conversation.item.input_audio_transcription.completed"
                 await socket.send_json({"type": done, "item_id": "1", "transcript": text})
         return socket

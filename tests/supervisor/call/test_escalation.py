@@ -71,7 +71,8 @@ async def test_where_the_limit_comes_from(settings, in_session, turns):
 @each_modality
 @virtual
 async def test_real_output_refills_the_budget_but_flapping_escalates(modality):
-    only, incidents = fake(modality, "only"), []
+    only = fake(modality, "only")
+    incidents = []
     hooks = [deciding(Decision.HANDED_OFF, incidents)]
     async with calling(**{modality: [only]}, hooks=hooks, max_unrecoverable_errors=1) as call:
         for _ in range(3):
@@ -190,7 +191,8 @@ async def test_with_no_taker_the_call_says_goodbye_and_closes_with_the_first_cau
 @each_modality
 @virtual
 async def test_resume_gives_a_fresh_budget_and_a_working_call(modality):
-    only, incidents = fake(modality, "only", Fault("401")), []
+    only = fake(modality, "only", Fault("401"))
+    incidents = []
     hooks = [deciding(Decision.RESUME, incidents)]
     async with calling(**{modality: [only]}, hooks=hooks, max_unrecoverable_errors=1) as call:
         await lose_turns(call, 3, pause=7)
@@ -266,7 +268,8 @@ async def test_a_supervisor_serves_one_call():
 @pytest.mark.parametrize("is_mended", [True, False])
 @virtual
 async def test_after_resume_the_reply_is_still_owed_and_costs_nothing_more(modality, is_mended):
-    only, limits = fake(modality, "only", Fault("401")), []
+    only = fake(modality, "only", Fault("401"))
+    limits = []
 
     def hook(incident):
         limits.append(incident.limit)

@@ -48,7 +48,8 @@ async def test_a_wait_that_the_model_asks_for_is_kept(wait, requests):
 
 @virtual
 async def test_turns_that_are_answered_in_the_end_never_add_up_to_a_handoff():
-    only, incidents = fake("llm", "only"), []
+    only = fake("llm", "only")
+    incidents = []
     async with calling(llm=[only], hooks=[incidents.append]) as call:
         for _ in range(8):
             fail_for(only, 8, Fault("500"))
@@ -59,7 +60,8 @@ async def test_turns_that_are_answered_in_the_end_never_add_up_to_a_handoff():
 @pytest.mark.parametrize("has_hook", [False, True])
 @virtual
 async def test_a_provider_that_flaps_only_offers_the_call_to_the_hooks(has_hook):
-    only, incidents = fake("stt", "only"), []
+    only = fake("stt", "only")
+    incidents = []
     hooks = [incidents.append] if has_hook else []
     async with calling(stt=[only], hooks=hooks, max_unrecoverable_errors=1) as call:
         for _ in range(4):
@@ -75,7 +77,8 @@ async def test_a_provider_that_flaps_only_offers_the_call_to_the_hooks(has_hook)
 @pytest.mark.parametrize("has_hook", [False, True])
 @virtual
 async def test_a_long_rate_limit_does_not_end_the_call(has_hook):
-    only, incidents = fake("llm", "only"), []
+    only = fake("llm", "only")
+    incidents = []
     async with calling(llm=[only], hooks=[incidents.append] if has_hook else []) as call:
         fail_for(only, 45, Fault("429", seconds=3))
         await says_and_waits(call, 55)

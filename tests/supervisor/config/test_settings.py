@@ -236,7 +236,7 @@ def test_an_edit_to_the_file_does_not_reach_a_running_worker(env):
 
 def test_settings_and_the_command_line_do_not_import_livekit():
     code = (
-        "import sys, voice_supervisor._tools.cli, voice_supervisor._config.settings as s;"
+        "import sys, voice_supervisor_tools.cli, voice_supervisor._config.settings as s;"
         "s.Settings(); sys.exit('livekit.agents' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], env={}).returncode == 0

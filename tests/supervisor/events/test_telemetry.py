@@ -38,7 +38,8 @@ def rise():
 
 @pytest.fixture
 def spans():
-    provider, exporter = TracerProvider(), InMemorySpanExporter()
+    provider = TracerProvider()
+    exporter = InMemorySpanExporter()
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     previous = telemetry.tracer._tracer_provider
     telemetry.set_tracer_provider(provider)

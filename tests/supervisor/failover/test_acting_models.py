@@ -50,7 +50,8 @@ async def heard_from(chain, seconds=40, **settings):
 )
 @virtual
 async def test_it_is_not_hedged_doubted_or_apologised_for(steps, heard, hedge_after):
-    booker, backup = Booker(*steps), FakeLLM()
+    booker = Booker(*steps)
+    backup = FakeLLM()
     said, call = await heard_from([booker, backup], hedge_after=hedge_after)
     assert (said, booker.bookings, backup.chats) == (heard, 1, [])
     assert set(call.notices) <= {"hold"} and not call.errors

@@ -19,7 +19,8 @@ def is_untroubled(call):
 
 @virtual
 async def test_a_right_silence_stands_and_no_backup_sees_the_conversation():
-    first, backup = FakeLLM("a", keeps_quiet), FakeLLM("b")
+    first = FakeLLM("a", keeps_quiet)
+    backup = FakeLLM("b")
     measured = []
     async with calling(llm=[first, backup]) as call:
         call.session.llm.on("metrics_collected", measured.append)

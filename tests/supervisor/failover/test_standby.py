@@ -41,7 +41,8 @@ async def reply(call):
 @pytest.mark.parametrize(("modality", "options"), KINDS)
 @virtual
 async def test_a_standby_that_is_not_needed_leaves_no_trace(modality, options, faults, caplog):
-    chain, measured = slow_and_quick(modality, *faults, **options), []
+    chain = slow_and_quick(modality, *faults, **options)
+    measured = []
     async with calling(**{modality: chain}, hedge_after=0) as call:
         getattr(call.session, modality).on("metrics_collected", measured.append)
         assert [await call.ask() for _ in range(2)] == [ANSWER] * 2
@@ -97,7 +98,8 @@ async def test_a_healthy_first_choice_serves_nine_turns_in_ten(median):
 
 @virtual
 async def test_the_pace_of_a_slow_transcriber_is_learned_although_it_was_covered():
-    chain, measured = [FakeSTT("a", latency=1.8), FakeSTT("b")], []
+    chain = [FakeSTT("a", latency=1.8), FakeSTT("b")]
+    measured = []
     async with calling(stt=chain, hedge_after=0) as call:
         call.session.stt.on("metrics_collected", measured.append)
         await call.ask()

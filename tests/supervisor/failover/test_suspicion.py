@@ -152,7 +152,8 @@ class Structured(FakeLLM):
 
 @virtual
 async def test_a_backup_without_the_response_format_is_no_hedge_and_no_crash():
-    first, backup = Structured("first", "{}", latency=2), FakeLLM("backup")
+    first = Structured("first", "{}", latency=2)
+    backup = FakeLLM("backup")
     async with models(llm=[first, backup]) as call:
         ask = lambda: call.session.llm.chat(chat_ctx=chat(), response_format=dict).collect()  # noqa: E731
         assert (await ask()).text == "{}"

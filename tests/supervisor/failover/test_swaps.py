@@ -95,7 +95,8 @@ async def test_a_turn_is_lost_within_its_bounds(modality, fault, earliest, lates
 
 @virtual
 async def test_a_provider_can_have_its_own_deadline():
-    slow, backup = fake("llm", "slow", latency=3), fake("llm", "backup")
+    slow = fake("llm", "slow", latency=3)
+    backup = fake("llm", "backup")
     async with calling(llm=[Provider(slow, hedge_after=4, swap_after=4), backup]) as call:
         assert await call.ask() == ANSWER
     assert backup.requests == 0 and not call.notices

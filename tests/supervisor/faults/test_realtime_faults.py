@@ -15,7 +15,8 @@ from voice_supervisor.testing import Caller, FakeRealtime, FakeTTS, Fault, with_
 @asynccontextmanager
 async def calling(*faults, **options):
     """Yields the caller, the model, and whether each error was recoverable."""
-    model, errors = with_faults(FakeRealtime(**options), *faults), []
+    model = with_faults(FakeRealtime(**options), *faults)
+    errors = []
     session = bare_session(model, tts=FakeTTS())
     session.on("error", lambda event: errors.append(event.error.recoverable))
     async with Caller(session) as caller:
@@ -74,7 +75,9 @@ async def test_after_counts_chunks_where_there_is_no_audio():
 
 async def reply_of(session):
     """The text, the seconds of audio and the tool calls."""
-    reply, text, seconds = await session.generate_reply(), "", 0
+    reply = await session.generate_reply()
+    text = ""
+    seconds = 0
     async for message in reply.message_stream:
         text += "".join([chunk async for chunk in message.text_stream])
         seconds += sum([frame.duration async for frame in message.audio_stream])
@@ -91,7 +94,8 @@ async def reply_of(session):
 )
 @virtual
 async def test_a_dropped_reply_ends_as_a_whole_one_does(like, fault, reply):
-    session, errors = with_faults(FakeRealtime(reply=look_up, like=like), fault).session(), []
+    session = with_faults(FakeRealtime(reply=look_up, like=like), fault).session()
+    errors = []
     session.on("error", errors.append)
     await session.update_instructions("Be brief.")
     assert await reply_of(session) == reply
@@ -103,8 +107,10 @@ async def test_a_dropped_reply_ends_as_a_whole_one_does(like, fault, reply):
 
 @virtual
 async def test_a_refused_session_uses_up_its_request():
-    model, errors = with_faults(FakeRealtime(reply="Hello."), Fault("refused", requests=[1])), []
-    refused, second = model.session(), model.session()
+    model = with_faults(FakeRealtime(reply="Hello."), Fault("refused", requests=[1]))
+    errors = []
+    refused = model.session()
+    second = model.session()
     for session in (refused, second):
         session.on("error", lambda event, session=session: errors.append(session))
     assert await reply_of(second) == ("Hello.", 0.25, [])

@@ -111,7 +111,8 @@ def test_a_worker_refuses_a_name_that_matches_nothing(monkeypatch):
 @pytest.mark.parametrize("is_staged", [True, False])
 async def test_only_a_real_failure_reaches_other_calls(tmp_path, is_staged):
     shared = {"health_url": f"sqlite:///{tmp_path}/health.db", "hedge_after": 30, "cool_down": 60}
-    primary, backup = FakeLLM("primary", latency=0), FakeLLM("backup", latency=0)
+    primary = FakeLLM("primary", latency=0)
+    backup = FakeLLM("backup", latency=0)
     first = {"llm": [with_faults(primary, Fault("401")), backup]}
     if is_staged:
         first = {"llm": [primary, backup], "faults": "llm/fake/primary=401"}

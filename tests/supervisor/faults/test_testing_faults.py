@@ -22,9 +22,6 @@ from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 from livekit.plugins import groq
 
 from support.virtual_time import virtual
-from voice_supervisor._tools.simulator.script import Reply
-from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._tools.simulator.wire import INSTANT
 from voice_supervisor.testing import (
     TURN_HANDLING,
     Caller,
@@ -35,6 +32,9 @@ from voice_supervisor.testing import (
     Fault,
     with_faults,
 )
+from voice_supervisor_tools.rehearsal.simulator.script import Reply
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
 ONCE = APIConnectOptions(max_retry=0)
 TEXT = "one two three four"
@@ -100,7 +100,8 @@ async def words_in(events):
 @virtual
 async def test_a_wrapper_passes_output_on_and_reports_metrics_once(name):
     fake = FAKES[name]()
-    provider, metrics = with_faults(fake), []
+    provider = with_faults(fake)
+    metrics = []
     provider.on("metrics_collected", metrics.append)
     events, error = await request(provider)
     assert (await words_in(events), error) == (TEXT, None)
@@ -169,7 +170,8 @@ async def test_a_part_way_fault_strikes_at_its_place(name, kind, raised):
 @every_provider
 @virtual
 async def test_a_rate_limit_carries_its_wait_even_through_a_second_wrapper(name):
-    provider, waits = with_faults(with_faults(FAKES[name](), Fault("429", seconds=7))), []
+    provider = with_faults(with_faults(FAKES[name](), Fault("429", seconds=7)))
+    waits = []
     provider.on(
         "error", lambda e: waits.append(e.error.__context__.response.headers["retry-after"])
     )
@@ -317,7 +319,7 @@ async def test_an_open_stream_stalls_mends_and_drops_with_its_times_right():
 
 
 async def test_a_real_plugin_can_be_wrapped():
-    with Vendor(latency=INSTANT, reply=lambda _: Reply(TEXT)) as vendor:
+    with SimulatedVendor(latency=INSTANT, reply=lambda _: Reply(TEXT)) as vendor:
         real = groq.LLM(model="m", base_url=vendor.url, api_key="any")
         async with with_faults(real, Fault("drop", after=2, requests=[1])) as provider:
             events, error = await request(provider)

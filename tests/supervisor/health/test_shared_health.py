@@ -18,9 +18,9 @@ from support.virtual_time import virtual
 from voice_supervisor import Decision, Provider
 from voice_supervisor._health import sync as link
 from voice_supervisor._health import sync_thread as courier
-from voice_supervisor._tools.cli import health
 from voice_supervisor.testing import Fault
 from voice_supervisor_plugins.stores.sqlite import SQLiteStore
+from voice_supervisor_tools.cli import health
 
 KEY = "planted-key-0123456789"
 
@@ -29,7 +29,8 @@ class LoopCourier:
     """Makes the trips on the event loop, since a thread cannot follow virtual time."""
 
     def __init__(self, trip, last_trip):
-        self._trip, self._last_trip = trip, last_trip
+        self._trip = trip
+        self._last_trip = last_trip
         self._timer = asyncio.get_running_loop().call_later(courier.REFRESH, self.hurry)
 
     def hurry(self):
@@ -103,7 +104,8 @@ async def test_one_of_twenty_new_calls_at_most_tries_the_dead_provider(fault, tu
     await asyncio.sleep(later)
 
     async def new_call():
-        chain, began = pair("llm", Fault(fault)), time.monotonic()
+        chain = pair("llm", Fault(fault))
+        began = time.monotonic()
         async with models(llm=chain) as call:
             assert await complete(call)
             assert time.monotonic() - began < 0.5
@@ -455,7 +457,8 @@ async def test_every_call_outlasts_a_ten_second_outage_of_every_model(calls):
         return "Hello."
 
     async def place(number):
-        incidents, chain = [], [fake("llm", name, reply=reply) for name in "ab"]
+        incidents = []
+        chain = [fake("llm", name, reply=reply) for name in "ab"]
         async with calling(llm=chain, hooks=[incidents.append]) as call:
             await call.caller.wait(2 + 10 * number / calls)
             await call.caller.say("hello there")

@@ -13,11 +13,12 @@ from support.fake_livekit import FakeLiveKit
 from support.fake_livekit.server import participant, refusal
 from voice_supervisor import Decision, Settings
 from voice_supervisor._jobs.crashes import Crashes
-from voice_supervisor._jobs.status import Status
+from voice_supervisor._jobs.status import JobStatus
 
-IN_A_CALL = Status(caller="caller", caller_kind="SIP")
-RAISED = Status(caller="caller", has_raised=True)
-CALLER, DEAD = participant("caller", "SIP"), participant("dead", "AGENT")
+IN_A_CALL = JobStatus(caller="caller", caller_kind="SIP")
+RAISED = JobStatus(caller="caller", has_raised=True)
+CALLER = participant("caller", "SIP")
+DEAD = participant("dead", "AGENT")
 NUMBER = "tel:+15555550100"
 
 
@@ -128,12 +129,12 @@ async def test_a_caller_who_has_company_is_not_cut_off(other, is_ended, die, liv
 @pytest.mark.parametrize(
     ("status", "exit_code", "present"),
     [
-        (Status(is_open=False), -9, [CALLER]),
+        (JobStatus(is_open=False), -9, [CALLER]),
         (None, 0, [CALLER]),
         (IN_A_CALL, -9, [DEAD]),
         (IN_A_CALL, -9, [participant("clerk", "SIP")]),
-        (Status(), -9, [CALLER, participant("guest", "STANDARD")]),
-        (Status(), -9, [CALLER, participant("theirs", "AGENT")]),
+        (JobStatus(), -9, [CALLER, participant("guest", "STANDARD")]),
+        (JobStatus(), -9, [CALLER, participant("theirs", "AGENT")]),
     ],
     ids=[
         "it was over",

@@ -11,7 +11,8 @@ from voice_supervisor.testing import FakeLLM, FakeTTS, Fault
 @pytest.mark.parametrize("modality", ["stt", "llm", "tts"])
 @virtual
 async def test_an_agents_own_model_heads_the_chain_while_it_is_active(modality):
-    shared, own = fake(modality, "shared"), fake(modality, "own", Fault("500", requests=[2]))
+    shared = fake(modality, "shared")
+    own = fake(modality, "own", Fault("500", requests=[2]))
     specialist = Agent(instructions="", **{modality: own})
     async with calling(**{modality: [shared]}) as call:
         call.session.update_agent(specialist)

@@ -67,7 +67,9 @@ async def test_latency_metrics_are_a_bare_sessions(streaming, timed):
 )
 @virtual
 async def test_a_voice_is_sent_the_requests_that_a_bare_session_sends(adapt):
-    text, bare, voice = f"Sure. Okay. {STORY} Bye.", FakeTTS(), FakeTTS()
+    text = f"Sure. Okay. {STORY} Bye."
+    bare = FakeTTS()
+    voice = FakeTTS()
     await bare_reply(FakeLLM(reply=text), adapt(bare))
     async with calling(llm=[FakeLLM(reply=text)], tts=[adapt(voice)]) as call:
         assert await call.ask() == plain(text)
@@ -103,10 +105,12 @@ async def test_the_output_keeps_the_first_voices_format():
 
 @virtual
 async def test_a_backups_capabilities_and_events_count_only_once_it_serves():
-    primary, backup = fake("stt", "a"), FakeSTT("b", streaming=True)
+    primary = fake("stt", "a")
+    backup = FakeSTT("b", streaming=True)
     backup.capabilities.manual_flush = backup.capabilities.keyterms = True
     async with calling(stt=[primary, backup]) as call:
-        model, seen = call.session.stt, []
+        model = call.session.stt
+        seen = []
         model.on("vendor_event", seen.append)
         for has_swapped in (False, True):
             assert await call.ask() == ANSWER
@@ -182,7 +186,9 @@ async def test_a_backup_that_cannot_be_built_is_retried_with_backoff_off_the_loo
 class ActsOnTags(FakeTTS):
     def stream(self, **options):
         stream = super().stream(**options)
-        whole, push, end = [], stream.push_text, stream.end_input
+        whole = []
+        push = stream.push_text
+        end = stream.end_input
         stream.push_text = whole.append
         stream.end_input = lambda: (push(re.sub(r"<.*?>|\[.*?]", " ", "".join(whole))), end())
         return stream

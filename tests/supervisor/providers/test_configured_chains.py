@@ -12,9 +12,9 @@ from support.wire.mocks import realtime
 from support.wire.mocks.server import serve, status
 from support.wire.running import in_real_time
 from voice_supervisor import SettingsError, Supervisor, _start_up
-from voice_supervisor._inspection import inspecting
-from voice_supervisor._tools.doctor.chains import check_chains
+from voice_supervisor._preflight import inspecting
 from voice_supervisor.testing import FakeVAD
+from voice_supervisor_tools.doctor.chains import check_chains
 
 P = "VOICE_SUPERVISOR_"
 ALL_OFF = {f"{P}{modality}_PROVIDERS": "off" for modality in ("STT", "LLM", "TTS")}
@@ -22,7 +22,8 @@ ALL_OFF = {f"{P}{modality}_PROVIDERS": "off" for modality in ("STT", "LLM", "TTS
 
 async def only_a_realtime_model():
     """Its key is one that no default provider reads."""
-    server, refuser = await serve(realtime.Model()), await serve(status(403))
+    server = await serve(realtime.Model())
+    refuser = await serve(status(403))
     os.environ |= {"OWN_KEY": "planted-own-key", "OPENAI_BASE_URL": f"{refuser.url}/v1"}
     os.environ[f"{P}REALTIME_PROVIDERS"] = f"openai?base_url={server.url}/v1&api_key_env=OWN_KEY"
 

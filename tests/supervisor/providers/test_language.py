@@ -51,7 +51,8 @@ def vendor():
     with mock.patch.dict(profile._registered):
 
         class Polyglot(Vendor):
-            name, module = "polyglot", __name__
+            name = "polyglot"
+            module = __name__
 
             def speaks(self, plugin, language):
                 return plugin.model != "english" or language == "en"

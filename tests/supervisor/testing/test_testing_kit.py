@@ -118,7 +118,8 @@ async def test_a_recording_is_heard_as_a_sound_with_no_word():
 async def test_the_line_reports_what_it_played():
     session = bare_session()
     async with Caller(session) as caller:
-        output, runs = session.output.audio, []
+        output = session.output.audio
+        runs = []
         output.on("playback_progressed", lambda run: runs.append((run.offset, run.duration)))
         await output.capture_frame(await FakeTTS().synthesize(COUNT).collect())
         output.flush()

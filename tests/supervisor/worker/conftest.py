@@ -3,8 +3,8 @@ import logging
 import pytest
 
 from support.fake_livekit import KEYS, FakeLiveKit
-from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._tools.simulator.wire import INSTANT
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
 
 @pytest.fixture(autouse=True)
@@ -16,13 +16,13 @@ def _unfiltered_afterwards(monkeypatch):
 
 @pytest.fixture
 def groq():
-    with Vendor(latency=INSTANT) as vendor:
+    with SimulatedVendor(latency=INSTANT) as vendor:
         yield vendor
 
 
 @pytest.fixture
 def openai():
-    with Vendor(latency=INSTANT, voice="backup") as vendor:
+    with SimulatedVendor(latency=INSTANT, voice="backup") as vendor:
         yield vendor
 
 

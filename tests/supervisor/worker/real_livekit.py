@@ -10,9 +10,9 @@ from livekit import api, rtc
 
 from support.fake_livekit import free_port
 from support.fake_livekit.server import KEY, SECRET
-from voice_supervisor._tools.simulator import hearing, voices
-from voice_supervisor._tools.simulator.audio import RATE
-from voice_supervisor._tools.simulator.script import TURNS, words_of
+from voice_supervisor_tools.rehearsal.simulator import hearing, voices
+from voice_supervisor_tools.rehearsal.simulator.audio import RATE
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
 
 _FRAME = RATE // 100
 _PIECE = RATE // 12
@@ -33,7 +33,8 @@ class RealLiveKit:
 async def run_server(folder):
     mute_stun = socket.socket(type=socket.SOCK_DGRAM)
     mute_stun.bind(("127.0.0.1", 0))
-    port, media_port = free_port(), free_port(socket.SOCK_DGRAM)
+    port = free_port()
+    media_port = free_port(socket.SOCK_DGRAM)
     config = {
         "port": port,
         "bind_addresses": ["127.0.0.1"],
@@ -78,7 +79,8 @@ class Client:
     def __init__(self, server, room_name):
         grants = api.VideoGrants(room_join=True, room=room_name)
         token = api.AccessToken(KEY, SECRET).with_identity("caller").with_grants(grants)
-        self._url, self._token = server.url, token.to_jwt()
+        self._url = server.url
+        self._token = token.to_jwt()
         self.room = rtc.Room()
         self._to_say = np.zeros(0, np.int16)
         self._heard = []
@@ -106,7 +108,8 @@ class Client:
 
     def take_recording(self):
         """What has been heard since the last time."""
-        heard, self._heard = self._heard, []
+        heard = self._heard
+        self._heard = []
         return np.concatenate(heard)
 
     @property
@@ -133,7 +136,8 @@ class Client:
 
     async def _send(self, source):
         while True:
-            chunk, self._to_say = self._to_say[:_FRAME], self._to_say[_FRAME:]
+            chunk = self._to_say[:_FRAME]
+            self._to_say = self._to_say[_FRAME:]
             chunk = np.pad(chunk, (0, _FRAME - len(chunk)))
             await source.capture_frame(rtc.AudioFrame(chunk.tobytes(), RATE, 1, _FRAME))
 
@@ -163,7 +167,8 @@ def hears(recording, *parts):
             wanted += np.array_split(notice, 3)
         else:
             text, voice = part
-            clips, words = voices.words(voice), words_of(text)
+            clips = voices.words(voice)
+            words = words_of(text)
             recorded = [words_of(clip.text)[0] for clip in clips]
             at = next(i for i in range(len(clips)) if recorded[i : i + len(words)] == words)
             wanted += [clip.pcm for clip in clips[at : at + len(words)]]

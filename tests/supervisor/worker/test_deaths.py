@@ -10,8 +10,8 @@ import pytest
 
 from support.fake_livekit import OUR_START, free_port, run_worker, scrape
 from support.fake_livekit.server import participant
-from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor.testing import Fault
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 
 pytestmark = pytest.mark.slow
 AGENT = str(Path(__file__).with_name("fragile_agent.py"))

@@ -7,8 +7,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from support.fake_livekit import OUR_START, free_port, run_worker, scrape
-from voice_supervisor._tools.simulator.script import TURNS
-from voice_supervisor._tools.simulator.wire import WireFault
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS
+from voice_supervisor_tools.rehearsal.simulator.wire import WireFault
 
 AGENT = str(Path(__file__).with_name("watched_agent.py"))
 

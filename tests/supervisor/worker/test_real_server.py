@@ -8,9 +8,9 @@ import pytest
 from real_livekit import Client, hears, run_server, transcribe
 
 from support.fake_livekit import OUR_START, run_worker
-from voice_supervisor._tools.simulator import hearing
-from voice_supervisor._tools.simulator.script import TURNS
 from voice_supervisor.testing import Fault
+from voice_supervisor_tools.rehearsal.simulator import hearing
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 
 pytestmark = [
     pytest.mark.slow,
@@ -39,7 +39,7 @@ def env(env, groq, openai):
 def assistant(env, tmp_path):
     """It reports no load, or on a busy machine the server would send it no job."""
     (tmp_path / "idle.py").write_text(
-        "from voice_supervisor._tools.assistant import server\nserver.load_fnc = lambda: 0.0\n"
+        "from voice_supervisor_tools.assistant import server\nserver.load_fnc = lambda: 0.0\n"
     )
     return run_worker(*OUR_START, "idle.py", cwd=tmp_path, env=env, fake_room=False)
 
@@ -72,7 +72,8 @@ async def test_a_client_hears_swaps_and_a_notice_then_sees_the_handoff(
             client.say(TURNS[3].question)
             summary = await worker.logged("call_summary")
             await client.until(lambda: not client.room.remote_participants)
-            last, attributes = client.take_recording(), client.room.local_participant.attributes
+            last = client.take_recording()
+            attributes = client.room.local_participant.attributes
             assert await worker.stop() == 0
             assert await livekit.rooms() == ["room"] and client.room.isconnected()
 

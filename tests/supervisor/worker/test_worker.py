@@ -15,11 +15,11 @@ from typer.testing import CliRunner
 from support import ROOT
 from support.fake_livekit import KEYS, LIVEKIT_START, OUR_START, free_port, run_worker, scrape
 from support.local_server import local_server
-from voice_supervisor._tools.cli import app
-from voice_supervisor._tools.cli.start import start
-from voice_supervisor._tools.simulator.script import TURNS, Reply
-from voice_supervisor._tools.simulator.wire import WireFault
 from voice_supervisor.testing import Fault
+from voice_supervisor_tools.cli import app
+from voice_supervisor_tools.cli.start import start
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS, Reply
+from voice_supervisor_tools.rehearsal.simulator.wire import WireFault
 
 AGENT = str(ROOT / "agent.py")
 FRONT_DESK = "tel:+15555550100"
@@ -135,7 +135,8 @@ async def test_the_plain_assistant_needs_one_key_and_ends_with_its_call(
 @pytest.mark.slow
 @pytest.mark.parametrize("file", [[AGENT], []], ids=["the-example", "the-plain-assistant"])
 async def test_realtime_models_alone_take_a_call(file, groq, openai, livekit, tmp_path):
-    first, second = groq, openai
+    first = groq
+    second = openai
     first.converses = second.converses = True
     first.set_faults("realtime", Fault("no-credit", requests=[2]))
     second.reply = first.reply = lambda request: Reply("Yes.")
@@ -224,7 +225,7 @@ async def test_a_worker_that_cannot_reconnect_finishes_its_call_and_exits_with_1
 ):
     groq.set_faults("stt", Fault("401"))
     (tmp_path / "impatient.py").write_text(
-        "from voice_supervisor._tools.assistant import server\nserver.update_options(max_retry=1)\n"
+        "from voice_supervisor_tools.assistant import server\nserver.update_options(max_retry=1)\n"
     )
     async with run_worker(*OUR_START, "impatient.py", cwd=tmp_path, env=env) as worker:
         call = asyncio.create_task(livekit.call("room", says=[TURNS[0].question], hangs_up=True))

@@ -7,8 +7,8 @@ from livekit import rtc
 from livekit.agents import AgentSession, get_job_context
 from livekit.agents.ipc.mock_room import create_mock_room
 
-from voice_supervisor._tools.simulator import voices
 from voice_supervisor.testing._audio_io import AudioIO
+from voice_supervisor_tools.rehearsal.simulator import voices
 
 _tasks = set()
 
@@ -16,14 +16,18 @@ _tasks = set()
 def install():
     room = create_mock_room()
     (caller,) = room.remote_participants.values()
-    caller.identity, caller.attributes = "caller", {}
+    caller.identity = "caller"
+    caller.attributes = {}
     caller.kind = rtc.ParticipantKind.PARTICIPANT_KIND_SIP
     caller.disconnect_reason = rtc.DisconnectReason.CLIENT_INITIATED
     events = rtc.EventEmitter()
-    room.on, room.off, room.emit = events.on, events.off, events.emit
+    room.on = events.on
+    room.off = events.off
+    room.emit = events.emit
     rtc.Room.__new__ = lambda cls: room
 
-    create, start = AgentSession.__init__, AgentSession.start
+    create = AgentSession.__init__
+    start = AgentSession.start
 
     def create_offline(session, **options):
         offline = {"turn_detection": "vad", "interruption": {"mode": "vad"}}
@@ -33,11 +37,13 @@ def install():
         line = AudioIO()
         line.attach(session)
         job = get_job_context().job
-        room.name, script = job.room.name, json.loads(job.metadata)
+        room.name = job.room.name
+        script = json.loads(job.metadata)
         _tasks.add(asyncio.create_task(_talk(session, line, room, caller, **script)))
         return await start(session, *args, **options)
 
-    AgentSession.__init__, AgentSession.start = create_offline, start_on_a_line
+    AgentSession.__init__ = create_offline
+    AgentSession.start = start_on_a_line
 
 
 async def _talk(session, line, room, caller, *, says, hangs_up):

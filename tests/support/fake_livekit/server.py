@@ -13,7 +13,8 @@ from aiohttp import web
 from livekit import api
 from livekit.protocol import agent, models, sip
 
-KEY, SECRET = "test-key", "a-test-secret-long-enough-for-hs256"
+KEY = "test-key"
+SECRET = "a-test-secret-long-enough-for-hs256"
 
 _REQUESTS = {
     "TransferSIPParticipant": api.TransferSIPParticipantRequest,
@@ -104,7 +105,8 @@ class FakeLiveKit:
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
         address = f"127.0.0.1:{self._runner.addresses[0][1]}"
-        self.url, url = f"http://{address}", f"ws://{address}"
+        self.url = f"http://{address}"
+        url = f"ws://{address}"
         self.env = {"LIVEKIT_URL": url, "LIVEKIT_API_KEY": KEY, "LIVEKIT_API_SECRET": SECRET}
         os.environ.update(self.env)
         return self
@@ -178,7 +180,8 @@ class FakeLiveKit:
         return await self._answer(method, _REQUESTS[method].FromString(await request.read()))
 
     async def _hook(self, request):
-        body, headers = await request.read(), dict(request.headers)
+        body = await request.read()
+        headers = dict(request.headers)
         return await self._answer("webhook", SimpleNamespace(body=body, headers=headers))
 
     async def _answer(self, method, request):

@@ -60,7 +60,8 @@ class Worker:
 
     async def during(self, work):
         """Await `work`, but fail at once if the worker exits first."""
-        work, exited = asyncio.ensure_future(work), asyncio.ensure_future(self.process.wait())
+        work = asyncio.ensure_future(work)
+        exited = asyncio.ensure_future(self.process.wait())
         try:
             await asyncio.wait([work, exited], return_when=asyncio.FIRST_COMPLETED)
             assert work.done(), f"the worker exited with {self.process.returncode}"

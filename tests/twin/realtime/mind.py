@@ -19,7 +19,8 @@ class Mind:
     """`chats` holds the caller's words as they stood in each chat that was answered."""
 
     def __init__(self, plan, tool_runs):
-        self.plan, self.tool_runs = plan, tool_runs
+        self.plan = plan
+        self.tool_runs = tool_runs
         self.chats = []
         self.silences = 0
         self._call_ids = (f"call_{n}" for n in itertools.count())

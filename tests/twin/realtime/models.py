@@ -17,7 +17,7 @@ def scripted_realtime(plan, position, mind):
     class Session(model._session_type):
         def _on_turn(self, turn):
             if invents and not turn.text:
-                turn.sounds.append(_tones.Sound(INVENTED, 0.0, 0.25))
+                turn.sounds.append(_tones.DecodedSound(INVENTED, 0.0, 0.25))
             super()._on_turn(turn)
 
         async def _say(self, response, message, piece):

@@ -52,7 +52,8 @@ async def _call(plan, outcome, supervised):
     first = _agent(plan, outcome, "")
     await placing.converse(plan, outcome, session, supervisor, first, Part, troubles)
 
-    outcome.chats, outcome.doubtful_replies = mind.chats, mind.silences
+    outcome.chats = mind.chats
+    outcome.doubtful_replies = mind.silences
     for model in fakes["realtime"]:
         outcome.requests[model.model] = [len(opened.chats) for opened in model.sessions]
         outcome.left_open += [model.model for opened in model.sessions if not opened.closed]

@@ -71,7 +71,8 @@ def whisper(*, path: str, threads: int) -> Model:
 def main(engine: str, options: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):  # a worker that is draining still has calls
         signal.signal(number, signal.SIG_IGN)
-    requests, answers = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    requests = sys.stdin.buffer
+    answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever a library prints must not pass for an answer
 
     def answer(is_well: bool, data: bytes) -> None:

@@ -35,7 +35,8 @@ class Engine:
         for option, value in {"max_calls": max_calls, "threads": threads}.items():
             if not isinstance(value, int) or value < 1:
                 raise MisnamedProvider(f"option {option} must be a whole number, 1 or more")
-        self._name, self._max_calls = name, max_calls
+        self._name = name
+        self._max_calls = max_calls
         self._options = json.dumps({"threads": threads, **options})
         self._waiting: list[_Request] = []
         self._has_work = asyncio.Event()

@@ -102,7 +102,8 @@ def _read_config(path: Path) -> tuple[int, int]:
     """The sample rate, and the number of speakers."""
     try:
         config = json.loads(path.read_bytes())
-        sample_rate, speakers = int(config["audio"]["sample_rate"]), int(config["num_speakers"])
+        sample_rate = int(config["audio"]["sample_rate"])
+        speakers = int(config["num_speakers"])
     except (OSError, ValueError, LookupError, TypeError):
         raise UnavailableProvider(f"{path} is not a Piper voice's file; fetch it again") from None
     if config.get("phoneme_type", "espeak") not in ("espeak", "text"):

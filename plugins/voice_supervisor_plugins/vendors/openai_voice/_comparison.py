@@ -61,7 +61,8 @@ def _is_evidence(
 
 def _surroundings_agree(written: list[Word], spoken: list[Word], language: str) -> bool:
     """Units and months move about a number, as in "$5" and "five dollars"."""
-    ours, theirs = _units(written), _units(spoken)
+    ours = _units(written)
+    theirs = _units(spoken)
     if ours - theirs and theirs - ours:
         return False
     shared = ours & theirs
@@ -171,7 +172,8 @@ def _without_shared_scale(
     written: Sequence[Word], spoken: Sequence[Word]
 ) -> tuple[list[Word], list[Word]]:
     """So that "1.5 million" and "5k" are compared as 1.5 and 5."""
-    written, spoken = list(written), list(spoken)
+    written = list(written)
+    spoken = list(spoken)
     for scale in [word for word in spoken if word.text in known.SCALES]:
         twin = next((word for word in written if _stands_for_scale(word, scale)), None)
         if twin:

@@ -112,7 +112,8 @@ class Proofreader:
         """A plain figure where the text has another, with no need to wait for the next word."""
         if self._gap or not (ahead and ahead[0].text.isdecimal() and word.text.isdecimal()):
             return False
-        written, spoken = ahead[0].text.lstrip("0"), word.text.lstrip("0")
+        written = ahead[0].text.lstrip("0")
+        spoken = word.text.lstrip("0")
         is_regrouped = written.startswith(spoken) or spoken.startswith(written)
         return not is_regrouped
 

@@ -37,7 +37,8 @@ class Socket:
     """It begins to open at once, in a task of its own, which outlives any one request."""
 
     def __init__(self, options: Options) -> None:
-        self._url, self._session = options.url, options.session()
+        self._url = options.url
+        self._session = options.session()
         self._now = asyncio.get_running_loop().time
         self._born_at = self._heard_at = self._now()
         self._responses: dict[str, _Response] = {}
@@ -63,7 +64,9 @@ class Socket:
 
     async def respond(self, request: Event, timeout: float) -> AsyncGenerator[Event, None]:
         """A response's events, up to `response.done`. Closing the generator cancels it."""
-        tag, response, asked_at = utils.shortuuid("read_"), _Response(), self._now()
+        tag = utils.shortuuid("read_")
+        response = _Response()
+        asked_at = self._now()
         self._responses[tag] = response
         request = {**request, "metadata": {"tag": tag}}
         self._outbox.put_nowait({"type": "response.create", "event_id": tag, "response": request})
@@ -182,7 +185,8 @@ def _as_api_error(error: Exception) -> APIError:
 
 def _proxy_for(url: str) -> str | None:
     """As for OpenAI's other plugins. aiohttp's `trust_env` would also send what `.netrc` holds."""
-    parts, proxies = urlsplit(url), getproxies()
+    parts = urlsplit(url)
+    proxies = getproxies()
     proxy = proxies.get(parts.scheme) or proxies.get("all")
     if not proxy or proxy_bypass(parts.netloc):
         return None

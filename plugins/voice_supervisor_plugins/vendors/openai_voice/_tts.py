@@ -25,7 +25,8 @@ from ._reading import passages, read_aloud
 from ._requests import RATE, Options
 from ._socket import Socket
 
-_MODEL, _SPEECH_MODEL = "gpt-realtime-2.1-mini", "gpt-4o-mini-tts"
+_MODEL = "gpt-realtime-2.1-mini"
+_SPEECH_MODEL = "gpt-4o-mini-tts"
 _BASE_URL = "https://api.openai.com/v1"
 
 
@@ -98,7 +99,9 @@ class TTS(tts.TTS[Any]):
                 self._socket_for(self._opts)
 
     async def aclose(self) -> None:
-        sockets, speech, self._speech = list(self._sockets), self._speech, None
+        sockets = list(self._sockets)
+        speech = self._speech
+        self._speech = None
         for socket in sockets:
             socket.close()
         if sockets:
@@ -145,7 +148,8 @@ class TTS(tts.TTS[Any]):
 class _Stream(tts.ChunkedStream):
     def __init__(self, voice: TTS, text: str, conn_options: APIConnectOptions) -> None:
         super().__init__(tts=voice, input_text=text, conn_options=conn_options)
-        self._voice, self._options = voice, voice._opts
+        self._voice = voice
+        self._options = voice._opts
         self._is_checked = is_proofreading()
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
@@ -162,13 +166,17 @@ class _Stream(tts.ChunkedStream):
         output_emitter.flush()
 
     async def _by_realtime_api(self, emitter: tts.AudioEmitter) -> None:
-        options, timeout, tokens_in, tokens_out = self._options, self._conn_options.timeout, 0, 0
+        options = self._options
+        timeout = self._conn_options.timeout
+        tokens_in = 0
+        tokens_out = 0
         for text in passages(self.input_text):
             socket = self._voice._socket_for(options)
             used = await read_aloud(
                 socket, options, text, emitter.push, timeout, is_checked=self._is_checked
             )
-            tokens_in, tokens_out = tokens_in + used[0], tokens_out + used[1]
+            tokens_in = tokens_in + used[0]
+            tokens_out = tokens_out + used[1]
         self._set_token_usage(input_tokens=tokens_in, output_tokens=tokens_out)
         self._voice._note_adjustments(options)
 

@@ -18,22 +18,22 @@ from livekit.agents import APIConnectOptions, APIError, llm
 
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Check
-from voice_supervisor._failover.work import Report, Work
-from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.work import AttemptReporter, Work
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Doubtful, Lost, NoOutput, diagnose
+from voice_supervisor._providers.diagnosis import AllProvidersFailed, Doubtful, NoOutput, diagnose
 from voice_supervisor._providers.profile import is_empty_reply, readers_for
 from voice_supervisor._providers.repeatable import is_repeatable
 from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
 from voice_supervisor_policies import silence
-from voice_supervisor_policies.attempts import Need, Role
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import Standing
+from voice_supervisor_policies.health import CircuitState
+from voice_supervisor_policies.race.attempts import Need, Role
 from voice_supervisor_policies.text import ends_sentence, is_pronounceable, without_tags
 
 from . import control, fitness, history
 from .draft import Draft, Flaw, Piece
-from .memory import Memory
+from .memory import LLMMemory
 from .overtaking import Overtaking
 from .reruns import Reruns
 from .screen import CAUSES, Screen
@@ -49,8 +49,8 @@ class Completion(Work[Piece]):
 
     def __init__(
         self,
-        parts: Parts,
-        memory: Memory,
+        context: ModalityContext,
+        memory: LLMMemory,
         send: Callable[[llm.ChatChunk], None],
         conn_options: APIConnectOptions,
         *,
@@ -61,11 +61,11 @@ class Completion(Work[Piece]):
         is_reply: bool,
     ) -> None:
         super().__init__(conn_options)
-        self._chain = parts.chain
-        self._streams = parts.streams
-        self._log = parts.log
-        self._notices = parts.notices
-        self._settings = parts.settings
+        self._chain = context.chain
+        self._streams = context.streams
+        self._log = context.log
+        self._notices = context.notices
+        self._settings = context.settings
         self._origins = memory.origins
         self._send = send
         self._items = items
@@ -123,7 +123,7 @@ class Completion(Work[Piece]):
     def is_long_silence(self, candidate: Candidate) -> bool:
         return not self.said and control.is_long_silence(candidate, self._items)
 
-    async def control(self, candidate: Candidate, report: Report[Piece]) -> None:
+    async def control(self, candidate: Candidate, report: AttemptReporter[Piece]) -> None:
         await control.ask(
             candidate,
             self._chain.conn_options(candidate, self.options),
@@ -135,7 +135,7 @@ class Completion(Work[Piece]):
             marks_will_do=len(self._chain.built) == 1,
         )
 
-    def recover(self, lost: Lost) -> bool:
+    def recover(self, lost: AllProvidersFailed) -> bool:
         """Everyone has had a chance at the whole history, so one that refused it may have less."""
         if not self._shortening.offer():
             return False
@@ -158,11 +158,11 @@ class Completion(Work[Piece]):
                 self._said.write(chunk.delta.content or "")
             self._send(chunk)
 
-    async def attempt(self, candidate: Candidate, report: Report[Piece]) -> None:
+    async def attempt(self, candidate: Candidate, report: AttemptReporter[Piece]) -> None:
         with self._reruns.at_work(candidate, report):
             await self._try_until_over(candidate, report)
 
-    async def _try_until_over(self, candidate: Candidate, report: Report[Piece]) -> None:
+    async def _try_until_over(self, candidate: Candidate, report: AttemptReporter[Piece]) -> None:
         """A model may be asked afresh, or with less and less of the history."""
         is_over = False
         while not is_over:
@@ -182,7 +182,7 @@ class Completion(Work[Piece]):
                     raise
                 report.is_timed = False
 
-    async def _try(self, candidate: Candidate, report: Report[Piece]) -> bool:
+    async def _try(self, candidate: Candidate, report: AttemptReporter[Piece]) -> bool:
         """One request. False if it gave nothing new, so that the model is to be asked afresh."""
         said = "" if self._settings.llm_restart_after_output else self.said
         is_afresh = candidate in self._echoers
@@ -230,7 +230,7 @@ class Completion(Work[Piece]):
             any_tool_will_do=self._doubted is Kind.TOOL_MARKUP,  # which would be read aloud
         )
 
-    async def _read(self, draft: Draft, said: str, report: Report[Piece]) -> Flaw | None:
+    async def _read(self, draft: Draft, said: str, report: AttemptReporter[Piece]) -> Flaw | None:
         """One provider's stream, which raises if the provider fails."""
         candidate = draft.candidate
         stream = self._ask(candidate, said)
@@ -285,7 +285,7 @@ class Completion(Work[Piece]):
         return None
 
     def _add(
-        self, chunk: llm.ChatChunk, draft: Draft, report: Report[Piece], unseen: float
+        self, chunk: llm.ChatChunk, draft: Draft, report: AttemptReporter[Piece], unseen: float
     ) -> bool:
         """Pass on what may be passed on. False if the rest of the reply is not worth reading."""
         screen = draft.screen
@@ -329,7 +329,7 @@ class Completion(Work[Piece]):
             if other is not candidate
             and self.role(other) is Role.ABLE
             and self.is_repeatable(other)
-            and self._chain.standing(other) is not Standing.BENCHED
+            and self._chain.standing(other) is not CircuitState.BENCHED
         }
 
     def _ask(self, candidate: Candidate, said: str) -> llm.LLMStream:
@@ -375,7 +375,7 @@ class Completion(Work[Piece]):
     def _missing_tools(self, candidate: Candidate) -> list[llm.Tool]:
         return fitness.missing_tools(candidate, self._chain.built[0], self._tools)
 
-    def _conclude(self, draft: Draft, said: str, report: Report[Piece]) -> None:
+    def _conclude(self, draft: Draft, said: str, report: AttemptReporter[Piece]) -> None:
         """Pass on the end of a reply that has no flaw, or raise for its silence."""
         rest = draft.rest()
         if draft.has_output and any(chunk.has_response() for chunk in rest.chunks):

@@ -5,14 +5,14 @@ from typing import Any
 
 from livekit.agents import APIConnectOptions, APIError, llm
 
-from voice_supervisor._failover.work import Report
+from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor._providers.profile import is_empty_reply, readers_for
 from voice_supervisor._providers.reply_reader import attach_reader
-from voice_supervisor._providers.streams import Streams
-from voice_supervisor_policies.control import CONTROL_PROMPT, LONG_SILENCE
+from voice_supervisor._providers.streams import StreamCloser
 from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.race.control import CONTROL_PROMPT, LONG_SILENCE
 from voice_supervisor_policies.text import is_pronounceable
 
 from .history import Origins
@@ -23,9 +23,9 @@ _ROUTING = ("extra_headers", "extra_query")
 async def ask(
     candidate: Candidate,
     options: APIConnectOptions,
-    streams: Streams,
+    streams: StreamCloser,
     origins: Origins,
-    report: Report[Any],
+    report: AttemptReporter[Any],
     *,
     arguments: Mapping[str, Any],
     marks_will_do: bool,

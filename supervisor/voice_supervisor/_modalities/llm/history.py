@@ -85,7 +85,8 @@ def rebuild(
     answers = _pair_up(special)
     ids: dict[int, str] = {}
     taken: set[str] = set()
-    rebuilt, unpaired = list(items), []
+    rebuilt = list(items)
+    unpaired = []
     for index, item in special:
         changes: dict[str, object] = {}
         if item.type == "function_call":

@@ -8,7 +8,7 @@ from .history import Origins
 
 
 @dataclass(frozen=True)
-class Memory:
+class LLMMemory:
     """Shared by every request of the call."""
 
     origins: Origins = field(default_factory=Origins)

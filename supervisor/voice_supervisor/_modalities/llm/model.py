@@ -7,23 +7,23 @@ from typing import Any
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
 
 from voice_supervisor._config.settings import Check
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.turn_retry import TurnRetry
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.required import current_speech, is_in_tool
-from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import SupervisedStage
-from voice_supervisor._modalities.turn_retry import TurnRetry
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Lost
+from voice_supervisor._providers.diagnosis import AllProvidersFailed
 
 from .completion import Completion
-from .memory import Memory
+from .memory import LLMMemory
 from .screen import checks_for
 
 
 class SupervisedLLM(SupervisedStage, llm.LLM[Any]):
-    def __init__(self, parts: Parts, memory: Memory) -> None:
+    def __init__(self, context: ModalityContext, memory: LLMMemory) -> None:
         super().__init__()
-        self._attach(parts)
+        self._attach(context)
         self._memory = memory
         self._favourite: Candidate | None = None  # whose turn it is in a typed run
 
@@ -62,15 +62,16 @@ class _Stream(models.LLMStream):
         is_reply: bool,
     ) -> None:
         super().__init__(model, chat_ctx=chat_ctx, tools=tools, conn_options=models.NO_RETRY)
-        self._model, self._is_turn = model, not is_in_tool()
+        self._model = model
+        self._is_turn = not is_in_tool()
         items = list(chat_ctx.items)
         checks: set[Check] = set()
         if is_reply:
-            may_be_edited = model._parts.handle.may_edit_replies
+            may_be_edited = model._context.handle.may_edit_replies
             checks = checks_for(items, tools, arguments, may_be_edited=may_be_edited)
-        checks -= model._parts.settings.checks_off
+        checks -= model._context.settings.checks_off
         self._completion = Completion(
-            model._parts,
+            model._context,
             model._memory,
             self._event_ch.send_nowait,
             conn_options,
@@ -82,14 +83,15 @@ class _Stream(models.LLMStream):
         )
 
     async def _run(self) -> None:
-        model, chain = self._model, self._model._chain
-        with TurnRetry(model._parts, model, is_turn=self._is_turn) as reply:
+        model = self._model
+        chain = self._model._chain
+        with TurnRetry(model._context, model, is_turn=self._is_turn) as reply:
             try:
                 await reply.serve(self._completion, prefer=reply.turn.llm or model._favourite)
-            except Lost:
+            except AllProvidersFailed:
                 if not (reply.is_live and self._completion.said):
                     raise
             finally:
                 if reply.is_live:
-                    model._parts.turns.may_have_acted = self._completion.may_have_acted
+                    model._context.turns.may_have_acted = self._completion.may_have_acted
             reply.turn.llm = self._completion.author or chain.serving

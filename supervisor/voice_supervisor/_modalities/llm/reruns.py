@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from livekit.agents import llm
 
-from voice_supervisor._failover.work import Report
+from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.failures import Kind
 
@@ -27,12 +27,12 @@ class Reruns:
             for item in history.this_turn(items)
             if item.type == "function_call" and (maker := origins.maker_of(item.call_id))
         ]
-        self._at_work: dict[Report[Piece], Candidate] = {}
+        self._at_work: dict[AttemptReporter[Piece], Candidate] = {}
         self.silent: set[Candidate] = set()
         """Models that have said nothing, whose next request a bare session would not have made."""
 
     @contextmanager
-    def at_work(self, candidate: Candidate, report: Report[Piece]) -> Iterator[None]:
+    def at_work(self, candidate: Candidate, report: AttemptReporter[Piece]) -> Iterator[None]:
         self._at_work[report] = candidate
         try:
             yield

@@ -11,7 +11,7 @@ from voice_supervisor_policies.failures import Kind
 
 from .link import Link, is_speech
 from .reply import Reply
-from .request import CallFilter, Request, allow_any
+from .request import CallFilter, ReplyRequest, allow_any
 
 SIGNS_OF_LIFE = (
     "input_speech_started",
@@ -55,7 +55,7 @@ class Audition:
     def is_settled(self) -> bool:
         return self.has_output or self.has_ended or self.link.is_cut
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: ReplyRequest) -> None:
         self.reply = Reply(self, self._tasks, request, may_call=self._may_call)
         self.reply.ask(self.link)
 

@@ -29,7 +29,8 @@ class Briefing:
         self.own_options: dict[Candidate, dict[str, Any]] = {}
         """What the application has set on each model's session, in its plugin's own terms."""
         self._hearing = hearing
-        self._handle, self._replies = handle, replies
+        self._handle = handle
+        self._replies = replies
         self._added: list[llm.ChatItem] = []
 
     def note_added(self, items: Sequence[llm.ChatItem]) -> None:
@@ -79,7 +80,8 @@ class Briefing:
         await self._replies.until_filed()
         told = None
         while told != (state := (self.instructions, self.tools, self.history())):
-            told, (instructions, tools, history) = state, state
+            told = state
+            (instructions, tools, history) = state
             chat = translated(history, link)
             await configure(link.session, instructions=instructions, chat_ctx=chat, tools=tools)
         if self.options:

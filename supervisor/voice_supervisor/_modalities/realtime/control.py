@@ -16,16 +16,16 @@ from livekit.agents import llm
 
 from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._failover.control_phrase import ControlPhrase
 from voice_supervisor._livekit.required import configure
-from voice_supervisor._modalities.control_phrase import ControlPhrase
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
-from voice_supervisor_policies.control import CONTROL_PROMPT, convicts
+from voice_supervisor_policies.race.control import CONTROL_PROMPT, convicts
 
 from .audition import Audition
 from .link import Links
 from .reply import Reply
-from .request import Request
+from .request import ReplyRequest
 
 _PHRASE = 1.0  # seconds
 _POLL = 0.05
@@ -86,7 +86,7 @@ class Controls:
             return Outcome.LATE
         link.play(phrase, math.inf)
         if not (link.takes_turns or link.session.capabilities.can_disable_turn_detection):
-            audition.ask(Request())  # such a model ends a turn only when it is asked to reply
+            audition.ask(ReplyRequest())  # such a model ends a turn only when it is asked to reply
         while not link.is_cut:
             has_replied = audition.has_output or (audition.has_ended and audition.has_words)
             if has_replied if must_reply else _has_heard(audition):
@@ -107,7 +107,7 @@ class Controls:
             with self._session(candidate) as audition:
                 if not await self._set_up(audition, chat, patience):
                     return Outcome.LATE, []
-                audition.ask(Request())
+                audition.ask(ReplyRequest())
                 while not audition.is_settled:
                     if not await audition.wait(_late_at(audition, patience)):
                         return Outcome.LATE, []

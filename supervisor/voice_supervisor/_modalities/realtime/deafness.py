@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable
 
 from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit.required import outside_speech
-from voice_supervisor._modalities.descriptor import Parts
-from voice_supervisor_policies.exchange import Turn
+from voice_supervisor_policies.exchange import UserTurn
 
 from .hearing import Hearing
 from .inquiry import Inquiry
@@ -24,7 +24,7 @@ class DeafnessCheck:
 
     def __init__(
         self,
-        parts: Parts,
+        context: ModalityContext,
         hearing: Hearing,
         succession: Succession,
         inquiry: Inquiry,
@@ -32,14 +32,14 @@ class DeafnessCheck:
         on_deaf: Callable[[Link, bool], None],
     ) -> None:
         """`on_deaf` is told whether the model is to blame, or only its session."""
-        self._allowance = parts.chain.allowance
+        self._hedge_budget = context.chain.hedge_budget
         self._hearing = hearing
         self._succession = succession
         self._inquiry = inquiry
         self._tasks = tasks
         self._on_deaf = on_deaf
         self._task: asyncio.Task[None] | None = None
-        self._checked: Turn | None = None
+        self._checked: UserTurn | None = None
         self._stopped_at = -math.inf
 
     def look(self, link: Link) -> float:
@@ -56,7 +56,7 @@ class DeafnessCheck:
         if due_in > 0:
             return due_in
         self._checked = turns[-1]
-        if self._succession.is_repeatable(link.candidate) and self._allowance.take_opinion():
+        if self._succession.is_repeatable(link.candidate) and self._hedge_budget.take_opinion():
             self._task = self._tasks.spawn(self._check(link, turns), outside_speech())
         return math.inf
 
@@ -72,7 +72,7 @@ class DeafnessCheck:
             self._task.cancel()
             self._task = None
 
-    async def _check(self, link: Link, turns: list[Turn]) -> None:
+    async def _check(self, link: Link, turns: list[UserTurn]) -> None:
         for turn in turns:
             turn.is_in_doubt = True
         try:

@@ -17,15 +17,15 @@ from typing import Any
 
 from livekit.agents import llm
 
-from voice_supervisor._base.log import contained, log_own_failure
+from voice_supervisor._base.log import log_and_suppress, log_own_failure
 from voice_supervisor._base.tasks import Alarm, Pulse, Tasks, now
+from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._livekit.required import outside_speech
-from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
-from voice_supervisor_policies.control import LONG_SILENCE
 from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.race.control import LONG_SILENCE
 from voice_supervisor_policies.spans import Span
 
 from .audition import SIGNS_OF_LIFE, Audition
@@ -43,7 +43,7 @@ from .request import allow_any
 from .scribe import transcribe
 from .succession import Succession
 from .trial import run_trial
-from .watch import Verdict, Watch
+from .watch import StallStatus, Watch
 
 _SHORTEST_LOOK = 0.02
 _POLL = 0.1  # only during an outage
@@ -52,27 +52,38 @@ _TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
 
 class Driver:
     def __init__(
-        self, model: Any, parts: Parts, succession: Succession, emit: Listener, *, takes_turns: bool
+        self,
+        model: Any,
+        context: ModalityContext,
+        succession: Succession,
+        emit: Listener,
+        *,
+        takes_turns: bool,
     ) -> None:
-        self._model, self._parts, self._succession, self._emit = model, parts, succession, emit
-        self._tasks, self._alarm = Tasks(), Alarm(self._review)
+        self._model = model
+        self._context = context
+        self._succession = succession
+        self._emit = emit
+        self._tasks = Tasks()
+        self._alarm = Alarm(self._review)
         self._links = Links(takes_turns=takes_turns, on_metrics=emit)
-        self._stirred, self._outage = Pulse(), Outage(parts, model)
-        recording = Recording(parts, self._tasks, self._on_boundary)
-        phrase = parts.control_phrase
+        self._stirred = Pulse()
+        self._outage = Outage(context, model)
+        recording = Recording(context, self._tasks, self._on_boundary)
+        phrase = context.control_phrase
         self.hearing = hearing = Hearing(recording, phrase, emit, takes_turns=takes_turns)
         self.replies = Replies(
-            parts.handle, hearing, succession, phrase, self._tasks, emit, self.stir
+            context.handle, hearing, succession, phrase, self._tasks, emit, self.stir
         )
         hearing.is_replying = lambda: bool(self.replies.wanted)
-        self.briefing = Briefing(parts.handle, hearing, self.replies)
-        self._watch = Watch(parts, hearing, self.replies, succession)
+        self.briefing = Briefing(context.handle, hearing, self.replies)
+        self._watch = Watch(context, hearing, self.replies, succession)
         controls = Controls(self._links, phrase, self._tasks)
         self._inquiry = Inquiry(
             self._links, succession, self.briefing, hearing, controls, self._tasks
         )
         self._deafness = DeafnessCheck(
-            parts, hearing, succession, self._inquiry, self._tasks, self._on_deaf
+            context, hearing, succession, self._inquiry, self._tasks, self._on_deaf
         )
         self.latest: Link | None = None
         self.original: Link | None = None
@@ -118,7 +129,7 @@ class Driver:
 
     def on_interrupt(self) -> None:
         # An escalation interrupts the agent, and the question is still owed if the call goes on.
-        if not (self._parts.budget.is_escalating and self._is_recovering):
+        if not (self._context.budget.is_escalating and self._is_recovering):
             self.hearing.on_interrupt()
         self.on_request()
 
@@ -141,7 +152,8 @@ class Driver:
     # While a link serves
 
     def _on_event(self, link: Link, name: str, event: Any) -> None:
-        hearing, replies = self.hearing, self.replies
+        hearing = self.hearing
+        replies = self.replies
         if name in SIGNS_OF_LIFE:
             self._end_audition()
         match name:
@@ -205,8 +217,8 @@ class Driver:
         return OwedTurn(next(asked, None), latest.turn if latest else None)
 
     def _review(self) -> None:
-        with contained("realtime"):
-            if self._parts.budget.is_escalating:  # no model is to answer over the handoff
+        with log_and_suppress("realtime"):
+            if self._context.budget.is_escalating:  # no model is to answer over the handoff
                 self._stand_aside()
             link = self.link
             if link is None:
@@ -216,19 +228,20 @@ class Driver:
             if self._hedged and not self._hedged.is_wanted:
                 self._end_audition()
 
-            verdict, wait = None, math.inf
+            verdict = None
+            wait = math.inf
             if link and not self._is_auditioning:
                 verdict, wait = self._watch.look(link)
                 wait = min(wait, self._deafness.look(link), self._look_ahead(link))
             wait = min(wait, self._mind_the_caller(verdict))
             self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
-            if link and verdict is Verdict.STALLED:
+            if link and verdict is StallStatus.STALLED:
                 self._time_out(link)
-            elif link and verdict is Verdict.OVERDUE:
+            elif link and verdict is StallStatus.OVERDUE:
                 self._hedge(link)
-            elif link and verdict is Verdict.DOUBTFUL:
+            elif link and verdict is StallStatus.DOUBTFUL:
                 self._doubt(link)
-            elif link and verdict is Verdict.WORN:
+            elif link and verdict is StallStatus.WORN:
                 self._renew(link)
 
     @property
@@ -240,13 +253,13 @@ class Driver:
         transcribes = reply.link.session.capabilities.user_transcription
         return transcribes and self.hearing.has_untold_turn and not self.hearing.has_shown_words
 
-    def _mind_the_caller(self, verdict: Verdict | None) -> float:
+    def _mind_the_caller(self, verdict: StallStatus | None) -> float:
         """Notices and the cost of a long wait. Returns the seconds until it is next needed."""
         succession = self._succession
-        is_late = verdict in (Verdict.LATE, Verdict.OVERDUE) or self._hedged is not None
+        is_late = verdict in (StallStatus.LATE, StallStatus.OVERDUE) or self._hedged is not None
         is_mute = self._inquiry.has_evidence and self.hearing.has_shown_words
         is_troubled = (self._is_recovering or is_late or is_mute) and self._is_owed
-        is_slow = verdict is Verdict.UNUSUAL and not self._may_be_answering_a_noise
+        is_slow = verdict is StallStatus.UNUSUAL and not self._may_be_answering_a_noise
         self._outage.set_troubled(is_troubled, is_slow=is_slow)
         if not self._is_recovering:
             return math.inf
@@ -256,7 +269,7 @@ class Driver:
         if not (self._outage.has_lost_a_turn and self.replies.wanted):
             return wait
         for reply in self.replies.wanted:  # the application may be saying its own apology
-            if reply.speech and self._parts.turns.is_holding_up(reply.speech):
+            if reply.speech and self._context.turns.is_holding_up(reply.speech):
                 self.replies.give_way(reply)
         return min(wait, _POLL)
 
@@ -290,13 +303,15 @@ class Driver:
         if (due_in := self._watch.seems_deaf_in(link)) > 0:
             return due_in
         self._looked_at = span
-        allowance = self._parts.chain.allowance
-        if self._succession.is_repeatable(link.candidate) and allowance.take_opinion():
+        hedge_budget = self._context.chain.hedge_budget
+        if self._succession.is_repeatable(link.candidate) and hedge_budget.take_opinion():
             self._inquiry.check_hearing(link)
         return math.inf
 
     def _doubt(self, link: Link) -> None:
-        hearing, chain, succession = self.hearing, self._parts.chain, self._succession
+        hearing = self.hearing
+        chain = self._context.chain
+        succession = self._succession
         candidate = link.candidate
         is_odd = link.turn_wait < math.inf and not link.is_pipeline
         if not (is_odd and hearing.exchange.is_worth_doubting(hearing.recording.position)):
@@ -309,7 +324,7 @@ class Driver:
         if candidate.limits(chain.limits).silence_is_failure and not doubt.is_of_hearing:
             hearing.presume_turn()
             self._fail(link, Diagnosis.of_silence(Kind.EMPTY, "no reply"))
-        elif succession.is_repeatable(candidate) and (is_paid or chain.allowance.take_opinion()):
+        elif succession.is_repeatable(candidate) and (is_paid or chain.hedge_budget.take_opinion()):
             self._begin(self._settle(link, doubt))
             self._is_auditioning = True
         else:
@@ -342,7 +357,7 @@ class Driver:
         result = await self._inquiry.settle(link, doubt, self.replies.unanswered)
         self._is_auditioning = False
         if result.winner:
-            self._parts.chain.allowance.answered(after_doubt=True)
+            self._context.chain.hedge_budget.answered(after_doubt=True)
             self._promote(link, result, started_at)
         elif result.finding is Finding.NOTHING or result.is_agreed:
             self._let_stand(link, started_at)
@@ -440,7 +455,8 @@ class Driver:
             self._give_up()
 
     def _fail(self, link: Link, diagnosis: Diagnosis) -> None:
-        succession, exchange = self._succession, self.hearing.exchange
+        succession = self._succession
+        exchange = self.hearing.exchange
         waits = [reply.started_at for reply in self.replies.wanted if reply.link is link]
         started_at = max(link.opened_at, min([*waits, exchange.owed_since or now()]))
         is_busy = self._is_owed or self.hearing.is_speaking
@@ -469,7 +485,7 @@ class Driver:
         if self.replies.is_busy or self._is_owed:
             self.replies.may_call = self.briefing.new_calls_only()
         self._inquiry.drop_controls()
-        self._parts.handle.drop_placeholders(link.announced)
+        self._context.handle.drop_placeholders(link.announced)
         self.hearing.model_lost(had_begun_reply=self.replies.model_lost())
         self.stir()
 
@@ -491,7 +507,7 @@ class Driver:
                 self._hedged.was_hedged = True
                 self._hedged = None
             if self.link is None:
-                self._parts.budget.break_down(error, self._model)
+                self._context.budget.break_down(error, self._model)
 
     def _stand_aside(self) -> None:
         """The hooks are being asked. A question that no model could answer is kept meanwhile."""
@@ -505,7 +521,7 @@ class Driver:
             self._is_suspended = True
 
     async def _wait_for_hooks(self) -> None:
-        while self._parts.budget.is_escalating:
+        while self._context.budget.is_escalating:
             self.replies.abandon(llm.RealtimeError(self._succession.lost.message))
             await asyncio.sleep(_POLL)
         self._is_suspended = False
@@ -535,12 +551,12 @@ class Driver:
         self.replies.abandon()
         self.hearing.forget_speech()
         self._let_go()
-        self._parts.notices.announce("repeat")
+        self._context.notices.announce("repeat")
 
     async def _next_candidate(self) -> Candidate:
         succession = self._succession
         while not (found := succession.next()):
-            if await self._parts.roster.rebuild_now() and succession.next():
+            if await self._context.pool.rebuild_now() and succession.next():
                 continue
             pause = self._lose() if self._is_owed else None
             with suppress(TimeoutError):  # with nothing owed, the next round waits for the caller
@@ -554,7 +570,7 @@ class Driver:
 
     def _lose(self) -> float | None:
         pause = self._outage.lose(self._succession.lost, self._turn)
-        if pause is None and not self._parts.budget.is_escalating:
+        if pause is None and not self._context.budget.is_escalating:
             self._give_up()
         self.stir()
         return pause
@@ -576,7 +592,9 @@ class Driver:
                     break
 
     def _hand_over(self, link: Link, *, replays: bool) -> None:
-        hearing, replies, exchange = self.hearing, self.replies, self.hearing.exchange
+        hearing = self.hearing
+        replies = self.replies
+        exchange = self.hearing.exchange
         hearing.stand_in()
         has_turn = hearing.has_turn
         has_question = exchange.has_question and not hearing.is_speaking
@@ -593,7 +611,7 @@ class Driver:
         elif must_ask:
             replies.ask_again(link)
         elif is_gone:  # the model heard what our VAD did not
-            self._parts.notices.announce("repeat")
+            self._context.notices.announce("repeat")
             self._let_go()
         self._is_recovering &= self._is_owed or hearing.is_speaking
 

@@ -9,8 +9,8 @@ from livekit import rtc
 from livekit.agents import llm, utils
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._modalities.control_phrase import ControlPhrase
-from voice_supervisor_policies.exchange import Exchange, Floor, Turn
+from voice_supervisor._failover.control_phrase import ControlPhrase
+from voice_supervisor_policies.exchange import Exchange, Floor, UserTurn
 
 from .link import Link, Listener
 from .recording import Recording
@@ -22,7 +22,8 @@ class Hearing:
     def __init__(
         self, recording: Recording, phrase: ControlPhrase, emit: Listener, *, takes_turns: bool
     ) -> None:
-        self.recording, recording.on_frame = recording, self._catch_up
+        self.recording = recording
+        recording.on_frame = self._catch_up
         self.exchange = Exchange(recording.spans, recording.is_muted, takes_turns=takes_turns)
         self.is_replying: Callable[[], bool] = lambda: False
         """Whether the caller is waiting for a reply that has been opened or asked for."""
@@ -122,7 +123,8 @@ class Hearing:
     # From the driver
 
     def model_lost(self, *, had_begun_reply: bool) -> None:
-        exchange, interim = self.exchange, self._interim
+        exchange = self.exchange
+        interim = self._interim
         if interim and exchange.floor is Floor.TAKEN:  # its model had heard it all
             self.on_transcript(replace(interim, is_final=True))
         elif had_begun_reply and not self.is_speaking:
@@ -155,15 +157,16 @@ class Hearing:
             self._announce(llm.InputSpeechStoppedEvent(user_transcription_enabled=False))
         self.exchange.forget(self._position, now())
 
-    def speech_in(self, turn: Turn) -> list[rtc.AudioFrame]:
+    def speech_in(self, turn: UserTurn) -> list[rtc.AudioFrame]:
         """None of it, if its start is gone."""
         if self._is_partial(turn.start, turn.end):
             return []
         spans = self.exchange.sounds(turn.start, turn.end)
         return self.recording.speech(spans, turn.start, turn.end)
 
-    def write_down(self, turn: Turn, text: str) -> None:
-        turn.is_transcribed, turn.is_wordless = bool(text), not text
+    def write_down(self, turn: UserTurn, text: str) -> None:
+        turn.is_transcribed = bool(text)
+        turn.is_wordless = not text
         if text:
             at = time.time() - (now() - turn.taken_at) - _BEFORE_ITS_REPLY
             event = llm.InputTranscriptionCompleted(
@@ -173,8 +176,10 @@ class Hearing:
 
     def play_to(self, link: Link, *, as_a_turn: bool = False) -> None:
         """The speech that is not in the history and has had no answer."""
-        exchange, position = self.exchange, self._position
-        start, ended_to = exchange.replay_from, exchange.ended_to
+        exchange = self.exchange
+        position = self._position
+        start = exchange.replay_from
+        ended_to = exchange.ended_to
         if not exchange.takes_turns and start < ended_to:  # the session has committed this much
             spans = exchange.sounds(start, ended_to)
             link.play(self.recording.speech(spans, start, ended_to), math.inf)
@@ -202,7 +207,8 @@ class Hearing:
         return bool(sounds) and self.recording.has_lost(max(start, sounds[0].speech_start))
 
     def _catch_up(self) -> None:
-        link, self._behind = self._behind, None
+        link = self._behind
+        self._behind = None
         if link:
             self.play_to(link)
             link.push(self.recording.latest(self.exchange.replay_from))

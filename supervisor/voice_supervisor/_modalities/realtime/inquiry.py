@@ -23,7 +23,7 @@ from .briefing import Briefing
 from .control import Controls, Outcome
 from .hearing import Hearing
 from .link import CONNECTING, Link, Links
-from .request import CallFilter, Request, other_tools_than
+from .request import CallFilter, ReplyRequest, other_tools_than
 from .scribe import transcribe
 from .succession import LONGEST_PIPELINE_WAIT, Succession
 
@@ -70,7 +70,7 @@ class Result:
 
 @dataclass(frozen=True)
 class _Question:
-    request: Request
+    request: ReplyRequest
     may_call: CallFilter
     wants_words: bool = False
     """The serving session showed none, so one that finds some is better even with no reply."""
@@ -133,16 +133,16 @@ class Inquiry:
         """The control question alone, for a model that replies and shows no sign of hearing."""
         return await self._ask_control(link, _DEAFNESS) is not Outcome.PASSED
 
-    async def hedge(self, late: Link, request: Request | None) -> Result:
+    async def hedge(self, late: Link, request: ReplyRequest | None) -> Result:
         """The late model is asked again last, in case only its session has hung."""
-        question = _Question(request or Request(), self._briefing.new_calls_only())
+        question = _Question(request or ReplyRequest(), self._briefing.new_calls_only())
         candidates = [*self._succession.spares(late.candidate), late.candidate]
         return await self._ask_in_turn(candidates, question, Finding.LATE)
 
-    async def settle(self, silent: Link, doubt: Doubt, request: Request | None) -> Result:
+    async def settle(self, silent: Link, doubt: Doubt, request: ReplyRequest | None) -> Result:
         # Whoever answers a tool's result has no cause to run that tool.
         run = {call.name for call in self._briefing.calls_this_turn()}
-        request = (request or Request()).without(run, self._briefing.tools)
+        request = (request or ReplyRequest()).without(run, self._briefing.tools)
         question = _Question(request, other_tools_than(run), wants_words=doubt.is_of_hearing)
 
         result = await self._ask_itself(silent, doubt, question)

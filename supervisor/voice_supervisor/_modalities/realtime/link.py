@@ -13,7 +13,7 @@ from livekit.agents import llm
 from livekit.agents.llm.realtime import EventTypes
 
 from voice_supervisor._base.audio import silence
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
@@ -38,8 +38,11 @@ def is_speech(item: llm.ChatItem) -> bool:
 class Link:
     def __init__(self, candidate: Candidate, *, takes_turns: bool, on_metrics: Listener) -> None:
         """Every failure reaches `listener` as an `error` event."""
-        plugin, profile = candidate.plugin, candidate.profile
-        self.candidate, self.takes_turns, self.opened_at = candidate, takes_turns, now()
+        plugin = candidate.plugin
+        profile = candidate.profile
+        self.candidate = candidate
+        self.takes_turns = takes_turns
+        self.opened_at = now()
         self.listener: Listener = lambda *_: None
         self.is_ready = self.is_cut = self.has_answered = False
         self.made: set[str] = set()
@@ -53,7 +56,7 @@ class Link:
         disabled = not takes_turns and plugin.capabilities.can_disable_turn_detection
         self.session: llm.RealtimeSession[Any] = plugin.session(turn_detection_disabled=disabled)
         self._lifetime = math.inf
-        with contained("profile"):  # before the plugin's own task has run
+        with log_and_suppress("profile"):  # before the plugin's own task has run
             self._lifetime = profile.prepare_session(unwrap(self.session), self._renew_soon)
         self.renew_at = now() + self._lifetime
         for name in EVENTS:
@@ -66,18 +69,18 @@ class Link:
     @property
     def turn_wait(self) -> float:
         """An application may change it during a call."""
-        with contained("profile"):
+        with log_and_suppress("profile"):
             return self.candidate.profile.turn_wait(unwrap(self.candidate.plugin))
         return math.inf
 
     def start_afresh(self) -> None:
         """It is to know only what it is told. This must precede the first await."""
-        with contained("profile"):
+        with log_and_suppress("profile"):
             self.candidate.profile.start_afresh(unwrap(self.session))
 
     def resume(self) -> bool:
         """Whether it could be renewed in place, with all that the model has heard and seen."""
-        with contained("profile"):
+        with log_and_suppress("profile"):
             if self.candidate.profile.resume(unwrap(self.session)):
                 self.opened_at, self.renew_at = now(), now() + self._lifetime
                 return True
@@ -140,7 +143,8 @@ class Link:
             self.listener("error", event)
 
     def cut(self) -> None:
-        self.is_ready, self.is_cut = False, True
+        self.is_ready = False
+        self.is_cut = True
         for wait in self._waits:
             if not wait.expired():
                 wait.reschedule(now())
@@ -166,7 +170,9 @@ class Links:
     """Opens a call's links, and closes them without keeping anybody waiting."""
 
     def __init__(self, *, takes_turns: bool, on_metrics: Listener) -> None:
-        self._takes_turns, self._on_metrics, self._closing = takes_turns, on_metrics, Tasks()
+        self._takes_turns = takes_turns
+        self._on_metrics = on_metrics
+        self._closing = Tasks()
 
     def open(self, candidate: Candidate, *, takes_turns: bool | None = None) -> Link:
         takes_turns = self._takes_turns if takes_turns is None else takes_turns

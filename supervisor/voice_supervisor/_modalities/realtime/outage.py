@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._modalities.descriptor import Parts
-from voice_supervisor._providers.diagnosis import Lost
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._providers.diagnosis import AllProvidersFailed
 from voice_supervisor_policies.turns import OwedReply, Situation
 
 _LOOK_AGAIN = 1.0
@@ -25,9 +25,12 @@ class OwedTurn(NamedTuple):
 
 
 class Outage:
-    def __init__(self, parts: Parts, model: Any) -> None:
-        self._budget, self._handle, self._turns = parts.budget, parts.handle, parts.turns
-        self._notices, self._model = parts.notices, model
+    def __init__(self, context: ModalityContext, model: Any) -> None:
+        self._budget = context.budget
+        self._handle = context.handle
+        self._turns = context.turns
+        self._notices = context.notices
+        self._model = model
         self._replies: dict[OwedTurn, OwedReply] = {}  # one at most
         self._retries = 0
         self._apology: asyncio.Task[None] | None = None
@@ -52,7 +55,9 @@ class Outage:
             self._hold.close()
             self._hold = None
 
-    def look(self, lost: Lost, turn: OwedTurn, *, since: float, deadline: float) -> float:
+    def look(
+        self, lost: AllProvidersFailed, turn: OwedTurn, *, since: float, deadline: float
+    ) -> float:
         """Models that hang make a long round, which the limits do not wait for.
 
         A model that began its first try at `since` has its own `deadline` from then.
@@ -67,7 +72,7 @@ class Outage:
         self._charge(lost, turn)
         return _LOOK_AGAIN
 
-    def lose(self, lost: Lost, turn: OwedTurn) -> float | None:
+    def lose(self, lost: AllProvidersFailed, turn: OwedTurn) -> float | None:
         """Everybody has been tried. Returns the pause before another round, or None to give up."""
         if not (reply := self._charge(lost, turn)):
             return None
@@ -104,7 +109,7 @@ class Outage:
         known = (each for each in self._replies if each.utterance == turn.utterance)
         return next(known, turn) if turn.speech is None else turn
 
-    def _charge(self, lost: Lost, turn: OwedTurn) -> OwedReply | None:
+    def _charge(self, lost: AllProvidersFailed, turn: OwedTurn) -> OwedReply | None:
         """None once the call is in other hands."""
         budget = self._budget
         if budget.is_escalating or self._handle.is_closing:
@@ -112,7 +117,8 @@ class Outage:
         turn = self._same_as(turn)
         if is_new := turn not in self._replies:
             lost_in = self._turns.of(turn.speech).lost_in
-            self._replies, self._retries = {turn: OwedReply("realtime", lost_in)}, 0
+            self._replies = {turn: OwedReply("realtime", lost_in)}
+            self._retries = 0
         reply = self._replies[turn]
         # The pauses between its rounds belong to the outage too.
         self._failing_since = min(self._failing_since, lost.since)

@@ -12,7 +12,7 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import NOT_GIVEN, NotGivenOr, llm, utils
 
-from voice_supervisor._base.generation import Generation, Message
+from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._livekit.required import SessionHandle, outside_speech
 from voice_supervisor._modalities.llm.model import SupervisedLLM
@@ -39,7 +39,9 @@ _CAPABILITIES = llm.RealtimeCapabilities(
 class Pipeline(llm.RealtimeModel):
     def __init__(self, stt: SupervisedSTT, brain: SupervisedLLM, handle: SessionHandle) -> None:
         super().__init__(capabilities=_CAPABILITIES)
-        self.stt, self.llm, self.handle = stt, brain, handle
+        self.stt = stt
+        self.llm = brain
+        self.handle = handle
 
     def session(self, *, turn_detection_disabled: bool = False) -> "PipelineSession":
         return PipelineSession(self, takes_turns=not turn_detection_disabled)
@@ -61,8 +63,11 @@ class Pipeline(llm.RealtimeModel):
 class PipelineSession(llm.RealtimeSession[Any]):
     def __init__(self, model: Pipeline, *, takes_turns: bool) -> None:
         super().__init__(model)
-        self._model, self._takes_turns, self._tasks = model, takes_turns, Tasks()
-        self._instructions, self._items = "", list[llm.ChatItem]()
+        self._model = model
+        self._takes_turns = takes_turns
+        self._tasks = Tasks()
+        self._instructions = ""
+        self._items = list[llm.ChatItem]()
         self._tools: list[llm.Tool] = []
         self._options: dict[str, Any] = {}
         self._replying: asyncio.Task[None] | None = None
@@ -173,19 +178,20 @@ class PipelineSession(llm.RealtimeSession[Any]):
         self, options: dict[str, Any], *, user_initiated: bool
     ) -> llm.GenerationCreatedEvent:
         self.interrupt()
-        generation = Generation(utils.shortuuid("reply_"), user_initiated=user_initiated)
+        generation = GenerationWriter(utils.shortuuid("reply_"), user_initiated=user_initiated)
         self._replying = self._tasks.spawn(self._write(generation, options), outside_speech())
         self._replying.add_done_callback(lambda _: generation.end())
         self.emit("generation_created", generation.event)
         return generation.event
 
-    async def _write(self, generation: Generation, options: dict[str, Any]) -> None:
+    async def _write(self, generation: GenerationWriter, options: dict[str, Any]) -> None:
         arguments = self._options | options
-        tools, extra = arguments.pop("tools", self._tools), arguments.pop("instructions", "")
+        tools = arguments.pop("tools", self._tools)
+        extra = arguments.pop("instructions", "")
         if await self.ears.until_committed() and not (self._is_awaited or extra):
             return  # the turn was only a noise
         chat = llm.ChatContext([*_system(self._instructions), *self._items, *_system(extra)])
-        message: Message | None = None
+        message: MessageWriter | None = None
         said = llm.ChatMessage(role="assistant", content=[""])
         try:
             async with self._model.llm._reply(chat, tools, arguments) as stream:

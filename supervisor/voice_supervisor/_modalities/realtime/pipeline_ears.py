@@ -65,8 +65,11 @@ class Ears:
         *,
         takes_turns: bool,
     ) -> None:
-        self._model, self._handle, self._mind = model, handle, mind
-        self._tasks, self._takes_turns = tasks, takes_turns
+        self._model = model
+        self._handle = handle
+        self._mind = mind
+        self._tasks = tasks
+        self._takes_turns = takes_turns
         self._stream: Stream | None = None
         self._reading: asyncio.Task[None] | None = None
         self._closing = Tasks()
@@ -92,7 +95,8 @@ class Ears:
         if self._stream:
             self._stream.flush()
         turn = self._open_turn()
-        turn.is_committed, turn.quiet_since = True, now()
+        turn.is_committed = True
+        turn.quiet_since = now()
 
     def clear(self) -> None:
         """The stream goes too, as in LiveKit, since it holds speech that is yet to be words."""
@@ -118,7 +122,8 @@ class Ears:
         await self._closing.aclose(grace=_CLOSING)
 
     def _close_stream(self) -> None:
-        stream, self._stream = self._stream, None
+        stream = self._stream
+        self._stream = None
         if stream and self._reading:
             self._reading.cancel()
             self._closing.spawn(stream.aclose())

@@ -9,14 +9,14 @@ from livekit.agents import SpeechCreatedEvent, llm
 from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._failover.control_phrase import ControlPhrase
 from voice_supervisor._livekit.required import SessionHandle, current_speech
-from voice_supervisor._modalities.control_phrase import ControlPhrase
 from voice_supervisor_policies.exchange import Floor
 
 from .hearing import Hearing
 from .link import Link, Listener
 from .reply import Audience, Reply
-from .request import Asked, CallFilter, Request, Rest, allow_any
+from .request import Asked, CallFilter, ReplyRequest, Rest, allow_any
 from .succession import Succession
 
 _FILING = 0.3  # LiveKit takes a moment to learn how much of an interrupted reply was heard
@@ -33,15 +33,19 @@ class Replies:
         emit: Listener,
         on_change: Callable[[], None],
     ) -> None:
-        self.unanswered: Request | None = None
+        self.unanswered: ReplyRequest | None = None
         """The last request, while nothing has come of it."""
         self.may_call: CallFilter = allow_any
         """Keeps a model that took over in mid-turn from making that turn's calls again."""
         self.empty_after = 0.0
         """How long the last reply took, if it was empty."""
         self._phrase = phrase
-        self._handle, self._hearing, self._succession = handle, hearing, succession
-        self._tasks, self._emit, self._on_change = tasks, emit, on_change
+        self._handle = handle
+        self._hearing = hearing
+        self._succession = succession
+        self._tasks = tasks
+        self._emit = emit
+        self._on_change = on_change
         self._replies: list[Reply] = []
 
     @property
@@ -87,7 +91,7 @@ class Replies:
                     if reply.said and reply.speech and reply.speech.interrupted:
                         await reply.speech.wait_for_playout()
 
-    def request(self, request: Request, link: Link | None) -> Asked:
+    def request(self, request: ReplyRequest, link: Link | None) -> Asked:
         """With no link, it waits for the next."""
         reply = self._new_reply(request)
         reply.asked = asked = Asked()
@@ -128,7 +132,7 @@ class Replies:
 
     def give_way(self, reply: Reply) -> None:
         """End its speech so that a later one can play. What it was to answer stays owed."""
-        request = reply.request or Request()
+        request = reply.request or ReplyRequest()
         self.unanswered = Rest(request) if reply.has_output else request
         self._hearing.exchange.reply_is_due(now(), after_an_empty_one=False, was_asked=True)
         reply.end()
@@ -152,7 +156,7 @@ class Replies:
 
     def ask_again(self, link: Link) -> None:
         """For a reply that was held, or else for one to what the history ends with."""
-        first, *others = self.wanted or [self._new_reply(self.unanswered or Request())]
+        first, *others = self.wanted or [self._new_reply(self.unanswered or ReplyRequest())]
         first.ask(link)
         for reply in others:  # a model makes one reply at a time
             reply.end()
@@ -178,7 +182,8 @@ class Replies:
 
     def on_open(self, reply: Reply) -> None:
         assert reply.generation
-        event, session = reply.generation.event, self._handle.session
+        event = reply.generation.event
+        session = self._handle.session
         reply.began_in_speech = self._hearing.exchange.floor is Floor.OPEN and not reply.request
         if reply.asked:
             self._emit("generation_created", event)
@@ -215,14 +220,14 @@ class Replies:
             exchange.settle()  # its turn's transcript may have come only now
         elif reply.is_wanted:
             if reply.has_output:  # all of it an earlier model's
-                self.unanswered = Rest(reply.request or Request())
+                self.unanswered = Rest(reply.request or ReplyRequest())
             self.empty_after = now() - reply.started_at
             self._succession.was_empty(reply.link, self.empty_after)
             was_asked = reply.request is not None or reply.has_output
             exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=was_asked)
         self._on_change()
 
-    def _new_reply(self, request: Request | None) -> Reply:
+    def _new_reply(self, request: ReplyRequest | None) -> Reply:
         return Reply(self, self._tasks, request, may_call=lambda call: self.may_call(call))
 
     def _keep(self, reply: Reply, speech: SpeechHandle | None) -> None:

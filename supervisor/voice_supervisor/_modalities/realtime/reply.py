@@ -10,7 +10,7 @@ from livekit import rtc
 from livekit.agents import llm, utils
 from livekit.agents.voice import SpeechHandle
 
-from voice_supervisor._base.generation import Generation, Message
+from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import outside_speech
 from voice_supervisor_policies.repeats import Join
@@ -18,7 +18,7 @@ from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.text import ends_sentence
 
 from .link import Link
-from .request import Asked, CallFilter, Request
+from .request import Asked, CallFilter, ReplyRequest
 
 # A broken reply ends as a whole one does, and the error may come a moment later.
 _LAST_WORD = 0.05
@@ -38,7 +38,7 @@ class Audience(Protocol):
 
 @dataclass
 class _Part:
-    message: Message
+    message: MessageWriter
     text: str = ""
     seconds: float = 0.0
     began_at: float = field(default_factory=time.time)
@@ -47,13 +47,19 @@ class _Part:
 
 class Reply:
     def __init__(
-        self, audience: Audience, tasks: Tasks, request: Request | None, *, may_call: CallFilter
+        self,
+        audience: Audience,
+        tasks: Tasks,
+        request: ReplyRequest | None,
+        *,
+        may_call: CallFilter,
     ) -> None:
-        self.audience, self.request = audience, request
+        self.audience = audience
+        self.request = request
         self.speech: SpeechHandle | None = None
         self.asked: Asked | None = None
         """What the session awaits, if it asked for this reply."""
-        self.generation: Generation | None = None
+        self.generation: GenerationWriter | None = None
         self.link: Link | None = None
         """None while it waits for a successor."""
         self.calls: list[llm.FunctionCall] = []
@@ -65,7 +71,8 @@ class Reply:
         self.started_at = self.silent_since = now()
         self.output_at: float | None = None
         self._may_call = may_call
-        self._tasks, self._parts = tasks, list[_Part]()
+        self._tasks = tasks
+        self._parts = list[_Part]()
         self._task: asyncio.Task[None] | None = None
         self._source: llm.GenerationCreatedEvent | None = None
 
@@ -107,7 +114,7 @@ class Reply:
 
     def ask(self, link: Link) -> None:
         self._begin(link)
-        if asked := (self.request or Request()).send(link, was_cut=self.has_output):
+        if asked := (self.request or ReplyRequest()).send(link, was_cut=self.has_output):
             self._task = self._tasks.spawn(self._await(link, asked), outside_speech())
             self._task.add_done_callback(lambda _: asked.cancel())  # even if it never ran
 
@@ -127,7 +134,9 @@ class Reply:
         if last and self.link and last.seconds and last.ended_at == math.inf:
             last.text = self.link.candidate.speech_rate.said_in(last.text, last.seconds)
         self._stop()
-        self.link, self.output_at, self.awaits_call = None, None, False
+        self.link = None
+        self.output_at = None
+        self.awaits_call = False
         return (is_cut or not self.has_output) and not self.calls
 
     def go_unheard(self, audience: Audience, heir: "Reply | None") -> None:
@@ -139,7 +148,7 @@ class Reply:
         if heir:
             heir.asked = self.asked
         if heard:
-            self.generation = Generation(None, user_initiated=False)
+            self.generation = GenerationWriter(None, user_initiated=False)
             for part in self._parts:
                 part.message.end()
                 part.message = self.generation.add_message(part.message.id, ["text", "audio"])
@@ -166,7 +175,9 @@ class Reply:
         self.silent_since = max(self.silent_since, now())
 
     def _stop(self) -> None:
-        task, self._task, self._source = self._task, None, None
+        task = self._task
+        self._task = None
+        self._source = None
         if task and task is not asyncio.current_task():
             task.cancel()
         for part in self._parts:
@@ -176,7 +187,9 @@ class Reply:
     def _open(self, source: llm.GenerationCreatedEvent) -> None:
         self._source = source
         if self.generation is None:
-            self.generation = Generation(source.response_id, user_initiated=source.user_initiated)
+            self.generation = GenerationWriter(
+                source.response_id, user_initiated=source.user_initiated
+            )
             if self.asked and not self.asked.done():
                 self.asked.set_result(self.generation.event)
             self.audience.on_open(self)

@@ -28,7 +28,7 @@ def other_tools_than(names: Collection[str]) -> CallFilter:
     return lambda call: call.name not in names
 
 
-class Request:
+class ReplyRequest:
     def __init__(self, **options: Any) -> None:
         self._options = {name: value for name, value in options.items() if utils.is_given(value)}
 
@@ -58,10 +58,10 @@ class Request:
         return asked
 
 
-class Rest(Request):
+class Rest(ReplyRequest):
     """For what is left of a reply that was cut, once its own streams have ended."""
 
-    def __init__(self, whole: Request) -> None:
+    def __init__(self, whole: ReplyRequest) -> None:
         super().__init__(**whole._options)
         self._whole = whole
 
@@ -69,7 +69,7 @@ class Rest(Request):
         return self._whole.send(link, was_cut=True)
 
 
-class Recital(Request):
+class Recital(ReplyRequest):
     """For `say()`, which the first model supports and its successor may not."""
 
     def __init__(self, text: str | AsyncIterable[str]) -> None:

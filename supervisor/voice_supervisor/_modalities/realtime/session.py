@@ -7,27 +7,36 @@ from typing import Any, Literal
 from livekit import rtc
 from livekit.agents import NOT_GIVEN, NotGivenOr, llm
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.tasks import now
+from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.required import configure
-from voice_supervisor._modalities.descriptor import Parts
 
 from .briefing import translated
 from .driver import Driver
 from .link import EVENTS
-from .request import Asked, Recital, Request, allow_any
+from .request import Asked, Recital, ReplyRequest, allow_any
 from .succession import Succession
 
 
 class Session(models.RealtimeSession):
     def __init__(
-        self, model: llm.RealtimeModel, parts: Parts, succession: Succession, *, takes_turns: bool
+        self,
+        model: llm.RealtimeModel,
+        context: ModalityContext,
+        succession: Succession,
+        *,
+        takes_turns: bool,
     ) -> None:
         super().__init__(model)
-        self._driver = driver = Driver(model, parts, succession, self.emit, takes_turns=takes_turns)
-        self._briefing, self._hearing = driver.briefing, driver.hearing
-        self._replies, self._exchange = driver.replies, driver.hearing.exchange
+        self._driver = driver = Driver(
+            model, context, succession, self.emit, takes_turns=takes_turns
+        )
+        self._briefing = driver.briefing
+        self._hearing = driver.hearing
+        self._replies = driver.replies
+        self._exchange = driver.hearing.exchange
         driver.start()
         if succession.pipeline:
             succession.pipeline.plugin.prewarm()
@@ -97,7 +106,7 @@ class Session(models.RealtimeSession):
 
     def push_audio(self, frame: rtc.AudioFrame) -> None:
         self._tell("push_audio", frame)
-        with contained("realtime"):
+        with log_and_suppress("realtime"):
             self._hearing.recording.push(frame)
 
     def push_video(self, frame: rtc.VideoFrame) -> None:
@@ -107,7 +116,7 @@ class Session(models.RealtimeSession):
         if not self.realtime_model.capabilities.per_response_tool_choice:
             # LiveKit has set these on the session, and may set them back before another is asked.
             options |= {**self._briefing.options, "tools": self._briefing.tools}
-        return self._request(Request(**options))
+        return self._request(ReplyRequest(**options))
 
     def say(self, text: str | AsyncIterable[str]) -> Asked:
         return self._request(Recital(text))
@@ -159,7 +168,7 @@ class Session(models.RealtimeSession):
             raise AttributeError(name)
         return getattr(self._driver.latest.session, name)
 
-    def _request(self, request: Request) -> Asked:
+    def _request(self, request: ReplyRequest) -> Asked:
         self._driver.on_request()
         return self._replies.request(request, self._driver.link)
 

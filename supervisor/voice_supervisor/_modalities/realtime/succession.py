@@ -10,15 +10,15 @@ from livekit.agents import llm
 
 from voice_supervisor._base.records import Attempt
 from voice_supervisor._base.tasks import now
+from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._livekit.realtime_options import conn_options_of
-from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Diagnosis, Lost
+from voice_supervisor._providers.diagnosis import AllProvidersFailed, Diagnosis
 from voice_supervisor._providers.repeatable import has_tools_that_act
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import LONGEST_COOL_DOWN, Standing
-from voice_supervisor_policies.retries import LONGEST_WAIT, RetrySchedule
+from voice_supervisor_policies.health import LONGEST_COOL_DOWN, CircuitState
+from voice_supervisor_policies.race.retries import LONGEST_WAIT, RetrySchedule
 
 from .link import CONNECTING, Link
 
@@ -47,9 +47,11 @@ class Patience(NamedTuple):
 
 
 class Succession:
-    def __init__(self, parts: Parts, pipeline: Candidate | None) -> None:
-        self.pipeline, self._chain, self._budget = pipeline, parts.chain, parts.budget
-        self.first = self.linked = self._serving = parts.chain.current
+    def __init__(self, context: ModalityContext, pipeline: Candidate | None) -> None:
+        self.pipeline = pipeline
+        self._chain = context.chain
+        self._budget = context.budget
+        self.first = self.linked = self._serving = context.chain.current
         self.has_changed = False
         """The history may hold the work of more than one session."""
         self.takes_turns = True
@@ -62,10 +64,13 @@ class Succession:
         """When a model last began its first try of a round."""
         self.on_answer: Callable[[], None] = lambda: None
         self.on_change: Callable[[], None] = lambda: None
-        self._handle, self._log = parts.handle, parts.log
-        self._keeps_voice = not parts.settings.tts_return_to_primary
-        self._cause, self._unfit = "", set[Candidate]()
-        self._return_at, self._returns = -math.inf, 0
+        self._handle = context.handle
+        self._log = context.log
+        self._keeps_voice = not context.settings.tts_return_to_primary
+        self._cause = ""
+        self._unfit = set[Candidate]()
+        self._return_at = -math.inf
+        self._returns = 0
         self._slowest: dict[Candidate, float] = {}
         self._rightful: Candidate | None = None  # it was overtaken, and proved only to be slow
         self._barred: dict[Candidate, tuple[float, Attempt]] = {}  # by a Retry-After
@@ -76,10 +81,10 @@ class Succession:
         self._attempts: list[Attempt] = []
 
     @property
-    def lost(self) -> Lost:
+    def lost(self) -> AllProvidersFailed:
         since = min((attempt.started_at for attempt in self._attempts), default=now())
         waiting = [attempt for until, attempt in self._barred.values() if until > now()]
-        return Lost("realtime", self._attempts or waiting, since)
+        return AllProvidersFailed("realtime", self._attempts or waiting, since)
 
     def next(self) -> tuple[Candidate, float] | None:
         """Who, and from when. Everybody has a try before anybody has another."""
@@ -134,17 +139,17 @@ class Succession:
     def patience(self, candidate: Candidate) -> Patience:
         if candidate is self.pipeline:  # its stages have deadlines of their own
             return Patience(math.inf, math.inf, math.inf, math.inf)
-        pace, _ = self._chain.paces(candidate, self.timeout, 1.0)
-        unusual = pace.rare
-        late = pace.swap
+        timeouts, _ = self._chain.timeouts(candidate, self.timeout, 1.0)
+        unusual = timeouts.rare
+        late = timeouts.swap
         if "swap_after" not in self._chain.chosen_for(candidate):
             proved = _ROOM * self._slowest.get(candidate, 0.0)
             unusual = max(unusual, proved)
             late = max(late + UNRACED, proved)
-        late = min(late, pace.deadline)
+        late = min(late, timeouts.deadline)
         has_spare = any(each is not candidate and self._is_fresh(each) for each in self._order())
-        failed = late if has_spare else pace.deadline
-        return Patience(min(unusual, late), late, failed, pace.deadline, pace.stall)
+        failed = late if has_spare else timeouts.deadline
+        return Patience(min(unusual, late), late, failed, timeouts.deadline, timeouts.stall)
 
     def opened(self, candidate: Candidate) -> None:
         self.has_changed |= candidate is not self.first
@@ -155,7 +160,8 @@ class Succession:
 
     def answered(self, link: Link, started_at: float) -> None:
         """A reply's first output."""
-        candidate, chain = link.candidate, self._chain
+        candidate = link.candidate
+        chain = self._chain
         self.silent_turns = 0
         self.is_overdue = False
         link.has_answered = True
@@ -173,8 +179,8 @@ class Succession:
         self._serving = candidate
         if not link.is_pipeline:
             chain.learn(candidate, now() - started_at)
-            chain.allowance.earn()
-            chain.allowance.answered()
+            chain.hedge_budget.earn()
+            chain.hedge_budget.answered()
         self.on_answer()
 
     def served(self, link: Link, started_at: float) -> None:
@@ -304,7 +310,7 @@ class Succession:
 
     def _is_benched(self, candidate: Candidate) -> bool:
         is_model = candidate is not self.pipeline
-        return is_model and self._chain.standing(candidate) is Standing.BENCHED
+        return is_model and self._chain.standing(candidate) is CircuitState.BENCHED
 
     def _fits(self, candidate: Candidate) -> bool:
         can = candidate.plugin.capabilities

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from livekit.agents import APIError, llm
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.exchange import Floor
 from voice_supervisor_policies.failures import Kind
@@ -21,7 +21,7 @@ _REPORTED_WITHIN = 0.8  # of a sound's start
 _LOOK_AGAIN = 0.25  # for the end of a speech that is none of ours
 
 
-class Verdict(Enum):
+class StallStatus(Enum):
     """What a link's silence has come to."""
 
     UNUSUAL = auto()
@@ -42,11 +42,13 @@ class Watch:
     """Times the serving link's silences."""
 
     def __init__(
-        self, parts: Parts, hearing: Hearing, replies: Replies, succession: Succession
+        self, context: ModalityContext, hearing: Hearing, replies: Replies, succession: Succession
     ) -> None:
-        self._notices = parts.notices
-        self._max_outage = parts.chain.limits.max_outage_seconds
-        self._hearing, self._replies, self._succession = hearing, replies, succession
+        self._notices = context.notices
+        self._max_outage = context.chain.limits.max_outage_seconds
+        self._hearing = hearing
+        self._replies = replies
+        self._succession = succession
         self._exchange = hearing.exchange
         self._since = now()
 
@@ -59,7 +61,7 @@ class Watch:
         """The reply that the model owes, if it has opened one or been asked for one."""
         return next((r for r in self._replies.wanted if not self._replies.is_idle(r)), None)
 
-    def look(self, link: Link) -> tuple[Verdict | None, float]:
+    def look(self, link: Link) -> tuple[StallStatus | None, float]:
         """What is so now, and in how many seconds that may have changed."""
         if awaited := self.awaited:
             return self._look_at(awaited, link, max(self._since, link.opened_at + CONNECTING))
@@ -71,8 +73,8 @@ class Watch:
         if self._replies.is_busy:
             return None, _LOOK_AGAIN
         if doubt_in <= 0:
-            return Verdict.DOUBTFUL, math.inf
-        return Verdict.WORN if self._exchange.is_at_rest(position) else None, _LOOK_AGAIN
+            return StallStatus.DOUBTFUL, math.inf
+        return StallStatus.WORN if self._exchange.is_at_rest(position) else None, _LOOK_AGAIN
 
     def seems_deaf_in(self, link: Link) -> float:
         """Seconds until it has ignored a sound for long enough to be played the control phrase."""
@@ -107,7 +109,7 @@ class Watch:
             to_reply=soon if self._exchange.is_prompt else max(soon, late - CONNECTING),
         )
 
-    def _look_at(self, reply: Reply, link: Link, since: float) -> tuple[Verdict | None, float]:
+    def _look_at(self, reply: Reply, link: Link, since: float) -> tuple[StallStatus | None, float]:
         succession = self._succession
         patience = succession.patience(link.candidate)
         silent_for = now() - max(reply.silent_since, since)
@@ -133,11 +135,11 @@ class Watch:
             # A caller who spoke up has ended the last hedge, and must not wait as long again.
             late = unusual if succession.is_overdue else late
             if late <= silent_for < failed and succession.spares(link.candidate):
-                return Verdict.OVERDUE, failed - silent_for
+                return StallStatus.OVERDUE, failed - silent_for
         if silent_for >= failed:
-            return Verdict.STALLED, math.inf
+            return StallStatus.STALLED, math.inf
         if silent_for >= late:
-            return Verdict.LATE, failed - silent_for
+            return StallStatus.LATE, failed - silent_for
         if silent_for >= unusual:
-            return Verdict.UNUSUAL, late - silent_for
+            return StallStatus.UNUSUAL, late - silent_for
         return None, min(unusual, late) - silent_for

@@ -7,17 +7,3 @@ the audio into spans, and a race starts only for a span that is left without its
            ├─ Detector ─── CallerAudio: spans     │
            └─ the tape ─── Transcriber: a race ───┘
 """
-
-from livekit.agents import inference, stt
-
-from voice_supervisor._modalities.descriptor import Descriptor, Parts
-
-from .model import SupervisedSTT
-
-
-class STTDescriptor(Descriptor):
-    error_type = stt.STTError
-    from_inference = staticmethod(inference.STT.from_model_string)
-
-    def supervise(self, parts: Parts) -> SupervisedSTT:
-        return SupervisedSTT(parts)

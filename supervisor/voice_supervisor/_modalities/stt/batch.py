@@ -12,10 +12,10 @@ from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
 
 from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.work import Report
+from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, NoOutput, diagnose
-from voice_supervisor._providers.streams import Streams
+from voice_supervisor._providers.streams import StreamCloser
 from voice_supervisor_policies.claims import Claims
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.spans import REPLAY_PACE
@@ -25,7 +25,8 @@ from .events import END, FINAL, START, joined, text_of, transcript_of, with_text
 _DOUBLES_LATENCY = 10.0  # seconds of audio
 _TRAILING_SILENCE = 1.0
 _MOST_UNHEARD = 2.0  # seconds at the end of the audio that may hold no word
-_LAST_WORDS_WITHIN, _FIRST_WORDS_WITHIN = 1.0, 7.0
+_LAST_WORDS_WITHIN = 1.0
+_FIRST_WORDS_WITHIN = 7.0
 _LAST_MOMENT = 0.25  # of speech, which a VAD may count and a final need not
 
 
@@ -66,12 +67,12 @@ async def recognize(
 
 
 async def transcribe(
-    streams: Streams,
+    streams: StreamCloser,
     candidate: Candidate,
     frames: Sequence[rtc.AudioFrame],
     language: NotGivenOr[str],
     options: APIConnectOptions,
-    report: Report[Any],
+    report: AttemptReporter[Any],
     speech_end: float = math.inf,
 ) -> stt.SpeechEvent:
     """A stream takes audio little faster than it was spoken, so `recognize` comes first.
@@ -101,7 +102,7 @@ async def replay(stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame]) 
 async def through_stream(
     stream: stt.RecognizeStream,
     frames: Sequence[rtc.AudioFrame],
-    report: Report[Any],
+    report: AttemptReporter[Any],
     speech_end: float,
     *,
     patience: float | None = None,
@@ -116,7 +117,9 @@ async def through_stream(
     taken_at = await replay(stream, frames)
     report.alive(taken_at - now())
     finals: list[stt.SpeechEvent] = []
-    claims, has_final, final_to = Claims(), False, 0.0
+    claims = Claims()
+    has_final = False
+    final_to = 0.0
     unfinished: stt.SpeechEvent | None = None
     # Some plugins keep a stream open after its input has ended, so a lull after a result ends it.
     lull = asyncio.timeout_at(None if patience is None else taken_at + patience)

@@ -15,10 +15,10 @@ from voice_supervisor._base.tasks import Alarm, Pulse, Tasks, now
 from voice_supervisor._failover.chain import Chain
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
-from voice_supervisor_policies.control import convicts
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import Standing
-from voice_supervisor_policies.hedging import Allowance
+from voice_supervisor_policies.health import CircuitState
+from voice_supervisor_policies.race.control import convicts
+from voice_supervisor_policies.race.hedging import HedgeBudget
 from voice_supervisor_policies.spans import Spans
 
 from .control import ControlQuestion
@@ -44,7 +44,7 @@ class Habits:
     """What a call has learned of its streams. Push-to-talk opens a new one for every turn."""
 
     def __init__(self, chain: Chain) -> None:
-        self.allowance = Allowance(chain.limits.hedge_ratio)
+        self.hedge_budget = HedgeBudget(chain.limits.hedge_ratio)
         """For questions that are asked early, of which the race may never learn."""
         self.probes: dict[Candidate, asyncio.Task[None]] = {}
         self._gaps: dict[Candidate, float] = {}
@@ -119,7 +119,7 @@ class Checkup:
         is_due = now() >= max(self._wordless_since, live.caught_up_at) + gap
         if is_due and not self.question.is_lone and self._spans.is_sound_wordless(gap):
             self._was_checked = True
-            if self._habits.allowance.take_opinion():
+            if self._habits.hedge_budget.take_opinion():
                 self._ask(live)
 
     def on_words(self, live: ProviderStream, *, is_final: bool) -> None:
@@ -128,9 +128,9 @@ class Checkup:
         is_telling = was_early or not self._habits.has_shown_words(live.candidate)
         gap = max(0.0, now() - self._wordless_since) if is_telling else 0.0
         self._habits.record_words(live.candidate, after=gap, is_final=is_final)
-        self._habits.allowance.answered(after_doubt=was_early)
+        self._habits.hedge_budget.answered(after_doubt=was_early)
         if is_final:
-            self._habits.allowance.earn()
+            self._habits.hedge_budget.earn()
         self.forget()
         self._wordless_since = now() if self._spans.unclaimed else math.inf
         self._was_checked = False
@@ -192,7 +192,7 @@ class Checkup:
     def _late_at(self, candidate: Candidate, *, may_be_noise: bool) -> float:
         """Some time after the answer is due, since a pace leaves out how far the words lag."""
         gap = self._habits.usual_gap(candidate)
-        lag = self.question.pace(candidate).swap
+        lag = self.question.timeouts(candidate).swap
         if self._habits.has_shown_words(candidate):
             lag = min(lag, gap) if gap < math.inf else 0.0
         elif not may_be_noise:
@@ -211,14 +211,16 @@ class Checkup:
     def must_prove_itself(self, candidate: Candidate) -> bool:
         """Whether it failed without an error, so that only the caller would notice another."""
         chain = self._chain
-        has_hung = chain.has_strikes(candidate) and chain.standing(candidate) is Standing.SUSPECT
+        has_hung = (
+            chain.has_strikes(candidate) and chain.standing(candidate) is CircuitState.SUSPECT
+        )
         return candidate.streams and (has_hung or chain.is_convicted(candidate))
 
     def probe(self, candidate: Candidate) -> None:
         """Ask it unheard, if its cool-down is over. A pass restores its health."""
         probes = self._habits.probes
         is_under_way = candidate in probes and not probes[candidate].done()
-        if not is_under_way and self._chain.standing(candidate) is not Standing.BENCHED:
+        if not is_under_way and self._chain.standing(candidate) is not CircuitState.BENCHED:
             probes[candidate] = self._tasks.spawn(self._probe(candidate))
 
     async def _hear_out(

@@ -15,11 +15,11 @@ from livekit.agents import APIConnectOptions, NotGivenOr
 
 from voice_supervisor._base.audio import duration_of, silence
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.work import Report
-from voice_supervisor._modalities.control_phrase import SYNTHESIS_TIMEOUT, Frames
-from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.control_phrase import SYNTHESIS_TIMEOUT, Frames
+from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
-from voice_supervisor_policies.hedging import Pace
+from voice_supervisor_policies.race.hedging import Timeouts
 
 from .batch import nothing_heard, recognize, replay, transcribe
 from .events import END, FINAL, text_of
@@ -37,7 +37,7 @@ def hold_metrics(candidate: Candidate) -> list[Any]:
     return held
 
 
-class _Unread(Report[Any]):
+class _Unread(AttemptReporter[Any]):
     """For a request that is in no race."""
 
     def output(self, item: Any) -> None:
@@ -47,10 +47,12 @@ class _Unread(Report[Any]):
 class ControlQuestion:
     """Each way of asking raises if the provider fails, and returns if it passes."""
 
-    def __init__(self, parts: Parts, language: NotGivenOr[str], options: APIConnectOptions) -> None:
-        self._chain = parts.chain
-        self._streams = parts.streams
-        self._phrase = parts.control_phrase
+    def __init__(
+        self, context: ModalityContext, language: NotGivenOr[str], options: APIConnectOptions
+    ) -> None:
+        self._chain = context.chain
+        self._streams = context.streams
+        self._phrase = context.control_phrase
         self._language = language
         self._options = options
 
@@ -58,20 +60,20 @@ class ControlQuestion:
     def is_lone(self) -> bool:
         return len(self._chain.built) == 1
 
-    def pace(self, candidate: Candidate) -> Pace:
-        return self._chain.paces(candidate, self._options.timeout, 1.0)[0]
+    def timeouts(self, candidate: Candidate) -> Timeouts:
+        return self._chain.timeouts(candidate, self._options.timeout, 1.0)[0]
 
     def patience(self, candidate: Candidate) -> float:
         """How long a fresh stream may show no words, once it has taken in its audio."""
-        return max(_LEAST_PATIENCE, self.pace(candidate).rare)
+        return max(_LEAST_PATIENCE, self.timeouts(candidate).rare)
 
-    async def by_request(self, candidate: Candidate, report: Report[Any]) -> None:
+    async def by_request(self, candidate: Candidate, report: AttemptReporter[Any]) -> None:
         """For a provider that has answered a request with nothing. The race keeps the time."""
         report.alive(SYNTHESIS_TIMEOUT + _WITNESS_TIMEOUT)
         frames = self._phrase.callers_own() if self.is_lone else await self._any_phrase(candidate)
         if frames is None:
             return
-        deadline = self.pace(candidate).deadline
+        deadline = self.timeouts(candidate).deadline
         report.alive(deadline if self.is_lone else 0.0)
         options = self._chain.conn_options(candidate, self._options)
         if event := await recognize(candidate, frames, self._language, options):
@@ -134,7 +136,7 @@ class ControlQuestion:
         on_due: Callable[[float], None] | None = None,
     ) -> bool:
         """Raises `TimeoutError` if it is late."""
-        longest = max(self.patience(candidate), self.pace(candidate).deadline)
+        longest = max(self.patience(candidate), self.timeouts(candidate).deadline)
         seconds = duration_of(frames)
         options = self._chain.conn_options(candidate, self._options)
         stream = candidate.plugin.stream(language=self._language, conn_options=options)
@@ -151,7 +153,7 @@ class ControlQuestion:
                     if text_of(event):
                         heard_to = event.alternatives[0].end_time
                     elif event.type == END and self._is_usual_wait_enough(candidate):
-                        expect_by(now() + max(_LEAST_WAIT, self.pace(candidate).rare))
+                        expect_by(now() + max(_LEAST_WAIT, self.timeouts(candidate).rare))
         finally:
             self._streams.close(stream)
         # A model that decides when a turn ends may hear it all, and close without deciding.

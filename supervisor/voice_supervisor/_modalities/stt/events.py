@@ -14,7 +14,8 @@ from voice_supervisor_policies.claims import Transcript
 from voice_supervisor_policies.spans import SHORTEST_GAP, Span
 from voice_supervisor_policies.text import is_pronounceable
 
-START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
+START = stt.SpeechEventType.START_OF_SPEECH
+END = stt.SpeechEventType.END_OF_SPEECH
 FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
 
 
@@ -30,7 +31,8 @@ def transcript_of(event: stt.SpeechEvent, offset: float) -> Transcript:
     words = [w for w in data.words or () if utils.is_given(w.start_time) and w.end_time]
     start, end = (t if t and t > offset + 1e-3 else None for t in (data.start_time, data.end_time))
     if words:
-        start, end = words[0].start_time or 0.0, max(end or 0.0, words[-1].end_time or 0.0)
+        start = words[0].start_time or 0.0
+        end = max(end or 0.0, words[-1].end_time or 0.0)
     if end is None:
         return Transcript(data.text, speaker=data.speaker_id)
     edges = (((one.end_time or 0.0), (two.start_time or 0.0)) for one, two in pairwise(words))

@@ -12,13 +12,13 @@ from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
 
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.chain import Chain
+from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor._providers.diagnosis import NoOutput, diagnose
-from voice_supervisor._providers.streams import Streams
+from voice_supervisor._providers.streams import StreamCloser
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.retries import RetrySchedule
+from voice_supervisor_policies.race.retries import RetrySchedule
 
-from .caller_audio import CallerAudio
 from .checkup import Checkup
 from .events import FINAL, text_of
 from .provider_stream import ProviderStream
@@ -37,7 +37,7 @@ class Listening:
     def __init__(
         self,
         chain: Chain,
-        streams: Streams,
+        streams: StreamCloser,
         audio: CallerAudio,
         relay: Relay,
         checkup: Checkup,
@@ -49,9 +49,16 @@ class Listening:
         self.live: ProviderStream | None = None
         self.choice: Candidate | None = None
         """None once every provider has failed. They are left alone until there is more to hear."""
-        self._chain, self._audio, self._relay, self._outer = chain, audio, relay, outer
-        self.language, self.options, self._on_change = language, options, on_change
-        self._streams, self._spans, self._tape = streams, audio.spans, audio.tape
+        self._chain = chain
+        self._audio = audio
+        self._relay = relay
+        self._outer = outer
+        self.language = language
+        self.options = options
+        self._on_change = on_change
+        self._streams = streams
+        self._spans = audio.spans
+        self._replay_buffer = audio.replay_buffer
         self.on_trial: list[ProviderStream] = []
         self.not_before: defaultdict[Candidate, float] = defaultdict(lambda: -math.inf)
         """The end of any wait that a provider has asked for."""
@@ -164,7 +171,8 @@ class Listening:
         return live
 
     def _connect(self, candidate: Candidate) -> None:
-        tape, options = self._tape, self._chain.conn_options(candidate, self.options)
+        replay_buffer = self._replay_buffer
+        options = self._chain.conn_options(candidate, self.options)
         self._connect_at = math.inf
         self._schedule.started(candidate, now())
         token = metrics_sink.set((candidate, self._chain.on_metrics))  # for the stream's own tasks
@@ -175,11 +183,11 @@ class Listening:
             return
         finally:
             metrics_sink.reset(token)
-        start = self._spans.stream_opened(tape.end, now())
-        start = max(start, tape.start)
-        self.live = ProviderStream(candidate, stream, self._outer, start, tape.end - start)
+        start = self._spans.stream_opened(replay_buffer.end, now())
+        start = max(start, replay_buffer.start)
+        self.live = ProviderStream(candidate, stream, self._outer, start, replay_buffer.end - start)
         self._relay.new_stream()
-        for frame in tape.between(start, tape.end):
+        for frame in replay_buffer.between(start, replay_buffer.end):
             self.live.push(frame)
 
     async def _read(self, live: ProviderStream) -> None:
@@ -215,7 +223,8 @@ class Listening:
         return failure.kind in _CLOSINGS and not failure.retry_after
 
     def _fail(self, candidate: Candidate, error: Exception, *, is_recorded: bool = False) -> None:
-        diagnosis, schedule = diagnose(error, candidate.profile), self._schedule
+        diagnosis = diagnose(error, candidate.profile)
+        schedule = self._schedule
         if not is_recorded:
             self._chain.judge(candidate, "failed", diagnosis, started_at=now())
         if wait := diagnosis.failure.retry_after:

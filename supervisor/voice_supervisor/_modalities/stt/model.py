@@ -13,24 +13,24 @@ from livekit.agents import (
     utils,
 )
 
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.turn_retry import TurnRetry
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.optional import adapters_vad
-from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import SupervisedStage
-from voice_supervisor._modalities.turn_retry import TurnRetry
 
 from .checkup import Habits
 from .recognition import Recognition
 from .stream import Stream
 
 
-class SupervisedSTT(SupervisedStage, models.STT):
-    def __init__(self, parts: Parts) -> None:
-        super().__init__(capabilities=parts.chain.current.plugin.capabilities)
-        self._attach(parts)
-        self._vad = parts.vad
-        self._habits = Habits(parts.chain)
-        self._roster.on_built.append(lambda candidate: self._brief(candidate.plugin))
+class SupervisedSTT(SupervisedStage, models.RelaySTT):
+    def __init__(self, context: ModalityContext) -> None:
+        super().__init__(capabilities=context.chain.current.plugin.capabilities)
+        self._attach(context)
+        self._vad = context.vad
+        self._habits = Habits(context.chain)
+        self._pool.on_built.append(lambda candidate: self._brief(candidate.plugin))
 
     @property
     def capabilities(self) -> stt.STTCapabilities:
@@ -48,7 +48,7 @@ class SupervisedSTT(SupervisedStage, models.STT):
     ) -> stt.RecognizeStream:
         adapters = adapters_vad(self._chain.built[0].plugin)
         detector = adapters or self._handle.vad or self._vad
-        return Stream(self, self._parts, self._habits, detector, language, conn_options)
+        return Stream(self, self._context, self._habits, detector, language, conn_options)
 
     async def _recognize_impl(
         self,
@@ -58,8 +58,8 @@ class SupervisedSTT(SupervisedStage, models.STT):
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
         frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
-        recognition = Recognition(self._parts, frames, language, conn_options)
-        with TurnRetry(self._parts, self, is_turn=False) as reply:
+        recognition = Recognition(self._context, frames, language, conn_options)
+        with TurnRetry(self._context, self, is_turn=False) as reply:
             await reply.serve(recognition, None)
         return recognition.result
 

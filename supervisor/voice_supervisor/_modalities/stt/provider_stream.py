@@ -27,7 +27,9 @@ class ProviderStream:
         backlog: float,
     ) -> None:
         """Its first frame is at `start` in the outer stream's audio, and `backlog` seconds old."""
-        self.candidate, self.stream, self.opened_at = candidate, stream, now()
+        self.candidate = candidate
+        self.stream = stream
+        self.opened_at = now()
         self.is_watched = False
         """It is an attempt in a race, which will record how it does."""
         self.error: Exception | None = None
@@ -36,7 +38,9 @@ class ProviderStream:
         """It gave words while it was on trial."""
         self._fed_at = now()
         self._woken_at = -math.inf
-        self._outer, self._start, self._backlog = outer, start, backlog
+        self._outer = outer
+        self._start = start
+        self._backlog = backlog
         self._has_audio = False
         self._set_offset()
 

@@ -6,8 +6,8 @@ from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr, stt
 
 from voice_supervisor._base.audio import duration_of
-from voice_supervisor._failover.work import Report, Work
-from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.work import AttemptReporter, Work
 from voice_supervisor._providers.candidate import Candidate
 
 from .batch import nothing_heard, transcribe, weight_of
@@ -20,18 +20,18 @@ class Recognition(Work[stt.SpeechEvent]):
 
     def __init__(
         self,
-        parts: Parts,
+        context: ModalityContext,
         frames: Sequence[rtc.AudioFrame],
         language: NotGivenOr[str],
         options: APIConnectOptions,
     ) -> None:
         super().__init__(options)
         self.result = stt.SpeechEvent(FINAL, alternatives=[stt.SpeechData("", "")])  # type: ignore[arg-type]
-        self._chain = parts.chain
-        self._streams = parts.streams
+        self._chain = context.chain
+        self._streams = context.streams
         self._frames = list(frames)
         self._language = language
-        self._question = ControlQuestion(parts, language, options)
+        self._question = ControlQuestion(context, language, options)
         self._silent: set[Candidate] = set()
 
     @property
@@ -41,7 +41,7 @@ class Recognition(Work[stt.SpeechEvent]):
     def accept(self, item: stt.SpeechEvent) -> None:
         self.result = item
 
-    async def attempt(self, candidate: Candidate, report: Report[stt.SpeechEvent]) -> None:
+    async def attempt(self, candidate: Candidate, report: AttemptReporter[stt.SpeechEvent]) -> None:
         if not self._frames:
             return
         metrics = hold_metrics(candidate) if candidate in self._silent else []
@@ -57,5 +57,5 @@ class Recognition(Work[stt.SpeechEvent]):
             self._chain.on_metrics(each)
         report.output(event)
 
-    async def control(self, candidate: Candidate, report: Report[stt.SpeechEvent]) -> None:
+    async def control(self, candidate: Candidate, report: AttemptReporter[stt.SpeechEvent]) -> None:
         await self._question.by_request(candidate, report)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from livekit.agents import stt
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._modalities.control_phrase import ControlPhrase
+from voice_supervisor._failover.control_phrase import ControlPhrase
+from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor_policies.spans import LONGEST_HOLD, Span
 from voice_supervisor_policies.turn_taking import TurnTaking
 
-from .caller_audio import CallerAudio
 from .events import (
     END,
     FINAL,
@@ -53,7 +53,10 @@ class Relay:
         self._words_due_until = -math.inf
         self.release_at = math.inf
         """When the events that wait for earlier speech go out regardless."""
-        self._tape, self._spans, self._outer, self._send = audio.tape, audio.spans, outer, send
+        self._replay_buffer = audio.replay_buffer
+        self._spans = audio.spans
+        self._outer = outer
+        self._send = send
         self._parts: list[stt.SpeechEvent] = []
         self._held: deque[tuple[stt.SpeechEvent, float]] = deque()
 
@@ -67,7 +70,7 @@ class Relay:
             self.on_news(event)
         if self.is_shut and text_of(event):
             return
-        self._held.append((event, self._tape.end))
+        self._held.append((event, self._replay_buffer.end))
         self.release()
 
     def expect_earlier_words(self) -> None:
@@ -83,7 +86,7 @@ class Relay:
         start = max(spans[0].speech_start, spans[0].start)
         end = min(spans[-1].speech_end, self._audio.voiced_to)
         if found := spoken_range(event.alternatives[0], offset, (start, end)):
-            self._phrase.remember_caller(self._tape.between(*found))
+            self._phrase.remember_caller(self._replay_buffer.between(*found))
 
     def release(self) -> None:
         is_overdue = now() >= self.release_at or len(self._held) > _MOST_HELD
@@ -150,7 +153,7 @@ class Relay:
 
     def end_turn(self) -> None:
         latest = self._spans.latest
-        if latest and self._turns.end(self._tape.end):
+        if latest and self._turns.end(self._replay_buffer.end):
             self._send(stt.SpeechEvent(END, speech_end_time=wall_clock_end(latest)))
 
     @property
@@ -206,6 +209,7 @@ class Relay:
 
     def _send_parts(self) -> None:
         """As one, since a session whose caller has finished would answer the first by itself."""
-        parts, self._parts = self._parts, []
+        parts = self._parts
+        self._parts = []
         if parts:
             self._send(joined(parts) if len(parts) > 1 else parts[0])

@@ -8,18 +8,18 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectionError, APIConnectOptions, NotGivenOr, stt, utils, vad
 
-from voice_supervisor._base.log import contained, log_own_failure
+from voice_supervisor._base.log import log_and_suppress, log_own_failure
 from voice_supervisor._base.tasks import Pulse, now
+from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit import models, timeline
 from voice_supervisor._livekit.optional import restart_vad, sessions_vad_stream
-from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
+from voice_supervisor._modalities.audio_input.vad_runner import VadRunner
 from voice_supervisor._providers.candidate import metrics_sink
-from voice_supervisor_policies.spans import Awaits, Spans, State
+from voice_supervisor_policies.spans import Awaits, Spans, SpanState
 
-from .caller_audio import CallerAudio
 from .checkup import Checkup, Habits
 from .control import ControlQuestion
-from .detector import Detector
 from .events import FINAL
 from .listening import Listening
 from .relay import Relay
@@ -32,33 +32,41 @@ class Stream(models.RecognizeStream):
     def __init__(
         self,
         model: stt.STT[Any],
-        parts: Parts,
+        context: ModalityContext,
         habits: Habits,
         detector: vad.VAD,
         language: NotGivenOr[str],
         options: APIConnectOptions,
     ) -> None:
         super().__init__(stt=model, conn_options=models.NO_RETRY)
-        self._model, self._chain, self._budget = model, parts.chain, parts.budget
-        self._handle, self._notices, streams = parts.handle, parts.notices, parts.streams
-        self._vad, self._language, self._options = detector, language, options
+        self._model = model
+        self._chain = context.chain
+        self._budget = context.budget
+        self._handle = context.handle
+        self._notices = context.notices
+        streams = context.streams
+        self._vad = detector
+        self._language = language
+        self._options = options
         self._changed = Pulse()
         self._is_turn_stuck = False  # the session's VAD broke before it could end the turn
-        self._audio = audio = CallerAudio(parts.settings.stt_replay_seconds)
-        self._spans, self._allowance = audio.spans, parts.chain.allowance
-        self._detector = Detector(detector, audio, streams, self._shared_vad, self._on_vad_break)
-        self._relay = relay = Relay(audio, parts.control_phrase, self, self._event_ch.send_nowait)
-        question = ControlQuestion(parts, language, options)
+        self._audio = audio = CallerAudio(context.settings.stt_replay_seconds)
+        self._spans = audio.spans
+        self._hedge_budget = context.chain.hedge_budget
+        self._detector = VadRunner(detector, audio, streams, self._shared_vad, self._on_vad_break)
+        self._relay = relay = Relay(audio, context.control_phrase, self, self._event_ch.send_nowait)
+        question = ControlQuestion(context, language, options)
         self._checkup = checkup = Checkup(
-            self._chain, question, habits, audio.spans, parts.tasks, self._changed
+            self._chain, question, habits, audio.spans, context.tasks, self._changed
         )
         self._listening = Listening(
             self._chain, streams, audio, relay, checkup, self, language, options, self._on_change
         )
         self._transcriber = Transcriber(
-            parts, audio, relay, self._listening, checkup, self._changed, model
+            context, audio, relay, self._listening, checkup, self._changed, model
         )
-        audio.on_boundary, audio.on_change = self._on_boundary, self._on_change
+        audio.on_boundary = self._on_boundary
+        audio.on_change = self._on_change
         relay.on_words = self._on_live_words
         relay.on_news = self._on_news
         relay.is_push_to_talk = self._transcriber.is_push_to_talk
@@ -97,7 +105,8 @@ class Stream(models.RecognizeStream):
                 done, pending = await asyncio.wait(pending, return_when="FIRST_COMPLETED")
                 await asyncio.gather(*done)
         finally:
-            handle, has_words = self._handle, self._spans.may_hold_words
+            handle = self._handle
+            has_words = self._spans.may_hold_words
             self._listening.close()
             self._checkup.forget()
             is_handoff = handle.is_changing_agent and handle.agent is not None
@@ -136,7 +145,7 @@ class Stream(models.RecognizeStream):
                 continue
             if is_first:
                 is_first = False
-                timeline.start_at(stream, self.start_time_offset + self._audio.tape.end)
+                timeline.start_at(stream, self.start_time_offset + self._audio.replay_buffer.end)
             stream.push_frame(frame)
         stream.end_input()
 
@@ -158,10 +167,12 @@ class Stream(models.RecognizeStream):
             live.flush(is_last=True)
 
     async def _transcribe(self) -> None:
-        spans, relay = self._spans, self._relay
+        spans = self._spans
+        relay = self._relay
         while not self._handle.is_over:
             if spans.owed:
-                live, first = self._listening.live, spans.owed[0]
+                live = self._listening.live
+                first = spans.owed[0]
                 was_heard = first.awaits is not Awaits.REQUEST
                 await self._transcriber.serve()
                 relay.release()
@@ -176,7 +187,8 @@ class Stream(models.RecognizeStream):
 
     async def _keep_time(self) -> None:
         """Does what falls due when nothing else is happening."""
-        session, deaf_until = self._handle.session, -math.inf
+        session = self._handle.session
+        deaf_until = -math.inf
         while True:
             if now() >= self._relay.release_at:
                 self._relay.release()
@@ -212,7 +224,8 @@ class Stream(models.RecognizeStream):
         self._transcriber.on_change()
 
     def _on_boundary(self) -> None:
-        spans, listening = self._spans, self._listening
+        spans = self._spans
+        listening = self._listening
         self._transcriber.on_boundary()
         if speaking := spans.speaking:
             self._checkup.on_speech()
@@ -223,7 +236,7 @@ class Stream(models.RecognizeStream):
                 self._relay.start_turn()
         elif not listening.live:
             self._relay.end_turn()
-        elif spans.latest and spans.latest.state is State.TRANSCRIBED:  # ahead of the VAD
+        elif spans.latest and spans.latest.state is SpanState.TRANSCRIBED:  # ahead of the VAD
             self._chain.learn(listening.live.candidate, 0.0)
         self._on_change()
 
@@ -237,8 +250,8 @@ class Stream(models.RecognizeStream):
         self._chain.took_over(live.candidate)
         self._transcriber.on_words()
         if not live.is_watched:
-            self._allowance.earn()
-            self._allowance.answered()
+            self._hedge_budget.earn()
+            self._hedge_budget.answered()
             self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
 
     def _shared_vad(self) -> vad.VADStream | None:
@@ -250,7 +263,7 @@ class Stream(models.RecognizeStream):
     def _on_vad_break(self) -> None:
         session = self._handle.session
         self._is_turn_stuck |= session.user_state == "speaking" and self._handle.vad_takes_turns
-        with contained("vad"):
+        with log_and_suppress("vad"):
             restart_vad(session)  # its stream is likely to have broken with ours
         if self._detector.error and not self._listening.live:
             self._listening.choose(needs_a_stream=True)

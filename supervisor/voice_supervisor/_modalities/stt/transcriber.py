@@ -9,14 +9,14 @@ from typing import Any
 from voice_supervisor._base.records import Attempt
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.chain import Lineup
-from voice_supervisor._failover.race import Race, Stakes
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.race_driver import RaceCallbacks, RaceDriver
 from voice_supervisor._livekit.commits import last_commit
-from voice_supervisor._modalities.descriptor import Parts
-from voice_supervisor._providers.diagnosis import Lost
-from voice_supervisor_policies.attempts import Verdict
-from voice_supervisor_policies.spans import SHORTEST_PHRASE, Awaits, State
+from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
+from voice_supervisor._providers.diagnosis import AllProvidersFailed
+from voice_supervisor_policies.race.attempts import RaceResult
+from voice_supervisor_policies.spans import SHORTEST_PHRASE, Awaits, SpanState
 
-from .caller_audio import CallerAudio
 from .checkup import Checkup
 from .listening import Listening
 from .relay import Relay
@@ -30,7 +30,7 @@ class Transcriber:
 
     def __init__(
         self,
-        parts: Parts,
+        context: ModalityContext,
         audio: CallerAudio,
         relay: Relay,
         listening: Listening,
@@ -38,17 +38,24 @@ class Transcriber:
         changed: Pulse,
         model: Any,
     ) -> None:
-        self._new_work = partial(Transcription, parts, audio, relay, listening, checkup, changed)
-        self._chain, self._roster, self._budget = parts.chain, parts.roster, parts.budget
-        self._handle, self._notices, self._tasks = parts.handle, parts.notices, parts.tasks
-        self._spans, self._relay, self._listening = audio.spans, relay, listening
-        self._changed, self._model = changed, model
+        self._new_work = partial(Transcription, context, audio, relay, listening, checkup, changed)
+        self._chain = context.chain
+        self._pool = context.pool
+        self._budget = context.budget
+        self._handle = context.handle
+        self._notices = context.notices
+        self._tasks = context.tasks
+        self._spans = audio.spans
+        self._relay = relay
+        self._listening = listening
+        self._changed = changed
+        self._model = model
         self._checkup = checkup
         self._earlier_commit: asyncio.Task[None] | None = None  # from before this speech
         self._put_off = 0
         self._is_set_aside = False
         self._work: Transcription | None = None
-        self._race: Race[Any] | None = None
+        self._race: RaceDriver[Any] | None = None
         self._lost_turn: int | None = None
         self._is_overdue = self._was_wordless = self._may_be_refunded = False
         self._asking_again: asyncio.Task[None] | None = None
@@ -87,38 +94,41 @@ class Transcriber:
         race = self._new_race(work)
         try:
             verdict = await self._run(work, race)
-        except Lost as lost:
-            if not await self._roster.rebuild_now():
+        except AllProvidersFailed as lost:
+            if not await self._pool.rebuild_now():
                 await self._lose(work, lost)
             return
         if self._is_set_aside:
             return
         if verdict is None:
             self._give_up(work)
-        elif verdict is Verdict.AGREED:
+        elif verdict is RaceResult.AGREED:
             self._accept_silence(work, race.doubts)
         if work.came_too_late and not self._handle.is_closing:
             self._notices.announce("repeat")
 
-    def _new_race(self, work: Transcription) -> Race[Any]:
-        stakes = Stakes(
+    def _new_race(self, work: Transcription) -> RaceDriver[Any]:
+        callbacks = RaceCallbacks(
             on_output=self._on_output,
             on_overdue=self._on_overdue,
             on_loss=lambda lost: self._count(work, lost, may_be_refunded=True),
-            build_more=self._roster.rebuild_now,
+            build_more=self._pool.rebuild_now,
         )
-        return Race(
+        return RaceDriver(
             self._chain,
             work,
             self._lineup(work),
             self._chain.rules_for(work.options),
-            stakes,
+            callbacks,
             self._notices,
             self._tasks,
         )
 
-    async def _run(self, work: Transcription, race: Race[Any]) -> Verdict | None:
-        self._work, self._race, self._is_overdue, self._asking_again = work, race, False, None
+    async def _run(self, work: Transcription, race: RaceDriver[Any]) -> RaceResult | None:
+        self._work = work
+        self._race = race
+        self._is_overdue = False
+        self._asking_again = None
         self._is_set_aside = False
         try:
             return await race.run()
@@ -156,18 +166,18 @@ class Transcriber:
     async def _outlast(self, work: Transcription) -> None:
         """For speech whose start is off the tape, which only the live stream can give whole."""
         span = work.first
-        while span.awaits is Awaits.STREAM and span.state is State.OPEN:
+        while span.awaits is Awaits.STREAM and span.state is SpanState.OPEN:
             since = self._spans.owed_since(span)
             gives_up_at = None if since is None else since + work.options.timeout
             if gives_up_at is not None and now() >= gives_up_at:
                 break
             await self._changed.wait_until(gives_up_at or math.inf)
-        if span.state is not State.OPEN:
+        if span.state is not SpanState.OPEN:
             return
         self._relay.is_shut = True
         while self._spans.speaking and not self._spans.speaking.is_idle:
             await self._changed.wait()
-        self._spans.settle(math.inf, State.GIVEN_UP)
+        self._spans.settle(math.inf, SpanState.GIVEN_UP)
         if live := self._listening.live:  # it has yet to give the last of that speech
             self._listening.hand_to(live.candidate)
         self._relay.is_shut = False
@@ -181,7 +191,8 @@ class Transcriber:
         return commit is not None and commit is not self._earlier_commit and commit.done()
 
     def _lineup(self, work: Transcription) -> Lineup:
-        lineup, choice = self._chain.lineup(), self._listening.choice
+        lineup = self._chain.lineup()
+        choice = self._listening.choice
         first = work.live.candidate if work.live else choice
         is_after_a_failure = any(candidate.streams for candidate in lineup.order)
         if first is None or not (
@@ -199,7 +210,7 @@ class Transcriber:
         self._is_overdue, self._asking_again = True, self._notices.announce("repeat")
 
     def _accept_silence(self, work: Transcription, doubts: Sequence[Attempt]) -> None:
-        spans = [span for span in work.spans if span.state is State.OPEN]
+        spans = [span for span in work.spans if span.state is SpanState.OPEN]
         if not spans:
             return
         whole = [span for span in spans if not (span.is_partly_heard or span.is_gap)]
@@ -207,16 +218,16 @@ class Transcriber:
         if is_speech and self._chain.limits.silence_is_failure:
             # One noise that nobody finds words in is no fault. Several in a row may be.
             if self._was_wordless:
-                self._count(work, Lost("stt", doubts, now()))
+                self._count(work, AllProvidersFailed("stt", doubts, now()))
             self._was_wordless = True
             self._give_up(work)
         elif work.live is None or work.is_unanswered:
-            self._spans.settle(spans[-1].end, State.WORDLESS)
+            self._spans.settle(spans[-1].end, SpanState.WORDLESS)
             self._budget.was_rightly_silent()
             if work.wordless:
                 self._relay.from_request(work.wordless)
 
-    async def _lose(self, work: Transcription, lost: Lost) -> None:
+    async def _lose(self, work: Transcription, lost: AllProvidersFailed) -> None:
         speaking = self._spans.speaking
         if speaking and speaking.is_idle:  # push-to-talk has been released
             speaking = None
@@ -229,9 +240,12 @@ class Transcriber:
         while self._spans.speaking is speaking:
             await self._changed.wait()
 
-    def _count(self, work: Transcription, lost: Lost, *, may_be_refunded: bool = False) -> None:
+    def _count(
+        self, work: Transcription, lost: AllProvidersFailed, *, may_be_refunded: bool = False
+    ) -> None:
         if not self._handle.is_closing:
-            turn, before = work.first.turn, self._lost_turn
+            turn = work.first.turn
+            before = self._lost_turn
             self._lost_turn = turn
             has_cost = self._budget.lose(lost, self._model, counts=turn != before)
             self._may_be_refunded |= has_cost and may_be_refunded
@@ -239,7 +253,7 @@ class Transcriber:
     def _give_up(self, work: Transcription) -> None:
         listening = self._listening
         waiting = [span for span in self._spans.owed if span.awaits is Awaits.REQUEST]
-        self._spans.settle(max(span.end for span in (*work.spans, *waiting)), State.GIVEN_UP)
+        self._spans.settle(max(span.end for span in (*work.spans, *waiting)), SpanState.GIVEN_UP)
         if work.live and work.live is listening.live:  # its words would now come twice
             listening.hand_to(work.live.candidate)
         if not self._is_overdue:

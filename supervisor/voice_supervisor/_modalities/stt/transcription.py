@@ -21,18 +21,18 @@ from livekit.agents import stt, utils
 
 from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import Pulse, now
-from voice_supervisor._failover.work import Report, Work
-from voice_supervisor._modalities.descriptor import Parts
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.work import AttemptReporter, Work
+from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful
-from voice_supervisor_policies.attempts import Need, Stance
 from voice_supervisor_policies.claims import bears_out, count_words, is_swollen, nearly_holds
 from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.race.attempts import Need, Stance
 from voice_supervisor_policies.repeats import drop_heard
-from voice_supervisor_policies.spans import REPLAY_PACE, Awaits, Span, State
+from voice_supervisor_policies.spans import REPLAY_PACE, Awaits, Span, SpanState
 
 from .batch import nothing_heard, recognize, through_stream, transcribe, weight_of
-from .caller_audio import CallerAudio
 from .checkup import Checkup
 from .control import hold_metrics
 from .events import FINAL, shifted, text_of, transcript_of, wall_clock_end, with_text
@@ -64,7 +64,7 @@ class Transcription(Work[Words]):
 
     def __init__(
         self,
-        parts: Parts,
+        context: ModalityContext,
         audio: CallerAudio,
         relay: Relay,
         listening: Listening,
@@ -75,9 +75,14 @@ class Transcription(Work[Words]):
     ) -> None:
         """`most_spans` leaves later spans for requests of their own, as a bare session does."""
         super().__init__(listening.options)
-        self._chain, self._streams, self._handle = parts.chain, parts.streams, parts.handle
-        self._spans, self._tape = audio.spans, audio.tape
-        self._relay, self._listening, self._audio_changed = relay, listening, changed
+        self._chain = context.chain
+        self._streams = context.streams
+        self._handle = context.handle
+        self._spans = audio.spans
+        self._replay_buffer = audio.replay_buffer
+        self._relay = relay
+        self._listening = listening
+        self._audio_changed = changed
         self.first = self._spans.owed[0]
         self.live = listening.live if self.first.awaits is not Awaits.REQUEST else None
         self.wordless: stt.SpeechEvent | None = None
@@ -89,7 +94,7 @@ class Transcription(Work[Words]):
         """Called when `is_off_tape` or `is_only_checking` may have become true."""
         self.not_before.update(listening.not_before)
         self._checkup = checkup
-        self._hold_after = parts.settings.hold_after
+        self._hold_after = context.settings.hold_after
         self._most_spans = most_spans
         self._asked: list[Span] = []  # fixed by the first request, so that all answer the same
         self._owed_since: float | None = None
@@ -116,7 +121,7 @@ class Transcription(Work[Words]):
     @property
     def is_off_tape(self) -> bool:
         """Whether a replay would lack the start of the speech."""
-        return not self._asked and self._spans.is_off_tape(self.first, self._tape.end)
+        return not self._asked and self._spans.is_off_tape(self.first, self._replay_buffer.end)
 
     @property
     def is_only_checking(self) -> bool:
@@ -166,7 +171,7 @@ class Transcription(Work[Words]):
         # LiveKit commits a stream's interim words when their final is late.
         is_shown = is_too_late and nearly_holds(self._spans.interim_text, text_of(item.event))
         self.came_too_late = is_too_late and not is_shown
-        self._spans.settle(self.spans[-1].end, State.TRANSCRIBED)
+        self._spans.settle(self.spans[-1].end, SpanState.TRANSCRIBED)
         if not is_too_late:  # or they would open the caller's next turn
             self._relay.from_request(item.event)
         if self.live and self.live is self._listening.live:  # it might yet give the same words
@@ -176,14 +181,14 @@ class Transcription(Work[Words]):
 
     def _fill_gap(self, candidate: Candidate, event: stt.SpeechEvent) -> None:
         """The stream has the words on either side, so it is kept unless another had to answer."""
-        if self.first.state is not State.OPEN:
+        if self.first.state is not SpanState.OPEN:
             return
-        self._spans.settle(self.first.end, State.TRANSCRIBED)
+        self._spans.settle(self.first.end, SpanState.TRANSCRIBED)
         self._relay.fill_gap(self.first, event)
         if self.live and self.live is self._listening.live and candidate is not self.live.candidate:
             self._listening.hand_to(candidate)
 
-    async def attempt(self, candidate: Candidate, report: Report[Words]) -> None:
+    async def attempt(self, candidate: Candidate, report: AttemptReporter[Words]) -> None:
         if not report.is_standby:
             self._attempts[candidate] += 1
         if self.live and self.live.candidate is candidate and not self._has_watched:
@@ -204,24 +209,26 @@ class Transcription(Work[Words]):
                 self._first_asked = None
                 self._audio_changed.send()
 
-    async def _wait_for_first_choice(self, candidate: Candidate, report: Report[Words]) -> None:
+    async def _wait_for_first_choice(
+        self, candidate: Candidate, report: AttemptReporter[Words]
+    ) -> None:
         """Hold a hedge's words back. The race withdraws it if the first request finds none."""
         while (first := self._first_asked) and first is not candidate:
             if not self._may_be_noise or self._chain.is_pace_known(first):
                 return
             span = self.first
-            swap_at = span.ended_at + self._checkup.question.pace(first).swap
+            swap_at = span.ended_at + self._checkup.question.timeouts(first).swap
             notice_at = span.ended_at - (span.end - span.speech_end) + self._hold_after
             if now() >= (until := min(swap_at, notice_at - _BEFORE_A_NOTICE)):
                 return
             report.is_timed = False
             await self._audio_changed.wait_until(until)
 
-    async def control(self, candidate: Candidate, report: Report[Words]) -> None:
+    async def control(self, candidate: Candidate, report: AttemptReporter[Words]) -> None:
         live = self.live
         if live and live.candidate is candidate and live.error is None:
             self._is_live_doubted = True
-            report.alive(self._checkup.question.pace(candidate).deadline)
+            report.alive(self._checkup.question.timeouts(candidate).deadline)
             if await self._checkup.control(live, lambda: self._may_be_noise):
                 await self._control_at_length(live)
         else:
@@ -234,7 +241,7 @@ class Transcription(Work[Words]):
         """
         question = self._checkup.question
         takes = REPLAY_PACE * self._replayed + 2 * question.patience(live.candidate)
-        has_time = takes + _SHORT_REPLAY < question.pace(live.candidate).deadline
+        has_time = takes + _SHORT_REPLAY < question.timeouts(live.candidate).deadline
         if self._replayed <= _SHORT_REPLAY or question.is_lone or not has_time:
             return
         ended = asyncio.create_task(self._replay_ended.wait())
@@ -252,7 +259,7 @@ class Transcription(Work[Words]):
         finally:
             await utils.aio.cancel_and_wait(*tasks)
 
-    async def _watch(self, live: ProviderStream, report: Report[Words]) -> None:
+    async def _watch(self, live: ProviderStream, report: AttemptReporter[Words]) -> None:
         claims = self._spans.claims.count
         live.is_watched = True
         try:
@@ -272,7 +279,7 @@ class Transcription(Work[Words]):
         if has_words:
             report.output(Words(live.candidate))
 
-    def _report_on(self, live: ProviderStream, report: Report[Words]) -> None:
+    def _report_on(self, live: ProviderStream, report: AttemptReporter[Words]) -> None:
         """Tell the race what the stream makes of the span. Raises if it is done with it."""
         spans = self._spans
         span = self.first
@@ -290,24 +297,28 @@ class Transcription(Work[Words]):
         report.alive((self._first_owed_since() or now()) + hold - now())
         report.stance(Stance.LISTENING if self._is_live_doubted else spans.stance(span))
 
-    async def _ask(self, candidate: Candidate, report: Report[Words]) -> None:
+    async def _ask(self, candidate: Candidate, report: AttemptReporter[Words]) -> None:
         if self.is_off_tape:
             await report.admitted()
             self.on_dead_end()
             return
         spans = self._spans
-        asked, extent = self.spans, self._extent
+        asked = self.spans
+        extent = self._extent
         if not (was_standby := report.is_standby):
             self._asked = asked
             self._tried.add(candidate)
-        first, last, tape = asked[0], asked[-1], self._tape
-        start, claims = max(first.start, tape.start), spans.claims.count
+        first = asked[0]
+        last = asked[-1]
+        replay_buffer = self._replay_buffer
+        start = max(first.start, replay_buffer.start)
+        claims = spans.claims.count
         heard = " ".join(span.heard for span in asked)
         is_first_try = self._attempts[candidate] == 1
         is_second_try = self._is_second_try(candidate)
         metrics = hold_metrics(candidate) if is_second_try else []
         event = stt.SpeechEvent(FINAL)
-        if frames := list(tape.between(start, last.end)):
+        if frames := list(replay_buffer.between(start, last.end)):
             event = await self._request(candidate, frames, last.speech_end - start, report)
         if count_words(text_of(event)) > _MOST_INVENTED:
             self._may_be_noise = False
@@ -354,7 +365,7 @@ class Transcription(Work[Words]):
         candidate: Candidate,
         frames: Sequence[rtc.AudioFrame],
         speech_end: float,
-        report: Report[Words],
+        report: AttemptReporter[Words],
     ) -> stt.SpeechEvent:
         language = self._listening.language
         options = self._chain.conn_options(candidate, self.options)
@@ -362,7 +373,9 @@ class Transcription(Work[Words]):
             report.is_timed = False  # its pace is that of its live stream
         if self._is_keeping_up:  # the race does not allow for the length of the audio
             report.is_timed = False
-            report.alive((self._requests_weight - 1) * self._checkup.question.pace(candidate).swap)
+            report.alive(
+                (self._requests_weight - 1) * self._checkup.question.timeouts(candidate).swap
+            )
         if not self._needs_a_stream(candidate):
             return await transcribe(
                 self._streams, candidate, frames, language, options, report, speech_end
@@ -415,7 +428,7 @@ class Transcription(Work[Words]):
             return False
         return not bears_out(text, self._spans.interim_text)
 
-    async def _stand_aside(self, candidate: Candidate, report: Report[Words]) -> None:
+    async def _stand_aside(self, candidate: Candidate, report: AttemptReporter[Words]) -> None:
         """Leave the sound to the control question, for which the race withdraws other providers."""
         live = self.live
         assert live is not None
@@ -429,14 +442,17 @@ class Transcription(Work[Words]):
 
     def _on_our_clock(self, event: stt.SpeechEvent, start: float) -> stt.SpeechEvent:
         """If the result has no times, the VAD's will do."""
-        offset, data = self._relay.offset, event.alternatives[0]
-        first, last = self._asked[0], self._asked[-1]
+        offset = self._relay.offset
+        data = event.alternatives[0]
+        first = self._asked[0]
+        last = self._asked[-1]
         if not self._chain.built[0].streams:  # LiveKit's turns go by the times, which it leaves
             event = replace(event, alternatives=[data])
         elif data.end_time:
             event = shifted(event, offset + start)
         else:
-            began, ended = offset + max(first.speech_start, start), offset + last.speech_end
+            began = offset + max(first.speech_start, start)
+            ended = offset + last.speech_end
             event = replace(event, alternatives=[replace(data, start_time=began, end_time=ended)])
         return replace(
             event, type=FINAL, speech_end_time=event.speech_end_time or wall_clock_end(last)

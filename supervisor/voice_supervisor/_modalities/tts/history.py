@@ -13,7 +13,7 @@ from typing import NamedTuple
 from livekit.agents import ConversationItemAddedEvent
 from livekit.agents.voice import SpeechHandle, io
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._livekit.required import SessionHandle, current_speech
 from voice_supervisor_policies.text import is_unspaced, letters, past_punctuation
 
@@ -105,7 +105,7 @@ class History:
         streams = self._streams[speech]
         self._streams[speech] = []
         played = self._played if len(streams) == 1 else math.inf
-        with contained("history"):
+        with log_and_suppress("history"):
             parts = [heard(played if message.interrupted else None) for heard in streams]
             written = message.text_content or ""
             if not any(part.has_failed for part in parts):

@@ -7,10 +7,10 @@ put its whole wait between two short sentences.
 from collections.abc import Callable
 
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.streams import Streams
+from voice_supervisor._providers.streams import StreamCloser
 
 from .script import Script
-from .voice import Request
+from .voice import SynthesisRequest
 
 _MOST_AHEAD = 3  # vendors limit concurrent requests
 _ENOUGH_TEXT = 40  # characters, which play for longer than a voice takes to start
@@ -19,17 +19,22 @@ _LEAST_TEXT = 20  # as LiveKit gathers short sentences
 
 class LookAhead:
     def __init__(
-        self, script: Script, streams: Streams, new_request: Callable[[Candidate, int], Request]
+        self,
+        script: Script,
+        streams: StreamCloser,
+        new_request: Callable[[Candidate, int], SynthesisRequest],
     ) -> None:
-        self._script, self._streams, self._new_request = script, streams, new_request
-        self._ahead: list[Request] = []
+        self._script = script
+        self._streams = streams
+        self._new_request = new_request
+        self._ahead: list[SynthesisRequest] = []
 
-    def take(self, candidate: Candidate, start: int) -> Request | None:
+    def take(self, candidate: Candidate, start: int) -> SynthesisRequest | None:
         first = self._ahead[0] if self._ahead else None
         is_next = first is not None and first.candidate is candidate and first.start == start
         return self._ahead.pop(0) if is_next else None
 
-    def top_up(self, current: Request, *, is_playing: bool) -> None:
+    def top_up(self, current: SynthesisRequest, *, is_playing: bool) -> None:
         script = self._script
         if self._ahead and (self._ahead[0].candidate, self._ahead[0].start) != (
             current.candidate,
@@ -50,7 +55,9 @@ class LookAhead:
             request.send(end)
             self._ahead.append(request)
 
-    def drop(self, *, unless_after: Request | None = None, only: Candidate | None = None) -> None:
+    def drop(
+        self, *, unless_after: SynthesisRequest | None = None, only: Candidate | None = None
+    ) -> None:
         if only and self._ahead and self._ahead[0].candidate is not only:
             return
         kept = unless_after and (unless_after.candidate, unless_after.end)

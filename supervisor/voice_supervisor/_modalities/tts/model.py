@@ -6,12 +6,12 @@ from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, APIError, tts, utils
 
-from voice_supervisor._base.audio import Format
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.audio import AudioFormat
+from voice_supervisor._base.log import log_and_suppress
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.turn_retry import TurnRetry
 from voice_supervisor._livekit import models, optional
-from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._modalities.supervised import SupervisedStage
-from voice_supervisor._modalities.turn_retry import TurnRetry
 
 from .history import History
 from .playout import Playout
@@ -20,14 +20,14 @@ from .speech import Speech
 from .voice import streams_by_sentence
 
 
-class SupervisedTTS(SupervisedStage, models.TTS):
-    def __init__(self, parts: Parts) -> None:
-        first = parts.chain.current.plugin
+class SupervisedTTS(SupervisedStage, models.RelayTTS):
+    def __init__(self, context: ModalityContext) -> None:
+        first = context.chain.current.plugin
         super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)
-        self._attach(parts)
-        self._history = History(parts.handle)
+        self._attach(context)
+        self._history = History(context.handle)
         # A change of voice is noticed, so the one that last spoke goes on.
-        self._keeps_voice = not parts.settings.tts_return_to_primary
+        self._keeps_voice = not context.settings.tts_return_to_primary
 
     @property
     def capabilities(self) -> tts.TTSCapabilities:
@@ -59,11 +59,12 @@ class SupervisedTTS(SupervisedStage, models.TTS):
         *,
         is_reply: bool = False,
     ) -> None:
-        chain, audio = self._chain, Format(self.sample_rate, self.num_channels)
+        chain = self._chain
+        audio = AudioFormat(self.sample_rate, self.num_channels)
         playout = Playout(emitter, script, audio)
-        reply = TurnRetry(self._parts, self)
+        reply = TurnRetry(self._context, self)
         speech = Speech(
-            self._parts, script, playout, options, on_first_audio, is_live=reply.is_live
+            self._context, script, playout, options, on_first_audio, is_live=reply.is_live
         )
         if is_reply:
             self._history.follow(speech.heard)
@@ -92,7 +93,8 @@ class SupervisedTTS(SupervisedStage, models.TTS):
 class _Chunks(models.ChunkedStream):
     def __init__(self, model: SupervisedTTS, text: str, options: APIConnectOptions) -> None:
         super().__init__(tts=model, input_text=text, conn_options=models.NO_RETRY)
-        self._model, self._options = model, options
+        self._model = model
+        self._options = options
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         models.start_audio(output_emitter, self._model, stream=False)
@@ -105,7 +107,8 @@ class _Chunks(models.ChunkedStream):
 class _Stream(models.SynthesizeStream):
     def __init__(self, model: SupervisedTTS, options: APIConnectOptions) -> None:
         super().__init__(tts=model, conn_options=models.NO_RETRY)
-        self._model, self._options = model, options
+        self._model = model
+        self._options = options
         self._script = Script(has_markup=optional.is_expressive(model))
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
@@ -124,7 +127,7 @@ class _Stream(models.SynthesizeStream):
     async def _read(self, emitter: tts.AudioEmitter) -> None:
         script = self._script
         if not self._model._streams_by_sentence:
-            with contained("tokenizer"):
+            with log_and_suppress("tokenizer"):
                 await self._read_through_tokenizer(emitter)
         async for text in self._input_ch:
             if isinstance(text, str):
@@ -136,7 +139,8 @@ class _Stream(models.SynthesizeStream):
 
     async def _read_through_tokenizer(self, emitter: tts.AudioEmitter) -> None:
         """The requests are then those that a bare session would make."""
-        script, voice = self._script, self._model._voice()
+        script = self._script
+        voice = self._model._voice()
         sentences = optional.sentence_stream(voice, emitter, has_markup=script.has_markup)
 
         async def cut() -> None:

@@ -13,15 +13,17 @@ import numpy as np
 from livekit.agents import NOT_GIVEN, tts
 from livekit.agents.types import TimedString
 
-from voice_supervisor._base.audio import Format, Pcm, to_frame
+from voice_supervisor._base.audio import AudioFormat, Pcm, to_frame
 from voice_supervisor._base.tasks import now
 
 from .script import Script
 
-_LEAD, _TOP_UP_AT = 0.4, 0.25
+_LEAD = 0.4
+_TOP_UP_AT = 0.25
 _FADE = 0.005
 # A plugin releases its last samples 20 ms before it runs dry, so a fade must wait longer than that.
-_DRY_MARGIN, _LEAST_GAP = 0.01, 0.06
+_DRY_MARGIN = 0.01
+_LEAST_GAP = 0.06
 
 
 class Caption(NamedTuple):
@@ -33,14 +35,16 @@ class Caption(NamedTuple):
 
 
 class Playout:
-    def __init__(self, emitter: tts.AudioEmitter, script: Script, audio: Format) -> None:
-        self._emitter, self._script = emitter, script
+    def __init__(self, emitter: tts.AudioEmitter, script: Script, audio: AudioFormat) -> None:
+        self._emitter = emitter
+        self._script = script
         self.format = audio
         self._rate, self._channels = audio
         self._held = np.zeros((0, self._channels), np.int16)
         self._sent = self._kept = 0  # samples
         self._captions: deque[Caption] = deque()
-        self._shown, self._fade = 0, round(_FADE * self._rate)
+        self._shown = 0
+        self._fade = round(_FADE * self._rate)
         self._dry_at = -math.inf
         self._is_mid_sound = self._needs_fade_in = False
         self._timer: asyncio.TimerHandle | None = None
@@ -130,11 +134,13 @@ class Playout:
     def _send(self, samples: int, *, with_captions: bool = True) -> None:
         if samples <= 0:
             return
-        pcm, self._held = self._held[:samples], self._held[samples:]
+        pcm = self._held[:samples]
+        self._held = self._held[samples:]
         if self._needs_fade_in:
             _ramp(pcm[: self._fade], 0, 1)
         self._sent += samples
-        self._is_mid_sound, self._needs_fade_in = True, False
+        self._is_mid_sound = True
+        self._needs_fade_in = False
         while (
             with_captions and self._captions and self._captions[0].start * self._rate < self._sent
         ):

@@ -33,7 +33,8 @@ class Script:
         self._word_starts: list[int] = []
         self._word_ends: list[int] = []
         self._looked_at = 0
-        self._grown, self._divided = Pulse(), Pulse()
+        self._grown = Pulse()
+        self._divided = Pulse()
 
     def add(self, text: str) -> None:
         for word in _WORD.finditer(text):
@@ -57,7 +58,8 @@ class Script:
 
     def cut_after(self, token: str) -> None:
         """After a tokenizer's next token, whose white space may not be the script's."""
-        end, left = self._cut, len("".join(token.split()))
+        end = self._cut
+        left = len("".join(token.split()))
         while left and end < len(self.text):
             left -= not self.text[end].isspace()
             end += 1

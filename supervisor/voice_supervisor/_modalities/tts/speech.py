@@ -10,24 +10,24 @@ from contextlib import aclosing
 from livekit.agents import APIConnectOptions, APIError, utils
 from livekit.agents.types import USERDATA_TTS_STARTED_TIME
 
-from voice_supervisor._base.log import contained
+from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.tasks import now
-from voice_supervisor._failover.work import Report, Work
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._failover.work import AttemptReporter, Work
 from voice_supervisor._livekit.pools import IdleConnections
-from voice_supervisor._modalities.descriptor import Parts
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, NoOutput, diagnose
 from voice_supervisor._providers.misreadings import Misreadings
 from voice_supervisor._providers.streams import BRIEFLY
-from voice_supervisor_policies.attempts import Need
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import Standing
+from voice_supervisor_policies.health import CircuitState
+from voice_supervisor_policies.race.attempts import Need
 from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.stutter import Lag
 from voice_supervisor_policies.text import ends_sentence
 
+from .audio_validator import Cut
 from .history import Heard, Progress, start_of_word
-from .inspection import Cut
 from .lag_meter import LagMeter
 from .look_ahead import LookAhead
 from .lull import IDLE, Lull
@@ -36,11 +36,12 @@ from .retake import Retake
 from .script import Script
 from .sockets import close_surplus, may_be_closed_socket
 from .take import Piece, Take, Terms
-from .voice import Request, streams_by_sentence
+from .voice import SynthesisRequest, streams_by_sentence
 
 # A voice's clock starts this long before the queued audio runs out. The second is shorter, since
 # taking over in mid-sentence may say words again.
-_HEAD_START, _HEAD_START_MID_REQUEST = 1.2, 0.6
+_HEAD_START = 1.2
+_HEAD_START_MID_REQUEST = 0.6
 _TOO_SHORT = (Kind.TOO_SHORT, "the audio is far too short for its text")
 _STALL = 3.0  # seconds of silence, beyond any pause that a healthy voice makes
 
@@ -50,7 +51,7 @@ class Speech(Work[Piece]):
 
     def __init__(
         self,
-        parts: Parts,
+        context: ModalityContext,
         script: Script,
         playout: Playout,
         options: APIConnectOptions,
@@ -61,18 +62,23 @@ class Speech(Work[Piece]):
         """`on_first_audio` is told when that audio was asked for, by `perf_counter`."""
         super().__init__(options)
         self.cursor = 0
-        self.look_ahead = LookAhead(script, parts.streams, self._new_request)
-        self._script, self._playout, self._format = script, playout, playout.format
-        self._chain, self._streams, self._log = parts.chain, parts.streams, parts.log
-        self._checks_off = parts.settings.checks_off
-        self._on_first_audio, self._is_live = on_first_audio, is_live
+        self.look_ahead = LookAhead(script, context.streams, self._new_request)
+        self._script = script
+        self._playout = playout
+        self._format = playout.format
+        self._chain = context.chain
+        self._streams = context.streams
+        self._log = context.log
+        self._checks_off = context.settings.checks_off
+        self._on_first_audio = on_first_audio
+        self._is_live = is_live
         self._doubted: Piece | None = None
-        self._request: Request | None = None
+        self._request: SynthesisRequest | None = None
         self._offset = 0.0
         self._words: deque[Caption] = deque()
         self._heard_at = -math.inf
         self._false_starts = self._attempts = 0
-        self._tasks = parts.tasks
+        self._tasks = context.tasks
         self._retake = Retake()
         self._misreadings = Misreadings()
         self._progress = Progress()
@@ -119,11 +125,13 @@ class Speech(Work[Piece]):
         self._playout.waits_for_whole = self._false_starts >= 2
 
     def accept(self, item: Piece) -> None:
-        playout, request = self._playout, item.request
+        playout = self._playout
+        request = item.request
         if request is not self._request:
             # What failed before the first sound has not put the transcript out of step.
             self._has_failed = bool(playout.duration) and (self._has_failed or self._has_stalled)
-            self._request, self._offset = request, playout.duration - item.skipped
+            self._request = request
+            self._offset = playout.duration - item.skipped
             self._cursor_at = playout.duration
             self.look_ahead.drop(unless_after=request)
             if not (item.words or request.takes_the_rest):  # some claim times and give none
@@ -193,7 +201,7 @@ class Speech(Work[Piece]):
         share = request.candidate.speech_rate.share_said(measure(text), seconds - self._cursor_at)
         return self.cursor + start_of_word(text, min(int(share * len(text)), len(text) - 1))
 
-    def _cut(self, request: Request, cut: Cut) -> int:
+    def _cut(self, request: SynthesisRequest, cut: Cut) -> int:
         self._playout.cut(self._offset + cut.seconds, cut.text_end)
         self._words.clear()
         self.cursor = cut.text_end  # back, if words were timed and never sounded
@@ -220,16 +228,16 @@ class Speech(Work[Piece]):
         self._false_starts = 0
         self._playout.waits_for_whole = False
 
-    def _new_request(self, candidate: Candidate, start: int) -> Request:
+    def _new_request(self, candidate: Candidate, start: int) -> SynthesisRequest:
         if candidate not in self._sockets_before:
             sockets = IdleConnections(candidate.plugin)
             if sockets.is_pooled:
                 self._sockets_before[candidate] = sockets.count
-        return Request(
+        return SynthesisRequest(
             candidate, self._script, start, self._chain.conn_options(candidate, self.options)
         )
 
-    async def attempt(self, candidate: Candidate, report: Report[Piece]) -> None:
+    async def attempt(self, candidate: Candidate, report: AttemptReporter[Piece]) -> None:
         self._attempts += not report.is_standby
         start = self.cursor
         try:
@@ -240,7 +248,7 @@ class Speech(Work[Piece]):
             self._has_failed |= self.cursor == start
             raise
 
-    async def _ask(self, candidate: Candidate, report: Report[Piece]) -> None:
+    async def _ask(self, candidate: Candidate, report: AttemptReporter[Piece]) -> None:
         """A failure of our own making is not the voice's, which is asked again at once."""
         start = self.cursor
         lull = self._lull()
@@ -277,7 +285,7 @@ class Speech(Work[Piece]):
         return self._take.audio.lull(self.cursor, self._cursor_at - self._offset)
 
     async def _read_looking_ahead(
-        self, request: Request, lull: Lull | None, report: Report[Piece]
+        self, request: SynthesisRequest, lull: Lull | None, report: AttemptReporter[Piece]
     ) -> None:
         if lull:
             request.send(lull.end)
@@ -290,7 +298,7 @@ class Speech(Work[Piece]):
         finally:
             await utils.aio.cancel_and_wait(looking)
 
-    async def _keep_ahead(self, request: Request, report: Report[Piece]) -> None:
+    async def _keep_ahead(self, request: SynthesisRequest, report: AttemptReporter[Piece]) -> None:
         await report.admitted()
         await asyncio.sleep(0)  # for the request's own text to go first
         while True:
@@ -298,17 +306,19 @@ class Speech(Work[Piece]):
             await self._script.next_cut()
             await asyncio.sleep(0)
 
-    def _top_up(self, request: Request) -> None:
+    def _top_up(self, request: SynthesisRequest) -> None:
         if streams_by_sentence(request.candidate) and self._may_be_heard(request):
-            with contained("look-ahead"):
+            with log_and_suppress("look-ahead"):
                 self.look_ahead.top_up(request, is_playing=request is self._request)
 
-    def _may_be_heard(self, request: Request) -> bool:
+    def _may_be_heard(self, request: SynthesisRequest) -> bool:
         """False while another is playing, and for one that has lost and is only being timed."""
         is_next = self._request is None and request.start == self.cursor
         return not self._is_closed and (is_next or request is self._request)
 
-    async def _read(self, request: Request, lull: Lull | None, report: Report[Piece]) -> None:
+    async def _read(
+        self, request: SynthesisRequest, lull: Lull | None, report: AttemptReporter[Piece]
+    ) -> None:
         terms = Terms(
             checks_off=self._checks_off,
             is_alone=len(self._chain.built) == 1,
@@ -333,7 +343,7 @@ class Speech(Work[Piece]):
         self._conclude(take, report)
 
     async def _listen(
-        self, take: Take, meter: LagMeter, idle: asyncio.Timeout, report: Report[Piece]
+        self, take: Take, meter: LagMeter, idle: asyncio.Timeout, report: AttemptReporter[Piece]
     ) -> None:
         """Pass on the audio as it comes, until it ends or a check trips."""
         async with aclosing(take.request.frames(self._streams)) as frames:
@@ -351,7 +361,9 @@ class Speech(Work[Piece]):
                 if (over_at := self._over_at(take)) or idle.when():
                     idle.reschedule(over_at)
 
-    def _pass_on(self, take: Take, userdata: dict[str, float], report: Report[Piece]) -> None:
+    def _pass_on(
+        self, take: Take, userdata: dict[str, float], report: AttemptReporter[Piece]
+    ) -> None:
         is_first = not take.is_passed_on
         take.is_passed_on = True
         if is_first:
@@ -376,7 +388,7 @@ class Speech(Work[Piece]):
             return max(now() + IDLE, self._playout.runs_out_at - IDLE)
         return None
 
-    def _conclude(self, take: Take, report: Report[Piece]) -> None:
+    def _conclude(self, take: Take, report: AttemptReporter[Piece]) -> None:
         request = take.request
         last = take.end(may_be_heard=request is self._request or request.start == self.cursor)
         if not last.is_last:
@@ -397,7 +409,7 @@ class Speech(Work[Piece]):
         """A bare session would have been playing the silence that was held back since then."""
         return max(0.0, now() - max(moment, self._playout.runs_out_at)) if self._is_live else 0.0
 
-    def _time(self, request: Request, seconds: float, meter: LagMeter) -> None:
+    def _time(self, request: SynthesisRequest, seconds: float, meter: LagMeter) -> None:
         if request is self._request and request.has_all_its_text:
             gap = 0.0 if self._playout.waits_for_whole else now() - self._playout.runs_out_at
             if gap > 0 and ends_sentence(self._script.text[request.start : self.cursor]):
@@ -405,14 +417,15 @@ class Speech(Work[Piece]):
                 gap = 0.0
             meter.add(seconds, gap=gap)
 
-    def _judge_pace(self, request: Request, lag: Lag, *, is_whole: bool) -> None:
+    def _judge_pace(self, request: SynthesisRequest, lag: Lag, *, is_whole: bool) -> None:
         """A request that was begun ahead of its turn does not show that the voice keeps up."""
-        chain, voice = self._chain, request.candidate
+        chain = self._chain
+        voice = request.candidate
         if not (self._is_live and (lag.gaps or is_whole)) or Kind.STUTTER in self._checks_off:
             return
         voice.lag = voice.lag.then(lag)
         if voice.lag.is_stutter and any(
-            other.speaks_language and chain.standing(other) is not Standing.BENCHED
+            other.speaks_language and chain.standing(other) is not CircuitState.BENCHED
             for other in chain.built
             if other is not voice
         ):

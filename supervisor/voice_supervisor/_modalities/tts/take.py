@@ -6,20 +6,20 @@ from dataclasses import dataclass
 
 from livekit import rtc
 
-from voice_supervisor._base.audio import Converter, Format
+from voice_supervisor._base.audio import AudioConverter, AudioFormat
 from voice_supervisor._base.tasks import now
 from voice_supervisor._providers.diagnosis import Doubtful, NoOutput
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.omissions import Omission
 from voice_supervisor_policies.speech_rate import LONGEST_SILENCE
 
-from .inspection import Cut, Inspection
+from .audio_validator import AudioValidator, Cut
 from .lull import Lull
 from .playout import Caption
 from .retake import Retake
 from .script import Script
 from .timings import Timings
-from .voice import Request, is_timed
+from .voice import SynthesisRequest, is_timed
 
 _SILENT = (Kind.EMPTY, "no audio")
 _FAINT = (Kind.FAINT, "the audio is too faint to hear")
@@ -33,7 +33,7 @@ _MUTED = (Kind.FAINT, "words that it timed have no sound")
 class Piece:
     """Audio that is passed on."""
 
-    request: Request
+    request: SynthesisRequest
     pcm: bytes
     words: Sequence[Caption]
     """Timed from the start of the request's audio."""
@@ -63,9 +63,9 @@ class Take:
 
     def __init__(
         self,
-        request: Request,
+        request: SynthesisRequest,
         script: Script,
-        audio_format: Format,
+        audio_format: AudioFormat,
         terms: Terms,
         retake: Retake,
         lull: Lull | None,
@@ -87,12 +87,12 @@ class Take:
             is_excused=self.is_excused,
             hears_muted=Kind.FAINT not in checks_off,
         )
-        self.audio = Inspection(request, script, self._timings, checks_off)
+        self.audio = AudioValidator(request, script, self._timings, checks_off)
         self._script = script
         self._format = audio_format
         self._terms = terms
         self._retake = retake
-        self._converter = Converter(audio_format)
+        self._converter = AudioConverter(audio_format)
         self._must_stand = terms.is_alone or self.is_excused
         # With nobody else to ask, silent audio is taken on trust, as a bare session takes it.
         self._is_trusted = self._must_stand and not terms.is_strict

@@ -11,7 +11,7 @@ from voice_supervisor._livekit import optional
 from voice_supervisor._livekit.pools import IdleConnections
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
-from voice_supervisor._providers.streams import Streams
+from voice_supervisor._providers.streams import StreamCloser
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.text import fit, is_pronounceable, without_tags
 
@@ -27,7 +27,7 @@ def streams_by_sentence(candidate: Candidate) -> bool:
     return candidate.streams and not is_timed(candidate)
 
 
-class Request:
+class SynthesisRequest:
     """A voice that times its words takes the rest of the reply, which keeps its prosody.
 
     Any other takes one sentence: nothing else would say where it had got to if it broke off.
@@ -36,7 +36,8 @@ class Request:
     def __init__(
         self, candidate: Candidate, script: Script, start: int, options: APIConnectOptions
     ) -> None:
-        self.candidate, self.start = candidate, start
+        self.candidate = candidate
+        self.start = start
         self.end = start
         """How much of the script the voice has been given."""
         self.has_all_its_text = False
@@ -45,7 +46,9 @@ class Request:
         """Its plugin had one to give it, which the vendor may since have closed."""
         self.stream: tts.SynthesizeStream | tts.ChunkedStream | None = None
         self._voice: tts.TTS[Any] = candidate.plugin
-        self._script, self._options, self._limit = script, options, candidate.max_characters
+        self._script = script
+        self._options = options
+        self._limit = candidate.max_characters
         can_read = not script.has_markup or bool(optional.markup_dialect(self._voice))
         self._takes_tokens = candidate.streams and can_read and not self._limit
         self.takes_the_rest = self._takes_tokens and is_timed(candidate)
@@ -58,7 +61,8 @@ class Request:
 
     def send(self, end: int) -> None:
         """Ask for the script up to `end`, or for as much of it as the voice takes at once."""
-        script, start = self._script, self.start
+        script = self._script
+        start = self.start
         while self._limit:
             # A long run of symbols may leave a piece with nothing to pronounce.
             piece_end = start + fit(
@@ -68,7 +72,9 @@ class Request:
                 end = piece_end
                 break
             start = piece_end
-        self.end, self.has_all_its_text, text = end, True, script.text[start:end]
+        self.end = end
+        self.has_all_its_text = True
+        text = script.text[start:end]
         text = (self._lower_markup(text) if script.has_markup else text).strip()
         optional.set_expressive(self._voice, script.has_markup)
         if self.candidate.streams:
@@ -78,7 +84,9 @@ class Request:
         else:
             self.stream = self._voice.synthesize(text, conn_options=self._options)
 
-    async def frames(self, streams: Streams | None = None) -> AsyncGenerator[rtc.AudioFrame, None]:
+    async def frames(
+        self, streams: StreamCloser | None = None
+    ) -> AsyncGenerator[rtc.AudioFrame, None]:
         feeding = []
         if self.stream is None and self._takes_tokens:
             optional.set_expressive(self._voice, self._script.has_markup)

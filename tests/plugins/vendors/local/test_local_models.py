@@ -18,18 +18,19 @@ from livekit.agents.utils import http_context
 
 from support.calls import calling, fake, plain
 from voice_supervisor import Decision, Settings, Supervisor
-from voice_supervisor._tools.simulator import voices
-from voice_supervisor._tools.simulator.vendor import Vendor
-from voice_supervisor._tools.simulator.wire import INSTANT
 from voice_supervisor.testing import TURN_HANDLING, FakeLLM, Fault
 from voice_supervisor.testing._audio_io import AudioIO
 from voice_supervisor_plugins.vendors import local
+from voice_supervisor_tools.rehearsal.simulator import voices
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
 pytestmark = pytest.mark.slow
 
 RATE = 24000
 ONCE = APIConnectOptions(max_retry=0, timeout=90)
-QUESTION, ANSWER = "Are you open tonight?", "Yes, we are open until seven in the evening."
+QUESTION = "Are you open tonight?"
+ANSWER = "Yes, we are open until seven in the evening."
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +80,7 @@ async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(folder
     monkeypatch.setenv("GROQ_API_KEY", "not-a-real-key")
     monkeypatch.setenv("OPENAI_API_KEY", "not-a-real-key")
     llm = FakeLLM(reply=lambda chat: ANSWER if "open" in chat.messages()[-1].text_content else "No")
-    with Vendor(latency=INSTANT) as vendor:
+    with SimulatedVendor(latency=INSTANT) as vendor:
         vendor.set_faults("stt", Fault("500"))
         vendor.set_faults("tts", Fault("500"))
         remote = [f"{name}?base_url={vendor.url}" for name in ("groq", "openai")]
@@ -93,7 +94,8 @@ async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(folder
         swaps = []
         supervisor.on_swap(swaps.append)
         async with http_context.open(), aclosing(supervisor):
-            session, line = supervisor.session(turn_handling=TURN_HANDLING), AudioIO(RATE)
+            session = supervisor.session(turn_handling=TURN_HANDLING)
+            line = AudioIO(RATE)
             line.attach(session)
             await session.start(Agent(instructions="Be brief."))
             await asyncio.sleep(0.5)
@@ -134,7 +136,8 @@ async def test_cancelled_requests_neither_abort_the_load_nor_pile_up():
 
         before = work()
         await speak(piper, ANSWER)
-        one, before = work() - before, work()
+        one = work() - before
+        before = work()
         unwanted = [asyncio.create_task(speak(piper, ANSWER)) for _ in range(30)]
         await asyncio.sleep(0.02)
         for task in unwanted:

@@ -66,7 +66,8 @@ def _convert(source, target):
 
 def _fill(spec, weights):
     def norm(part, name):
-        part.gamma, part.beta = weights[f"{name}.weight"], weights[f"{name}.bias"]
+        part.gamma = weights[f"{name}.weight"]
+        part.beta = weights[f"{name}.bias"]
 
     def linear(part, *names):
         part.weight = np.concatenate([weights[f"{name}.weight"] for name in names])

@@ -29,7 +29,8 @@ from support.wire.plugins import KEY, fake_backup, modality_of
 from support.wire.running import at_exit, in_real_time
 from voice_supervisor._providers.candidate import Candidate
 
-HOURS, HALF = "We open at nine. We close at five.", "We open at nine. We close"
+HOURS = "We open at nine. We close at five."
+HALF = "We open at nine. We close"
 INVALID = "invalid_request_error"
 SLOW_TO_LOAD = ("gemini", "aws", "mistral")
 
@@ -68,7 +69,8 @@ def plugin(name, server, key=KEY, **options):
         at_exit(built.aclose)
         return built
     if name == "responses-http.llm":
-        name, options = "openai-responses.llm", options | {"use_websocket": False}
+        name = "openai-responses.llm"
+        options = options | {"use_websocket": False}
     return plugins.plugin(name, server, key, **options)
 
 
@@ -106,7 +108,8 @@ def chat_of(*items):
 
 
 async def first_failure(name, handler, **options):
-    server, modality = await serve(handler), modality_of(name)
+    server = await serve(handler)
+    modality = modality_of(name)
     chain = [plugin(name, server, **options), fake_backup(modality)]
     async with calling(**{modality: chain}, settings=UNHURRIED) as call:
         await call.use(modality)
@@ -115,7 +118,8 @@ async def first_failure(name, handler, **options):
     return call.errors[0]
 
 
-WS, HTTP = "openai-responses.llm", "responses-http.llm"
+WS = "openai-responses.llm"
+HTTP = "responses-http.llm"
 FLAGGED = "Your prompt was flagged as potentially violating our usage policy."
 FILTER = {"incomplete_details": {"reason": "content_filter"}}
 FAILURES = [
@@ -286,7 +290,8 @@ async def test_a_key_that_is_echoed_is_masked_in_every_cause(name, echo):
     error = (await first_failure(name, echo(f"{key} is suspended"), key=key)).error
     shown = "".join(traceback.format_exception(error))
     while error:
-        shown, error = f"{shown} {error!r} {vars(error)}", error.__cause__
+        shown = f"{shown} {error!r} {vars(error)}"
+        error = error.__cause__
     assert "is suspended" in shown and key not in shown
 
 
@@ -301,7 +306,8 @@ def identity(built, modality="llm"):
 )
 @in_real_time
 async def test_health_tells_keys_and_endpoints_apart(name):
-    here, there = await serve(status(503)), await serve(status(503))
+    here = await serve(status(503))
+    there = await serve(status(503))
     places = [(here, KEY), (here, KEY), (here, f"other-{KEY}"), (there, KEY)]
     first, *others = [identity(plugin(name, server, key))[0] for server, key in places]
     assert [key == first for key in others] == [True, False, False]

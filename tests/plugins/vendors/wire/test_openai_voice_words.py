@@ -243,7 +243,8 @@ async def test_the_voice_checks_what_comes_over_its_socket():
 @in_real_time
 async def test_a_misreading_stands_only_if_no_voice_does_better(backup, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "planted-voice-key")
-    text, misread = "Your loan was not approved today.", "Your loan was approved today."
+    text = "Your loan was not approved today."
+    misread = "Your loan was approved today."
     server = await serve(realtime.Reader(lambda _: misread))
     others = {
         "none": [],

@@ -19,11 +19,11 @@ from support.wire.mocks.server import frames, serve, status
 from support.wire.plugins import KEY, plugin
 from support.wire.running import in_real_time, until
 from voice_supervisor._config.specs import parse_spec
-from voice_supervisor._inspection import inspecting
+from voice_supervisor._preflight import inspecting
 from voice_supervisor._providers.building import MisnamedProvider, build
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
-from voice_supervisor._tools.doctor.chains import check_chains
+from voice_supervisor_tools.doctor.chains import check_chains
 
 NO_PIPELINE = {f"{modality}_providers": "off" for modality in ("stt", "llm", "tts")}
 MOCKS = {"openai": realtime, "google": gemini_live, "livekit": realtime}
@@ -132,8 +132,10 @@ async def too_many(request):
     return web.Response(status=429, headers=headers)
 
 
-REFUSED, GONE = "request refused; check the options", "no such model; it may be misspelt or retired"
-BAD_KEY, TROUBLE = "bad key, or a key without access", "the provider is in trouble"
+REFUSED = "request refused; check the options"
+GONE = "no such model; it may be misspelt or retired"
+BAD_KEY = "bad key, or a key without access"
+TROUBLE = "the provider is in trouble"
 
 
 @pytest.mark.parametrize(
@@ -204,7 +206,8 @@ async def test_a_model_shares_its_vendors_account_and_its_key_is_masked(vendor):
     error = APIError("no", body=RealtimeError(type="server_error", message=f"Bad key {key}"))
     assert key not in repr(diagnose(error, model.profile).error.body)
 
-    brain, other = identified(f"{vendor}?api_key_env=OWN_KEY", "llm"), identified(vendor)
+    brain = identified(f"{vendor}?api_key_env=OWN_KEY", "llm")
+    other = identified(vendor)
     assert model.account == brain.account != other.account
     for candidate in (model, other):
         await candidate.profile.keep_warm(candidate.plugin, 1)  # the guard sees no request
@@ -218,7 +221,8 @@ async def test_a_model_shares_its_vendors_account_and_its_key_is_masked(vendor):
 )
 @in_real_time
 async def test_openais_planned_reconnect_is_taken_over_for_that_session_alone(given, seconds):
-    ours, theirs = await serve(frames()), await serve(frames())
+    ours = await serve(frames())
+    theirs = await serve(frames())
     model = plugin("openai.realtime", ours, **given)
     sessions = [model.session()]
     assert identified(model).profile.prepare_session(sessions[0], lambda: None) == seconds

@@ -29,7 +29,8 @@ def answer(request):
 @pytest.mark.slow
 @in_real_time
 async def test_it_loses_a_provider_of_each_kind_and_no_word():
-    ears, voice = stt.Listener(top_speed=1.25), tts.Cartesia()
+    ears = stt.Listener(top_speed=1.25)
+    voice = tts.Cartesia()
     flux, anthropic, cartesia = [await serve(each) for each in (ears, model(answer), voice)]
     backups = {"stt": stt.Listener(top_speed=1.25), "tts": tts.inference}
     gateway = await serve(lambda r: backups.get(r.path.split("/")[-1], model(answer))(r))
@@ -54,7 +55,8 @@ LIVEKIT_INFERENCE_URL={gateway.url}/v1
 """)
 
     def drop_in_mid_sentence():
-        ears.drops_after, flux.handler = 0.7, status(503)
+        ears.drops_after = 0.7
+        flux.handler = status(503)
 
     def break_off_in_mid_reply():
         last = iter([Reply("Abrimos a las nueve en punto. Cerramos a", ending="cut")])

@@ -186,7 +186,8 @@ async def test_a_wait_is_kept(name, handler):
 @pytest.mark.parametrize("name", [*SOCKETS, "inference.llm"])
 @in_real_time
 async def test_a_handshakes_wait_is_kept_in_a_call(name):
-    modality, server = modality_of(name), await serve(status(429, headers={"Retry-After": "40"}))
+    modality = modality_of(name)
+    server = await serve(status(429, headers={"Retry-After": "40"}))
     chain = [plugin(name, server), fake_backup(modality)]
     async with calling(**{modality: chain}, settings=UNHURRIED) as call:
         await call.use(modality)
@@ -267,7 +268,8 @@ async def test_a_healthy_voice_is_unchanged(name, handler):
             return b"".join([bytes(audio.frame.data) async for audio in stream])
 
     server = await serve(handler)
-    bare, prepared = plugin(name, server), plugin(name, server)
+    bare = plugin(name, server)
+    prepared = plugin(name, server)
     for _ in range(2):  # as when calls share it
         Candidate("tts", prepared).build((), None)
     assert await speech(prepared) == await speech(bare)

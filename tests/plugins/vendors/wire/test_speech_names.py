@@ -12,7 +12,8 @@ from support.wire.plugins import KEY, modality_of, plugin
 from support.wire.running import at_exit, in_real_time, until
 from voice_supervisor._providers.candidate import Candidate
 
-HERE, THERE = SimpleNamespace(address="127.0.0.1:9"), SimpleNamespace(address="127.0.0.1:10")
+HERE = SimpleNamespace(address="127.0.0.1:9")
+THERE = SimpleNamespace(address="127.0.0.1:10")
 SECRET = "test-secret-" * 4
 
 

@@ -246,7 +246,8 @@ class Count(AgentTask):
 )
 @virtual
 async def test_typed_runs_ask_one_model_and_the_supervisors_ask_each(options, requests):
-    prose, typed = FakeLLM("prose", "Two, I think."), FakeLLM("typed", [GOOD_CALL])
+    prose = FakeLLM("prose", "Two, I think.")
+    typed = FakeLLM("typed", [GOOD_CALL])
     async with calling(llm=[prose, typed], agent=Count()) as call:
         with pytest.raises(UnexpectedModelBehavior):
             await call.session.run(user_input="Two", output_type=int, **options)

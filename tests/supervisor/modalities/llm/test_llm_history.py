@@ -103,7 +103,8 @@ async def test_words_that_were_refused_once_are_sent_again(logged):
 
 @virtual
 async def test_a_filter_that_reads_the_whole_chat_costs_one_turn(logged):
-    model, backup = FakeLLM("a", filters(), latency=1.5), FakeLLM("b", latency=3)
+    model = FakeLLM("a", filters(), latency=1.5)
+    backup = FakeLLM("b", latency=3)
     async with calling(llm=[model, backup], hedge_after="off") as call:
         heard = [await call.ask(words) for words in ("kill it", "go on", "and then")]
     assert (heard, len(call.lost), backup.chats) == (["", "okay", "okay"], 1, [])

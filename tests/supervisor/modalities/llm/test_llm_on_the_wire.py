@@ -13,7 +13,7 @@ from support.wire.mocks.server import event, serve
 from support.wire.plugins import plugin
 from support.wire.running import in_real_time
 from voice_supervisor.testing import FakeLLM
-from voice_supervisor_policies.control import CONTROL_PROMPT
+from voice_supervisor_policies.race.control import CONTROL_PROMPT
 
 QUESTION = "Did you mean the class on this or on the next day?"
 
@@ -25,7 +25,8 @@ def is_control(body):
 @pytest.mark.parametrize("use_websocket", [True, False])
 @in_real_time
 async def test_no_response_is_built_on_the_control_question(use_websocket):
-    bodies, controls = [], []
+    bodies = []
+    controls = []
 
     def reply(body):
         bodies.append(body)
@@ -38,7 +39,9 @@ async def test_no_response_is_built_on_the_control_question(use_websocket):
     first = plugin(
         "openai-responses.llm", await serve(responses(reply)), use_websocket=use_websocket
     )
-    backup, context, said = FakeLLM("backup"), chat("hello"), []
+    backup = FakeLLM("backup")
+    context = chat("hello")
+    said = []
     async with calling(llm=[first, backup], settings=UNHURRIED) as call:
         for words in ("hold on", "found it", "thanks", "bye"):
             said.append((await call.session.llm.chat(chat_ctx=context).collect()).text)

@@ -143,7 +143,8 @@ async def test_a_reply_that_nobody_betters_stands_as_it_came(name, backups):
 @pytest.mark.parametrize("name", FLAWED)
 @virtual
 async def test_a_request_that_may_act_is_not_failed_by_a_check(name):
-    first, backup = FakeLLM("primary", FLAWED[name], chunk_interval=0.005), FakeLLM()
+    first = FakeLLM("primary", FLAWED[name], chunk_interval=0.005)
+    backup = FakeLLM()
     chain = [Provider(first, repeatable=False), backup]
     async with calling(llm=chain, agent=(agent := Teller())) as call:
         await call.caller.say("go on")
@@ -280,7 +281,8 @@ class Reader(Agent):
 
     def __init__(self, instructions="Be brief.", **options):
         super().__init__(instructions=instructions)
-        self.options, self.read = options, ""
+        self.options = options
+        self.read = ""
 
     async def llm_node(self, chat_ctx, tools, model_settings):
         async with self.session.llm.chat(chat_ctx=chat_ctx, **self.options) as stream:

@@ -62,7 +62,8 @@ async def test_the_turn_is_answered_once_and_in_full(like, backup, fault):
 @both_styles
 @virtual
 async def test_a_tool_runs_once_whenever_its_result_comes(like, backup, takes):
-    first, desk = model("first", Fault("drop-in-tool"), like=like), Desk(takes=takes)
+    first = model("first", Fault("drop-in-tool"), like=like)
+    desk = Desk(takes=takes)
     async with behind(first, backup, agent=desk) as call:
         assert await call.ask("book it") == "it is booked"
     assert desk.bookings == 1
@@ -146,7 +147,8 @@ async def test_a_successor_has_the_latest_instructions_and_tools():
     async def cancel() -> None:
         """Cancel a booking."""
 
-    first, backup = model("first"), model("backup")
+    first = model("first")
+    backup = model("backup")
     async with ringing(first, backup) as call:
         await call.session.current_agent.update_instructions("Be kind.")
         await call.session.current_agent.update_tools([cancel])
@@ -245,7 +247,8 @@ async def test_a_call_goes_back_by_the_rule_for_a_change_of_voice(backup, return
 
 @virtual
 async def test_a_drop_between_turns_does_not_change_the_voice():
-    first, backup = model("first"), model("backup")
+    first = model("first")
+    backup = model("backup")
     async with ringing(first, backup) as call:
         await call.ask("hello there")
         dropped = llm.RealtimeModelError(
@@ -260,7 +263,8 @@ async def test_a_drop_between_turns_does_not_change_the_voice():
 
 @virtual
 async def test_what_the_application_set_on_its_session_is_kept_for_that_model():
-    first, backup = model("first"), model("backup")
+    first = model("first")
+    backup = model("backup")
     async with ringing(first, backup) as call:
         await call.ask("hello there")
         call.session.current_agent.realtime_llm_session.update_options(voice="ash")
@@ -276,7 +280,8 @@ async def test_what_the_application_set_on_its_session_is_kept_for_that_model():
 @pytest.mark.parametrize("fault", [Fault("500"), Fault("drop-in-speech", after=6)], ids=str)
 @virtual
 async def test_speech_that_outlasts_the_buffer_is_asked_for_again(fault, turns):
-    first, backup = model("first", fault, transcript_latency=1), model("backup")
+    first = model("first", fault, transcript_latency=1)
+    backup = model("backup")
     async with ringing(first, backup, turns=turns, stt_replay_seconds=5) as call:
         await call.caller.say(" ".join([QUESTION] * 6))
         await call.caller.wait(8)

@@ -109,7 +109,8 @@ async def test_a_successor_does_not_answer_a_turn_that_the_application_declined(
         async def on_user_turn_completed(self, turn_ctx, new_message):
             raise StopResponse
 
-    first, desk = model("first"), Quiet()
+    first = model("first")
+    desk = Quiet()
     async with behind(first, "openai", turns=turns, agent=desk) as call:
         await call.caller.say("book it")
         await call.caller.wait(1)

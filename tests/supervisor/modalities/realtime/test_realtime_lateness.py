@@ -24,7 +24,8 @@ async def test_a_model_that_is_slow_by_nature_is_overtaken_once_and_then_waited_
 @both_styles
 @virtual
 async def test_a_late_model_that_still_answers_first_keeps_its_session(like):
-    first, backup = model("first", latency=6, like=like), model("backup", latency=6)
+    first = model("first", latency=6, like=like)
+    backup = model("backup", latency=6)
     async with ringing(first, backup) as call:
         assert await call.ask(QUESTION, quiet=6) == ANSWER
         assert (first.wrapped.sessions[0].closed, backup.open) == (False, 0)

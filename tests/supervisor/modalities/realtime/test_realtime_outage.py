@@ -39,7 +39,8 @@ async def test_a_short_outage_costs_an_apology_and_not_the_question(like):
 @pytest.mark.parametrize("has_pipeline", [False, True])
 @virtual
 async def test_a_long_outage_reaches_the_hooks_before_anything_closes(kind, has_pipeline):
-    incidents, models = [], [model(name, Fault(kind)) for name in ("first", "backup")]
+    incidents = []
+    models = [model(name, Fault(kind)) for name in ("first", "backup")]
     stages = pipeline() | {"llm": [fake("llm", "a", Fault("500"))]} if has_pipeline else {}
     async with ringing(*models, hooks=[deciding(Decision.HANDED_OFF, incidents)], **stages) as call:
         await call.caller.say(QUESTION)
@@ -55,7 +56,8 @@ async def test_a_long_outage_reaches_the_hooks_before_anything_closes(kind, has_
 
 @virtual
 async def test_each_unanswered_question_costs_a_turn():
-    incidents, only = [], model("only", Fault("500"))
+    incidents = []
+    only = model("only", Fault("500"))
     hooks = [deciding(Decision.HANDED_OFF, incidents)]
     async with ringing(only, hooks=hooks, realtime_max_unrecoverable_errors=1) as call:
         for _ in range(2):
@@ -66,7 +68,8 @@ async def test_each_unanswered_question_costs_a_turn():
 
 @virtual
 async def test_a_caller_whom_nobody_hears_reaches_the_hooks_in_the_end():
-    incidents, only = [], model("only", Fault("deaf"))
+    incidents = []
+    only = model("only", Fault("deaf"))
     async with ringing(only, hooks=[deciding(Decision.HANDED_OFF, incidents)]) as call:
         while not (incidents or call.caller.now > 150):
             await call.caller.say(QUESTION)

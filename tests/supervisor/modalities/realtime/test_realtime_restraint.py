@@ -17,7 +17,8 @@ def check_untouched(call, first):
 @both_styles
 @virtual
 async def test_a_model_may_wait_eight_seconds_for_more_speech(like):
-    first, backup = model("first", turn_wait=8, like=like), model("backup")
+    first = model("first", turn_wait=8, like=like)
+    backup = model("backup")
     async with ringing(first, backup, **pipeline()) as call:
         await call.caller.say("one two three")
         await call.caller.wait(7)
@@ -76,7 +77,8 @@ async def test_an_error_that_the_session_survives_reaches_the_application_as_bef
 
 @virtual
 async def test_a_reply_that_the_application_stops_is_not_asked_for_again():
-    first, backup = model("first", latency=2), model("backup")
+    first = model("first", latency=2)
+    backup = model("backup")
     async with ringing(first, backup) as call:
         await call.caller.say(QUESTION)
         await call.caller.wait(1)
@@ -89,7 +91,8 @@ async def test_a_reply_that_the_application_stops_is_not_asked_for_again():
 
 @virtual
 async def test_a_plugins_own_events_and_members_are_passed_on():
-    first, seen = model("first").wrapped, []
+    first = model("first").wrapped
+    seen = []
     async with ringing(first) as call:
         session = call.session.current_agent.realtime_llm_session
         session.on("vendor_event", seen.append)

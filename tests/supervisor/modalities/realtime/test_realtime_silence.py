@@ -9,7 +9,7 @@ from support.realtime_calls import ANSWER, QUESTION, Desk, model, pipeline, ring
 from support.virtual_time import virtual
 from voice_supervisor import Provider
 from voice_supervisor.testing import FakeRealtime, Fault
-from voice_supervisor_policies.control import CONTROL_PROMPT
+from voice_supervisor_policies.race.control import CONTROL_PROMPT
 
 
 def discreet(chat):
@@ -30,7 +30,9 @@ def trouble(call):
 @both_styles
 @virtual
 async def test_a_model_that_passes_its_control_keeps_its_silence_and_the_call(like):
-    first, backup, stages = model("first", reply=discreet, like=like), model("backup"), pipeline()
+    first = model("first", reply=discreet, like=like)
+    backup = model("backup")
+    stages = pipeline()
     async with ringing(first, backup, **stages) as call:
         for _ in range(2):
             assert await call.ask("pass the salt", patience=14) == ""
@@ -46,7 +48,8 @@ async def test_a_model_that_passes_its_control_keeps_its_silence_and_the_call(li
 @both_styles
 @virtual
 async def test_noises_never_reach_a_backup(like, seconds):
-    first, backup = model("first", reply=discreet, like=like), model("backup", reply="Yes?")
+    first = model("first", reply=discreet, like=like)
+    backup = model("backup", reply="Yes?")
     async with ringing(first, backup) as call:
         for _ in range(4):
             await call.caller.noise(seconds)
@@ -151,7 +154,8 @@ async def test_a_caller_who_keeps_trying_does_not_put_off_the_control():
 @both_styles
 @virtual
 async def test_a_model_that_answers_the_second_time_is_believed(like):
-    first, backup = model("first", Fault("empty", requests=[1]), like=like), model("backup")
+    first = model("first", Fault("empty", requests=[1]), like=like)
+    backup = model("backup")
     async with ringing(first, backup) as call:
         assert await call.ask(QUESTION) == ANSWER
         assert call.history("user") == [QUESTION]
@@ -194,7 +198,8 @@ async def test_silence_after_a_tool_does_not_run_it_again(like, is_broken):
     def books_once(chat):
         return "" if is_broken and desk.bookings else discreet(chat)
 
-    desk, backup = Desk(), model("backup", reply=eager)
+    desk = Desk()
+    backup = model("backup", reply=eager)
     async with ringing(model("first", reply=books_once, like=like), backup, agent=desk) as call:
         await call.caller.say("book it")
         await call.caller.wait(20)
@@ -203,7 +208,8 @@ async def test_silence_after_a_tool_does_not_run_it_again(like, is_broken):
 
 @virtual
 async def test_a_caller_who_asks_for_the_same_thing_again_gets_it_from_the_backup():
-    desk, first = Desk(), model("first")
+    desk = Desk()
+    first = model("first")
     async with ringing(first, model("backup"), agent=desk) as call:
         assert await call.ask("book it") == "it is booked"
         first.faults.append(Fault("deaf"))
@@ -250,7 +256,8 @@ async def test_a_request_that_may_act_is_made_once(why, fault):
     class Payments(llm.ProviderTool):
         pass
 
-    first, backup = model("first", fault), model("backup")
+    first = model("first", fault)
+    backup = model("backup")
     entry = Provider(first, repeatable=False) if why == "declared" else first
     desk = Desk(tools=[] if why == "declared" else [Payments(id="payments")])
     async with ringing(entry, backup, agent=desk) as call:

@@ -11,8 +11,10 @@ from support.virtual_time import virtual
 from voice_supervisor.testing import TURN_HANDLING, FakeSTT, FakeTTS, Fault, _tones, with_faults
 
 Type = stt.SpeechEventType
-START, END = Type.START_OF_SPEECH, Type.END_OF_SPEECH
-INTERIM, FINAL = Type.INTERIM_TRANSCRIPT, Type.FINAL_TRANSCRIPT
+START = Type.START_OF_SPEECH
+END = Type.END_OF_SPEECH
+INTERIM = Type.INTERIM_TRANSCRIPT
+FINAL = Type.FINAL_TRANSCRIPT
 PUSH_TO_TALK = {"turn_handling": TURN_HANDLING | {"turn_detection": "manual"}}
 LONG = "one two three four five six seven eight nine ten eleven twelve"
 
@@ -41,7 +43,8 @@ class Scripted(Inventive):
     def stream(self, **options):
         stream = super().stream(**options)
         self.streams.append(stream)
-        events, put = stream._events, stream._events.put
+        events = stream._events
+        put = stream._events.put
         handle = self.script(lambda event, late=0: put(event, self.latency + late))
 
         def on_event(event, _):

@@ -19,18 +19,21 @@ STT_TURNS = {"turn_handling": {"turn_detection": "stt", "interruption": {"mode":
 @asynccontextmanager
 async def settled(agent=None, session=None, **options):
     """A call that has been quiet for long enough to share."""
-    detector, chain = FakeVAD(), pair("stt", streaming=True, **options)
+    detector = FakeVAD()
+    chain = pair("stt", streaming=True, **options)
     async with calling(
         stt=chain, agent=agent, session={"vad": detector, **(session or {})}
     ) as call:
-        (call.primary, call.backup), call.vad = chain, detector
+        (call.primary, call.backup) = chain
+        call.vad = detector
         await call.caller.wait(3)
         yield call
 
 
 async def vad_streams_during(call, step):
     """How many times over the audio was examined."""
-    reports, start = [], call.caller.now
+    reports = []
+    start = call.caller.now
     call.vad.on("metrics_collected", reports.append)
     await step
     await call.caller.wait(10)
@@ -132,7 +135,8 @@ async def test_the_next_agents_vad_is_shared_too():
 @virtual
 async def test_the_sessions_vad_keeps_no_stream_that_push_to_talk_has_replaced(monkeypatch):
     async with settled() as call:
-        streams, model = weakref.WeakSet(), call.session.stt
+        streams = weakref.WeakSet()
+        model = call.session.stt
 
         def stream(*, opening=model.stream, **options):
             streams.add(opened := opening(**options))

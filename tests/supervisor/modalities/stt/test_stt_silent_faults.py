@@ -10,7 +10,8 @@ from support.calls import ANSWER, QUESTION, calling, fake
 from support.virtual_time import virtual
 from voice_supervisor.testing import FakeLLM, FakeSTT, FakeVAD, Fault
 
-START, END = stt.SpeechEventType.START_OF_SPEECH, stt.SpeechEventType.END_OF_SPEECH
+START = stt.SpeechEventType.START_OF_SPEECH
+END = stt.SpeechEventType.END_OF_SPEECH
 FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
 STT_TURNS = {"turn_handling": {"turn_detection": "stt", "interruption": {"mode": "vad"}}}
 
@@ -108,7 +109,8 @@ async def test_words_said_twice_are_no_copy_however_late_their_finals(kinds, lag
 async def test_a_stream_whose_clock_is_off_is_not_corrected(skew, part):
     def skewed(event):
         for data in event.alternatives:
-            data.start_time, data.end_time = data.start_time + skew, data.end_time + skew
+            data.start_time = data.start_time + skew
+            data.end_time = data.end_time + skew
             data.words = None
         return [event]
 
@@ -185,7 +187,8 @@ async def test_push_to_talk_asks_again_for_words_that_a_failure_made_too_late(fa
 
 @virtual
 async def test_push_to_talk_escalates_when_every_stt_is_down():
-    primary, incidents = fake("stt", "a", Fault("401"), streaming=True), []
+    primary = fake("stt", "a", Fault("401"), streaming=True)
+    incidents = []
     primary.capabilities.manual_flush = True
     options = {"hooks": [incidents.append], "max_unrecoverable_errors": 0}
     session = {"turn_handling": {"turn_detection": "manual"}}

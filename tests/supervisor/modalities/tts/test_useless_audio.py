@@ -332,7 +332,8 @@ async def test_letters_may_be_spelled_slowly():
 
 @virtual
 async def test_a_blocked_event_loop_is_no_stutter(monkeypatch):
-    loop, blocked = asyncio.get_running_loop(), []
+    loop = asyncio.get_running_loop()
+    blocked = []
     monkeypatch.setattr(loop, "time", lambda time=loop.time: time() + sum(blocked))
 
     async def script(mouth, text):

@@ -49,8 +49,11 @@ class Model:
     """
 
     def __init__(self, *, key=None):
-        self.key, self.fault = key, None
-        self.answers, self.mistakes, self.connections = [], [], []
+        self.key = key
+        self.fault = None
+        self.answers = []
+        self.mistakes = []
+        self.connections = []
         self.resumable = {}
 
     async def __call__(self, request):
@@ -73,10 +76,17 @@ class Connection:
     """One socket, with its conversation: a list of (role, text)."""
 
     def __init__(self, model, socket):
-        self.model, self.socket = model, socket
-        self.setup, self.history, self.open_calls = None, [], set()
-        self.tasks, self.reply, self.cancelled_calls = [], None, set()
-        self.audio, self.quiet, self.words_sent = b"", 0.0, 0
+        self.model = model
+        self.socket = socket
+        self.setup = None
+        self.history = []
+        self.open_calls = set()
+        self.tasks = []
+        self.reply = None
+        self.cancelled_calls = set()
+        self.audio = b""
+        self.quiet = 0.0
+        self.words_sent = 0
 
     async def go_away(self, seconds=50):
         """Warns that the connection will end, and ends it then."""
@@ -174,7 +184,8 @@ class Connection:
                 return
         if self.audio and self.quiet >= TURN_SILENCE:
             self.history.append(("user", await self._transcribe()))
-            self.audio, self.words_sent = b"", 0
+            self.audio = b""
+            self.words_sent = 0
             if not await self._fails("after_speech"):
                 self._respond()
 

@@ -170,7 +170,8 @@ async def _ticks(seconds):
 
 
 async def _arguments(tool):
-    text, sent = json.dumps(tool.arguments), 0
+    text = json.dumps(tool.arguments)
+    sent = 0
     async for tick in _ticks(tool.seconds):
         upto = int(len(text) * tick * TICK / tool.seconds)
         yield text[sent:upto]

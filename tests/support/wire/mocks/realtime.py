@@ -16,13 +16,13 @@ from openai.types import realtime as sdk
 from support.wire.mocks import tones
 from support.wire.mocks.llm import openai_error
 from support.wire.mocks.server import accept, received
-from voice_supervisor._tools.simulator import conversation
-from voice_supervisor._tools.simulator.conversation import Conversation, text_of
-from voice_supervisor._tools.simulator.script import Reply, ToolCall
-from voice_supervisor._tools.simulator.wire import Latency
+from voice_supervisor_tools.rehearsal.simulator import conversation
+from voice_supervisor_tools.rehearsal.simulator.conversation import Conversation, text_of
+from voice_supervisor_tools.rehearsal.simulator.script import Reply, ToolCall
+from voice_supervisor_tools.rehearsal.simulator.wire import VendorLatency
 
 RATE = 24000
-LATENCY = Latency(stt=0.15, per_word=0.05)
+LATENCY = VendorLatency(stt=0.15, per_word=0.05)
 TURN_SILENCE = conversation.TURN_SILENCE
 PART_WAY = {"in_speech": 0.8, "in_reply": 3 * tones.WORD_SECONDS}
 """The seconds of audio after which these moments come."""
@@ -40,7 +40,8 @@ def think(history):
     turns = [n for n, (role, text) in enumerate(history) if role == "user" and _is_spoken(text)]
     if not turns:
         return "You said nothing."
-    question, since = history[turns[-1]][1].strip(), history[turns[-1] :]
+    question = history[turns[-1]][1].strip()
+    since = history[turns[-1] :]
     if results := [text for role, text in since if role == "tool"]:
         answer = f"Your table is {results[-1]}."
     elif "book" in question:
@@ -96,8 +97,10 @@ class Model:
     """
 
     def __init__(self, *, key=None):
-        self.key, self.fault = key, None
-        self.answers, self.mistakes = [], []
+        self.key = key
+        self.fault = None
+        self.answers = []
+        self.mistakes = []
 
     async def __call__(self, request):
         if request.path != "/v1/realtime" or "model" not in request.query:
@@ -129,7 +132,8 @@ class Voice(Model):
 
     def __init__(self, script, *, reword=lambda text: text, key=None):
         super().__init__(key=key)
-        self.script, self.reword = script, reword
+        self.script = script
+        self.reword = reword
 
     def answer(self, connection, asked):
         given = [connection.items.get(item.get("id"), item) for item in asked.get("input") or ()]

@@ -57,7 +57,8 @@ class Server:
 
 async def serve(handler, *, secure=False):
     """Starts a server on 127.0.0.1. It stops when the test ends. See `tls` for a secure one."""
-    server, app = Server(handler), web.Application()
+    server = Server(handler)
+    app = web.Application()
     app.router.add_route("*", "/{path:.*}", server.handle)
     runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
     await runner.setup()

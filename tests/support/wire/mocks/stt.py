@@ -40,7 +40,8 @@ class Listener:
         socket = await accept(request)
         protocol = next(p for path, p in PROTOCOLS.items() if request.path.endswith(path))
         turn = _Turn(socket, protocol, int(request.query.get("sample_rate", 16000)))
-        free_at, opened_at = 0.0, time.monotonic()
+        free_at = 0.0
+        opened_at = time.monotonic()
         async for message in received(request, socket):
             if self.deaf:
                 continue
@@ -76,12 +77,16 @@ class _Turn:
     """The utterance in progress on one socket."""
 
     def __init__(self, socket, protocol, rate):
-        self.socket, self.protocol, self.rate = socket, protocol, rate
-        self.audio, self.words = b"", []
+        self.socket = socket
+        self.protocol = protocol
+        self.rate = rate
+        self.audio = b""
+        self.words = []
         self.now = self.start = self.reported = self.quiet = 0.0
 
     async def add(self, pcm):
-        loud, seconds = tones.is_loud(pcm), tones.seconds_of(pcm, self.rate)
+        loud = tones.is_loud(pcm)
+        seconds = tones.seconds_of(pcm, self.rate)
         if loud and not self.audio:
             self.start = self.reported = self.now
             await self.socket.send_json(self.protocol("start", self))
@@ -99,7 +104,8 @@ class _Turn:
         if self.audio:
             self.words = await tones.hear(self.audio, self.rate, self.start)
             await self.socket.send_json(self.protocol("final", self))
-            self.audio, self.words = b"", []
+            self.audio = b""
+            self.words = []
 
 
 def _deepgram_words(turn):
@@ -190,5 +196,6 @@ PROTOCOLS = {
 async def whisper(request):
     """The HTTP transcription of OpenAI and Groq."""
     with wave.open(io.BytesIO(request[BODY]["file"].file.read())) as recording:
-        pcm, rate = recording.readframes(recording.getnframes()), recording.getframerate()
+        pcm = recording.readframes(recording.getnframes())
+        rate = recording.getframerate()
     return web.json_response({"text": tones.text_of(await tones.hear(pcm, rate))})

@@ -25,13 +25,15 @@ def server():
 
 @functools.cache
 def _folder():
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    key = ec.generate_private_key(ec.SECP256R1())
+    now = datetime.now(UTC)
     name = x509.Name.from_rfc4514_string("CN=loopback")
     host = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
     valid = now - timedelta(days=1), now + timedelta(days=1)
     builder = x509.CertificateBuilder(name, name, key.public_key(), 1, *valid)
     signed = builder.add_extension(host, critical=False).sign(key, hashes.SHA256())
-    folder, pem = tempfile.TemporaryDirectory(), serialization.Encoding.PEM
+    folder = tempfile.TemporaryDirectory()
+    pem = serialization.Encoding.PEM
     Path(folder.name, "certificate.pem").write_bytes(signed.public_bytes(pem))
     Path(folder.name, "key.pem").write_bytes(
         key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())

@@ -44,7 +44,8 @@ class Cartesia:
         self.is_down = True
 
     async def __call__(self, request):
-        socket, spoken = await accept(request), Counter()
+        socket = await accept(request)
+        spoken = Counter()
         async for message in received(request, socket):
             if self.is_down:
                 await socket.send_json(cartesia_error(500, "internal_error")(message))
@@ -68,11 +69,13 @@ class Cartesia:
 
 async def elevenlabs(request):
     """The multi-context websocket of ElevenLabs, with character timings."""
-    socket, spoken = await accept(request), Counter()
+    socket = await accept(request)
+    spoken = Counter()
     async for message in received(request, socket):
         context = message.get("context_id")
         for word in message.get("text", "").split():
-            start, step = spoken[context] * 250, 250 // (len(word) + 1)
+            start = spoken[context] * 250
+            step = 250 // (len(word) + 1)
             spoken[context] += 1
             times = {
                 "chars": list(word + " "),

@@ -1,0 +1,1 @@
+"""Rehearsals of outages: the simulator, the drills, the demo and their report."""

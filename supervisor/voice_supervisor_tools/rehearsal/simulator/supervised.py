@@ -1,0 +1,98 @@
+"""Puts a `Supervisor` on a simulated call, and its records on the timeline."""
+
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import aclosing, asynccontextmanager
+from functools import partial, wraps
+from typing import Any, TypeVar
+
+from livekit.agents import AgentSession
+
+from voice_supervisor import Supervisor
+from voice_supervisor._base import records
+from voice_supervisor._base.tasks import now
+from voice_supervisor._call.handoffs import pretending
+from voice_supervisor._config.settings import Settings
+from voice_supervisor._events.hooks import HandoffHook, checked
+
+from .call import CallComponents, Setup
+from .record import Timeline
+
+H = TypeVar("H", bound=HandoffHook)
+Prepare = Callable[[Supervisor, Timeline], Awaitable[None]]
+
+_DECISIONS = {
+    "declined": "no hook took the call, so it goes on",
+    "unhandled": "no hook took the call",
+    "hung_up": "the caller hung up first",
+}
+
+
+class _Rehearsed(Supervisor):
+    """Puts each run of a handoff hook on the timeline."""
+
+    timeline: Timeline
+
+    def on_handoff(self, hook: H) -> H:
+        name = getattr(checked(hook), "__name__", type(hook).__name__)
+
+        @wraps(hook)
+        async def timed(incident: records.Incident) -> records.Decision | None:
+            started = now()
+            try:
+                result = hook(incident)
+                return await result if inspect.isawaitable(result) else result
+            finally:
+                self.timeline.add("hook", name, duration=now() - started)
+
+        timed.__qualname__ = name  # for the log, since an object has none to copy
+        super().on_handoff(timed)
+        return hook
+
+
+def supervised(settings: Settings, *hooks: HandoffHook, prepare: Prepare | None = None) -> Setup:
+    """`prepare` is awaited before the session is made. Ready-made handoffs only pretend."""
+
+    @asynccontextmanager
+    async def setup(parts: CallComponents, timeline: Timeline) -> AsyncIterator[AgentSession[Any]]:
+        supervisor = _Rehearsed(**parts.chains, vad=parts.vad, settings=settings)
+        supervisor.timeline = timeline
+        supervisor._observe(partial(_note, timeline))
+        with pretending(partial(timeline.add, "pretended")):
+            async with aclosing(supervisor):
+                for hook in hooks:
+                    supervisor.on_handoff(hook)
+                if prepare:
+                    await prepare(supervisor, timeline)
+                yield supervisor.session(**parts.session_options)
+
+    return setup
+
+
+def _note(timeline: Timeline, record: records.Record) -> None:
+    """Notices are left to the caller, who reports the ones that really played."""
+    match record:
+        case records.Attempt(modality=modality, provider=provider):
+            timeline.add(
+                record.outcome,
+                record.cause or "",
+                modality=modality,
+                provider=provider,
+                duration=record.duration,
+            )
+        case records.Swap(modality=modality, to_provider=provider):
+            timeline.add("swap", record.from_provider, modality=modality, provider=provider)
+        case records.Recovery(modality=modality, provider=provider):
+            timeline.add("recovery", "", modality=modality, provider=provider)
+        case records.Benched(modality=modality, provider=provider):
+            timeline.add("benched", f"{record.seconds:.0f} s", modality=modality, provider=provider)
+        case records.LostTurn(modality=modality):
+            timeline.add("lost_turn", f"{record.in_a_row} in a row", modality=modality)
+        case records.Incident(modality=modality):
+            timeline.add("escalation", record.limit, modality=modality)
+        case records.EscalationEnded(outcome="handed_off"):
+            timeline.add("handed_off", "a hook took the call")
+        case records.EscalationEnded(outcome="resume"):
+            timeline.add("resumed", "a hook resumed the call")
+        case records.EscalationEnded():
+            timeline.add("decision", _DECISIONS[record.outcome])

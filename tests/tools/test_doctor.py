@@ -1,0 +1,183 @@
+"""`voice-supervisor doctor`, with the real plugins against loopback servers."""
+
+import asyncio
+import os
+import socket
+from datetime import date, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from support import redis_server
+from support.doctor import doctor, hearing_tones  # noqa: F401
+from support.fake_livekit import FakeLiveKit, free_port
+from voice_supervisor._base.fault_kinds import Rejection
+from voice_supervisor._providers import building as _vendors
+from voice_supervisor.testing import FakeSTT, FakeTTS, Fault
+from voice_supervisor_tools.doctor.providers import retirement
+from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, WireFault
+
+P = "VOICE_SUPERVISOR_"
+
+
+class Dated(SimulatedVendor):
+    shutdown_date = None
+
+    async def _list_models(self, request):
+        return web.json_response({"data": [{"id": "model", "shutdown_date": self.shutdown_date}]})
+
+
+class NoTerms(Fault):
+    rejection = Rejection(400, "invalid_request_error", "model_terms_required", "Accept the terms.")
+
+
+@pytest.fixture
+async def world(tmp_path):
+    for vendor in ("groq", "openai"):
+        _vendors.load(vendor)  # on the main thread
+    options = {"latency": INSTANT, "transcribe": lambda _: "hello"}
+    with SimulatedVendor(**options) as groq, Dated(**options) as openai:
+        chain = f"groq/model?base_url={groq.url},openai/model?base_url={openai.url}"
+        os.environ |= {f"{P}{modality}_PROVIDERS": chain for modality in ("STT", "LLM", "TTS")}
+        os.environ |= {"GROQ_API_KEY": "planted-groq", "OPENAI_API_KEY": "planted-openai"}
+        os.environ[f"{P}HEALTH_URL"] = f"sqlite:///{tmp_path}/health.db"
+        # A loaded machine is no slow provider.
+        os.environ |= {f"{P}TURN_DEADLINE": "60s", f"{P}HEDGE_AFTER": "30s"}
+        async with FakeLiveKit():
+            yield SimpleNamespace(groq=groq, openai=openai)
+
+
+@pytest.fixture
+def closed_port():
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield reserved.getsockname()[1]
+
+
+async def run(timeout="60s"):
+    return await doctor("--timeout", timeout)
+
+
+async def test_a_healthy_setup_passes_with_one_request_each_and_no_secret_shown(world):
+    os.environ[f"{P}LLM_PROVIDERS"] += '&extra_headers={"x-token":"planted-header"}'
+    Path(".env").write_text(
+        f"{P}WEBHOOK_URL=http://127.0.0.1/planted\n{P}WEBHOOK_SECRET=whsec_{'planted0' * 4}\n"
+        f"{P}GREETING=[bold]Hi\x1b[2J"
+    )
+    status, output = await run()
+    assert (status, output.splitlines()[-1]) == (0, "A call could work.")
+    assert output.count(" answered in ") == 6
+    for line in ("+ WEBHOOK_SECRET ***", "+ GREETING [bold]Hi[2J", "\n HOOK_TIMEOUT 60\n"):
+        assert line in output
+    for vendor in (world.groq, world.openai):
+        assert sorted(r.modality for r in vendor.requests if r.modality) == ["llm", "stt", "tts"]
+
+
+async def test_each_failure_is_named_and_a_backup_keeps_calls_working(world, closed_port):
+    world.groq.set_faults("stt", WireFault("echo-key"))
+    world.groq.set_faults("llm", Fault("model-gone"))
+    world.groq.set_faults("tts", NoTerms("403"))
+    world.openai.shutdown_date = str(soon := date.today() + timedelta(days=30))
+    os.environ[f"{P}HEALTH_URL"] = f"redis://:planted-password@127.0.0.1:{closed_port}/0"
+    status, output = await run()
+    assert status == 0
+    for line in (
+        "fail STT groq/model bad key",
+        "fail LLM groq/model no such model; it may be misspelt or retired",
+        "fail TTS groq/model unaccepted terms",
+        f"warn LLM openai/model the model retires on {soon}",
+        "warn TTS no backup; only one provider works",
+        "warn Health store unreachable",
+    ):
+        assert line in output
+
+
+async def test_a_stage_with_nothing_left_fails(world):
+    del os.environ["GROQ_API_KEY"]
+    world.openai.set_faults("llm", Fault("no-credit"))
+    world.openai.set_faults("tts", Fault("empty"))
+    os.environ[f"{P}STT_PROVIDERS"] = ",".join([f"openai/model?base_url={world.openai.url}"] * 2)
+    status, output = await run()
+    assert (status, output.splitlines()[-1]) == (1, "A call could not work. Fix: LLM, TTS.")
+    for line in ("GROQ_API_KEY is not set", "LLM openai/model no credit", "vendor (openai)"):
+        assert line in output
+
+
+async def test_a_provider_that_hangs_is_given_up_on(world):
+    for vendor in (world.groq, world.openai):
+        vendor.set_faults("llm", WireFault("keepalive"))
+    status, output = await run(timeout="200ms")
+    assert status == 1 and "fail LLM groq/model no answer (timed out)" in output
+
+
+@pytest.mark.usefixtures("hearing_tones")
+async def test_streaming_plugins_are_asked_through_their_streams(world, monkeypatch):
+    fakes = SimpleNamespace(
+        STT=lambda: FakeSTT(streaming=True), TTS=lambda: FakeTTS(streaming=True)
+    )
+    load = _vendors.load
+    monkeypatch.setattr(_vendors, "load", lambda name: fakes if name == "fake" else load(name))
+    os.environ |= {f"{P}STT_PROVIDERS": "fake", f"{P}TTS_PROVIDERS": "fake"}
+    status, output = await run()
+    assert status == 0 and f"no backup; add one to {P}STT_PROVIDERS" in output
+
+
+@pytest.mark.parametrize(
+    ("change", "line"),
+    [
+        ({"LIVEKIT_API_SECRET": "planted" * 6}, "refused LIVEKIT_API_KEY and LIVEKIT_API_SECRET"),
+        ({"LIVEKIT_URL": "ws://127.0.0.1:{port}"}, "is unreachable"),
+        ({"LIVEKIT_URL": ""}, "fail LiveKit set LIVEKIT_URL\n"),
+        ({f"{P}STT_PROVIDERS": "grok"}, "did you mean groq?"),
+        ({f"{P}NOTICES_DIR": "."}, "goodbye.wav is not readable"),
+        ({f"{P}TRANSFER_TO": "555"}, f"voice-supervisor: {P}TRANSFER_TO: write one number"),
+    ],
+)
+async def test_what_else_stops_a_call(change, line, closed_port):
+    Path("goodbye.wav").write_text("not audio")
+    async with FakeLiveKit():
+        os.environ[f"{P}HEALTH_URL"] = "memory://"
+        os.environ |= {f"{P}{modality}_PROVIDERS": "none" for modality in ("STT", "LLM", "TTS")}
+        os.environ |= {name: value.format(port=closed_port) for name, value in change.items()}
+        status, output = await run()
+    assert status == 1 and line in output
+    assert ("LiveKit" in output.splitlines()[-1]) == ("LIVEKIT" in next(iter(change)))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not redis_server.IS_INSTALLED, reason="redis-server is not on PATH")
+@pytest.mark.parametrize(
+    "kind", ["standalone", "cluster", "cluster with no slots", "cluster, db 1"]
+)
+async def test_a_redis_cluster_fails_and_a_standalone_redis_passes(kind, world):
+    is_cluster = kind != "standalone"
+    options = ["--cluster-enabled", "yes", "--cluster-port", str(free_port())] if is_cluster else []
+    with redis_server.RedisServer(*options) as redis, redis.client() as client:
+        if kind == "cluster":
+            client.execute_command("CLUSTER ADDSLOTSRANGE", 0, 16383)
+            async with asyncio.timeout(30):
+                while client.cluster("INFO")["cluster_state"] != "ok":
+                    await asyncio.sleep(0.1)
+        os.environ[f"{P}HEALTH_URL"] = redis.url[:-1] + ("1" if "db 1" in kind else "0")
+        status, output = await run()
+    verdict = "A call could not work. Fix: Health store." if is_cluster else "A call could work."
+    assert (status, output.splitlines()[-1]) == (is_cluster, verdict)
+    assert ("it is a Redis Cluster; use a standalone Redis" in output) == is_cluster
+
+
+@pytest.mark.parametrize(
+    ("model", "announced", "today", "warning"),
+    [
+        ("gpt-4o-mini-tts", None, date(2026, 12, 25), "retires on 2027-01-06, in 12 days"),
+        ("gpt-4o-2024-08-06", None, date(2027, 2, 1), "was retired on 2027-01-14"),
+        ("whisper-1", None, date(2026, 10, 1), None),
+        ("gpt-4o", date(2028, 1, 1), date(2027, 1, 1), None),
+        ("gpt-transcribe", None, date(2027, 1, 1), None),
+    ],
+)
+def test_retirements(model, announced, today, warning):
+    found = retirement("openai", model, announced, today)
+    assert warning in found if warning else found is None
