@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from support.recorded import requests_to
 from voice_supervisor import Settings
 from voice_supervisor._notices.clips import NOTICES, Clips
 from voice_supervisor.testing import Fault, _tones
@@ -67,7 +68,7 @@ def test_the_configured_voice_records_what_a_call_then_plays(vendors):
     assert files() == sorted(f"{notice}.wav" for notice in NOTICES)
     assert (played("hold"), played("stay")) == ("un momento", "siga en línea")
     assert played("goodbye") == "sorry i cannot continue this call goodbye"
-    bodies = [request.body for request in vendors[0].requests_to("tts")]
+    bodies = [request.body for request in requests_to(vendors[0], "tts")]
     assert all(body["voice"] == "troy" and len(body["input"]) <= 30 for body in bodies)
     assert not vendors[1].requests
 

@@ -9,6 +9,7 @@ import pytest
 
 from support import ROOT
 from support.calls import chat, models
+from support.recorded import requests_to
 from voice_supervisor._providers import profile
 from voice_supervisor.testing import FakeLLM
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
@@ -33,7 +34,7 @@ async def test_its_errors_are_understood(is_named, monkeypatch):
         acme = f"acme?base_url={vendor.url}" if is_named else own
         async with own, models(llm=[acme, FakeLLM()]) as call:
             await call.session.llm.chat(chat_ctx=chat()).collect()
-    [request] = vendor.requests_to("llm")
+    [request] = requests_to(vendor, "llm")
     [failed] = call.errors
     assert (request.key, request.body["model"]) == ("acme-key-0123", "large")
     assert (failed.provider, failed.kind) == ("acme/large", "credit")

@@ -13,6 +13,7 @@ from livekit.plugins import groq, openai
 from yarl import URL
 
 from support.calls import STORY, calling, chat, models, plain
+from support.recorded import requests_to
 from voice_supervisor import Decision, Provider
 from voice_supervisor.testing import FakeLLM, Fault, _tones
 from voice_supervisor_tools.rehearsal.simulator.script import Reply, ToolCall
@@ -114,7 +115,7 @@ async def test_a_tool_call_is_passed_on_once_when_the_connection_breaks_after_it
     vendors[0].set_faults("llm", WireFault("drop-after-tool"))
     async with wired(vendors, "llm") as call:
         reply = await call.session.llm.chat(chat_ctx=chat(), tools=[book]).collect()
-    assert len(reply.tool_calls) == 1 and not vendors[1].requests_to("llm")
+    assert len(reply.tool_calls) == 1 and not requests_to(vendors[1], "llm")
 
 
 @pytest.mark.parametrize("modality", ["stt", "llm", "tts"])
@@ -123,7 +124,7 @@ async def test_retry_after_is_honoured(vendors, modality):
     async with wired(vendors, modality, cool_down=0.001) as call:
         for _ in range(3):
             await REQUESTS[modality](call.session)
-    assert len(vendors[0].requests_to(modality)) == 1
+    assert len(requests_to(vendors[0], modality)) == 1
 
 
 async def transcribe(session):
@@ -172,14 +173,14 @@ async def test_a_key_with_no_credit_is_benched_in_every_modality(vendors):
     vendors[0].set_faults("llm", Fault("no-credit"))
     async with wired(vendors, "stt", "llm", cool_down=600) as call:
         await complete(call.session), await transcribe(call.session)
-    assert not vendors[0].requests_to("stt")
+    assert not requests_to(vendors[0], "stt")
 
 
 async def test_groq_is_never_sent_more_than_200_characters(vendors):
     text = STORY.replace(".", "") * 3
     async with wired(vendors, "tts") as call:
         await speak(call.session, text)
-    sent = [request.body["input"] for request in vendors[0].requests_to("tts")]
+    sent = [request.body["input"] for request in requests_to(vendors[0], "tts")]
     assert " ".join(sent) == text and max(map(len, sent)) <= 200
 
 

@@ -8,6 +8,7 @@ import pytest
 from real_livekit import Client, hears, run_server, transcribe
 
 from support.fake_livekit import OUR_START, run_worker
+from support.recorded import requests_to
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.simulator import hearing
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
@@ -83,7 +84,7 @@ async def test_a_client_hears_swaps_and_a_notice_then_sees_the_handoff(
     assert hears(last, "stay")
     assert not hears(swapped, (TURNS[2].answer, "backup")) and not hears(greeting, "hold")
     # The history holds only what was played, so the notice cost the reply nothing.
-    chat = [message["content"] for message in openai.requests_to("llm")[-1].body["messages"]]
+    chat = [message["content"] for message in requests_to(openai, "llm")[-1].body["messages"]]
     assert chat[-3:] == [TURNS[2].question, TURNS[2].answer, TURNS[3].question]
 
     escalation = await worker.logged("escalation")

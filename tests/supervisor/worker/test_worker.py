@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 from support import ROOT
 from support.fake_livekit import KEYS, LIVEKIT_START, OUR_START, free_port, run_worker, scrape
 from support.local_server import local_server
+from support.recorded import requests_to
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.cli import app
 from voice_supervisor_tools.cli.start import start
@@ -92,7 +93,7 @@ async def test_the_example_swaps_then_hands_off_or_hangs_up(groq, openai, liveki
         assert (escalation["modality"], ended["outcome"]) == ("llm", outcome)
         assert summary["reason"] == reason
 
-    asked = openai.requests_to("llm")[0]
+    asked = requests_to(openai, "llm")[0]
     assert asked.key == KEYS["OPENAI_API_KEY"]
     assert asked.body["messages"][-1]["content"] == TURNS[0].question
     assert [tool["function"]["name"] for tool in asked.body["tools"]] == ["local_time"]
@@ -123,9 +124,9 @@ async def test_the_plain_assistant_needs_one_key_and_ends_with_its_call(
         assert await worker.stop() == 0
 
     assert livekit.registration.agent_name == "bistro"
-    chat = [message["content"] for message in openai.requests_to("llm")[0].body["messages"]]
+    chat = [message["content"] for message in requests_to(openai, "llm")[0].body["messages"]]
     assert chat == ["You take bookings.", "Yes.", TURNS[2].question]
-    spoken = " ".join(request.body["input"] for request in openai.requests_to("tts"))
+    spoken = " ".join(request.body["input"] for request in requests_to(openai, "tts"))
     assert spoken == "Yes. Our garage."
     (summary,) = named(worker.events("room"), "call_summary")
     assert summary["reason"] == "participant_disconnected"

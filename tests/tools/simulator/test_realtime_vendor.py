@@ -9,6 +9,7 @@ from livekit.agents import APIConnectOptions, APIError, function_tool, llm
 from livekit.agents.utils import http_context
 from livekit.plugins import openai
 
+from support.recorded import requests_to
 from voice_supervisor._base.audio import to_frame
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
@@ -68,7 +69,7 @@ async def test_it_answers_speech_and_calls_the_tool(line):
     assert await line.reply() == (OPENING.answer, [])
     line.say(BOOKING.question)
     assert await line.reply() == ("", ["book_table"])
-    assert len(line.vendor.requests_to("realtime")) == 2
+    assert len(requests_to(line.vendor, "realtime")) == 2
 
 
 async def test_it_goes_on_from_a_history_that_it_is_given(line):

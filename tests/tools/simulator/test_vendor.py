@@ -11,6 +11,7 @@ from livekit.agents import APIConnectOptions, APIError, APIStatusError, function
 from livekit.agents.utils import http_context
 from livekit.plugins import groq, openai
 
+from support.recorded import requests_to
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
 from voice_supervisor_tools.rehearsal.simulator.script import BOOKING_RESULT, TURNS, Reply
@@ -198,7 +199,7 @@ async def test_the_log_has_each_request_and_the_fault_that_it_met(vendor, model)
     assert await ask(model, chat("two")) == ("TWO", [], None)
     assert [
         (request.key, request.body["messages"][0]["content"], request.fault)
-        for request in vendor.requests_to("llm")
+        for request in requests_to(vendor, "llm")
     ] == [("secret", "one", fault), ("secret", "two", None)]
 
 

@@ -96,9 +96,6 @@ class SimulatedVendor:
         for modality in MODALITIES:
             self.set_faults(modality)
 
-    def requests_to(self, modality: Modality) -> list[RecordedRequest]:
-        return [request for request in self.requests if request.modality == modality]
-
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             self._loop = stack.enter_context(closing(asyncio.SelectorEventLoop()))
