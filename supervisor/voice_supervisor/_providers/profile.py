@@ -52,6 +52,12 @@ class Vendor:
     """When each model ends, and what to do about it."""
     error_codes: ClassVar[Mapping[str, Kind]] = {}
     """What a `code` or `type` in an error's body means. `*` is a wildcard."""
+    private_members: ClassVar[Mapping[str, str]] = {}
+    """The private members of the vendor's plugin or SDK that this profile uses.
+
+    Each key is the dotted path of a class or module, and its value is the members' names,
+    separated by spaces. The start-up probe warns if one is missing.
+    """
 
     # Vendors share protocols and resell each other's models, so these apply to every provider.
     common_error_codes: ClassVar[Mapping[str, Kind]] = {}
