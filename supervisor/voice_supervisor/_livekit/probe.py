@@ -6,14 +6,16 @@ an optional one, a feature is lost, with a warning. Paths are under `livekit.age
 
 import dis
 import functools
+import importlib.util
 import inspect
 import pkgutil
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Mapping
 from enum import Enum
 
 from livekit.agents import __version__, stt
 
-from voice_supervisor._base.log import log
+from voice_supervisor._base.log import log, log_and_suppress
 
 REQUIRED = {
     "Agent": "_chat_ctx _stt",
@@ -82,6 +84,58 @@ def check_livekit() -> None:
             log.warning("livekit_feature_missing", feature=feature.name.lower(), missing=missing)
 
 
+_checked_vendors: set[str] = set()
+
+
+def check_vendor(vendor: str, members: Mapping[str, str]) -> None:
+    """Log one warning if a vendor's plugin or SDK lacks private members that its profile uses.
+
+    Each vendor is checked once in a process. The check never raises and imports nothing, so a
+    path in a package that is not loaded is passed over.
+
+    Args:
+        vendor: The vendor's name, for the warning.
+        members: The full dotted path of each class or module, mapped to space-separated names.
+    """
+    if vendor in _checked_vendors:
+        return
+    _checked_vendors.add(vendor)
+
+    with log_and_suppress("vendor_probe"):
+        missing = []
+        for path, names in members.items():
+            missing += _missing_if_loaded(path, names)
+        if missing:
+            log.warning("vendor_feature_missing", vendor=vendor, missing=missing)
+
+
+def _missing_if_loaded(path: str, names: str) -> list[str]:
+    """Return the dotted names that a class or module lacks, or none if it is not imported."""
+    top, *parts = path.split(".")
+    owner: object = sys.modules.get(top)
+    if owner is None:
+        return []
+
+    reached = top
+    for part in parts:
+        reached = f"{reached}.{part}"
+        # A static look-up, since a package's `__getattr__` may import on demand.
+        child = sys.modules.get(reached) or inspect.getattr_static(owner, part, None)
+        if child is None:
+            return [] if _may_be_imported_later(reached, owner) else [path]
+        owner = child
+    return [f"{path}.{name}" for name in names.split() if not _has(owner, name)]
+
+
+def _may_be_imported_later(path: str, parent: object) -> bool:
+    """Whether `path`, which its loaded `parent` lacks, is a module that is simply not in use."""
+    if not inspect.ismodule(parent) or "__path__" not in vars(parent):
+        return False
+    # The children of a namespace package, such as `livekit.plugins`, are installed separately.
+    is_namespace = vars(parent).get("__file__") is None
+    return is_namespace or importlib.util.find_spec(path) is not None
+
+
 @functools.cache
 def _missing(path: str, names: str) -> list[str]:
     try:
@@ -94,8 +148,15 @@ def _missing(path: str, names: str) -> list[str]:
 def _has(owner: object, name: str) -> bool:
     # An instance's attributes are not on its class. Every method is read for them, since
     # instrumentation may have replaced the constructor.
-    methods = map(inspect.unwrap, filter(inspect.isfunction, vars(owner).values()))
-    return name in dir(owner) or any(name in _assigned_in(method) for method in methods)
+    if name in dir(owner):
+        return True
+    if not inspect.isclass(owner):
+        return False
+    for base in owner.__mro__:
+        for method in filter(inspect.isfunction, vars(base).values()):
+            if name in _assigned_in(inspect.unwrap(method)):
+                return True
+    return False
 
 
 @functools.cache
