@@ -28,7 +28,7 @@ def vendors(monkeypatch):
     ):
         Path(".env").write_text(
             f"VOICE_SUPERVISOR_TTS_PROVIDERS=groq?base_url={groq.url}&voice=troy&max_characters=30,"
-            f"openai?base_url={other.url}&response_format=pcm\n"
+            f"openai/tts-1?base_url={other.url}&response_format=pcm\n"
             "VOICE_SUPERVISOR_NOTICES_DIR=notices\n"
         )
         monkeypatch.setenv("GROQ_API_KEY", KEY)

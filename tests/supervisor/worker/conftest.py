@@ -38,7 +38,8 @@ def env(groq, openai, livekit):
     return {
         **livekit.env,
         **KEYS,
-        **{f"VOICE_SUPERVISOR_{modality}_PROVIDERS": chain for modality in ("STT", "LLM", "TTS")},
+        **{f"VOICE_SUPERVISOR_{modality}_PROVIDERS": chain for modality in ("STT", "LLM")},
+        "VOICE_SUPERVISOR_TTS_PROVIDERS": chain.replace("openai?", "openai/tts-1?"),
         # So that a slow machine is never taken for a slow provider.
         "VOICE_SUPERVISOR_HEDGE_AFTER": "off",
         "VOICE_SUPERVISOR_SWAP_AFTER": "30s",

@@ -10,6 +10,10 @@ from livekit.agents import APIError, APIStatusError
 from voice_supervisor.plugin_api.vendor import Kind, NoOutput
 
 _LONGEST_BODY = 16 * 1024
+# Web frameworks turn away a websocket that they have no route for with any of these statuses.
+_NO_ROUTE_STATUSES = (404, 405, 426, 501)
+# These mean the same only without a JSON body, which a real API error would have.
+_BARE_NO_ROUTE_STATUSES = (400, 403, 500)
 _STATUSES = {
     "invalid_api_key": 401,
     "authentication_error": 401,
@@ -34,12 +38,6 @@ class Refusal(APIStatusError):
         super().__init__(message, status_code=500 if status == 499 else status, body=error)
         self.headers = dict(headers)
         """They may say how long to wait."""
-        # Web frameworks turn away a websocket that they have no route for in all these ways.
-        self.may_lack_the_api = (
-            status < 400
-            or status in (404, 405, 426, 501)
-            or (status in (400, 403, 500) and body is None)
-        )
 
 
 async def check_handshake(response: aiohttp.ClientResponse) -> None:
@@ -55,7 +53,39 @@ async def check_handshake(response: aiohttp.ClientResponse) -> None:
         body = None
     finally:
         response.close()
-    raise Refusal(response.status, body, response.headers)
+
+    refusal = Refusal(response.status, body, response.headers)
+    if _suggests_no_realtime_api(response, body):
+        raise _no_realtime_api_error(response.status, retryable=refusal.retryable)
+    raise refusal
+
+
+def _suggests_no_realtime_api(response: aiohttp.ClientResponse, body: object) -> bool:
+    """Whether a refused handshake looks like a server that has no route for the websocket."""
+    is_openai = (response.url.host or "").endswith(".openai.com")
+    is_unknown_model = _object(_object(body).get("error")).get("code") == "model_not_found"
+    if is_openai or is_unknown_model or "Retry-After" in response.headers:
+        return False
+    if response.status in _BARE_NO_ROUTE_STATUSES:
+        return body is None
+    return response.status < 400 or response.status in _NO_ROUTE_STATUSES
+
+
+def _no_realtime_api_error(status: int, *, retryable: bool) -> NoOutput:
+    """Build the error that tells the user to name a Speech API model.
+
+    It is a `NoOutput` because the supervisor logs that message, where it logs only the status and
+    code of an `APIStatusError`.
+    """
+    # A bare 500 may also be a passing fault, so the provider must soon be tried again.
+    kind = Kind.SERVER if status == 500 else Kind.MODEL
+    error = NoOutput(
+        kind,
+        f"the server seems to have no Realtime API (HTTP {status}); to use its Speech API, "
+        "name the model, such as openai/tts-1?base_url=...",
+    )
+    error.retryable = retryable
+    return error
 
 
 def of_frame(error: object) -> APIError:

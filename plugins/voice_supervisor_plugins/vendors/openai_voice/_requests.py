@@ -27,7 +27,6 @@ class Options:
     voice: str
     speed: float
     instructions: str | None
-    response_format: str | None
     base_url: str = field(repr=False)
     api_key: str = field(repr=False)
 

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 from aiohttp import web
-from livekit.agents import APIConnectOptions, APIError, APITimeoutError
+from livekit.agents import APIConnectOptions, APIError, APIStatusError, APITimeoutError
 
 from support.wire.calls import UNHURRIED, calling, words
 from support.wire.mocks import realtime, tts
@@ -17,6 +17,7 @@ from voice_supervisor_plugins.vendors.openai_voice import TTS
 
 KEY = "planted-voice-key"
 TEXT = "Amber badgers circle granite hills."
+ADVICE = "name the model, such as openai/tts-1?base_url=..."
 
 
 @pytest.fixture(autouse=True)
@@ -175,17 +176,52 @@ async def test_each_failure_has_its_kind(handler, kind, caplog):
     assert KEY not in caplog.text + repr(call.errors[0].error)
 
 
-@pytest.mark.parametrize("refusal", [404, 403, 405])
-@in_real_time
-async def test_a_server_with_only_the_speech_api_still_speaks(refusal):
-    async def speech_only(request):
+def speech_api_only(refusal):
+    async def handler(request):
         is_speech = request.path == "/v1/audio/speech"
         return await tts.openai_speech(request) if is_speech else web.Response(status=refusal)
 
-    server = await serve(speech_only)
-    name = f"openai?base_url={server.url}/v1&voice=nova&speed=2&response_format=pcm"
+    return handler
+
+
+@pytest.mark.parametrize(
+    ("refusal", "kind"),
+    [(404, "model"), (403, "model"), (405, "model"), (200, "model"), (500, "server")],
+)
+@in_real_time
+async def test_a_server_with_no_realtime_api_is_told_to_name_its_model(refusal, kind, caplog):
+    server = await serve(speech_api_only(refusal))
+    voices = [f"openai?base_url={server.url}/v1", testing.FakeTTS()]
+    async with calling(tts=voices, settings=UNHURRIED) as call:
+        await call.session.say(TEXT)
+        assert call.caller.heard.strip() == words(TEXT)
+    assert call.kinds[:1] == [kind]
+    assert any(ADVICE in str(vars(record)) for record in caplog.records)
+    assert {request.path for request in server.requests} == {"/v1/realtime"}
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        openai_error(404, "model_not_found"),
+        openai_error(403, "permission_error"),
+        status(503),
+    ],
+)
+@in_real_time
+async def test_other_refusals_do_not_blame_a_missing_realtime_api(handler):
+    voice, _ = await voice_on(handler)
+    with pytest.raises(APIStatusError) as raised:
+        await stream(voice).collect()
+    assert ADVICE not in str(raised.value)
+
+
+@in_real_time
+async def test_a_server_with_only_the_speech_api_speaks_once_its_model_is_named():
+    server = await serve(speech_api_only(404))
+    name = f"openai/tts-1?base_url={server.url}/v1&voice=nova&speed=2&response_format=pcm"
     async with calling(tts=[name], settings=UNHURRIED) as call:
         await call.session.say(TEXT)
         assert (call.caller.heard.strip(), call.errors) == (words(TEXT), [])
     body = server.requests[-1].body
-    assert (body["model"], body["voice"], body["speed"]) == ("gpt-4o-mini-tts", "nova", 2)
+    assert (body["model"], body["voice"], body["speed"]) == ("tts-1", "nova", 2)
