@@ -1,6 +1,7 @@
 """Real Piper and real Whisper. The first run downloads 210 MB."""
 
 import asyncio
+import json
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from voice_supervisor import Decision, Settings, Supervisor
 from voice_supervisor.testing import TURN_HANDLING, FakeLLM, Fault
 from voice_supervisor.testing._audio_io import AudioIO
 from voice_supervisor_plugins.vendors import local
+from voice_supervisor_plugins.vendors.local._piper import files_for
 from voice_supervisor_tools.rehearsal.simulator import voices
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
@@ -30,7 +32,7 @@ pytestmark = pytest.mark.slow
 RATE = 24000
 ONCE = APIConnectOptions(max_retry=0, timeout=90)
 QUESTION = "Are you open tonight?"
-ANSWER = "Yes, we are open until seven in the evening."
+ANSWER = "Yes, we are open every day of the week."
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,19 @@ def folder():
         stop(f"{missing[0]} is not installed; run `pip install -e '.[piper,whisper]'`")
     local.download("tts", "piper", {})
     return str(tiny_whisper.converted())
+
+
+@pytest.fixture
+def steady_voice(folder, tmp_path):
+    """A folder with the default voice, without the noise that makes each reading differ."""
+    [model] = files_for("piper", None).find().glob("en_US-ljspeech-medium.onnx")
+    config = json.loads(model.with_suffix(".onnx.json").read_bytes())
+    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    voice = tmp_path / "voice"
+    voice.mkdir()
+    (voice / model.name).symlink_to(model)
+    (voice / f"{model.name}.json").write_text(json.dumps(config))
+    return voice
 
 
 @pytest.fixture(autouse=True)
@@ -76,7 +91,9 @@ async def until(condition):
             await asyncio.sleep(0.05)
 
 
-async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(folder, monkeypatch):
+async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(
+    folder, steady_voice, monkeypatch
+):
     monkeypatch.setenv("GROQ_API_KEY", "not-a-real-key")
     monkeypatch.setenv("OPENAI_API_KEY", "not-a-real-key")
     llm = FakeLLM(reply=lambda chat: ANSWER if "open" in chat.messages()[-1].text_content else "No")
@@ -87,7 +104,7 @@ async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(folder
         supervisor = Supervisor(
             stt=[*remote, f"local/whisper?folder={folder}&max_calls=1"],
             llm=[llm],
-            tts=[*remote, "local/piper?max_calls=1"],
+            tts=[*remote, f"local/piper?folder={steady_voice}&max_calls=1"],
             # The machine may be busy, and no recording may pass for the answer.
             settings=Settings(turn_deadline=60, notices_off="all"),
         )
@@ -107,8 +124,8 @@ async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(folder
     assert [swap.to_provider for swap in swaps] == ["local/whisper", "local/piper"]
     assert plain(session.history.messages()[0].text_content) == plain(QUESTION)
     async with local.STT(folder=folder) as listener:
-        transcript = (await hear(listener, line.heard())).replace("7", "seven")
-    assert {"open", "until", "seven", "evening"} <= set(transcript.split()), transcript
+        # Without the wait before it, which varies, Whisper is given the same audio every time.
+        assert await hear(listener, np.trim_zeros(line.heard())) == plain(ANSWER)
 
 
 async def test_whisper_finds_no_words_in_silence_or_noise(folder):
