@@ -1,14 +1,16 @@
-"""Ready-made `on_handoff` hooks, which work with every model down.
+"""Ready-made `on_handoff` hooks, which pass a call on when the agent cannot continue.
 
-supervisor.on_handoff(SipTransfer("+1 555 555 0100"))  # when its models fail
-server.on_handoff(SipTransfer("+1 555 555 0100"))  # when a call's process dies
+They need no model, so they work while every provider is down:
 
-One that fails, or does not suit the caller, leaves the call to the next hook. They keep no state,
-so one instance can serve many calls.
+    supervisor.on_handoff(SipTransfer("+1 555 555 0100"))  # when a call's models fail
+    server.on_handoff(SipTransfer("+1 555 555 0100"))  # when a call's process dies
+
+A handoff that fails, or that does not apply to the caller, logs why and leaves the call to the next
+hook. Handoffs keep no state, so one instance can serve many calls.
 """
 
-from ._client import TellClient
 from ._sip import SipDial, SipTransfer
+from ._tell_client import TellClient
 from ._webhook import Webhook
 
 __all__ = ["SipDial", "SipTransfer", "TellClient", "Webhook"]

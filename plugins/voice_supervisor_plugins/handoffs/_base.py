@@ -1,87 +1,71 @@
-"""What the ready-made handoffs share: checked arguments, rehearsal, and falling through."""
+"""The base class of the ready-made handoffs, which holds the behaviour that they all share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
-import aiohttp
-from google.protobuf.message import DecodeError
-from livekit import api
-
 from voice_supervisor import Crash, Decision, Incident
 from voice_supervisor.plugin_api.handoff import SlowHook, log, pretended
+
+from ._errors import EXPECTED_ERRORS, HandoffSkipped, describe_failure
 
 T = TypeVar("T")
 
 
-class Failed(Exception):
-    """The message is safe to log."""
-
-
-class Unsuited(Exception):
-    """This handoff is not for this kind of call. The message is safe to log."""
-
-
-# TimeoutError is an OSError.
-FAILURES = (Failed, api.ServerError, DecodeError, aiohttp.ClientError, OSError)
-
-
 class Handoff(SlowHook, ABC):
-    _usual_decision: ClassVar[Decision | None] = Decision.HANDED_OFF
+    """A handoff hook that logs its outcome, and leaves the call to the next hook if it fails.
+
+    A subclass implements `_hand_off` and sets `_action`. In a drill `_hand_off` is not called, so
+    that nobody's phone rings.
+    """
+
+    _decision_in_drill: ClassVar[Decision | None] = Decision.HANDED_OFF
+    """What the hook returns in a drill, which is what it would usually return on success."""
     _action: str
-    """What it does, as in "dial tel:+15555550100 into the room". Holds no secret."""
+    """What the hook does, as in "dial tel:+15555550100 into the room". It must hold no secret."""
 
     async def __call__(self, incident: Incident | Crash) -> Decision | None:
+        """Try to hand the call off.
+
+        Args:
+            incident: Why the agent cannot continue: a limit has tripped, or its process has died.
+
+        Returns:
+            `Decision.HANDED_OFF` if someone else has the caller, or None to ask the next hook.
+        """
         if pretended(self._action):
-            return self._usual_decision
-        events = log.bind(
+            return self._decision_in_drill
+
+        call_log = log.bind(
             call_id=incident.call_id, incident_id=incident.id, handoff=type(self).__name__
         )
         try:
             decision = await self._hand_off(incident)
-        except Unsuited as reason:
-            events.info("handoff_skipped", cause=str(reason))
-        except FAILURES as error:
-            events.warning("handoff_failed", cause=cause_of(error))
-        else:
-            events.info("handoff_done", decision=decision and decision.value)
-            return decision
-        return None
+        except HandoffSkipped as reason:
+            call_log.info("handoff_skipped", cause=str(reason))
+            return None
+        except EXPECTED_ERRORS as error:
+            call_log.warning("handoff_failed", cause=describe_failure(error))
+            return None
+
+        call_log.info("handoff_done", decision=decision.value if decision else None)
+        return decision
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self._action}>"
 
     @abstractmethod
-    async def _hand_off(self, incident: Incident | Crash) -> Decision | None: ...
+    async def _hand_off(self, incident: Incident | Crash) -> Decision | None:
+        """Do the work, or raise `HandoffSkipped` or one of the `EXPECTED_ERRORS`."""
 
-    def _checked(self, name: str, read: Callable[[object], T], value: object) -> T:
+    def _parse_argument(self, name: str, parse: Callable[[object], T], value: object) -> T:
+        """Parse a constructor's argument. A `ValueError` names the class and the argument."""
         try:
-            return read(value)
+            return parse(value)
         except ValueError as error:
             raise ValueError(f"{type(self).__name__}({name}=...): {error}") from None
 
 
 def modality_of(incident: Incident | Crash) -> str:
+    """Return the modality that failed, or `worker` for a crash or a drain."""
     return "worker" if isinstance(incident, Crash) else incident.modality
-
-
-def cause_of(error: BaseException) -> str:
-    """Never a library's own message, which may quote a number, an address or a token."""
-    match error:
-        case Failed():
-            return str(error)
-        case api.SipCallError():
-            return sip_cause(error.sip_status_code, error.sip_transfer_reason)
-        case api.ServerError():
-            return f"LiveKit answered HTTP {error.status} {error.code}"
-        case DecodeError():
-            return "the reply was not LiveKit's"
-        case TimeoutError():
-            return "timed out"
-    return f"connection failed ({type(error).__name__})"
-
-
-def sip_cause(code: int | None, reason: str | None) -> str:
-    words = (reason or "").removeprefix("STR_").replace("_", " ").lower()
-    parts = [f"SIP {code}" if code else "", "" if words == "unspecified" else words]
-    return ", ".join(filter(None, parts)) or "not completed"

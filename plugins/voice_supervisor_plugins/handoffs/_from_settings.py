@@ -1,4 +1,8 @@
-"""The handoffs that the settings name, in the order in which they are tried."""
+"""Builds the ready-made handoffs that the settings ask for.
+
+The supervisor calls `from_settings` through the `voice_supervisor.handoffs` entry point, and asks
+these hooks after any that the application added in code.
+"""
 
 from collections.abc import Iterator
 
@@ -9,7 +13,9 @@ from ._base import Handoff
 
 
 def from_settings(settings: Settings) -> Iterator[Handoff]:
-    # First, since it usually only notifies, and a hook that takes the call ends the list.
+    """Yield the configured handoffs in the order in which they are to be tried."""
+    # The webhook usually only notifies, so it goes first. Once a hook has taken the call, no later
+    # one is asked.
     if settings.webhook_url and settings.webhook_secret:
         yield Webhook(
             settings.webhook_url,

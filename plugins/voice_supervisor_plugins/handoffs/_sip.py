@@ -1,4 +1,8 @@
-"""Two ways to reach a person by phone."""
+"""Two handoffs that put the caller through to a person's phone, using LiveKit's SIP service.
+
+`SipTransfer` moves a phone caller out of the room. `SipDial` brings the person into the room, and
+so works for web and mobile callers too. For both, voicemail counts as an answer.
+"""
 
 import asyncio
 import math
@@ -11,38 +15,55 @@ from livekit.protocol import sip
 from voice_supervisor import Crash, Decision, Incident
 from voice_supervisor.plugin_api.handoff import addresses, duration, log
 
-from ._base import FAILURES, Failed, Handoff, Unsuited, cause_of, modality_of, sip_cause
-from ._room import CLEAN_UP_DEADLINE, caller_of, livekit_api, ringing
+from ._base import Handoff, modality_of
+from ._caller import CLEAN_UP_TIMEOUT_SECONDS, find_caller, livekit_api, play_ringback
+from ._errors import (
+    EXPECTED_ERRORS,
+    HandoffFailed,
+    HandoffSkipped,
+    describe_failure,
+    describe_sip_failure,
+)
 
-_LONGEST_RING = 75  # LiveKit allows no more
-_SETTING_UP = 10.0  # beyond the ringing, for LiveKit and the trunk
-_CLEANING_UP = 5.0
-_LEAVING = 2.0
-_HANG_UP_AGAIN_AFTER = 0.2
+_MAX_RING_SECONDS = 75  # LiveKit allows no more.
+_CALL_SET_UP_SECONDS = 10.0  # A request's time for LiveKit and the trunk, beyond the ringing.
+_AFTER_REQUEST_SECONDS = 5.0  # The hook's time to confirm or clean up, beyond the request.
+_DEPARTURE_WAIT_SECONDS = 2.0  # How long a transferred caller may take to leave the room.
+_HANG_UP_RETRY_SECONDS = 0.2
 
 
-class _Ringing(Handoff):
+class _SipHandoff(Handoff):
+    """A handoff that rings a phone. It checks the address, and derives the timeouts."""
+
     def __init__(self, to: str, ring_timeout: float) -> None:
-        self._to = self._checked("to", addresses.phone, to)
-        self._ring = math.ceil(self._checked("ring_timeout", duration, ring_timeout))
-        if self._ring > _LONGEST_RING:
+        self._to = self._parse_argument("to", addresses.phone, to)
+
+        self._ring_seconds = math.ceil(self._parse_argument("ring_timeout", duration, ring_timeout))
+        if self._ring_seconds > _MAX_RING_SECONDS:
             log.warning(
                 "ring_timeout_shortened",
                 handoff=type(self).__name__,
-                asked=self._ring,
-                seconds=_LONGEST_RING,
+                asked=self._ring_seconds,
+                seconds=_MAX_RING_SECONDS,
             )
-            self._ring = _LONGEST_RING
-        self._request_timeout = self._ring + _SETTING_UP
-        self.needs_seconds = self._request_timeout + _CLEANING_UP
+            self._ring_seconds = _MAX_RING_SECONDS
+
+        self._request_timeout = self._ring_seconds + _CALL_SET_UP_SECONDS
+        self.needs_seconds = self._request_timeout + _AFTER_REQUEST_SECONDS
 
 
-class SipTransfer(_Ringing):
-    """Transfers a phone caller out of the room, by SIP REFER. Other callers are passed over.
+class SipTransfer(_SipHandoff):
+    """Transfers a phone caller out of the room by SIP REFER, which the trunk must allow.
+
+    A caller who is not on a phone is left to the next hook. So is one who, when the worker crashes
+    or drains, is already talking to another person.
 
     Args:
-        to: A number with its country code, or `sip:user@host`.
+        to: A phone number with `+` and its country code, or `sip:user@host`.
         ring_timeout: Seconds to wait for an answer. More than 75 counts as 75.
+
+    Raises:
+        ValueError: If an argument is not valid.
     """
 
     def __init__(self, to: str, *, ring_timeout: float = addresses.RING_TIMEOUT) -> None:
@@ -50,116 +71,156 @@ class SipTransfer(_Ringing):
         self._action = f"transfer the call to {self._to}"
 
     async def _hand_off(self, incident: Incident | Crash) -> Decision:
-        caller = caller_of(incident)
+        caller = find_caller(incident)
         if not caller.is_on_a_phone:
-            raise Unsuited("the caller is not on a phone")
-        # As after a warm transfer: that conversation outlives the agent's process.
+            raise HandoffSkipped("the caller is not on a phone")
+        # After a warm transfer, for example, the conversation can go on without the agent.
         if modality_of(incident) == "worker" and await caller.is_with_a_person():
-            raise Unsuited("the caller is with another person")
+            raise HandoffSkipped("the caller is with another person")
+
         request = api.TransferSIPParticipantRequest(
             room_name=caller.room_name,
             participant_identity=caller.identity,
             transfer_to=self._to,
             play_dialtone=True,
         )
-        request.ringing_timeout.seconds = self._ring
-        with caller.departure() as left:
-            async with caller.room_kept(), livekit_api() as livekit:
-                async with asyncio.timeout(self._request_timeout):  # the client retries
-                    transfer = await livekit.sip.transfer_sip_participant(
-                        request, timeout=self._request_timeout
-                    )
-                if transfer.status == sip.STS_TRANSFER_SUCCESSFUL:
-                    return Decision.HANDED_OFF
-                # An older server's empty reply reads as "ongoing", so go by the caller's leaving.
-                if transfer.status == sip.STS_TRANSFER_ONGOING:
-                    await asyncio.wait([left], timeout=_LEAVING)
-                    if left.done():
-                        return Decision.HANDED_OFF
-                reason = sip.SIPTransferReason.DESCRIPTOR.values_by_number.get(transfer.reason)
-                raise Failed(sip_cause(transfer.sip_status.code, reason.name if reason else None))
+        request.ringing_timeout.seconds = self._ring_seconds
+
+        with caller.watch_departure() as departure:
+            async with caller.keep_room(), livekit_api() as livekit:
+                await self._transfer(livekit, request, departure)
+        return Decision.HANDED_OFF
+
+    async def _transfer(
+        self,
+        livekit: api.LiveKitAPI,
+        request: api.TransferSIPParticipantRequest,
+        departure: asyncio.Future[None],
+    ) -> None:
+        """Request the transfer, and raise unless it is known to have succeeded."""
+        # The client retries, so its own timeout does not bound the whole request.
+        async with asyncio.timeout(self._request_timeout):
+            result = await livekit.sip.transfer_sip_participant(
+                request, timeout=self._request_timeout
+            )
+        if result.status == sip.STS_TRANSFER_SUCCESSFUL:
+            return
+
+        # An older server's empty reply reads as "ongoing", so see whether the caller leaves.
+        if result.status == sip.STS_TRANSFER_ONGOING:
+            await asyncio.wait([departure], timeout=_DEPARTURE_WAIT_SECONDS)
+            if departure.done():
+                return
+
+        reason = sip.SIPTransferReason.DESCRIPTOR.values_by_number.get(result.reason)
+        reason_name = reason.name if reason else None
+        raise HandoffFailed(describe_sip_failure(result.sip_status.code, reason_name))
 
 
-class SipDial(_Ringing):
-    """Dials a person into the caller's room. The caller hears ringing until they answer.
+class SipDial(_SipHandoff):
+    """Dials a person into the caller's room.
+
+    The caller hears ringing until the person answers. If the caller leaves first, or nobody
+    answers, the outbound call is hung up and the next hook is asked.
 
     Args:
-        to: A number with its country code, or `sip:user@host`. The trunk decides the host.
-        trunk_id: An outbound SIP trunk of the LiveKit project.
+        to: A phone number with `+` and its country code, or `sip:user@host`. Only the user part of
+            a SIP address is dialled, since the trunk decides the host.
+        trunk_id: The id of an outbound SIP trunk in the LiveKit project.
         ring_timeout: Seconds to wait for an answer. More than 75 counts as 75.
+
+    Raises:
+        ValueError: If an argument is not valid.
     """
 
     def __init__(
         self, to: str, *, trunk_id: str, ring_timeout: float = addresses.RING_TIMEOUT
     ) -> None:
         super().__init__(to, ring_timeout)
-        self._trunk_id = self._checked("trunk_id", addresses.trunk_id, trunk_id)
+        self._trunk_id = self._parse_argument("trunk_id", addresses.trunk_id, trunk_id)
         self._action = f"dial {self._to} into the room"
 
     async def _hand_off(self, incident: Incident | Crash) -> Decision:
-        caller = caller_of(incident)
+        caller = find_caller(incident)
         request = api.CreateSIPParticipantRequest(
             room_name=caller.room_name,
             participant_identity=utils.shortuuid("handoff_"),
             sip_trunk_id=self._trunk_id,
             sip_call_to=addresses.callee(self._to),
             wait_until_answered=True,
-            play_dialtone=isinstance(incident, Crash),  # there is no session to ring through
+            # After a crash there is no session to play our own ringing through.
+            play_dialtone=isinstance(incident, Crash),
         )
-        request.ringing_timeout.seconds = self._ring
-        with caller.departure() as left:
-            async with caller.room_kept(), livekit_api() as livekit:
-                dialling = asyncio.create_task(
-                    livekit.sip.create_sip_participant(request, timeout=self._request_timeout)
-                )
-                async with ringing(incident):
-                    try:
-                        await self._wait_for_answer(dialling, left)
-                    except BaseException:
-                        await _hang_up(livekit, request, dialling, incident)
-                        raise
-                    finally:
-                        dialling.cancel()
-                        await asyncio.gather(dialling, return_exceptions=True)
+        request.ringing_timeout.seconds = self._ring_seconds
+
+        with caller.watch_departure() as departure:
+            async with caller.keep_room(), livekit_api() as livekit:
+                await self._dial(livekit, request, departure, incident)
         return Decision.HANDED_OFF
 
-    async def _wait_for_answer(
-        self, dialling: asyncio.Task[api.SIPParticipantInfo], left: asyncio.Future[None]
+    async def _dial(
+        self,
+        livekit: api.LiveKitAPI,
+        request: api.CreateSIPParticipantRequest,
+        departure: asyncio.Future[None],
+        incident: Incident | Crash,
     ) -> None:
-        ends: list[asyncio.Future[Any]] = [dialling, left]
+        """Ring until the person answers. On any other outcome, hang up and raise."""
+        dialling = asyncio.create_task(
+            livekit.sip.create_sip_participant(request, timeout=self._request_timeout)
+        )
+        async with play_ringback(incident):
+            try:
+                await self._wait_for_answer(dialling, departure)
+            except BaseException:
+                await _hang_up(livekit, request, dialling, incident.call_id)
+                raise
+            finally:
+                dialling.cancel()
+                await asyncio.gather(dialling, return_exceptions=True)
+
+    async def _wait_for_answer(
+        self, dialling: asyncio.Task[api.SIPParticipantInfo], departure: asyncio.Future[None]
+    ) -> None:
+        outcomes: list[asyncio.Future[Any]] = [dialling, departure]
         async with asyncio.timeout(self._request_timeout):
-            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
-        if left.done():
-            raise Failed("the caller hung up")
-        dialling.result()
+            await asyncio.wait(outcomes, return_when=asyncio.FIRST_COMPLETED)
+        if departure.done():
+            raise HandoffFailed("the caller hung up")
+        dialling.result()  # This raises if the line was busy or nobody answered.
 
 
 async def _hang_up(
     livekit: api.LiveKitAPI,
     request: api.CreateSIPParticipantRequest,
     dialling: asyncio.Task[api.SIPParticipantInfo],
-    incident: Incident | Crash,
+    call_id: str,
 ) -> None:
-    """Dropping the request need not stop the phone. Removing its participant does."""
-    person = api.RoomParticipantIdentity(
+    """Stop the phone by removing its participant. Cancelling the request need not stop it."""
+    callee = api.RoomParticipantIdentity(
         room=request.room_name, identity=request.participant_identity
     )
-
-    async def remove() -> bool:
-        try:
-            await livekit.room.remove_participant(person)
-        except api.ServerError as error:
-            if error.code != api.ServerErrorCode.NOT_FOUND:
-                raise
-            return False
-        return True
-
     try:
-        async with asyncio.timeout(CLEAN_UP_DEADLINE):
-            while True:  # while the request is open, the participant may be yet to join
+        async with asyncio.timeout(CLEAN_UP_TIMEOUT_SECONDS):
+            # While the request is open, the participant may be yet to join, so keep trying.
+            while True:
                 is_last_try = dialling.done()
-                if await remove() or is_last_try:
+                was_removed = await _remove_participant(livekit, callee)
+                if was_removed or is_last_try:
                     return
-                await asyncio.wait([dialling], timeout=_HANG_UP_AGAIN_AFTER)
-    except FAILURES as error:
-        log.warning("hang_up_failed", call_id=incident.call_id, cause=cause_of(error))
+                await asyncio.wait([dialling], timeout=_HANG_UP_RETRY_SECONDS)
+    except EXPECTED_ERRORS as error:
+        log.warning("hang_up_failed", call_id=call_id, cause=describe_failure(error))
+
+
+async def _remove_participant(
+    livekit: api.LiveKitAPI, participant: api.RoomParticipantIdentity
+) -> bool:
+    """Remove a participant from its room. Returns False if it was not there."""
+    try:
+        await livekit.room.remove_participant(participant)
+    except api.ServerError as error:
+        if error.code == api.ServerErrorCode.NOT_FOUND:
+            return False
+        raise
+    return True

@@ -1,59 +1,74 @@
-"""Tells another service, in the Standard Webhooks scheme (https://www.standardwebhooks.com)."""
+"""A handoff that posts the incident to another service, which may choose to take the call.
+
+Requests are signed as Standard Webhooks describes (https://www.standardwebhooks.com).
+"""
 
 import asyncio
 import base64
 import hmac
 import json
 import time
-from contextlib import AsyncExitStack, suppress
+from collections.abc import Sequence
+from contextlib import nullcontext
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+from livekit.agents import llm
 from pydantic import SecretStr
 
 from voice_supervisor import Crash, Decision, Incident
-from voice_supervisor.plugin_api.handoff import (
-    addresses,
-    duration,
-    log,
-    mask,
-    retry_after,
-    switch,
-)
+from voice_supervisor.plugin_api.handoff import addresses, duration, mask, retry_after, switch
 
-from ._base import Failed, Handoff, Unsuited, modality_of
-from ._room import Caller, caller_of, ringing
+from ._base import Handoff, modality_of
+from ._caller import RoomCaller, find_caller, play_ringback
+from ._errors import HandoffFailed, HandoffSkipped
 
-_PAUSES = (0.25, 0.75)
-_LONGEST_REPLY = 16 * 1024
-_RING_AFTER = 2.0
-_STANDARDS_SHORTEST_KEY = 24  # bytes
+_RETRY_PAUSES_SECONDS = (0.25, 0.75)  # They are short because the caller is waiting.
+_MAX_REPLY_BYTES = 16 * 1024  # A longer reply cannot be a decision, and is not read.
+_RINGBACK_DELAY_SECONDS = 2.0  # The caller hears ringing only if the receiver is this slow.
+_CLEAN_UP_SECONDS = 5.0
+_RETRYABLE_CLIENT_ERRORS = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
 
 
-class _Refused(Failed):
+class _WebhookRefused(HandoffFailed):
+    """The receiver answered with a status other than 2xx."""
+
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         super().__init__(f"HTTP {response.status}")
-        self.may_pass = response.status in (408, 429) or response.status >= 500
-        self.wait = retry_after({k.lower(): v for k, v in response.headers.items()}, time.time())
+        self.is_retryable = response.status in _RETRYABLE_CLIENT_ERRORS or response.status >= 500
+        headers = {name.lower(): value for name, value in response.headers.items()}
+        self.retry_after = retry_after(headers, time.time())
 
 
-class _OnlyNotified(Exception):
-    pass
+class _CallNotTaken(Exception):
+    """The receiver was notified, but did not take the call.
+
+    It is an exception because `keep_room` restores the application's setting only when its block
+    raises.
+    """
 
 
 class Webhook(Handoff):
-    """Posts the incident, signed. It only notifies, unless the reply is a 2xx with the JSON
-    `{"decision": "handed_off"}`.
+    """Posts the incident, as signed JSON, to a service of your own.
+
+    It only notifies, and the next hook is asked, unless the reply is a 2xx whose body is the JSON
+    `{"decision": "handed_off"}`. A connection error, 408, 429 or 5xx is retried twice within the
+    timeout, with the same `webhook-id`. Redirects are not followed.
 
     Args:
-        secret: `whsec_` and a key in base64, which should have at least 24 bytes.
-        transcript: Send what the caller and the agent said, too.
+        url: Where to post. It is treated as a secret, since it may hold a token.
+        secret: The signing secret: `whsec_` and then a key of at least 16 bytes, in base64.
+        transcript: Whether to send what the caller and the agent said, too.
         timeout: Seconds for all the tries together. The caller waits meanwhile.
+
+    Raises:
+        ValueError: If an argument is not valid.
     """
 
-    _usual_decision = None
+    _decision_in_drill = None
 
     def __init__(
         self,
@@ -63,43 +78,45 @@ class Webhook(Handoff):
         transcript: bool = False,
         timeout: float = addresses.WEBHOOK_TIMEOUT,
     ) -> None:
-        self._url = self._checked("url", addresses.webhook_url, url)
-        self._secret = self._checked("secret", addresses.webhook_secret, secret)
-        if len(addresses.signing_key(self._secret)) < _STANDARDS_SHORTEST_KEY:
-            fix = f"use at least {_STANDARDS_SHORTEST_KEY} bytes, as from `openssl rand -base64 32`"
-            log.warning("webhook_secret_short", fix=fix)
-        self._sends_transcript = self._checked("transcript", switch, transcript)
-        self._timeout = self._checked("timeout", duration, timeout)
-        self.needs_seconds = self._timeout + 5
+        self._url = self._parse_argument("url", addresses.webhook_url, url)
+        self._secret = self._parse_argument("secret", addresses.webhook_secret, secret)
+        self._sends_transcript = self._parse_argument("transcript", switch, transcript)
+        self._timeout = self._parse_argument("timeout", duration, timeout)
+        self.needs_seconds = self._timeout + _CLEAN_UP_SECONDS
         self._action = f"post the incident to {urlsplit(self._url.get_secret_value()).hostname}"
 
     async def _hand_off(self, incident: Incident | Crash) -> Decision | None:
-        caller = None
-        with suppress(Unsuited):
-            caller = caller_of(incident)
-        body = json.dumps(self._payload(incident, caller)).encode()
-        with suppress(_OnlyNotified):
-            async with AsyncExitStack() as stack:
-                if caller:  # the receiver may move the caller before it replies
-                    await stack.enter_async_context(caller.room_kept())
-                await stack.enter_async_context(ringing(incident, after=_RING_AFTER))
-                if not _takes_the_call(await self._deliver(incident.id, body)):
-                    raise _OnlyNotified
-                return Decision.HANDED_OFF
-        return None
+        try:
+            caller = find_caller(incident)
+        except HandoffSkipped:  # The receiver is notified even if there is no caller to take.
+            caller = None
+        body = json.dumps(self._build_payload(incident, caller)).encode()
 
-    async def _deliver(self, message_id: str, body: bytes) -> bytes:
+        # The receiver may move the caller, which closes the session, before it replies.
+        keep_room = caller.keep_room() if caller else nullcontext()
+        try:
+            async with keep_room, play_ringback(incident, after=_RINGBACK_DELAY_SECONDS):
+                reply = await self._post_with_retries(incident.id, body)
+                if not _takes_the_call(reply):
+                    raise _CallNotTaken
+        except _CallNotTaken:
+            return None
+        return Decision.HANDED_OFF
+
+    async def _post_with_retries(self, message_id: str, body: bytes) -> bytes:
+        """Return the reply's body. A retry is made only if its pause ends before the timeout."""
         now = asyncio.get_running_loop().time
         deadline = now() + self._timeout
-        # Nothing is decompressed, so the bound on the reply is one on memory.
+        # Nothing is decompressed, so the limit on the reply's size is also a limit on memory.
         http = aiohttp.ClientSession(auto_decompress=False, headers={"Accept-Encoding": "identity"})
+
         async with http, asyncio.timeout_at(deadline):
-            for pause in _PAUSES:
+            for pause in _RETRY_PAUSES_SECONDS:
                 try:
                     return await self._post(http, message_id, body)
-                except _Refused as refusal:
-                    pause = max(pause, refusal.wait)
-                    if not refusal.may_pass or now() + pause >= deadline:
+                except _WebhookRefused as refusal:
+                    pause = max(pause, refusal.retry_after)
+                    if not refusal.is_retryable or now() + pause >= deadline:
                         raise
                 except aiohttp.ClientError:
                     if now() + pause >= deadline:
@@ -108,51 +125,65 @@ class Webhook(Handoff):
             return await self._post(http, message_id, body)
 
     async def _post(self, http: aiohttp.ClientSession, message_id: str, body: bytes) -> bytes:
+        url = self._url.get_secret_value()
+        headers = self._signed_headers(message_id, body)
+        async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
+            if not 200 <= response.status < 300:
+                raise _WebhookRefused(response)
+            return await _read_short_body(response)
+
+    def _signed_headers(self, message_id: str, body: bytes) -> dict[str, str]:
         timestamp = str(int(time.time()))
-        signed = f"{message_id}.{timestamp}.".encode() + body
-        signature = hmac.digest(addresses.signing_key(self._secret), signed, "sha256")
-        headers = {
+        signed_content = f"{message_id}.{timestamp}.".encode() + body
+        signature = hmac.digest(addresses.signing_key(self._secret), signed_content, "sha256")
+        return {
             "Content-Type": "application/json",
             "webhook-id": message_id,
             "webhook-timestamp": timestamp,
             "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
         }
-        url = self._url.get_secret_value()
-        async with http.post(url, data=body, headers=headers, allow_redirects=False) as response:
-            if not 200 <= response.status < 300:
-                raise _Refused(response)
-            try:
-                await response.content.readexactly(_LONGEST_REPLY + 1)
-            except asyncio.IncompleteReadError as whole:
-                return whole.partial
-            return b""  # too long to be a decision
 
-    def _payload(self, incident: Incident | Crash, caller: Caller | None) -> dict[str, Any]:
-        limit, attempts, transcript = (
-            ("process_died", (), ())
-            if isinstance(incident, Crash)
-            else (incident.limit, incident.attempts, incident.transcript)
-        )
+    def _build_payload(
+        self, incident: Incident | Crash, caller: RoomCaller | None
+    ) -> dict[str, Any]:
         data: dict[str, Any] = {
             "incident_id": incident.id,
             "call_id": incident.call_id,
             "room": caller.room_name if caller else None,
             "caller": caller.identity if caller else None,
             "modality": modality_of(incident),
-            "limit": limit,
-            "attempts": [
-                {"provider": attempt.provider, "kind": attempt.kind, "cause": attempt.cause}
-                for attempt in attempts
-            ],
         }
+
+        if isinstance(incident, Crash):  # The attempts and the transcript died with the process.
+            data["limit"] = "process_died"
+            data["attempts"] = []
+            transcript: Sequence[llm.ChatMessage] = ()
+        else:
+            data["limit"] = incident.limit
+            data["attempts"] = [
+                {"provider": attempt.provider, "kind": attempt.kind, "cause": attempt.cause}
+                for attempt in incident.attempts
+            ]
+            transcript = incident.transcript
+
         if self._sends_transcript:
             data["transcript"] = [
                 {"role": message.role, "text": mask(message.text_content)}
                 for message in transcript
                 if message.role in ("user", "assistant") and message.text_content
             ]
+
         timestamp = datetime.fromtimestamp(time.time(), UTC).isoformat(timespec="milliseconds")
         return {"type": "call.escalated", "timestamp": timestamp, "data": data}
+
+
+async def _read_short_body(response: aiohttp.ClientResponse) -> bytes:
+    """Return a response's body, or nothing if it is longer than the limit."""
+    try:
+        await response.content.readexactly(_MAX_REPLY_BYTES + 1)
+    except asyncio.IncompleteReadError as ended_within_limit:
+        return ended_within_limit.partial
+    return b""
 
 
 def _takes_the_call(reply: bytes) -> bool:

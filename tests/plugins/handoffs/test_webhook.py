@@ -172,9 +172,11 @@ def test_an_unusual_address_is_accepted(host):
     assert Settings(webhook_url=f"http://{host}/", webhook_secret=SECRET).webhook_url
 
 
-@pytest.mark.parametrize(("size", "warnings"), [(16, 1), (23, 1), (24, 0)])
-def test_a_secret_below_the_standards_size_is_taken_with_a_warning(size, warnings, caplog):
-    key = base64.b64encode(b"k" * size).decode()
-    Webhook("http://127.0.0.1/", secret=f"whsec_{key}")
-    assert caplog.messages.count("webhook_secret_short") == warnings
-    assert key not in str([vars(record) for record in caplog.records])
+def test_a_secret_needs_16_bytes(caplog):
+    short, enough = (base64.b64encode(b"k" * size).decode() for size in (15, 16))
+    with pytest.raises(ValueError, match="secret") as refusal:
+        Webhook("http://127.0.0.1/", secret=f"whsec_{short}")
+    assert short not in str(refusal.value)
+
+    Webhook("http://127.0.0.1/", secret=f"whsec_{enough}")
+    assert not caplog.records

@@ -1,0 +1,209 @@
+"""Gives the handoffs one view of the caller and the room, whether or not the agent is still alive.
+
+After an `Incident`, a handoff runs in the call's own process, and has the session and its room.
+After a `Crash`, it runs in the worker's process, and has only LiveKit's server API. `find_caller`
+returns the `RoomCaller` that suits the case, so that each handoff is written once.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    asynccontextmanager,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from dataclasses import dataclass
+from typing import Any
+
+from livekit import api, rtc
+from livekit.agents import AgentSession, get_job_context
+from livekit.agents.voice.room_io import RoomIO
+
+from voice_supervisor import Crash, Incident
+from voice_supervisor.plugin_api.handoff import ringback, swap_delete_on_close
+
+from ._errors import EXPECTED_ERRORS, HandoffFailed, HandoffSkipped
+
+CLEAN_UP_TIMEOUT_SECONDS = 1.5
+"""How long a handoff may spend on cleaning up. A cancelled hook is cancelled again after 2 s."""
+_POLL_INTERVAL_SECONDS = 0.75
+_LOOK_UP_TIMEOUT_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class RoomCaller(ABC):
+    """The participant whom the agent was talking to."""
+
+    identity: str
+    room_name: str
+    is_on_a_phone: bool
+    """Whether the caller joined over SIP."""
+    is_on_a_connector: bool
+    """Whether the caller joined through Twilio or WhatsApp, and so has no app and no SIP leg."""
+
+    @abstractmethod
+    def watch_departure(self) -> AbstractContextManager[asyncio.Future[None]]:
+        """Provide, for the length of a block, a future that is done once the caller has left."""
+
+    def keep_room(self) -> AbstractAsyncContextManager[None]:
+        """Stop the agent's session, if there is one, from deleting the room as it closes."""
+        return nullcontext()
+
+    async def is_with_a_person(self) -> bool:
+        """Whether another person is in the room. False if the server does not answer in time."""
+        request = api.ListParticipantsRequest(room=self.room_name)
+        try:
+            async with asyncio.timeout(_LOOK_UP_TIMEOUT_SECONDS), livekit_api() as livekit:
+                listed = await livekit.room.list_participants(request)
+        except EXPECTED_ERRORS:
+            return False
+
+        others = [each for each in listed.participants if each.identity != self.identity]
+        return any(map(_is_person, others))
+
+
+@dataclass(frozen=True)
+class _CallerAfterCrash(RoomCaller):
+    """A caller whose agent has died. The worker is not in the room, so it polls the server."""
+
+    _livekit: api.LiveKitAPI
+
+    @contextmanager
+    def watch_departure(self) -> Iterator[asyncio.Future[None]]:
+        departure = asyncio.create_task(self._poll_until_gone())
+        try:
+            yield departure
+        finally:
+            departure.cancel()
+
+    async def _poll_until_gone(self) -> None:
+        request = api.ListParticipantsRequest(room=self.room_name)
+        while True:
+            await asyncio.sleep(_POLL_INTERVAL_SECONDS)
+            with suppress(*EXPECTED_ERRORS):
+                listed = await self._livekit.room.list_participants(request)
+                if all(each.identity != self.identity for each in listed.participants):
+                    return
+
+
+@dataclass(frozen=True)
+class _CallerInSession(RoomCaller):
+    """A caller whose agent is still in the room, and so receives the room's events."""
+
+    _session: AgentSession[Any]
+    _room_io: RoomIO
+
+    @contextmanager
+    def watch_departure(self) -> Iterator[asyncio.Future[None]]:
+        departure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+
+        def on_disconnected(participant: rtc.RemoteParticipant) -> None:
+            if participant.identity == self.identity and not departure.done():
+                departure.set_result(None)
+
+        self._room_io.room.on("participant_disconnected", on_disconnected)
+        try:
+            yield departure
+        finally:
+            self._room_io.room.off("participant_disconnected", on_disconnected)
+
+    @asynccontextmanager
+    async def keep_room(self) -> AsyncIterator[None]:
+        """Turn off `delete_room_on_close`, and turn it back on only if the block raises.
+
+        The session may close before the handoff's outcome is known, and must not take the room with
+        it. If the handoff then fails, the room is deleted here, as the application wanted.
+        """
+        should_delete = swap_delete_on_close(self._room_io, False)
+        has_closed = False
+
+        def on_close(_event: object) -> None:
+            nonlocal has_closed
+            has_closed = True
+
+        self._session.on("close", on_close)
+        try:
+            yield
+        except BaseException as error:
+            swap_delete_on_close(self._room_io, should_delete)
+            # After a cancellation the outcome is unknown, and LiveKit ends an empty room itself.
+            has_failed = isinstance(error, Exception)
+            if should_delete and has_closed and has_failed:
+                await self._delete_room()
+            raise
+        finally:
+            self._session.off("close", on_close)
+
+    async def _delete_room(self) -> None:
+        with suppress(*EXPECTED_ERRORS):
+            async with asyncio.timeout(CLEAN_UP_TIMEOUT_SECONDS), livekit_api() as livekit:
+                await livekit.room.delete_room(api.DeleteRoomRequest(room=self.room_name))
+
+
+def find_caller(incident: Incident | Crash) -> RoomCaller:
+    """Return the caller. Raises `HandoffSkipped` if there is no real room, or nobody in it."""
+    if isinstance(incident, Crash):
+        return _CallerAfterCrash(
+            identity=incident.caller.identity,
+            room_name=incident.room,
+            is_on_a_phone=incident.caller.kind == api.ParticipantInfo.SIP,
+            is_on_a_connector=incident.caller.kind == api.ParticipantInfo.CONNECTOR,
+            _livekit=incident.api,
+        )
+
+    job = get_job_context(required=False)
+    if job and job.is_fake_job():
+        raise HandoffSkipped("the job is not a real one")
+    try:
+        room_io = incident.session.room_io
+    except RuntimeError:
+        raise HandoffSkipped("the session has no room") from None
+    participant = room_io.linked_participant
+    if participant is None:
+        raise HandoffSkipped("the caller is not in the room")
+
+    return _CallerInSession(
+        identity=participant.identity,
+        room_name=room_io.room.name,
+        is_on_a_phone=participant.kind == rtc.ParticipantKind.PARTICIPANT_KIND_SIP,
+        is_on_a_connector=participant.kind == rtc.ParticipantKind.PARTICIPANT_KIND_CONNECTOR,
+        _session=incident.session,
+        _room_io=room_io,
+    )
+
+
+def play_ringback(
+    incident: Incident | Crash, *, after: float = 0.0
+) -> AbstractAsyncContextManager[None]:
+    """Play a ringing tone to the caller during a block, starting `after` seconds into it."""
+    if isinstance(incident, Crash):  # There is no session to play it through.
+        return nullcontext()
+    return ringback(incident.session, after=after)
+
+
+@asynccontextmanager
+async def livekit_api() -> AsyncIterator[api.LiveKitAPI]:
+    """Yield the job's client for LiveKit's server API, or a temporary one outside a job."""
+    if job := get_job_context(required=False):
+        yield job.api
+        return
+
+    try:
+        client = api.LiveKitAPI()
+    except ValueError:
+        raise HandoffFailed("set LIVEKIT_URL, LIVEKIT_API_KEY and LIVEKIT_API_SECRET") from None
+    async with client:
+        yield client
+
+
+def _is_person(participant: api.ParticipantInfo) -> bool:
+    """Whether a participant is a visible human. A phone that is still ringing does not count."""
+    is_human = participant.kind in (participant.STANDARD, participant.SIP, participant.CONNECTOR)
+    has_answered = participant.attributes.get("sip.callStatus", "active") == "active"
+    return is_human and has_answered and not participant.permission.hidden
