@@ -1,8 +1,11 @@
-"""Prometheus metrics, in prometheus-client's default registry.
+"""An observer that turns each call's records into Prometheus metrics.
 
-Under `SupervisedServer` they are kept in the worker's process, so they outlive every call. The
-usual way, files under PROMETHEUS_MULTIPROC_DIR, works too, but a process for each call leaves
-files for each call, and every scrape reads them all.
+The supervisor loads it through the `voice_supervisor.observers` entry point when metrics are on.
+The metrics are in prometheus-client's default registry, so they are served beside LiveKit's own.
+
+Each call runs in a short-lived process. Under `SupervisedServer`, a call therefore sends its
+updates to the worker's process, where the metrics outlive it. The usual alternative, files under
+PROMETHEUS_MULTIPROC_DIR, works too, but each call then leaves files that every scrape must read.
 """
 
 import os
@@ -15,9 +18,12 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from voice_supervisor.plugin_api.observer import in_worker, mask, records
 
-_MOST_PROVIDERS = 64
-_LONGEST_NAME = 100
+# Every other label has a fixed set of values, but an application may name a provider for each
+# tenant. These limits keep the number and size of the series bounded.
+_MAX_PROVIDER_LABELS = 64
+_MAX_LABEL_CHARACTERS = 100
 
+# Each counter's help text and its space-separated labels.
 _COUNTERS = {
     "attempts": ("Requests to providers, cancelled ones too.", "modality provider outcome"),
     "failures": ("Attempts that failed or were outrun.", "modality provider kind"),
@@ -32,15 +38,16 @@ _COUNTERS = {
     "calls_ended": ("Supervised calls that have ended.", "reason"),
 }
 _METRICS: dict[str, Counter | Gauge | Histogram] = {
-    **{
-        name: Counter(f"voice_supervisor_{name}", text, labels.split())
-        for name, (text, labels) in _COUNTERS.items()
-    },
+    name: Counter(f"voice_supervisor_{name}", help_text, labels.split())
+    for name, (help_text, labels) in _COUNTERS.items()
+}
+_METRICS |= {
     "provider_up": Gauge(
         "voice_supervisor_provider_up",
         "0 from when a provider is benched until it answers again.",
         ["modality", "provider"],
-        multiprocess_mode="mostrecent",  # not "live": the end of a call is no recovery
+        # Not a "live" mode, which would forget a benching when the call that saw it ends.
+        multiprocess_mode="mostrecent",
     ),
     "silence": Histogram(
         "voice_supervisor_silence_seconds",
@@ -49,7 +56,8 @@ _METRICS: dict[str, Counter | Gauge | Histogram] = {
     ),
 }
 
-# Prometheus sees no increase in a series that first appears at 1.
+# Prometheus sees no increase in a series that first appears at 1, so these are created at 0. Each
+# entry is a metric and the values of each of its labels.
 _KNOWN_SERIES: list[tuple[str, list[Iterable[str]]]] = [
     ("lost_turns", [records.MODALITIES]),
     ("escalations", [records.MODALITIES, {*get_args(records.Limit)} - {"drain_timeout"}]),
@@ -61,15 +69,19 @@ _KNOWN_SERIES: list[tuple[str, list[Iterable[str]]]] = [
 ]
 
 _providers: set[str] = set()
+"""The provider names that have been given a label of their own."""
 
 
-class _Change(NamedTuple):
+class _MetricUpdate(NamedTuple):
+    """A counter's increment, a gauge's new value or a histogram's sample. It can be pickled."""
+
     metric: str
     labels: dict[str, str]
     value: float = 1
 
 
 def observer() -> Callable[[records.Record], None]:
+    """Create the known series, and return the function that is to receive every record."""
     for name, values in _KNOWN_SERIES:
         for labels in product(*values):
             _METRICS[name].labels(*labels)
@@ -77,68 +89,82 @@ def observer() -> Callable[[records.Record], None]:
 
 
 def _observe(record: records.Record) -> None:
-    changes = [
-        change._replace(labels={name: mask(value) for name, value in change.labels.items()})
-        for change in _changes(record)
-    ]
-    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # then LiveKit serves only what is in its files
-        _apply(changes)
+    updates = [_with_secrets_masked(update) for update in _updates_for(record)]
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:  # LiveKit then serves only what is in the files.
+        _apply(updates)
     else:
-        in_worker(_apply, changes)
+        in_worker(_apply, updates)
 
 
-def _changes(record: records.Record) -> Iterator[_Change]:
-    def of(*fields: str) -> dict[str, str]:
+def _with_secrets_masked(update: _MetricUpdate) -> _MetricUpdate:
+    labels = {name: mask(value) for name, value in update.labels.items()}
+    return update._replace(labels=labels)
+
+
+def _updates_for(record: records.Record) -> Iterator[_MetricUpdate]:
+    def labels(*fields: str) -> dict[str, str]:
         return {field: getattr(record, field) for field in fields}
 
     match record:
         case records.Attempt():
-            yield _Change("attempts", of("modality", "provider", "outcome"))
+            yield _MetricUpdate("attempts", labels("modality", "provider", "outcome"))
             if record.hedge:
-                yield _Change("hedges", of("modality", "provider"))
+                yield _MetricUpdate("hedges", labels("modality", "provider"))
             if record.outcome in ("failed", "outrun"):
-                yield _Change("failures", of("modality", "provider", "kind"))
+                yield _MetricUpdate("failures", labels("modality", "provider", "kind"))
             if record.outcome == "served":
-                yield _Change("provider_up", of("modality", "provider"), 1)
+                yield _MetricUpdate("provider_up", labels("modality", "provider"), 1)
         case records.Recovery():
-            yield _Change("provider_up", of("modality", "provider"), 1)
+            yield _MetricUpdate("provider_up", labels("modality", "provider"), 1)
         case records.Benched():
-            yield _Change("provider_up", of("modality", "provider"), 0)
+            yield _MetricUpdate("provider_up", labels("modality", "provider"), 0)
         case records.Swap():
-            yield _Change("swaps", of("modality", "from_provider", "to_provider"))
+            yield _MetricUpdate("swaps", labels("modality", "from_provider", "to_provider"))
         case records.LostTurn():
-            yield _Change("lost_turns", of("modality"))
+            yield _MetricUpdate("lost_turns", labels("modality"))
         case records.Incident():
-            yield _Change("escalations", of("modality", "limit"))
+            yield _MetricUpdate("escalations", labels("modality", "limit"))
         case records.EscalationEnded(incident=incident):
-            yield _Change("escalations_ended", {"modality": incident.modality, **of("outcome")})
+            yield _MetricUpdate(
+                "escalations_ended", {"modality": incident.modality, "outcome": record.outcome}
+            )
         case records.Crash():
-            yield _Change("crashes", {})
+            yield _MetricUpdate("crashes", {})
         case records.CrashEnded():
-            yield _Change("crashes_ended", of("outcome"))
+            yield _MetricUpdate("crashes_ended", labels("outcome"))
         case records.NoticePlayed():
-            yield _Change("notices", of("notice"))
+            yield _MetricUpdate("notices", labels("notice"))
         case records.Silence():
-            yield _Change("silence", {}, record.seconds)
+            yield _MetricUpdate("silence", {}, record.seconds)
         case records.CallSummary():
-            yield _Change("calls_ended", of("reason"))
+            yield _MetricUpdate("calls_ended", labels("reason"))
 
 
-def _apply(changes: list[_Change]) -> None:
-    for name, labels, value in changes:
-        bounded = {k: _bounded(v) if k.endswith("provider") else v for k, v in labels.items()}
-        match _METRICS[name].labels(**bounded) if labels else _METRICS[name]:
-            case Counter() as counter:
-                counter.inc(value)
-            case Gauge() as gauge:
-                gauge.set(value)
-            case Histogram() as histogram:
-                histogram.observe(value)
+def _apply(updates: list[_MetricUpdate]) -> None:
+    for name, labels, value in updates:
+        series = _METRICS[name]
+        if labels:
+            series = series.labels(**_with_bounded_providers(labels))
+
+        match series:
+            case Counter():
+                series.inc(value)
+            case Gauge():
+                series.set(value)
+            case Histogram():
+                series.observe(value)
 
 
-def _bounded(provider: str) -> str:
-    """Every other label has a fixed set of values, but an application may name one per tenant."""
-    provider = provider[:_LONGEST_NAME]
-    if len(_providers) < _MOST_PROVIDERS:
+def _with_bounded_providers(labels: dict[str, str]) -> dict[str, str]:
+    return {
+        name: _provider_label(value) if name.endswith("provider") else value
+        for name, value in labels.items()
+    }
+
+
+def _provider_label(provider: str) -> str:
+    """Return the provider's name, or `other` once too many different names have been seen."""
+    provider = provider[:_MAX_LABEL_CHARACTERS]
+    if len(_providers) < _MAX_PROVIDER_LABELS:
         _providers.add(provider)
     return provider if provider in _providers else "other"

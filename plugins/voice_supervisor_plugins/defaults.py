@@ -1,4 +1,8 @@
-"""The chains of a worker whose settings name none."""
+"""The providers that are used when neither the code nor the settings name any.
+
+Each value is a chain, written as in the settings: the first choice, then its backup. The supervisor
+reads this through an entry point, so that its own code names no vendor.
+"""
 
 PROVIDERS = {
     "stt": "groq/whisper-large-v3-turbo,openai/gpt-transcribe",

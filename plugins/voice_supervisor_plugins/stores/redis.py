@@ -1,4 +1,8 @@
-"""Shares health across a fleet."""
+"""A health store in Redis, which shares provider health between the workers of a whole fleet.
+
+It serves `redis://` and `rediss://` URLs, whose query may hold any of redis-py's options. It needs
+the commands TIME, MGET, SET, DEL, EVAL and SCAN, and SELECT for a database other than 0.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,10 +16,14 @@ try:
 except ModuleNotFoundError:
     raise ImportError("run `pip install 'voice-supervisor[redis]'`") from None
 
-_TIMEOUT = 1.0
+_TIMEOUT_SECONDS = (
+    1.0  # A store must give up after about a second, and the call goes on without it.
+)
+_KEYS_PER_SCAN = 1000
 
-# MGET, since GET raises on a key of another type. An empty text stands for no value.
-_SWAP = """
+# The arguments are the old value, the new value and its lifetime in milliseconds. An empty string
+# stands for no value. The script uses MGET because GET raises on a key of another type.
+_COMPARE_AND_SWAP = """
 if (redis.call('MGET', KEYS[1])[1] or '') ~= ARGV[1] then return 0 end
 if ARGV[2] == '' then redis.call('DEL', KEYS[1])
 else redis.call('SET', KEYS[1], ARGV[2], 'PX', ARGV[3]) end
@@ -24,51 +32,62 @@ return 1
 
 
 @contextmanager
-def _no_cluster() -> Iterator[None]:
+def _rejecting_cluster() -> Iterator[None]:
+    """Turn the errors of a Redis Cluster into `NotImplementedError`, as it can never work."""
     try:
         yield
     except ResponseError as error:
         is_cluster = isinstance(error, AskError | ClusterCrossSlotError | ClusterDownError)
-        if is_cluster or "in cluster mode" in str(error):  # which has only database 0
+        # The second test catches a refused SELECT, since a cluster has only database 0.
+        if is_cluster or "in cluster mode" in str(error):
             raise NotImplementedError("it is a Redis Cluster; use a standalone Redis") from None
         raise
 
 
 class RedisStore:
+    """A `Store` on a standalone Redis server. Cluster and Sentinel are not supported."""
+
     def __init__(self, url: str) -> None:
         self._redis = Redis.from_url(
             url,
-            socket_timeout=_TIMEOUT,
-            socket_connect_timeout=_TIMEOUT,
+            socket_timeout=_TIMEOUT_SECONDS,
+            socket_connect_timeout=_TIMEOUT_SECONDS,
             retry=Retry(NoBackoff(), 0),
-            # No greetings: each is a round trip before a call's first request knows anything.
+            # These two skip the client's handshake commands. Each would be another round trip
+            # before a new call learns which providers are down.
             protocol=2,
             driver_info=None,
         )
-        # The address's own options outrank those above, and an application's may well have this.
+        # Values must stay bytes. This is set afterwards because options in the URL override those
+        # above, and a URL that the application also uses may well ask for strings.
         self._redis.connection_pool.connection_kwargs["decode_responses"] = False
 
-    @_no_cluster()
+    @_rejecting_cluster()
     def read(self, keys: Sequence[str]) -> tuple[float, dict[str, bytes]]:
+        """Return the server's Unix time and the values that exist, in one round trip."""
         batch = self._redis.pipeline(transaction=False)
         batch.time()
         batch.mget(keys)
         (seconds, microseconds), values = batch.execute()
+
         found = {key: value for key, value in zip(keys, values, strict=True) if value is not None}
         return seconds + microseconds / 1e6, found
 
-    @_no_cluster()
+    @_rejecting_cluster()
     def swap(self, key: str, old: bytes | None, new: bytes | None, seconds: float) -> bool:
-        milliseconds = math.ceil(seconds * 1000)
-        return bool(self._redis.eval(_SWAP, 1, key, old or b"", new or b"", milliseconds))
+        """Atomically replace `old` with `new`, which expires after `seconds`. True if it did."""
+        lifetime_ms = math.ceil(seconds * 1000)
+        swapped = self._redis.eval(_COMPARE_AND_SWAP, 1, key, old or b"", new or b"", lifetime_ms)
+        return bool(swapped)
 
-    @_no_cluster()
+    @_rejecting_cluster()
     def keys(self, prefix: str) -> list[str]:
-        found = self._redis.scan_iter(match=f"{prefix}*", count=1000)
+        found = self._redis.scan_iter(match=f"{prefix}*", count=_KEYS_PER_SCAN)
+        # SCAN may return a key more than once.
         return list({key.decode(errors="replace") for key in found})
 
     def mend(self) -> None:
-        """Connect afresh: after a failover, the name may lead to another server."""
+        """Drop the connections. After a Redis failover, the host name may lead to a new server."""
         self._redis.connection_pool.disconnect()
 
     def close(self) -> None:

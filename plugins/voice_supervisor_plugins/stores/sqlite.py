@@ -1,4 +1,9 @@
-"""Shares health between the processes of one machine."""
+"""A health store in a SQLite file, which shares provider health between one machine's processes.
+
+It serves `sqlite://` URLs, and is the default under `SupervisedServer`. A call's process may be
+stopped or killed at any moment, so no lock is held from one statement to the next. The data is
+disposable: if the file is deleted or corrupt, the store starts a new one.
+"""
 
 import os
 import sqlite3
@@ -9,7 +14,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import url2pathname
 
-_TIMEOUT = 1.0
+_TIMEOUT_SECONDS = (
+    1.0  # A store must give up after about a second, and the call goes on without it.
+)
+_SET_UP_RETRY_SECONDS = 0.005
 _SET_UP = """
     PRAGMA journal_mode = WAL;  -- a writer, even a stopped one, never holds up a reader
     PRAGMA synchronous = OFF;  -- nothing here is worth keeping through a power cut
@@ -17,30 +25,39 @@ _SET_UP = """
         key TEXT PRIMARY KEY, value BLOB NOT NULL, expires_at REAL NOT NULL
     );
 """
-# Closing any handle on a file drops all of the process's locks on it, SQLite's included.
-_creating = threading.Lock()
+# Closing any handle on a file drops all of the process's locks on it, SQLite's included. So no
+# thread may connect while another has the file open to create it.
+_creation_lock = threading.Lock()
 
 
 class SQLiteStore:
+    """A `Store` in one table of a SQLite file, which should be on a local disk.
+
+    The path in the URL is absolute unless it starts with `./`, `../` or `~`.
+    """
+
     def __init__(self, url: str) -> None:
-        path = url.partition("://")[2].lstrip("/")
-        is_relative = path.startswith(("./", "../", "~"))
-        self._path = Path(url2pathname(path if is_relative else f"/{path}")).expanduser().absolute()
+        self._path = _path_of(url)
         self._connection: sqlite3.Connection | None = None
+        # The file that was opened. Another process may since have replaced the one at the path.
         self._inode: int | None = None
         self._is_corrupt = False
 
     def read(self, keys: Sequence[str]) -> tuple[float, dict[str, bytes]]:
+        """Return the Unix time, and the values of those keys that exist and have not expired."""
+        placeholders = ",".join("?" * len(keys))
         with self._connected() as db:
             rows = db.execute(
                 "SELECT key, CAST(value AS BLOB) FROM voice_supervisor"
-                f" WHERE expires_at > ? AND key IN ({','.join('?' * len(keys))})",
+                f" WHERE expires_at > ? AND key IN ({placeholders})",
                 (time.time(), *keys),
             ).fetchall()
         return time.time(), dict(rows)
 
     def swap(self, key: str, old: bytes | None, new: bytes | None, seconds: float) -> bool:
-        # Single statements, so that no lock is held while this thread waits for the interpreter.
+        """Atomically replace `old` with `new`, which expires after `seconds`. True if it did."""
+        # Each change is a single statement and not a transaction, so that no lock is held while
+        # this thread waits for the GIL.
         matches = "WHERE key = :key AND CAST(value AS BLOB) = :old AND expires_at > :now"
         if old is None:
             change = "INSERT OR IGNORE INTO voice_supervisor VALUES (:key, :new, :end)"
@@ -48,10 +65,11 @@ class SQLiteStore:
             change = f"DELETE FROM voice_supervisor {matches}"
         else:
             change = f"UPDATE voice_supervisor SET value = :new, expires_at = :end {matches}"
+
         now = time.time()
         values = {"key": key, "old": old, "new": new, "now": now, "end": now + seconds}
         with self._connected() as db:
-            if old is None:
+            if old is None:  # An expired row would block the insert, so clear them all.
                 db.execute("DELETE FROM voice_supervisor WHERE expires_at <= :now", values)
             return db.execute(change, values).rowcount == 1
 
@@ -77,35 +95,39 @@ class SQLiteStore:
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
+        """Yield a connection to the current file, and note for `mend` if it proves corrupt."""
         try:
             if self._connection and self._inode != self._current_inode():
-                self.close()  # it was deleted or replaced, and the others are using the new one
+                self.close()  # The file was deleted or replaced, and others use the new one.
             yield self._connection or self._connect()
         except sqlite3.DatabaseError as error:
-            self._is_corrupt = _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+            code = _primary_code(error)
+            self._is_corrupt = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
             raise
 
     def _connect(self) -> sqlite3.Connection:
-        with _creating:
-            if (inode := self._current_inode()) is None:
-                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with suppress(FileExistsError):
-                    os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
+        with _creation_lock:
+            inode = self._current_inode()
+            if inode is None:
+                self._create_private_file()
         self._inode = inode or self._current_inode()
-        db = sqlite3.connect(self._path, _TIMEOUT, isolation_level=None, check_same_thread=False)
-        give_up_at = time.monotonic() + _TIMEOUT
-        while True:
-            try:
-                db.executescript(_SET_UP)
-            except sqlite3.Error as error:
-                # Of several that turn a new file to WAL at once, SQLite refuses some unwaited.
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
-                    db.close()
-                    raise
-                time.sleep(0.005)
-            else:
-                self._connection = db
-                return db
+
+        db = sqlite3.connect(
+            self._path, _TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _set_up(db)
+        except sqlite3.Error:
+            db.close()
+            raise
+        self._connection = db
+        return db
+
+    def _create_private_file(self) -> None:
+        """Create the file for this user alone. SQLite would let everyone read it."""
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            os.close(os.open(self._path, os.O_CREAT | os.O_EXCL, 0o600))
 
     def _current_inode(self) -> int | None:
         try:
@@ -114,5 +136,30 @@ class SQLiteStore:
             return None
 
 
-def _code(error: sqlite3.Error) -> int:
+def _path_of(url: str) -> Path:
+    path = url.partition("://")[2].lstrip("/")
+    if not path.startswith(("./", "../", "~")):
+        path = f"/{path}"
+    return Path(url2pathname(path)).expanduser().absolute()
+
+
+def _set_up(db: sqlite3.Connection) -> None:
+    """Set the journal mode and create the table, retrying for as long as the file is busy.
+
+    When several processes turn a new file to WAL mode at once, SQLite refuses some of them
+    immediately, without waiting for its timeout.
+    """
+    give_up_at = time.monotonic() + _TIMEOUT_SECONDS
+    while True:
+        try:
+            db.executescript(_SET_UP)
+            return
+        except sqlite3.Error as error:
+            if _primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > give_up_at:
+                raise
+        time.sleep(_SET_UP_RETRY_SECONDS)
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    """Return the error's primary result code, which is the low byte of its extended code."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -1,8 +1,18 @@
-"""One profile a vendor. Every file here is imported, and so registered."""
+"""The built-in vendor profiles, one module for each vendor.
+
+A profile is a subclass of `Vendor`. It tells the supervisor what is particular to one vendor's
+LiveKit plugin: what its errors mean, how to turn off its retries, how it takes a language, and so
+on. Modules whose names begin with an underscore hold code that profiles share, or part of one.
+
+The supervisor imports this package through the `voice_supervisor.profiles` entry point. Defining a
+profile registers it, so importing every module below is all the set-up that is needed. A profile
+must therefore not import its plugin, which may not be installed.
+"""
 
 import importlib
 import pkgutil
 
 for _module in pkgutil.iter_modules(__path__):
-    if not _module.ispkg:  # a package is a plugin of our own, with an entry point
+    # The subpackages are LiveKit plugins of our own, which are imported only when they are needed.
+    if not _module.ispkg:
         importlib.import_module(f"{__name__}.{_module.name}")

@@ -1,4 +1,8 @@
-"""Plugins that post with aiohttp drop an error's body, which is all that says what went wrong."""
+"""Recovers the body of a failed HTTP response, for plugins that post with aiohttp.
+
+These plugins report only a response's status, but it is the body that tells a lack of credit from
+a bad request. The speech vendors' profiles and Groq's give them an `ErrorKeepingSession`.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -7,36 +11,46 @@ from typing import Any
 
 import aiohttp
 
-LONGEST_ERROR = 16 * 1024
-_WAIT_FOR_ERROR = 0.5
+MAX_ERROR_BYTES = 16 * 1024
+"""How much of an error is read or parsed. A vendor's own errors are far shorter."""
+_BODY_TIMEOUT_SECONDS = 0.5  # The failover waits while the body is read.
 
 
 class ErrorKeepingSession:
-    """Stands in for a plugin's session, which is found as late as the plugin would find it."""
+    """A proxy for a plugin's `aiohttp.ClientSession` that reads the body of each failed POST.
+
+    Args:
+        get_session: Returns the real session. It is called only on use, because plugins look up
+            their session lazily, inside a job.
+        on_error_body: Receives each failed response and its body, before the plugin sees it.
+    """
 
     def __init__(
         self,
-        find: Callable[[], aiohttp.ClientSession],
-        keep: Callable[[aiohttp.ClientResponse, str], None],
+        get_session: Callable[[], aiohttp.ClientSession],
+        on_error_body: Callable[[aiohttp.ClientResponse, str], None],
     ) -> None:
-        """`keep` is given each failed response and its body, before the plugin sees it."""
-        self._real = find
-        self._keep = keep
+        self._get_session = get_session
+        self._on_error_body = on_error_body
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__"):  # such as `copy` looks for, before there is a session to ask
+        # `copy` and others look for special methods before there is a session to ask.
+        if name.startswith("__"):
             raise AttributeError(name)
-        return getattr(self._real(), name)
+        return getattr(self._get_session(), name)
 
     def post(self, *arguments: Any, **options: Any) -> Awaitable[aiohttp.ClientResponse]:
-        return self._real().post(*arguments, **{"raise_for_status": self._check, **options})
+        # aiohttp awaits a callable `raise_for_status` with each response.
+        options.setdefault("raise_for_status", self._read_error_body)
+        return self._get_session().post(*arguments, **options)
 
-    async def _check(self, response: aiohttp.ClientResponse) -> None:
+    async def _read_error_body(self, response: aiohttp.ClientResponse) -> None:
         if response.ok:
             return
+
         body = b""
         with suppress(TimeoutError, aiohttp.ClientError):
-            async with asyncio.timeout(_WAIT_FOR_ERROR):
-                while more := await response.content.read(LONGEST_ERROR - len(body)):
-                    body += more
-        self._keep(response, body.decode(errors="replace"))
+            async with asyncio.timeout(_BODY_TIMEOUT_SECONDS):
+                while chunk := await response.content.read(MAX_ERROR_BYTES - len(body)):
+                    body += chunk
+        self._on_error_body(response, body.decode(errors="replace"))

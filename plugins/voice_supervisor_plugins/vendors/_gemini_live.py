@@ -1,68 +1,94 @@
-"""Gemini Live. It has no error events: the server closes the socket, with a code and a sentence."""
+"""The part of Google's profile that concerns Gemini Live, its realtime model.
+
+Gemini Live has no error events. The server closes the websocket with a close code and a sentence,
+and `diagnose` works out from those what went wrong.
+"""
 
 import math
 import os
-import re
 from typing import Any
 
-from voice_supervisor.plugin_api.vendor import Failure, Kind, causes, classify, is_about_the_call
+from voice_supervisor.plugin_api.vendor import Failure, Kind, causes, classify
 
-LONGEST_SESSION = 9 * 60.0  # the server ends a connection at about 10 minutes
-_USUAL_TURN_WAIT = 2.0  # Google gives no figure, so this errs on the long side
+from ._diagnosis import failure_from_message, kind_by_phrase
 
-# Each close code covers several causes. The first match counts.
-_REASONS = {
+RENEW_AFTER_SECONDS = 9 * 60.0
+"""When a session is renewed. The server ends a connection at about 10 minutes."""
+_MIN_TURN_WAIT_SECONDS = 2.0  # Google gives no figure, so this errs on the long side.
+
+_LOWEST_CLOSE_CODE = 1000  # The SDK reports HTTP statuses and close codes in the same field.
+_ABNORMAL_CLOSURE = 1006  # The standard code for a connection that ended with no close frame.
+
+# Each close code covers several causes, so the reason is read first. The first match counts.
+_KIND_BY_CLOSE_REASON = {
     r"credits are depleted|spending cap|billing (is )?(disabled|to be enabled)": Kind.CREDIT,
     r"exceeded your current quota|resource.{0,10}exhausted": Kind.RATE_LIMIT,
     r"API key|unregistered callers|denied access|permission.denied": Kind.AUTH,
     r"authentication credentials|has not been used in project|location is not supp": Kind.AUTH,
     r"not found for API version|not supported for bidi|publisher model": Kind.MODEL,
-    r"failed to close the connection": Kind.CONNECTION,  # the time given by a GoAway ran out
+    r"failed to close the connection": Kind.CONNECTION,  # The time given by a GoAway ran out.
 }
-_CLOSE_CODES = {1007: Kind.REJECTED, 1008: Kind.SERVER, 1011: Kind.SERVER}
+_KIND_BY_CLOSE_CODE = {1007: Kind.REJECTED, 1008: Kind.SERVER, 1011: Kind.SERVER}
 
 
 def endpoint(plugin: Any) -> str:
-    """As the SDK will choose it, when a session makes its client."""
+    """Return the URL that the SDK will choose when a session creates its client.
+
+    On Vertex AI the project and location are appended, so that each has its own health.
+    """
     options = plugin._opts
-    own = getattr(options.http_options, "base_url", None)
+    configured = getattr(options.http_options, "base_url", None)
     if not options.vertexai:
-        usual = os.environ.get("GOOGLE_GEMINI_BASE_URL")
-        return own or usual or "https://generativelanguage.googleapis.com/"
+        from_environment = os.environ.get("GOOGLE_GEMINI_BASE_URL")
+        return configured or from_environment or "https://generativelanguage.googleapis.com/"
+
     region = "" if options.location == "global" else f"{options.location}-"
-    usual = os.environ.get("GOOGLE_VERTEX_BASE_URL")
-    url = own or usual or f"https://{region}aiplatform.googleapis.com/"
+    from_environment = os.environ.get("GOOGLE_VERTEX_BASE_URL")
+    url = configured or from_environment or f"https://{region}aiplatform.googleapis.com/"
     return f"{url}#{options.project}/{options.location}"
 
 
 def turn_wait(plugin: Any) -> float:
+    """Return how many seconds the model may wait for more speech before it ends a turn."""
     options = plugin._opts
-    if options.proactivity:
+    if options.proactivity:  # The model may then choose to ignore speech altogether.
         return math.inf
+
     detection = getattr(options.realtime_input_config, "automatic_activity_detection", None)
-    silence = (getattr(detection, "silence_duration_ms", None) or 0) / 1000
-    return max(silence, _USUAL_TURN_WAIT)
+    silence_ms = getattr(detection, "silence_duration_ms", None) or 0
+    return max(silence_ms / 1000, _MIN_TURN_WAIT_SECONDS)
 
 
 def diagnose(error: Exception) -> tuple[Failure, str] | None:
-    """The plugin passes on its SDK's errors, and those of the websockets package, as they are."""
-    for link in causes(error, contexts=False):
-        package = type(link).__module__
-        if package == "google.genai.errors" and (code := vars(link).get("code") or 0) >= 1000:
-            return _closed(code, str(vars(link)["details"]))
-        if package != "websockets.exceptions":
-            continue
-        if response := vars(link).get("response"):  # a refused handshake
-            words = bytes(response.body or b"").decode(errors="replace")
-            kind = classify(response.status_code, message=words)
-            return Failure(kind), f"HTTP {response.status_code}"
-        close = vars(link).get("rcvd")
-        return _closed(close.code, close.reason) if close else _closed(1006, "")
+    """Return the failure and a loggable cause, if `error` is a closed or refused websocket.
+
+    The plugin passes on the errors of its SDK and of the `websockets` package unchanged. They are
+    recognised by module name, since neither package need be installed.
+    """
+    for cause in causes(error, contexts=False):
+        module = type(cause).__module__
+        if module == "google.genai.errors":
+            code = vars(cause).get("code") or 0
+            if code >= _LOWEST_CLOSE_CODE:
+                return _diagnose_close(code, str(vars(cause)["details"]))
+        elif module == "websockets.exceptions":
+            return _diagnose_websocket_error(cause)
     return None
 
 
-def _closed(code: int, reason: str) -> tuple[Failure, str]:
-    said = (kind for words, kind in _REASONS.items() if re.search(words, reason, re.IGNORECASE))
-    kind = next(said, _CLOSE_CODES.get(code, Kind.CONNECTION))
-    is_the_calls = kind is not Kind.CREDIT and is_about_the_call(kind, reason)
-    return Failure(kind, is_about_the_call=is_the_calls), f"close {code}"
+def _diagnose_websocket_error(error: BaseException) -> tuple[Failure, str]:
+    if response := vars(error).get("response"):  # The handshake was refused.
+        body = bytes(response.body or b"").decode(errors="replace")
+        kind = classify(response.status_code, message=body)
+        return Failure(kind), f"HTTP {response.status_code}"
+
+    if close_frame := vars(error).get("rcvd"):
+        return _diagnose_close(close_frame.code, close_frame.reason)
+    return _diagnose_close(_ABNORMAL_CLOSURE, "")
+
+
+def _diagnose_close(code: int, reason: str) -> tuple[Failure, str]:
+    kind = kind_by_phrase(_KIND_BY_CLOSE_REASON, reason)
+    if kind is None:
+        kind = _KIND_BY_CLOSE_CODE.get(code, Kind.CONNECTION)
+    return failure_from_message(kind, reason), f"close {code}"

@@ -1,4 +1,8 @@
-"""OpenAI's Realtime API, which LiveKit also speaks to Azure, xAI and its own gateway."""
+"""The part of OpenAI's profile that concerns its Realtime API.
+
+LiveKit uses the same model and session classes for Azure, xAI and its own gateway, so these
+functions serve those too.
+"""
 
 import re
 from collections.abc import Callable
@@ -12,53 +16,72 @@ from openai.types.realtime import AudioTranscription
 from voice_supervisor.plugin_api.vendor import MisnamedProvider, is_a
 
 from ._languages import without_region
-from ._signatures import with_options_of
+from ._signatures import with_signature_of
 
-_LONGEST_SESSION = 55 * 60.0  # the server ends one at 60 minutes
-_SEMANTIC_WAITS = {"low": 8.0, "medium": 4.0, "high": 2.0}  # by eagerness
-_USUAL_SILENCE_MS = 500
-
-
-def is_model(plugin: Any) -> bool:
-    """OpenAI's plugin, those built on it, and LiveKit's gateway all derive from one class."""
-    is_openais = is_a(plugin, "livekit.agents.llm._realtime", "livekit.plugins.openai")
-    return isinstance(plugin, llm.RealtimeModel) and is_openais
+_MAX_SESSION_SECONDS = 55 * 60.0  # The server ends a session at 60 minutes.
+# The longest that the server's semantic turn detection waits for more speech.
+_WAIT_SECONDS_BY_EAGERNESS = {"low": 8.0, "medium": 4.0, "high": 2.0}
+_DEFAULT_SILENCE_MS = 500  # The server's default for `silence_duration_ms`.
+_LOGGABLE_CODE = re.compile(r"[a-z_]{3,48}")  # Anything else might quote the conversation.
 
 
-def constructor(plugin: type[Any], transcriber: str) -> Callable[..., Any]:
-    """The plugin's own has no `language`, ignores a misspelt option, and uses a retiring STT."""
+def is_realtime_model(plugin: Any) -> bool:
+    """Whether the plugin is a realtime model that speaks OpenAI's protocol."""
+    # OpenAI's plugin, those built on it, and LiveKit's gateway all derive from one class.
+    speaks_protocol = is_a(plugin, "livekit.agents.llm._realtime", "livekit.plugins.openai")
+    return isinstance(plugin, llm.RealtimeModel) and speaks_protocol
+
+
+def constructor(model_class: type[Any], transcriber: str) -> Callable[..., Any]:
+    """Wrap the plugin's constructor, for a realtime model that is built from its name.
+
+    The plugin's own constructor takes no `language`, ignores a misspelt option, and defaults to a
+    transcription model that is being retired. `transcriber` is the model to use instead.
+    """
 
     def build(*, model: str, language: str = "", **options: Any) -> Any:
         if inference.is_duplex_model(f"openai/{model}"):
             raise MisnamedProvider("a duplex model cannot be supervised; name one that takes turns")
-        if "azure_deployment" not in options:  # there, a transcriber is a deployment of one's own
+
+        # On Azure a transcriber is one of the user's own deployments, so we cannot name one.
+        if "azure_deployment" not in options:
             transcription = AudioTranscription(model=transcriber)
             if language:
                 transcription.languages = [without_region(language)]
             options.setdefault("input_audio_transcription", transcription)
-        return plugin(model=model, **options)
+        return model_class(model=model, **options)
 
-    return with_options_of(plugin, build, "language")
+    return with_signature_of(model_class, build, extra_option="language")
 
 
 def take_over_reconnects(session: Any) -> float:
-    """The plugin's own lose the start of an utterance. Returns when it would have made one."""
-    options = session._opts  # this session's copy of the model's
-    planned = options.max_session_duration
+    """Turn off the session's own reconnects, which lose the start of an utterance.
+
+    Returns the seconds after which the supervisor should renew the session instead.
+    """
+    options = session._opts  # The session has its own copy, so the model is not changed.
+    planned_seconds = options.max_session_duration
     options.max_session_duration = None
     options.conn_options = replace(options.conn_options, max_retry=0)
-    return float(min(planned or _LONGEST_SESSION, _LONGEST_SESSION))
+    return float(min(planned_seconds or _MAX_SESSION_SECONDS, _MAX_SESSION_SECONDS))
 
 
 def turn_wait(plugin: Any) -> float:
+    """Return how many seconds the server may wait for more speech before it ends a turn."""
     detection = plugin._opts.turn_detection
     if getattr(detection, "type", None) == "semantic_vad":
-        return _SEMANTIC_WAITS.get(detection.eagerness, _SEMANTIC_WAITS["medium"])
-    return (getattr(detection, "silence_duration_ms", None) or _USUAL_SILENCE_MS) / 1000
+        default = _WAIT_SECONDS_BY_EAGERNESS["medium"]
+        return _WAIT_SECONDS_BY_EAGERNESS.get(detection.eagerness, default)
+
+    silence_ms = getattr(detection, "silence_duration_ms", None) or _DEFAULT_SILENCE_MS
+    return silence_ms / 1000
 
 
-def refused_event(error: Exception) -> str | None:
-    """The code with which a server refused one of the client's events. It is safe to log."""
+def refused_event_code(error: Exception) -> str | None:
+    """Return the code with which the server refused a client event, or None for other errors.
+
+    The code is safe to log.
+    """
     body = getattr(error, "body", None)
     if isinstance(error, llm.RealtimeError) and error.code:
         code = error.code
@@ -66,4 +89,4 @@ def refused_event(error: Exception) -> str | None:
         code = str(dict(body).get("code"))
     else:
         return None
-    return code if re.fullmatch(r"[a-z_]{3,48}", code) else "invalid_request_error"
+    return code if _LOGGABLE_CODE.fullmatch(code) else "invalid_request_error"

@@ -1,4 +1,7 @@
-"""OpenAI's and Anthropic's SDKs come from one generator, and retry in the same way."""
+"""Turns off the retries of OpenAI's and Anthropic's SDKs, so that a backup can take over at once.
+
+The two SDKs come from one code generator and retry in the same way, so their profiles share this.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,11 +10,16 @@ from voice_supervisor.plugin_api.vendor import intercept
 
 
 def turn_off_retries(plugin: Any) -> None:
-    """For the supervisor's requests alone. The client may be the application's."""
+    """Make the plugin's client try each of the supervisor's requests only once.
+
+    The client may belong to the application, so its `max_retries` is left as it is.
+    """
     if plugin._client.max_retries:
-        intercept(plugin, plugin._client, "request", _once)
+        intercept(plugin, plugin._client, "request", _request_without_retries)
 
 
-def _once(request: Callable[..., Any], /, cast_to: object, options: Any, **more: Any) -> Any:
-    options.max_retries = 0  # they are made anew for each request
-    return request(cast_to, options, **more)
+def _request_without_retries(
+    request: Callable[..., Any], /, cast_to: object, options: Any, **other_arguments: Any
+) -> Any:
+    options.max_retries = 0  # The SDK makes new options for each request, so this affects no other.
+    return request(cast_to, options, **other_arguments)

@@ -1,14 +1,19 @@
-"""What the vendors of speech share: their plugins use aiohttp, and drop much of what an error says.
+"""The base profile for speech vendors, whose STT and TTS plugins talk to them through aiohttp.
 
-`SpeechVendor` stands between a plugin and its HTTP session, where the whole error can be read.
+These plugins drop much of what an error says, and some take an error for a normal end. The
+supervisor needs the whole error to tell, say, a lack of credit from a passing fault. So:
+
+1. `SpeechVendor.prepare` replaces the plugin's HTTP session with a proxy, `_TappedSession`.
+2. The proxy attaches the body to each HTTP error, and puts a `SocketTap` on each websocket. The tap
+   reads every message before the plugin does, and raises the errors that the plugin would miss.
+3. `SpeechVendor.diagnose` classifies the error, using the tables in the vendor's own subclass.
+
+Both the proxy and the tap pass everything through unchanged when the plugin is being used by
+anyone other than the supervisor.
 """
 
-import ast
-import json
-import re
 from collections.abc import Awaitable, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import aiohttp
@@ -24,65 +29,25 @@ from voice_supervisor.plugin_api.vendor import (
     is_supervised,
 )
 
-from ._error_bodies import LONGEST_ERROR, ErrorKeepingSession
+from ._diagnosis import failure_from_message, kind_by_phrase
+from ._error_bodies import ErrorKeepingSession
+from ._speech_errors import Frame, SpeechErrorDetails, parse_frame
 
-Frame = dict[str, Any]
-
-_CLEAN_CLOSES = (0, 1000, 1005)
-_CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
-_CODE_FIELDS = (
-    "error_code",
-    "err_code",
-    "error_type",
-    "status",
-    "code",
-    "message_type",
-    "error",
-    "close_reason",
-)
-_NUMBER_FIELDS = ("status_code", "error_code", "code")
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """An error's parts, under whichever names its vendor gives them."""
-
-    code: str
-    number: int
-    """An HTTP status, a websocket's close code, or 0."""
-    text: str
-    wait: float
-
-    @classmethod
-    def of(cls, body: Mapping[str, Any], number: int = 0) -> "Refusal":
-        if isinstance(detail := body.get("detail"), Mapping):
-            body = {**body, **detail}
-        words = (value.lower() for name in _CODE_FIELDS if isinstance(value := body.get(name), str))
-        numbers = (value for name in _NUMBER_FIELDS if isinstance(value := body.get(name), int))
-        wait = body.get("retry_after_seconds")
-        return cls(
-            code=next(filter(_CODE.fullmatch, words), ""),
-            number=number if 400 <= number < 600 else next(numbers, max(number, 0)),
-            text=". ".join(value for value in body.values() if isinstance(value, str)),
-            wait=min(max(wait, 0.0), 3600.0) if isinstance(wait, int | float) else 0.0,
-        )
-
-    @property
-    def status(self) -> int | None:
-        return self.number if 400 <= self.number < 600 else None
-
-    @property
-    def cause(self) -> str:
-        where = "HTTP" if self.status else "close" if 1000 <= self.number < 5000 else ""
-        return f"{f'{where} {self.number}' if where else 'error'} {self.code}".strip()
+_CLEAN_CLOSE_CODES = (0, 1000, 1005)  # A normal closure, or one that gave no code.
+# The statuses with which a vendor refuses an option. None is an error inside a stream.
+_BAD_OPTION_STATUSES = (None, 400, 404, 422)
 
 
 class EndedStream(APIStatusError):
-    """A vendor's error frame or close, which is its `body`."""
+    """The vendor ended a websocket with an error. `body` holds its error frame or close reason."""
 
 
-class Tap:
-    """Listens on one websocket, and raises the errors that its plugin would drop or blur."""
+class SocketTap:
+    """Reads one websocket's messages ahead of the plugin, and raises `EndedStream` for errors.
+
+    Creating a tap installs it, by replacing the socket's `receive`. A vendor's profile may
+    subclass it to work around its own plugin, and `url` is given for such subclasses.
+    """
 
     def __init__(
         self, vendor: "SpeechVendor", plugin: Any, socket: aiohttp.ClientWebSocketResponse, url: str
@@ -90,129 +55,151 @@ class Tap:
         self._plugin = plugin
         self._vendor = vendor
         self._receive = socket.receive
+        # The last text message, if it was an error. It explains a close that follows.
         self._last_error: Frame | None = None
         vars(socket)["receive"] = self.receive
 
     async def receive(self, timeout: float | None = None) -> aiohttp.WSMessage:
         message = await self._receive(timeout)
-        if not is_supervised(self._plugin):  # a pooled socket may serve a bare session next
+        if not is_supervised(self._plugin):  # A pooled socket may serve another session next.
             return message
+
         if message.type is aiohttp.WSMsgType.TEXT:
-            self._last_error = None  # it has carried on
-            frame = _parsed(message.data)
-            return self.on_frame(frame, message) if frame else message
+            self._last_error = None  # The stream has outlived it.
+            frame = parse_frame(message.data)
+            return self.inspect_frame(frame, message) if frame else message
+
         if message.type is aiohttp.WSMsgType.CLOSE:
-            # After the end of their input, plugins take any close for a finished transcript.
-            if self._last_error or message.data not in _CLEAN_CLOSES:
+            # Once their input has ended, plugins take any close for a finished transcript.
+            if self._last_error or message.data not in _CLEAN_CLOSE_CODES:
                 body = {**(self._last_error or {}), "close_reason": message.extra}
-                raise self._error(body, message.data)
+                raise self._build_error(body, close_code=message.data)
         elif message.type is aiohttp.WSMsgType.CLOSED and self._last_error:
-            raise self._error(self._last_error)
+            raise self._build_error(self._last_error)
         return message
 
-    def on_frame(self, frame: Frame, message: aiohttp.WSMessage) -> aiohttp.WSMessage:
-        if self._vendor.is_error(frame):
-            if self._vendor.failure(Refusal.of(frame)).kind.benches_at_once:
-                raise self._error(frame)
-            self._last_error = frame  # a stream may outlive a lesser one
+    def inspect_frame(self, frame: Frame, message: aiohttp.WSMessage) -> aiohttp.WSMessage:
+        """Raise if `frame` is a fatal error. Otherwise return the message for the plugin."""
+        if self._vendor.is_error_frame(frame):
+            failure = self._vendor.classify_error(SpeechErrorDetails.parse(frame))
+            if failure.kind.benches_at_once:
+                raise self._build_error(frame)
+            self._last_error = frame  # A stream may survive a lesser error.
         return message
 
-    def _error(self, body: Frame, close_code: int = 0) -> EndedStream:
-        refusal = Refusal.of(body, close_code)
-        message = f"{self._vendor.name} ended the stream ({refusal.cause})"
-        return EndedStream(message, status_code=refusal.number or -1, body=body)
+    def _build_error(self, body: Frame, close_code: int = 0) -> EndedStream:
+        details = SpeechErrorDetails.parse(body, close_code)
+        message = f"{self._vendor.name} ended the stream ({details.cause})"
+        return EndedStream(message, status_code=details.number or -1, body=body)
 
 
 class SpeechVendor(Vendor):
-    tap: ClassVar[type[Tap]] = Tap
-    phrases: ClassVar[Mapping[str, Kind]] = {}
-    """Patterns of an error's words, for one without a telling code. The first match counts."""
-    close_codes: ClassVar[Mapping[int, Failure]] = {}
+    """A profile that reads errors off its plugins' connections, and classifies them by tables.
 
-    def is_error(self, frame: Frame) -> bool:
-        """Whether a frame tells of an error of the whole socket."""
+    An error is looked up in `error_codes`, then in `error_phrases`, then in `close_codes`. If none
+    has it, its HTTP status decides.
+    """
+
+    tap_class: ClassVar[type[SocketTap]] = SocketTap
+    error_phrases: ClassVar[Mapping[str, Kind]] = {}
+    """Regular expressions for the text of an error with no known code. The first match counts."""
+    close_codes: ClassVar[Mapping[int, Failure]] = {}
+    """What each of the vendor's websocket close codes means."""
+
+    def is_error_frame(self, frame: Frame) -> bool:
+        """Whether a frame reports an error that concerns the whole websocket."""
         return frame.get("type") in ("error", "Error")
 
-    def is_tapped(self, plugin: Any) -> bool:
+    def should_tap(self, plugin: Any) -> bool:
+        """Whether this plugin's HTTP session is to be replaced."""
         return True
 
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
+        # None means that the plugin will look its session up later. Any other value is either our
+        # proxy, from an earlier call, or not an aiohttp session at all.
         session = getattr(plugin, "_session", False)
-        if self.is_tapped(plugin) and isinstance(session, aiohttp.ClientSession | None):
+        if self.should_tap(plugin) and isinstance(session, aiohttp.ClientSession | None):
             plugin._session = _TappedSession(self, plugin, session)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
-        refusal = self.refusal(error)
-        return (self.failure(refusal), refusal.cause) if refusal else super().diagnose(error)
+        details = self.find_details(error)
+        if details is None:
+            return super().diagnose(error)
+        return self.classify_error(details), details.cause
 
-    def refusal(self, error: Exception) -> Refusal | None:
-        for link in causes(error):
-            body = getattr(link, "body", None)
-            if body is None and type(link) is APIError:  # some quote the frame in their message
-                body = _parsed("".join(link.message.partition("{")[1:]))
+    def find_details(self, error: Exception) -> SpeechErrorDetails | None:
+        """Find the vendor's own error in an exception or its causes."""
+        for cause in causes(error):
+            body = getattr(cause, "body", None)
+            if body is None and type(cause) is APIError:
+                # Some plugins quote the frame at the end of their message.
+                _, brace, rest = cause.message.partition("{")
+                body = parse_frame(brace + rest)
             if isinstance(body, Mapping):
-                return Refusal.of(body, getattr(link, "status_code", getattr(link, "status", 0)))
+                status = getattr(cause, "status_code", getattr(cause, "status", 0))
+                return SpeechErrorDetails.parse(body, status)
+
         if isinstance(error, aiohttp.WSServerHandshakeError) and error.status >= 400:
-            return Refusal.of({}, error.status)  # its text has the address, and so every option
+            # Its text is not used: it quotes the URL, and so would seem to blame every option.
+            return SpeechErrorDetails.parse({}, error.status)
         return None
 
-    def failure(self, refusal: Refusal) -> Failure:
-        said = (
-            kind for words, kind in self.phrases.items() if re.search(words, refusal.text, re.I)
-        )
-        known = self.error_codes.get(refusal.code) or next(said, None)
-        is_refused = not known and refusal.status in (None, 400, 404, 422)
-        if is_refused and is_about_the_call(Kind.REJECTED, refusal.text):
+    def classify_error(self, details: SpeechErrorDetails) -> Failure:
+        """Decide what kind of failure an error is, and whether it concerns only this call."""
+        kind = self.error_codes.get(details.code)
+        if kind is None:
+            kind = kind_by_phrase(self.error_phrases, details.text)
+        if kind is not None:
+            return failure_from_message(kind, details.text, details.retry_after)
+
+        status = details.http_status
+        if status in _BAD_OPTION_STATUSES and is_about_the_call(Kind.REJECTED, details.text):
             return Failure(Kind.MODEL, is_about_the_call=True)
-        if not known and refusal.number in self.close_codes:
-            failure = self.close_codes[refusal.number]
-            return Failure(failure.kind, refusal.wait, failure.is_about_the_call)
-        if not known and 1000 <= refusal.number < 5000:
-            return Failure(Kind.CONNECTION, refusal.wait)
-        # A 422 is a bad sample only from an LLM.
-        kind = known or classify(400 if refusal.status == 422 else refusal.status)
-        is_the_calls = kind is not Kind.CREDIT and is_about_the_call(kind, refusal.text)
-        return Failure(kind, refusal.wait, is_the_calls)
+
+        if details.number in self.close_codes:
+            return replace(self.close_codes[details.number], retry_after=details.retry_after)
+        if details.is_websocket_close:
+            return Failure(Kind.CONNECTION, details.retry_after)
+
+        # From an LLM a 422 is one bad answer, but from a speech vendor it is a bad request.
+        kind = classify(400 if status == 422 else status)
+        return failure_from_message(kind, details.text, details.retry_after)
 
 
 class _TappedSession(ErrorKeepingSession):
+    """Takes the place of a plugin's HTTP session, to keep error bodies and tap websockets."""
+
     def __init__(
         self, vendor: SpeechVendor, plugin: Any, session: aiohttp.ClientSession | None
     ) -> None:
-        super().__init__(self._find, _raise_with_body)
+        super().__init__(self._own_or_shared_session, _raise_with_body)
         self._plugin = plugin
         self._vendor = vendor
-        self._found = session
-
-    def _find(self) -> aiohttp.ClientSession:
-        self._found = self._found or utils.http_context.http_session()
-        return self._found
+        self._session = session
 
     def post(self, *arguments: Any, **options: Any) -> Awaitable[aiohttp.ClientResponse]:
-        post = super().post if is_supervised(self._plugin) else self._real().post
-        return post(*arguments, **options)
+        if is_supervised(self._plugin):
+            return super().post(*arguments, **options)
+        return self._get_session().post(*arguments, **options)
 
     async def ws_connect(self, url: str, **options: Any) -> aiohttp.ClientWebSocketResponse:
-        socket: aiohttp.ClientWebSocketResponse = await self._real().ws_connect(url, **options)
-        self._vendor.tap(self._vendor, self._plugin, socket, url)
+        session = self._get_session()
+        socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(url, **options)
+        self._vendor.tap_class(self._vendor, self._plugin, socket, url)
         return socket
+
+    def _own_or_shared_session(self) -> aiohttp.ClientSession:
+        """Return the plugin's own session or, as the plugin would, the one that the job shares."""
+        self._session = self._session or utils.http_context.http_session()
+        return self._session
 
 
 def _raise_with_body(response: aiohttp.ClientResponse, text: str) -> None:
+    """Raise aiohttp's usual error for a response, with the body attached if it can be parsed."""
     try:
         response.raise_for_status()
     except aiohttp.ClientResponseError as error:
-        if body := _parsed(text):
+        if body := parse_frame(text):
             vars(error).update(body=body, message=text)
         raise
-
-
-def _parsed(text: str) -> Frame | None:
-    """An object in JSON, or as Python prints one."""
-    if len(text) > LONGEST_ERROR:  # Python's own parser is not linear
-        return None
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return found if isinstance(found := parse(text), dict) else None
-    return None

@@ -1,4 +1,4 @@
-"""Anthropic."""
+"""The profile for Anthropic's LLM plugin, and the reader for its streamed replies."""
 
 from datetime import date
 from typing import Any
@@ -9,28 +9,42 @@ from ._sdk_retries import turn_off_retries
 
 
 class MessagesReader(ReplyReader):
+    """Watches the events of Anthropic's Messages API for progress, refusals and a proper end."""
+
     streams = ("livekit.plugins.anthropic",)
     method = "_parse_event"
 
     def read(self, event: object = None, *_: object) -> None:
-        kind = getattr(event, "type", None)
+        event_type = getattr(event, "type", None)
         delta = getattr(event, "delta", None)
         block = getattr(event, "content_block", None)
-        self.sees_the_end |= kind == "message_start"
+        if event_type == "message_start":
+            self.sees_the_end = True
+
         self.note(delta, "text", "thinking", "partial_json")
         self.note(block, "name", "tool_use_id")
-        self.tool_calls_begun += getattr(block, "type", None) == "tool_use"
-        if (reason := getattr(delta, "stop_reason", None)) or kind == "message_stop":
-            self.is_filtered |= reason == "refusal"
+        if getattr(block, "type", None) == "tool_use":
+            self.tool_calls_begun += 1
+
+        stop_reason = getattr(delta, "stop_reason", None)
+        if stop_reason == "refusal":
+            self.is_filtered = True
+        if stop_reason or event_type == "message_stop":
             self.end()
 
 
 class Anthropic(Vendor):
+    """Tells the supervisor how to read Anthropic's errors and how to manage its SDK's client."""
+
     name = "anthropic"
     api_key_env = "ANTHROPIC_API_KEY"
     readers = (MessagesReader,)
     repeatable = True
-    # As in the SDK's `DEPRECATED_MODELS`, in anthropic 1.17.0.
+    private_members = {
+        "livekit.plugins.anthropic.llm.LLM": "_client",
+        "livekit.plugins.anthropic.llm.LLMStream": "_parse_event",
+    }
+    # These follow `DEPRECATED_MODELS` in version 1.17.0 of the SDK.
     retirements = {
         model: (end, "name another")
         for models, end in [
@@ -42,7 +56,7 @@ class Anthropic(Vendor):
         ]
         for model in models.split()
     }
-    # An error inside a stream has the status 200, and only its type to go by.
+    # An error inside a stream has the status 200, so only its type says what it is.
     error_codes = {
         "authentication_error": Kind.AUTH,
         "permission_error": Kind.AUTH,
@@ -56,6 +70,7 @@ class Anthropic(Vendor):
         turn_off_retries(plugin)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
+        """Recognise a spend limit, which has the same status as a rate limit."""
         if "enforced_spend_limit_reached" in str(getattr(error, "body", "")):
             return Failure(Kind.CREDIT), "HTTP 429 enforced_spend_limit_reached"
         return None

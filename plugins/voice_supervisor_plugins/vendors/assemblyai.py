@@ -1,4 +1,8 @@
-"""AssemblyAI."""
+"""The profile for AssemblyAI's STT and TTS plugins.
+
+Beyond classifying errors, it paces the audio that is sent to the STT. After a failover the
+supervisor replays the caller's recent speech all at once, and AssemblyAI hangs up on that.
+"""
 
 import asyncio
 import math
@@ -10,54 +14,71 @@ from livekit.agents import LanguageCode, stt
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, is_supervised
 
-from ._languages import one_language, without_region
-from ._speech import SpeechVendor, Tap
+from ._languages import single_language, without_region
+from ._speech import SocketTap, SpeechVendor
 
-_TOP_SPEED = 1.25  # times real time, which is as fast as it listens
-_BURST = 1.0  # seconds of audio, so that a live stream's jitter is never held up
-_SHORTEST_CHUNK = 0.05
-_THIS_STREAMS = Failure(Kind.CONNECTION, is_about_the_call=True)
-_THIS_VOICES = Failure(Kind.MODEL, is_about_the_call=True)
+_MAX_SPEED = 1.25  # AssemblyAI takes audio at up to this multiple of real time.
+_BURST_SECONDS = 1.0  # This much audio may be sent early, so a live stream's jitter never waits.
+_MIN_CHUNK_SECONDS = 0.05  # AssemblyAI refuses a shorter chunk.
+_DEFAULT_SAMPLE_RATE = 16000
 
-LANGUAGES = {
+# These say nothing about the vendor's health, so they are not shared with other calls.
+_STREAM_FAILURE = Failure(Kind.CONNECTION, is_about_the_call=True)
+_VOICE_FAILURE = Failure(Kind.MODEL, is_about_the_call=True)
+
+FIXED_LANGUAGES = {
     "universal-streaming": ("en",),
     "universal-streaming-english": ("en",),
     "universal-streaming-multilingual": ("en", "es", "fr", "de", "it", "pt"),
 }
-"""Of the models that cannot be told a language."""
+"""The languages of each model that takes no language option."""
 
 
-class _PacedTap(Tap):
-    """It closes with 3007 for a backlog sent all at once, and for the short chunk that ends one."""
+class _PacedTap(SocketTap):
+    """A tap that also limits how fast audio is sent, and pads short chunks with silence.
+
+    AssemblyAI closes the socket with code 3007 if a backlog is sent all at once, and also for the
+    short chunk that ends a backlog.
+    """
 
     def __init__(
         self, vendor: SpeechVendor, plugin: Any, socket: aiohttp.ClientWebSocketResponse, url: str
     ) -> None:
         super().__init__(vendor, plugin, socket, url)
         query = dict(parse_qsl(urlsplit(url).query))
-        self._silence = b"\xff" if query.get("encoding") == "pcm_mulaw" else b"\0\0"
-        self._rate = int(query.get("sample_rate", 16000))
-        self._send = socket.send_bytes
-        self._taken_at = -math.inf
+        self._silent_sample = b"\xff" if query.get("encoding") == "pcm_mulaw" else b"\0\0"
+        self._sample_rate = int(query.get("sample_rate", _DEFAULT_SAMPLE_RATE))
+        self._send_bytes = socket.send_bytes
+        # When the server, at its top speed, will have consumed all the audio so far.
+        self._consumed_at = -math.inf
         if is_supervised(plugin):
             vars(socket)["send_bytes"] = self.send_bytes
 
     async def send_bytes(self, data: bytes) -> None:
-        samples = len(data) // len(self._silence)
+        samples = len(data) // len(self._silent_sample)
+        padding = max(0, int(_MIN_CHUNK_SECONDS * self._sample_rate) - samples)
+        seconds = (samples + padding) / self._sample_rate
+
         now = asyncio.get_running_loop().time()
-        missing = max(0, int(_SHORTEST_CHUNK * self._rate) - samples)
-        self._taken_at = max(self._taken_at, now) + (samples + missing) / self._rate / _TOP_SPEED
-        if (early := self._taken_at - now - _BURST / _TOP_SPEED) > 0:
-            await asyncio.sleep(early)
-        await self._send(data + self._silence * missing)
+        self._consumed_at = max(self._consumed_at, now) + seconds / _MAX_SPEED
+        wait = self._consumed_at - now - _BURST_SECONDS / _MAX_SPEED
+        if wait > 0:
+            await asyncio.sleep(wait)
+        await self._send_bytes(data + self._silent_sample * padding)
 
 
 class AssemblyAI(SpeechVendor):
+    """Tells the supervisor what AssemblyAI's close codes mean and which languages it has."""
+
     name = "assemblyai"
     api_key_env = "ASSEMBLYAI_API_KEY"
-    tap = _PacedTap
-    # All of these close with 1008, and begin "Unauthorized Connection".
-    phrases = {
+    tap_class = _PacedTap
+    private_members = {
+        "livekit.plugins.assemblyai.stt.STT": "_base_url _opts _session",
+        "livekit.plugins.assemblyai.tts.TTS": "_opts",
+    }
+    # Like a bad key, these close with 1008 and a reason that begins "Unauthorized Connection".
+    error_phrases = {
         r"too many (\w+ )?(sessions|streams)|rate limit": Kind.RATE_LIMIT,
         r"insufficient (\w+ )?(funds|balance|credit)|balance is|paid-only": Kind.CREDIT,
     }
@@ -65,32 +86,36 @@ class AssemblyAI(SpeechVendor):
         1008: Failure(Kind.AUTH),
         3005: Failure(Kind.SERVER),
         3006: Failure(Kind.REJECTED),
-        3007: _THIS_STREAMS,  # audio at the wrong pace
-        3008: _THIS_STREAMS,  # the session has run its time
+        3007: _STREAM_FAILURE,  # Audio came at the wrong pace.
+        3008: _STREAM_FAILURE,  # The session reached its time limit.
         3009: Failure(Kind.RATE_LIMIT),
-        3010: _THIS_STREAMS,  # text at the wrong pace
-        3011: _THIS_STREAMS,
-        3012: _THIS_VOICES,
-        3014: _THIS_VOICES,
+        3010: _STREAM_FAILURE,  # Text came at the wrong pace.
+        3011: _STREAM_FAILURE,
+        3012: _VOICE_FAILURE,
+        3014: _VOICE_FAILURE,
     }
 
-    def prepare(self, plugin: Any) -> None:
-        if isinstance(plugin, stt.STT):  # its TTS keeps its errors
-            super().prepare(plugin)
+    def should_tap(self, plugin: Any) -> bool:
+        return isinstance(plugin, stt.STT)  # The TTS plugin reports its errors in full.
 
     def endpoint(self, plugin: Any) -> str:
         return getattr(plugin, "_base_url", "") or super().endpoint(plugin)
 
     def language(self, plugin: Any) -> str | None:
-        if LANGUAGES.get(plugin.model) == ("en",):
+        if FIXED_LANGUAGES.get(plugin.model) == ("en",):
             return "en"
-        found = one_language(getattr(plugin._opts, "language_codes", super().language(plugin)))
-        return found and LanguageCode(found)  # its TTS keeps a name, such as "spanish"
+
+        option = getattr(plugin._opts, "language_codes", super().language(plugin))
+        language = single_language(option)
+        # The TTS stores a name, such as "spanish", which `LanguageCode` turns into a tag.
+        return LanguageCode(language) if language else None
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
         if modality == "tts":
             return {"language": language}
-        return {} if model in LANGUAGES else {"language_codes": [without_region(language)]}
+        if model in FIXED_LANGUAGES:
+            return {}
+        return {"language_codes": [without_region(language)]}
 
     def speaks(self, plugin: Any, language: str) -> bool:
-        return language in LANGUAGES.get(plugin.model, (language,))
+        return plugin.model not in FIXED_LANGUAGES or language in FIXED_LANGUAGES[plugin.model]

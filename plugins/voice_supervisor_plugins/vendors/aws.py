@@ -1,4 +1,8 @@
-"""AWS: Bedrock, Polly and Transcribe."""
+"""The profile for AWS: Bedrock (LLM and realtime), Polly (TTS) and Transcribe (STT).
+
+One LiveKit plugin covers all of them, through two SDKs. The LLM and the TTS use botocore, and keep
+a botocore session. The STT and the realtime model use AWS's newer streaming SDK, and have none.
+"""
 
 import os
 import re
@@ -18,64 +22,47 @@ from voice_supervisor.plugin_api.vendor import (
     intercept,
 )
 
-# By an error's code or class, in lower case and without its suffix.
-_KINDS = {
-    name: kind
-    for kind, names in {
-        Kind.AUTH: (
-            "accessdenied unrecognizedclient invalidsignature incompletesignature expiredtoken "
-            "invalidclienttokenid signaturedoesnotmatch nocredentials partialcredentials "
-            "credentialretrieval tokenretrieval unauthorizedssotoken smithyidentity identitychain"
-        ),
-        Kind.RATE_LIMIT: "throttling toomanyrequests limitexceeded servicequotaexceeded",
-        Kind.MODEL: "resourcenotfound",
-        Kind.TOO_LONG: "textlengthexceeded",
-        Kind.REJECTED: "validation paramvalidation badrequest",
-        Kind.TIMEOUT: "modeltimeout readtimeout connecttimeout clienttimeout",
-        Kind.SERVER: (
-            "internalserver internalfailure servicefailure serviceunavailable conflict "
-            "modelerror modelstreamerror modelnotready"
-        ),
-        Kind.CONNECTION: "awscrt",
-    }.items()
-    for name in names.split()
+from ._diagnosis import MAX_RETRY_AFTER_SECONDS, kind_by_phrase
+from ._languages import with_region
+
+# An error's name is its code or its class, in lower case and without "Exception" or "Error".
+_ERROR_NAMES = {
+    Kind.AUTH: (
+        "accessdenied unrecognizedclient invalidsignature incompletesignature expiredtoken "
+        "invalidclienttokenid signaturedoesnotmatch nocredentials partialcredentials "
+        "credentialretrieval tokenretrieval unauthorizedssotoken smithyidentity identitychain"
+    ),
+    Kind.RATE_LIMIT: "throttling toomanyrequests limitexceeded servicequotaexceeded",
+    Kind.MODEL: "resourcenotfound",
+    Kind.TOO_LONG: "textlengthexceeded",
+    Kind.REJECTED: "validation paramvalidation badrequest",
+    Kind.TIMEOUT: "modeltimeout readtimeout connecttimeout clienttimeout",
+    Kind.SERVER: (
+        "internalserver internalfailure servicefailure serviceunavailable conflict "
+        "modelerror modelstreamerror modelnotready"
+    ),
+    Kind.CONNECTION: "awscrt",
 }
-# Bedrock calls all of these a `ValidationException`.
-_VALIDATION = {
-    Kind.TOO_LONG: r"(input|prompt) is too long|too many (input )?tokens|context (length|window)",
-    Kind.MODEL: r"model identifier is invalid|on-demand throughput|end of its life",
-    Kind.FILTERED: r"content filter",
+_KIND_BY_NAME = {name: kind for kind, names in _ERROR_NAMES.items() for name in names.split()}
+_KIND_BY_STATUS = {401: Kind.AUTH, 403: Kind.AUTH, 404: Kind.MODEL, 429: Kind.RATE_LIMIT}
+# Bedrock reports all of these as a `ValidationException`, so only the message tells them apart.
+_KIND_BY_VALIDATION_MESSAGE = {
+    r"(input|prompt) is too long|too many (input )?tokens|context (length|window)": Kind.TOO_LONG,
+    r"model identifier is invalid|on-demand throughput|end of its life": Kind.MODEL,
+    r"content filter": Kind.FILTERED,
 }
-_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_ENGLISH_VOICES = frozenset(
-    [
-        "Amy",
-        "Aria",
-        "Arthur",
-        "Ayanda",
-        "Brian",
-        "Danielle",
-        "Emma",
-        "Gregory",
-        "Ivy",
-        "Joanna",
-        "Joey",
-        "Justin",
-        "Kendra",
-        "Kevin",
-        "Kimberly",
-        "Matthew",
-        "Niamh",
-        "Nicole",
-        "Olivia",
-        "Russell",
-        "Ruth",
-        "Salli",
-        "Stephen",
-    ]
-)
-# Transcribe wants a region. These are the usual ones that are not the language's code in capitals.
-_REGIONS = {
+_FILTERED_STOP_REASONS = ("content_filtered", "guardrail_intervened", "refusal")
+
+_CREDENTIAL_VARIABLES = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# Polly's voices that speak nothing but English.
+_ENGLISH_VOICES = frozenset({
+    "Amy", "Aria", "Arthur", "Ayanda", "Brian", "Danielle", "Emma", "Gregory", "Ivy", "Joanna",
+    "Joey", "Justin", "Kendra", "Kevin", "Kimberly", "Matthew", "Niamh", "Nicole", "Olivia",
+    "Russell", "Ruth", "Salli", "Stephen",
+})  # fmt: skip
+# Transcribe needs a region in a language tag. These are the usual ones that differ from the
+# language's code in capitals.
+_DEFAULT_REGIONS = {
     "ar": "SA", "ca": "ES", "cs": "CZ", "da": "DK", "el": "GR", "en": "US", "es": "US", "he": "IL",
     "hi": "IN", "ja": "JP", "ko": "KR", "ms": "MY", "pt": "BR", "sv": "SE", "uk": "UA", "vi": "VN",
     "zh": "CN",
@@ -83,65 +70,71 @@ _REGIONS = {
 
 
 class ConverseReader(ReplyReader):
+    """Watches the events of Bedrock's Converse API for progress, guardrails and a proper end."""
+
     streams = ("livekit.plugins.aws",)
     method = "_parse_chunk"
 
-    def read(self, _: object = None, chunk: object = None, *__: object) -> None:
+    def read(self, _request_id: object = None, chunk: object = None, *_: object) -> None:
         if not isinstance(chunk, Mapping):
             return
-        self.sees_the_end |= "messageStart" in chunk or "contentBlockDelta" in chunk
-        self.tool_calls_begun += "toolUse" in chunk.get("contentBlockStart", {}).get("start", {})
+        if "messageStart" in chunk or "contentBlockDelta" in chunk:
+            self.sees_the_end = True
+
+        if "toolUse" in chunk.get("contentBlockStart", {}).get("start", {}):
+            self.tool_calls_begun += 1
         delta = SimpleNamespace(**chunk.get("contentBlockDelta", {}).get("delta", {}))
         self.note(delta, "text", "toolUse", "reasoningContent")
+
         if "messageStop" in chunk:
-            reason = chunk["messageStop"].get("stopReason")
-            self.is_filtered |= reason in ("content_filtered", "guardrail_intervened", "refusal")
-            self.tool_calls_begun += reason == "malformed_tool_use"
+            stop_reason = chunk["messageStop"].get("stopReason")
+            if stop_reason in _FILTERED_STOP_REASONS:
+                self.is_filtered = True
+            elif stop_reason == "malformed_tool_use":
+                # A call that is counted as begun, but never arrives, fails the reply.
+                self.tool_calls_begun += 1
             self.end()
 
 
-def _without_retries(create: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    """A client that tries once, and not five times."""
-    if config := options.get("config"):
-        options["config"] = config.merge(type(config)(retries={"total_max_attempts": 1}))
-    return create(*arguments, **options)
-
-
 class AWS(Vendor):
+    """Tells the supervisor how to read the errors, endpoints and credentials of AWS's SDKs."""
+
     name = "aws"
     readers = (ConverseReader,)
     repeatable = True
+    private_members = {
+        "livekit.plugins.aws.llm.LLM": "_session",
+        "livekit.plugins.aws.llm.LLMStream": "_parse_chunk",
+        "livekit.plugins.aws.stt.STT": "_config _credentials",
+        "livekit.plugins.aws.tts.TTS": "_opts _session",
+        "livekit.plugins.aws.experimental.realtime.realtime_model.RealtimeModel": "_opts",
+        "botocore.session.Session": "_credentials",
+    }
 
     def prepare(self, plugin: Any) -> None:
         if isinstance(plugin, llm.LLM):
-            intercept(plugin, vars(plugin)["_session"], "create_client", _without_retries)
+            session = vars(plugin)["_session"]
+            intercept(plugin, session, "create_client", _create_client_without_retries)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
-        """Polly's errors, and those in a stream, come as connection errors; Transcribe's bare."""
-        for link in causes(error, contexts=False):
-            response = getattr(link, "response", None)
-            response = response if isinstance(response, Mapping) else {}
-            code = str(response.get("Error", {}).get("Code") or type(link).__name__)
-            metadata = response.get("ResponseMetadata", {})
-            status = metadata.get("HTTPStatusCode", 0)
-            kind = _kind(code, status, str(link))
-            if kind is not None:
-                wait = str(metadata.get("HTTPHeaders", {}).get("retry-after", ""))
-                failure = Failure(kind, min(float(wait), 3600.0) if wait.isdecimal() else 0.0)
-                code = code if code.isalpha() else ""
-                return failure, f"HTTP {status} {code}".strip() if status else code or "error"
+        """Look for the SDK's own error among the causes.
+
+        The plugin reports Polly's errors, and any error inside a stream, as connection errors. It
+        lets Transcribe's errors through unwrapped.
+        """
+        for cause in causes(error, contexts=False):
+            if diagnosis := _diagnose_sdk_error(cause):
+                return diagnosis
         return None
 
     def language(self, plugin: Any) -> str | None:
-        return getattr(getattr(plugin, "_config", None), "language", None) or super().language(
-            plugin
-        )
+        stt_config = getattr(plugin, "_config", None)
+        return getattr(stt_config, "language", None) or super().language(plugin)
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        if modality == "tts":  # the voice decides, and Polly refuses a language that it lacks
+        if modality == "tts":  # The voice decides, and Polly refuses a language that it lacks.
             return {}
-        region = "" if "-" in language else f"-{_REGIONS.get(language, language.upper())}"
-        return {"language": language + region}
+        return {"language": with_region(language, _DEFAULT_REGIONS)}
 
     def speaks(self, plugin: Any, language: str) -> bool:
         voice = getattr(getattr(plugin, "_opts", None), "voice", None)
@@ -149,47 +142,102 @@ class AWS(Vendor):
 
     def endpoint(self, plugin: Any) -> str:
         if isinstance(plugin, llm.RealtimeModel):
-            return f"https://bedrock-runtime.{vars(plugin)['_opts'].region}.amazonaws.com"
-        service = _service(plugin)
+            return _regional_url("bedrock-runtime", vars(plugin)["_opts"].region)
+
+        service = _service_name(plugin)
         session = getattr(plugin, "_session", None)
-        if session is None:
-            region = getattr(getattr(plugin, "_config", None), "region", "")
-            return f"https://{service}.{region}.amazonaws.com"
-        try:
-            region = session.get_config_variable("region")
-            profile = session.profile
-        except Exception:  # an unknown profile, which its first request will report
-            return ""
-        own = os.environ.get(f"AWS_ENDPOINT_URL_{service.upper().replace('-', '_')}")
-        url = own or os.environ.get("AWS_ENDPOINT_URL")
-        return f"{url or f'https://{service}.{region}.amazonaws.com'}#{region}/{profile or ''}"
+        if session is not None:
+            return _botocore_endpoint(service, session)
+
+        region = getattr(getattr(plugin, "_config", None), "region", "")
+        return _regional_url(service, region)
 
     def secrets(self, plugin: Any) -> list[str]:
-        """Those at hand. Asking the SDK could wait on the network, for ones that rotate."""
-        given = getattr(getattr(plugin, "_session", plugin), "_credentials", None)
-        if getattr(given, "method", None) == "explicit":
-            found = [getattr(given, name) for name in ("access_key", "secret_key", "token")]
-        elif hasattr(given, "secret_access_key"):
-            found = list(vars(given).values())
+        """Return the credentials that were given in code or in the environment.
+
+        Those from files and roles are left out: asking the SDK for them could block on the
+        network, and they rotate.
+        """
+        credentials = getattr(getattr(plugin, "_session", plugin), "_credentials", None)
+        if getattr(credentials, "method", None) == "explicit":  # botocore's
+            found = [getattr(credentials, name) for name in ("access_key", "secret_key", "token")]
+        elif hasattr(credentials, "secret_access_key"):  # the STT plugin's
+            found = list(vars(credentials).values())
         else:
-            found = [os.environ.get(name) for name in _SECRETS]
-        if _service(plugin) == "bedrock-runtime":
+            found = [os.environ.get(name) for name in _CREDENTIAL_VARIABLES]
+
+        if _service_name(plugin) == "bedrock-runtime":
             found.append(os.environ.get("AWS_BEARER_TOKEN_BEDROCK"))
-        return [each for each in found if each]
+        return [secret for secret in found if secret]
 
 
-def _service(plugin: Any) -> str:
+def _create_client_without_retries(
+    create_client: Callable[..., Any], /, *arguments: Any, **options: Any
+) -> Any:
+    """Create a botocore client that tries each request once, where the default is five times."""
+    if config := options.get("config"):
+        single_attempt = type(config)(retries={"total_max_attempts": 1})
+        options["config"] = config.merge(single_attempt)
+    return create_client(*arguments, **options)
+
+
+def _service_name(plugin: Any) -> str:
+    # The realtime model is grouped with Transcribe, whose SDK and credentials it shares.
     if isinstance(plugin, stt.STT | llm.RealtimeModel):
         return "transcribestreaming"
     return "bedrock-runtime" if isinstance(plugin, llm.LLM) else "polly"
 
 
-def _kind(code: str, status: int, message: str) -> Kind | None:
-    kind = _KINDS.get(re.sub(r"(exception|error)$", "", code.lower()))
+def _regional_url(service: str, region: str) -> str:
+    return f"https://{service}.{region}.amazonaws.com"
+
+
+def _botocore_endpoint(service: str, session: Any) -> str:
+    """Return the URL that botocore will use, followed by the region and the AWS profile.
+
+    The suffix keeps apart the health of accounts whose credentials we cannot see.
+    """
+    try:
+        region = session.get_config_variable("region")
+        profile = session.profile
+    except Exception:  # The AWS profile is unknown, which the first request will report.
+        return ""
+
+    variable = f"AWS_ENDPOINT_URL_{service.upper().replace('-', '_')}"
+    override = os.environ.get(variable) or os.environ.get("AWS_ENDPOINT_URL")
+    url = override or _regional_url(service, region)
+    return f"{url}#{region}/{profile or ''}"
+
+
+def _diagnose_sdk_error(error: BaseException) -> tuple[Failure, str] | None:
+    # botocore's errors carry the parsed response. The others are known by their class alone.
+    response = getattr(error, "response", None)
+    if not isinstance(response, Mapping):
+        response = {}
+    code = str(response.get("Error", {}).get("Code") or type(error).__name__)
+    metadata = response.get("ResponseMetadata", {})
+    status = metadata.get("HTTPStatusCode", 0)
+
+    kind = _classify(code, status, str(error))
+    if kind is None:
+        return None
+
+    header = str(metadata.get("HTTPHeaders", {}).get("retry-after", ""))
+    retry_after = min(float(header), MAX_RETRY_AFTER_SECONDS) if header.isdecimal() else 0.0
+    failure = Failure(kind, retry_after)
+
+    loggable_code = code if code.isalpha() else ""
+    if status:
+        return failure, f"HTTP {status} {loggable_code}".strip()
+    return failure, loggable_code or "error"
+
+
+def _classify(code: str, status: int, message: str) -> Kind | None:
+    """Return an error's kind by its name, or else by its status. None if neither is known."""
+    name = re.sub(r"(exception|error)$", "", code.lower())
+    kind = _KIND_BY_NAME.get(name)
     if kind is Kind.REJECTED:
-        said = (k for k, words in _VALIDATION.items() if re.search(words, message, re.IGNORECASE))
-        return next(said, kind)
+        return kind_by_phrase(_KIND_BY_VALIDATION_MESSAGE, message) or kind
     if kind or status < 400:
         return kind
-    by_status = {401: Kind.AUTH, 403: Kind.AUTH, 404: Kind.MODEL, 429: Kind.RATE_LIMIT}
-    return by_status.get(status, Kind.REJECTED if status < 500 else Kind.SERVER)
+    return _KIND_BY_STATUS.get(status, Kind.REJECTED if status < 500 else Kind.SERVER)

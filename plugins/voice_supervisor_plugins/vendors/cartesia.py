@@ -1,4 +1,4 @@
-"""Cartesia."""
+"""The profile for Cartesia's STT and TTS plugins."""
 
 import json
 from typing import Any
@@ -7,25 +7,38 @@ import aiohttp
 
 from voice_supervisor.plugin_api.vendor import Kind
 
-from ._languages import one_language
-from ._speech import Frame, SpeechVendor, Tap
+from ._languages import single_language
+from ._speech import SocketTap, SpeechVendor
+from ._speech_errors import Frame
 
-ENGLISH_ONLY = ("ink-2", "sonic-english")
+ENGLISH_ONLY_MODELS = ("ink-2", "sonic-english")
 
 
-class _Tap(Tap):
-    def on_frame(self, frame: Frame, message: aiohttp.WSMessage) -> aiohttp.WSMessage:
+class _CartesiaTap(SocketTap):
+    """A tap that stops the TTS plugin from taking a failed utterance for a finished one.
+
+    Cartesia marks an utterance's error frame as `done`. The plugin reads that field first, and
+    ends as if everything had been said.
+    """
+
+    def inspect_frame(self, frame: Frame, message: aiohttp.WSMessage) -> aiohttp.WSMessage:
         if frame.get("type") == "error" and frame.get("context_id"):
-            # The TTS reads `done` first, and ends as if all were said. Without it, it raises the
-            # error, if that is for the speech in hand and not for an earlier one on this socket.
+            # Without `done`, the plugin raises the error itself. That is left to the plugin, which
+            # knows whether the error is for this utterance or an earlier one on the same socket.
             return message._replace(data=json.dumps(frame | {"done": False, "data": None}))
-        return super().on_frame(frame, message)
+        return super().inspect_frame(frame, message)
 
 
 class Cartesia(SpeechVendor):
+    """Tells the supervisor what Cartesia's error codes mean and which languages it has."""
+
     name = "cartesia"
     api_key_env = "CARTESIA_API_KEY"
-    tap = _Tap
+    tap_class = _CartesiaTap
+    private_members = {
+        "livekit.plugins.cartesia.stt.STT": "_language _session _ws_base_url",
+        "livekit.plugins.cartesia.tts.TTS": "_session",
+    }
     error_codes = {
         "quota_exceeded": Kind.CREDIT,
         "concurrency_limited": Kind.RATE_LIMIT,
@@ -39,8 +52,11 @@ class Cartesia(SpeechVendor):
         return getattr(plugin, "_ws_base_url", "") or super().endpoint(plugin)
 
     def language(self, plugin: Any) -> str | None:
-        found = one_language(getattr(plugin, "_language", super().language(plugin)))
-        return found or ("en" if plugin.model in ENGLISH_ONLY else None)
+        # The STT keeps its language on itself, and the TTS in its options.
+        option = getattr(plugin, "_language", super().language(plugin))
+        if language := single_language(option):
+            return language
+        return "en" if plugin.model in ENGLISH_ONLY_MODELS else None
 
     def speaks(self, plugin: Any, language: str) -> bool:
-        return language == "en" or plugin.model not in ENGLISH_ONLY
+        return language == "en" or plugin.model not in ENGLISH_ONLY_MODELS

@@ -1,4 +1,8 @@
-"""ElevenLabs."""
+"""The profile for ElevenLabs' STT and TTS plugins.
+
+Beyond classifying errors, it works around two gaps in the plugins: the TTS can miss an error that
+arrives as its websocket opens, and the STT cannot change its language during a call.
+"""
 
 import asyncio
 import inspect
@@ -11,124 +15,144 @@ from livekit.agents import APIError, LanguageCode, stt
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, Modality, causes, lookup
 
-from ._languages import one_language, without_region
-from ._speech import Frame, Refusal, SpeechVendor, Tap
+from ._languages import single_language, without_region
+from ._speech import SocketTap, SpeechVendor
+from ._speech_errors import Frame, SpeechErrorDetails
 
-ENGLISH_ONLY = ("eleven_monolingual_v1", "eleven_turbo_v2", "eleven_flash_v2")
-# The plugin's STT gives a code in brackets, and its TTS as the whole message.
-_BARE_CODE = re.compile(r"(?:ElevenLabs STT error \[)?([a-z_]+)\]?")
+ENGLISH_ONLY_MODELS = ("eleven_monolingual_v1", "eleven_turbo_v2", "eleven_flash_v2")
+
+# The STT plugin puts an error's code in brackets, and the TTS plugin makes it the whole message.
+_CODE_IN_MESSAGE = re.compile(r"(?:ElevenLabs STT error \[)?(?P<code>[a-z_]+)\]?")
+_ERROR_CODES = {
+    Kind.CREDIT: "quota_exceeded insufficient_credits payment_required payment_issue",
+    Kind.AUTH: (
+        "auth_error invalid_api_key missing_api_key needs_authorization "
+        "authentication_required missing_permissions detected_unusual_activity"
+    ),
+    Kind.RATE_LIMIT: (
+        "too_many_concurrent_requests concurrent_limit_exceeded rate_limited rate_limit_exceeded"
+    ),
+    Kind.MODEL: (
+        "voice_not_found voice_id_does_not_exist voice_access_denied "
+        "model_not_found unsupported_language unaccepted_terms"
+    ),
+    Kind.SERVER: "system_busy resource_exhausted transcriber_error",
+    Kind.TOO_LONG: "max_character_limit_exceeded",
+    Kind.REJECTED: "input_error",
+}
 
 
-class _Tap(Tap):
-    _steps_to_wait = 10
+class _DelayedTap(SocketTap):
+    """A tap that lets the event loop run a few times before the socket's first read.
+
+    The TTS plugin starts to read a new socket a few iterations of the loop before an utterance
+    registers with it. An error that was read so early would reach nobody, and the utterance would
+    wait for ever.
+    """
+
+    _iterations_to_wait = 10
 
     async def receive(self, timeout: float | None = None) -> aiohttp.WSMessage:
-        # The TTS reads a new socket a few steps of the loop before a speech joins it. An error
-        # read that early would reach nobody, and the speech would wait for ever.
-        while self._steps_to_wait:
-            self._steps_to_wait -= 1
+        while self._iterations_to_wait:
+            self._iterations_to_wait -= 1
             await asyncio.sleep(0)
         return await super().receive(timeout)
 
 
 class ElevenLabs(SpeechVendor):
+    """Tells the supervisor how to read ElevenLabs' errors and how its models take a language."""
+
     name = "elevenlabs"
-    tap = _Tap
-    error_codes = {
-        **dict.fromkeys(
-            ("quota_exceeded", "insufficient_credits", "payment_required", "payment_issue"),
-            Kind.CREDIT,
-        ),
-        **dict.fromkeys(
-            (
-                *("auth_error", "invalid_api_key", "missing_api_key", "needs_authorization"),
-                *("authentication_required", "missing_permissions", "detected_unusual_activity"),
-            ),
-            Kind.AUTH,
-        ),
-        **dict.fromkeys(
-            (
-                *("too_many_concurrent_requests", "concurrent_limit_exceeded"),
-                *("rate_limited", "rate_limit_exceeded"),
-            ),
-            Kind.RATE_LIMIT,
-        ),
-        **dict.fromkeys(
-            (
-                *("voice_not_found", "voice_id_does_not_exist", "voice_access_denied"),
-                *("model_not_found", "unsupported_language", "unaccepted_terms"),
-            ),
-            Kind.MODEL,
-        ),
-        **dict.fromkeys(("system_busy", "resource_exhausted", "transcriber_error"), Kind.SERVER),
-        "max_character_limit_exceeded": Kind.TOO_LONG,
-        "input_error": Kind.REJECTED,
+    tap_class = _DelayedTap
+    private_members = {
+        "livekit.plugins.elevenlabs.stt.STT": "_opts _session _streams",
+        "livekit.plugins.elevenlabs.stt.SpeechStream": "_language _reconnect_event",
+        "livekit.plugins.elevenlabs.tts.TTS": "_opts _session",
     }
-    phrases = {r"exceeds your quota": Kind.CREDIT, r"invalid api key": Kind.AUTH}
+    error_codes = {code: kind for kind, codes in _ERROR_CODES.items() for code in codes.split()}
+    error_phrases = {r"exceeds your quota": Kind.CREDIT, r"invalid api key": Kind.AUTH}
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Any:
-        """The plugin's own variable serves as well as ELEVENLABS_API_KEY."""
-        plugin = super().constructor(module, modality, model)
+        """Accept the key from the plugin's own variable, as well as from ELEVENLABS_API_KEY."""
+        plugin_class = super().constructor(module, modality, model)
         key = lookup("ELEVEN_API_KEY")
-        return partial(plugin, api_key=key) if plugin and key else plugin
+        if plugin_class and key:
+            return partial(plugin_class, api_key=key)
+        return plugin_class
 
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         if isinstance(plugin, stt.STT):
-            _let_language_change(plugin)
+            _allow_language_updates(plugin)
 
-    def is_error(self, frame: Frame) -> bool:
-        if frame.get("contextId") or frame.get("context_id"):  # others on the socket speak on
+    def is_error_frame(self, frame: Frame) -> bool:
+        # A context is one utterance. The others on the same socket carry on after its error.
+        if frame.get("contextId") or frame.get("context_id"):
             return False
         return bool(frame.get("error")) or frame.get("message_type") in self.error_codes
 
-    def refusal(self, error: Exception) -> Refusal | None:
-        if found := super().refusal(error):
-            return found
-        for link in causes(error, contexts=False):
-            if isinstance(link, APIError) and (code := _BARE_CODE.fullmatch(link.message)):
-                return Refusal.of({"code": code[1]})
-            if type(link) is APIError and link is not error:  # one context's, in words
-                return Refusal.of({"message": link.message})
+    def find_details(self, error: Exception) -> SpeechErrorDetails | None:
+        """Also read the errors of which the plugins keep only a message."""
+        if details := super().find_details(error):
+            return details
+
+        for cause in causes(error, contexts=False):
+            if not isinstance(cause, APIError):
+                continue
+            if match := _CODE_IN_MESSAGE.fullmatch(cause.message):
+                return SpeechErrorDetails.parse({"code": match["code"]})
+            if type(cause) is APIError and cause is not error:  # One utterance's error, in prose.
+                return SpeechErrorDetails.parse({"message": cause.message})
         return None
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
-        for link in causes(error):
-            is_missing = isinstance(link, aiohttp.WSServerHandshakeError) and link.status == 404
-            if is_missing and "/text-to-speech/" in str(link):  # the voice is in the address
-                return Failure(Kind.MODEL, is_about_the_call=True), "HTTP 404"
+        if any(map(_is_unknown_voice, causes(error))):
+            return Failure(Kind.MODEL, is_about_the_call=True), "HTTP 404"
         return super().diagnose(error)
 
     def language(self, plugin: Any) -> str | None:
-        found = one_language(getattr(plugin._opts, "language_code", super().language(plugin)))
-        return found or ("en" if plugin.model in ENGLISH_ONLY else None)
+        option = getattr(plugin._opts, "language_code", super().language(plugin))
+        if language := single_language(option):
+            return language
+        return "en" if plugin.model in ENGLISH_ONLY_MODELS else None
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
         if modality == "stt":
             return {"language_code": without_region(language)}
-        # These go by the text alone, and may refuse to be told.
-        is_told = model not in ENGLISH_ONLY and "multilingual" not in model
-        return {"language": language} if is_told else {}
+        # These models go by the text alone, and may refuse a language option.
+        if model in ENGLISH_ONLY_MODELS or "multilingual" in model:
+            return {}
+        return {"language": language}
 
     def speaks(self, plugin: Any, language: str) -> bool:
-        return language == "en" or plugin.model not in ENGLISH_ONLY
+        return language == "en" or plugin.model not in ENGLISH_ONLY_MODELS
 
 
-def _let_language_change(plugin: Any) -> None:
-    """The STT takes a language only when it is built, but a call may change its own."""
-    update = plugin.update_options
-    signature = inspect.signature(plugin.update_options)
+def _is_unknown_voice(error: BaseException) -> bool:
+    """Whether the TTS's handshake got a 404. The voice is part of that URL."""
+    is_not_found = isinstance(error, aiohttp.WSServerHandshakeError) and error.status == 404
+    return is_not_found and "/text-to-speech/" in str(error)
+
+
+def _allow_language_updates(plugin: Any) -> None:
+    """Add a `language_code` option to the STT's `update_options`, unless it already has one.
+
+    The plugin takes a language only in its constructor, but a call may change its language.
+    """
+    original = plugin.update_options
+    signature = inspect.signature(original)
     if "language_code" in signature.parameters:
         return
 
     def update_options(*, language_code: str | None = None, **options: Any) -> None:
-        update(**options)
+        original(**options)
         if language_code and language_code != plugin._opts.language_code:
             plugin._opts.language_code = LanguageCode(language_code)
             for stream in plugin._streams:
                 stream._language = plugin._opts.language_code
                 stream._reconnect_event.set()
 
+    # The supervisor reads the signature to learn which options a plugin takes.
     added = inspect.signature(update_options).parameters["language_code"]
     parameters = [added, *signature.parameters.values()]
     vars(update_options)["__signature__"] = signature.replace(parameters=parameters)

@@ -1,4 +1,4 @@
-"""Groq. Its STT and LLM are built on OpenAI's SDK, and its TTS on aiohttp."""
+"""The profile for Groq's plugins. The STT and LLM use OpenAI's SDK, and the TTS uses aiohttp."""
 
 from collections.abc import Callable
 from datetime import date
@@ -10,46 +10,39 @@ from livekit.agents import tts
 from voice_supervisor.plugin_api.vendor import Kind, intercept
 
 from ._error_bodies import ErrorKeepingSession
-from .openai import OpenAICompatible, has_client
+from .openai import OpenAICompatible, has_openai_client
 
-_ONLY_LANGUAGE = {"english": "en", "arabic": "ar"}  # by a word in the name of an Orpheus model
-
-
-def _keeping_errors(find: Callable[[], aiohttp.ClientSession]) -> ErrorKeepingSession:
-    """The TTS's session. With its own, unaccepted terms and no credit are a bare 400."""
-    return ErrorKeepingSession(find, _as_reason)
-
-
-def _as_reason(response: aiohttp.ClientResponse, body: str) -> None:
-    """The reason is all that the plugin's error keeps, so the body takes its place."""
-    if body.lstrip().startswith("{"):
-        response.reason = body
-
-
-def _only_language(plugin: Any) -> str | None:
-    return next((code for word, code in _ONLY_LANGUAGE.items() if word in plugin.model), None)
+# Each Orpheus voice model speaks one language, which is a word in its name.
+_LANGUAGE_BY_WORD = {"english": "en", "arabic": "ar"}
 
 
 class Groq(OpenAICompatible):
+    """Adds Groq's models, limits and error codes to what it shares with OpenAI."""
+
     name = "groq"
     api_key_env = "GROQ_API_KEY"
     repeatable = True
     preload = ("livekit.plugins.groq",)
+    private_members = {
+        **OpenAICompatible.private_members,
+        "livekit.plugins.groq.TTS": "_ensure_session",
+    }
     default_models = {
         "stt": "whisper-large-v3-turbo",
-        "llm": "openai/gpt-oss-120b",  # the plugin's own has been retired
+        "llm": "openai/gpt-oss-120b",  # The plugin's own default has been retired.
         "tts": "canopylabs/orpheus-v1-english",
     }
     max_characters = 200
-    # Groq's notices, as its users quote them. Enterprise contracts may keep a model for longer.
+    # These follow Groq's notices, as its users quote them. Enterprise contracts may keep a model
+    # for longer.
     retirements = {
-        model: (end, f"use groq/openai/gpt-oss-{size}")
-        for model, end, size in [
-            ("meta-llama/llama-4-scout-17b-16e-instruct", date(2026, 7, 17), "120b"),
-            ("qwen/qwen3-32b", date(2026, 7, 17), "120b"),
-            ("llama-3.1-8b-instant", date(2026, 8, 16), "20b"),
-            ("llama-3.3-70b-versatile", date(2026, 8, 16), "120b"),
-        ]
+        "meta-llama/llama-4-scout-17b-16e-instruct": (
+            date(2026, 7, 17),
+            "use groq/openai/gpt-oss-120b",
+        ),
+        "qwen/qwen3-32b": (date(2026, 7, 17), "use groq/openai/gpt-oss-120b"),
+        "llama-3.1-8b-instant": (date(2026, 8, 16), "use groq/openai/gpt-oss-20b"),
+        "llama-3.3-70b-versatile": (date(2026, 8, 16), "use groq/openai/gpt-oss-120b"),
     }
     common_error_codes = {
         "blocked_api_access": Kind.CREDIT,
@@ -70,10 +63,11 @@ class Groq(OpenAICompatible):
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         if isinstance(plugin, tts.TTS):
-            intercept(plugin, plugin, "_ensure_session", _keeping_errors)
+            # Without their bodies, unaccepted terms and a lack of credit are both just a 400.
+            intercept(plugin, plugin, "_ensure_session", _error_keeping_session)
 
     def runs_tools(self, plugin: Any) -> bool:
-        """Its compound systems search and run code on the server, whichever plugin asks them."""
+        """Groq's compound systems search and run code on the server, whichever plugin asks."""
         return str(plugin.model).startswith(("groq/compound", "compound-"))
 
     def language(self, plugin: Any) -> str | None:
@@ -83,8 +77,27 @@ class Groq(OpenAICompatible):
         return _only_language(plugin) in (None, language)
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        if has_client(plugin):
+        if has_openai_client(plugin):
             await super().keep_warm(plugin, timeout)
-        else:
-            async with plugin._ensure_session().get(f"{self.endpoint(plugin)}/models") as response:
-                await response.read()
+            return
+
+        async with plugin._ensure_session().get(f"{self.endpoint(plugin)}/models") as response:
+            await response.read()
+
+
+def _error_keeping_session(get_session: Callable[[], aiohttp.ClientSession]) -> ErrorKeepingSession:
+    return ErrorKeepingSession(get_session, _put_body_in_reason)
+
+
+def _put_body_in_reason(response: aiohttp.ClientResponse, body: str) -> None:
+    """Replace the HTTP reason phrase, the only text that the plugin keeps, with a JSON body."""
+    if body.lstrip().startswith("{"):
+        response.reason = body
+
+
+def _only_language(plugin: Any) -> str | None:
+    """Return the language of a model that has just one."""
+    for word, language in _LANGUAGE_BY_WORD.items():
+        if word in plugin.model:
+            return language
+    return None

@@ -1,4 +1,9 @@
-"""LiveKit Inference, a gateway to other vendors' models: `livekit/deepgram/nova-3:es`."""
+"""The profile for LiveKit Inference, a gateway to other vendors' models.
+
+A provider's name holds the real vendor and its model, as in `livekit/deepgram/nova-3:es`. The
+gateway's LLM speaks OpenAI's API, while its STT and TTS use websockets as a speech vendor's do, so
+the profile derives from both of those bases. Languages follow the real vendor's rules.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,17 +25,22 @@ from voice_supervisor.plugin_api.vendor import (
 )
 
 from . import assemblyai, cartesia, deepgram, elevenlabs
-from ._languages import one_language, without_region
-from ._signatures import with_options_of
-from ._speech import EndedStream, Refusal, SpeechVendor
-from .openai import OpenAICompatible, has_client
+from ._languages import single_language, without_region
+from ._signatures import with_signature_of
+from ._speech import EndedStream, SpeechVendor
+from ._speech_errors import SpeechErrorDetails
+from .openai import OpenAICompatible, has_openai_client
 
-_NO_CREDIT = "MaxGatewayCredits"  # a 429 of any other category is a rate limit
-_SECRET_VARIABLES = ["LIVEKIT_INFERENCE_API_SECRET", "LIVEKIT_API_SECRET"]
+# The category of a 429 that means a lack of credit. Any other category is a rate limit.
+_NO_CREDIT_CATEGORY = "MaxGatewayCredits"
 
 
 class _GatewayOptions:
-    """LiveKit's default `APIConnectOptions`, but for no retries when it is we who connect."""
+    """LiveKit's default `APIConnectOptions`, except that supervised requests get no retries.
+
+    The STT and TTS send these options to the gateway, which would otherwise retry a failing vendor
+    while a backup could be answering.
+    """
 
     timeout = DEFAULT_API_CONNECT_OPTIONS.timeout
     retry_interval = DEFAULT_API_CONNECT_OPTIONS.retry_interval
@@ -44,16 +54,27 @@ class _GatewayOptions:
 
 
 class Inference(SpeechVendor, OpenAICompatible):
+    """Tells the supervisor how to build the gateway's models and how to read their errors."""
+
     name = "livekit"
     module = "livekit.agents.inference"
     repeatable = True
+    private_members = {
+        **OpenAICompatible.private_members,
+        "livekit.agents.inference": "_utils",
+        "livekit.agents.inference._utils": "create_access_token",
+        "livekit.agents.inference.llm.LLM": "_client _opts",
+        "livekit.agents.inference.stt.STT": "_opts _session",
+        "livekit.agents.inference.tts.TTS": "_opts",
+        "livekit.agents.inference.realtime.RealtimeModel": "_inference_opts _opts",
+    }
     default_models = {
         "stt": "deepgram/nova-3",
         "llm": "openai/gpt-5.6-luna",
         "tts": "cartesia/sonic-3",
         "realtime": "openai/gpt-realtime-2.1",
     }
-    phrases = {_NO_CREDIT: Kind.CREDIT}
+    error_phrases = {_NO_CREDIT_CATEGORY: Kind.CREDIT}
 
     def recognises(self, plugin: Any) -> bool:
         return isinstance(
@@ -61,114 +82,159 @@ class Inference(SpeechVendor, OpenAICompatible):
         )
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Callable[..., Any]:
-        name = "RealtimeModel" if modality == "realtime" else modality.upper()
-        return _with_credentials(getattr(module, name))
+        class_name = "RealtimeModel" if modality == "realtime" else modality.upper()
+        return _constructor_with_credentials(getattr(module, class_name))
 
-    def is_tapped(self, plugin: Any) -> bool:
-        # The TTS quotes its errors whole. From 1.9 it reads in a task of its own, where one that
-        # we raised would be lost.
+    def should_tap(self, plugin: Any) -> bool:
+        # The TTS quotes its errors in full. From LiveKit 1.9 it also reads its socket in a separate
+        # task, where an error that the tap raised would be lost.
         return not isinstance(plugin, inference.TTS)
 
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
-        if has_client(plugin):
+        if has_openai_client(plugin):
             intercept(plugin, plugin, "emit", _emit_with_category)
-        # These tell the gateway how often to retry. An application's own choice is left alone.
-        options = getattr(plugin, "_opts", None)
-        is_default = getattr(options, "conn_options", None) is DEFAULT_API_CONNECT_OPTIONS
-        if options and is_default and isinstance(plugin, inference.STT | inference.TTS):
-            options.conn_options = _GatewayOptions(plugin)
+        if isinstance(plugin, inference.STT | inference.TTS):
+            _turn_off_gateway_retries(plugin)
 
     def secrets(self, plugin: Any) -> list[str]:
-        """Not the LLM's token, which is made from these anew for each request."""
+        """Return the API key and secret.
+
+        The LLM's access token is left out. It is made anew for each request, so it cannot identify
+        the provider.
+        """
         if not self.recognises(plugin):
             return super().secrets(plugin)
         options = getattr(plugin, "_inference_opts", plugin._opts)
         return [options.api_key, options.api_secret]
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
-        if _NO_CREDIT in str(error):
+        if _NO_CREDIT_CATEGORY in str(error):
             return Failure(Kind.CREDIT), "no gateway credits"
         return super().diagnose(error)
 
-    def refusal(self, error: Exception) -> Refusal | None:
+    def find_details(self, error: Exception) -> SpeechErrorDetails | None:
         if isinstance(error, EndedStream):
-            return super().refusal(error)
-        # The LLM's errors are read as OpenAI's are. A plain one is the STT's or the TTS's frame,
-        # whose number is the gateway's own and no close code.
-        found = super().refusal(error) if type(error) is APIError else None
-        return found and replace(found, number=found.status or 0)
+            return super().find_details(error)
+        # A plain `APIError` quotes a frame from the STT or TTS. Other errors, such as the LLM's,
+        # are read as OpenAI's are.
+        if type(error) is not APIError:
+            return None
+
+        details = super().find_details(error)
+        if details is None:
+            return None
+        # The frame's number is the gateway's own, and must not be taken for a close code.
+        return replace(details, number=details.http_status or 0)
 
     def language(self, plugin: Any) -> str | None:
-        known = _languages(plugin.model)
-        return one_language(super().language(plugin)) or one_language(known)
+        configured = single_language(super().language(plugin))
+        return configured or single_language(_known_languages(plugin.model))
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        is_in_its_name = modality == "stt" and ":" in model
-        if is_in_its_name or not _speaks(model, without_region(language)):
+        names_its_language = modality == "stt" and ":" in model
+        if names_its_language or not _may_speak(model, without_region(language)):
             return {}
-        is_nova = model.startswith("deepgram/nova")
-        return {"language": (deepgram.accepted_form if is_nova else without_region)(language)}
+        if model.startswith("deepgram/nova"):
+            return {"language": deepgram.accepted_tag(language)}
+        return {"language": without_region(language)}
 
     def speaks(self, plugin: Any, language: str) -> bool:
-        return _speaks(plugin.model, language)
+        return _may_speak(plugin.model, language)
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        if has_client(plugin):  # an idle backup's token would expire
+        if has_openai_client(plugin):  # An idle backup's access token would have expired.
             key, secret = self.secrets(plugin)
             plugin._client.api_key = inference._utils.create_access_token(key, secret)
         await super().keep_warm(plugin, timeout)
 
 
+def _turn_off_gateway_retries(plugin: Any) -> None:
+    """Replace the default connection options. Any that the application chose are left alone."""
+    options: Any = getattr(plugin, "_opts", None)
+    if getattr(options, "conn_options", None) is DEFAULT_API_CONNECT_OPTIONS:
+        options.conn_options = _GatewayOptions(plugin)
+
+
 def _emit_with_category(emit: Callable[..., None], /, event: str, *arguments: Any) -> None:
+    """Emit one of the LLM's events, first noting in an error whether credit has run out."""
     if event == "error":
-        _keep_category(*arguments)
+        _add_category_to_message(*arguments)
     emit(event, *arguments)
 
 
-def _keep_category(event: Any) -> None:
-    """The SDK keeps only a body's `error`, and the response is gone when that is raised."""
-    for link in causes(event.error):
-        with suppress(AttributeError, RuntimeError):  # it has no response, or that was not read
-            if _NO_CREDIT in vars(link).get("response", link).text and _NO_CREDIT not in str(
-                event.error
-            ):
-                event.error.message += f" ({_NO_CREDIT})"
+def _add_category_to_message(event: Any) -> None:
+    # The SDK keeps only the `error` field of a body, and the category is outside it. The response
+    # can still be reached while the event is emitted, but is gone once the error is raised.
+    for cause in causes(event.error):
+        with suppress(AttributeError, RuntimeError):  # It has no response, or one that is unread.
+            body = vars(cause).get("response", cause).text
+            if _NO_CREDIT_CATEGORY in body and _NO_CREDIT_CATEGORY not in str(event.error):
+                event.error.message += f" ({_NO_CREDIT_CATEGORY})"
 
 
-def _speaks(model: str, language: str) -> bool:
-    return language in (_languages(model) or [language])
+def _may_speak(model: str, language: str) -> bool:
+    languages = _known_languages(model)
+    return not languages or language in languages
 
 
-def _languages(name: str) -> list[str]:
-    """All that the model behind the gateway has, where that is known."""
-    vendor, _, model = name.partition(":")[0].partition("/")
-    if vendor == "deepgram" and (only := deepgram.only_language(model)):
-        return [only]
-    if model in (*cartesia.ENGLISH_ONLY, *elevenlabs.ENGLISH_ONLY):
+def _known_languages(name: str) -> list[str]:
+    """Return every language of a model such as `deepgram/nova-3:es`, or none if that is unknown."""
+    without_suffix = name.partition(":")[0]
+    vendor, _, model = without_suffix.partition("/")
+    if vendor == "deepgram" and (language := deepgram.only_language(model)):
+        return [language]
+    if model in (*cartesia.ENGLISH_ONLY_MODELS, *elevenlabs.ENGLISH_ONLY_MODELS):
         return ["en"]
-    return list(assemblyai.LANGUAGES.get(model, ()))
+    return list(assemblyai.FIXED_LANGUAGES.get(model, ()))
 
 
-def _with_credentials(plugin: type[Any]) -> Callable[..., Any]:
-    """Its constructor, given the variables that it would read, which may be in `.env`."""
+def _constructor_with_credentials(plugin_class: type[Any]) -> Callable[..., Any]:
+    """Wrap a constructor so that it is handed the variables that it would look up.
+
+    The plugin reads only the environment, whereas `lookup` also reads `.env`. The wrapper adds the
+    option `api_secret_env`, which names another variable for the secret.
+    """
 
     def build(*, api_key: str = "", api_secret_env: str = "", **options: Any) -> Any:
         if "api_secret" in options:
             raise MisnamedProvider(
                 "put the secret in a variable, and name it with api_secret_env=MY_SECRET"
             )
-        if api_key in ("", lookup("LIVEKIT_API_KEY")):  # no `api_key_env` chose another
-            api_key = lookup("LIVEKIT_INFERENCE_API_KEY") or api_key
-        names = [api_secret_env] if api_secret_env else _SECRET_VARIABLES
-        secret = next(filter(None, map(lookup, names)), None)
-        if not (api_key and secret):
-            # What was given as a variable's name is not shown, as it may be the secret itself.
-            missing = "api_secret_env's variable" if api_secret_env else "LIVEKIT_API_SECRET"
-            missing = missing if api_key else "LIVEKIT_API_KEY"
-            raise UnavailableProvider(f"{missing} is not set; add it to the environment or .env")
-        if address := lookup("LIVEKIT_INFERENCE_URL"):
-            options.setdefault("base_url", address)
-        return plugin(api_key=api_key, api_secret=secret, **options)
 
-    return with_options_of(plugin, build, "api_secret_env")
+        key = _find_key(api_key)
+        secret = _find_secret(api_secret_env)
+        if url := lookup("LIVEKIT_INFERENCE_URL"):
+            options.setdefault("base_url", url)
+        return plugin_class(api_key=key, api_secret=secret, **options)
+
+    return with_signature_of(plugin_class, build, extra_option="api_secret_env")
+
+
+def _find_key(given: str) -> str:
+    """Return the API key. Inference's own variable wins, unless `api_key_env` chose another key."""
+    key = given
+    if given in ("", lookup("LIVEKIT_API_KEY")):
+        key = lookup("LIVEKIT_INFERENCE_API_KEY") or given
+    if not key:
+        raise _not_set("LIVEKIT_API_KEY")
+    return key
+
+
+def _find_secret(variable: str) -> str:
+    """Return the API secret from `variable`, or from the usual variables if that is empty."""
+    if variable:
+        secret = lookup(variable)
+        # The name is not shown, in case the secret itself was given by mistake.
+        description = "api_secret_env's variable"
+    else:
+        secret = lookup("LIVEKIT_INFERENCE_API_SECRET") or lookup("LIVEKIT_API_SECRET")
+        description = "LIVEKIT_API_SECRET"
+
+    if not secret:
+        raise _not_set(description)
+    return secret
+
+
+def _not_set(variable: str) -> UnavailableProvider:
+    return UnavailableProvider(f"{variable} is not set; add it to the environment or .env")

@@ -1,4 +1,4 @@
-"""Mistral."""
+"""The profile for Mistral's LLM, STT and TTS plugins, and the reader for its streamed replies."""
 
 from collections.abc import Callable
 from typing import Any
@@ -16,25 +16,34 @@ from voice_supervisor.plugin_api.vendor import (
 
 from ._languages import without_region
 
+_LOWEST_EVENT_CODE = 600  # The plugin reports an error event's number as if it were an HTTP status.
+
 
 class MistralReader(ReplyReader):
-    """The plugin uses either the Conversations API or chat completions."""
+    """Watches a Mistral reply for progress and a proper end.
+
+    The plugin uses either the Conversations API or chat completions, so both are watched.
+    """
 
     streams = ("livekit.plugins.mistralai",)
-    method = "_run_conversations"
+    method = "_run_conversations"  # It only identifies the stream, as `attach` is overridden.
 
     def attach(self, stream: Any) -> None:
         self.watch(stream, "_parse_event", self.read)
-        self.tap(stream, "_client.chat.stream_async", self._read_chunk)
+        self.tap(stream, "_client.chat.stream_async", self._read_completion_chunk)
 
     def read(self, event: object = None, *_: object) -> None:
+        """Read one event of the Conversations API."""
         data = getattr(event, "data", None)
-        self.sees_the_end |= isinstance(getattr(data, "type", None), str)
+        event_type = getattr(data, "type", None)
+        if isinstance(event_type, str):
+            self.sees_the_end = True
+
         self.note(data, "content", "name", "arguments")
-        if getattr(data, "type", None) == "conversation.response.done":
+        if event_type == "conversation.response.done":
             self.end()
 
-    def _read_chunk(self, event: Any) -> None:
+    def _read_completion_chunk(self, event: Any) -> None:
         self.sees_the_end = True
         for choice in event.data.choices:
             self.note(choice.delta, "content", "tool_calls")
@@ -42,23 +51,29 @@ class MistralReader(ReplyReader):
                 self.end()
 
 
-def _once(request: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
-    return request(*arguments, **options | {"retry_config": None})
-
-
 class Mistral(Vendor):
+    """Tells the supervisor how to read Mistral's errors and how to manage its SDK's client."""
+
     name = "mistralai"
     api_key_env = "MISTRAL_API_KEY"
     readers = (MistralReader,)
     repeatable = True
+    private_members = {
+        "livekit.plugins.mistralai.llm.LLM": "_client",
+        "livekit.plugins.mistralai.llm.LLMStream": "_client _parse_event _run_conversations",
+        "livekit.plugins.mistralai.stt.STT": "_client",
+        "livekit.plugins.mistralai.tts.TTS": "_client",
+    }
     read_only_tools = ("WebSearch", "DocumentLibrary")
     call_ids = {"mistral": r"[A-Za-z0-9]{9}"}
     error_codes = {"invalid_model": Kind.MODEL, "guardrail_violation": Kind.FILTERED}
 
     def prepare(self, plugin: Any) -> None:
+        """Turn off the SDK's retries, if it has any, on each API that the plugin calls."""
         client = plugin._client
         if not client.sdk_configuration.retry_config:
             return
+
         if isinstance(plugin, llm.LLM):
             apis = [client.chat, client.beta.conversations]
         elif isinstance(plugin, stt.STT):
@@ -66,14 +81,14 @@ class Mistral(Vendor):
         else:
             apis = [client.audio.speech]
         for api in apis:
-            intercept(plugin, api, "do_request_async", _once)
+            intercept(plugin, api, "do_request_async", _request_without_retries)
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
         if not isinstance(error, APIStatusError):
             return None
-        if error.status_code == 422:  # a request that fails validation, which no retry mends
+        if error.status_code == 422:  # The request failed validation, so a retry cannot help.
             return Failure(Kind.REJECTED), "HTTP 422"
-        if error.status_code >= 600:  # an error event, with a number of Mistral's own
+        if error.status_code >= _LOWEST_EVENT_CODE:
             return Failure(Kind.SERVER), f"error {error.status_code}"
         return None
 
@@ -81,12 +96,14 @@ class Mistral(Vendor):
         return {"language": without_region(language)}
 
     def endpoint(self, plugin: Any) -> str:
-        configuration = getattr(getattr(plugin, "_client", None), "sdk_configuration", None)
-        return str(configuration.get_server_details()[0]) if configuration else ""
+        configuration = _sdk_configuration(plugin)
+        if not configuration:
+            return ""
+        return str(configuration.get_server_details()[0])
 
     def secrets(self, plugin: Any) -> list[str]:
-        configuration = getattr(getattr(plugin, "_client", None), "sdk_configuration", None)
-        key = getattr(getattr(configuration, "security", None), "api_key", None)
+        security = getattr(_sdk_configuration(plugin), "security", None)
+        key = getattr(security, "api_key", None)
         return [key] if key else super().secrets(plugin)
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
@@ -94,3 +111,14 @@ class Mistral(Vendor):
 
     async def release(self, plugin: Any) -> None:
         await plugin._client.sdk_configuration.async_client.aclose()
+
+
+def _sdk_configuration(plugin: Any) -> Any:
+    return getattr(getattr(plugin, "_client", None), "sdk_configuration", None)
+
+
+def _request_without_retries(
+    request: Callable[..., Any], /, *arguments: Any, **options: Any
+) -> Any:
+    options["retry_config"] = None
+    return request(*arguments, **options)

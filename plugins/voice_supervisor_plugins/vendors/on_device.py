@@ -1,4 +1,7 @@
-"""The last resorts in `local/`."""
+"""The profile for the last-resort models in the `local` package, which run on the worker's host.
+
+It is kept outside that package so that it can be registered without importing the models.
+"""
 
 from typing import Any
 
@@ -8,6 +11,11 @@ from .openai import OpenAICompatible
 
 
 class Local(OpenAICompatible):
+    """Tells the supervisor which languages the local models have.
+
+    It derives from `OpenAICompatible` because the local LLM is a server with OpenAI's API.
+    """
+
     name = "local"
 
     def recognises(self, plugin: Any) -> bool:
@@ -17,7 +25,9 @@ class Local(OpenAICompatible):
         return getattr(plugin, "language", None)
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        return {} if model.endswith(".en") else {"language": language}
+        if model.endswith(".en"):  # Whisper's English-only models, such as base.en.
+            return {}
+        return {"language": language}
 
     def speaks(self, plugin: Any, language: str) -> bool:
         return getattr(plugin, "only_language", None) in (None, language)

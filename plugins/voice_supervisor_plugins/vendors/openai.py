@@ -1,21 +1,22 @@
-"""OpenAI, and the many servers and plugins that use its API."""
+"""The profiles for OpenAI, and for the many other plugins that speak its API.
+
+`OpenAICompatible` holds what follows from the API and the SDK, and the profiles for Groq, LiveKit
+Inference and the local models derive from it. `OpenAI` adds what is true of OpenAI alone.
+"""
 
 import fnmatch
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from datetime import date
-from types import SimpleNamespace
 from typing import Any
 
 import openai
-from livekit.agents import APIError, APIStatusError, inference
-from openai.types.chat.chat_completion_chunk import Choice
+from livekit.agents import inference
 
 from voice_supervisor.plugin_api.vendor import (
     Failure,
     Kind,
     Modality,
-    ReplyReader,
     Vendor,
     is_a,
     names_servers_tools,
@@ -23,96 +24,42 @@ from voice_supervisor.plugin_api.vendor import (
 
 from . import _openai_realtime as realtime
 from ._languages import without_region
+from ._openai_readers import RESPONSES_MODULE, ChatCompletionsReader, ResponsesReader
 from ._sdk_retries import turn_off_retries
 
-_RESPONSES = "livekit.plugins.openai.responses.llm"
+# Our own TTS plugin, which has a realtime model read text aloud.
+_VOICE_PACKAGE = f"{__package__}.openai_voice"
 
 
-def has_client(plugin: Any) -> bool:
+def has_openai_client(plugin: Any) -> bool:
+    """Whether the plugin makes its requests through OpenAI's SDK."""
     return isinstance(getattr(plugin, "_client", None), openai.AsyncOpenAI)
 
 
-def _socket(plugin: Any) -> Any:
-    """What the Responses plugin has by default, in place of a client."""
-    return getattr(plugin, "_ws", None) if is_a(plugin, _RESPONSES) else None
-
-
-class ChatCompletionsReader(ReplyReader):
-    streams = ("livekit.agents.inference.llm.LLMStream",)
-    method = "_parse_choice"
-    usage_is_an_end = True
-
-    def read(self, _: object = None, choice: object = None, *__: object) -> None:
-        self.sees_the_end |= isinstance(choice, Choice)
-        delta = getattr(choice, "delta", None)
-        self.is_filtered |= bool(getattr(delta, "refusal", None))
-        for call in getattr(delta, "tool_calls", None) or ():
-            self.tool_calls_begun += bool(getattr(call.function, "name", None))
-            self.note(call.function, "name", "arguments")
-        # Content counts too, as the plugin drops what stands between thinking tags.
-        self.note(delta, "content", "reasoning", "reasoning_content", "reasoning_details")
-        if (reason := getattr(choice, "finish_reason", None)) and not self.has_ended:
-            self.is_filtered |= reason == "content_filter"
-            self.end()
-
-
-class ResponsesReader(ReplyReader):
-    streams = (_RESPONSES,)
-    method = "_process_event"
-    _error: Any = None
-    _frame: Mapping[str, Any] = {}
-
-    def attach(self, stream: Any) -> None:
-        super().attach(stream)
-        self.watch(stream, "_parse_ws_event", self._read_frame)
-
-    def read(self, event: object = None, *_: object) -> None:
-        kind = str(getattr(event, "type", ""))
-        response = getattr(event, "response", None)
-        item = getattr(event, "item", None)
-        self._read_progress(event)
-        if kind == "response.output_item.done":
-            parts = getattr(item, "content", None) or ()
-            self.is_filtered |= any(getattr(part, "type", "") == "refusal" for part in parts)
-        elif kind == "response.completed":
-            self.end()
-        elif kind in ("error", "response.failed"):
-            self._error = getattr(response, "error", None) or event
-
-    def explain(self, error: APIError) -> None:
-        """The plugin keeps only the message."""
-        if self._error is None or not isinstance(error, APIStatusError):
-            return
-        code = getattr(self._error, "code", None) or "response_failed"
-        error.body = error.body or self._frame.get("error") or {"code": code}
-        if isinstance(status := self._frame.get("status"), int):
-            error.status_code = status
-        vars(error)["headers"] = self._frame.get("headers")  # for the wait
-
-    def _read_frame(self, frame: Mapping[str, Any]) -> None:
-        """Over a websocket, the plugin drops most events before `read` could see them."""
-        self._frame = frame
-        if frame.get("type") != "response.output_text.delta":
-            self._read_progress(SimpleNamespace(**frame))
-
-    def _read_progress(self, event: object) -> None:
-        kind = str(getattr(event, "type", ""))
-        item = getattr(event, "item", None)
-        self.sees_the_end |= kind.startswith("response.")
-        self.note(event, "delta")
-        self.is_filtered |= kind.startswith("response.refusal.")
-        if "_call." in kind:  # such as web_search_call.searching
-            self.note(event, "type")
-        if kind == "response.output_item.added":
-            added = item.get("type") if isinstance(item, Mapping) else getattr(item, "type", "")
-            self.tool_calls_begun += added == "function_call"
+def _responses_socket(plugin: Any) -> Any:
+    """Return the websocket that the Responses plugin has by default in place of a client."""
+    return getattr(plugin, "_ws", None) if is_a(plugin, RESPONSES_MODULE) else None
 
 
 class OpenAICompatible(Vendor):
-    """Any of LiveKit's plugins that is built on OpenAI's SDK."""
+    """The profile for any LiveKit plugin that is built on OpenAI's SDK or its realtime protocol.
+
+    It has no name, so it serves such a plugin only if no named profile claims that plugin.
+    """
 
     readers = (ChatCompletionsReader, ResponsesReader)
-    private_fields = ("livekit", "xai")  # gateways whose `extra` LiveKit sends along this API
+    private_fields = ("livekit", "xai")  # LiveKit sends these gateways' `extra` along this API.
+    private_members = {
+        "livekit.agents.inference.llm.LLMStream": "_parse_choice",
+        "livekit.plugins.openai.LLM": "_client _opts",
+        "livekit.plugins.openai.STT": "_client",
+        "livekit.plugins.openai.TTS": "_client",
+        "livekit.plugins.openai.realtime.RealtimeModel": "_opts",
+        "livekit.plugins.openai.realtime.RealtimeSession": "_opts",
+        f"{RESPONSES_MODULE}.LLM": "_client _prev_resp_id _ws",
+        f"{RESPONSES_MODULE}.LLMStream": "_parse_ws_event _process_event",
+        f"{RESPONSES_MODULE}._ResponsesWebsocket": "_api_key _base_url",
+    }
     common_error_codes = {
         "insufficient_quota": Kind.CREDIT,
         "credit_balance_exhausted": Kind.CREDIT,
@@ -127,7 +74,7 @@ class OpenAICompatible(Vendor):
         "string_above_max_length": Kind.TOO_LONG,
         "content_filter": Kind.FILTERED,
         "content_policy_violation": Kind.FILTERED,
-        "previous_response_not_found": Kind.BAD_SAMPLE,  # the next try sends the whole history
+        "previous_response_not_found": Kind.BAD_SAMPLE,  # The next try sends the whole history.
         "websocket_connection_limit_reached": Kind.CONNECTION,
         "audio_too_short": Kind.MISS,
         "*rate_limit_exceeded": Kind.RATE_LIMIT,
@@ -135,30 +82,33 @@ class OpenAICompatible(Vendor):
     }
 
     def recognises(self, plugin: Any) -> bool:
-        if self.name:
+        if self.name:  # A named subclass claims only its own vendor's plugins.
             return super().recognises(plugin)
         if is_a(plugin, "livekit.plugins.openai"):
             return True
-        return is_a(plugin, "livekit.plugins") and (has_client(plugin) or realtime.is_model(plugin))
+        if not is_a(plugin, "livekit.plugins"):
+            return False
+        return has_openai_client(plugin) or realtime.is_realtime_model(plugin)
 
     def prepare(self, plugin: Any) -> None:
-        if has_client(plugin):
+        if has_openai_client(plugin):
             turn_off_retries(plugin)
 
     def forget(self, plugin: Any) -> None:
-        if is_a(plugin, _RESPONSES):  # the server would build on that response
+        # Given the previous response's id, the server would build on a reply that was not spoken.
+        if is_a(plugin, RESPONSES_MODULE):
             plugin._prev_resp_id = ""
 
     def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
-        if realtime.is_model(session.realtime_model):
+        if realtime.is_realtime_model(session.realtime_model):
             return realtime.take_over_reconnects(session)
         return super().prepare_session(session, renew_soon)
 
     def reports_speech(self, plugin: Any) -> bool:
-        return realtime.is_model(plugin)
+        return realtime.is_realtime_model(plugin)
 
     def turn_wait(self, plugin: Any) -> float:
-        if realtime.is_model(plugin):
+        if realtime.is_realtime_model(plugin):
             return realtime.turn_wait(plugin)
         return super().turn_wait(plugin)
 
@@ -166,42 +116,57 @@ class OpenAICompatible(Vendor):
         return getattr(error, "message", "") == "response incomplete: max_output_tokens"
 
     def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
-        if getattr(error, "message", "") == "response incomplete: content_filter":
+        """Recognise an incomplete response, and a realtime event that the server refused."""
+        message = str(getattr(error, "message", ""))
+        if message == "response incomplete: content_filter":
             return Failure(Kind.FILTERED), "withheld by a content filter"
-        if str(getattr(error, "message", "")).startswith("response incomplete"):
+        if message.startswith("response incomplete"):
             return Failure(Kind.CUT), "the response was incomplete"
-        code = realtime.refused_event(error)
-        if code and not any(fnmatch.fnmatch(code, known) for known in self.common_error_codes):
-            return Failure(Kind.REJECTED), f"error {code}"
-        return None
+
+        code = realtime.refused_event_code(error)
+        if code is None:
+            return None
+        if any(fnmatch.fnmatch(code, pattern) for pattern in self.common_error_codes):
+            return None  # The table gives it a more exact kind.
+        return Failure(Kind.REJECTED), f"error {code}"
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        """Whisper and its successors refuse a region."""
-        return {"language": without_region(language) if modality != "tts" else language}
+        if modality == "tts":
+            return {"language": language}
+        return {"language": without_region(language)}  # Whisper and its successors refuse a region.
 
     def endpoint(self, plugin: Any) -> str:
-        socket = _socket(plugin)
-        return str(socket._base_url).partition("?")[0] if socket else super().endpoint(plugin)
+        if socket := _responses_socket(plugin):
+            url, _, _query = str(socket._base_url).partition("?")
+            return url
+        return super().endpoint(plugin)
 
     def secrets(self, plugin: Any) -> list[str]:
-        socket = _socket(plugin)
-        return [socket._api_key] if socket else super().secrets(plugin)
+        if socket := _responses_socket(plugin):
+            return [socket._api_key]
+        return super().secrets(plugin)
 
     async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        if has_client(plugin):
+        if has_openai_client(plugin):
             await plugin._client.get("/models", cast_to=str, options={"timeout": timeout})
 
     async def release(self, plugin: Any) -> None:
-        if has_client(plugin):  # the STT leaves its client open
+        if has_openai_client(plugin):  # The STT's `aclose` leaves its client open.
             await plugin._client.close()
 
 
 class OpenAI(OpenAICompatible):
+    """Adds OpenAI's own models, their limits and their retirement dates."""
+
     name = "openai"
     api_key_env = "OPENAI_API_KEY"
     repeatable = True
     read_only_tools = ("WebSearch", "FileSearch", "XSearch")
-    preload = ("livekit.plugins.openai", "openai.pagination", f"{__package__}.openai_voice")
+    preload = ("livekit.plugins.openai", "openai.pagination", _VOICE_PACKAGE)
+    private_members = {
+        **OpenAICompatible.private_members,
+        "livekit.agents.inference.llm.LLM": "_opts",
+    }
     # The plugin's own default STT, LLM and realtime model are being retired.
     default_models = {
         "stt": "gpt-transcribe",
@@ -210,7 +175,7 @@ class OpenAI(OpenAICompatible):
         "realtime": "gpt-realtime-2.1",
     }
     max_characters = 4096
-    # As the SDK's model types announce, in openai 3.76.1.
+    # These follow the notes on the model types in version 3.76.1 of the SDK.
     retirements = {
         model: (date.fromisoformat(end), advice)
         for models, end, advice in [
@@ -233,27 +198,32 @@ class OpenAI(OpenAICompatible):
     }
 
     def recognises(self, plugin: Any) -> bool:
-        return is_a(plugin, f"{__package__}.openai_voice")
+        return is_a(plugin, _VOICE_PACKAGE)
 
     def runs_tools(self, plugin: Any) -> bool:
+        """Whether the model is a Letta agent, or its extra fields give the server tools to run."""
         if isinstance(plugin, inference.LLM):
-            extra: object = plugin._opts.extra_kwargs
+            extra_fields: object = plugin._opts.extra_kwargs
         elif is_a(plugin, "livekit.plugins.openai.llm"):
-            extra = plugin._opts.extra_body
+            extra_fields = plugin._opts.extra_body
         else:
             return False
-        # `with_letta` gives the agent's id as the model, whatever server it is on.
-        return plugin.model.startswith("agent-") or names_servers_tools(extra)
+        # `with_letta` gives the agent's id as the model, whatever server the agent is on.
+        return plugin.model.startswith("agent-") or names_servers_tools(extra_fields)
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Any:
         if modality == "tts" and model.startswith("gpt-realtime"):
-            return importlib.import_module(f"{__package__}.openai_voice").TTS
+            return importlib.import_module(_VOICE_PACKAGE).TTS
         if modality == "realtime":
             return realtime.constructor(module.realtime.RealtimeModel, self.default_models["stt"])
         return super().constructor(module, modality, model)
 
     async def announced_end(self, plugin: Any) -> date | None:
-        for model in (await plugin._client.models.list()).data if has_client(plugin) else ():
+        if not has_openai_client(plugin):
+            return None
+
+        models = await plugin._client.models.list()
+        for model in models.data:
             if model.id == plugin.model and model.shutdown_date:
-                return date.fromisoformat(model.shutdown_date[:10])
+                return date.fromisoformat(model.shutdown_date[: len("YYYY-MM-DD")])
         return None

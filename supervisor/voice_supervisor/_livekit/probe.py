@@ -1,7 +1,14 @@
-"""Checks at the start that LiveKit still has the private members that we use.
+"""Checks at start-up that LiveKit and the vendors' plugins have the private members that we use.
 
-Without a required one a call would break in mid-turn, so the supervisor refuses to start. Without
-an optional one, a feature is lost, with a warning. Paths are under `livekit.agents`.
+A private member may disappear in any release, and a call would then break in the middle of a turn
+with no hint why. There are three groups of them:
+
+- `REQUIRED` members of LiveKit. Without one, `check_livekit` raises and nothing starts.
+- The members behind each `Feature`. Without one, `check_livekit` logs a warning, and the code that
+  needs it falls back, after testing `Feature.is_available`.
+- The members that a vendor's profile lists. Without one, `check_vendor` logs a warning.
+
+Only a member's presence is checked. A change in its meaning is left to the tests to catch.
 """
 
 import dis
@@ -10,8 +17,9 @@ import importlib.util
 import inspect
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from enum import Enum
+from types import CodeType
 
 from livekit.agents import __version__, stt
 
@@ -33,8 +41,11 @@ REQUIRED = {
     "tts.ChunkedStream": "_emit_error _metrics_monitor_task",
     "tts.SynthesizeStream": "_input_ch _emit_error _metrics_monitor_task",
 }
+"""The path of each class or module under `livekit.agents`, and its space-separated members."""
 
-STREAMS_ANCHOR_THEMSELVES = hasattr(stt.RecognizeStream, "_InputChan")  # from 1.9
+STREAMS_ANCHOR_THEMSELVES = hasattr(stt.RecognizeStream, "_InputChan")
+"""Whether an STT stream works out its own `start_time_offset`, as it does from LiveKit 1.9."""
+
 if STREAMS_ANCHOR_THEMSELVES:
     REQUIRED["stt.RecognizeStream._InputChan"] = (
         "input_started_at _first_frame_at _start_time_offset"
@@ -42,7 +53,10 @@ if STREAMS_ANCHOR_THEMSELVES:
 
 
 class Feature(Enum):
-    """What works only with some more members."""
+    """A feature that needs further private members, and is turned off if one is missing.
+
+    Each value is a path and its members, as in `REQUIRED`. The name appears in the warning.
+    """
 
     KEYTERMS = ("stt.STT", "_update_session_keyterms _push_conversation_item")
     EXPRESSIVE_VOICES = ("tts.TTS", "_expressive _set_expressive _markup")
@@ -68,17 +82,26 @@ class Feature(Enum):
 
     @property
     def is_available(self) -> bool:
+        """Whether the installed LiveKit has every member that the feature needs."""
         return not _missing(*self.value)
 
 
 @functools.cache
 def check_livekit() -> None:
-    """Raises `RuntimeError`, in one line, if this release of LiveKit cannot be supervised."""
-    if missing := [name for member in REQUIRED.items() for name in _missing(*member)]:
+    """Check the installed LiveKit, once in a process, and warn of each feature that is lost.
+
+    Raises:
+        RuntimeError: If a required member is missing. The message is one line.
+    """
+    missing = []
+    for path, names in REQUIRED.items():
+        missing += _missing(path, names)
+    if missing:
         raise RuntimeError(
             f"livekit-agents {__version__} has no {', '.join(missing)}; "
             "install a release that voice-supervisor supports"
         )
+
     for feature in Feature:
         if missing := _missing(*feature.value):
             log.warning("livekit_feature_missing", feature=feature.name.lower(), missing=missing)
@@ -128,9 +151,12 @@ def _missing_if_loaded(path: str, names: str) -> list[str]:
 
 
 def _may_be_imported_later(path: str, parent: object) -> bool:
-    """Whether `path`, which its loaded `parent` lacks, is a module that is simply not in use."""
+    """Whether `path`, which its loaded `parent` lacks, may simply not have been imported."""
     if not inspect.ismodule(parent) or "__path__" not in vars(parent):
         return False
+    if "__getattr__" in vars(parent):  # The package imports some of its members on demand.
+        return True
+
     # The children of a namespace package, such as `livekit.plugins`, are installed separately.
     is_namespace = vars(parent).get("__file__") is None
     return is_namespace or importlib.util.find_spec(path) is not None
@@ -138,6 +164,7 @@ def _may_be_imported_later(path: str, parent: object) -> bool:
 
 @functools.cache
 def _missing(path: str, names: str) -> list[str]:
+    """Return the dotted names that a class or module under `livekit.agents` lacks."""
     try:
         owner = pkgutil.resolve_name(f"livekit.agents.{path}")
     except (ImportError, AttributeError):
@@ -146,19 +173,26 @@ def _missing(path: str, names: str) -> list[str]:
 
 
 def _has(owner: object, name: str) -> bool:
-    # An instance's attributes are not on its class. Every method is read for them, since
-    # instrumentation may have replaced the constructor.
+    """Whether a module or class has this member, or the class's methods set it on an instance."""
     if name in dir(owner):
         return True
     if not inspect.isclass(owner):
         return False
-    for base in owner.__mro__:
-        for method in filter(inspect.isfunction, vars(base).values()):
-            if name in _assigned_in(inspect.unwrap(method)):
+
+    # Every method is read, since instrumentation may have replaced the constructor.
+    for cls in owner.__mro__:
+        for member in filter(inspect.isfunction, vars(cls).values()):
+            method = inspect.unwrap(member)
+            if inspect.isfunction(method) and _assigns_attribute(method.__code__, name):
                 return True
     return False
 
 
+def _assigns_attribute(code: CodeType, name: str) -> bool:
+    # Disassembly is slow, so code that never mentions the name is ruled out first.
+    return name in code.co_names and name in _assigned_attributes(code)
+
+
 @functools.cache
-def _assigned_in(method: Callable[..., object]) -> set[str]:
-    return {step.argval for step in dis.get_instructions(method) if step.opname == "STORE_ATTR"}
+def _assigned_attributes(code: CodeType) -> set[str]:
+    return {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_ATTR"}

@@ -19,10 +19,11 @@ from voice_supervisor._providers.diagnosis import diagnose
 from voice_supervisor._providers.profile import profile_named, profiles
 from voice_supervisor.plugin_api.vendor import Kind
 from voice_supervisor.testing import FakeLLM
+from voice_supervisor_plugins.vendors._openai_readers import ChatCompletionsReader
 from voice_supervisor_plugins.vendors.aws import AWS
 from voice_supervisor_plugins.vendors.google import Google
 from voice_supervisor_plugins.vendors.groq import Groq
-from voice_supervisor_plugins.vendors.openai import ChatCompletionsReader, OpenAI
+from voice_supervisor_plugins.vendors.openai import OpenAI
 
 URL = "http://127.0.0.1:9/v1"
 

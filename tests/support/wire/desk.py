@@ -22,7 +22,9 @@ class Desk(Agent):
 
     def __init__(self):
         super().__init__(instructions="Be brief.")
-        self.entries = self.bookings = self.seconds_to_book = 0
+        self.entries = 0
+        self.bookings = 0
+        self.seconds_to_book = 0
 
     async def on_enter(self):
         self.entries += 1

@@ -85,7 +85,7 @@ async def test_gemini_remembers_what_it_never_transcribed_after_a_renewal():
 @vendors
 @in_real_time
 async def test_a_session_is_renewed_between_turns(vendor, monkeypatch):
-    monkeypatch.setattr(_gemini_live, "LONGEST_SESSION", 3.0)
+    monkeypatch.setattr(_gemini_live, "RENEW_AFTER_SECONDS", 3.0)
     limit = {"max_session_duration": 3.0} if vendor == "openai" else {}
     mock, model = await realtime_model(vendor, **limit)
     async with at_the_desk(supervising(realtime=[model])) as call:

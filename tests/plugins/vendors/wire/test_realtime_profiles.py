@@ -201,7 +201,8 @@ def identified(source, modality="realtime"):
 @pytest.mark.parametrize("vendor", MOCKS)
 @in_real_time
 async def test_a_model_shares_its_vendors_account_and_its_key_is_masked(vendor):
-    os.environ["OWN_KEY"] = key = f"planted-for-{vendor}"
+    key = f"planted-for-{vendor}"
+    os.environ["OWN_KEY"] = key
     model = identified(f"{vendor}?api_key_env=OWN_KEY")
     error = APIError("no", body=RealtimeError(type="server_error", message=f"Bad key {key}"))
     assert key not in repr(diagnose(error, model.profile).error.body)

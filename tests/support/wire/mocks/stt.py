@@ -82,13 +82,17 @@ class _Turn:
         self.rate = rate
         self.audio = b""
         self.words = []
-        self.now = self.start = self.reported = self.quiet = 0.0
+        self.now = 0.0
+        self.start = 0.0
+        self.reported = 0.0
+        self.quiet = 0.0
 
     async def add(self, pcm):
         loud = tones.is_loud(pcm)
         seconds = tones.seconds_of(pcm, self.rate)
         if loud and not self.audio:
-            self.start = self.reported = self.now
+            self.start = self.now
+            self.reported = self.now
             await self.socket.send_json(self.protocol("start", self))
         if loud or self.audio:
             self.audio += pcm

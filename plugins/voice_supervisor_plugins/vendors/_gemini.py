@@ -1,0 +1,153 @@
+"""The part of Google's profile that interprets the replies and errors of the Gemini LLM.
+
+Gemini reports a blocked or malformed reply as a finish reason on a successful response, and puts
+the details of an HTTP error where the plugin does not look. Both are recovered here.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from livekit.agents import APIStatusError
+
+from voice_supervisor.plugin_api.vendor import Failure, Kind, ReplyReader, causes
+
+from ._diagnosis import MAX_RETRY_AFTER_SECONDS
+
+_BLOCKED_FINISH_REASON = re.compile(
+    r"SAFETY|PROHIBITED_CONTENT|RECITATION|BLOCKLIST|SPII|LANGUAGE|MODEL_ARMOR|ESCALATION"
+)
+_BAD_TOOL_CALL_FINISH_REASON = re.compile(r"MALFORMED_|_TOOL_CALL")
+# The plugin's message for a reply with no output. The error's body ends with the finish reason.
+_NO_RESPONSE = "no response generated"
+
+
+class GeminiReader(ReplyReader):
+    """Watches a Gemini reply's parts for progress, and its finish reason for how it ended."""
+
+    streams = ("livekit.plugins.google",)
+    method = "_parse_part"
+
+    def attach(self, stream: Any) -> None:
+        super().attach(stream)
+        # No method of the stream is given the finish reason, so the SDK's responses are read too.
+        self.tap(stream, "_client.aio.models.generate_content_stream", self._read_response)
+
+    def read(self, _request_id: object = None, part: object = None, *_: object) -> None:
+        self.note(part, "text", "executable_code", "code_execution_result", "tool_call")
+
+    def _read_response(self, response: Any) -> None:
+        self.sees_the_end = True
+        if not response.candidates:
+            return
+        candidate = response.candidates[0]
+        finish_reason = str(candidate.finish_reason or "")
+        if not finish_reason:
+            return
+
+        if _BLOCKED_FINISH_REASON.search(finish_reason):
+            self.is_filtered = True
+        if _BAD_TOOL_CALL_FINISH_REASON.search(finish_reason):
+            # A call that is counted as begun, but never arrives, fails the reply.
+            self.tool_calls_begun += 1
+
+        if getattr(candidate, "continuation_token", None):
+            # The plugin may ask for more, whereas `end` expects the stream to close soon.
+            self.has_ended = True
+        else:
+            self.end()
+
+
+def is_empty_reply(error: Exception) -> bool:
+    """Whether the plugin raised `error` for a reply that finished normally but had no output."""
+    return (
+        isinstance(error, APIStatusError)
+        and error.message == _NO_RESPONSE
+        and str(error.body).endswith(("STOP", "MAX_TOKENS"))
+    )
+
+
+def diagnose(error: Exception) -> tuple[Failure, str] | None:
+    """Return the failure and a loggable cause, or None if the general rules should decide."""
+    if not isinstance(error, APIStatusError):
+        return _diagnose_unsent_request(error)
+    if error.status_code < 0:
+        return _diagnose_unusable_reply(error)
+    return _diagnose_http_error(error)
+
+
+def _diagnose_unsent_request(error: Exception) -> tuple[Failure, str] | None:
+    """Recognise options that the SDK refuses, and credentials that it cannot load."""
+    *_, root = causes(error, contexts=False)
+    if getattr(root, "title", None) == "GenerateContentConfig":  # pydantic's `ValidationError`
+        problems: list[Any] = getattr(root, "errors", list)()
+        options = {str(problem["loc"][0]) for problem in problems}
+        return Failure(Kind.REJECTED), f"does not take {', '.join(sorted(options))}"
+
+    is_credentials_error = type(root).__name__ in ("RefreshError", "DefaultCredentialsError")
+    if is_credentials_error and not getattr(root, "retryable", False):
+        return Failure(Kind.AUTH), "no usable credentials"
+    return None
+
+
+def _diagnose_unusable_reply(error: APIStatusError) -> tuple[Failure, str] | None:
+    """Classify an error that the plugin raised for a response whose status was 200."""
+    finish_reason = str(error.body) if error.message == _NO_RESPONSE else ""
+    is_blocked = re.search(r'^generation blocked|"block_reason": ?"', error.message)
+
+    if is_blocked or _BLOCKED_FINISH_REASON.search(finish_reason):
+        return Failure(Kind.FILTERED), "withheld by a content filter"
+    if '"block_reason"' in error.message:  # The field is there, but null.
+        return Failure(Kind.BAD_SAMPLE), "feedback in place of a reply"
+    if _BAD_TOOL_CALL_FINISH_REASON.search(finish_reason):
+        return Failure(Kind.BAD_SAMPLE), "gave a malformed tool call"
+    if finish_reason.endswith("None"):
+        return Failure(Kind.CUT), "the stream ended early"
+    if finish_reason:
+        return Failure(Kind.EMPTY), "empty completion"
+    return None
+
+
+def _diagnose_http_error(error: APIStatusError) -> tuple[Failure, str] | None:
+    """Tell a bad key, a billing problem and a rate limit apart, which the status alone does not."""
+    body = _error_object(error)
+    if body is None:
+        return None
+
+    details = _merged_details(body)
+    reason = str(details.get("reason"))
+    message = str(body.get("message"))
+    cause = f"HTTP {error.status_code}"
+
+    if reason.startswith("API_KEY_"):
+        return Failure(Kind.AUTH), f"{cause} api_key_refused"
+    if body.get("status") == "FAILED_PRECONDITION" or reason == "BILLING_DISABLED":
+        if "location is not supported" in message:
+            return Failure(Kind.AUTH), f"{cause} unsupported_location"
+        return Failure(Kind.CREDIT), f"{cause} billing_disabled"
+
+    if error.status_code != 429:
+        return None
+    if re.search(r"credits are depleted|spending cap", message):
+        return Failure(Kind.CREDIT), f"{cause} no_credit"
+    if delay := re.fullmatch(r"(\d+(\.\d+)?)s", str(details.get("retryDelay"))):
+        return Failure(Kind.RATE_LIMIT, min(float(delay[1]), MAX_RETRY_AFTER_SECONDS)), cause
+    return None
+
+
+def _error_object(error: APIStatusError) -> Mapping[str, Any] | None:
+    """Return Google's JSON error. The plugin keeps only a sentence, but the SDK's error has it."""
+    response = getattr(error.__cause__, "details", None)
+    if not isinstance(response, Mapping):
+        return None
+    body = response.get("error", response)
+    return body if isinstance(body, Mapping) else None
+
+
+def _merged_details(body: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge an error's list of details, such as `ErrorInfo` and `RetryInfo`, into one dict."""
+    merged: dict[str, Any] = {}
+    for detail in body.get("details") or ():
+        if isinstance(detail, dict):
+            merged.update(detail)
+    return merged
