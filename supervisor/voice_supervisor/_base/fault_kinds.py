@@ -1,7 +1,8 @@
-"""The ways a provider can fail, and what a vendor answers for each.
+"""The faults that can be injected into a provider, and `Fault`, which asks for one.
 
-`KINDS` is the one table behind `Fault`, the `FAULTS` setting, scenario files and the simulator.
-`_faults` acts a kind out around a plugin, and the simulator's `wire` on a real connection.
+`KINDS` is the one table behind `Fault`, the `FAULTS` setting, drill scenarios and the simulator.
+This module only describes the faults. The `_faults` package acts them out in a wrapper around a
+plugin, and the simulator acts them out on a real connection.
 """
 
 import math
@@ -18,14 +19,16 @@ FaultKind = Literal[
     "silent", "faint", "stutter", "runs-on", "too-short", "not-audio",
     "deaf", "drop-in-speech", "drop-in-tool",
 ]  # fmt: skip
+"""The names in `PLUGIN_KINDS`, spelt out for type checkers."""
 
-BAD_TOOL_ARGUMENTS = "<not json>"  # beyond LiveKit's repair, which mends JSON that is merely cut
+BAD_TOOL_ARGUMENTS = "<not json>"
+"""Tool arguments that LiveKit cannot repair, as it would repair JSON that is merely cut short."""
 UNKNOWN_TOOL = "no_such_tool"
 
 
 @dataclass(frozen=True)
 class Rejection:
-    """An HTTP error in the shape that OpenAI and Groq share."""
+    """The HTTP error that a fault answers with, in the shape that OpenAI and Groq share."""
 
     status: int
     type: str
@@ -40,42 +43,54 @@ class Rejection:
 
 @dataclass(frozen=True, kw_only=True)
 class Damage:
-    """What becomes of a request's audio. Times are in seconds, and the defaults do no harm."""
+    """How a fault spoils the audio of a TTS request. The defaults leave it unharmed."""
 
     gain: float = 1
+    """What each sample is multiplied by."""
     ends_at: float = math.inf
+    """How many seconds of the speech are delivered."""
     delay: float = 0
-    """For each second of audio."""
+    """How many seconds it takes to deliver each second of audio."""
     silence_after: float = 0
+    """How many seconds of silence follow the speech."""
     bytes_after: bytes = b""
+    """Bytes that are not audio, which follow the speech and the silence."""
 
     def tail(self, rate: int, channels: int = 1) -> bytes:
-        """What follows the speech, as whole 16-bit samples."""
-        size = 2 * channels
-        data = bytes(round(self.silence_after * rate) * size) + self.bytes_after
-        return data + b" " * (-len(data) % size)
+        """Return what follows the speech, padded to whole 16-bit samples."""
+        sample_bytes = 2 * channels
+        silence = bytes(round(self.silence_after * rate) * sample_bytes)
+        data = silence + self.bytes_after
+        padding = -len(data) % sample_bytes
+        return data + b" " * padding
 
 
 @dataclass(frozen=True)
 class FaultTraits:
+    """One row of `KINDS`: what a kind of fault does, and where it can be used."""
+
     rejection: Rejection | None = None
+    """The vendor's answer, if the fault is an HTTP error."""
     only_for: Literal["llm", "tts", "realtime"] | None = None
+    """The one modality that can fail in this way, or None if any can."""
     takes: Literal["after", "seconds"] | None = None
+    """The argument of `Fault` that applies to this kind, if one does."""
     needs_wire: bool = False
-    """Only a real connection can show it, so only the simulator offers it."""
+    """Whether it needs a real connection, in which case only the simulator offers it."""
     damage: Damage = field(default_factory=Damage)
 
 
 def invalid(message: str, code: str | None = None, status: int = 400) -> Rejection:
+    """Build a rejection of the type `invalid_request_error`."""
     return Rejection(status, "invalid_request_error", code, message)
 
 
-def _voice(damage: Damage) -> FaultTraits:
+def _tts_fault(damage: Damage) -> FaultTraits:
     return FaultTraits(only_for="tts", damage=damage)
 
 
 FILTERED = invalid("The content was filtered.", "content_filter")
-# As samples it lasts a second or more, so it is not merely too short.
+# Played as samples, this lasts a second or more, so that it does not merely count as too short.
 _ERROR_BODY = b'{"error": {"message": "%s"}}\n' % (b"The voice is not available now. " * 4000)
 
 KINDS = {
@@ -107,12 +122,12 @@ KINDS = {
     "filler": FaultTraits(only_for="llm", takes="after"),
     "ellipsis": FaultTraits(only_for="llm"),
     "filtered-history": FaultTraits(only_for="llm"),
-    "silent": _voice(Damage(gain=0)),
-    "faint": _voice(Damage(gain=0.001)),
-    "stutter": _voice(Damage(delay=1.6)),
-    "runs-on": _voice(Damage(silence_after=60)),
-    "too-short": _voice(Damage(ends_at=0.15)),
-    "not-audio": _voice(Damage(ends_at=0, bytes_after=_ERROR_BODY)),
+    "silent": _tts_fault(Damage(gain=0)),
+    "faint": _tts_fault(Damage(gain=0.001)),
+    "stutter": _tts_fault(Damage(delay=1.6)),
+    "runs-on": _tts_fault(Damage(silence_after=60)),
+    "too-short": _tts_fault(Damage(ends_at=0.15)),
+    "not-audio": _tts_fault(Damage(ends_at=0, bytes_after=_ERROR_BODY)),
     "deaf": FaultTraits(only_for="realtime", takes="after"),
     "drop-in-speech": FaultTraits(only_for="realtime", takes="after"),
     "drop-in-tool": FaultTraits(only_for="realtime"),
@@ -121,19 +136,21 @@ KINDS = {
     "echo-key": FaultTraits(needs_wire=True),  # a 401 that quotes the key
     "keepalive": FaultTraits(needs_wire=True),  # bytes for ever, and no content
     "role-only": FaultTraits(only_for="llm", needs_wire=True),  # empty chunks for ever
-    "error-event": FaultTraits(
-        only_for="llm", takes="after", needs_wire=True
-    ),  # an error in the stream
+    # an error event inside the stream
+    "error-event": FaultTraits(only_for="llm", takes="after", needs_wire=True),
     "tool-use-failed": FaultTraits(
         invalid("Failed to call a function.", "tool_use_failed"), "llm", needs_wire=True
     ),
-    "drop-after-tool": FaultTraits(only_for="llm", needs_wire=True),  # once the call is whole
-    "restart": FaultTraits(only_for="llm", needs_wire=True),  # it begins a half-said reply again
+    "drop-after-tool": FaultTraits(only_for="llm", needs_wire=True),  # once a tool call is whole
+    "restart": FaultTraits(only_for="llm", needs_wire=True),  # a half-said reply begins again
     "400": FaultTraits(invalid("The request is not valid."), needs_wire=True),
 }
+"""Every kind of fault, by name. `Fault` describes those that need no real connection."""
 PLUGIN_KINDS = [name for name, kind in KINDS.items() if not kind.needs_wire]
+"""The kinds that a wrapper around a plugin can act out."""
 PART_WAY = [name for name, kind in KINDS.items() if kind.takes == "after"]
-_DEFAULT_RETRY_AFTER = 20.0
+"""The kinds that strike part-way through a stream, at the point that `after` gives."""
+_DEFAULT_RETRY_AFTER_SECONDS = 20.0
 
 
 @dataclass(frozen=True)
@@ -165,22 +182,16 @@ class Fault:
     requests: Collection[int] | None = None
     seconds: float | None = None
 
+    # The simulator's subclass allows the kinds that need a real connection too.
     _kinds: ClassVar[Collection[str]] = PLUGIN_KINDS
 
     def __post_init__(self) -> None:
         if self.kind not in self._kinds:
             raise ValueError(f"unknown fault {self.kind!r}: use one of {list(self._kinds)}")
-        _check_amount("after", self.after)
-        if self.after and self.kind not in PART_WAY:
-            part_way = [kind for kind in PART_WAY if kind in self._kinds]
-            raise ValueError(f"after= is for the faults {part_way}, not {self.kind!r}")
-        if self.seconds is not None:
-            _check_amount("seconds", self.seconds)
-            if KINDS[self.kind].takes != "seconds":
-                raise ValueError(f"seconds= is for the faults 'slow' and '429', not {self.kind!r}")
-        elif self.kind == "slow":
-            raise ValueError("the fault 'slow' needs seconds=")
+        self._check_after()
+        self._check_seconds()
         if self.requests is not None:
+            # The dataclass is frozen, so a plain assignment would raise.
             object.__setattr__(self, "requests", _request_numbers(self.requests))
 
     @property
@@ -193,27 +204,45 @@ class Fault:
         """The headers that come with the rejection."""
         if self.kind != "429":
             return {}
-        return {
-            "Retry-After": f"{_DEFAULT_RETRY_AFTER if self.seconds is None else self.seconds:g}"
-        }
+        seconds = _DEFAULT_RETRY_AFTER_SECONDS if self.seconds is None else self.seconds
+        return {"Retry-After": f"{seconds:g}"}
 
     @property
     def damage(self) -> Damage:
-        """What it does to a voice."""
+        """What the fault does to the audio of a TTS."""
         return Damage(ends_at=self.after) if self.kind in PART_WAY else KINDS[self.kind].damage
 
     def hits(self, request: int) -> bool:
+        """Whether the fault applies to the request with this number, counted from 1."""
         return self.requests is None or request in self.requests
 
     def check_modality(self, modality: str) -> None:
         """Raise ValueError if a provider of this modality cannot fail in this way."""
-        if (only := KINDS[self.kind].only_for or modality) != modality:
+        only_for = KINDS[self.kind].only_for
+        if only_for and only_for != modality:
             raise ValueError(
-                f"the fault {self.kind!r} is only for {only.upper()}, not {modality.upper()}"
+                f"the fault {self.kind!r} is only for {only_for.upper()}, not {modality.upper()}"
             )
+
+    def _check_after(self) -> None:
+        _check_amount("after", self.after)
+        if self.after and self.kind not in PART_WAY:
+            part_way = [kind for kind in PART_WAY if kind in self._kinds]
+            raise ValueError(f"after= is for the faults {part_way}, not {self.kind!r}")
+
+    def _check_seconds(self) -> None:
+        if self.seconds is None:
+            if self.kind == "slow":
+                raise ValueError("the fault 'slow' needs seconds=")
+            return
+
+        _check_amount("seconds", self.seconds)
+        if KINDS[self.kind].takes != "seconds":
+            raise ValueError(f"seconds= is for the faults 'slow' and '429', not {self.kind!r}")
 
 
 def check_faults(modality: str, faults: Iterable[object]) -> None:
+    """Raise `TypeError` or `ValueError` unless each is a `Fault` that suits the modality."""
     if modality not in MODALITIES:
         raise ValueError(f"unknown modality {modality!r}: use one of {list(MODALITIES)}")
     for fault in faults:
@@ -223,17 +252,19 @@ def check_faults(modality: str, faults: Iterable[object]) -> None:
 
 
 def first_hit(faults: Iterable[Fault], request: int) -> Fault | None:
-    """The fault that a request meets: the first one listed for it."""
+    """Return the first of the faults that applies to the request with this number."""
     return next((fault for fault in faults if fault.hits(request)), None)
 
 
 def _check_amount(name: str, value: object) -> None:
+    """Raise `ValueError` unless the value is a finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < math.inf:
         raise ValueError(f"{name}= must be a number from 0 up, not {value!r}")
 
 
 def _request_numbers(requests: object) -> Collection[int]:
-    if isinstance(requests, range):  # may be vast, so only its ends are looked at
+    """Check the `requests` argument, and return it in an immutable form."""
+    if isinstance(requests, range):  # It may be vast, so only its ends are checked.
         if not requests or min(requests[0], requests[-1]) >= 1:
             return requests
     elif isinstance(requests, Collection) and all(type(n) is int and n >= 1 for n in requests):

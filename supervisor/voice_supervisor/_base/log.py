@@ -1,4 +1,9 @@
-"""Structured events on the standard `voice_supervisor` logger. Nothing global is configured."""
+"""The package's logger, and helpers for logging exceptions safely.
+
+Each log line is an event name with fields, as in `log.warning("handoff_failed", cause=...)`. It
+goes to the standard `voice_supervisor` logger, with the fields as `extra`. Nothing global is
+configured, so the application's own set-up of `logging` and structlog is untouched.
+"""
 
 import asyncio
 import logging
@@ -7,14 +12,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import structlog
+from structlog.typing import EventDict
 
 from . import secrets
+
+# The frames to skip, so that a record names the line that logged it and not one in structlog.
+_STACK_LEVEL = 4
+
+
+def _set_stack_level(_logger: object, _method: str, event: EventDict) -> EventDict:
+    return {**event, "stacklevel": _STACK_LEVEL}
+
 
 log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
     logging.getLogger("voice_supervisor"),
     processors=[
         structlog.stdlib.filter_by_level,
-        lambda _, __, event: {**event, "stacklevel": 4},  # our line, and not structlog's
+        _set_stack_level,
         structlog.stdlib.render_to_log_kwargs,
     ],
     wrapper_class=structlog.stdlib.BoundLogger,
@@ -23,7 +37,10 @@ log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
 
 
 def describe(error: BaseException, *, with_message: bool = False) -> dict[str, str]:
-    """Log fields for an exception. Its message may quote the caller, so it is opt-in."""
+    """Return log fields that give an exception's type and where it was raised.
+
+    Its message may quote the caller, so it is included, with keys masked, only if `with_message`.
+    """
     fields = {"error": type(error).__name__}
     if frames := traceback.extract_tb(error.__traceback__):
         fields["where"] = f"{frames[-1].filename}:{frames[-1].lineno}"
@@ -33,17 +50,22 @@ def describe(error: BaseException, *, with_message: bool = False) -> dict[str, s
 
 
 def log_own_failure(part: str, error: BaseException) -> None:
+    """Log an unexpected error in the supervisor itself. `part` says where it happened."""
     log.error("internal_error", part=part, **describe(error))
 
 
 @contextmanager
 def log_and_suppress(part: str) -> Iterator[None]:
-    """Our own failure is logged, and is never the caller's."""
+    """Log and swallow any exception in the block, so that our own bug cannot end a call.
+
+    The cancellation of the running task still propagates.
+    """
     try:
         yield
     except asyncio.CancelledError as error:
-        if (task := asyncio.current_task()) and task.cancelling():
+        task = asyncio.current_task()
+        if task and task.cancelling():
             raise
-        log_own_failure(part, error)  # it came from something that was awaited
+        log_own_failure(part, error)  # Something that the block awaited was cancelled.
     except Exception as error:
         log_own_failure(part, error)

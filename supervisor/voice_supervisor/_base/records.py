@@ -1,4 +1,9 @@
-"""The frozen records that hooks receive."""
+"""The immutable records of what happens in a call, and the names that they use.
+
+Every part of the runtime reports through these records. The application's hooks receive the public
+ones, and the logs, traces, metrics and call summary are all derived from them. A `provider` field
+always holds a provider's name, such as `groq/openai/gpt-oss-120b`.
+"""
 
 from __future__ import annotations
 
@@ -17,12 +22,15 @@ if TYPE_CHECKING:
     from livekit.protocol.agent import Job
 
 Modality = Literal["stt", "llm", "tts", "realtime"]
+"""The kind of model that a provider is."""
 PIPELINE: tuple[Modality, ...] = ("stt", "llm", "tts")
+"""The modalities of a call that has no realtime model."""
 MODALITIES: tuple[Modality, ...] = (*PIPELINE, "realtime")
 Source = Modality | Literal["worker"]
-"""What an escalation is about."""
+"""What an escalation is about: a modality that has failed, or a worker that is stopping."""
 
 Notice = Literal["hold", "repeat", "trouble", "stay", "goodbye"]
+"""The name of a recorded message that the caller can hear even while every model is down."""
 
 
 class Decision(StrEnum):
@@ -36,48 +44,56 @@ class Decision(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """One request to one provider."""
+    """One request to one provider, recorded once it has ended. `on_error` receives these."""
 
     modality: Modality
     provider: str
     outcome: Outcome
-    """`outrun`: it stalled, and another finished the reply. `silent`: it had nothing to say."""
+    """How the request ended.
+
+    It is `served`, `failed` or `cancelled`, or `outrun` if it stalled and another provider finished
+    the reply, or `silent` if it had nothing to say.
+    """
     started_at: float
-    """On the event loop's clock. For a streaming STT, when the transcript became due."""
+    """When it began, on the event loop's clock. For a streaming STT, when words became due."""
     duration: float
+    """How long it took, in seconds."""
     hedge: bool = False
-    """Started beside another attempt that was still running."""
+    """Whether it was started beside another attempt that was still running."""
     kind: str | None = None
     """The kind of failure, such as `rate_limit` or `timeout`."""
     cause: str | None = None
-    """The failure in a few words. Holds no keys and nobody's speech, so it is safe to log."""
+    """The failure in a few words. It holds no keys and nobody's speech, so it is safe to log."""
     error: Exception | None = field(default=None, repr=False)
     """What the plugin raised, with keys masked. It may quote the conversation."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Swap:
-    """A modality is now served by another provider."""
+    """Another provider has taken over a modality in this call. `on_swap` receives these."""
 
     modality: Modality
     from_provider: str
     to_provider: str
     cause: str
+    """Why, in a few words that are safe to log."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Benched:
-    """A provider will be tried last for a while."""
+    """A provider has failed, and will be tried last for a while. `on_bench` receives these."""
 
     modality: Modality
     provider: str
     cause: str
+    """The failure, in a few words that are safe to log."""
     seconds: float
+    """How long it will be until the provider is due to be tested again."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recovery:
-    """A provider that had failed has answered again."""
+    """A provider that had failed has answered again. `on_recovery` receives these."""
 
     modality: Modality
     provider: str
@@ -85,63 +101,79 @@ class Recovery:
 
 @dataclass(frozen=True, kw_only=True)
 class LostTurn:
-    """No provider of a modality could serve a turn."""
+    """No provider of a modality could serve a turn. `on_turn_lost` receives these."""
 
     modality: Modality
     attempts: tuple[Attempt, ...]
+    """The attempts that were made for this turn."""
     in_a_row: int
+    """How many turns in a row the modality has lost, counting this one."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Incident:
-    """A limit has tripped. The session and its room are still alive."""
+    """A limit has tripped, so the call is offered to the supervisor's `on_handoff` hooks.
+
+    The session and its room are still alive, so a hook can speak to the caller or transfer the
+    call.
+    """
 
     id: str
+    """Identifies this escalation. One call may have several."""
     call_id: str
     modality: Source
-    """`worker` when no model has failed, and the worker is shutting down."""
+    """The modality that failed, or `worker` if none has and the worker is shutting down."""
     limit: Limit
+    """The limit that tripped, such as `max_outage_seconds`."""
     attempts: tuple[Attempt, ...]
     """The failed attempts that led here, oldest first."""
     error: Exception = field(repr=False)
-    """The first cause."""
+    """The exception that began the trouble."""
     transcript: tuple[llm.ChatMessage, ...] = field(repr=False)
+    """The messages of the conversation so far."""
     session: AgentSession[Any] = field(repr=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Crash:
-    """A call's process has died, and its caller is still in the room. There is no session."""
+    """A call's process has died while its caller is still in the room.
+
+    The server's `on_handoff` hooks receive these, in the worker's process. There is no session.
+    """
 
     id: str
+    """Identifies this crash."""
     call_id: str
     room: str
+    """The room's name."""
     exit_code: int
-    """Negative for a signal, 1 from the watchdog, and 0 if the entrypoint raised."""
+    """Negative for a signal, 1 if the watchdog ended the process, or 0 if the entrypoint raised."""
     caller: ParticipantInfo = field(repr=False)
     job: Job = field(repr=False)
     api: LiveKitAPI = field(repr=False)
-    """Open until the hooks have decided."""
+    """A client for LiveKit's server API, which stays open until the hooks have decided."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CallSummary:
-    """How a call went."""
+    """The totals for a call that has ended. `on_close` receives one."""
 
     call_id: str
     reason: str
-    """`handed_off`, or LiveKit's close reason."""
+    """Why the call ended: `handed_off`, or one of LiveKit's close reasons."""
     duration: float
+    """How long the call lasted, in seconds."""
     attempts: Mapping[Outcome, int]
+    """How many requests to providers ended with each outcome."""
     hedges: int
     swaps: int
     lost_turns: int
     escalations: int
     longest_silence: float
-    """The longest that the caller waited for any sound after speaking."""
+    """The longest that the caller waited for any sound after speaking, in seconds."""
 
 
-# The records below reach only the package's own observers: logs, metrics and the simulator.
+# The records below reach no hook, only observers such as the logs, metrics and simulator.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,19 +191,33 @@ class Silence:
 
 
 EscalationOutcome = Literal["handed_off", "resume", "declined", "unhandled", "hung_up"]
+"""How an escalation ended.
+
+`handed_off` and `resume` are a hook's decision. If no hook decides, the call either goes on
+(`declined`) or must end (`unhandled`). `hung_up` means that the call ended first.
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class EscalationEnded:
+    """The escalation that began with `incident` is over."""
+
     incident: Incident
     outcome: EscalationOutcome
 
 
 CrashOutcome = Literal["handed_off", "resume", "hung_up", "room_ended", "left_open"]
+"""What became of the caller after a crash.
+
+`handed_off` and `resume` are a hook's decision, and `hung_up` means that the caller left. Otherwise
+the worker either ended the room (`room_ended`) or did not (`left_open`).
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
 class CrashEnded:
+    """The worker has finished dealing with `crash`."""
+
     crash: Crash
     outcome: CrashOutcome
 
@@ -190,3 +236,4 @@ Record = (
     | Crash
     | CrashEnded
 )
+"""Anything that an observer may receive."""

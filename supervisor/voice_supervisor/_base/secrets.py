@@ -1,4 +1,9 @@
-"""Keeps API keys out of error text, even when a provider echoes one back."""
+"""Keeps API keys out of errors, logs and traces, even when a provider echoes one back.
+
+A secret is found in two ways. Those that the supervisor has seen, in a provider's plugin, in the
+settings or in the environment, are registered with `remember` and matched exactly. Any other is
+caught only if it looks like a well-known kind of key. The registry is shared by the whole process.
+"""
 
 import logging
 import os
@@ -11,43 +16,65 @@ from pydantic import BaseModel
 
 MASK = "***"
 
-_SHORTEST_KEY = 8  # shorter ones are placeholders, and would match ordinary words
-_MOST_KEYS = 1024
-_LONGEST_CHAIN = 10
-# Not any `_KEY`: a tenant's or a cache's is an ordinary word, which logs must keep.
-_SECRET_NAMES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_SPEECH_KEY", "_SECRET", "_TOKEN")
+_MIN_SECRET_LENGTH = 8  # Shorter values are placeholders, and would match ordinary words.
+_MAX_KNOWN_SECRETS = 1024  # A worker with a key for each tenant must not slow down for ever.
+_MAX_CAUSES = 10  # A chain of exceptions may loop.
+
+# A bare `_KEY` is not here. A tenant's or a cache's key is an ordinary word, which logs must keep.
+_SECRET_SUFFIXES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_SPEECH_KEY", "_SECRET", "_TOKEN")
 _LOOKS_LIKE_A_KEY = re.compile(
-    r"\b(sk-|gsk_)[\w*-]{8,}|(?<=Bearer )[\w.~+/=-]{8,}"
-    # A token's header ends at any further `-eyJ`, or each of a long run would be read to its end.
+    r"\b(sk-|gsk_)[\w*-]{8,}"  # the prefixes of OpenAI, Anthropic and Groq
+    r"|(?<=Bearer )[\w.~+/=-]{8,}"
+    # A JSON Web Token. Its header stops at any further `-eyJ`. Otherwise a long run of those would
+    # be read to its end once for each, which takes quadratic time.
     r"|\beyJ(?:(?!-eyJ)[\w-]){8,}+(\.[\w-]{8,}+){2}"
 )
+
+# Where LiveKit, aiohttp and the vendors' SDKs keep an error's text, beside its `args`.
+_ERROR_FIELDS = ("message", "body", "request_id", "code", "request_info", "details", "response")
+# The fields of a log record that are not masked as text. The message is handled separately.
 _STANDARD_FIELDS = frozenset(vars(logging.makeLogRecord({}))) - {"exc_text", "stack_info"}
+
 _known: dict[str, None] = {}
+"""The registered secrets as an ordered set, with the least recently registered first."""
 
 
 def remember(keys: Iterable[str]) -> None:
+    """Register secrets, so that `mask` hides them from here on."""
     for key in keys:
-        if len(key) >= _SHORTEST_KEY:
-            for form in (key, quote(key, safe="")):  # some vendors take the key in the address
-                _known.pop(form, None)
-                _known[form] = None
-    while len(_known) > _MOST_KEYS:
-        del _known[next(iter(_known))]
+        if len(key) < _MIN_SECRET_LENGTH:
+            continue
+        for form in (key, quote(key, safe="")):  # Some vendors take the key in the URL.
+            _known.pop(form, None)  # This moves it to the end.
+            _known[form] = None
+
+    while len(_known) > _MAX_KNOWN_SECRETS:
+        oldest = next(iter(_known))
+        del _known[oldest]
 
 
 def remember_environment() -> None:
-    remember(value for name, value in os.environ.items() if name.endswith(_SECRET_NAMES))
+    """Register the value of every environment variable whose name marks it as a secret."""
+    remember(value for name, value in os.environ.items() if name.endswith(_SECRET_SUFFIXES))
 
 
 def mask(text: str) -> str:
+    """Return `text` with each known secret, and anything that looks like a key, as `***`."""
+    # The longest go first, since one secret may contain another.
     for key in sorted(_known, key=len, reverse=True):
         text = text.replace(key, MASK)
     return _LOOKS_LIKE_A_KEY.sub(MASK, text)
 
 
 def causes(error: BaseException | None, *, contexts: bool = True) -> Iterator[BaseException]:
-    """`error`, then whatever led to it."""
-    for _ in range(_LONGEST_CHAIN):
+    """Yield an exception, then the one that caused it, and so on, up to ten in all.
+
+    Args:
+        error: The exception to start from.
+        contexts: Whether to follow an exception that was merely being handled when the next was
+            raised, as well as one that was named with `raise ... from`.
+    """
+    for _ in range(_MAX_CAUSES):
         if error is None:
             return
         yield error
@@ -55,24 +82,22 @@ def causes(error: BaseException | None, *, contexts: bool = True) -> Iterator[Ba
 
 
 def scrub(error: BaseException) -> None:
-    """Mask keys in place, since the application and LiveKit are given this very exception."""
-    for link in causes(error):
-        link.args = masked(link.args)
-        for name in (
-            "message",
-            "body",
-            "request_id",
-            "code",
-            "request_info",
-            "details",
-            "response",
-        ):
-            if name in vars(link):
-                setattr(link, name, masked(getattr(link, name)))
+    """Mask secrets in an exception and its causes.
+
+    This is done in place, because LiveKit and the application are given this very exception.
+    """
+    for cause in causes(error):
+        cause.args = masked(cause.args)
+        for name in _ERROR_FIELDS:
+            if name in vars(cause):
+                setattr(cause, name, masked(getattr(cause, name)))
 
 
 def masked(value: Any) -> Any:
-    """`mask`, through dicts, lists, tuples, an SDK's models and a request's details."""
+    """Return a copy of a string, container, SDK model or aiohttp request with secrets masked.
+
+    Any other value is returned as it is.
+    """
     if isinstance(value, str):
         return mask(value)
     if isinstance(value, dict):
@@ -88,21 +113,44 @@ def masked(value: Any) -> Any:
 
 
 def mask_log_record(record: logging.LogRecord) -> bool:
-    """A filter for a log handler. It masks in place, so later handlers gain by it too."""
+    """Mask secrets in a log record. It is a filter for a log handler, and never drops a record.
+
+    The record is changed in place, so later handlers get the masked one too.
+    """
     try:
-        if record.exc_info and (error := record.exc_info[1]):
-            scrub(error)
-            # What scrubbing cannot reach: notes, groups and an exception's own `__str__`.
-            if mask(text := logging.Formatter().formatException(record.exc_info)) != text:
-                record.exc_info = None
-                record.exc_text = text
-        if mask(message := record.getMessage()) != message:
-            record.msg = mask(message)
-            record.args = None
-        for name in vars(record).keys() - _STANDARD_FIELDS:
-            if mask(text := str(getattr(record, name))) != text:
-                setattr(record, name, mask(text))
-    except Exception:  # a malformed record; raising here would break the code that logged it
+        _mask_traceback(record)
+        _mask_message(record)
+        _mask_extra_fields(record)
+    except Exception:  # The record is malformed. Raising would break the code that logged it.
         record.msg = masked(record.msg)
         record.args = masked(record.args)
     return True
+
+
+def _mask_traceback(record: logging.LogRecord) -> None:
+    if not record.exc_info or not record.exc_info[1]:
+        return
+    scrub(record.exc_info[1])
+
+    # Scrubbing cannot reach notes, exception groups or a custom `__str__`. If a secret is left, the
+    # exception is replaced by its text, which is then masked along with the extra fields.
+    text = logging.Formatter().formatException(record.exc_info)
+    if mask(text) != text:
+        record.exc_info = None
+        record.exc_text = text
+
+
+def _mask_message(record: logging.LogRecord) -> None:
+    message = record.getMessage()
+    safe_message = mask(message)
+    if safe_message != message:
+        record.msg = safe_message
+        record.args = None
+
+
+def _mask_extra_fields(record: logging.LogRecord) -> None:
+    for name in vars(record).keys() - _STANDARD_FIELDS:
+        text = str(getattr(record, name))
+        safe_text = mask(text)
+        if safe_text != text:  # A field with no secret keeps its type.
+            setattr(record, name, safe_text)

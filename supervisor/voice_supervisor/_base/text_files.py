@@ -1,4 +1,8 @@
-"""Reads the text files that people write. A `ValueError` gives the cause and the fix."""
+"""Reads the text files that people write by hand: `.env`, notice texts and drill scenarios.
+
+Such a file may have been saved in any encoding, or may be the wrong file altogether. Each problem
+is raised as a `ValueError` whose message gives the cause and the fix.
+"""
 
 import re
 import tomllib
@@ -6,21 +10,31 @@ from pathlib import Path
 from typing import Any
 
 UNICODE = ("utf-8", "utf-16le", "utf-16be")
-DEEPEST = 16
+"""The encodings that `read_text` accepts by default."""
+_MAX_DEPTH = 16  # No real file comes near this.
 
-_TOO_DEEP = f"nested more than {DEEPEST} levels deep; shorten its dotted keys or brackets"
+_TOO_DEEP = f"nested more than {_MAX_DEPTH} levels deep; shorten its dotted keys or brackets"
+# One part of a dotted TOML key, bare or quoted, and then a key with too many such parts.
 _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
-_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{DEEPEST}}}", re.M)
+_DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_MAX_DEPTH}}}", re.M)
 
 
 def read_text(file: Path, *, largest_kb: int, encodings: tuple[str, ...] = UNICODE) -> str:
-    """The text, with `\\n` for every line ending. UTF-16 needs its byte-order mark."""
+    """Return a file's text, with every line ending turned into a newline.
+
+    Args:
+        file: The file to read.
+        largest_kb: The size above which the file is refused.
+        encodings: The encodings to accept. UTF-16 is recognised only by its byte-order mark.
+    """
+    max_bytes = largest_kb * 1024
     with file.open("rb") as stream:
-        data = stream.read((largest_kb << 10) + 1)
-    if len(data) > largest_kb << 10:
+        data = stream.read(max_bytes + 1)
+    if len(data) > max_bytes:
         raise ValueError(f"too large, at over {largest_kb} KB; check that it is the right file")
 
-    from bs4.dammit import UnicodeDammit  # slow to import, and most processes read no file
+    # This is slow to import, and most processes read no file.
+    from bs4.dammit import UnicodeDammit
 
     # A byte-order mark decides, or else the first of these that fits. Latin-1 fits anything, so
     # the library never goes on to guess.
@@ -32,19 +46,25 @@ def read_text(file: Path, *, largest_kb: int, encodings: tuple[str, ...] = UNICO
 
 
 def parse_toml(text: str) -> dict[str, Any]:
-    # tomllib needs memory by the square of a dotted key's length, so that is checked first.
+    """Parse TOML, refusing nesting so deep that it could exhaust the memory or the stack."""
+    # tomllib's memory grows with the square of a dotted key's length, so that is checked first.
     if _DEEP_KEY.search(text):
         raise ValueError(_TOO_DEEP)
+
     try:
         table = tomllib.loads(text)
-        if _depth(table) <= DEEPEST:
-            return table
+        depth = _depth(table)
     except RecursionError:
-        pass
-    raise ValueError(_TOO_DEEP)
+        raise ValueError(_TOO_DEEP) from None
+    if depth > _MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    return table
 
 
 def _depth(value: object) -> int:
+    """Return how many levels of tables and arrays a value has."""
     if isinstance(value, dict):
         value = list(value.values())
-    return 1 + max(map(_depth, value), default=0) if isinstance(value, list) else 0
+    if not isinstance(value, list):
+        return 0
+    return 1 + max(map(_depth, value), default=0)

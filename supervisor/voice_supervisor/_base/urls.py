@@ -1,4 +1,4 @@
-"""Checks and shows addresses, which may hold credentials."""
+"""Validates and displays URLs from the settings, without revealing the credentials in them."""
 
 import re
 from collections.abc import Collection
@@ -8,14 +8,16 @@ from .secrets import MASK
 
 
 def split(url: str, schemes: Collection[str]) -> SplitResult | None:
-    """The parts of an address that has one of these schemes, a host and no bad port."""
+    """Return a URL's parts, or None unless it has one of `schemes`, a host and no bad port."""
     try:
         parts = urlsplit(url)
-        return parts if parts.scheme in schemes and parts.hostname and parts.port != 0 else None
-    except ValueError:  # its message quotes the part that it could not read
+        is_valid = parts.scheme in schemes and parts.hostname and parts.port != 0
+    except ValueError:  # It is not passed on, as its message quotes the part that was unreadable.
         return None
+    return parts if is_valid else None
 
 
 def masked(url: str) -> str:
-    """Without its credentials and its query, even if it is malformed."""
-    return re.sub(r"\?.*", f"?{MASK}", re.sub(r"://.*@", f"://{MASK}@", url))
+    """Return the URL with its credentials and its query masked, even if it is malformed."""
+    without_credentials = re.sub(r"://.*@", f"://{MASK}@", url)
+    return re.sub(r"\?.*", f"?{MASK}", without_credentials)

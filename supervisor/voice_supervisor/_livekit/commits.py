@@ -1,4 +1,8 @@
-"""Reads how far a push-to-talk turn has got. No event says that LiveKit has stopped waiting."""
+"""Reads how far LiveKit has got with committing a push-to-talk turn.
+
+After `commit_user_turn`, LiveKit waits a while for the last transcript, and no event says when it
+has stopped waiting. The supervised STT needs to know whether late words can still join that turn.
+"""
 
 import asyncio
 from typing import Any
@@ -7,7 +11,7 @@ from livekit.agents import AgentSession
 
 
 def last_commit(session: AgentSession[Any]) -> asyncio.Task[None] | None:
-    """The task of the last `commit_user_turn`, which is done once it takes no more words."""
+    """Return the task of the latest commit, which is done once the turn takes no more words."""
     recognition = getattr(session._activity, "_audio_recognition", None)
     task: asyncio.Task[None] | None = getattr(recognition, "_commit_user_turn_atask", None)
     return task

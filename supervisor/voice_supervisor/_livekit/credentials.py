@@ -1,4 +1,4 @@
-"""The address and key that a server was given in code, or on the command line."""
+"""Makes the LiveKit URL, key and secret of an `AgentServer` available before it runs."""
 
 import os
 
@@ -8,8 +8,17 @@ from .probe import Feature
 
 
 def export_credentials(server: AgentServer) -> None:
-    """LiveKit does this only as the worker starts, which is too late for checking Inference."""
-    if Feature.CREDENTIALS_IN_CODE.is_available:
-        given = {"URL": server._ws_url, "API_KEY": server._api_key}
-        given["API_SECRET"] = server._api_secret
-        os.environ.update({f"LIVEKIT_{name}": value for name, value in given.items() if value})
+    """Copy the credentials that were given in code or on the command line into the environment.
+
+    LiveKit does the same, but only once the worker starts. The checks that come before that need
+    them already, to build any LiveKit Inference providers.
+    """
+    if not Feature.CREDENTIALS_IN_CODE.is_available:
+        return
+
+    variables = {
+        "LIVEKIT_URL": server._ws_url,
+        "LIVEKIT_API_KEY": server._api_key,
+        "LIVEKIT_API_SECRET": server._api_secret,
+    }
+    os.environ.update({name: value for name, value in variables.items() if value})

@@ -1,4 +1,8 @@
-"""Imported for its effect, by the process that LiveKit forks each call's process from."""
+"""Prepares the fork server, the process from which LiveKit forks each call's process.
+
+The worker lists this module for the fork server to import, and the import itself does the work.
+Whatever is loaded here is inherited by every call. In any other process the import does nothing.
+"""
 
 import signal
 import sys
@@ -8,19 +12,24 @@ from voice_supervisor._base import entry_points
 from . import certificates
 from .probe import check_livekit
 
-_USUAL_CLIENTS = 7  # two for each modality, and one that LiveKit's own warm-up takes
+# Two each for the STT, the LLM and the TTS, and one that LiveKit's own warm-up takes.
+_USUAL_HTTP_CLIENTS = 7
 
 
 def warm_up() -> None:
-    """Does once for the worker what every call's process would otherwise repeat."""
+    """Do once for the whole worker what every call's process would otherwise repeat."""
     check_livekit()
     entry_points.search()
-    certificates.load_ahead(_USUAL_CLIENTS)
+    certificates.load_ahead(_USUAL_HTTP_CLIENTS)
 
 
-if any("multiprocessing.forkserver" in word for word in sys.orig_argv):
-    # systemd sends SIGTERM to every process of a service. If that ended this one, or a call's, the
-    # worker would have nothing left to drain. The fork server still exits when the worker does.
-    # Not SIG_IGN, which the programs that a call starts would inherit.
+def _is_fork_server() -> bool:
+    return any("multiprocessing.forkserver" in argument for argument in sys.orig_argv)
+
+
+if _is_fork_server():
+    # systemd sends SIGTERM to every process of a service. If that ended the fork server or a call's
+    # process, the worker would have nothing left to drain. The fork server still exits when the
+    # worker does. SIG_IGN would not do, since programs that a call starts would inherit it.
     signal.signal(signal.SIGTERM, lambda *_: None)
     warm_up()

@@ -1,4 +1,4 @@
-"""LiveKit warns, with a stack, whenever its worker's event loop is blocked."""
+"""Pauses the LiveKit monitor that logs a warning whenever the worker's event loop is blocked."""
 
 import asyncio
 from collections.abc import Iterator
@@ -11,11 +11,17 @@ from .probe import Feature
 
 @contextmanager
 def blocking_allowed() -> Iterator[None]:
-    """For a worker that has not yet registered, and so keeps nobody waiting."""
+    """Suppress the warning during a block.
+
+    The start-up checks block the loop, for example to import plugins. That is harmless, because the
+    worker has not yet registered and so keeps no call waiting.
+    """
     loop = asyncio.get_running_loop()
-    if not (Feature.QUIET_START.is_available and telemetry.loop_monitor.get_monitor(loop)):
+    is_monitored = Feature.QUIET_START.is_available and telemetry.loop_monitor.get_monitor(loop)
+    if not is_monitored:
         yield
         return
+
     telemetry.loop_monitor.stop_monitoring(loop)
     try:
         yield

@@ -1,4 +1,10 @@
-"""Features that need more of LiveKit's private members, and do less without them."""
+"""Access to the private members of LiveKit that the supervisor can do without.
+
+If a LiveKit release lacks one of these members, the function that uses it does nothing or returns a
+plain default, and only that feature is lost. `probe.Feature` lists them. The functions here cover
+looking inside adapters, sharing the session's VAD, hooking into agent changes and typed runs,
+expressive TTS markup, and masking keys in traces.
+"""
 
 import asyncio
 import functools
@@ -30,47 +36,62 @@ from . import stand_ins
 from .classes import package_of
 from .probe import Feature
 
-_MARKUP = (Feature.EXPRESSIVE_VOICES, Feature.MARKUP_DIALECTS, Feature.MARKUP_REMOVAL)
+_MARKUP_FEATURES = (Feature.EXPRESSIVE_VOICES, Feature.MARKUP_DIALECTS, Feature.MARKUP_REMOVAL)
 
 
 def unwrap(plugin: Any) -> Any:
-    """The plugin, or realtime session, inside LiveKit's adapters or inside scripted faults."""
+    """Return the vendor's own plugin or realtime session, from inside any wrappers.
+
+    The wrappers are LiveKit's stream adapters and our own stand-ins, which inject faults.
+    """
     if isinstance(plugin, stt.StreamAdapter | stt.MultiSpeakerAdapter):
         return unwrap(plugin.wrapped_stt)
-    if isinstance(plugin, tts.StreamAdapter):  # our own voice is one in name only
-        inner = vars(plugin).get("_wrapped_tts")
+
+    if isinstance(plugin, tts.StreamAdapter):
+        inner = vars(plugin).get("_wrapped_tts")  # The supervised TTS is an adapter without one.
         return plugin if inner is None else unwrap(inner)
+
     model = plugin.realtime_model if isinstance(plugin, llm.RealtimeSession) else plugin
-    return unwrap(plugin.wrapped) if isinstance(model, stand_ins.ALL) else plugin
+    if isinstance(model, stand_ins.ALL):
+        return unwrap(plugin.wrapped)
+    return plugin
 
 
 def prewarm_task(plugin: Any) -> asyncio.Task[Any] | None:
-    """LiveKit's `LLM` keeps one, and so do some of its voices."""
-    own = unwrap(plugin)
-    is_livekits = isinstance(own, llm.LLM) or package_of(type(own)) is not None
-    task = vars(own).get("_prewarm_task") if is_livekits else None
+    """Return the task that the plugin's `prewarm` started. LLMs and some TTS plugins keep one."""
+    plugin = unwrap(plugin)
+    # In an application's own class, an attribute of that name could be anything.
+    if not isinstance(plugin, llm.LLM) and package_of(type(plugin)) is None:
+        return None
+
+    task = vars(plugin).get("_prewarm_task")
     return task if isinstance(task, asyncio.Task) else None
 
 
 def adapters_vad(plugin: stt.STT[Any]) -> vad.VAD | None:
-    has_one = isinstance(plugin, stt.StreamAdapter) and Feature.ADAPTERS_VAD.is_available
-    return plugin._vad if has_one else None  # type: ignore[attr-defined]
+    """Return the VAD of an STT that is a `StreamAdapter`, or None for any other STT."""
+    if isinstance(plugin, stt.StreamAdapter) and Feature.ADAPTERS_VAD.is_available:
+        return plugin._vad
+    return None
 
 
 def restart_vad(session: AgentSession[Any]) -> None:
-    """LiveKit never reopens its own stream of a VAD that has broken."""
+    """Give the session a new VAD stream. LiveKit never reopens one that has broken."""
     recognition = getattr(session._activity, "_audio_recognition", None)
     if session._activity and recognition and Feature.VAD_RESTART.is_available:
         recognition._update_vad(session._activity.vad)
 
 
 def sessions_vad_stream(session: AgentSession[Any], model: vad.VAD) -> vad.VADStream | None:
-    """The stream of `model` that the session is running now, if it can be tapped."""
+    """Return the stream of `model` that the session is running, if `tap_vad` can tap it."""
     recognition = getattr(session._activity, "_audio_recognition", None)
-    if not (recognition and Feature.SESSIONS_VAD.is_available and Feature.VAD_TAP.is_available):
+    can_tap = Feature.SESSIONS_VAD.is_available and Feature.VAD_TAP.is_available
+    if not (recognition and can_tap) or recognition._vad is not model:
         return None
-    stream = recognition._vad_stream if recognition._vad is model else None
-    return stream if hasattr(stream, "_task") else None  # a subclass may skip the constructor
+
+    stream = recognition._vad_stream
+    # A subclass of `VADStream` may skip the constructor that sets up what is tapped.
+    return stream if hasattr(stream, "_task") else None
 
 
 def tap_vad(
@@ -79,7 +100,17 @@ def tap_vad(
     on_event: Callable[[vad.VADEvent], None],
     on_end: Callable[[Exception | None], None],
 ) -> Callable[[], None]:
-    """See what goes in and comes out, until the result is called or another tap replaces this."""
+    """Listen to a VAD stream that the session owns, to save running the VAD a second time.
+
+    Args:
+        stream: The stream to tap. A later tap on the same stream replaces this one.
+        on_input: Receives each frame or flush marker that goes in.
+        on_event: Receives each event that comes out.
+        on_end: Is called when the stream ends, with its error if it failed.
+
+    Returns:
+        A function that removes the tap.
+    """
     undo = ExitStack()
 
     def tap(channel: utils.aio.Chan[Any], listener: Callable[[Any], None]) -> None:
@@ -88,42 +119,52 @@ def tap_vad(
             listener(value)
 
         def remove() -> None:
-            if channel.send_nowait is send_nowait:
+            if channel.send_nowait is send_nowait:  # No later tap has replaced this one.
                 del channel.send_nowait
 
         channel.send_nowait = send_nowait  # type: ignore[method-assign]
         undo.callback(remove)
 
-    def ended(task: asyncio.Task[None]) -> None:
-        on_end(None if task.cancelled() else cast("Exception | None", task.exception()))
+    def on_done(task: asyncio.Task[None]) -> None:
+        error = None if task.cancelled() else task.exception()
+        on_end(cast("Exception | None", error))
 
     tap(stream._input_ch, on_input)
     tap(stream._event_ch, on_event)
-    stream._task.add_done_callback(ended)
-    undo.callback(stream._task.remove_done_callback, ended)
+    stream._task.add_done_callback(on_done)
+    undo.callback(stream._task.remove_done_callback, on_done)
     return undo.close
 
 
 def before_each_agent(session: AgentSession[Any], prepare: Callable[[Agent], None]) -> None:
-    """No event comes before LiveKit decides whether an agent keeps the last one's connection."""
-    if Feature.REALTIME_SESSION_REUSE.is_available:
-        update = session._update_activity
+    """Call `prepare` with each agent just before the session switches to it.
 
-        async def prepare_and_update(agent: Agent, **options: Any) -> None:
-            prepare(agent)
-            await update(agent, **options)
+    No event comes early enough. By then LiveKit has already decided whether the new agent can keep
+    the previous one's realtime connection.
+    """
+    if not Feature.REALTIME_SESSION_REUSE.is_available:
+        return
+    update_activity = session._update_activity
 
-        session._update_activity = prepare_and_update  # type: ignore[method-assign]
+    async def prepare_and_update(agent: Agent, **options: Any) -> None:
+        prepare(agent)
+        await update_activity(agent, **options)
+
+    session._update_activity = prepare_and_update  # type: ignore[method-assign]
 
 
 def route_reprompts(run: RunResult[Any], generate_reply: Callable[..., SpeechHandle]) -> None:
-    """Have a run call `generate_reply`, and not the session's, when it asks the model again."""
+    """Make a run call `generate_reply`, and not the session's, when it asks the model again."""
     if Feature.TYPED_RUN_FAILOVER.is_available:
-        run._session = cast("AgentSession[Any]", _Reprompter(run._session, generate_reply))
+        proxy = _RepromptingSession(run._session, generate_reply)
+        run._session = cast("AgentSession[Any]", proxy)
 
 
-class _Reprompter:
-    """The session in all else, since a run reads more of it from one release to the next."""
+class _RepromptingSession:
+    """A proxy for a session that replaces only its `generate_reply`.
+
+    Everything else is forwarded, since each LiveKit release has a run read more of its session.
+    """
 
     def __init__(self, session: object, generate_reply: Callable[..., SpeechHandle]) -> None:
         self.__session = session
@@ -136,45 +177,53 @@ class _Reprompter:
 def sentence_stream(
     voice: tts.TTS[Any], emitter: tts.AudioEmitter, *, has_markup: bool
 ) -> tokenize.SentenceStream:
-    """Cuts text into requests as LiveKit would for this voice."""
+    """Return a tokenizer stream that cuts text into requests as LiveKit would for this voice."""
     if not (isinstance(voice, tts.StreamAdapter) and Feature.ADAPTERS_TOKENIZER.is_available):
         return blingfire.SentenceTokenizer(retain_format=True, xml_aware=has_markup).stream()
+
     stream = voice._tokenizer_for(lowering=has_markup).stream()
     return voice._stream_pacer.wrap(stream, emitter) if voice._stream_pacer else stream
 
 
 def is_expressive(voice: tts.TTS[Any]) -> bool:
-    return _has_markup() and voice._expressive
+    """Whether the session has turned on expressive markup for this voice."""
+    return _supports_markup() and voice._expressive
 
 
 def set_expressive(voice: tts.TTS[Any], enabled: bool) -> None:
-    if _has_markup():
+    """Turn expressive markup on or off. It stays off for a voice that has no markup dialect."""
+    if _supports_markup():
         voice._set_expressive(enabled and bool(markup_dialect(voice)))
 
 
 def markup_dialect(voice: tts.TTS[Any]) -> str:
-    """Empty unless LiveKit would give this voice expressive markup."""
-    takes_markup = not voice.capabilities.streaming or isinstance(
-        voice, inference.TTS | tts.StreamAdapter
-    )
-    return voice.markup._provider_key() if takes_markup and _has_markup() else ""
+    """Return the name of the voice's markup dialect, or `""` if LiveKit gives it no markup."""
+    is_gateway_or_adapter = isinstance(voice, inference.TTS | tts.StreamAdapter)
+    takes_markup = is_gateway_or_adapter or not voice.capabilities.streaming
+    return voice.markup._provider_key() if takes_markup and _supports_markup() else ""
 
 
 def without_markup(text: str) -> str:
+    """Remove the expressive markup of every dialect from `text`."""
     formats = importlib.import_module("livekit.agents.tts._provider_format")
     return str(formats.strip_all_markup(text))
 
 
-def _has_markup() -> bool:
-    return all(feature.is_available for feature in _MARKUP)
+def _supports_markup() -> bool:
+    """Whether this LiveKit release has every member that expressive markup needs."""
+    return all(feature.is_available for feature in _MARKUP_FEATURES)
 
 
-@functools.cache  # once for the process
+@functools.cache  # The patch is applied once in a process.
 def mask_keys_in_spans() -> None:
-    """LiveKit copies a provider's error into a span before the supervisor has seen it."""
+    """Patch LiveKit to mask API keys in the exceptions that it records in trace spans.
+
+    LiveKit copies a provider's error into a span before the supervisor has seen that error.
+    """
     if not Feature.KEYS_MASKED_IN_TRACES.is_available:
         return
-    # Not a span processor, which would miss a tracer provider that is set later.
+
+    # A span processor would not do, since it would miss a tracer provider that is set later.
     record = telemetry.utils.record_exception
 
     def mask_and_record(span: Span, exception: Exception, **options: Any) -> None:

@@ -1,4 +1,8 @@
-"""The idle connections that a plugin keeps in LiveKit's `ConnectionPool`."""
+"""Counts and closes the idle websockets that a plugin keeps in LiveKit's `ConnectionPool`.
+
+Vendors limit how many websockets an account may hold, so the supervised TTS uses this to keep a
+provider from holding more than it needs.
+"""
 
 from typing import Any
 
@@ -9,7 +13,10 @@ from .probe import Feature
 
 
 class IdleConnections:
-    """There are none if the plugin has no pool, or this release's pool cannot be read."""
+    """The idle connections in all of one plugin's pools.
+
+    There are none if the plugin has no pool, or if this LiveKit release's pools cannot be read.
+    """
 
     def __init__(self, plugin: Any) -> None:
         self._pools: list[ConnectionPool[Any]] = [
@@ -20,6 +27,7 @@ class IdleConnections:
 
     @property
     def is_pooled(self) -> bool:
+        """Whether the plugin has a pool that can be read."""
         return bool(self._pools)
 
     @property
@@ -27,12 +35,12 @@ class IdleConnections:
         return sum(len(pool._available) for pool in self._pools)
 
     def discard(self, *, keep: int = 0) -> None:
-        """Those in use are left alone."""
+        """Remove all but `keep` idle connections from each pool. Those in use are left alone."""
         for pool in self._pools:
             for connection in list(pool._available)[keep:]:
                 pool.remove(connection)
 
     async def close_discarded(self) -> None:
-        """A pool would leave them open until its next request."""
+        """Close the discarded connections, which a pool leaves open until its next request."""
         for pool in self._pools:
             await pool._drain_to_close()

@@ -1,4 +1,9 @@
-"""What the supervisor cannot do without, beyond a session's public API."""
+"""Access to the private members of LiveKit's session that the supervisor cannot do without.
+
+`probe.REQUIRED` lists them, and the supervisor refuses to start if one is missing. Two of LiveKit's
+terms recur here. An *activity* is the running state of one agent in a session. A *speech* is one
+reply or `say()`, with the tasks that produce it.
+"""
 
 import asyncio
 from collections.abc import Collection
@@ -21,54 +26,68 @@ from livekit.agents.voice import SpeechHandle, agent, agent_activity, io
 from livekit.agents.voice.room_io import RoomIO
 
 ModelError = stt.STTError | llm.LLMError | tts.TTSError | llm.RealtimeModelError
+"""What a session's `error` event carries when one of its models has failed."""
 _TEXT_NODES = ("llm_node", "tts_node", "transcription_node")
-_MOST_RETRIES = 1000
+_MAX_RETRIES = 1000  # An application may give a huge `max_retry` to mean no limit.
+_FIRST_RETRY_PAUSE_SECONDS = 0.1  # LiveKit makes its first retry almost at once.
 
 
 class SessionHandle:
-    """The call's session. It is set later, since it is made from the models that hold this."""
+    """A reference to the call's `AgentSession`, with the queries that need its internals.
+
+    The session is built from the supervised models, so they cannot be given it when they are
+    created. They are given this handle, and `session` is set afterwards.
+    """
 
     session: AgentSession[Any]
     is_over = False
-    """The supervisor has been closed."""
+    """Whether the supervisor has been closed."""
 
     @property
     def is_closing(self) -> bool:
+        """Whether the session or the supervisor has begun to close, or has closed."""
         return self.is_over or self.session._closing or self.session._closing_task is not None
 
     @property
     def is_awaited(self) -> bool:
-        """Whether a program is waiting on `session.run()`."""
+        """Whether a program, such as a test, is waiting for the result of `session.run()`."""
         run = self.session._global_run_state
         return run is not None and not run.done()
 
     @property
     def agent(self) -> Agent | None:
-        """Unlike `current_agent`, never one that is still waiting for its turn."""
+        """The running agent. Unlike `current_agent`, it is never one that has yet to start."""
         return self._activity.agent if self._activity else None
 
     @property
     def is_changing_agent(self) -> bool:
+        """Whether no agent is taking turns, as when one is handing over to the next."""
         return self._activity is None or self._activity.scheduling_paused
 
     @property
     def stt_takes_turns(self) -> bool:
+        """Whether the STT's end-of-speech events decide when the caller's turn ends."""
         return self._activity is not None and self._activity._turn_detection == "stt"
 
     @property
     def vad_takes_turns(self) -> bool:
+        """Whether the caller's turn ends by the VAD, as opposed to the STT or push-to-talk."""
         activity = self._activity
         return activity is not None and activity._turn_detection not in ("stt", "manual")
 
     @property
     def may_edit_replies(self) -> bool:
-        """Whether code of the application's own stands between the LLM and the caller."""
+        """Whether the application's own nodes or text transforms may change the LLM's reply."""
         nodes = (getattr(self.agent, name, None) for name in _TEXT_NODES)
-        is_stock = all(getattr(node, "__module__", None) == Agent.__module__ for node in nodes)
-        return not is_stock or any(map(callable, self.session.options.tts_text_transforms or ()))
+        are_defaults = all(getattr(node, "__module__", None) == Agent.__module__ for node in nodes)
+        if not are_defaults:
+            return True
+        # LiveKit's built-in transforms are given by name, and the application's as functions.
+        return any(map(callable, self.session.options.tts_text_transforms or ()))
 
     @property
     def vad(self) -> vad.VAD | None:
+        """The running agent's VAD, or the session's if no agent is running."""
         return self._activity.vad if self._activity else self.session.vad
 
     @property
@@ -78,13 +97,18 @@ class SessionHandle:
         return voice is not None or self.session.output.audio is None
 
     def drop_placeholders(self, ids: Collection[str]) -> None:
-        """Those of a realtime model's items that never became part of the conversation."""
+        """Remove these items from the agent's context, unless the session's history has them.
+
+        They are items that never became part of the conversation, such as a message that a realtime
+        model announced before it failed.
+        """
         if agent := self.agent:
-            real = {item.id for item in self.session.history.items}
+            history_ids = {item.id for item in self.session.history.items}
             items = agent._chat_ctx.items
-            items[:] = [item for item in items if item.id in real or item.id not in ids]
+            items[:] = [item for item in items if item.id in history_ids or item.id not in ids]
 
     def close_with_error(self, error: ModelError) -> None:
+        """Start to close the session, with the reason `error`."""
         self.session._close_soon(reason=CloseReason.ERROR, error=error)
 
     @property
@@ -93,62 +117,80 @@ class SessionHandle:
 
 
 def current_speech() -> SpeechHandle | None:
-    """The unfinished speech that the running task works for."""
+    """Return the unfinished speech that the running task belongs to, if there is one."""
     speech = agent_activity._SpeechHandleContextVar.get(None)
     return None if speech is None or speech.done() else speech
 
 
 def outside_speech() -> Context:
-    """This context, for a task that is not to count as part of the current speech."""
+    """Return a copy of this context in which a task does not belong to the current speech."""
     context = copy_context()
     context.run(agent_activity._SpeechHandleContextVar.set, cast("SpeechHandle", None))
     return context
 
 
 def retry_pauses(options: APIConnectOptions) -> tuple[float, ...]:
-    """The pause before each retry that LiveKit would make. Its first comes almost at once."""
-    retries = range(min(options.max_retry, _MOST_RETRIES))
-    return tuple(options.retry_interval if retry else 0.1 for retry in retries)
+    """Return the seconds that LiveKit would pause before each retry under these options."""
+    retries = range(min(options.max_retry, _MAX_RETRIES))
+    return tuple(
+        options.retry_interval if retry else _FIRST_RETRY_PAUSE_SECONDS for retry in retries
+    )
 
 
 def unset_stt(agent: Agent) -> None:
-    """`update_options` cannot make an agent use the session's again."""
+    """Make an agent use the session's STT again, which `update_options` cannot do."""
     agent._stt = NOT_GIVEN
 
 
 def is_in_tool() -> bool:
+    """Whether the running task is one of the agent's tool calls."""
     task = asyncio.current_task()
     info = agent._get_activity_task_info(task) if task else None
     return info is not None and info.function_call is not None
 
 
 async def until_scheduled(speech: SpeechHandle) -> None:
-    """A preemptive reply becomes a turn only when it is scheduled. Otherwise it is cancelled."""
+    """Wait until LiveKit has queued the speech to be played.
+
+    A preemptive reply is generated before the caller's turn has ended. It becomes a real turn only
+    when it is scheduled, and is otherwise cancelled.
+    """
     await speech._wait_for_scheduled()
 
 
 async def configure(session: llm.RealtimeSession[Any], **changes: Any) -> None:
-    """Set instructions, history and tools at once, which some plugins need to start a session."""
+    """Set instructions, history and tools in one step, which some plugins need to start."""
     await session._update_session(**changes)
 
 
 def swap_delete_on_close(room_io: RoomIO, deletes: bool) -> bool:
-    """Set whether the room is deleted when its session closes, and return the old choice."""
+    """Set whether the room is deleted when its session closes.
+
+    Args:
+        room_io: The session's `room_io`.
+        deletes: The new value of `delete_room_on_close`.
+
+    Returns:
+        The previous value, so that it can be restored.
+    """
     options = room_io._options
-    old = bool(options.delete_room_on_close)
+    previous = bool(options.delete_room_on_close)
     options.delete_room_on_close = deletes
-    return old
+    return previous
 
 
 def leave_for_others(session: AgentSession[Any]) -> None:
-    """When it closes, it is to keep its room, and not to wait for a last transcript."""
+    """Make the session keep its room when it closes, and not wait for a last transcript.
+
+    This is for a call that someone else is about to take over.
+    """
     session.options.session_close_transcript_timeout = 0
-    with suppress(RuntimeError):  # it has no room
+    with suppress(RuntimeError):  # The session has no room.
         swap_delete_on_close(session.room_io, False)
 
 
 def audio_tail(session: AgentSession[Any]) -> io.AudioOutput | None:
-    """The output that `replace_audio_tail` would replace."""
+    """Return the end of the audio output chain, which `replace_audio_tail` would replace."""
     output = session.output.audio
     while output is not None:
         if isinstance(output, io._AudioSinkProxy):
@@ -158,4 +200,5 @@ def audio_tail(session: AgentSession[Any]) -> io.AudioOutput | None:
 
 
 def is_playing(output: io.AudioOutput) -> bool:
+    """Whether the output has audio that it has not finished playing."""
     return output._pending_playback_count > 0

@@ -1,4 +1,8 @@
-"""The private members of a worker, through which it looks after its jobs."""
+"""Access to the private members of `AgentServer`, through which a worker watches its jobs.
+
+`SupervisedServer` uses them to notice when a call's process dies, and to hand calls off before a
+drain times out. If a LiveKit release lacks them, those two features are lost.
+"""
 
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -20,47 +24,62 @@ def watching_jobs(
     run: Callable[[Entrypoint, JobContext], Awaitable[None]],
     on_exit: Callable[[RunningJobInfo, int], None],
 ) -> Iterator[None]:
-    """For one run of the server. `run` stands in for the entrypoint, so it must pickle."""
-    if not (Feature.CRASHES_AND_DRAINS.is_available and (own := server._entrypoint_fnc)):
+    """Wrap the server's entrypoint, and report each job's exit, for one run of the server.
+
+    Args:
+        server: The server that is about to run.
+        run: Is called in place of the entrypoint, with that entrypoint and the job's context. It is
+            sent to the job's process, so it must be picklable.
+        on_exit: Is called in the worker's process, with a job and its process's exit code.
+    """
+    entrypoint = server._entrypoint_fnc if Feature.CRASHES_AND_DRAINS.is_available else None
+    if not entrypoint:
         yield
         return
 
     def on_closed(process: JobExecutor) -> None:
         if job := process.running_job:
-            on_exit(job, getattr(process, "exitcode", None) or 0)  # a thread has none
+            exit_code = getattr(process, "exitcode", None)  # A job on a thread has none.
+            on_exit(job, exit_code or 0)
 
     def on_started() -> None:
         server._proc_pool.on("process_closed", on_closed)
 
-    server._entrypoint_fnc = partial(run, own)
+    server._entrypoint_fnc = partial(run, entrypoint)
     server.on("worker_started", on_started)
     try:
         yield
     finally:
         server.off("worker_started", on_started)
-        server._entrypoint_fnc = own
+        server._entrypoint_fnc = entrypoint
 
 
 def on_shutdown(context: JobContext, callback: Callable[[], None]) -> None:
-    """As early as can be known: LiveKit's own callbacks come last, and may be minutes away."""
-    own = context.shutdown
+    """Call `callback` as soon as the job is known to be ending. It may be called more than once.
 
-    @wraps(own)
+    LiveKit's own shutdown callbacks run last, and may be minutes away. So `context.shutdown()` and
+    the room's disconnection are watched too.
+    """
+    original = context.shutdown
+
+    @wraps(original)
     def shutdown(*arguments: Any, **options: Any) -> None:
-        own(*arguments, **options)
+        original(*arguments, **options)
         callback()
 
-    async def at_last() -> None:
+    async def on_livekit_shutdown() -> None:
         callback()
 
     vars(context)["shutdown"] = shutdown
     context.room.on("disconnected", lambda *_: callback())
-    context.add_shutdown_callback(at_last)
+    context.add_shutdown_callback(on_livekit_shutdown)
 
 
 def lacks_entrypoint(server: AgentServer) -> bool:
+    """Whether the server is known to have no entrypoint registered."""
     return Feature.CRASHES_AND_DRAINS.is_available and server._entrypoint_fnc is None
 
 
 def drain_timeout(server: AgentServer) -> float | None:
+    """Return the seconds that the server gives its calls to finish in a drain, if known."""
     return server._drain_timeout if Feature.CRASHES_AND_DRAINS.is_available else None

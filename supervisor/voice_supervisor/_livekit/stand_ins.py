@@ -1,4 +1,8 @@
-"""Base classes for a model that takes the place of one plugin, under that plugin's name."""
+"""Base classes for a wrapper that takes the place of one plugin, under that plugin's name.
+
+The wrappers in `_faults`, which make a provider fail as scripted, derive from them. Each base keeps
+the plugin in `wrapped`, copies its label, and forwards the private calls that a session makes.
+"""
 
 from functools import partial
 from typing import Any
@@ -7,6 +11,8 @@ from livekit.agents import ConversationItemAddedEvent, llm, stt, tts
 
 
 class LLMStandIn(llm.LLM[Any]):
+    """The base of a wrapper around one LLM."""
+
     def __init__(self, wrapped: llm.LLM[Any]) -> None:
         super().__init__()
         self.wrapped = wrapped
@@ -14,6 +20,8 @@ class LLMStandIn(llm.LLM[Any]):
 
 
 class RealtimeModelStandIn(llm.RealtimeModel):
+    """The base of a wrapper around one realtime model."""
+
     def __init__(self, wrapped: llm.RealtimeModel) -> None:
         super().__init__(capabilities=wrapped.capabilities)
         self.wrapped = wrapped
@@ -32,6 +40,8 @@ class RealtimeModelStandIn(llm.RealtimeModel):
 
 
 class STTStandIn(stt.STT[Any]):
+    """The base of a wrapper around one STT. It forwards keyterms and chat items."""
+
     def __init__(self, wrapped: stt.STT[Any]) -> None:
         super().__init__(capabilities=wrapped.capabilities)
         self.wrapped = wrapped
@@ -45,6 +55,8 @@ class STTStandIn(stt.STT[Any]):
 
 
 class TTSStandIn(tts.TTS[Any]):
+    """The base of a wrapper around one TTS. It shares the wrapped voice's expressive markup."""
+
     def __init__(self, wrapped: tts.TTS[Any]) -> None:
         super().__init__(
             capabilities=wrapped.capabilities,
@@ -54,10 +66,12 @@ class TTSStandIn(tts.TTS[Any]):
         self.wrapped = wrapped
         self._label = wrapped.label
         self._markup = wrapped.markup
-        wrapped.on("fallback_activated", partial(self.emit, "fallback_activated"))  # from 1.9
+        # From LiveKit 1.9, a gateway's TTS emits this event.
+        wrapped.on("fallback_activated", partial(self.emit, "fallback_activated"))
 
     def _set_expressive(self, enabled: bool) -> None:
         self.wrapped._set_expressive(enabled)
 
 
 ALL = (LLMStandIn, RealtimeModelStandIn, STTStandIn, TTSStandIn)
+"""Every stand-in class, so that `optional.unwrap` can recognise them."""

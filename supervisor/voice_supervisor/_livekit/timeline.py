@@ -1,8 +1,11 @@
-"""Puts a provider's stream on our timeline, which counts audio and not the wall clock.
+"""Aligns the timestamps of a provider's STT stream with those of the supervised stream.
 
-Up to LiveKit 1.8, `start_time_offset` stays as it was set. From 1.9, a stream works it out again
-when it reads its first frame, from when that frame was pushed. That is only an estimate for audio
-that is replayed or relayed, and we need times to be exact positions in the audio.
+A provider's stream may open in mid-call and begin with replayed audio. Its transcripts must still
+be timed as exact positions in the call's audio, and not by the wall clock.
+
+Up to LiveKit 1.8, it is enough to set the stream's `start_time_offset`. From 1.9, a stream works
+the offset out again from the time at which its first frame was pushed, which is only an estimate
+for replayed or relayed audio. There the values that it would work out are set in advance.
 """
 
 import time
@@ -14,7 +17,13 @@ from .probe import STREAMS_ANCHOR_THEMSELVES
 
 
 def start_at(stream: stt.RecognizeStream, offset: float, *, backlog: float = 0.0) -> None:
-    """Date the first frame at `offset`. `backlog` is how many seconds ago it was spoken."""
+    """Set the position of the first frame that will be pushed to a stream.
+
+    Args:
+        stream: A stream that has been given no audio yet.
+        offset: The frame's position on the timeline, in seconds.
+        backlog: How many seconds ago the frame was spoken.
+    """
     if STREAMS_ANCHOR_THEMSELVES:
         _anchor(stream, offset, time.time() - backlog - offset)
     else:
@@ -22,20 +31,24 @@ def start_at(stream: stt.RecognizeStream, offset: float, *, backlog: float = 0.0
 
 
 def follow(inner: stt.RecognizeStream, outer: stt.RecognizeStream) -> None:
-    """Call before passing on each of a wrapper's frames."""
+    """Keep `inner` on the timeline of its wrapper, `outer`. Call it before passing each frame."""
     if not STREAMS_ANCHOR_THEMSELVES:
         inner.start_time_offset = outer.start_time_offset
-    elif (origin := _queue(outer).input_started_at) != _queue(inner).input_started_at:
+        return
+
+    origin = _input_channel(outer).input_started_at
+    if origin != _input_channel(inner).input_started_at:
         _anchor(inner, outer.start_time_offset, origin)
 
 
 def _anchor(stream: stt.RecognizeStream, offset: float, origin: float) -> None:
+    """Fix a stream's offset. `origin` is the Unix time at which the timeline is at zero."""
     # With the wall-clock origin, a plugin that reconnects by itself still finds its new offset.
-    queue = _queue(stream)
-    queue.input_started_at = origin
-    queue._first_frame_at = origin + offset
-    queue._start_time_offset = offset
+    channel = _input_channel(stream)
+    channel.input_started_at = origin
+    channel._first_frame_at = origin + offset
+    channel._start_time_offset = offset
 
 
-def _queue(stream: stt.RecognizeStream) -> Any:
+def _input_channel(stream: stt.RecognizeStream) -> Any:
     return stream._input_ch

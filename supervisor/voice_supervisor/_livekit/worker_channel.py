@@ -1,46 +1,60 @@
-"""Lets a call's process run a function in the worker's, without waiting for it.
+"""Lets a call's process run a function in the worker's process, without waiting for it.
 
-It rides on the channel that LiveKit keeps for each job's log records, which is ordered, is written
-by a thread of its own, and is read to its end when the process exits.
+Metrics use this, since they must outlive the call. LiveKit has no API for it, so the function is
+sent inside a log record, over the channel that carries each job's logs to the worker. That channel
+keeps its order, is written by a thread of its own, and is read to its end when the job exits.
 """
 
 import logging
 from collections.abc import Callable
 from functools import partial
 
-_LOGGER = "voice_supervisor._relay"
-_LEVEL = logging.CRITICAL + 1  # or `logging.disable` would drop it
+_LOGGER_NAME = "voice_supervisor._relay"
+_LEVEL = logging.CRITICAL + 1  # `logging.disable` would drop a record of any lower level.
 _channel: logging.Handler | None = None
+"""The handler that sends this job's log records to the worker, if there is one."""
 
 
-class _Runner(logging.Handler):
+class _FunctionRunner(logging.Handler):
+    """A log handler in the worker's process that runs the function inside each record."""
+
     def emit(self, record: logging.LogRecord) -> None:
         try:
             vars(record)["work"]()
-        except Exception:  # it would end the thread that reads the job's log
+        except Exception:  # It would otherwise end the thread that reads the job's log.
             self.handleError(record)
 
 
 def listen() -> None:
-    """Call in the worker's process."""
-    logger = logging.getLogger(_LOGGER)
-    logger.handlers = [_Runner()]
+    """Start to run the functions that jobs send. Call it in the worker's process."""
+    logger = logging.getLogger(_LOGGER_NAME)
+    logger.handlers = [_FunctionRunner()]
     logger.propagate = False
     logger.setLevel(logging.DEBUG)
 
 
 def connect() -> None:
-    """Call in a job's process. A job that runs on a thread has no channel, and needs none."""
+    """Find the channel to the worker. Call it in a job's process.
+
+    A job that runs on a thread has no channel, and needs none.
+    """
     global _channel
     handlers = logging.getLogger().handlers
     _channel = next((each for each in handlers if type(each).__name__ == "LogQueueHandler"), None)
 
 
 def in_worker(function: Callable[..., None], *arguments: object) -> None:
-    """With no worker, it runs here and now. The function and its arguments must pickle."""
+    """Run a function in the worker's process, without waiting for it.
+
+    If this is not a job's process under a `SupervisedServer`, the function runs here, at once.
+
+    Args:
+        function: What to run. It must be picklable, as a module-level function is.
+        *arguments: Its arguments, which must be picklable too.
+    """
     work = partial(function, *arguments)
     if _channel is None:
         work()
     else:
-        fields = {"name": _LOGGER, "levelno": _LEVEL, "work": work}
+        fields = {"name": _LOGGER_NAME, "levelno": _LEVEL, "work": work}
         _channel.emit(logging.makeLogRecord(fields))

@@ -1,4 +1,17 @@
-"""For a ready-made handoff."""
+"""What a reusable handoff hook needs, such as those in `voice_supervisor_plugins.handoffs`.
+
+A handoff hook is asked to take a call that the agent cannot continue. To build hooks from the
+settings, declare a function from `Settings` to hooks in the `voice_supervisor.handoffs` entry point
+group.
+
+- `SlowHook` is a base class for a hook that needs longer than the usual timeout.
+- `pretended` says that this is a drill, in which a hook must do nothing.
+- `ringback` plays a ringing tone to the caller while a person is being reached.
+- `swap_delete_on_close` keeps the room from being deleted when the session closes.
+- `addresses`, `duration` and `switch` parse arguments in the same way as the settings do.
+- `retry_after` reads from a response's headers how long to wait.
+- `log` is the package's logger, and `mask` hides API keys in text.
+"""
 
 from voice_supervisor._base.log import log
 from voice_supervisor._base.secrets import mask

@@ -1,4 +1,26 @@
-"""For a vendor's profile, and for a plugin of one's own."""
+"""What a vendor's profile, or a model plugin of your own, needs.
+
+Any LiveKit plugin can be supervised as it is. A profile, which is a subclass of `Vendor`, adds what
+is particular to one vendor. Defining the class registers it, so either import its module or declare
+that module in the `voice_supervisor.profiles` entry point group.
+
+A profile may use:
+
+- `Failure`, `Kind`, `causes`, `classify` and `is_about_the_call`, to say what an error means.
+- `ReplyReader`, to watch an LLM's reply for what its plugin drops.
+- `intercept` and `is_supervised`, to change a plugin for the supervisor's requests alone.
+- `is_a`, to recognise a plugin without importing it.
+- `names_servers_tools`, to tell whether a request asks the server to run tools.
+- `lookup`, to read a variable from the environment or `.env`.
+
+A plugin may use:
+
+- `MisnamedProvider` and `UnavailableProvider`, to refuse to be built.
+- `NoOutput`, to fail a request with a given kind of failure.
+- `Misread` and `is_proofreading`, if it is a voice that checks its own reading.
+- `LastResort` and `download_named`, if it is a model that runs on the worker's host.
+- `log`, `private_folder` and `resample`, as general utilities.
+"""
 
 from voice_supervisor._base.audio import resample
 from voice_supervisor._base.log import log
