@@ -15,8 +15,7 @@ from livekit.agents import APIConnectOptions, ConversationItemAddedEvent, llm, s
 from .optional import markup_dialect
 
 NO_RETRY = APIConnectOptions(max_retry=0)
-"""The options of a supervised stream. LiveKit's own retry would start a reply from the top again.
-"""
+"""The options of a supervised stream. LiveKit's own retry would start a reply over again."""
 
 
 class _UnreportedStream:

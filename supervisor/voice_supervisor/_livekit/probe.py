@@ -5,7 +5,7 @@ with no hint why. There are three groups of them:
 
 - `REQUIRED` members of LiveKit. Without one, `check_livekit` raises and nothing starts.
 - The members behind each `Feature`. Without one, `check_livekit` logs a warning, and the code that
-  needs it falls back, after testing `Feature.is_available`.
+  needs it does less. `Feature.is_available` tells that code.
 - The members that a vendor's profile lists. Without one, `check_vendor` logs a warning.
 
 Only a member's presence is checked. A change in its meaning is left to the tests to catch.
@@ -120,7 +120,8 @@ def check_vendor(vendor: str, members: Mapping[str, str]) -> None:
         vendor: The vendor's name, for the warning.
         members: The full dotted path of each class or module, mapped to space-separated names.
     """
-    if vendor in _checked_vendors:
+    # Profiles with no name share the empty one, so one that lists nothing must not use it up.
+    if not members or vendor in _checked_vendors:
         return
     _checked_vendors.add(vendor)
 

@@ -20,7 +20,7 @@ def start_at(stream: stt.RecognizeStream, offset: float, *, backlog: float = 0.0
     """Set the position of the first frame that will be pushed to a stream.
 
     Args:
-        stream: A stream that has been given no audio yet.
+        stream: A provider's stream.
         offset: The frame's position on the timeline, in seconds.
         backlog: How many seconds ago the frame was spoken.
     """
