@@ -1,25 +1,40 @@
-"""Whether what a voice sends is sound at all."""
+"""Basic tests of whether a TTS provider's output is audible sound.
+
+Output can arrive on time, raise no error and still be useless. It may be too quiet to hear, or it
+may be an error page or a compressed file that the plugin passed on as raw PCM.
+"""
 
 import codecs
 import re
 
 FAINT_LEVEL = 32768 * 10 ** (-55 / 20)
-"""The RMS of 16-bit samples at -55 dBFS. Speech lies near -20, and a quiet voice near -35."""
+"""The RMS level of 16-bit samples at -55 dBFS. Audio that is no louder counts as silence.
 
-_COMPRESSED = re.compile(rb"ID3[\x02-\x04]\x00|OggS\x00|fLaC")
-_LOOKED_AT = 256
-_LEAST_TEXT = 12
-_LEAST_VARIETY = 4
+Speech lies near -20 dBFS, and a quiet voice near -35.
+"""
+
+# The first bytes of a tagged MP3, an Ogg and a FLAC file.
+_COMPRESSED_FILE_SIGNATURE = re.compile(rb"ID3[\x02-\x04]\x00|OggS\x00|fLaC")
+_BYTES_TO_INSPECT = 256
+# A few samples may be printable by chance.
+_MIN_TEXT_CHARS = 12
+# A level that barely moves can spell letters, but the high byte of its samples stays put.
+_MIN_DISTINCT_HIGH_BYTES = 4
 
 
 def is_not_audio(opening: bytes) -> bool:
-    """Whether bytes that were taken for PCM begin a text, or a compressed file."""
-    if _COMPRESSED.match(opening):
+    """Whether the first bytes of supposed 16-bit PCM are really text or a compressed file."""
+    if _COMPRESSED_FILE_SIGNATURE.match(opening):
         return True
-    try:  # they may end part-way through a character
-        text = codecs.getincrementaldecoder("utf-8")().decode(opening[:_LOOKED_AT])
+
+    head = opening[:_BYTES_TO_INSPECT]
+    try:
+        # The decoder is incremental because the bytes may end part-way through a character.
+        text = codecs.getincrementaldecoder("utf-8")().decode(head)
     except UnicodeDecodeError:
         return False
-    # A level that barely moves can spell letters, but the high byte of its samples stays put.
-    is_varied = len(set(opening[1:_LOOKED_AT:2])) >= _LEAST_VARIETY
-    return len(text) >= _LEAST_TEXT and is_varied and "".join(text.split()).isprintable()
+
+    high_bytes = set(head[1::2])
+    if len(text) < _MIN_TEXT_CHARS or len(high_bytes) < _MIN_DISTINCT_HIGH_BYTES:
+        return False
+    return "".join(text.split()).isprintable()

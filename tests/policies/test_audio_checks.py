@@ -41,46 +41,53 @@ def having_heard(seconds):
 def test_the_bounds_close_in_on_the_voices_own_rate(seconds):
     rate = having_heard(seconds)
     unknown = SpeechRate()
-    assert unknown.shortest(PROSE) < rate.shortest(PROSE) < seconds / 2
-    assert unknown.longest(PROSE) != rate.longest(PROSE) > seconds * 3
+    assert unknown.min_seconds(PROSE) < rate.min_seconds(PROSE) < seconds / 2
+    assert unknown.max_seconds(PROSE) != rate.max_seconds(PROSE) > seconds * 3
     rate.forget()
-    assert rate.longest(PROSE) == unknown.longest(PROSE)
+    assert rate.max_seconds(PROSE) == unknown.max_seconds(PROSE)
 
 
 def test_one_writing_system_says_nothing_about_another():
-    assert having_heard(6).shortest(CHINESE) == SpeechRate().shortest(CHINESE) > 0
+    assert having_heard(6).min_seconds(CHINESE) == SpeechRate().min_seconds(CHINESE) > 0
 
 
 def test_digits_teach_no_rate_and_may_take_long():
     digits = measure("7777977797 7777977797 7777977797 7777977797")
     rate = SpeechRate()
     rate.learn(digits, sounding=20, seconds=20)
-    assert rate.shortest(PROSE) == SpeechRate().shortest(PROSE)
-    assert having_heard(2).longest(digits) > 40
+    assert rate.min_seconds(PROSE) == SpeechRate().min_seconds(PROSE)
+    assert having_heard(2).max_seconds(digits) > 40
 
 
 @pytest.mark.parametrize("text", ["Yes.", "Sure (and this is an aside that a voice may skip)."])
 def test_little_text_is_never_too_short(text):
-    assert having_heard(6).shortest(measure(text)) == 0
+    assert having_heard(6).min_seconds(measure(text)) == 0
 
 
 def test_a_tag_may_take_any_time():
-    assert having_heard(2).longest(measure("Well [sings] then.")) == math.inf
+    assert having_heard(2).max_seconds(measure("Well [sings] then.")) == math.inf
 
 
 @pytest.mark.parametrize(
     ("requests", "is_stutter"),
     [
-        ([Lag(gaps=5, audio=2, took=3)], True),
-        ([Lag(gaps=1, audio=2, took=5)], False),
-        ([Lag(gaps=9, audio=20, took=21)], False),
-        ([Lag(gaps=1, audio=0.3, took=0.5)] * 3, True),
-        ([Lag(gaps=2, audio=1, took=2), Lag(), Lag(gaps=2, audio=1, took=2)], False),
+        ([Lag(gaps=5, audio_seconds=2, elapsed_seconds=3)], True),
+        ([Lag(gaps=1, audio_seconds=2, elapsed_seconds=5)], False),
+        ([Lag(gaps=9, audio_seconds=20, elapsed_seconds=21)], False),
+        ([Lag(gaps=1, audio_seconds=0.3, elapsed_seconds=0.5)] * 3, True),
+        (
+            [
+                Lag(gaps=2, audio_seconds=1, elapsed_seconds=2),
+                Lag(),
+                Lag(gaps=2, audio_seconds=1, elapsed_seconds=2),
+            ],
+            False,
+        ),
     ],
     ids=["gap_after_gap", "one_hiccup", "drift", "short_requests", "keeps_pace_between"],
 )
 def test_a_stutter_is_gap_after_gap(requests, is_stutter):
     lag = Lag()
     for request in requests:
-        lag = lag.then(request)
+        lag = lag.followed_by(request)
     assert lag.is_stutter == is_stutter

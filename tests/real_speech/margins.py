@@ -12,7 +12,7 @@ from support.scripted_voice import ScriptedVoice
 from voice_supervisor._modalities.tts.audio_validator import AudioValidator
 from voice_supervisor.testing import FakeTTS
 from voice_supervisor_policies.sound import FAINT_LEVEL
-from voice_supervisor_policies.speech_rate import LONGEST_PAUSE
+from voice_supervisor_policies.speech_rate import MAX_PAUSE_SECONDS
 
 from .voices import RATE
 
@@ -34,13 +34,13 @@ async def play(recordings):
     async def script(mouth, text):
         await mouth.play(recordings[text])
 
-    def note(audio, learn=AudioValidator.learn):
+    def note(audio, learn=AudioValidator.learn_rate):
         passed.append(_margins(audio, recordings[text]))
         learn(audio)
 
     voices = [ScriptedVoice(script, sample_rate=RATE), backup := FakeTTS()]
     results = {}
-    with patch.object(AudioValidator, "learn", note):
+    with patch.object(AudioValidator, "learn_rate", note):
         async with models(tts=voices) as call:
             for text, pcm in recordings.items():
                 passed = []
@@ -53,12 +53,12 @@ async def play(recordings):
 
 def _margins(audio, pcm):
     length = audio._length(audio._request.start, audio._request.end)
-    shortest = audio._rate.shortest(length)
+    shortest = audio._rate.min_seconds(length)
     return Margins(
-        faint=audio._loudest / FAINT_LEVEL,
-        too_short=audio.sound_ends_at / shortest if shortest else math.inf,
-        too_long=audio._rate.longest(length) / audio.seconds,
-        pause=LONGEST_PAUSE / _longest_pause(pcm),
+        faint=audio._peak_level / FAINT_LEVEL,
+        too_short=audio.sound_end / shortest if shortest else math.inf,
+        too_long=audio._rate.max_seconds(length) / audio.seconds,
+        pause=MAX_PAUSE_SECONDS / _longest_pause(pcm),
     )
 
 

@@ -1,7 +1,8 @@
-"""Asks a streaming voice for the next sentences while it is still on the last.
+"""Requests a reply's next sentences from a streaming voice while it is still on the current one.
 
-On a bare session such a voice works on them all in one stream. One request after another would
-put its whole wait between two short sentences.
+In a bare session such a voice works on all the sentences in one stream. We give a voice with no
+word timings a stream for each sentence. If those ran one after another, the voice's whole latency
+would fall between two short sentences, and the caller would hear a gap.
 """
 
 from collections.abc import Callable
@@ -12,55 +13,88 @@ from voice_supervisor._providers.streams import StreamCloser
 from .script import Script
 from .voice import SynthesisRequest
 
-_MOST_AHEAD = 3  # vendors limit concurrent requests
-_ENOUGH_TEXT = 40  # characters, which play for longer than a voice takes to start
-_LEAST_TEXT = 20  # as LiveKit gathers short sentences
+# Vendors limit concurrent requests. With the current one, this makes four.
+_MAX_REQUESTS_AHEAD = 3
+# This much text plays for longer than a voice takes to start, so no more need be requested.
+_ENOUGH_CHARS_AHEAD = 40
+# Shorter sentences are joined into one request, as LiveKit joins them.
+_MIN_REQUEST_CHARS = 20
 
 
 class LookAhead:
+    """A queue of requests that have been sent to one voice and are not being read yet.
+
+    They cover consecutive text. `Synthesis` fills the queue, and takes from it for each attempt.
+
+    Args:
+        reply: The reply's text.
+        streams: Closes the streams of discarded requests.
+        new_request: Makes an unsent request to a voice from a position.
+    """
+
     def __init__(
         self,
-        script: Script,
+        reply: Script,
         streams: StreamCloser,
         new_request: Callable[[Candidate, int], SynthesisRequest],
     ) -> None:
-        self._script = script
+        self._reply = reply
         self._streams = streams
         self._new_request = new_request
-        self._ahead: list[SynthesisRequest] = []
+        self._queue: list[SynthesisRequest] = []
 
-    def take(self, candidate: Candidate, start: int) -> SynthesisRequest | None:
-        first = self._ahead[0] if self._ahead else None
-        is_next = first is not None and first.candidate is candidate and first.start == start
-        return self._ahead.pop(0) if is_next else None
+    def pop(self, candidate: Candidate, start: int) -> SynthesisRequest | None:
+        """Take the first queued request, if it is to this voice and begins at `start`."""
+        return self._queue.pop(0) if self._begins_with(candidate, start) else None
 
     def top_up(self, current: SynthesisRequest, *, is_playing: bool) -> None:
-        script = self._script
-        if self._ahead and (self._ahead[0].candidate, self._ahead[0].start) != (
-            current.candidate,
-            current.end,
-        ):
-            return  # they are another attempt's
-        if script.sentence_end(current.start, at_least=current.end) != current.end:
-            return  # it is still being given its text
-        while len(self._ahead) < _MOST_AHEAD and not current.candidate.limits_streams:
-            start = (self._ahead[-1] if self._ahead else current).end
-            if start - (current.end if is_playing else current.start) >= _ENOUGH_TEXT:
+        """Send requests for the complete sentences after `current`, until enough are under way."""
+        if self._queue and not self._begins_with(current.candidate, current.end):
+            return  # the queue belongs to another attempt
+        if self._reply.sentence_end(current.start, at_least=current.end) != current.end:
+            return  # the current request is still being given its text
+
+        # Until the current request plays, its own text counts as being ahead.
+        ahead_from = current.end if is_playing else current.start
+        while len(self._queue) < _MAX_REQUESTS_AHEAD and not current.candidate.limits_streams:
+            start = self._queue[-1].end if self._queue else current.end
+            if start - ahead_from >= _ENOUGH_CHARS_AHEAD:
                 return
-            if (end := script.sentence_end(start)) is None:
+            end = self._request_end(start)
+            if end is None:
                 return
-            while end - start < _LEAST_TEXT and (further := script.sentence_end(end)):
-                end = further
+
             request = self._new_request(current.candidate, start)
             request.send(end)
-            self._ahead.append(request)
+            self._queue.append(request)
 
-    def drop(
-        self, *, unless_after: SynthesisRequest | None = None, only: Candidate | None = None
-    ) -> None:
-        if only and self._ahead and self._ahead[0].candidate is not only:
-            return
-        kept = unless_after and (unless_after.candidate, unless_after.end)
-        if self._ahead and (self._ahead[0].candidate, self._ahead[0].start) != kept:
-            while self._ahead:
-                self._streams.close(self._ahead.pop().stream)
+    def discard(self) -> None:
+        """Close all the queued requests."""
+        while self._queue:
+            self._streams.close(self._queue.pop().stream)
+
+    def discard_unless_after(self, request: SynthesisRequest) -> None:
+        """Close the queued requests, unless they go on from `request` in the same voice."""
+        if not self._begins_with(request.candidate, request.end):
+            self.discard()
+
+    def discard_if_for(self, candidate: Candidate) -> None:
+        """Close the queued requests if they were sent to this voice."""
+        if self._queue and self._queue[0].candidate is candidate:
+            self.discard()
+
+    def _begins_with(self, candidate: Candidate, start: int) -> bool:
+        if not self._queue:
+            return False
+        first = self._queue[0]
+        return first.candidate is candidate and first.start == start
+
+    def _request_end(self, start: int) -> int | None:
+        """Return where a request from `start` should end, or None if no sentence is complete."""
+        end = self._reply.sentence_end(start)
+        while end is not None and end - start < _MIN_REQUEST_CHARS:
+            next_end = self._reply.sentence_end(end)
+            if next_end is None:
+                break
+            end = next_end
+        return end

@@ -32,7 +32,7 @@ async def test_cutting_into_sentences(run, size):
     script = Script(has_markup=False)
     for _ in range(LONG // size):
         script.add(run * (size // len(run)))
-        script.cut_at_sentences()
+        script.mark_sentences()
         script.has_words(0)
         script.sentence_end(0)
 
