@@ -43,7 +43,8 @@ def pipeline():
 class Desk(Agent):
     def __init__(self, *, takes=0.0, **options):
         super().__init__(instructions="Be brief.", **options)
-        self.entries = self.bookings = 0
+        self.entries = 0
+        self.bookings = 0
         self._takes = takes
 
     async def on_enter(self):

@@ -6,8 +6,11 @@ from dataclasses import replace
 import pytest
 
 from twin.plans import Noise, Slow
-from voice_supervisor._modalities.realtime.control import Controls, Outcome
-from voice_supervisor._modalities.realtime.succession import Succession
+from voice_supervisor._modalities.realtime.model_selector import ModelSelector
+from voice_supervisor._modalities.realtime.second_opinion.control_tester import (
+    ControlOutcome,
+    ControlTester,
+)
 
 from . import checks
 from .plans import Plan, Realtime, Turn
@@ -25,15 +28,15 @@ def plan_of(*turns, first=MODEL, **changes):
 
 def convict_every_silence(patch):
     async def fails(*_):
-        return Outcome.FAILED
+        return ControlOutcome.FAILED
 
-    patch(Controls, "answers", fails)
-    patch(Controls, "hears", fails)
+    patch(ControlTester, "test_answering", fails)
+    patch(ControlTester, "test_hearing", fails)
 
 
 def never_learn_a_pace(patch):
     """Each model keeps the time limits that it began with."""
-    patch(Succession, "patience", functools.cache(Succession.patience))
+    patch(ModelSelector, "timeouts", functools.cache(ModelSelector.timeouts))
 
 
 CASES = {

@@ -1,645 +1,346 @@
-"""Keeps a link serving: it routes that link's events, and replaces it when it must.
+"""Keeps a realtime model serving one session, whatever happens to its connections.
 
-    SERVING ── an error, a stall, or time to renew ──> VACANT ── a successor is briefed ──> SERVING
-       └────── a silence or a late reply: an inquiry runs, and a session that answers takes over
+The driver routes each event from the serving connection and then schedules a *check* of its
+deadlines, which also runs whenever one of them passes. The check asks the `StallDetector` what the
+model's silence calls for, lets notices play, and hands any work on:
 
-While it is vacant, the caller's audio and the session's requests are kept for the successor. It
-stays vacant while the handoff hooks are asked about its outage.
+    a fatal error, a stall or a renewal     to the `Reconnector`
+    a late reply or a doubtful silence      to the `SilenceHandler`
+
+`DriverState` has the states that this work moves through, and their transitions.
 """
 
-import asyncio
 import math
-from collections.abc import Coroutine
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from livekit.agents import llm
+from livekit.agents import APIError, llm
 
 from voice_supervisor._base.log import log_and_suppress, log_own_failure
-from voice_supervisor._base.tasks import Alarm, Pulse, Tasks, now
+from voice_supervisor._base.tasks import Alarm, Tasks, now
 from voice_supervisor._failover.context import ModalityContext
-from voice_supervisor._livekit.optional import unwrap
-from voice_supervisor._livekit.required import outside_speech
-from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.race.control import LONG_SILENCE
-from voice_supervisor_policies.spans import Span
+from voice_supervisor_policies.realtime.driver_state import DriverEvent, DriverStateMachine
 
-from .audition import SIGNS_OF_LIFE, Audition
-from .briefing import Briefing
-from .control import Controls
-from .deafness import DeafnessCheck
-from .hearing import Hearing
-from .inquiry import Doubt, Finding, Inquiry, Result
-from .link import Link, Links, Listener, is_speech
-from .outage import Outage, OwedTurn
-from .recording import Recording
-from .replies import Replies
-from .reply import Reply
-from .request import allow_any
-from .scribe import transcribe
-from .succession import Succession
-from .trial import run_trial
-from .watch import StallStatus, Watch
+from .connection_slot import ConnectionSlot
+from .context_sync import ContextSync
+from .input_recorder import InputRecorder
+from .model_connection import ConnectionFactory, EventListener, ModelConnection, is_speech_item
+from .model_selector import ModelSelector
+from .operation_runner import OperationRunner
+from .outage_tracker import OutageTracker
+from .parts import DriverParts
+from .reconnector import OUTAGE_POLL_SECONDS, Reconnector
+from .reply_tracker import ReplyTracker
+from .request import allow_any_call
+from .second_opinion.control_tester import ControlTester
+from .second_opinion.control_tracker import ControlTracker
+from .second_opinion.deafness_check import DeafnessCheck
+from .second_opinion.second_opinion import SecondOpinion
+from .second_opinion.shadow_request import SIGNS_OF_LIFE
+from .silence_handler import SilenceHandler
+from .stall_detector import StallDetector, StallStatus
+from .user_turn_tracker import UserTurnTracker
 
-_SHORTEST_LOOK = 0.02
-_POLL = 0.1  # only during an outage
-_TURN_GAP = 1.0  # a shorter pause does not end the caller's turn
+# Timed checks are at least this far apart, so that a deadline which stays due cannot spin the loop.
+_SHORTEST_CHECK_SECONDS = 0.02
 
 
-class Driver:
+class RealtimeDriver:
+    """Assembles the parts behind one `SupervisedRealtimeSession`, and routes events among them."""
+
     def __init__(
         self,
         model: Any,
         context: ModalityContext,
-        succession: Succession,
-        emit: Listener,
+        selector: ModelSelector,
+        emit: EventListener,
         *,
         takes_turns: bool,
     ) -> None:
+        """`model` is the supervised model, and `emit` sends an event to LiveKit."""
         self._model = model
         self._context = context
-        self._succession = succession
+        self._selector = selector
         self._emit = emit
-        self._tasks = Tasks()
-        self._alarm = Alarm(self._review)
-        self._links = Links(takes_turns=takes_turns, on_metrics=emit)
-        self._stirred = Pulse()
-        self._outage = Outage(context, model)
-        recording = Recording(context, self._tasks, self._on_boundary)
-        phrase = context.control_phrase
-        self.hearing = hearing = Hearing(recording, phrase, emit, takes_turns=takes_turns)
-        self.replies = Replies(
-            context.handle, hearing, succession, phrase, self._tasks, emit, self.stir
-        )
-        hearing.is_replying = lambda: bool(self.replies.wanted)
-        self.briefing = Briefing(context.handle, hearing, self.replies)
-        self._watch = Watch(context, hearing, self.replies, succession)
-        controls = Controls(self._links, phrase, self._tasks)
-        self._inquiry = Inquiry(
-            self._links, succession, self.briefing, hearing, controls, self._tasks
-        )
-        self._deafness = DeafnessCheck(
-            context, hearing, succession, self._inquiry, self._tasks, self._on_deaf
-        )
-        self.latest: Link | None = None
-        self.original: Link | None = None
-        """The call's first model, with a history that is all its own."""
-        self._relayed: set[str] = set()
-        self._change: asyncio.Task[None] | None = None
-        self._hedged: Reply | None = None  # the late reply that the inquiry is about
-        self._looked_at: Span | None = None  # the last sound that seemed to go unheard
-        self._is_recovering = False
-        self._is_auditioning = False
-        self._is_suspended = False
-        self._is_closed = False
+        self._alarm = Alarm(self._check)
+        self._state = DriverStateMachine(on_unforeseen=partial(log_own_failure, "realtime"))
 
-    @property
-    def link(self) -> Link | None:
-        """The one that is serving."""
-        return self.latest if self.latest and self.latest.is_ready else None
+        parts = self._build_parts(takes_turns=takes_turns)
+        self._parts = parts
+        self.user_turns = parts.user_turns
+        self.replies = parts.replies
+        self.context_sync = parts.context_sync
+        self.slot = ConnectionSlot(parts, self._on_event)
+        self.original: ModelConnection | None = None
+        """The call's first connection, if the history is all its own and needs no translating."""
+
+        second_opinion = SecondOpinion(
+            parts.connections,
+            selector,
+            parts.context_sync,
+            parts.user_turns,
+            parts.controls,
+            parts.tasks,
+        )
+        self._reconnector = Reconnector(parts, self.slot)
+        self._silence = SilenceHandler(parts, self.slot, self._reconnector, second_opinion)
+
+    def _build_parts(self, *, takes_turns: bool) -> DriverParts:
+        context = self._context
+        selector = self._selector
+        phrase = context.control_phrase
+        tasks = Tasks()
+        connections = ConnectionFactory(takes_turns=takes_turns, on_metrics=self._emit)
+
+        recorder = InputRecorder(context, tasks, self._on_speech_boundary)
+        user_turns = UserTurnTracker(recorder, phrase, self._emit, takes_turns=takes_turns)
+        replies = ReplyTracker(
+            context.handle, user_turns, selector, phrase, tasks, self._emit, self.schedule_check
+        )
+        user_turns.is_replying = lambda: bool(replies.wanted)
+
+        tester = ControlTester(connections, phrase, tasks)
+        controls = ControlTracker(tester, selector, user_turns, tasks)
+        deafness_check = DeafnessCheck(
+            context, user_turns, selector, controls, connections, tasks, self._on_deaf
+        )
+        return DriverParts(
+            context=context,
+            selector=selector,
+            state=self._state,
+            tasks=tasks,
+            operations=OperationRunner(self._state, tasks, self._on_operation_crash),
+            connections=connections,
+            user_turns=user_turns,
+            replies=replies,
+            context_sync=ContextSync(context.handle, user_turns, replies),
+            stall_detector=StallDetector(context, user_turns, replies, selector),
+            controls=controls,
+            deafness_check=deafness_check,
+            outage=OutageTracker(context, self._model),
+            schedule_check=self.schedule_check,
+        )
+
+    # Calls from the session
 
     def start(self) -> None:
-        """At once, as a bare session would. The session briefs this link itself."""
-        succession = self._succession
-        succession.takes_turns = self.hearing.exchange.takes_turns
-        succession.on_answer = self._on_answer
-        succession.on_change = self.stir
-        succession.tools = lambda: self.briefing.tools
-        succession.begin_round()
-        candidate, _ = succession.next() or (succession.first, 0.0)
-        if link := self._connect(candidate):
-            link.is_ready = True
-            self.original = None if succession.has_changed else link
-            self.stir()
+        """Connect at once, as an unsupervised session would. LiveKit sends the first context."""
+        selector = self._selector
+        selector.takes_turns = self.user_turns.ledger.takes_turns
+        selector.on_answer = self._on_answer
+        selector.on_failback_due = self.schedule_check
+        selector.tools = lambda: self.context_sync.tools
+        selector.begin_round()
 
-    def stir(self) -> None:
-        """Something has changed, which may make a deadline due."""
-        if not self._is_closed:
+        candidate, _ = selector.next_candidate() or (selector.first, 0.0)
+        if connection := self._reconnector.connect(candidate):
+            self.original = None if selector.has_changed else connection
+            self.slot.activate(connection, is_first=True)
+
+    def schedule_check(self) -> None:
+        """Check the deadlines soon, because something has changed that may make one due."""
+        if not self._state.is_closed:
             self._alarm.ring_soon()
 
     def on_request(self) -> None:
-        """The session has asked for something that ends a doubt, or a wait for the caller."""
-        self._end_audition()
-        self._stirred.send()
-        self.stir()
+        """Note a request from the session, which ends any second opinion or pause between tries."""
+        self._parts.operations.cancel_second_opinion()
+        self._reconnector.wake()
+        self.schedule_check()
 
     def on_interrupt(self) -> None:
         # An escalation interrupts the agent, and the question is still owed if the call goes on.
-        if not (self._context.budget.is_escalating and self._is_recovering):
-            self.hearing.on_interrupt()
+        if not (self._context.budget.is_escalating and self._state.is_recovering):
+            self.user_turns.on_interrupt()
         self.on_request()
 
-    def relay(self, event: str) -> None:
-        """Pass on an event of the plugins' own."""
-        if event not in self._relayed and self.latest:
-            self.latest.relay(event)
-        self._relayed.add(event)
-
     async def aclose(self) -> None:
-        self._is_closed = True
+        parts = self._parts
+        self._state.handle(DriverEvent.CLOSED)
         self._alarm.set(math.inf)
-        self._outage.close()
-        if self.latest and not self.latest.is_cut:
-            self._links.dismiss(self.latest)
-        self.replies.abandon(llm.RealtimeError("realtime session closed"))
-        await self._tasks.aclose()
-        await self._links.aclose()
+        parts.outage.reset()
 
-    # While a link serves
+        latest = self.slot.latest
+        if latest and not latest.is_closed:
+            parts.connections.close_soon(latest)
+        self.replies.abandon_all(llm.RealtimeError("realtime session closed"))
+        await parts.tasks.aclose()
+        await parts.connections.aclose()
 
-    def _on_event(self, link: Link, name: str, event: Any) -> None:
-        hearing = self.hearing
+    # Events from the installed connection
+
+    def _on_event(self, connection: ModelConnection, name: str, event: Any) -> None:
+        user_turns = self.user_turns
         replies = self.replies
         if name in SIGNS_OF_LIFE:
-            self._end_audition()
+            self._parts.operations.cancel_second_opinion()
+
         match name:
             case "input_speech_started":
-                hearing.on_started(event)
-                self._inquiry.has_heard()
+                user_turns.on_speech_started(event)
+                self._parts.controls.cancel_hearing_test()
             case "input_speech_stopped":
-                hearing.on_stopped(event, is_replying=bool(replies.wanted))
+                user_turns.on_speech_stopped(event, is_replying=bool(replies.wanted))
             case "input_audio_transcription_completed":
-                hearing.on_transcript(event)
+                user_turns.on_transcript(event)
             case "generation_created":
-                if not event.user_initiated:  # or else its request will bring it
-                    replies.follow(link, event)
+                if not event.user_initiated:  # a requested reply comes through its future
+                    replies.follow(connection, event)
             case "remote_item_added":
-                if event.item.id not in link.given:
-                    self._on_item(link, event.item)
+                if event.item.id not in connection.sent_ids:
+                    self._on_item_added(connection, event.item)
                     self._emit(name, event)
             case "error":
-                diagnosis = diagnose(event.error, link.candidate.profile)
-                if self._watch.is_fatal(event, diagnosis):
-                    self._fail(link, diagnosis)
-                else:
-                    self._emit(name, event)
-            case "session_reconnected" if self._is_owed or hearing.is_speaking:
-                self._fail(link, Diagnosis.of_silence(Kind.CONNECTION, "reconnected in a turn"))
+                self._on_error(connection, event)
+            case "session_reconnected" if replies.is_reply_owed or user_turns.is_speaking:
+                # The plugin's own reconnect has lost the turn that was under way.
+                diagnosis = Diagnosis.of_silence(Kind.CONNECTION, "reconnected in a turn")
+                self._reconnector.fail_over(connection, diagnosis)
             case "renewal_due":
-                pass
+                pass  # the check that follows will see it
             case _:
                 self._emit(name, event)
-        self.stir()
+        self.schedule_check()
 
-    def _on_item(self, link: Link, item: llm.ChatItem) -> None:
-        link.announced.add(item.id)
-        if is_speech(item) and link.session.capabilities.user_transcription:
-            self.hearing.exchange.filed()
+    def _on_item_added(self, connection: ModelConnection, item: llm.ChatItem) -> None:
+        connection.announced_ids.add(item.id)
+        if is_speech_item(item) and connection.gives_transcripts:
+            self.user_turns.ledger.record_speech_item()
         elif item.type == "function_call":
             self.replies.expect_call()
 
-    def _on_boundary(self) -> None:
-        if self.hearing.is_speaking:
-            self._end_audition()
-            self._inquiry.on_speech()
-            self.replies.may_call = allow_any  # it is another turn
-        self._stirred.send()
-        self.stir()
+    def _on_error(self, connection: ModelConnection, event: llm.RealtimeModelError) -> None:
+        diagnosis = diagnose(event.error, connection.candidate.profile)
+        if self._is_fatal(event, diagnosis):
+            self._reconnector.fail_over(connection, diagnosis)
+        else:
+            self._emit("error", event)
+
+    def _is_fatal(self, event: llm.RealtimeModelError, diagnosis: Diagnosis) -> bool:
+        """Whether an error has broken the connection or a reply.
+
+        A server also sends errors about single events, after which its session goes on.
+        """
+        kind = diagnosis.failure.kind
+        if not event.recoverable or not isinstance(event.error, APIError):
+            return True
+        if kind.benches_at_once or kind in (Kind.CONNECTION, Kind.TIMEOUT):
+            return True
+        ended = [reply for reply in self.replies.wanted if reply.has_just_ended]
+        return any(kind is not Kind.REJECTED or not reply.has_output for reply in ended)
+
+    # Events from the driver's own parts
+
+    def _on_speech_boundary(self) -> None:
+        if self.user_turns.is_speaking:  # a new turn has begun
+            self._parts.operations.cancel_second_opinion()
+            self._parts.controls.record_new_speech()
+            self.replies.may_call = allow_any_call
+        self._reconnector.wake()
+        self.schedule_check()
 
     def _on_answer(self) -> None:
-        self._end_audition()
-        self._inquiry.drop_controls()
-        self._is_recovering = False
-        self._outage.answered()
+        self._parts.operations.cancel_second_opinion()
+        self._parts.controls.cancel_all()
+        self._state.handle(DriverEvent.TURN_SETTLED)
+        self._parts.outage.record_answer()
 
-    @property
-    def _is_owed(self) -> bool:
-        return bool(self.replies.wanted) or self.hearing.is_waiting
+    def _on_deaf(self, connection: ModelConnection, is_convicted: bool) -> None:
+        self._silence.replace_deaf(connection, is_convicted=is_convicted)
 
-    @property
-    def _turn(self) -> OwedTurn:
-        asked = (reply.speech for reply in self.replies.wanted if reply.asked)
-        latest = self.hearing.recording.spans.latest
-        return OwedTurn(next(asked, None), latest.turn if latest else None)
+    def _on_operation_crash(self, error: Exception) -> None:
+        # With a model serving, the call can carry on as an unsupervised one would.
+        if self.slot.serving is None:
+            self._context.budget.break_down(error, self._model)
 
-    def _review(self) -> None:
+    # The check of deadlines
+
+    def _check(self) -> None:
         with log_and_suppress("realtime"):
-            if self._context.budget.is_escalating:  # no model is to answer over the handoff
-                self._stand_aside()
-            link = self.link
-            if link is None:
-                self.hearing.stand_in()
-            self.hearing.tidy()
-            self.replies.prune()
-            if self._hedged and not self._hedged.is_wanted:
-                self._end_audition()
+            if self._context.budget.is_escalating:
+                self._reconnector.suspend()
+            connection = self.slot.serving
+            if connection is None:
+                self.user_turns.announce_unheard_speech()
+            self._prune()
 
-            verdict = None
-            wait = math.inf
-            if link and not self._is_auditioning:
-                verdict, wait = self._watch.look(link)
-                wait = min(wait, self._deafness.look(link), self._look_ahead(link))
-            wait = min(wait, self._mind_the_caller(verdict))
-            self._alarm.set(now() + max(wait, _SHORTEST_LOOK))
-            if link and verdict is StallStatus.STALLED:
-                self._time_out(link)
-            elif link and verdict is StallStatus.OVERDUE:
-                self._hedge(link)
-            elif link and verdict is StallStatus.DOUBTFUL:
-                self._doubt(link)
-            elif link and verdict is StallStatus.WORN:
-                self._renew(link)
+            status = StallStatus.FINE
+            recheck_in = math.inf
+            if connection and not self._state.is_checking_silence:
+                status, recheck_in = self._parts.stall_detector.check(connection)
+                recheck_in = min(recheck_in, self._check_hearing(connection))
+
+            self._update_notices(status)
+            if self._state.is_recovering:
+                recheck_in = min(recheck_in, self._check_outage())
+
+            self._alarm.set(now() + max(recheck_in, _SHORTEST_CHECK_SECONDS))
+            if connection:
+                self._act_on(status, connection)
+
+    def _prune(self) -> None:
+        """Forget what is over, and stop hedging a reply that nobody wants any more."""
+        self.user_turns.prune()
+        self.replies.prune()
+        late_reply = self._parts.operations.late_reply
+        if late_reply and not late_reply.is_wanted:
+            self._parts.operations.cancel_second_opinion()
+
+    def _check_hearing(self, connection: ModelConnection) -> float:
+        """Start any test of the model's hearing that is due. Returns the seconds until the next."""
+        for_committed_turns = self._parts.deafness_check.start_if_due(connection)
+        for_ignored_sound = self._silence.test_hearing_if_due(connection)
+        return min(for_committed_turns, for_ignored_sound)
+
+    def _act_on(self, status: StallStatus, connection: ModelConnection) -> None:
+        match status:
+            case StallStatus.STALLED:
+                self._reconnector.time_out(connection)
+            case StallStatus.OVERDUE:
+                self._silence.hedge(connection)
+            case StallStatus.DOUBTFUL:
+                self._silence.check_silence(connection)
+            case StallStatus.RENEWAL_DUE:
+                self._reconnector.renew(connection)
+
+    def _update_notices(self, status: StallStatus) -> None:
+        """Let hold notices play while the caller waits on a model that is failing or slow."""
+        parts = self._parts
+        is_hedging = parts.operations.late_reply is not None
+        is_late = is_hedging or status in (StallStatus.LATE, StallStatus.OVERDUE)
+        is_mute = parts.controls.has_failure and self.user_turns.has_shown_words
+        is_failing = self._state.is_recovering or is_late or is_mute
+
+        is_troubled = is_failing and self.replies.is_reply_owed
+        is_slow = status is StallStatus.UNUSUAL and not self._may_be_answering_a_noise
+        parts.outage.set_troubled(is_troubled, is_slow=is_slow)
 
     @property
     def _may_be_answering_a_noise(self) -> bool:
-        """Whether a model that gives transcripts has opened a reply, and shown no words."""
-        reply = self._watch.awaited
-        if reply is None or reply.link is None or reply.request or reply.has_output:
+        """Whether a model that gives transcripts has opened a reply unasked, and shown no words."""
+        reply = self.replies.awaited
+        if reply is None or reply.connection is None:
             return False
-        transcribes = reply.link.session.capabilities.user_transcription
-        return transcribes and self.hearing.has_untold_turn and not self.hearing.has_shown_words
+        if reply.request or reply.has_output or not reply.connection.gives_transcripts:
+            return False
+        return self.user_turns.has_audio_only_turn and not self.user_turns.has_shown_words
 
-    def _mind_the_caller(self, verdict: StallStatus | None) -> float:
-        """Notices and the cost of a long wait. Returns the seconds until it is next needed."""
-        succession = self._succession
-        is_late = verdict in (StallStatus.LATE, StallStatus.OVERDUE) or self._hedged is not None
-        is_mute = self._inquiry.has_evidence and self.hearing.has_shown_words
-        is_troubled = (self._is_recovering or is_late or is_mute) and self._is_owed
-        is_slow = verdict is StallStatus.UNUSUAL and not self._may_be_answering_a_noise
-        self._outage.set_troubled(is_troubled, is_slow=is_slow)
-        if not self._is_recovering:
-            return math.inf
-        wait = self._outage.look(
-            succession.lost, self._turn, since=succession.first_try_at, deadline=succession.deadline
+    def _check_outage(self) -> float:
+        """Charge a turn that has waited too long. Returns the seconds until the next check."""
+        outage = self._parts.outage
+        recheck_in = outage.check_deadline(
+            self._selector.failures,
+            self.replies.owed_turn,
+            since=self._selector.first_try_at,
+            deadline=self._selector.turn_deadline,
         )
-        if not (self._outage.has_lost_a_turn and self.replies.wanted):
-            return wait
-        for reply in self.replies.wanted:  # the application may be saying its own apology
+        if not (outage.has_lost_a_turn and self.replies.wanted):
+            return recheck_in
+
+        # The application may have queued its own apology behind the reply that is stuck.
+        for reply in self.replies.wanted:
             if reply.speech and self._context.turns.is_holding_up(reply.speech):
-                self.replies.give_way(reply)
-        return min(wait, _POLL)
-
-    # A late reply, or a silence that may be right
-
-    def _hedge(self, link: Link) -> None:
-        late = self._watch.awaited
-        assert late
-        self._succession.is_overdue = True
-        self._begin(self._race(link, late))
-        self._is_auditioning = True
-        self._hedged = late
-
-    async def _race(self, link: Link, late: Reply) -> None:
-        result = await self._inquiry.hedge(link, late.request)
-        self._is_auditioning = False
-        self._hedged = None
-        late.was_hedged = True
-        if result.winner:
-            self._promote(link, result, late.started_at)
-        self.stir()
-
-    def _look_ahead(self, link: Link) -> float:
-        """Begin the control question while the caller is still speaking to a model that seems deaf.
-
-        Returns the seconds until that is due.
-        """
-        span = self.hearing.recording.spans.speaking or self.hearing.recording.spans.latest
-        if self._inquiry.is_checking_hearing or span is self._looked_at:
-            return math.inf
-        if (due_in := self._watch.seems_deaf_in(link)) > 0:
-            return due_in
-        self._looked_at = span
-        hedge_budget = self._context.chain.hedge_budget
-        if self._succession.is_repeatable(link.candidate) and hedge_budget.take_opinion():
-            self._inquiry.check_hearing(link)
-        return math.inf
-
-    def _doubt(self, link: Link) -> None:
-        hearing = self.hearing
-        chain = self._context.chain
-        succession = self._succession
-        candidate = link.candidate
-        is_odd = link.turn_wait < math.inf and not link.is_pipeline
-        if not (is_odd and hearing.exchange.is_worth_doubting(hearing.recording.position)):
-            self._let_go()
-            return
-        doubt = self._describe_doubt(link)
-        inquiry = self._inquiry
-        is_paid = self._is_recovering or inquiry.has_evidence or inquiry.is_checking_hearing
-        # A sound in which it shows no words may be a noise, whatever the application says of words.
-        if candidate.limits(chain.limits).silence_is_failure and not doubt.is_of_hearing:
-            hearing.presume_turn()
-            self._fail(link, Diagnosis.of_silence(Kind.EMPTY, "no reply"))
-        elif succession.is_repeatable(candidate) and (is_paid or chain.hedge_budget.take_opinion()):
-            self._begin(self._settle(link, doubt))
-            self._is_auditioning = True
-        else:
-            self._let_stand(link, now())
-
-    def _describe_doubt(self, link: Link) -> Doubt:
-        hearing = self.hearing
-        exchange = hearing.exchange
-        has_words = hearing.has_shown_words
-        # Where there are no transcripts, a turn that it took is all the sign that it can give.
-        transcribes = link.session.capabilities.user_transcription
-        has_heard = has_words or (exchange.owed_since is not None and not transcribes)
-        # Words that it showed for an earlier turn say nothing of speech that it has yet to end.
-        has_later_speech = bool(exchange.sounds(exchange.ended_to, hearing.recording.position))
-        if has_later_speech and not hearing.is_transcribing:
-            has_heard = False
-        is_pending = exchange.is_reply_pending
-        return Doubt(
-            is_of_hearing=hearing.has_untold_turn and not (has_heard or is_pending),
-            may_be_working=is_pending or bool(self.replies.wanted),
-            waited=self.replies.empty_after,
-            is_long=has_words and self._succession.silent_turns + 1 >= LONG_SILENCE,
-        )
-
-    async def _settle(self, link: Link, doubt: Doubt) -> None:
-        opened = [reply.started_at for reply in self.replies.wanted]
-        started_at = min([*opened, self.hearing.exchange.owed_since or now()])
-        if last_sound := self.hearing.recording.spans.latest:  # a reply may have stayed open
-            started_at = max(started_at, last_sound.ended_at)
-        result = await self._inquiry.settle(link, doubt, self.replies.unanswered)
-        self._is_auditioning = False
-        if result.winner:
-            self._context.chain.hedge_budget.answered(after_doubt=True)
-            self._promote(link, result, started_at)
-        elif result.finding is Finding.NOTHING or result.is_agreed:
-            self._let_stand(link, started_at)
-        elif result.finding is Finding.LATE:
-            await self._wait_out(link, started_at)
-        else:
-            self.hearing.presume_turn()
-            self._fail(link, _conviction())
-
-    async def _wait_out(self, link: Link, started_at: float) -> None:
-        """It may only be slow, and nobody else has an answer. Any sign of life ends this wait."""
-        self._is_auditioning = True
-        deadline = started_at + self._succession.patience(link.candidate).longest
-        self.stir()
-        await asyncio.sleep(deadline - now())
-        self.hearing.presume_turn()
-        self._time_out(link)
-
-    def _on_deaf(self, link: Link, is_convicted: bool) -> None:
-        self.hearing.exchange.was_not_heard(now())
-        if self.hearing.exchange.has_question:
-            self.replies.abandon()  # whatever it is saying is no answer
-        if is_convicted:
-            self._fail(link, _conviction())
-        else:
-            self._succession.has_changed = True
-            self._succession.begin_round()
-            self._leave(link)
-            self._is_recovering = True
-            self._begin(self._recover())
-
-    def _let_stand(self, link: Link, started_at: float) -> None:
-        if self.hearing.has_shown_words:
-            self._succession.silent_turns += 1
-        self._deafness.pass_over()
-        self._succession.was_rightly_silent(link.candidate, started_at)
-        self._let_go()
-
-    def _promote(self, old: Link, result: Result, started_at: float) -> None:
-        """Give the call to a session that has done better."""
-        winner = result.winner
-        assert winner and winner.reply
-        succession = self._succession
-        succession.has_changed = True
-        is_overtaken = result.finding is Finding.LATE and winner.link.candidate is not old.candidate
-        if result.finding is Finding.CONVICTED:
-            succession.failed(old.candidate, _conviction(), started_at)
-        elif is_overtaken:
-            succession.overtaken(old.candidate)
-
-        unheard = Audition(old, self._tasks)
-        unheard.started_at = started_at
-        unheard.reply = next((r for r in self.replies.wanted if r.link is old), None)
-        if unheard.reply:
-            heir = winner.reply if winner.has_output else None
-            self.replies.release(unheard.reply, unheard, heir)
-        if is_overtaken:
-            self._vacate(old)
-            self._tasks.spawn(run_trial(unheard, succession, self._links), outside_speech())
-        else:
-            self._leave(old)
-            if unheard.reply:
-                unheard.reply.end()
-
-        self._install(winner.link)
-        self._make_ready(winner.link)
-        for name, event in winner.events:
-            self._on_event(winner.link, name, event)
-        if winner.has_output:
-            self.replies.adopt(winner.reply)
-        else:  # it has only heard the caller, and its own silence is judged next
-            self.hearing.exchange.reply_is_due(now(), after_an_empty_one=True, was_asked=True)
-
-    def _end_audition(self) -> None:
-        if self._is_auditioning and self._change:
-            self._is_auditioning = False
-            self._hedged = None
-            self._change.cancel()
-
-    def _let_go(self) -> None:
-        self._is_recovering = False
-        self._inquiry.drop_controls()
-        self.hearing.let_go()
-        self.replies.unanswered = None
-        self.stir()
-
-    # A change of link
-
-    def _time_out(self, link: Link) -> None:
-        succession = self._succession
-        may_have_acted = not succession.is_repeatable(link.candidate)
-        self._fail(link, Diagnosis.of_silence(Kind.TIMEOUT, "timed out"))
-        if may_have_acted:  # so nobody else may answer this turn
-            self._outage.lose(succession.lost, self._turn)
-            self._give_up()
-
-    def _fail(self, link: Link, diagnosis: Diagnosis) -> None:
-        succession = self._succession
-        exchange = self.hearing.exchange
-        waits = [reply.started_at for reply in self.replies.wanted if reply.link is link]
-        started_at = max(link.opened_at, min([*waits, exchange.owed_since or now()]))
-        is_busy = self._is_owed or self.hearing.is_speaking
-        self._leave(link)
-        if is_busy or not succession.dropped_at_rest(link, diagnosis):
-            succession.failed(link.candidate, diagnosis, started_at)
-        self._is_recovering = True
-        self._begin(self._recover())
-
-    def _renew(self, link: Link) -> None:
-        if self._succession.is_preferred(link) and link.resume():
-            self.stir()
-        else:
-            self._succession.renewing(link)
-            self._leave(link)
-            self._begin(self._recover(replays=False))
-
-    def _leave(self, link: Link) -> None:
-        self._links.dismiss(link)
-        self._vacate(link)
-
-    def _vacate(self, link: Link) -> None:
-        link.is_ready = False
-        self.briefing.note_leaving(link)
-        self._deafness.stop()
-        if self.replies.is_busy or self._is_owed:
-            self.replies.may_call = self.briefing.new_calls_only()
-        self._inquiry.drop_controls()
-        self._context.handle.drop_placeholders(link.announced)
-        self.hearing.model_lost(had_begun_reply=self.replies.model_lost())
-        self.stir()
-
-    def _begin(self, change: Coroutine[Any, Any, None]) -> None:
-        """One change at a time: a second failure starts afresh from what has been kept."""
-        if self._change:
-            self._change.cancel()
-        self._is_auditioning = False
-        self._is_suspended = False
-        self._hedged = None
-        self._change = self._tasks.spawn(change, outside_speech())
-        self._change.add_done_callback(self._on_change_done)
-
-    def _on_change_done(self, change: asyncio.Task[None]) -> None:
-        if not change.cancelled() and isinstance(error := change.exception(), Exception):
-            log_own_failure("realtime", error)
-            self._is_auditioning = False
-            if self._hedged:
-                self._hedged.was_hedged = True
-                self._hedged = None
-            if self.link is None:
-                self._context.budget.break_down(error, self._model)
-
-    def _stand_aside(self) -> None:
-        """The hooks are being asked. A question that no model could answer is kept meanwhile."""
-        if not self._is_recovering:
-            self._end_audition()
-            self.hearing.let_go()
-        elif not self._is_suspended:
-            if self.latest and not self.latest.is_cut:
-                self._leave(self.latest)
-            self._begin(self._wait_for_hooks())
-            self._is_suspended = True
-
-    async def _wait_for_hooks(self) -> None:
-        while self._context.budget.is_escalating:
-            self.replies.abandon(llm.RealtimeError(self._succession.lost.message))
-            await asyncio.sleep(_POLL)
-        self._is_suspended = False
-        self._outage.resume()
-        self._succession.begin_round()
-        await self._recover()
-
-    async def _recover(self, *, replays: bool = True) -> None:
-        candidate = await self._next_candidate()
-        await self._write_down(candidate)
-        if link := self._connect(candidate):
-            deadline = min(self._succession.patience(candidate).failed, self._succession.timeout)
-            try:
-                async with asyncio.timeout(deadline):
-                    await link.wait_for(self.briefing.give(link))
-            except Exception as error:
-                link.report(error)
-            if self.hearing.has_lost_speech:
-                await self._ask_to_repeat()
-            if not link.is_cut:
-                self._hand_over(link, replays=replays)
-
-    async def _ask_to_repeat(self) -> None:
-        """The start of the caller's turn is gone, and its end must not pass for the whole."""
-        while self.hearing.quiet_for < _TURN_GAP:
-            await asyncio.sleep(_POLL)
-        self.replies.abandon()
-        self.hearing.forget_speech()
-        self._let_go()
-        self._context.notices.announce("repeat")
-
-    async def _next_candidate(self) -> Candidate:
-        succession = self._succession
-        while not (found := succession.next()):
-            if await self._context.pool.rebuild_now() and succession.next():
-                continue
-            pause = self._lose() if self._is_owed else None
-            with suppress(TimeoutError):  # with nothing owed, the next round waits for the caller
-                async with asyncio.timeout(pause):
-                    await self._stirred.wait()
-            succession.begin_round()
-        candidate, at = found
-        if at > now():
-            await asyncio.sleep(at - now() + 1e-3)  # past it, even on a coarse clock
-        return candidate
-
-    def _lose(self) -> float | None:
-        pause = self._outage.lose(self._succession.lost, self._turn)
-        if pause is None and not self._context.budget.is_escalating:
-            self._give_up()
-        self.stir()
-        return pause
-
-    def _give_up(self) -> None:
-        self.replies.abandon(llm.RealtimeError(self._succession.lost.message))
-        self._let_go()
-
-    async def _write_down(self, successor: Candidate) -> None:
-        if not self._succession.first.plugin.capabilities.user_transcription:
-            return
-        scribes = dict.fromkeys(filter(None, [self._succession.pipeline, successor]))
-        for turn in self.hearing.exchange.unwritten:
-            speech = self.hearing.speech_in(turn)
-            for scribe in scribes if speech else ():
-                words = await transcribe(speech, scribe, self._links)
-                if words is not None:
-                    self.hearing.write_down(turn, words)
-                    break
-
-    def _hand_over(self, link: Link, *, replays: bool) -> None:
-        hearing = self.hearing
-        replies = self.replies
-        exchange = self.hearing.exchange
-        hearing.stand_in()
-        has_turn = hearing.has_turn
-        has_question = exchange.has_question and not hearing.is_speaking
-        must_ask = not has_turn and bool(replies.wanted or has_question)
-        is_gone = not (has_turn or must_ask or hearing.is_speaking) and self._is_owed
-        # A cough would interrupt the reply that is about to be asked for.
-        if has_turn or not exchange.takes_turns or (replays and not must_ask):
-            hearing.play_to(link)
-        if link.is_cut:
-            return
-        self._make_ready(link)
-        if has_turn:
-            replies.abandon()  # the caller has spoken since
-        elif must_ask:
-            replies.ask_again(link)
-        elif is_gone:  # the model heard what our VAD did not
-            self._context.notices.announce("repeat")
-            self._let_go()
-        self._is_recovering &= self._is_owed or hearing.is_speaking
-
-    def _make_ready(self, link: Link) -> None:
-        link.is_ready = True
-        self.hearing.hand_to(link)
-        self._watch.restart()
-        self.stir()
-
-    def _connect(self, candidate: Candidate) -> Link | None:
-        try:
-            link = self._links.open(candidate)
-        except Exception as error:
-            self._succession.failed(candidate, diagnose(error, candidate.profile), now())
-            self._is_recovering = True
-            self._begin(self._recover())
-            return None
-        self._install(link)
-        return link
-
-    def _install(self, link: Link) -> None:
-        self.latest, link.listener = link, partial(self._on_event, link)
-        self._succession.opened(candidate := link.candidate)
-        self.hearing.exchange.is_prompt = candidate.profile.reports_speech(unwrap(candidate.plugin))
-        for event in self._relayed:
-            link.relay(event)
-
-
-def _conviction() -> Diagnosis:
-    silence = Diagnosis.of_silence(Kind.EMPTY, "no reply, and failed a control question")
-    return replace(silence, failure=replace(silence.failure, is_conviction=True))
+                self.replies.postpone(reply)
+        return min(recheck_in, OUTAGE_POLL_SECONDS)

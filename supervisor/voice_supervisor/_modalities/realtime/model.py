@@ -1,4 +1,4 @@
-"""The realtime model that the session sees."""
+"""The realtime model that the agent's session is given in place of a vendor's."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,32 +10,44 @@ from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._modalities.supervised import Supervised
 from voice_supervisor._providers.candidate import Candidate
 
+from .model_selector import ModelSelector
 from .pipeline import Pipeline
-from .session import Session
-from .succession import Succession
+from .session import SupervisedRealtimeSession
 
-# The session is set up by these, so they cannot change with the model.
-_FIXED = ("turn_detection", "can_disable_turn_detection", "supports_say")
+# LiveKit sets its session up by these capabilities, so they cannot change with the model.
+_FIXED_CAPABILITIES = ("turn_detection", "can_disable_turn_detection", "supports_say")
 
 
 class SupervisedRealtime(Supervised, llm.RealtimeModel):
+    """A realtime model whose sessions fail over along the call's realtime chain.
+
+    Its sessions share one `ModelSelector`, so a change of agent keeps the model that is serving.
+    """
+
     def __init__(self, context: ModalityContext, pipeline_stt: Any, pipeline_llm: Any) -> None:
-        """With the call's supervised STT and LLM, a pipeline stands behind the realtime chain."""
+        """Given the call's supervised STT and LLM, a pipeline of them stands behind the chain."""
         pipeline = None
         if pipeline_stt and pipeline_llm:
             model = Pipeline(pipeline_stt, pipeline_llm, context.handle)
             pipeline = Candidate("realtime", Provider(model, name="pipeline"))
             pipeline.build((), None)
-        self._succession = Succession(context, pipeline)
+
+        self._selector = ModelSelector(context, pipeline)
         super().__init__(capabilities=context.chain.current.plugin.capabilities)
         self._attach(context)
 
     @property
     def capabilities(self) -> llm.RealtimeCapabilities:
-        first: llm.RealtimeCapabilities = self._succession.first.plugin.capabilities
-        own: llm.RealtimeCapabilities = self._succession.linked.plugin.capabilities
-        return own if own is first else replace(own, **{n: getattr(first, n) for n in _FIXED})
+        """The connected model's capabilities, apart from those that the first model has fixed."""
+        first: llm.RealtimeCapabilities = self._selector.first.plugin.capabilities
+        current: llm.RealtimeCapabilities = self._selector.connected.plugin.capabilities
+        if current is first:
+            return current
+        fixed = {name: getattr(first, name) for name in _FIXED_CAPABILITIES}
+        return replace(current, **fixed)
 
-    def session(self, *, turn_detection_disabled: bool = False) -> Session:
+    def session(self, *, turn_detection_disabled: bool = False) -> SupervisedRealtimeSession:
         takes_turns = self.capabilities.turn_detection and not turn_detection_disabled
-        return Session(self, self._context, self._succession, takes_turns=takes_turns)
+        return SupervisedRealtimeSession(
+            self, self._context, self._selector, takes_turns=takes_turns
+        )

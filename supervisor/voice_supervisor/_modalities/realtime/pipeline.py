@@ -1,7 +1,8 @@
 """The call's STT and LLM, posing as a realtime model that gives only text.
 
-LiveKit cannot change a running agent from a realtime model to a pipeline. This way the agent never
-changes, and the session speaks each reply with its own TTS.
+This is the last resort behind the realtime chain. LiveKit cannot change a running agent from a
+realtime model to a pipeline, and starting the agent again would repeat its `on_enter`. This way
+the agent never changes, and the session speaks each reply with its own TTS.
 """
 
 import asyncio
@@ -19,7 +20,7 @@ from voice_supervisor._modalities.llm.model import SupervisedLLM
 from voice_supervisor._modalities.stt.model import SupervisedSTT
 from voice_supervisor._providers.repeatable import is_repeatable
 
-from .pipeline_ears import Ears, words_in
+from .pipeline_input import PipelineInput, recognize
 
 _CAPABILITIES = llm.RealtimeCapabilities(
     message_truncation=True,
@@ -37,44 +38,60 @@ _CAPABILITIES = llm.RealtimeCapabilities(
 
 
 class Pipeline(llm.RealtimeModel):
-    def __init__(self, stt: SupervisedSTT, brain: SupervisedLLM, handle: SessionHandle) -> None:
+    """A realtime model made of the supervised STT and LLM, each of which fails over as usual."""
+
+    def __init__(
+        self, stt_model: SupervisedSTT, llm_model: SupervisedLLM, handle: SessionHandle
+    ) -> None:
         super().__init__(capabilities=_CAPABILITIES)
-        self.stt = stt
-        self.llm = brain
+        self.stt = stt_model
+        self.llm = llm_model
         self.handle = handle
 
     def session(self, *, turn_detection_disabled: bool = False) -> "PipelineSession":
         return PipelineSession(self, takes_turns=not turn_detection_disabled)
 
     def prewarm(self) -> None:
-        """Not its STT, which would hold one of the vendor's sockets all through a healthy call."""
+        # The STT is left cold, since it would hold a vendor's socket all through a healthy call.
         self.llm.prewarm()
 
     def is_repeatable(self, tools: Sequence[llm.Tool]) -> bool:
+        """Whether a request with these tools may safely be sent to the current LLM twice."""
         return is_repeatable(self.llm._chain.current, tools, {})
 
     async def transcribe(self, speech: Sequence[rtc.AudioFrame]) -> str:
-        return await words_in(speech, self.stt, self.handle)
+        return await recognize(speech, self.stt, self.handle)
 
     async def aclose(self) -> None:
-        """The supervisor closes the providers."""
+        """Do nothing, since the supervisor closes the providers."""
 
 
 class PipelineSession(llm.RealtimeSession[Any]):
+    """A session of the `Pipeline`, which keeps the conversation as a realtime server would.
+
+    Its `PipelineInput` turns the caller's audio into turns of text. The session emits the events
+    of a realtime model for them, and has the LLM write each reply.
+    """
+
     def __init__(self, model: Pipeline, *, takes_turns: bool) -> None:
         super().__init__(model)
         self._model = model
         self._takes_turns = takes_turns
         self._tasks = Tasks()
         self._instructions = ""
-        self._items = list[llm.ChatItem]()
+        self._items: list[llm.ChatItem] = []
         self._tools: list[llm.Tool] = []
         self._options: dict[str, Any] = {}
-        self._replying: asyncio.Task[None] | None = None
-        self.ears = Ears(model.stt, model.handle, self, self._tasks, takes_turns=takes_turns)
-        # LiveKit already listens to an STT that the session has too.
-        self._stages = [model.llm] + [model.stt] * (model.stt is not model.handle.session.stt)
-        for stage in self._stages:
+        self._reply_task: asyncio.Task[None] | None = None
+        self.input = PipelineInput(
+            model.stt, model.handle, self, self._tasks, takes_turns=takes_turns
+        )
+
+        self._metered_stages: list[SupervisedLLM | SupervisedSTT] = [model.llm]
+        # LiveKit already collects the metrics of an STT that its session has too.
+        if model.stt is not model.handle.session.stt:
+            self._metered_stages.append(model.stt)
+        for stage in self._metered_stages:
             stage.on("metrics_collected", self._on_metrics)
 
     @property
@@ -101,65 +118,74 @@ class PipelineSession(llm.RealtimeSession[Any]):
             self._options = {"tool_choice": tool_choice} if tool_choice else {}
 
     def push_audio(self, frame: rtc.AudioFrame) -> None:
-        self.ears.push(frame)
+        self.input.push(frame)
 
     def push_video(self, frame: rtc.VideoFrame) -> None:
-        """An LLM is not shown video in a bare session either."""
+        """Drop the frame. An LLM is not shown video in an unsupervised session either."""
 
     def commit_audio(self) -> None:
-        self.ears.commit()
+        self.input.commit()
 
     def clear_audio(self) -> None:
-        self.ears.clear()
+        self.input.clear()
 
     def generate_reply(self, **options: Any) -> asyncio.Future[llm.GenerationCreatedEvent]:
-        asked = asyncio.Future[llm.GenerationCreatedEvent]()
-        asked.set_result(self._reply(options, user_initiated=True))
-        return asked
+        future = asyncio.Future[llm.GenerationCreatedEvent]()
+        future.set_result(self._start_reply(options, user_initiated=True))
+        return future
 
     def interrupt(self) -> None:
-        if self._replying:
-            self._replying.cancel()
+        if self._reply_task:
+            self._reply_task.cancel()
 
     def truncate(self, *, message_id: str, **cut: Any) -> None:
-        heard = cut.get("audio_transcript") or ""
-        self._items = [
-            item.model_copy(update={"content": [heard]}) if item.id == message_id else item
-            for item in self._items
-            if heard or item.id != message_id
-        ]
+        """Shorten a message to what the caller heard, or remove it if that was nothing."""
+        heard = cut.get("audio_transcript")
+        items: list[llm.ChatItem] = []
+        for item in self._items:
+            if item.id != message_id:
+                items.append(item)
+            elif heard:
+                items.append(item.model_copy(update={"content": [heard]}))
+        self._items = items
 
     async def aclose(self) -> None:
         await self._tasks.aclose()
-        await self.ears.aclose()
-        for stage in self._stages:
+        await self.input.aclose()
+        for stage in self._metered_stages:
             stage.off("metrics_collected", self._on_metrics)
 
-    # From its ears
+    # As a `TurnListener`
 
-    def on_speech(self) -> None:
+    def on_speech_started(self) -> None:
         self.emit("input_speech_started", llm.InputSpeechStartedEvent())
         self.interrupt()
 
-    def on_words(self, item_id: str, text: str) -> None:
+    def on_interim_transcript(self, item_id: str, text: str) -> None:
         event = llm.InputTranscriptionCompleted(item_id, text, is_final=False)
         self.emit("input_audio_transcription_completed", event)
 
-    def on_turn(self, item_id: str, text: str, started_at: float) -> None:
+    def on_turn_ended(self, item_id: str, text: str, started_at: float) -> None:
         if self._takes_turns:
-            self.emit("input_speech_stopped", llm.InputSpeechStoppedEvent(bool(text)))
+            stopped = llm.InputSpeechStoppedEvent(user_transcription_enabled=bool(text))
+            self.emit("input_speech_stopped", stopped)
+
         if text:
             self._items.append(
                 llm.ChatMessage(id=item_id, role="user", content=[text], created_at=started_at)
             )
-            event = llm.InputTranscriptionCompleted(item_id, text, True, turn_started_at=started_at)
-            self.emit("input_audio_transcription_completed", event)
-        # A noise may have interrupted the answer to what came before it.
-        if self._takes_turns and self._is_awaited:
-            self._reply({}, user_initiated=False)
+            transcript = llm.InputTranscriptionCompleted(
+                item_id, text, is_final=True, turn_started_at=started_at
+            )
+            self.emit("input_audio_transcription_completed", transcript)
 
-    def on_cleared(self) -> None:
-        self.emit("input_speech_stopped", llm.InputSpeechStoppedEvent(False))
+        # Even with no words, since a noise may have interrupted the answer to an earlier turn.
+        if self._takes_turns and self._is_reply_owed:
+            self._start_reply({}, user_initiated=False)
+
+    def on_turn_cleared(self) -> None:
+        stopped = llm.InputSpeechStoppedEvent(user_transcription_enabled=False)
+        self.emit("input_speech_stopped", stopped)
 
     def on_error(self, error: Exception) -> None:
         event = llm.RealtimeModelError(
@@ -168,56 +194,74 @@ class PipelineSession(llm.RealtimeSession[Any]):
         self.emit("error", event)
 
     @property
-    def _is_awaited(self) -> bool:
-        return bool(self._items) and _awaits_reply(self._items[-1])
+    def _is_reply_owed(self) -> bool:
+        """Whether the conversation ends with the caller's message or with a tool's result."""
+        if not self._items:
+            return False
+        last = self._items[-1]
+        if last.type == "message":
+            return last.role == "user"
+        return last.type == "function_call_output"
 
     def _on_metrics(self, metrics: Any) -> None:
         self.emit("metrics_collected", metrics)
 
-    def _reply(
+    def _start_reply(
         self, options: dict[str, Any], *, user_initiated: bool
     ) -> llm.GenerationCreatedEvent:
         self.interrupt()
         generation = GenerationWriter(utils.shortuuid("reply_"), user_initiated=user_initiated)
-        self._replying = self._tasks.spawn(self._write(generation, options), outside_speech())
-        self._replying.add_done_callback(lambda _: generation.end())
+        self._reply_task = self._tasks.spawn(self._generate(generation, options), outside_speech())
+        self._reply_task.add_done_callback(lambda _: generation.end())
         self.emit("generation_created", generation.event)
         return generation.event
 
-    async def _write(self, generation: GenerationWriter, options: dict[str, Any]) -> None:
+    async def _generate(self, generation: GenerationWriter, options: dict[str, Any]) -> None:
+        """Ask the LLM for a reply, once the words of any committed turn are in."""
         arguments = self._options | options
         tools = arguments.pop("tools", self._tools)
-        extra = arguments.pop("instructions", "")
-        if await self.ears.until_committed() and not (self._is_awaited or extra):
+        reply_instructions = arguments.pop("instructions", "")
+
+        had_turn = await self.input.wait_for_committed_turn()
+        if had_turn and not (self._is_reply_owed or reply_instructions):
             return  # the turn was only a noise
-        chat = llm.ChatContext([*_system(self._instructions), *self._items, *_system(extra)])
-        message: MessageWriter | None = None
-        said = llm.ChatMessage(role="assistant", content=[""])
+
+        items = [*_as_system(self._instructions), *self._items, *_as_system(reply_instructions)]
+        chat = llm.ChatContext(items)
         try:
             async with self._model.llm._reply(chat, tools, arguments) as stream:
-                async for delta in (chunk.delta async for chunk in stream if chunk.delta):
-                    if delta.content:
-                        if message is None:
-                            message = generation.add_message(said.id, ["text"])
-                            self._items.append(said)
-                        said.content[0] = f"{said.content[0]}{delta.content}"
-                        message.text.send_nowait(delta.content)
-                    for call in map(_as_item, delta.tool_calls):
-                        self._items.append(call)
-                        generation.calls.send_nowait(call)
+                await self._forward(stream, generation)
         except Exception as error:
             self.on_error(error)
 
+    async def _forward(self, stream: llm.LLMStream, generation: GenerationWriter) -> None:
+        """Copy the LLM's text and tool calls to the generation, and into the conversation."""
+        message = llm.ChatMessage(role="assistant", content=[""])
+        writer: MessageWriter | None = None
+        async for chunk in stream:
+            delta = chunk.delta
+            if not delta:
+                continue
 
-def _system(text: str) -> list[llm.ChatItem]:
+            if delta.content:
+                if writer is None:
+                    writer = generation.add_message(message.id, ["text"])
+                    self._items.append(message)
+                message.content[0] = f"{message.content[0]}{delta.content}"
+                writer.text.send_nowait(delta.content)
+
+            for tool_call in delta.tool_calls:
+                call = _as_function_call(tool_call)
+                self._items.append(call)
+                generation.calls.send_nowait(call)
+
+
+def _as_system(text: str) -> list[llm.ChatItem]:
+    """Return a system message with this text, or no items if the text is empty."""
     return [llm.ChatMessage(role="system", content=[text])] if text else []
 
 
-def _as_item(call: llm.FunctionToolCall) -> llm.FunctionCall:
+def _as_function_call(call: llm.FunctionToolCall) -> llm.FunctionCall:
     return llm.FunctionCall(
         call_id=call.call_id, name=call.name, arguments=call.arguments, extra=call.extra or {}
     )
-
-
-def _awaits_reply(item: llm.ChatItem) -> bool:
-    return item.role == "user" if item.type == "message" else item.type == "function_call_output"

@@ -1,4 +1,4 @@
-"""One reply, as the session sees it. Several models may have a part in it."""
+"""One reply as the session sees it, which may be begun by one model and finished by another."""
 
 import asyncio
 import math
@@ -17,274 +17,362 @@ from voice_supervisor_policies.repeats import Join
 from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.text import ends_sentence
 
-from .link import Link
-from .request import Asked, CallFilter, ReplyRequest
+from .model_connection import ModelConnection
+from .request import CallFilter, GenerationFuture, ReplyRequest
 
-# A broken reply ends as a whole one does, and the error may come a moment later.
-_LAST_WORD = 0.05
-_OPENING = 2.0  # seconds
+# A broken reply's streams end as a whole one's do, and the error may come this much later.
+_ERROR_LAG_SECONDS = 0.05
+# This much of a reply's audio is kept, which is enough to cut a control phrase from.
+_OPENING_SECONDS = 2.0
 
 
-class Audience(Protocol):
-    def on_open(self, reply: "Reply") -> None:
-        """It has streams, for the first time."""
+class ReplyListener(Protocol):
+    """Follows a reply: the `ReplyTracker` if the caller hears it, or else a `ShadowRequest`."""
 
-    def on_output(self, reply: "Reply") -> None:
-        """The first from the model that is making it now."""
+    def on_open(self, reply: "RealtimeReply") -> None:
+        """The reply has its streams. This is called once, however many models have a part."""
 
-    def on_end(self, reply: "Reply") -> None:
-        """Its model has finished it, or has refused to begin."""
+    def on_output(self, reply: "RealtimeReply") -> None:
+        """The model that is making the reply has given its first output."""
+
+    def on_end(self, reply: "RealtimeReply") -> None:
+        """The model has finished the reply, or has refused to begin it."""
 
 
 @dataclass
-class _Part:
-    message: MessageWriter
+class _ReplyMessage:
+    """One message of a reply, with what has been passed on of it so far."""
+
+    writer: MessageWriter
     text: str = ""
-    seconds: float = 0.0
-    began_at: float = field(default_factory=time.time)
+    audio_seconds: float = 0.0
+    created_at: float = field(default_factory=time.time)
+    """When its text began, in Unix time, which orders the history."""
     ended_at: float = math.inf
+    """When it ended on the loop's clock, or infinity while it is open."""
 
 
-class Reply:
+class RealtimeReply:
+    """Copies a model's reply into streams of our own, which outlive that model.
+
+    If the model fails, `detach` keeps the reply open, and `ask` has a successor add the rest as a
+    further message. The session sees one generation throughout.
+    """
+
     def __init__(
         self,
-        audience: Audience,
+        listener: ReplyListener,
         tasks: Tasks,
         request: ReplyRequest | None,
         *,
         may_call: CallFilter,
     ) -> None:
-        self.audience = audience
+        self.listener = listener
         self.request = request
+        """What was asked for, or None if the model began the reply by itself."""
         self.speech: SpeechHandle | None = None
-        self.asked: Asked | None = None
-        """What the session awaits, if it asked for this reply."""
+        """LiveKit's speech that plays this reply."""
+        self.future: GenerationFuture | None = None
+        """What the session awaits, if it was the session that asked for this reply."""
         self.generation: GenerationWriter | None = None
-        self.link: Link | None = None
-        """None while it waits for a successor."""
+        """The streams that the session reads. None until the reply opens."""
+        self.connection: ModelConnection | None = None
+        """The connection that is making the reply. None while it waits for a successor."""
         self.calls: list[llm.FunctionCall] = []
+        """The tool calls that have been passed on."""
         self.opening: list[rtc.AudioFrame] = []
         """The start of its audio."""
         self.was_hedged = False
         """The backups were asked because it was late, and none had an answer."""
-        self.began_in_speech = self.awaits_call = self.is_over = False
-        self.started_at = self.silent_since = now()
+        self.began_in_speech = False
+        """The model opened it unasked, before reporting that the caller had stopped speaking."""
+        self.awaits_call = False
+        """The model has announced a tool call, and is still writing it."""
+        self.is_over = False
+        self.started_at = now()
+        """When the current model was asked, or began."""
+        self.silent_since = self.started_at
+        """When its output ran out, which is in the future while its audio is ahead."""
         self.output_at: float | None = None
+        """When the current model gave its first output."""
         self._may_call = may_call
         self._tasks = tasks
-        self._parts = list[_Part]()
+        self._messages: list[_ReplyMessage] = []
         self._task: asyncio.Task[None] | None = None
         self._source: llm.GenerationCreatedEvent | None = None
 
     @property
     def is_wanted(self) -> bool:
-        if self.is_over or self.speech is None:
-            return not self.is_over and self.request is not None
+        """Whether the caller is still waiting for this reply, or for the rest of it."""
+        if self.is_over:
+            return False
+        if self.speech is None:
+            return self.request is not None
         return not (self.speech.interrupted or self.speech.done())
 
     @property
-    def said(self) -> str:
-        return " ".join(part.text.strip() for part in self._parts if part.text)
+    def text(self) -> str:
+        """The transcript so far, from every model that has had a part."""
+        return " ".join(message.text.strip() for message in self._messages if message.text)
 
     @property
     def has_output(self) -> bool:
-        return bool(self.calls) or any(part.text or part.seconds for part in self._parts)
+        """Whether any model has given text, audio or a tool call."""
+        return bool(self.calls) or any(each.text or each.audio_seconds for each in self._messages)
 
     @property
     def is_between_items(self) -> bool:
-        """A tool call may be long in the writing, and nothing shows until it is whole."""
-        is_saying = any(part.ended_at == math.inf for part in self._parts)
-        return self.awaits_call or (self.output_at is not None and not is_saying)
+        """Whether the model may be writing a tool call, which shows nothing until it is whole."""
+        has_open_message = any(message.ended_at == math.inf for message in self._messages)
+        return self.awaits_call or (self.output_at is not None and not has_open_message)
 
     @property
     def has_just_ended(self) -> bool:
-        """Its model has closed its streams, so an error now is about this reply."""
-        return getattr(self._source and self._source.function_stream, "closed", False)
+        """Whether the model has closed its streams, so that an error now is about this reply."""
+        if self._source is None:
+            return False
+        # LiveKit promises only an async iterable, though its plugins use channels.
+        return getattr(self._source.function_stream, "closed", False)
 
     @property
     def items(self) -> list[llm.ChatItem]:
-        messages = (
+        """The messages and tool calls so far, as items of history."""
+        messages = [
             llm.ChatMessage(
-                id=part.message.id, role="assistant", content=[part.text], created_at=part.began_at
+                id=each.writer.id, role="assistant", content=[each.text], created_at=each.created_at
             )
-            for part in self._parts
-            if part.text
-        )
+            for each in self._messages
+            if each.text
+        ]
         return [*messages, *self.calls]
 
-    def ask(self, link: Link) -> None:
-        self._begin(link)
-        if asked := (self.request or ReplyRequest()).send(link, was_cut=self.has_output):
-            self._task = self._tasks.spawn(self._await(link, asked), outside_speech())
-            self._task.add_done_callback(lambda _: asked.cancel())  # even if it never ran
+    def ask(self, connection: ModelConnection) -> None:
+        """Ask a model for this reply, or for the rest of it."""
+        self._attach(connection)
+        request = self.request or ReplyRequest()
+        future = request.send(connection, was_cut=self.has_output)
+        if future is None:
+            return
 
-    def follow(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
-        """For a reply that the model began by itself."""
-        self._begin(link)
+        self._task = self._tasks.spawn(self._await_reply(connection, future), outside_speech())
+        # A callback, since the task may be cancelled before it ever runs.
+        self._task.add_done_callback(lambda _: future.cancel())
+
+    def follow(self, connection: ModelConnection, source: llm.GenerationCreatedEvent) -> None:
+        """Pass on a reply that the model began by itself."""
+        self._attach(connection)
         self._open(source)
-        self._task = self._tasks.spawn(self._pass_on(link, source), outside_speech())
+        self._task = self._tasks.spawn(self._forward(connection, source), outside_speech())
 
-    def break_off(self) -> bool:
-        """Its model has failed. True if a successor has more to say."""
-        last = self._parts[-1] if self._parts else None
-        # With no output from this model, it is as unfinished as the one before left it.
+    def detach(self) -> bool:
+        """Part from a model that has failed. Returns whether a successor has more to say."""
+        # With no output from this model, the reply is as unfinished as the one before left it.
         is_cut = self.awaits_call or not self.is_between_items
-        if last and now() - last.ended_at <= _LAST_WORD:
-            is_cut |= not ends_sentence(last.text)
-        if last and self.link and last.seconds and last.ended_at == math.inf:
-            last.text = self.link.candidate.speech_rate.said_in(last.text, last.seconds)
-        self._stop()
-        self.link = None
+        if self._messages:
+            last = self._messages[-1]
+            was_ended_by_failure = now() - last.ended_at <= _ERROR_LAG_SECONDS
+            if was_ended_by_failure and not ends_sentence(last.text):
+                is_cut = True
+            if self.connection and last.audio_seconds and last.ended_at == math.inf:
+                # A transcript may run ahead of its audio, so keep only what was spoken.
+                speech_rate = self.connection.candidate.speech_rate
+                last.text = speech_rate.said_in(last.text, last.audio_seconds)
+
+        self._stop_forwarding()
+        self.connection = None
         self.output_at = None
         self.awaits_call = False
         return (is_cut or not self.has_output) and not self.calls
 
-    def go_unheard(self, audience: Audience, heir: "Reply | None") -> None:
-        """Another model has answered first. This one has no output yet, and runs on to be timed.
+    def divert(self, listener: ReplyListener, replacement: "RealtimeReply | None") -> None:
+        """Run on unheard, to be timed, because another model answered before this one had output.
 
-        An `heir` takes its place with the session, which is otherwise told that it was empty.
+        A `replacement` takes this reply's place with the session. With none, the session sees an
+        empty reply.
         """
-        heard = self.generation
-        if heir:
-            heir.asked = self.asked
-        if heard:
+        if replacement:
+            replacement.future = self.future
+
+        if heard := self.generation:
             self.generation = GenerationWriter(None, user_initiated=False)
-            for part in self._parts:
-                part.message.end()
-                part.message = self.generation.add_message(part.message.id, ["text", "audio"])
-            if heir and heir.generation:
-                heir.generation.move_into(heard)
-                heir.generation = heard
+            for message in self._messages:
+                message.writer.end()
+                message.writer = self.generation.add_message(message.writer.id, ["text", "audio"])
+            if replacement and replacement.generation:
+                replacement.generation.move_into(heard)
+                replacement.generation = heard
             else:
                 heard.end()
-        self.audience = audience
+
+        self.listener = listener
         self.speech = None
-        self.asked = None
+        self.future = None
 
     def end(self, error: BaseException | None = None) -> None:
+        """End the reply for good. If it never opened, the session's request fails with `error`."""
         self.is_over = True
-        self._stop()
+        self._stop_forwarding()
         if self.generation:
             self.generation.end()
-        elif self.asked and not self.asked.done():
-            self.asked.set_exception(error or llm.RealtimeError("the reply was given up"))
+        elif self.future and not self.future.done():
+            self.future.set_exception(error or llm.RealtimeError("the reply was given up"))
 
-    def _begin(self, link: Link) -> None:
-        self.link = link
+    def _attach(self, connection: ModelConnection) -> None:
+        self.connection = connection
         self.started_at = now()
         self.silent_since = max(self.silent_since, now())
 
-    def _stop(self) -> None:
-        task = self._task
+    def _stop_forwarding(self) -> None:
+        if self._task and self._task is not asyncio.current_task():
+            self._task.cancel()
         self._task = None
         self._source = None
-        if task and task is not asyncio.current_task():
-            task.cancel()
-        for part in self._parts:
-            part.message.end()
-            part.ended_at = min(part.ended_at, now())
+
+        for message in self._messages:
+            message.writer.end()
+            message.ended_at = min(message.ended_at, now())
 
     def _open(self, source: llm.GenerationCreatedEvent) -> None:
+        """Take a model's streams, and give the session ours if it has none yet."""
         self._source = source
-        if self.generation is None:
-            self.generation = GenerationWriter(
-                source.response_id, user_initiated=source.user_initiated
-            )
-            if self.asked and not self.asked.done():
-                self.asked.set_result(self.generation.event)
-            self.audience.on_open(self)
+        if self.generation is not None:
+            return
 
-    async def _await(self, link: Link, asked: Asked) -> None:
-        await asyncio.wait([asked])
-        if asked.cancelled() or asked.exception():
-            await asyncio.sleep(_LAST_WORD)
-            self._finish(link, None if asked.cancelled() else asked.exception())
-        else:
-            self._open(asked.result())
-            await self._pass_on(link, asked.result())
+        self.generation = GenerationWriter(source.response_id, user_initiated=source.user_initiated)
+        if self.future and not self.future.done():
+            self.future.set_result(self.generation.event)
+        self.listener.on_open(self)
 
-    async def _pass_on(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
+    async def _await_reply(self, connection: ModelConnection, future: GenerationFuture) -> None:
+        await asyncio.wait([future])
+        if future.cancelled() or future.exception():
+            await asyncio.sleep(_ERROR_LAG_SECONDS)
+            self._finish(connection, None if future.cancelled() else future.exception())
+            return
+
+        self._open(future.result())
+        await self._forward(connection, future.result())
+
+    async def _forward(
+        self, connection: ModelConnection, source: llm.GenerationCreatedEvent
+    ) -> None:
+        """Copy all of a model's messages and tool calls, and then finish the reply."""
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(self._pass_on_calls(link, source))
+                group.create_task(self._forward_calls(connection, source))
                 async for message in source.message_stream:
-                    group.create_task(self._pass_on_message(link, message))
+                    group.create_task(self._forward_message(connection, message))
         except ExceptionGroup as errors:
-            link.report(errors.exceptions[0])
+            connection.report_failure(errors.exceptions[0])
             return
-        if self.is_wanted and not (self.calls or ends_sentence(self.said)):
-            await asyncio.sleep(_LAST_WORD)
-        self._finish(link)
 
-    def _finish(self, link: Link, error: BaseException | None = None) -> None:
-        if link.check() and self.link is link:
-            self.audience.on_end(self)
+        if self.is_wanted and not (self.calls or ends_sentence(self.text)):
+            # The reply looks cut off, so give its error time to arrive.
+            await asyncio.sleep(_ERROR_LAG_SECONDS)
+        self._finish(connection)
+
+    def _finish(self, connection: ModelConnection, error: BaseException | None = None) -> None:
+        """End the reply, unless its model has failed and a successor is to go on with it."""
+        if connection.check_alive() and self.connection is connection:
+            self.listener.on_end(self)
             self.end(error)
 
-    async def _pass_on_calls(self, link: Link, source: llm.GenerationCreatedEvent) -> None:
+    async def _forward_calls(
+        self, connection: ModelConnection, source: llm.GenerationCreatedEvent
+    ) -> None:
         async for call in source.function_stream:
-            # LiveKit holds a reply to its request only if it is still waiting for that reply.
-            is_allowed = self.asked or not self.request or self.request.allows(call)
-            if self._is_live(link) and self.generation and is_allowed and self._may_call(call):
-                link.made.add(call.call_id)
+            if self._is_fed_by(connection) and self.generation and self._is_allowed(call):
+                connection.own_ids.add(call.call_id)
                 self.calls.append(call)
                 self.awaits_call = False
                 self.generation.calls.send_nowait(call)
-                self._on_output()
+                self._record_output()
 
-    async def _pass_on_message(self, link: Link, source: llm.MessageGeneration) -> None:
+    def _is_allowed(self, call: llm.FunctionCall) -> bool:
+        # LiveKit holds a reply to its request's tools only if it is still waiting for that reply.
+        if self.request and not self.future and not self.request.allows(call):
+            return False
+        return self._may_call(call)
+
+    async def _forward_message(
+        self, connection: ModelConnection, source: llm.MessageGeneration
+    ) -> None:
         modalities = await source.modalities
-        if not (self._is_live(link) and self.generation):
+        if not (self._is_fed_by(connection) and self.generation):
             return
-        # A successor may repeat words that the transcript already has.
-        join = Join(self.said) if self.said and self.output_at is None else None
-        link.made.add(source.message_id)
-        self._parts.append(
-            part := _Part(self.generation.add_message(source.message_id, modalities))
-        )
-        audio = asyncio.create_task(self._pass_on_audio(link, source, part))
+
+        # A successor may repeat words that the transcript already has, which the join drops.
+        is_continuation = bool(self.text) and self.output_at is None
+        join = Join(self.text) if is_continuation else None
+        connection.own_ids.add(source.message_id)
+        message = _ReplyMessage(self.generation.add_message(source.message_id, modalities))
+        self._messages.append(message)
+
+        audio = asyncio.create_task(self._forward_audio(connection, source, message))
         try:
-            async for text in source.text_stream:
-                if self._is_live(link):
-                    self._add_text(part, join.feed(text) if join else text)
-                    self._on_output()
-            if self._is_live(link):
-                self._add_text(part, join.finish() if join else "")
-                part.message.text.close()
+            await self._forward_text(connection, source, message, join)
             await audio
         finally:
             await utils.aio.cancel_and_wait(audio)
-        if link.check() and self._is_live(link):
-            part.ended_at = now()
-            if part.seconds and self.is_wanted and ends_sentence(part.text):
-                rate = link.candidate.speech_rate
-                rate.learn(measure(part.text), sounding=part.seconds, seconds=part.seconds)
 
-    async def _pass_on_audio(self, link: Link, source: llm.MessageGeneration, part: _Part) -> None:
+        if connection.check_alive() and self._is_fed_by(connection):
+            message.ended_at = now()
+            self._learn_speech_rate(connection, message)
+
+    async def _forward_text(
+        self,
+        connection: ModelConnection,
+        source: llm.MessageGeneration,
+        message: _ReplyMessage,
+        join: Join | None,
+    ) -> None:
+        async for text in source.text_stream:
+            if self._is_fed_by(connection):
+                self._add_text(message, join.feed(text) if join else text)
+                self._record_output()
+
+        if self._is_fed_by(connection):
+            self._add_text(message, join.finish() if join else "")
+            message.writer.text.close()
+
+    async def _forward_audio(
+        self, connection: ModelConnection, source: llm.MessageGeneration, message: _ReplyMessage
+    ) -> None:
         async for frame in source.audio_stream:
-            if self._is_live(link) and not part.message.audio.closed:
-                part.message.audio.send_nowait(frame)
-                if part.seconds < _OPENING and part is self._parts[0]:
+            if self._is_fed_by(connection) and not message.writer.audio.closed:
+                message.writer.audio.send_nowait(frame)
+                if message.audio_seconds < _OPENING_SECONDS and message is self._messages[0]:
                     self.opening.append(frame)
-                part.seconds += frame.duration
-                self._on_output(frame.duration)
-        part.message.audio.close()
+                message.audio_seconds += frame.duration
+                self._record_output(frame.duration)
+        message.writer.audio.close()
 
-    def _is_live(self, link: Link) -> bool:
-        """A task that was cancelled through its group may still take one more step."""
-        return self.link is link and not self.is_over
+    def _learn_speech_rate(self, connection: ModelConnection, message: _ReplyMessage) -> None:
+        """Learn the voice's pace from a whole message, so that `detach` can place a cut."""
+        seconds = message.audio_seconds
+        if seconds and self.is_wanted and ends_sentence(message.text):
+            speech_rate = connection.candidate.speech_rate
+            speech_rate.learn(measure(message.text), sounding=seconds, seconds=seconds)
 
-    def _add_text(self, part: _Part, text: str) -> None:
-        if not part.text:
-            part.began_at = time.time()
-            text = text.lstrip() if self.said else text
+    def _is_fed_by(self, connection: ModelConnection) -> bool:
+        """Whether this connection's output still belongs in the reply.
+
+        A task that was cancelled through its group may still take one more step.
+        """
+        return self.connection is connection and not self.is_over
+
+    def _add_text(self, message: _ReplyMessage, text: str) -> None:
+        if not message.text:
+            message.created_at = time.time()
+            if self.text:
+                text = text.lstrip()
         if text:
-            part.text += text
-            part.message.text.send_nowait(text)
+            message.text += text
+            message.writer.text.send_nowait(text)
 
-    def _on_output(self, seconds: float = 0.0) -> None:
-        """Silence counts only from when the audio so far has run out."""
-        self.silent_since = max(self.silent_since, now()) + seconds
+    def _record_output(self, audio_seconds: float = 0.0) -> None:
+        # Silence counts only from when the audio so far has run out.
+        self.silent_since = max(self.silent_since, now()) + audio_seconds
         if self.output_at is None:
             self.output_at = now()
-            self.audience.on_output(self)
+            self.listener.on_output(self)

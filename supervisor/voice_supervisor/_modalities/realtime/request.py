@@ -1,4 +1,4 @@
-"""A reply that the session has asked for, in a form that any model can be asked again."""
+"""Requests for a reply, kept in a form that can be sent again to any realtime model."""
 
 import asyncio
 import copy
@@ -7,88 +7,107 @@ from typing import Any, Self
 
 from livekit.agents import llm, utils
 
-from .link import Link
+from .model_connection import ModelConnection
 
-_GO_ON = (
+_CONTINUE_INSTRUCTIONS = (
     "Your last message was cut off. Say only the rest of it, from exactly where it stopped. "
     "Do not start again, apologise or mention this. If you were about to call a tool, call it."
 )
-_SAY = "Say exactly this, and nothing else: {}"
+_SAY_INSTRUCTIONS = "Say exactly this, and nothing else: {}"
 
-Asked = asyncio.Future[llm.GenerationCreatedEvent]
+GenerationFuture = asyncio.Future[llm.GenerationCreatedEvent]
+"""What `generate_reply` and `say` return. It resolves when the reply opens."""
 CallFilter = Callable[[llm.FunctionCall], bool]
-"""Says whether a tool call may be passed on."""
+"""Says whether a tool call may be passed on to the session."""
 
 
-def allow_any(call: llm.FunctionCall) -> bool:
+def allow_any_call(call: llm.FunctionCall) -> bool:
     return True
 
 
-def other_tools_than(names: Collection[str]) -> CallFilter:
-    return lambda call: call.name not in names
+def allow_calls_except(tool_names: Collection[str]) -> CallFilter:
+    return lambda call: call.name not in tool_names
 
 
 class ReplyRequest:
+    """The options of one call to `generate_reply`. With none, it asks for an ordinary reply."""
+
     def __init__(self, **options: Any) -> None:
         self._options = {name: value for name, value in options.items() if utils.is_given(value)}
 
     def allows(self, call: llm.FunctionCall) -> bool:
+        """Whether the request's `tools` and `tool_choice` permit this tool call."""
         tools = self._options.get("tools")
         is_offered = tools is None or call.name in llm.ToolContext(tools).function_tools
         return is_offered and self._options.get("tool_choice") != "none"
 
-    def without(self, names: Collection[str], usual: Sequence[llm.Tool]) -> Self:
-        """The same request, with these tools not offered. `usual` are the session's."""
+    def without_tools(self, names: Collection[str], session_tools: Sequence[llm.Tool]) -> Self:
+        """Return the same request, with the named tools not offered."""
         if not names:
             return self
-        tools = self._options.get("tools", usual)
+
+        offered = self._options.get("tools", session_tools)
+        kept = [tool for tool in offered if tool.id not in names]
         narrowed = copy.copy(self)
-        narrowed._options = self._options | {"tools": [t for t in tools if t.id not in names]}
+        narrowed._options = self._options | {"tools": kept}
         return narrowed
 
-    def send(self, link: Link, *, was_cut: bool) -> Asked | None:
-        """None if the link broke."""
-        return self._ask(link, self._options.get("instructions"), was_cut=was_cut)
+    def send(self, connection: ModelConnection, *, was_cut: bool) -> GenerationFuture | None:
+        """Ask for the reply, or with `was_cut` for its rest. Returns None if the model failed."""
+        return self._generate(connection, self._options.get("instructions"), was_cut=was_cut)
 
-    def _ask(self, link: Link, instructions: str | None, *, was_cut: bool) -> Asked | None:
-        options = dict(self._options) if link.session.capabilities.per_response_tool_choice else {}
-        if instructions := "\n".join(filter(None, [instructions, _GO_ON * was_cut])):
-            options["instructions"] = instructions
-        asked: Asked | None = link.tell("generate_reply", **options)
-        return asked
+    def _generate(
+        self, connection: ModelConnection, instructions: str | None, *, was_cut: bool
+    ) -> GenerationFuture | None:
+        takes_options = connection.session.capabilities.per_response_tool_choice
+        options = dict(self._options) if takes_options else {}
 
+        lines = [instructions] if instructions else []
+        if was_cut:
+            lines.append(_CONTINUE_INSTRUCTIONS)
+        if lines:
+            options["instructions"] = "\n".join(lines)
 
-class Rest(ReplyRequest):
-    """For what is left of a reply that was cut, once its own streams have ended."""
-
-    def __init__(self, whole: ReplyRequest) -> None:
-        super().__init__(**whole._options)
-        self._whole = whole
-
-    def send(self, link: Link, *, was_cut: bool) -> Asked | None:
-        return self._whole.send(link, was_cut=True)
+        future: GenerationFuture | None = connection.call("generate_reply", **options)
+        return future
 
 
-class Recital(ReplyRequest):
-    """For `say()`, which the first model supports and its successor may not."""
+class ContinuationRequest(ReplyRequest):
+    """Asks for the rest of a reply that was cut off, after that reply's own streams have ended."""
+
+    def __init__(self, original: ReplyRequest) -> None:
+        super().__init__(**original._options)
+        self._original = original
+
+    def send(self, connection: ModelConnection, *, was_cut: bool) -> GenerationFuture | None:
+        return self._original.send(connection, was_cut=True)
+
+
+class SayRequest(ReplyRequest):
+    """A call to `say`. A model that lacks `say`, or must finish a cut one, gets instructions."""
 
     def __init__(self, text: str | AsyncIterable[str]) -> None:
         super().__init__()
         self._text = text
 
-    def send(self, link: Link, *, was_cut: bool) -> Asked | None:
+    def send(self, connection: ModelConnection, *, was_cut: bool) -> GenerationFuture | None:
         text = self._text
         if not isinstance(text, str):
+            # A stream can be read only once, and another model may need it too.
             text, self._text = utils.aio.itertools.tee(text, 2)
-        if link.session.capabilities.supports_say and not was_cut:
-            asked: Asked | None = link.tell("say", text)
-            return asked
-        return asyncio.ensure_future(self._dictate(link, text, was_cut=was_cut))
 
-    async def _dictate(
-        self, link: Link, text: str | AsyncIterable[str], *, was_cut: bool
+        if connection.session.capabilities.supports_say and not was_cut:
+            future: GenerationFuture | None = connection.call("say", text)
+            return future
+        return asyncio.ensure_future(self._say_by_instructions(connection, text, was_cut=was_cut))
+
+    async def _say_by_instructions(
+        self, connection: ModelConnection, text: str | AsyncIterable[str], *, was_cut: bool
     ) -> llm.GenerationCreatedEvent:
-        whole = text if isinstance(text, str) else "".join([piece async for piece in text])
-        if asked := self._ask(link, _SAY.format(whole), was_cut=was_cut):
-            return await asked
-        raise llm.RealtimeError("realtime session closed")
+        if not isinstance(text, str):
+            text = "".join([piece async for piece in text])
+
+        future = self._generate(connection, _SAY_INSTRUCTIONS.format(text), was_cut=was_cut)
+        if future is None:
+            raise llm.RealtimeError("realtime session closed")
+        return await future

@@ -1,6 +1,6 @@
 """The realtime session that LiveKit sees. It lasts as long as its agent, whatever the models do."""
 
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -13,128 +13,148 @@ from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit import models
 from voice_supervisor._livekit.required import configure
 
-from .briefing import translated
-from .driver import Driver
-from .link import EVENTS
-from .request import Asked, Recital, ReplyRequest, allow_any
-from .succession import Succession
+from .context_sync import translate_history
+from .driver import RealtimeDriver
+from .model_connection import STANDARD_EVENTS, ModelConnection
+from .model_selector import ModelSelector
+from .request import GenerationFuture, ReplyRequest, SayRequest, allow_any_call
 
 
-class Session(models.RealtimeSession):
+class SupervisedRealtimeSession(models.RealtimeSession):
+    """Implements LiveKit's `RealtimeSession` on top of whichever connection is serving.
+
+    Each method passes its call on to that connection, and records whatever a later one would
+    need. While no connection is serving, the call is only recorded. An application reaches this
+    object as `agent.realtime_llm_session`.
+    """
+
     def __init__(
         self,
         model: llm.RealtimeModel,
         context: ModalityContext,
-        succession: Succession,
+        selector: ModelSelector,
         *,
         takes_turns: bool,
     ) -> None:
         super().__init__(model)
-        self._driver = driver = Driver(
-            model, context, succession, self.emit, takes_turns=takes_turns
-        )
-        self._briefing = driver.briefing
-        self._hearing = driver.hearing
-        self._replies = driver.replies
-        self._exchange = driver.hearing.exchange
-        driver.start()
-        if succession.pipeline:
-            succession.pipeline.plugin.prewarm()
+        self._driver = RealtimeDriver(model, context, selector, self.emit, takes_turns=takes_turns)
+        self._slot = self._driver.slot
+        self._context_sync = self._driver.context_sync
+        self._user_turns = self._driver.user_turns
+        self._replies = self._driver.replies
+
+        self._driver.start()
+        if selector.pipeline:
+            selector.pipeline.plugin.prewarm()
 
     @property
     def capabilities(self) -> llm.RealtimeCapabilities:
-        link = self._driver.link
-        own = link.session.capabilities if link else self.realtime_model.capabilities
-        # A model answers by itself only the results of calls that it made.
-        is_its_own = link is not None and self._replies.last_calls <= link.made
-        return own if is_its_own else replace(own, auto_tool_reply_generation=False)
+        connection = self._slot.serving
+        if connection is None:
+            return replace(self.realtime_model.capabilities, auto_tool_reply_generation=False)
+
+        capabilities = connection.session.capabilities
+        if self._replies.last_call_ids <= connection.own_ids:
+            return capabilities
+        # A model answers by itself only the results of calls that it made, so LiveKit must ask.
+        return replace(capabilities, auto_tool_reply_generation=False)
 
     @property
     def chat_ctx(self) -> llm.ChatContext:
-        link = self._driver.link
-        return link.session.chat_ctx if link else llm.ChatContext(self._briefing.history())
+        if connection := self._slot.serving:
+            return connection.session.chat_ctx
+        return llm.ChatContext(self._context_sync.history())
 
     @property
     def tools(self) -> llm.ToolContext:
-        link = self._driver.link
-        return link.session.tools if link else llm.ToolContext(self._briefing.tools)
+        if connection := self._slot.serving:
+            return connection.session.tools
+        return llm.ToolContext(self._context_sync.tools)
 
     async def update_instructions(self, instructions: str) -> None:
-        self._briefing.instructions = instructions
-        if link := self._driver.link:
-            await link.wait_for(link.session.update_instructions(instructions))
+        self._context_sync.instructions = instructions
+        if connection := self._slot.serving:
+            await connection.wait_for(connection.session.update_instructions(instructions))
 
     async def update_tools(self, tools: list[llm.Tool]) -> None:
-        self._briefing.tools = list(tools)
-        if link := self._driver.link:
-            await link.wait_for(link.session.update_tools(tools))
+        self._context_sync.tools = list(tools)
+        if connection := self._slot.serving:
+            await connection.wait_for(connection.session.update_tools(tools))
 
     async def update_chat_ctx(self, chat_ctx: llm.ChatContext) -> None:
         known = {item.id for item in self.chat_ctx.items}
-        self._briefing.note_added(added := [i for i in chat_ctx.items if i.id not in known])
+        added = [item for item in chat_ctx.items if item.id not in known]
+        self._context_sync.remember_added_items(added)
         if any(item.type == "message" and item.role == "user" for item in added):
-            self._replies.may_call = allow_any  # it is another turn
-        if link := self._driver.link:
-            await link.wait_for(link.session.update_chat_ctx(self._for_link(chat_ctx)))
-        results = [item for item in added if item.type == "function_call_output"]
-        is_awaited = any(
-            r.reply_required and r.call_id in self._replies.last_calls for r in results
-        )
-        if is_awaited and self.capabilities.auto_tool_reply_generation:
-            self._exchange.reply_is_due(now(), after_an_empty_one=False, was_asked=True)
-            self._driver.stir()
+            # A new turn may rightly repeat the last turn's tool calls.
+            self._replies.may_call = allow_any_call
+
+        if connection := self._slot.serving:
+            translated = self._translate(chat_ctx, connection)
+            await connection.wait_for(connection.session.update_chat_ctx(translated))
+
+        if self._has_result_to_answer(added) and self.capabilities.auto_tool_reply_generation:
+            # LiveKit will send no request, so the model's reply must be timed from here.
+            ledger = self._user_turns.ledger
+            ledger.record_reply_due(now(), after_an_empty_one=False, was_asked=True)
+            self._driver.schedule_check()
 
     async def _configure(self, changes: dict[str, Any]) -> None:
-        briefing = self._briefing
-        briefing.instructions = changes.get("instructions", briefing.instructions)
-        briefing.tools = list(changes.get("tools", briefing.tools))
-        briefing.note_added([])  # it may be another agent's history now
-        if link := self._driver.link:
+        """Apply the instructions, tools and history that LiveKit sets together for an agent."""
+        context_sync = self._context_sync
+        context_sync.instructions = changes.get("instructions", context_sync.instructions)
+        context_sync.tools = list(changes.get("tools", context_sync.tools))
+        context_sync.remember_added_items([])  # they may belong to the previous agent's history
+
+        if connection := self._slot.serving:
             if "chat_ctx" in changes:
-                changes["chat_ctx"] = self._for_link(changes["chat_ctx"])
-            await link.wait_for(configure(link.session, **changes))
+                changes["chat_ctx"] = self._translate(changes["chat_ctx"], connection)
+            await connection.wait_for(configure(connection.session, **changes))
 
     def update_options(self, **options: Any) -> None:
-        """Options other than `tool_choice` are the plugin's own, and are kept for that model."""
-        own = {name: value for name, value in options.items() if value is not NOT_GIVEN}
-        if "tool_choice" in own:
-            self._briefing.options["tool_choice"] = own.pop("tool_choice")
-        if link := self._driver.link:
-            link.session.update_options(**options)
-        if own and (latest := self._driver.latest):
-            self._briefing.own_options.setdefault(latest.candidate, {}).update(own)
+        """Set options. Any but `tool_choice` are the plugin's own, and are kept for that model."""
+        given = {name: value for name, value in options.items() if value is not NOT_GIVEN}
+        if "tool_choice" in given:
+            self._context_sync.options["tool_choice"] = given.pop("tool_choice")
+        if connection := self._slot.serving:
+            connection.session.update_options(**options)
+
+        latest = self._slot.latest
+        if given and latest:
+            self._context_sync.plugin_options.setdefault(latest.candidate, {}).update(given)
 
     def push_audio(self, frame: rtc.AudioFrame) -> None:
-        self._tell("push_audio", frame)
+        self._call_model("push_audio", frame)
         with log_and_suppress("realtime"):
-            self._hearing.recording.push(frame)
+            self._user_turns.recorder.push(frame)
 
     def push_video(self, frame: rtc.VideoFrame) -> None:
-        self._tell("push_video", frame)
+        self._call_model("push_video", frame)
 
-    def generate_reply(self, **options: Any) -> Asked:
+    def generate_reply(self, **options: Any) -> GenerationFuture:
         if not self.realtime_model.capabilities.per_response_tool_choice:
-            # LiveKit has set these on the session, and may set them back before another is asked.
-            options |= {**self._briefing.options, "tools": self._briefing.tools}
+            # LiveKit has set these on the session, and may set them back before a successor is
+            # asked. So they are kept with the request.
+            options |= {**self._context_sync.options, "tools": self._context_sync.tools}
         return self._request(ReplyRequest(**options))
 
-    def say(self, text: str | AsyncIterable[str]) -> Asked:
-        return self._request(Recital(text))
+    def say(self, text: str | AsyncIterable[str]) -> GenerationFuture:
+        return self._request(SayRequest(text))
 
     def start_user_activity(self) -> None:
-        self._tell("start_user_activity")
+        self._call_model("start_user_activity")
 
     def commit_audio(self) -> None:
-        self._hearing.on_commit()
-        self._tell("commit_audio")
+        self._user_turns.on_commit()
+        self._call_model("commit_audio")
 
     def clear_audio(self) -> None:
-        self._hearing.on_clear()
-        self._tell("clear_audio")
+        self._user_turns.on_clear()
+        self._call_model("clear_audio")
 
     def interrupt(self) -> None:
         self._driver.on_interrupt()
-        self._tell("interrupt")
+        self._call_model("interrupt")
 
     def truncate(
         self,
@@ -144,12 +164,12 @@ class Session(models.RealtimeSession):
         audio_end_ms: int,
         audio_transcript: NotGivenOr[str] = NOT_GIVEN,
     ) -> None:
-        if link := self._driver.link:
-            link.tell(
+        if connection := self._slot.serving:
+            connection.call(
                 "truncate",
                 message_id=message_id,
-                # It was given an earlier model's words as text.
-                modalities=modalities if message_id in link.made else ["text"],
+                # A model has an earlier model's messages only as text.
+                modalities=modalities if message_id in connection.own_ids else ["text"],
                 audio_end_ms=audio_end_ms,
                 audio_transcript=audio_transcript,
             )
@@ -158,25 +178,33 @@ class Session(models.RealtimeSession):
         await self._driver.aclose()
 
     def on(self, event: Any, callback: Callable[..., Any] | None = None) -> Callable[..., Any]:
-        if event not in EVENTS:
-            self._driver.relay(event)
+        """Listen for an event, which may be one of a plugin's own."""
+        if event not in STANDARD_EVENTS:
+            self._slot.subscribe(event)
         return super().on(event, callback)
 
     def __getattr__(self, name: str) -> Any:
-        """Existing agents use their plugin's own methods."""
-        if name.startswith("_") or self._driver.latest is None:
+        """Expose the latest plugin's own methods, which existing agents use."""
+        if name.startswith("_") or self._slot.latest is None:
             raise AttributeError(name)
-        return getattr(self._driver.latest.session, name)
+        return getattr(self._slot.latest.session, name)
 
-    def _request(self, request: ReplyRequest) -> Asked:
+    def _request(self, request: ReplyRequest) -> GenerationFuture:
         self._driver.on_request()
-        return self._replies.request(request, self._driver.link)
+        return self._replies.request(request, self._slot.serving)
 
-    def _tell(self, method: str, *arguments: Any) -> None:
-        if link := self._driver.link:
-            link.tell(method, *arguments)
+    def _call_model(self, method: str, *arguments: Any) -> None:
+        if connection := self._slot.serving:
+            connection.call(method, *arguments)
 
-    def _for_link(self, chat: llm.ChatContext) -> llm.ChatContext:
-        link = self._driver.link
-        assert link is not None
-        return chat if link is self._driver.original else translated(chat.items, link)
+    def _translate(self, chat: llm.ChatContext, connection: ModelConnection) -> llm.ChatContext:
+        """Return the history in a form that this connection accepts."""
+        if connection is self._driver.original:
+            return chat
+        return translate_history(chat.items, connection)
+
+    def _has_result_to_answer(self, items: Sequence[llm.ChatItem]) -> bool:
+        """Whether these hold a result, of one of the latest tool calls, that needs a reply."""
+        results = [item for item in items if item.type == "function_call_output"]
+        call_ids = self._replies.last_call_ids
+        return any(result.reply_required and result.call_id in call_ids for result in results)

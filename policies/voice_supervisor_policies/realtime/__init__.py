@@ -1,0 +1,1 @@
+"""The state machines behind the supervised realtime (speech-to-speech) model."""

@@ -1,0 +1,85 @@
+"""Holds the one connection that the caller hears."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from voice_supervisor._livekit.optional import unwrap
+from voice_supervisor_policies.realtime.connection_state import SERVING_STATES
+from voice_supervisor_policies.realtime.driver_state import DriverEvent
+
+from .model_connection import ModelConnection
+from .parts import DriverParts
+
+
+class ConnectionSlot:
+    """Moves connections into and out of service, and tells the driver's other parts of each move.
+
+    A connection is first installed, which routes its events to the driver. It is activated once it
+    has the conversation. While none is active, the session's audio and requests are only kept.
+    """
+
+    def __init__(
+        self, parts: DriverParts, on_event: Callable[[ModelConnection, str, Any], None]
+    ) -> None:
+        """`on_event` gets the installed connection, and the name and content of each event."""
+        self.latest: ModelConnection | None = None
+        """The connection that was last installed, whether or not it is serving."""
+        self._parts = parts
+        self._on_event = on_event
+        self._plugin_events: set[str] = set()
+
+    @property
+    def serving(self) -> ModelConnection | None:
+        """The active connection, if there is one."""
+        latest = self.latest
+        return latest if latest and latest.state in SERVING_STATES else None
+
+    def subscribe(self, name: str) -> None:
+        """Pass on an event of a plugin's own, from this connection and from every later one."""
+        if name not in self._plugin_events and self.latest:
+            self.latest.subscribe(name)
+        self._plugin_events.add(name)
+
+    def install(self, connection: ModelConnection) -> None:
+        """Route the connection's events to the driver."""
+        self.latest = connection
+        connection.listener = partial(self._on_event, connection)
+
+        candidate = connection.candidate
+        self._parts.selector.record_connected(candidate)
+        reports_speech = candidate.profile.reports_speech(unwrap(candidate.plugin))
+        self._parts.user_turns.ledger.reports_speech_start = reports_speech
+        for name in self._plugin_events:
+            connection.subscribe(name)
+
+    def activate(self, connection: ModelConnection, *, is_first: bool = False) -> None:
+        """Give the call to the installed connection. A session's first has missed no audio."""
+        parts = self._parts
+        connection.start_serving()
+        parts.state.handle(DriverEvent.CONNECTED)
+        if not is_first:
+            parts.user_turns.switch_to(connection)
+            parts.stall_detector.restart()
+        parts.schedule_check()
+
+    def deactivate(self, connection: ModelConnection) -> None:
+        """Take the call from a connection, keeping what a successor needs. It stays open."""
+        parts = self._parts
+        replies = parts.replies
+        connection.stop_serving()
+        parts.context_sync.save_plugin_options(connection)
+        parts.deafness_check.stop()
+        if replies.is_agent_busy or replies.is_reply_owed:
+            replies.may_call = parts.context_sync.allow_only_new_calls()
+        parts.controls.cancel_all()
+        parts.context.handle.drop_placeholders(connection.announced_ids)
+
+        had_begun_reply = replies.detach_all()
+        parts.user_turns.on_model_lost(had_begun_reply=had_begun_reply)
+        parts.schedule_check()
+
+    def close(self, connection: ModelConnection) -> None:
+        """Close a connection, and take the call from it."""
+        self._parts.connections.close_soon(connection)
+        self.deactivate(connection)
