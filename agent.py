@@ -1,4 +1,7 @@
-"""A supervised phone agent. Fill in .env, then run: voice-supervisor start agent.py"""
+"""An example of a phone agent whose providers fail over.
+
+The providers come from the environment. Fill in .env, then run: voice-supervisor start agent.py
+"""
 
 import os
 from datetime import datetime
@@ -9,10 +12,14 @@ from voice_supervisor import Supervisor
 from voice_supervisor.worker import SupervisedServer
 from voice_supervisor_plugins.handoffs import SipTransfer
 
-server = SupervisedServer()  # an AgentServer that checks the settings before it takes a call
-front_desk = SipTransfer(number) if (number := os.getenv("FRONT_DESK_NUMBER")) else None
+# An AgentServer that loads .env, and checks the settings before it takes a call.
+server = SupervisedServer()
+
+front_desk_number = os.getenv("FRONT_DESK_NUMBER")
+front_desk = SipTransfer(front_desk_number) if front_desk_number else None
 if front_desk:
-    server.on_handoff(front_desk)  # if a call's process dies
+    # Transfer the caller if their call's process dies.
+    server.on_handoff(front_desk)
 
 
 @function_tool
@@ -23,9 +30,11 @@ async def local_time() -> str:
 
 @server.rtc_session()
 async def answer(ctx: JobContext) -> None:
+    """Take one call."""
     supervisor = Supervisor.from_env()
     if front_desk:
-        supervisor.on_handoff(front_desk)  # if its models fail, or the worker must stop
+        # Transfer the caller if every provider of a stage fails, or the worker must stop.
+        supervisor.on_handoff(front_desk)
     supervisor.on_close(lambda summary: ctx.shutdown(summary.reason))
 
     session = supervisor.session()
@@ -35,7 +44,9 @@ async def answer(ctx: JobContext) -> None:
         # Hangs up after a goodbye. The room of a caller who was handed off is kept.
         room_options=room_io.RoomOptions(delete_room_on_close=True),
     )
-    if isinstance(session.llm, llm.RealtimeModel):  # it has a voice of its own; `say` needs a TTS
+
+    if isinstance(session.llm, llm.RealtimeModel):
+        # `say` needs a TTS, which a call with a realtime model may not have.
         session.generate_reply(instructions="Greet the caller, and offer to help.")
     else:
         session.say("Hello, how can I help?")

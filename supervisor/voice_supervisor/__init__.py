@@ -1,4 +1,10 @@
-"""A provider's failure does not cost the caller a word."""
+"""Failover between STT, LLM, TTS and realtime providers, for LiveKit voice agents.
+
+Make a `Supervisor` for each call, and take the call's `AgentSession` from `Supervisor.session`.
+`Settings` and `Provider` configure the supervisor. A handoff hook returns a `Decision`, and the
+remaining classes are the records that hooks are given. The worker is in `voice_supervisor.worker`,
+and fake providers for tests are in `voice_supervisor.testing`.
+"""
 
 from __future__ import annotations
 

@@ -1,11 +1,16 @@
-"""Builds a call's providers outside any call, for the worker's start and for `doctor`."""
+"""Builds a call's providers outside any call, so that they can be checked ahead of time.
+
+The worker does this before it registers with LiveKit, and so do the `doctor` and `drill` commands.
+The chains (each modality's providers, best first) come from the application's factory function,
+or else from the settings. This module sends no request to any provider.
+"""
 
 import asyncio
 import inspect
 import site
 import sysconfig
 import traceback
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,61 +29,100 @@ from ._providers.language import CallLanguage
 from ._supervisor import Supervisor, inspected
 
 Factory = Callable[[], Supervisor]
+"""The application's function that makes each call's `Supervisor`."""
 
-_CLOSE_DEADLINE = 3.0
-_FIX = "pass a function that takes no arguments and returns a new Supervisor"
+# A plugin that will not close must not hold up the worker's start.
+_CLOSE_TIMEOUT_SECONDS = 3.0
+_FACTORY_ADVICE = "pass a function that takes no arguments and returns a new Supervisor"
 
 
 @dataclass(frozen=True)
 class Preflight:
+    """The providers that a call would have, built and ready to be checked."""
+
     configured: ConfiguredChains
+    """The chains as the user wrote them."""
     chains: dict[Modality, list[Candidate]]
-    """With those that could not be built."""
+    """Each modality's providers, including those that could not be built."""
     language: CallLanguage
 
     @property
     def settings(self) -> Settings:
+        """The settings that calls will have, which a factory may give in code."""
         return self.configured.settings
 
     @property
     def candidates(self) -> list[Candidate]:
+        """The providers of all the chains, in one list."""
         return [candidate for chain in self.chains.values() for candidate in chain]
 
     @property
     def callers_language(self) -> LanguageCode | None:
+        """The language that callers are expected to speak, if it is known."""
         return self.language.callers()
 
 
 @asynccontextmanager
 async def inspecting(factory: Factory | None) -> AsyncIterator[Preflight]:
-    """The factory's chains, or else those of the settings. Raises `SettingsError` if it has none.
+    """Build the factory's providers, or those of the settings, and close them afterwards.
 
-    They are built as in a job: on this thread, which LiveKit's plugins need to be the main one for
-    their first import, with a running loop and an HTTP session.
+    They are built as a job would build them, with a running event loop and an HTTP session. Call
+    this on the main thread, since LiveKit's plugins must first be imported there.
+
+    Raises:
+        SettingsError: The settings are invalid, the factory does not make a `Supervisor`, or a
+            chain holds something that is not a provider of its modality.
     """
     async with http_context.open():
-        configured = ConfiguredChains.of(Settings()) if factory is None else _chains_of(factory)
-        chains = {modality: _candidates(configured, modality) for modality in MODALITIES}
-        inspection = Preflight(configured, chains, CallLanguage(configured.language, log))
+        configured = ConfiguredChains.of(Settings()) if factory is None else _call_factory(factory)
+        chains = {modality: _new_candidates(configured, modality) for modality in MODALITIES}
+        preflight = Preflight(configured, chains, CallLanguage(configured.language, log))
         try:
             for chain in chains.values():
-                _build(chain, inspection.language)
-            secrets.remember_environment()  # the application's code may have added to it
-            yield inspection
+                _build_chain(chain, preflight.language)
+            # The application's code may have put more keys in the environment.
+            secrets.remember_environment()
+            yield preflight
         finally:
-            await asyncio.gather(*map(_close, inspection.candidates))
+            await asyncio.gather(*map(_close_quietly, preflight.candidates))
 
 
-def is_mistake(error: Exception | None) -> bool:
-    """Whether a provider could not be built because it is written wrongly, which stops a worker."""
-    return isinstance(error, MisnamedProvider | TypeError)
+def is_configuration_mistake(build_error: Exception | None) -> bool:
+    """Whether a provider could not be built because its name or options are written wrongly.
+
+    Such a mistake stops the worker. Any other error, such as a missing key, skips one provider.
+    """
+    return isinstance(build_error, MisnamedProvider | TypeError)
 
 
-def _chains_of(factory: Factory) -> ConfiguredChains:
+def describe_application_error(error: BaseException) -> str:
+    """Return an error as one masked line, with the place where the application's code last ran."""
+    # The code that raised may have put more keys in the environment.
+    secrets.remember_environment()
+    message = " ".join(secrets.mask(str(error)).split())
+    description = f"{type(error).__name__}: {message}"
+
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        if not is_library_file(frame.filename):
+            return f"{description} ({frame.filename}:{frame.lineno})"
+    return description
+
+
+def is_library_file(file: str) -> bool:
+    """Whether a source file belongs to this project, to Python or to an installed package."""
+    runtime = Path(__file__).parent
+    tools = runtime.with_name("voice_supervisor_tools")
+    folders = (str(runtime), str(tools), sysconfig.get_path("stdlib"), *site.getsitepackages())
+    return file.startswith("<") or any(Path(file).is_relative_to(folder) for folder in folders)
+
+
+def _call_factory(factory: Factory) -> ConfiguredChains:
+    """Call the application's factory, and return the chains that it gave its `Supervisor`."""
     if isinstance(factory, Supervisor):
-        raise SettingsError(f"supervisor=: a Supervisor serves only one call; {_FIX}")
+        raise _bad_factory("a Supervisor serves only one call")
     if not callable(factory):
-        raise SettingsError(f"supervisor=: a {type(factory).__name__} is no function; {_FIX}")
+        raise _bad_factory(f"a {type(factory).__name__} is no function")
+
     name = f"{getattr(factory, '__name__', type(factory).__name__)}()"
     made: list[Supervisor] = []
     token = inspected.set(made)
@@ -87,38 +131,27 @@ def _chains_of(factory: Factory) -> ConfiguredChains:
     except SettingsError:
         raise
     except (Exception, SystemExit) as error:
-        raise SettingsError(f"supervisor=: {name} raised {in_one_line(error)}") from None
+        cause = describe_application_error(error)
+        raise SettingsError(f"supervisor=: {name} raised {cause}") from None
     finally:
         inspected.reset(token)
 
     if inspect.iscoroutine(result):
         result.close()
-        raise SettingsError(f"supervisor=: {name} must not be async; {_FIX}")
+        raise _bad_factory(f"{name} must not be async")
     if not isinstance(result, Supervisor):
         kind = "None" if result is None else f"a {type(result).__name__}"
-        raise SettingsError(f"supervisor=: {name} returned {kind}; {_FIX}")
+        raise _bad_factory(f"{name} returned {kind}")
     if result not in made:
-        raise SettingsError(f"supervisor=: {name} returned one that it did not make; {_FIX}")
+        raise _bad_factory(f"{name} returned one that it did not make")
     return result._configured
 
 
-def in_one_line(error: BaseException) -> str:
-    """An error of the application's own code, and the last line of that code to run."""
-    secrets.remember_environment()  # it may have added to it
-    text = f"{type(error).__name__}: {' '.join(secrets.mask(str(error)).split())}"
-    own = [f for f in traceback.extract_tb(error.__traceback__) if not _is_library(f.filename)]
-    return f"{text} ({own[-1].filename}:{own[-1].lineno})" if own else text
+def _bad_factory(problem: str) -> SettingsError:
+    return SettingsError(f"supervisor=: {problem}; {_FACTORY_ADVICE}")
 
 
-def _is_library(file: str) -> bool:
-    """Whether a frame's file is ours, Python's or a dependency's, and so not the user's own."""
-    runtime = Path(__file__).parent
-    tools = runtime.with_name("voice_supervisor_tools")
-    folders = (str(runtime), str(tools), sysconfig.get_path("stdlib"), *site.getsitepackages())
-    return file.startswith("<") or any(Path(file).is_relative_to(each) for each in folders)
-
-
-def _candidates(configured: ConfiguredChains, modality: Modality) -> list[Candidate]:
+def _new_candidates(configured: ConfiguredChains, modality: Modality) -> list[Candidate]:
     try:
         return [Candidate(modality, entry) for entry in configured.entries[modality]]
     except (TypeError, ValueError) as error:
@@ -126,17 +159,16 @@ def _candidates(configured: ConfiguredChains, modality: Modality) -> list[Candid
         raise SettingsError(f"{configured.source(modality)}: {problem}") from None
 
 
-def _build(chain: list[Candidate], language: CallLanguage) -> None:
+def _build_chain(chain: list[Candidate], language: CallLanguage) -> None:
+    """Build each provider in the call's language. One that fails keeps its `build_error`."""
     language.use(chain)
     for candidate in chain:
-        candidate.build(_names_built(chain), language.wanted_by(candidate))
+        names_in_use = [other.name for other in chain if other.plugin is not None]
+        candidate.build(names_in_use, language.wanted_by(candidate))
     language.align()
 
 
-def _names_built(chain: Iterable[Candidate]) -> list[str]:
-    return [candidate.name for candidate in chain if candidate.plugin is not None]
-
-
-async def _close(candidate: Candidate) -> None:
-    with suppress(Exception):  # it has served its purpose
-        await asyncio.wait_for(candidate.aclose(), _CLOSE_DEADLINE)
+async def _close_quietly(candidate: Candidate) -> None:
+    # The check is over, and an error in closing would not change its result.
+    with suppress(Exception):
+        await asyncio.wait_for(candidate.aclose(), _CLOSE_TIMEOUT_SECONDS)

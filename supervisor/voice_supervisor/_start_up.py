@@ -1,4 +1,9 @@
-"""What a worker checks before it takes a call, and what each call's process then loads ahead."""
+"""The checks that `SupervisedServer` makes before it takes a call.
+
+`check` builds every provider once, and refuses a set-up with which no call could work, so that a
+mistake shows at deployment and not in the middle of a call. It also returns a `Preload`, the list
+of what each job's process should load while it waits for its call.
+"""
 
 import contextlib
 from collections.abc import Iterable
@@ -13,91 +18,131 @@ from ._faults.inject import check_faults
 from ._livekit import certificates
 from ._livekit.loop_monitor import blocking_allowed
 from ._notices.clips import Clips
-from ._preflight import Factory, Preflight, inspecting, is_mistake
+from ._preflight import Factory, Preflight, inspecting, is_configuration_mistake
 from ._providers import building
+from ._providers.candidate import Candidate
 
-IN_CODE = "If your chains are in code, pass SupervisedServer(supervisor=make_supervisor)."
+_FACTORY_HINT = "If your chains are in code, pass SupervisedServer(supervisor=make_supervisor)."
 
 
 @dataclass(frozen=True)
 class Preload:
-    """It is sent to each call's process, where the application's factory must not run early."""
+    """The slow imports and loads that a job's process can do before it has a call.
+
+    The worker works these out and sends them to each process. The process cannot find them for
+    itself, because it must not run the application's factory before its job has begun.
+    """
 
     vendors: tuple[str, ...]
-    providers: int
-    store: str | None
+    """The vendors whose plugins are to be imported."""
+    provider_count: int
+    """How many providers a call builds. Each needs certificates for its HTTP client."""
+    store_scheme: str | None
+    """The URL scheme of the shared health store, such as `redis`, if there is one."""
 
     def load(self) -> None:
-        _import(self.vendors)
-        if self.store:
-            with contextlib.suppress(ImportError):  # the call reports it, and goes on without
-                installed("health_stores")[self.store].load()
-        certificates.load_ahead(self.providers)
+        """Do the imports, and load the certificates, in the current process."""
+        _import_plugins(self.vendors)
+        if self.store_scheme:
+            # A call reports a missing store package itself, and goes on without the store.
+            with contextlib.suppress(ImportError):
+                installed("health_stores")[self.store_scheme].load()
+        certificates.load_ahead(self.provider_count)
 
 
 async def check(factory: Factory | None) -> tuple[Settings, Preload]:
-    """Build each provider once. Raises `SettingsError` if calls could not work.
+    """Build each provider once, and check the settings and the recorded notices.
 
-    Returns the settings that calls will have, which a factory may give in code.
+    Returns:
+        The settings that calls will have, which a factory may give in code, and what each job's
+        process should preload.
+
+    Raises:
+        SettingsError: Calls could not work.
     """
-    with blocking_allowed():  # by imports, and by constructors that load certificates
-        async with inspecting(factory) as inspection:
-            _judge(inspection)
-    if factory is None:  # `from_env` has said it already
-        inspection.configured.warn_of_left_out()
-    settings = inspection.settings
-    candidates = inspection.candidates
-    vendors = tuple(dict.fromkeys(each.spec.vendor for each in candidates if each.spec))
-    store = settings.health_url.scheme if settings.health_url.is_shared else None
-    return settings, Preload(vendors, len(candidates), store)
+    # Imports block the event loop, and so do constructors that load certificates.
+    with blocking_allowed():
+        async with inspecting(factory) as preflight:
+            _check_preflight(preflight)
+
+    # A factory that uses `Supervisor.from_env` has already logged this warning.
+    if factory is None:
+        preflight.configured.warn_of_left_out()
+
+    settings = preflight.settings
+    vendors = [candidate.spec.vendor for candidate in preflight.candidates if candidate.spec]
+    preload = Preload(
+        vendors=tuple(dict.fromkeys(vendors)),
+        provider_count=len(preflight.candidates),
+        store_scheme=settings.health_url.scheme if settings.health_url.is_shared else None,
+    )
+    return settings, preload
 
 
 def import_vendors(settings: Settings) -> None:
-    """LiveKit's plugins must be imported on the main thread, and a worker may run on another."""
-    _import(spec.vendor for modality in MODALITIES for spec in settings._providers_for(modality))
+    """Import the plugin of each vendor that the settings name.
+
+    LiveKit's plugins must first be imported on the main thread, and a worker may later be run on
+    another, so the server calls this from its constructor.
+    """
+    for modality in MODALITIES:
+        _import_plugins(spec.vendor for spec in settings._providers_for(modality))
 
 
-def _import(vendors: Iterable[str]) -> None:
+def check_settings(preflight: Preflight) -> None:
+    """Raise `SettingsError` for a handoff or a staged fault that is well formed but unusable."""
+
+    def provider_names(modality: Modality) -> list[str]:
+        return [candidate.name for candidate in preflight.chains[modality]]
+
+    configured_handoffs(preflight.settings)
+    check_faults(preflight.settings, provider_names)
+
+
+def _import_plugins(vendors: Iterable[str]) -> None:
     for vendor in vendors:
-        with contextlib.suppress(ValueError):  # building the provider reports it
+        # An unknown vendor is reported when its provider is built.
+        with contextlib.suppress(ValueError):
             building.load(vendor)
 
 
-def check_settings(inspection: Preflight) -> None:
-    """Raises `SettingsError` for one that is well formed, but cannot be used."""
-    settings = inspection.settings
-    configured_handoffs(settings)
-    check_faults(settings, lambda modality: [each.name for each in inspection.chains[modality]])
-
-
-def _judge(inspection: Preflight) -> None:
-    clips = Clips(inspection.settings)
-    check_settings(inspection)
+def _check_preflight(preflight: Preflight) -> None:
+    """Raise `SettingsError` for a problem that would stop every call, and log the lesser ones."""
+    clips = Clips(preflight.settings)
+    check_settings(preflight)
     for modality in MODALITIES:
-        _judge_chain(inspection, modality)
+        _check_chain(preflight, modality)
 
-    # Only after everything has passed, so that a refusal is the only line.
-    for problem in clips.problems(inspection.callers_language):
+    # The warnings come last, so that a worker which refuses to start prints only its reason.
+    for problem in clips.problems(preflight.callers_language):
         log.warning("notice_unusable", cause=problem)
-    for each in inspection.candidates:
-        if each.build_error:
-            cause = str(each.build_error)
-            log.warning("provider_skipped", modality=each.modality, provider=each.name, cause=cause)
+    for candidate in preflight.candidates:
+        if candidate.build_error:
+            log.warning(
+                "provider_skipped",
+                modality=candidate.modality,
+                provider=candidate.name,
+                cause=str(candidate.build_error),
+            )
 
 
-def _judge_chain(inspection: Preflight, modality: Modality) -> None:
-    chain = inspection.chains[modality]
-    source = inspection.configured.source(modality)
-    causes = {
-        each: f"{each.name}: {' '.join(str(each.build_error).split())}"
-        for each in chain
-        if each.build_error
-    }
-    for candidate, cause in causes.items():
-        if is_mistake(candidate.build_error):
-            raise SettingsError(f"{source}: {cause}")
-    if chain and len(causes) == len(chain):
-        sentences = [f"{cause.rstrip('.')}." for cause in causes.values()]
-        if inspection.configured.is_default(modality):
-            sentences.append(IN_CODE)
+def _check_chain(preflight: Preflight, modality: Modality) -> None:
+    """Raise `SettingsError` if a provider is written wrongly, or if none could be built."""
+    chain = preflight.chains[modality]
+    source = preflight.configured.source(modality)
+    unbuilt = [candidate for candidate in chain if candidate.build_error]
+
+    for candidate in unbuilt:
+        if is_configuration_mistake(candidate.build_error):
+            raise SettingsError(f"{source}: {_describe_build_error(candidate)}")
+
+    if chain and len(unbuilt) == len(chain):
+        sentences = [_describe_build_error(candidate).rstrip(".") + "." for candidate in unbuilt]
+        if preflight.configured.is_default(modality):
+            sentences.append(_FACTORY_HINT)
         raise SettingsError(f"{source}: no provider can be built. {' '.join(sentences)}")
+
+
+def _describe_build_error(candidate: Candidate) -> str:
+    one_line = " ".join(str(candidate.build_error).split())
+    return f"{candidate.name}: {one_line}"

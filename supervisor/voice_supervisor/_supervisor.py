@@ -1,4 +1,8 @@
-"""The public entry point."""
+"""`Supervisor`, the object through which an application uses failover in one call.
+
+This module holds the public methods: the chains that go in, the hooks, the session that comes out,
+and the closing. The parts that do the work are made by `CallWiring`.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -19,11 +23,11 @@ from livekit.agents.vad import VAD
 from livekit.agents.voice.run_result import RunOutputOptions, RunResult
 
 from ._base.records import (
-    MODALITIES,
     Attempt,
     Benched,
     CallSummary,
     LostTurn,
+    Modality,
     Record,
     Recovery,
     Swap,
@@ -33,14 +37,14 @@ from ._config.settings import Settings
 from ._config.store_url import StoreURL
 from ._events.call_log import CallLog
 from ._events.hooks import HandoffHook, metric_observers
-from ._events.summary import Tally
+from ._events.summary import SummaryCounter
 from ._events.traces import TraceSpans
 from ._livekit.probe import check_livekit
 from ._modalities.llm.model import SupervisedLLM
 from ._modalities.llm.typed_run import run_typed
 from ._providers.building import preload
 from ._providers.configured import ConfiguredChains
-from ._wiring import Call
+from ._wiring import CallWiring
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -52,34 +56,44 @@ if TYPE_CHECKING:
 
     _Userdata = typing_extensions.TypeVar("_Userdata", default=Any)
 
-    class _Session(AgentSession[_Userdata]):
-        """One that needs no annotation where there is no `userdata`."""
+    class _DefaultTypedSession(AgentSession[_Userdata]):
+        """An `AgentSession` that needs no type annotation when it has no `userdata`."""
 else:
-    _Session = AgentSession
+    _DefaultTypedSession = AgentSession
 
 inspected: ContextVar[list["Supervisor"] | None] = ContextVar(
     "voice_supervisor_inspected", default=None
 )
-"""While it is set, a new supervisor is only added to it, to be asked what it was given."""
-_UNSHARED = {"health_url": StoreURL("memory://"), "metrics": False, "metrics_port": None}
+"""Set by code that calls an application's factory only to learn how it configures a `Supervisor`.
 
+While this holds a list, each new supervisor adds itself to the list and builds no providers.
+"""
+
+# An inspected supervisor serves no call, so it must leave nothing in shared health or metrics.
+_INSPECTION_SETTINGS = {"health_url": StoreURL("memory://"), "metrics": False, "metrics_port": None}
+
+# LiveKit's plugins must first be imported on the main thread, and a call may run on another.
 preload()
 
 
 def _typed_as(
     _: Callable[P, T],
 ) -> Callable[[Callable[..., object]], Callable[Concatenate[Any, P], T]]:
-    """Gives a method a constructor's types, whichever release of LiveKit is installed."""
+    """Give a method a constructor's signature, whichever release of LiveKit is installed."""
     return lambda method: cast("Callable[Concatenate[Any, P], T]", method)
 
 
 class Supervisor:
-    """Supervises one call.
+    """Fails over between providers for one call, and hands the call off when none can serve.
 
-    Each chain lists providers, best first: LiveKit plugin instances, `vendor/model` names, or
-    functions that return an instance. The supervisor closes those that it builds.
-    With `realtime` models, the other three chains are their last resort.
-    Backups and notices follow `language`, which is by default the first provider's.
+    Make one in the entrypoint, add any hooks, and use `session()` in place of `AgentSession()`:
+
+        supervisor = Supervisor(stt=["groq", "openai"], llm=["groq", "openai"], tts=["openai"])
+        session = supervisor.session()
+        await session.start(agent, room=ctx.room)
+
+    Every `on_*` method returns its hook, so it can be used as a decorator. A hook may be sync or
+    async. An exception that it raises is logged, and does not reach the call.
     """
 
     def __init__(
@@ -93,80 +107,157 @@ class Supervisor:
         vad: VAD | None = None,
         settings: Settings | None = None,
     ) -> None:
+        """Create a supervisor from a chain of providers for each modality.
+
+        A chain lists providers, best first. Each is a LiveKit plugin instance, a `vendor/model`
+        name, a function that returns an instance, or a `Provider` around one of those. The
+        supervisor closes the instances that it builds, and leaves the others to the application.
+
+        Args:
+            stt: The speech-to-text chain.
+            llm: The language model chain.
+            tts: The text-to-speech chain.
+            realtime: The chain of speech-to-speech models. If there are any, the other three
+                chains are their last resort.
+            language: The call's language, such as `es` or `pt-BR`, which backups and notices
+                follow. The default is the `LANGUAGE` setting, or else the first provider's.
+            vad: The voice activity detector for the session.
+            settings: The settings. By default they are read from the environment and `.env`.
+        """
         check_livekit()
         settings = settings or Settings()
-        chains = dict(zip(MODALITIES, map(_as_list, (stt, llm, tts, realtime)), strict=True))
+        chains: dict[Modality, list[object]] = {
+            "stt": _as_list(stt),
+            "llm": _as_list(llm),
+            "tts": _as_list(tts),
+            "realtime": _as_list(realtime),
+        }
         with values.within("language"):
             language = settings.language if language is None else values.language(language)
         self._configured = ConfiguredChains(settings, chains, language)
-        if (made := inspected.get()) is not None:  # no call, so other calls must see no trace of it
-            made.append(self)
-            settings = settings.model_copy(update=_UNSHARED)
+
+        being_inspected = inspected.get()
+        if being_inspected is not None:
+            being_inspected.append(self)
+            settings = settings.model_copy(update=_INSPECTION_SETTINGS)
             chains = {}
-        self._call = call = Call(settings, chains, language)
-        self._hooks = call.hooks
-        self._tally = Tally(call.id)
+
+        self._call = CallWiring(settings, chains, language)
+        self._hooks = self._call.hooks
+        self._counter = SummaryCounter(self._call.id)
         self._vad = vad
-        call_log = CallLog(call.id, with_messages=settings.log_transcripts)
-        own: list[Observer[Record]] = [self._tally, call_log, TraceSpans()]
-        for observer in own + metric_observers(settings):
-            self._observe(observer)
         self._session: AgentSession[Any] | None = None
         self._close_reason: str | None = None
         self._closing: asyncio.Task[None] | None = None
 
+        self._observe(self._counter)
+        self._observe(CallLog(self._call.id, with_messages=settings.log_transcripts))
+        self._observe(TraceSpans())
+        for observer in metric_observers(settings):
+            self._observe(observer)
+
     @classmethod
     def from_env(cls, *, language: str | None = None, vad: VAD | None = None) -> Self:
-        """A supervisor whose providers, too, come from the environment."""
+        """Create a supervisor whose chains are those of the `*_PROVIDERS` settings.
+
+        Args:
+            language: The call's language, as for the constructor.
+            vad: The voice activity detector for the session.
+
+        Raises:
+            SettingsError: A setting in the environment or in `.env` is invalid.
+        """
         settings = Settings()
-        chains = ConfiguredChains.of(settings)
-        chains.warn_of_left_out()
-        specs = {str(modality): chain for modality, chain in chains.entries.items()}
-        supervisor = cls(**specs, language=language, vad=vad, settings=settings)
-        supervisor._configured = replace(chains, language=supervisor._configured.language)
+        configured = ConfiguredChains.of(settings)
+        configured.warn_of_left_out()
+
+        chains = {str(modality): chain for modality, chain in configured.entries.items()}
+        supervisor = cls(**chains, language=language, vad=vad, settings=settings)
+        # Keep the chains' origin, so that errors name a variable and not an argument.
+        supervisor._configured = replace(configured, language=supervisor._configured.language)
         return supervisor
 
     def on_handoff(self, hook: H) -> H:
-        """Add a hook that is awaited when a limit trips, before anything closes."""
+        """Add a hook that is asked to take the call when a limit trips, before anything closes.
+
+        Hooks are asked one at a time, in the order added, until one decides.
+
+        Args:
+            hook: Takes an `Incident`. It returns a `Decision`, or None to leave the call to the
+                next hook.
+        """
         self._hooks.add_handoff(hook)
         return hook
 
     def on_error(self, hook: Observer[Attempt]) -> Observer[Attempt]:
-        """Observe each failed attempt."""
-        self._hooks.observe(
-            hook, lambda r: isinstance(r, Attempt) and r.outcome in ("failed", "outrun")
-        )
+        """Observe each request to a provider that failed, or stalled until another answered.
+
+        Args:
+            hook: Takes the `Attempt`.
+        """
+        self._hooks.observe(hook, _is_failed_attempt)
         return hook
 
     def on_swap(self, hook: Observer[Swap]) -> Observer[Swap]:
-        """Observe each change of provider."""
-        return self._on(Swap, hook)
+        """Observe each change of provider.
+
+        Args:
+            hook: Takes the `Swap`.
+        """
+        return self._observe_type(Swap, hook)
 
     def on_bench(self, hook: Observer[Benched]) -> Observer[Benched]:
-        """Observe each provider that will be tried last for a while."""
-        return self._on(Benched, hook)
+        """Observe each provider that is benched, which means that it is tried last for a while.
+
+        Args:
+            hook: Takes the `Benched` record.
+        """
+        return self._observe_type(Benched, hook)
 
     def on_recovery(self, hook: Observer[Recovery]) -> Observer[Recovery]:
-        """Observe each provider that answers again after failing."""
-        return self._on(Recovery, hook)
+        """Observe each provider that answers again after failing.
+
+        Args:
+            hook: Takes the `Recovery`.
+        """
+        return self._observe_type(Recovery, hook)
 
     def on_turn_lost(self, hook: Observer[LostTurn]) -> Observer[LostTurn]:
-        """Observe each turn that no provider could serve."""
-        return self._on(LostTurn, hook)
+        """Observe each turn that no provider could serve.
+
+        Args:
+            hook: Takes the `LostTurn`.
+        """
+        return self._observe_type(LostTurn, hook)
 
     def on_close(self, hook: Observer[CallSummary]) -> Observer[CallSummary]:
-        """Observe the end of the call."""
-        return self._on(CallSummary, hook)
+        """Observe the end of the call, once its session has closed.
 
-    @_typed_as(_Session)
+        Args:
+            hook: Takes the `CallSummary`.
+        """
+        return self._observe_type(CallSummary, hook)
+
+    @_typed_as(_DefaultTypedSession)
     def session(self, **options: Any) -> AgentSession[Any]:
-        """The call's `AgentSession`. A model among the options goes to the head of its chain."""
+        """Create the call's `AgentSession`, with models that fail over along the chains.
+
+        Args:
+            **options: The arguments of `AgentSession`. A model that is given as `stt`, `llm` or
+                `tts` goes to the head of its chain.
+
+        Raises:
+            RuntimeError: This supervisor already has a session, or has been closed.
+        """
         if self._session is not None or self._closing is not None:
             raise RuntimeError("a Supervisor serves one call; make another for the next")
-        if (vad := options.get("vad") or self._vad) is not None:
+
+        vad = options.get("vad") or self._vad
+        if vad is not None:
             options.setdefault("vad", vad)
         self._session = self._call.new_session(options, vad or inference.VAD(model="silero"))
         self._session.on("close", self._on_session_close)
+
         if job := get_job_context(required=False):
             # The closing is a task, so LiveKit's own callback comes first and gives the reason.
             job.add_shutdown_callback(self.aclose)
@@ -180,27 +271,44 @@ class Supervisor:
         output_type: type[T] | None = None,
         output_options: NotGivenOr[RunOutputOptions | None] = NOT_GIVEN,
     ) -> RunResult[T]:
-        """`session.run`, but when one model will not give `output_type`, the next is asked."""
-        if (session := self._session) is None:
+        """Run one turn like `AgentSession.run`, but fail over if an LLM gives no `output_type`.
+
+        Args:
+            user_input: What the user says.
+            input_modality: Whether the input is treated as typed or as spoken.
+            output_type: The type of the result that the turn must produce, if any.
+            output_options: LiveKit's options for obtaining that result.
+
+        Raises:
+            RuntimeError: The session has not been made and started.
+        """
+        session = self._session
+        if session is None:
             raise RuntimeError("make a session with supervisor.session(), and start it, first")
-        own = session.current_agent.llm
-        model = own if utils.is_given(own) else session.llm
+
+        agents_model = session.current_agent.llm
+        model = agents_model if utils.is_given(agents_model) else session.llm
         request: dict[str, Any] = {"user_input": user_input, "input_modality": input_modality}
         if output_type is not None and isinstance(model, SupervisedLLM):
             return await run_typed(session, model, output_type, output_options, **request)
         return await session.run(output_type=output_type, output_options=output_options, **request)
 
     async def aclose(self) -> None:
-        """Close the session if it is open, and clean up. Safe to call again."""
+        """Close the session if it is open, and release the providers. It is safe to call again.
+
+        The supervisor closes itself when its session closes or its job ends.
+        """
         closing = self._begin_closing()
-        if not self._hooks.is_caller:  # the clean-up waits for the hooks
+        # The closing waits for the hooks, so a hook that waited for the closing would deadlock.
+        if not self._hooks.is_inside_hook:
             await asyncio.shield(closing)
 
     def _observe(self, observer: Observer[Record]) -> None:
+        """Add an observer of every record, including those that have no public hook."""
         self._hooks.observe(observer)
 
-    def _on(self, kind: type[T], hook: Observer[T]) -> Observer[T]:
-        self._hooks.observe(hook, lambda record: isinstance(record, kind))
+    def _observe_type(self, record_type: type[T], hook: Observer[T]) -> Observer[T]:
+        self._hooks.observe(hook, lambda record: isinstance(record, record_type))
         return hook
 
     def _on_session_close(self, event: CloseEvent) -> None:
@@ -208,7 +316,8 @@ class Supervisor:
         self._begin_closing()
 
     def _begin_closing(self) -> asyncio.Task[None]:
-        self._closing = self._closing or asyncio.create_task(self._close())
+        if self._closing is None:
+            self._closing = asyncio.create_task(self._close())
         return self._closing
 
     async def _close(self) -> None:
@@ -218,11 +327,16 @@ class Supervisor:
         finally:
             await self._call.aclose()
             reason = "handed_off" if self._call.is_handed_off else self._close_reason
-            self._hooks.emit(self._tally.summary(reason or "user_initiated"))
+            self._hooks.emit(self._counter.summarize(reason or "user_initiated"))
             await self._hooks.aclose()
 
 
+def _is_failed_attempt(record: Record) -> bool:
+    return isinstance(record, Attempt) and record.outcome in ("failed", "outrun")
+
+
 def _as_list(chain: object) -> list[object]:
+    """Return a chain as a list. A lone provider, or None, is accepted in place of a sequence."""
     if chain is None:
         return []
     return list(chain) if isinstance(chain, list | tuple) else [chain]

@@ -1,4 +1,10 @@
-"""Makes the parts of one call, and hands each its collaborators."""
+"""Makes the parts of one call, and hands each part its collaborators.
+
+This is the one place that knows how the parts fit together. Some serve the whole call, such as the
+hooks, the health tracker, the notices and the escalation. Each modality (STT, LLM, TTS, realtime)
+has its own pool of providers, error budget and hedge budget. From these, `CallWiring` builds the
+supervised models, which the `AgentSession` uses as if each were a single provider.
+"""
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -23,7 +29,7 @@ from ._failover.context import ModalityContext
 from ._failover.control_phrase import ControlPhrase
 from ._faults.inject import report_unmatched_faults
 from ._health.tracker import HealthTracker
-from ._jobs.job import current_job
+from ._jobs.job_monitor import current_job_monitor
 from ._livekit.required import ModelError, SessionHandle
 from ._modalities.agents import AgentModels, modality_of
 from ._modalities.llm.memory import LLMMemory
@@ -53,8 +59,11 @@ _FROM_MODEL_STRING: dict[Modality, Callable[[str], object]] = {
 }
 
 
-class Call:
-    """Only the `Supervisor` holds it."""
+class CallWiring:
+    """Owns the parts of one call, from their construction to their closing.
+
+    Only the `Supervisor` holds this object. No part is given a reference to it.
+    """
 
     def __init__(
         self, settings: Settings, chains: Mapping[Modality, Sequence[object]], language: str | None
@@ -67,10 +76,13 @@ class Call:
         self._streams = StreamCloser()
         self._turns = AgentTurns()
         self._handle = SessionHandle()
+
         self.hooks = Hooks(self.id, settings)
         self.health = HealthTracker(settings, self._log)
         self._language = CallLanguage(language, self._log)
-        self._control_phrase = ControlPhrase(self._voices, self._language.callers, self._tasks)
+        self._control_phrase = ControlPhrase(
+            self._ready_voices, self._language.callers, self._tasks
+        )
         clips = Clips(settings, self._language.callers)
         self._notices = NoticeScheduler(clips, settings.hold_after, self.hooks.emit, self._tasks)
         handoffs = configured_handoffs(settings)
@@ -78,82 +90,115 @@ class Call:
             self.id, self._handle, self.hooks, handoffs, self._notices, self._turns
         )
         self._llm_memory = LLMMemory()
-        self._pools = {m: self._pool(m) for m in chains}
-        self._budgets = {m: self._budget(m) for m in chains}
-        self._hedge_budgets = {m: HedgeBudget(settings._limits_for(m).hedge_ratio) for m in chains}
-        self._chains = {m: self._pools[m].enlist(entries) for m, entries in chains.items()}
+
+        self._pools = {modality: self._new_pool(modality) for modality in chains}
+        self._budgets = {modality: self._new_budget(modality) for modality in chains}
+        self._hedge_budgets = {
+            modality: HedgeBudget(settings._limits_for(modality).hedge_ratio) for modality in chains
+        }
+        self._chains = {
+            modality: self._pools[modality].enlist(entries) for modality, entries in chains.items()
+        }
+        # An `Agent` may bring a model of its own, so a modality can have several supervised models:
+        # one for each distinct list of providers.
         self._models: dict[tuple[Candidate, ...], object] = {}
+
+        # These two are set by `new_session`.
         self._agents: AgentModels | None = None
-        self._detector: vad.VAD
+        self._vad: vad.VAD
 
     @property
     def is_handed_off(self) -> bool:
+        """Whether a handoff hook has taken the call."""
         return self._escalation.is_handed_off
 
     def new_session(self, options: dict[str, Any], detector: vad.VAD) -> AgentSession[Any]:
-        self._detector, heads = detector, self._take_models(options)
-        for modality, chain in self._chains.items():
-            if own := heads.get(modality):
-                chain[:] = dict.fromkeys([*self._pools[modality].enlist([own]), *chain])
-                self._language.use(chain)
-            if given := options.get("conn_options"):
-                tolerated = self._settings._set_for(modality).get("max_unrecoverable_errors")
-                self._budgets[modality].tolerate(
-                    given.max_unrecoverable_errors if tolerated is None else tolerated
-                )
-        models = {m: model for m in self._chains if (model := self._supervised(m))}
-        if "realtime" in models:
-            models["llm"] = models.pop("realtime")
-            if "stt" not in heads:  # it would be billed for a call that it has no part in
-                models.pop("stt", None)
-        options.update(models.items())
-        self._handle.session = session = AgentSession[Any](**options)
-        report_unmatched_faults(self._settings, lambda m: [each.name for each in self._chains[m]])
+        """Create the call's session, and attach the call's parts to it.
+
+        Args:
+            options: The arguments for `AgentSession`. Its models are replaced by supervised ones.
+            detector: The VAD with which the supervised models find the caller's speech.
+        """
+        self._vad = detector
+        own_models = _pop_models(options)
+        for modality in self._chains:
+            if own_model := own_models.get(modality):
+                self._put_first(modality, own_model)
+            if conn_options := options.get("conn_options"):
+                self._set_error_limit(modality, conn_options.max_unrecoverable_errors)
+
+        options.update(self._session_models(has_own_stt="stt" in own_models))
+        session = AgentSession[Any](**options)
+        self._handle.session = session
+
+        report_unmatched_faults(self._settings, self._provider_names)
         self.health.start()
-        self._agents = AgentModels(self._handle, self._supervised, self.hooks, self._log)
+        self._agents = AgentModels(self._handle, self._supervised_model, self.hooks, self._log)
         self._notices.attach(session)
         session.on("speech_created", self._turns.on_speech_created)
-        if job := current_job.get():
-            job.follow(self._handle, self._escalation, self.hooks, self._tasks)
+        if job_monitor := current_job_monitor.get():
+            job_monitor.track_session(self._handle, self._escalation, self.hooks, self._tasks)
         return session
 
     async def aclose(self) -> None:
-        """Call it once the session has closed."""
+        """Stop the call's tasks and close its providers. The session must have closed already."""
         self._handle.is_over = True
         with log_and_suppress("agents"):
             if self._agents:
                 self._agents.release()
+
         await self._escalation.aclose()
         await self._tasks.aclose()
         await self._streams.aclose()
         await asyncio.gather(self.health.aclose(), *map(ProviderPool.aclose, self._pools.values()))
 
-    def _take_models(self, options: dict[str, Any]) -> dict[Modality, object]:
-        heads: dict[Modality, object] = {}
-        for option in PIPELINE:
-            if own := options.pop(option, None):
-                if isinstance(own, str):
-                    own = _FROM_MODEL_STRING[option](own)
-                heads[modality_of(option, own)] = own
-        return heads
+    def _put_first(self, modality: Modality, model: object) -> None:
+        """Put a model at the head of a chain, moving it there if the chain already has it."""
+        chain = self._chains[modality]
+        chain[:] = dict.fromkeys([*self._pools[modality].enlist([model]), *chain])
+        self._language.use(chain)
 
-    def _pool(self, modality: Modality) -> ProviderPool:
+    def _set_error_limit(self, modality: Modality, sessions_limit: int) -> None:
+        """Use the session's `max_unrecoverable_errors`, unless the user has set ours."""
+        set_by_user = self._settings._set_for(modality)
+        limit = set_by_user.get("max_unrecoverable_errors", sessions_limit)
+        self._budgets[modality].tolerate(limit)
+
+    def _session_models(self, *, has_own_stt: bool) -> dict[str, object]:
+        """Return the `stt`, `llm` and `tts` arguments for the session."""
+        models: dict[str, object] = {}
+        for modality in self._chains:
+            if model := self._supervised_model(modality):
+                models[modality] = model
+
+        if "realtime" in models:
+            models["llm"] = models.pop("realtime")
+            # The session would stream the whole call to an STT that is only a last resort, and
+            # the vendor would bill for it.
+            if not has_own_stt:
+                models.pop("stt", None)
+        return models
+
+    def _provider_names(self, modality: Modality) -> list[str]:
+        return [candidate.name for candidate in self._chains[modality]]
+
+    def _ready_voices(self) -> list[Candidate]:
+        """Return the voices that can say a phrase in the call's language at once, healthy first."""
+
+        def is_ready(voice: Candidate) -> bool:
+            return voice.plugin is not None and voice.speaks_language and not voice.last_resort
+
+        def is_unhealthy(voice: Candidate) -> bool:
+            return self.health.standing(voice) is not CircuitState.HEALTHY
+
+        return sorted(filter(is_ready, self._pools["tts"].candidates), key=is_unhealthy)
+
+    def _new_pool(self, modality: Modality) -> ProviderPool:
         pool = ProviderPool(modality, self._settings, self._language, self._tasks, self._log)
         pool.on_built.append(self.health.enlist)
         return pool
 
-    def _voices(self) -> list[Candidate]:
-        """Those that can say a phrase in the call's language at once, the healthy ones first."""
-        voices = [
-            voice
-            for voice in self._pools["tts"].candidates
-            if voice.plugin is not None and voice.speaks_language and not voice.last_resort
-        ]
-        return sorted(
-            voices, key=lambda voice: self.health.standing(voice) is not CircuitState.HEALTHY
-        )
-
-    def _budget(self, modality: Modality) -> ModalityBudget:
+    def _new_budget(self, modality: Modality) -> ModalityBudget:
         candidates = self._pools[modality].candidates
         health = self.health
 
@@ -171,34 +216,41 @@ class Call:
             log=self._log,
         )
 
-    def _supervised(self, modality: Modality, own: object = None) -> Any:
-        """The modality's model, with `own` at the head of its chain. None if the chain is empty."""
-        settings = self._settings
-        pool = self._pools[modality]
-        head = [] if own is None else pool.enlist([own])
+    def _supervised_model(self, modality: Modality, own_model: object = None) -> Any:
+        """Return the model that fails over along a chain, or None if the chain is empty.
+
+        `own_model`, which an `Agent` may bring, is tried ahead of the call's chain.
+        """
+        head = [] if own_model is None else self._pools[modality].enlist([own_model])
         candidates = tuple(dict.fromkeys([*head, *self._chains[modality]]))
-        if candidates and candidates not in self._models:
-            hedge_budget = self._hedge_budgets[modality]
-            emit = self.hooks.emit
-            context = ModalityContext(
-                chain=Chain(candidates, settings, hedge_budget, self.health, emit),
-                pool=pool,
-                budget=self._budgets[modality],
-                handle=self._handle,
-                turns=self._turns,
-                notices=self._notices,
-                streams=self._streams,
-                control_phrase=self._control_phrase,
-                tasks=self._tasks,
-                vad=self._detector,
-                settings=settings,
-                log=self._log,
-            )
+        if not candidates:
+            return None
+
+        if candidates not in self._models:
+            context = self._new_context(modality, candidates)
             self._models[candidates] = self._new_model(modality, context)
-        return self._models.get(candidates)
+        return self._models[candidates]
+
+    def _new_context(
+        self, modality: Modality, candidates: tuple[Candidate, ...]
+    ) -> ModalityContext:
+        hedge_budget = self._hedge_budgets[modality]
+        return ModalityContext(
+            chain=Chain(candidates, self._settings, hedge_budget, self.health, self.hooks.emit),
+            pool=self._pools[modality],
+            budget=self._budgets[modality],
+            handle=self._handle,
+            turns=self._turns,
+            notices=self._notices,
+            streams=self._streams,
+            control_phrase=self._control_phrase,
+            tasks=self._tasks,
+            vad=self._vad,
+            settings=self._settings,
+            log=self._log,
+        )
 
     def _new_model(self, modality: Modality, context: ModalityContext) -> object:
-        """The model that the session sees in place of a chain."""
         match modality:
             case "stt":
                 return SupervisedSTT(context)
@@ -207,4 +259,20 @@ class Call:
             case "tts":
                 return SupervisedTTS(context)
             case "realtime":
-                return SupervisedRealtime(context, self._supervised("stt"), self._supervised("llm"))
+                last_resort_stt = self._supervised_model("stt")
+                last_resort_llm = self._supervised_model("llm")
+                return SupervisedRealtime(context, last_resort_stt, last_resort_llm)
+
+
+def _pop_models(options: dict[str, Any]) -> dict[Modality, object]:
+    """Remove the models from a session's options, and return them by modality."""
+    models: dict[Modality, object] = {}
+    for option in PIPELINE:
+        model = options.pop(option, None)
+        if not model:
+            continue
+        if isinstance(model, str):
+            model = _FROM_MODEL_STRING[option](model)
+        # The `llm` option may hold a realtime model.
+        models[modality_of(option, model)] = model
+    return models

@@ -1,4 +1,10 @@
-"""A LiveKit worker that checks its calls before it takes any, and strands no caller."""
+"""`SupervisedServer`, a LiveKit worker for supervised calls.
+
+A worker is the long-lived process that registers with LiveKit, and it runs each call as a job,
+usually in a child process. A `Supervisor` lives inside one job. This server adds what needs the
+worker: checks at start-up, provider health and metrics that all its calls share, and a handoff for
+the caller whose job crashes or is still running when the worker must stop.
+"""
 
 import asyncio
 import contextlib
@@ -19,9 +25,9 @@ from ._config.environment import export_env_file
 from ._config.settings import Settings, SettingsError, variable
 from ._events.hooks import CrashHook, checked, metric_observers
 from ._health.store import default_worker_url
-from ._jobs.crashes import Crashes
+from ._jobs.crash_handler import CrashHandler
 from ._jobs.drain import Drain
-from ._jobs.job import run_job
+from ._jobs.job_monitor import run_job
 from ._jobs.status import StatusChannel
 from ._livekit import worker_channel
 from ._livekit.credentials import export_credentials
@@ -33,8 +39,8 @@ __all__ = ["SupervisedServer"]
 
 H = TypeVar("H", bound=CrashHook)
 
-# Imported once, in the fork server, and not by each call's process.
-_PRELOAD = (
+# The fork server imports these once, so that each job's process does not have to.
+_PRELOADED_MODULES = (
     "voice_supervisor._livekit.fork_server",
     "voice_supervisor._supervisor",
     "anyio._backends._asyncio",
@@ -42,131 +48,206 @@ _PRELOAD = (
 
 
 class SupervisedServer(AgentServer):
-    """An `AgentServer` for supervised calls. It takes the same arguments, and `supervisor`.
+    """An `AgentServer` for calls that use a `Supervisor`.
 
-    That is the function with which the entrypoint makes each call's `Supervisor`, if not
-    `Supervisor.from_env`. It takes no arguments, and is called once more, outside any job.
+    Beyond what an `AgentServer` does, this server:
 
-    It loads `.env`, and checks the settings and providers before it registers for any call. Its
-    calls share their providers' health and their metrics, and keys are masked in all that it logs.
-    A caller is handed off when their job dies, or a drain times out.
-    When it cannot go on, the process exits with status 1.
+    - loads `.env`, and checks the settings and providers before it registers for any call;
+    - lets its calls share their providers' health, and adds up their metrics;
+    - masks API keys in everything that reaches the root logger's handlers;
+    - hands a caller off when their job's process dies, or when a drain is about to time out;
+    - exits with status 1 and a one-line reason when it cannot go on.
     """
 
     def __init__(self, *, supervisor: Factory | None = None, **options: Any) -> None:
+        """Create a server. Bad settings are reported by `run`, and not here.
+
+        Args:
+            supervisor: The function with which the entrypoint makes each call's `Supervisor`, if
+                that is not `Supervisor.from_env`. It takes no arguments. The server calls it once
+                at start-up, outside any job, to check its providers.
+            **options: The arguments of `AgentServer`. `host`, `prometheus_port` and
+                `drain_timeout` default to the settings `LISTEN_HOST`, `METRICS_PORT` and
+                `DRAIN_TIMEOUT`.
+        """
         # Importing an agent's file should need no keys, so problems wait for run().
         with contextlib.suppress(SettingsError):
             settings = Settings()
             export_env_file()
             _start_up.import_vendors(settings)
-            options.setdefault("host", settings.listen_host or "")
-            options.setdefault("prometheus_port", settings.metrics_port)
-            if settings.drain_timeout:
-                options.setdefault("drain_timeout", settings.drain_timeout)
-        options["preload_modules"] = [*(options.get("preload_modules") or ()), *_PRELOAD]
+            options = _server_options_in(settings) | options
+        options["preload_modules"] = [*(options.get("preload_modules") or ()), *_PRELOADED_MODULES]
         super().__init__(**options)
+
         self._make_supervisor = supervisor
         self._serves_metrics = options.get("prometheus_port") is not None
         self._is_stopping = False
         self._crash_hooks: list[CrashHook] = []
-        self._drain: Drain | None = None  # these two, once the checks have passed
-        self._crashes: Crashes | None = None
+        # These two are None until the start-up checks have passed.
+        self._drain: Drain | None = None
+        self._crash_handler: CrashHandler | None = None
 
     def on_handoff(self, hook: H) -> H:
-        """Add a hook that the worker awaits, with a `Crash`, when a call's process dies."""
+        """Add a hook that is asked to take the caller when a call's process dies.
+
+        Hooks run in the order added, on the worker's own event loop, which they must not block.
+
+        Args:
+            hook: A function, sync or async, that takes a `Crash`. It returns a `Decision`, or None
+                to leave the caller to the next hook.
+
+        Returns:
+            The hook, so that this method can be used as a decorator.
+        """
         self._crash_hooks.append(checked(hook))
         return hook
 
     async def run(self, *, devmode: bool = False, unregistered: bool = False) -> None:
-        self._is_stopping, own_setup = False, self.setup_fnc
-        undo = contextlib.AsyncExitStack()
+        """Check the set-up, then serve calls until the server is closed.
+
+        If the server cannot go on, it finishes the calls in progress. On the main thread the
+        process then exits with status 1, and on any other thread the error is raised.
+
+        Args:
+            devmode: Use LiveKit's defaults for development.
+            unregistered: Start without registering with the LiveKit server.
+        """
+        self._is_stopping = False
+        own_setup = self.setup_fnc
+        cleanup = contextlib.AsyncExitStack()
         try:
-            settings, preload = await self._prepare()
+            settings, preload = await self._check_and_prepare()
             if self._is_stopping:
                 return
-            self._drain = undo.enter_context(contextlib.closing(Drain(settings)))
-            is_hosted = self.worker_info.cloud_agents
-            self._crashes = Crashes(
-                settings, self._crash_hooks, lambda: self.active_jobs, is_hosted=is_hosted
-            )
-            channel = undo.enter_context(contextlib.closing(StatusChannel()))
-            undo.push_async_callback(
-                utils.aio.cancel_and_wait,
-                asyncio.create_task(channel.listen(self._crashes.on_status)),
-            )
-            run = partial(run_job, channel, self._drain, settings.watchdog)
-            undo.enter_context(watching_jobs(self, run, self._crashes.on_exit))
-            self.setup_fnc = partial(_prepare_job, preload, own_setup)
+
+            self._monitor_jobs(settings, cleanup)
+            self.setup_fnc = partial(_prepare_job_process, preload, own_setup)
             await super().run(devmode=devmode, unregistered=unregistered)
         except Exception as error:
-            # A missing credential, a port in use, or a server that stayed out of reach. Calls have
-            # connections of their own, so they may well be going on.
+            # A credential is missing, a port is in use, or LiveKit stayed out of reach. Calls have
+            # connections of their own, so some may well be going on.
             if self.id != "unregistered":
                 with contextlib.suppress(TimeoutError):
                     await self.drain()
             await self.aclose()
-            await _exit(error)
+            await _exit_with(error)
         finally:
             self.setup_fnc = own_setup
-            await undo.aclose()
+            await cleanup.aclose()
 
     async def drain(self, timeout: NotGivenOr[int | None] = NOT_GIVEN) -> None:
+        """Refuse new calls, and wait for those in progress to end.
+
+        Calls that are still going shortly before the time-out are offered to their handoff hooks.
+
+        Args:
+            timeout: The seconds to wait, or None for no limit. The default is `drain_timeout`.
+
+        Raises:
+            TimeoutError: Some calls had not ended in time.
+        """
         self._is_stopping = True
-        if self._drain and self._crashes:  # LiveKit's own fails on a worker that has never run
-            seconds = timeout if utils.is_given(timeout) else drain_timeout(self)
-            await self._drain.oversee(
-                super().drain(timeout), seconds, self._crashes.is_any_escalating
-            )
+        # LiveKit's own drain fails on a server that has never run.
+        if self._drain is None or self._crash_handler is None:
+            return
+
+        seconds = timeout if utils.is_given(timeout) else drain_timeout(self)
+        await self._drain.run(
+            super().drain(timeout), seconds, self._crash_handler.is_any_call_escalating
+        )
 
     async def aclose(self) -> None:
+        """Close the server and its jobs, and wait for the handoffs of any that crashed."""
         self._is_stopping = True
-        if self._crashes:
+        if self._crash_handler:
             await super().aclose()
-            await self._crashes.aclose()
+            await self._crash_handler.aclose()
 
-    async def _prepare(self) -> tuple[Settings, _start_up.Preload]:
+    async def _check_and_prepare(self) -> tuple[Settings, _start_up.Preload]:
+        """Make the start-up checks, and set up what the jobs will share."""
         check_livekit()
         export_credentials(self)
         _mask_logs()
-        # The environment is how settings reach the calls' processes.
+
+        # Settings reach the jobs' processes through the environment.
         if "health_url" not in Settings().model_fields_set:
             os.environ[variable("health_url")] = default_worker_url()
         if self._serves_metrics:
             os.environ[variable("metrics")] = "true"
+
         settings, preload = await _start_up.check(self._make_supervisor)
-        if lacks_entrypoint(self):  # LiveKit says so too, but then cannot drain or close
+        # LiveKit checks for an entrypoint too, but can then neither drain nor close.
+        if lacks_entrypoint(self):
             raise SettingsError("the server has no entrypoint; add one with @server.rtc_session()")
+
         worker_channel.listen()
-        # No earlier, since LiveKit empties PROMETHEUS_MULTIPROC_DIR as it starts.
+        # LiveKit empties PROMETHEUS_MULTIPROC_DIR as it starts, so the metrics are made afterwards.
         self.once("worker_started", lambda: metric_observers(settings))
         return settings, preload
 
+    def _monitor_jobs(self, settings: Settings, cleanup: contextlib.AsyncExitStack) -> None:
+        """Set up the handling of crashes and drains, which lasts until `cleanup` is closed."""
+        self._drain = Drain(settings)
+        cleanup.callback(self._drain.close)
+        self._crash_handler = CrashHandler(
+            settings,
+            self._crash_hooks,
+            lambda: self.active_jobs,
+            is_hosted=self.worker_info.cloud_agents,
+        )
 
-def _prepare_job(
+        channel = StatusChannel()
+        cleanup.callback(channel.close)
+        listening = asyncio.create_task(channel.listen(self._crash_handler.on_status))
+        cleanup.push_async_callback(utils.aio.cancel_and_wait, listening)
+
+        run_monitored = partial(run_job, channel, self._drain, settings.watchdog)
+        cleanup.enter_context(watching_jobs(self, run_monitored, self._crash_handler.on_exit))
+
+
+def _server_options_in(settings: Settings) -> dict[str, Any]:
+    """Return the arguments of `AgentServer` for which the settings have a value."""
+    options = {
+        "host": settings.listen_host,
+        "prometheus_port": settings.metrics_port,
+        "drain_timeout": settings.drain_timeout,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _prepare_job_process(
     preload: _start_up.Preload, own_setup: Callable[[JobProcess], Any] | None, process: JobProcess
 ) -> None:
-    """Runs while the process is idle, so that its caller does not wait for any of this."""
+    """Warm up a job's process, then run the application's own `setup_fnc`.
+
+    LiveKit calls this while the process is idle, so that no caller waits for any of it.
+    """
     _mask_logs()
     check_livekit()
     worker_channel.connect()
+
+    # These two are called for the imports that they make. Each call makes its own objects.
     settings = Settings()
     configured_handoffs(settings)
     metric_observers(settings)
     preload.load()
+
     if own_setup:
         own_setup(process)
 
 
 def _mask_logs() -> None:
-    """LiveKit and its plugins log a provider's error before the supervisor can mask it."""
+    """Mask keys in every log record, since LiveKit and its plugins log providers' raw errors."""
     secrets.remember_environment()
     for handler in logging.getLogger().handlers:
         handler.addFilter(secrets.mask_log_record)
 
 
-async def _exit(error: Exception) -> NoReturn:
+async def _exit_with(error: Exception) -> NoReturn:
+    """Exit with status 1 and one line. On any thread but the main one, raise the error."""
     if threading.current_thread() is threading.main_thread():
-        # LiveKit's runner logs whatever run() raises and exits with 0. It cannot catch a callback.
+        # LiveKit's runner logs whatever run() raises, and then exits with status 0. It cannot
+        # catch an exit from a callback of the event loop.
         line = secrets.mask(f"voice-supervisor: {error}")
         asyncio.get_running_loop().call_soon(sys.exit, line)
         await asyncio.Event().wait()

@@ -1,1 +1,4 @@
-"""The commands, and what they run. Nothing else imports this."""
+"""The `voice-supervisor` command, and the tools that it runs.
+
+These are built on the `voice_supervisor` runtime, which never imports them. None is a public API.
+"""

@@ -9,7 +9,7 @@ from livekit.agents.cli.discover import get_import_data
 
 from voice_supervisor._config.settings import SettingsError
 from voice_supervisor._livekit.credentials import export_credentials
-from voice_supervisor._preflight import Factory, in_one_line
+from voice_supervisor._preflight import Factory, describe_application_error
 from voice_supervisor.worker import SupervisedServer
 
 
@@ -21,7 +21,9 @@ def factory_in(file: Path) -> Factory | None:
         fix = "add `server = SupervisedServer(...)`"
         raise SettingsError(f"{file} defines no AgentServer; {fix}") from None
     except (Exception, SystemExit) as error:
-        raise SettingsError(f"importing {file} raised {in_one_line(error)}") from None
+        raise SettingsError(
+            f"importing {file} raised {describe_application_error(error)}"
+        ) from None
     module = importlib.import_module(found.module_data.module_import_str)
     server: AgentServer = getattr(module, found.app_name)
     export_credentials(server)

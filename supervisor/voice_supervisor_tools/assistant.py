@@ -1,4 +1,7 @@
-"""The worker that `voice-supervisor start` serves when it is given no file."""
+"""The plain assistant that `voice-supervisor start` serves when it is given no file.
+
+Everything about it comes from the settings: its providers, its instructions and its greeting.
+"""
 
 from livekit.agents import Agent, JobContext, room_io
 
@@ -12,6 +15,7 @@ settings = Settings()
 
 @server.rtc_session(agent_name=settings.agent_name)
 async def answer(ctx: JobContext) -> None:
+    """Take one call, and end the job when the call ends."""
     supervisor = Supervisor.from_env()
     supervisor.on_close(lambda summary: ctx.shutdown(summary.reason))
 
@@ -21,7 +25,11 @@ async def answer(ctx: JobContext) -> None:
         room=ctx.room,
         room_options=room_io.RoomOptions(delete_room_on_close=True),
     )
-    if settings.greeting and settings.realtime_providers:  # in the model's voice: `say` needs a TTS
+
+    if not settings.greeting:
+        return
+    if settings.realtime_providers:
+        # `say` needs a TTS, which a call with a realtime model may not have.
         session.generate_reply(instructions=f"Greet the caller in these words: {settings.greeting}")
-    elif settings.greeting:
+    else:
         session.say(settings.greeting)

@@ -16,7 +16,7 @@ from support.fake_livekit import FakeLiveKit, free_port
 from voice_supervisor._base.fault_kinds import Rejection
 from voice_supervisor._providers import building as _vendors
 from voice_supervisor.testing import FakeSTT, FakeTTS, Fault
-from voice_supervisor_tools.doctor.providers import retirement
+from voice_supervisor_tools.doctor.retirement import retirement_warning
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, WireFault
 
@@ -179,5 +179,5 @@ async def test_a_redis_cluster_fails_and_a_standalone_redis_passes(kind, world):
     ],
 )
 def test_retirements(model, announced, today, warning):
-    found = retirement("openai", model, announced, today)
+    found = retirement_warning("openai", model, announced, today)
     assert warning in found if warning else found is None

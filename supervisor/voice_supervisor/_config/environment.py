@@ -1,4 +1,8 @@
-"""The process's environment, with `.env` beneath it."""
+"""Reads variables from the process's environment and from `.env` in the working directory.
+
+The environment overrides the file, and an empty value counts as unset. `Settings` reads both
+through this module, and so does the code that looks up vendors' API keys.
+"""
 
 import io
 import os
@@ -15,12 +19,15 @@ from voice_supervisor._base.text_files import UNICODE, read_text
 from .values import unquote
 
 PREFIX = "VOICE_SUPERVISOR_"
-_LARGEST_KB = 1024
-_EXPORTED = "_VOICE_SUPERVISOR_ENV_EXPORTED"
+
+# The limit on `.env`, both as it is saved and with each `${NAME}` filled in.
+_MAX_ENV_FILE_KB = 1024
+# This variable is set once `.env` has been copied into the environment. Job processes inherit it.
+_EXPORTED_MARKER = "_VOICE_SUPERVISOR_ENV_EXPORTED"
 
 
 class SettingsError(ValueError):
-    """A setting is wrong. The message is one line, with the variable's name and the fix."""
+    """Raised when a setting is wrong. The message is one line, with the setting and the fix."""
 
 
 def export_env_file() -> None:
@@ -28,29 +35,31 @@ def export_env_file() -> None:
 
     The file is not read again, so a half-made edit cannot break a running worker's next call.
     """
-    from_file, from_process = layers()
+    from_file, from_process = read_sources()
     for name, value in from_file.items():
         if value and not from_process.get(name):
             os.environ[name] = value
-    os.environ[_EXPORTED] = "1"
+    os.environ[_EXPORTED_MARKER] = "1"
 
 
 def lookup(name: str) -> str | None:
-    """A variable's value. An empty one counts as unset."""
-    return unquote(os.environ.get(name, "")) or _env_file().get(name) or None
+    """Return a variable's value from the environment or `.env`, or None if it is unset or empty."""
+    return unquote(os.environ.get(name, "")) or _read_env_file().get(name) or None
 
 
-def layers() -> tuple[dict[str, str], dict[str, str]]:
-    """`.env`, then the environment, which overrides it."""
-    return _env_file(), _tidy(os.environ)
+def read_sources() -> tuple[dict[str, str], dict[str, str]]:
+    """Return the variables of `.env`, and then those of the environment, which override them."""
+    return _read_env_file(), _normalize(os.environ)
 
 
-def _env_file() -> dict[str, str]:
-    if _EXPORTED in os.environ:
+def _read_env_file() -> dict[str, str]:
+    """Return the variables in `.env`, or none if it is absent or has already been exported."""
+    if _EXPORTED_MARKER in os.environ:
         return {}
+
     try:
         # Windows PowerShell's `>` writes UTF-16, and older editors write the ANSI code page.
-        text = read_text(Path(".env"), largest_kb=_LARGEST_KB, encodings=(*UNICODE, "cp1252"))
+        text = read_text(Path(".env"), largest_kb=_MAX_ENV_FILE_KB, encodings=(*UNICODE, "cp1252"))
     except (FileNotFoundError, IsADirectoryError):  # a virtualenv is sometimes called .env
         return {}
     except OSError as error:
@@ -58,33 +67,48 @@ def _env_file() -> dict[str, str]:
     except ValueError as error:
         raise SettingsError(f".env: {error}") from None
 
+    _reject_malformed_settings(text)
+    return _normalize(_parse_and_expand(text))
+
+
+def _reject_malformed_settings(text: str) -> None:
+    """Raise `SettingsError` for a line of `.env` that names a setting but cannot be parsed.
+
+    python-dotenv would skip the line, and the setting would silently keep its default.
+    """
     for binding in parse_stream(io.StringIO(text)):
-        # python-dotenv would skip the line, and the setting would silently keep its default.
-        line = binding.original.string
-        malformed = binding.error or (binding.key and binding.value is None)
-        if malformed and PREFIX in line.upper():
-            number = binding.original.line + line[: -len(line.lstrip())].count("\n")
+        source = binding.original.string
+        is_malformed = binding.error or (binding.key and binding.value is None)
+        if is_malformed and PREFIX in source.upper():
+            # python-dotenv counts the blank lines above a binding as part of it.
+            leading_space = source.removesuffix(source.lstrip())
+            number = binding.original.line + leading_space.count("\n")
             raise SettingsError(f".env, line {number}: write NAME=value, and close any quotes")
-    return _tidy(_expanded(text))
 
 
-def _expanded(text: str) -> dict[str, str]:
-    """`dotenv_values` with a bound, since each line of `${NAME}${NAME}` doubles the size."""
+def _parse_and_expand(text: str) -> dict[str, str]:
+    """Parse `.env` and fill in each `${NAME}`, as `dotenv_values` does, but within a size limit.
+
+    The limit is needed because each line of the form `${NAME}${NAME}` doubles the size.
+    """
     variables: dict[str, str] = {}
     known = ChainMap(variables, dict(os.environ))
-    room = _LARGEST_KB << 10
+    size = 0
     for name, value in DotEnv(None, stream=io.StringIO(text)).parse():
         parts = [part.resolve(known) for part in parse_variables(value or "")]
-        if (room := room - sum(map(len, parts))) < 0:
+        size += sum(len(part) for part in parts)
+        if size > _MAX_ENV_FILE_KB * 1024:
             raise SettingsError(
-                f".env: over {_LARGEST_KB} KB with each ${{NAME}} filled in; use fewer"
+                f".env: over {_MAX_ENV_FILE_KB} KB with each ${{NAME}} filled in; use fewer"
             )
         variables[name] = "".join(parts)
     return variables
 
 
-def _tidy(variables: Mapping[str, str]) -> dict[str, str]:
-    return {
-        name.upper() if name.upper().startswith(PREFIX) else name: unquote(value)
-        for name, value in variables.items()
-    }
+def _normalize(variables: Mapping[str, str]) -> dict[str, str]:
+    """Unquote every value, and put the names of our own settings in capitals."""
+    normalized = {}
+    for name, value in variables.items():
+        is_setting = name.upper().startswith(PREFIX)
+        normalized[name.upper() if is_setting else name] = unquote(value)
+    return normalized

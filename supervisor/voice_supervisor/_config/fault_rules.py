@@ -1,4 +1,9 @@
-"""Faults by name: `modality/provider=kind?option=value&option=value`."""
+"""Parses the `FAULTS` setting, which makes a staging worker's providers fail on purpose.
+
+The setting is a list of rules of the form `modality/provider=kind?option=value&option=value`, such
+as `llm/groq=hang?after=10s`. The provider and the options may be left out. The `_faults` package
+applies the rules to a call's providers.
+"""
 
 import re
 from collections.abc import Collection
@@ -10,60 +15,83 @@ from voice_supervisor._base.records import MODALITIES, Modality
 
 from . import values
 
-_RULE = re.compile(r"(\w+)\s*(?:/\s*([\w./:@+#-]+)\s*)?=\s*([\w-]+)\s*(?:\?(.*))?")
-_FORM = "write modality/provider=kind, as in llm/groq=hang, with commas between faults"
-_ENDLESS = 10**18
+_RULE = re.compile(
+    r"(?P<modality>\w+)\s*(?:/\s*(?P<provider>[\w./:@+#-]+)\s*)?"
+    r"=\s*(?P<kind>[\w-]+)\s*(?:\?(?P<options>.*))?"
+)
+_REQUEST_RANGE = re.compile(r"\s*(?P<first>\d{1,9})\s*(?P<dash>-\s*(?P<last>\d{1,9})?\s*)?")
+# The end of an open range such as `2-`. No call makes this many requests.
+_LAST_REQUEST = 10**18
 
 
 @dataclass(frozen=True)
 class FaultRule:
+    """One fault, and the providers that are to suffer it."""
+
     modality: Modality
     provider: str
-    """A provider's name, or its start up to a slash. Empty for all of them."""
+    """A provider's name, or its start up to a slash. If empty, it matches every provider."""
     fault: Fault
     text: str
+    """The rule as it was typed."""
 
     def matches(self, modality: Modality, name: str) -> bool:
-        start = re.escape(self.provider) + "($|[/#])" if self.provider else ""
-        return modality == self.modality and bool(re.match(start, name, re.IGNORECASE))
+        """Whether this rule applies to the provider with the given name, in any letter case."""
+        if modality != self.modality:
+            return False
+        if not self.provider:
+            return True
+        return bool(re.match(re.escape(self.provider) + "($|[/#])", name, re.IGNORECASE))
 
     def __str__(self) -> str:
         return self.text
 
 
 def parse_rules(value: object) -> tuple[FaultRule, ...]:
+    """Parse a list of rules. An item such as `off` stands for no rule."""
     rules = []
     for position, item in enumerate(values.items(value), start=1):
         if str(item).lower() not in ("off", "none", "false"):
             with values.within(f"fault {position}"):
-                rules.append(_parse(str(item)))
+                rules.append(_parse_rule(str(item)))
     return tuple(rules)
 
 
-def _parse(text: str) -> FaultRule:
-    if not (parts := _RULE.fullmatch(text)):
-        raise ValueError(_FORM)
-    modality = parts[1].lower()
-    kind = parts[3].lower().replace("_", "-")
+def _parse_rule(text: str) -> FaultRule:
+    match = _RULE.fullmatch(text)
+    if not match:
+        raise ValueError(
+            "write modality/provider=kind, as in llm/groq=hang, with commas between faults"
+        )
+
+    modality = match["modality"].lower()
     if modality not in MODALITIES:
         raise ValueError("begin with stt, llm, tts or realtime, as in llm/groq=hang")
+    kind = match["kind"].lower().replace("_", "-")
     if kind not in PLUGIN_KINDS:
         raise ValueError(f"no such kind; {values.suggestion(kind, PLUGIN_KINDS)}")
-    fault = Fault(cast("FaultKind", kind), **values.options(parts[4] or "", _option))
+
+    options = values.parse_options(match["options"] or "", _parse_option)
+    fault = Fault(cast("FaultKind", kind), **options)
     fault.check_modality(modality)
-    return FaultRule(cast("Modality", modality), (parts[2] or "").rstrip("/"), fault, text)
+
+    provider = (match["provider"] or "").rstrip("/")
+    return FaultRule(cast("Modality", modality), provider, fault, text)
 
 
-def _option(name: str, value: str) -> object:
-    if name not in ("after", "requests", "seconds"):
-        raise ValueError("the options are after, requests, seconds")
-    return _requests(value) if name == "requests" else values.duration_or_zero(value)
+def _parse_option(name: str, value: str) -> object:
+    if name == "requests":
+        return _parse_request_range(value)
+    if name in ("after", "seconds"):
+        return values.duration_or_zero(value)
+    raise ValueError("the options are after, requests, seconds")
 
 
-def _requests(text: str) -> Collection[int]:
-    if match := re.fullmatch(r"\s*(\d{1,9})\s*(-\s*(\d{1,9})?\s*)?", text):
-        first = int(match[1])
-        last = int(match[3] or _ENDLESS) if match[2] else first
+def _parse_request_range(text: str) -> Collection[int]:
+    """Parse which of a provider's requests are to fail, counting from 1: `2`, `2-4` or `2-`."""
+    if match := _REQUEST_RANGE.fullmatch(text):
+        first = int(match["first"])
+        last = int(match["last"] or _LAST_REQUEST) if match["dash"] else first
         if 1 <= first <= last:
             return range(first, last + 1)
     raise ValueError("count from 1, and write 2, 2-4 or 2-")

@@ -1,8 +1,12 @@
-"""Every setting. To add one, add a field here, and list it in docs/settings.md and .env.example."""
+"""`Settings`, which declares every setting, and the code that reads it from the environment.
+
+To add a setting, add a field to `Settings`, and list it in docs/reference.md and .env.example.
+"""
 
 import ipaddress
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import partial
 from pathlib import Path
@@ -16,7 +20,7 @@ from voice_supervisor._base.records import Modality, Notice
 from voice_supervisor_policies.race.hedging import DEFAULT_DEADLINE, DEFAULT_SWAP_AFTER
 
 from . import addresses, values
-from .environment import PREFIX, SettingsError, layers
+from .environment import PREFIX, SettingsError, read_sources
 from .fault_rules import FaultRule, parse_rules
 from .specs import ProviderSpec, parse_specs
 from .store_url import StoreURL
@@ -28,41 +32,45 @@ Check = Literal[
     "faint", "stutter", "runs_on", "too_short", "not_audio",
     "tool_markup", "reasoning", "loop", "filler", "filtered_history",
 ]  # fmt: skip
+"""The checks on providers' output, by the names with which `CHECKS_OFF` turns them off."""
 
 
 def _default_providers(modality: Modality) -> tuple[ProviderSpec, ...]:
+    """Return a modality's default chain. A plugin supplies it, so the runtime names no vendor."""
     return parse_specs(installed("defaults")["providers"].load()[modality])
 
 
-def _some_of(choices: tuple[str, ...], value: object) -> frozenset[str]:
+def _parse_subset(choices: tuple[str, ...], value: object) -> frozenset[str]:
+    """Parse a list of some of the choices, or `all`, or `none`."""
     names = frozenset(str(item).lower().replace("-", "_") for item in values.items(value))
     if not names <= {*choices, "all", "none"}:
         raise ValueError(f"use all, or any of {', '.join(choices)}")
     return frozenset(choices) if "all" in names else names - {"none"}
 
 
-def _folder(path: Path) -> Path:
-    try:
-        if (path := path.expanduser()).is_dir():
-            return path
-    except (OSError, RuntimeError):
-        pass
+def _existing_folder(path: Path) -> Path:
+    with suppress(OSError, RuntimeError):  # RuntimeError is for a `~user` who does not exist
+        folder = path.expanduser()
+        if folder.is_dir():
+            return folder
     raise ValueError("name a folder that exists")
 
 
-def _unless_off(text: str) -> str:
+def _empty_if_off(text: str) -> str:
     # An empty variable counts as unset, so turning a text off takes a word.
     return "" if text.lower() in {"off", "none", "false"} else text
 
 
-def _port(value: object) -> int:
+def _parse_port(value: object) -> int:
     return values.port(values.text_of(value).removeprefix(":"))
 
 
-def _host(value: object) -> str:
+def _parse_host(value: object) -> str:
     text = values.text_of(value).lower().removeprefix("[").removesuffix("]")
+    if text == "localhost":
+        return text
     try:
-        return text if text == "localhost" else str(ipaddress.ip_address(text))
+        return str(ipaddress.ip_address(text))
     except ValueError:
         raise ValueError("use an IP address with no port, such as 127.0.0.1") from None
 
@@ -70,40 +78,63 @@ def _host(value: object) -> str:
 _Providers = Annotated[tuple[ProviderSpec, ...], BeforeValidator(parse_specs)]
 _Phone = Annotated[str, BeforeValidator(addresses.phone)]
 _Store = Annotated[StoreURL, pydantic.PlainValidator(StoreURL.parse), pydantic.PlainSerializer(str)]
-_Notices = Annotated[frozenset[Notice], BeforeValidator(partial(_some_of, get_args(Notice)))]
-_Checks = Annotated[frozenset[Check], BeforeValidator(partial(_some_of, get_args(Check)))]
+_Notices = Annotated[frozenset[Notice], BeforeValidator(partial(_parse_subset, get_args(Notice)))]
+_Checks = Annotated[frozenset[Check], BeforeValidator(partial(_parse_subset, get_args(Check)))]
+
+# Each key is a setting that is required once the setting beside it is set.
 _NEEDED_BY = {"dial_trunk_id": "dial_to", "webhook_secret": "webhook_url"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """One modality's limits, in seconds. Each is a setting, with an override for each modality."""
+    """The failover limits that apply to one modality. Times are in seconds.
+
+    Each limit is a setting, which a setting with the modality's prefix overrides.
+    """
 
     max_unrecoverable_errors: int = 3
+    """How many lost turns in a row are tolerated. The next one escalates the call."""
     max_outage_seconds: float = 30.0
+    """How long the modality may be down, while the caller is owed something, before escalation."""
     hedge_after: Literal["auto", "off"] | float = "auto"
+    """When the next provider is started beside a late one. `auto` is learned for each provider."""
     hedge_ratio: float = 0.1
+    """The cap on hedges, and on checks of doubtful answers, as a share of all requests."""
     swap_after: float = DEFAULT_SWAP_AFTER
+    """When the next provider is started even if hedging is off or has reached its cap."""
     turn_deadline: float = DEFAULT_DEADLINE
+    """How long attempts may give no sign of life before the turn is lost."""
     silence_is_failure: bool = False
+    """Whether empty output counts as a failure with no other evidence against the provider."""
     retry_window: float = 2.0
+    """The time within which quick retries of errors are made."""
     max_rounds: int = 4
+    """How many quick tries each provider gets in one request."""
     cool_down: float = 5.0
+    """How long a failing provider is at first tried last. It doubles if the failures go on."""
 
 
 class Settings(pydantic.BaseModel):
-    """Keyword arguments first, then `VOICE_SUPERVISOR_*` in the environment, then in `.env`."""
+    """The settings of a `Supervisor` or a worker. An instance cannot be changed.
+
+    Each setting is taken from the first of these that has it: a keyword argument, the variable
+    `VOICE_SUPERVISOR_<NAME>` in the environment, that variable in `.env`, and the default. Keyword
+    arguments accept the same text as variables do, such as `"1500ms"`. docs/reference.md describes
+    every setting.
+    """
 
     model_config = pydantic.ConfigDict(
         frozen=True, hide_input_in_errors=True, validate_default=True, arbitrary_types_allowed=True
     )
 
+    # The chains that `Supervisor.from_env` uses, best first.
     stt_providers: _Providers = Field(default_factory=lambda: _default_providers("stt"))
     llm_providers: _Providers = Field(default_factory=lambda: _default_providers("llm"))
     tts_providers: _Providers = Field(default_factory=lambda: _default_providers("tts"))
     realtime_providers: Annotated[_Providers, BeforeValidator(lambda given: given or "off")] = ()
     language: Annotated[str, BeforeValidator(values.language)] | None = None
 
+    # The limits for all modalities. `Limits` says what each means.
     max_unrecoverable_errors: Count = Limits.max_unrecoverable_errors
     max_outage_seconds: Duration = Limits.max_outage_seconds
     hedge_after: HedgeAfter = Limits.hedge_after
@@ -156,21 +187,25 @@ class Settings(pydantic.BaseModel):
     realtime_max_rounds: PositiveCount | None = None
     realtime_cool_down: Duration | None = None
 
+    # How failover treats the caller's audio, and providers' output.
     stt_replay_seconds: Duration = 60.0
     llm_retry_filtered: Switch = False
     llm_restart_after_output: Switch = False
     tts_return_to_primary: Switch = False
     checks_off: _Checks = frozenset()
 
+    # Hooks, recorded notices and logs.
     hook_timeout: Duration = 60.0
     hold_after: Duration = 2.7
-    notices_dir: Annotated[Path, AfterValidator(_folder)] | None = None
+    notices_dir: Annotated[Path, AfterValidator(_existing_folder)] | None = None
     notices_off: _Notices = frozenset()
     log_transcripts: Switch = False
 
+    # The provider health that calls share.
     health_url: _Store = StoreURL("memory://")
     handoff_on_known_outage: Switch = True
 
+    # The ready-made handoffs.
     webhook_url: Annotated[SecretStr, BeforeValidator(addresses.webhook_url)] | None = None
     webhook_secret: Annotated[SecretStr, BeforeValidator(addresses.webhook_secret)] | None = None
     webhook_transcript: Switch = False
@@ -181,87 +216,120 @@ class Settings(pydantic.BaseModel):
     ring_timeout: Duration = addresses.RING_TIMEOUT
     tell_client: Switch = False
 
+    # What the worker does when it must stop, or when a job crashes or hangs.
     drain_timeout: Duration | None = None
     end_room_on_crash: Switch | None = None
     watchdog: Annotated[float | None, BeforeValidator(values.duration_or_off)] = None
 
+    # Metrics, the address that the worker listens on, and faults for a staging worker.
     metrics: Switch = False
-    metrics_port: Annotated[int, BeforeValidator(_port)] | None = None
-    listen_host: Annotated[str, BeforeValidator(_host)] | None = None
+    metrics_port: Annotated[int, BeforeValidator(_parse_port)] | None = None
+    listen_host: Annotated[str, BeforeValidator(_parse_host)] | None = None
     faults: Annotated[tuple[FaultRule, ...], BeforeValidator(parse_rules)] = ()
 
+    # The plain assistant that `voice-supervisor start` serves when it is given no file.
     instructions: str = (
         "You are a helpful assistant on a phone call. Answer in one or two plain sentences."
     )
-    greeting: Annotated[str, AfterValidator(_unless_off)] = "Hello, how can I help?"
+    greeting: Annotated[str, AfterValidator(_empty_if_off)] = "Hello, how can I help?"
     agent_name: str = ""
 
     def __init__(self, **values: Any) -> None:
+        """Read and validate the settings.
+
+        Args:
+            **values: Settings by their lower-case names, which override the environment.
+
+        Raises:
+            SettingsError: A name is unknown, or a value is invalid.
+        """
         for name in values:
             if name not in type(self).model_fields:
-                raise SettingsError(f"{name}: {_no_such_setting(name, str)}")
+                raise SettingsError(f"{name}: {_no_such_setting(name, spell=str)}")
+
         try:
             super().__init__(**from_environment(type(self)) | values)
         except pydantic.ValidationError as error:
-            first = error.errors()[0]
-            name = str(first["loc"][0])
-            fix = first["msg"].removeprefix("Value error, ")
-            raise SettingsError(f"{name if name in values else variable(name)}: {fix}") from None
+            first_error = error.errors()[0]
+            name = str(first_error["loc"][0])
+            as_typed = name if name in values else variable(name)
+            fix = first_error["msg"].removeprefix("Value error, ")
+            raise SettingsError(f"{as_typed}: {fix}") from None
 
     @pydantic.field_validator(*_NEEDED_BY)
     @classmethod
-    def _is_set_if_needed(cls, value: object, info: pydantic.ValidationInfo) -> object:
-        if value is None and info.data.get(other := _NEEDED_BY[str(info.field_name)]):
-            raise ValueError(f"set this too, since {other.upper()} needs it")
+    def _require_if_needed(cls, value: object, info: pydantic.ValidationInfo) -> object:
+        dependent = _NEEDED_BY[str(info.field_name)]
+        if value is None and info.data.get(dependent):
+            raise ValueError(f"set this too, since {dependent.upper()} needs it")
         return value
 
+    # The whole package calls these methods. Their underscores keep them out of the public API.
+
     def _limits_for(self, modality: Modality) -> Limits:
+        """Return one modality's limits, with defaults for those that the user has not set."""
         return Limits(**self._set_for(modality))
 
     def _set_for(self, modality: Modality) -> dict[str, Any]:
-        """The limits that the user has set, and not the defaults."""
-        return {
-            limit.name: value
-            for limit in fields(Limits)
-            for name in (limit.name, f"{modality}_{limit.name}")
-            if name in self.model_fields_set and (value := getattr(self, name)) is not None
-        }
+        """Return only those of a modality's limits that the user has set, by name."""
+        limits = {}
+        for limit in fields(Limits):
+            # The modality's own setting comes second, so it overrides the general one.
+            for name in (limit.name, f"{modality}_{limit.name}"):
+                if name in self.model_fields_set and getattr(self, name) is not None:
+                    limits[limit.name] = getattr(self, name)
+        return limits
 
     def _providers_for(self, modality: Modality) -> tuple[ProviderSpec, ...]:
-        """One modality's providers, best first."""
+        """Return one modality's providers, best first."""
         return cast("tuple[ProviderSpec, ...]", getattr(self, f"{modality}_providers"))
 
 
 def variable(name: str) -> str:
-    """The environment variable that sets a field."""
+    """Return the name of the environment variable for a field of `Settings`."""
     return PREFIX + name.upper()
 
 
-# Looser than the prefix itself, to catch a slip in that too.
-_OURS = re.compile(r"VOICE[_-]?SUPERVI[SZ][OE]R[_-](\w*)")
-# Kubernetes sets these for a Service called voice-supervisor, or voice-supervisor-anything.
-_INJECTED = re.compile(r"SERVICE_.*|PORT.*|.+_SERVICE_(HOST|PORT.*)|.+_PORT_\d+_(TCP|UDP|SCTP).*")
+# This is looser than the real prefix, so that a misspelt prefix is reported too.
+_LOOKS_LIKE_SETTING = re.compile(r"VOICE[_-]?SUPERVI[SZ][OE]R[_-](?P<name>\w*)")
+_KUBERNETES_NAME = re.compile(
+    r"SERVICE_.*|PORT.*|.+_SERVICE_(HOST|PORT.*)|.+_PORT_\d+_(TCP|UDP|SCTP).*"
+)
 
 
 def from_environment(settings: type[Settings] = Settings) -> dict[str, str]:
-    """The settings as they were typed. Unlike pydantic-settings, it refuses a misspelt name."""
-    values = {}
-    for layer in layers():
-        for typed, value in layer.items():
-            match = _OURS.match(typed.upper())
-            if not match or _INJECTED.fullmatch(match[1]):
+    """Return the unparsed text of each setting in the environment or `.env`, by field name.
+
+    Unlike pydantic-settings, this raises `SettingsError` for a misspelt name, which would
+    otherwise leave a setting at its default unnoticed.
+    """
+    texts = {}
+    for source in read_sources():
+        for typed_name, text in source.items():
+            match = _LOOKS_LIKE_SETTING.match(typed_name.upper())
+            if not match or _is_set_by_kubernetes(match["name"], text):
                 continue
-            if match[1].endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://")):
-                continue
-            name = match[1].lower()
-            if name not in settings.model_fields or typed.upper() != variable(name):
-                raise SettingsError(f"{match[0]}: {_no_such_setting(name, variable)}")
-            if value:
-                values[name] = value
-    return values
+
+            name = match["name"].lower()
+            if name not in settings.model_fields or typed_name.upper() != variable(name):
+                raise SettingsError(f"{match[0]}: {_no_such_setting(name, spell=variable)}")
+            if text:
+                texts[name] = text
+    return texts
 
 
-def _no_such_setting(name: str, spell: Callable[[str], str]) -> str:
+def _is_set_by_kubernetes(name: str, value: str) -> bool:
+    """Whether a variable is one that Kubernetes sets for a Service called `voice-supervisor*`.
+
+    `name` is the part of the variable's name that follows our prefix.
+    """
+    if _KUBERNETES_NAME.fullmatch(name):
+        return True
+    return name.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://"))
+
+
+def _no_such_setting(name: str, *, spell: Callable[[str], str]) -> str:
+    """Return the advice for an unknown name. `spell` writes a field as the user would type it."""
     if close := values.did_you_mean(name, Settings.model_fields):
         return f"no such setting; did you mean {spell(close)}?"
     return "no such setting; remove it, or find its name in docs/settings.md"

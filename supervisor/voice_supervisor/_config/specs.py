@@ -1,4 +1,8 @@
-"""Providers with options of their own: `vendor/model?option=value&option=value`, or `Provider`."""
+"""The two ways to give one provider of a chain options of its own.
+
+In text, a provider is written `vendor/model?option=value&option=value`, and is parsed into a
+`ProviderSpec`. In code, the public `Provider` class wraps any entry of a chain.
+"""
 
 import re
 from collections.abc import Callable, Mapping
@@ -16,9 +20,12 @@ OWN_OPTIONS: dict[str, Callable[[str], Any]] = {
     "max_characters": values.positive_count,
     "repeatable": values.switch,
 }
-_SCHEMES = ("http", "https", "ws", "wss")
+"""The parser of each option that the supervisor reads itself. The others go to the plugin."""
 
-# Names are logged, so these are too short or too strict for a key pasted in the wrong place.
+_BASE_URL_SCHEMES = ("http", "https", "ws", "wss")
+
+# Names are logged, so these patterns are made too short or too strict to match an API key that
+# was pasted in the wrong place.
 _VENDOR = re.compile(r"[a-z][a-z0-9_-]{0,23}")
 _VARIABLE = re.compile(r"[A-Z][A-Z0-9]{0,23}(_[A-Z0-9]{1,24})*")
 _MODEL = re.compile(r"(?!(gsk_|sk-|sk_)[\w-]{20})[\w./:@+-]*")
@@ -26,13 +33,16 @@ _MODEL = re.compile(r"(?!(gsk_|sk-|sk_)[\w-]{20})[\w./:@+-]*")
 
 @dataclass(frozen=True, kw_only=True)
 class ProviderSpec:
-    """A provider that has been named, and not yet built."""
+    """A provider's parsed name and options, from which its plugin can be built.
+
+    The fields after `options` mean the same as those of `Provider`.
+    """
 
     vendor: str
     model: str = ""
-    """Empty for the vendor's default."""
+    """The model's name, or empty for the vendor's default."""
     options: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
-    """For the plugin's constructor, and `api_key_env`."""
+    """The arguments for the plugin's constructor, as text, and `api_key_env`."""
     hedge_after: Literal["auto", "off"] | float | None = None
     swap_after: float | None = None
     turn_deadline: float | None = None
@@ -41,75 +51,96 @@ class ProviderSpec:
 
     @property
     def name(self) -> str:
-        """Safe to log: it leaves out the options."""
+        """`vendor/model`, which is safe to log because it leaves out the options."""
         return f"{self.vendor}/{self.model}" if self.model else self.vendor
 
     @property
     def has_own_language(self) -> bool:
-        """Plugins name the option in many ways, such as `language_code` and `detect_language`."""
+        """Whether the options say which language the provider is to use."""
+        # Plugins name the option in many ways, such as `language_code` and `detect_language`.
         return any("language" in name for name in self.options)
 
 
 def parse_spec(text: str) -> ProviderSpec:
-    """Read one provider's name. Raises ValueError with the fix."""
-    path, _, query = values.unquote(text).partition("?")
-    vendor, _, model = (part.strip() for part in path.partition("/"))
-    if not _VENDOR.fullmatch(vendor.lower()) or not _MODEL.fullmatch(model):
+    """Parse one provider. Raises `ValueError` with the fix."""
+    name, _, query = values.unquote(text).partition("?")
+    vendor, _, model = name.partition("/")
+    vendor = vendor.strip().lower()
+    model = model.strip()
+    if not _VENDOR.fullmatch(vendor) or not _MODEL.fullmatch(model):
         raise ValueError("write vendor/model?option=value, with commas between providers")
-    options = values.options(query, _option)
-    own = {name: options.pop(name) for name in OWN_OPTIONS if name in options}
-    return ProviderSpec(vendor=vendor.lower(), model=model, options=options, **own)
+
+    options = values.parse_options(query, _parse_option)
+    own_options = {option: value for option, value in options.items() if option in OWN_OPTIONS}
+    for_plugin = {option: value for option, value in options.items() if option not in OWN_OPTIONS}
+    return ProviderSpec(vendor=vendor, model=model, options=for_plugin, **own_options)
 
 
 def parse_specs(value: object) -> tuple[ProviderSpec, ...]:
-    if [str(item).lower() for item in values.items(value)] == ["off"]:
+    """Parse a chain: a list of at least one provider, or `off` for an empty chain."""
+    items = values.items(value)
+    if not items:
+        raise ValueError("name at least one provider, as vendor/model, or write off")
+    if len(items) == 1 and str(items[0]).lower() == "off":
         return ()
+
     specs = []
-    for position, item in enumerate(values.items(value), start=1):
+    for position, item in enumerate(items, start=1):
         with values.within(f"provider {position}"):
             specs.append(item if isinstance(item, ProviderSpec) else parse_spec(str(item)))
-    if not specs:
-        raise ValueError("name at least one provider, as vendor/model, or write off")
     return tuple(specs)
 
 
-def _option(name: str, value: str) -> object:
+def _parse_option(name: str, value: str) -> object:
+    """Parse one of our own options, or check a plugin's. An empty option is left out."""
     if not value:
         return None
     if name in OWN_OPTIONS:
         return OWN_OPTIONS[name](value)
+
     if name == "api_key":
         raise ValueError("put the key in a variable, and name it with api_key_env=MY_KEY")
     if name == "api_key_env" and not _VARIABLE.fullmatch(value):
         raise ValueError("give the name of the key's variable, in capitals, and not the key")
     if name == "model":
         raise ValueError("write the model after the vendor, as vendor/model")
-    if name == "base_url" and (" " in value or not urls.split(value, _SCHEMES)):
+    if name == "base_url" and (" " in value or not urls.split(value, _BASE_URL_SCHEMES)):
         raise ValueError("use a whole address, such as https://example.com/v1")
     return value
 
 
 @dataclass(frozen=True)
 class Provider:
-    """Wraps an entry of a chain to override the settings for that entry alone.
+    """Wraps an entry of a chain, to override the settings for that entry alone.
 
-    A name takes the same options as a query: `"groq/whisper-large-v3?swap_after=4s"`.
+        Supervisor(llm=[Provider(my_llm, swap_after=4), "openai"])
+
+    An option that is left as None keeps its usual value. A provider that is given by name can take
+    its limits as a query instead: `"groq/whisper-large-v3?swap_after=4s"`.
+
+    Raises:
+        ValueError: An option's value is invalid.
     """
 
     source: Any
     """A LiveKit plugin instance, a `vendor/model` name, or a function that returns an instance."""
     _: KW_ONLY
     name: str | None = None
+    """What the provider is called in logs, metrics and records."""
     hedge_after: Literal["auto", "off"] | float | None = None
+    """The seconds after which the next provider is started beside this one, or `auto` or `off`."""
     swap_after: float | None = None
+    """The seconds after which the next provider is started even if hedging is off or capped."""
     turn_deadline: float | None = None
+    """The seconds for which this provider may give no sign of life before the turn is lost."""
     max_characters: int | None = None
-    """The most text that a voice takes in one request."""
+    """The most text that a TTS takes in one request."""
     repeatable: bool | None = None
-    """Whether a request to it is safe to send twice. False for an LLM that runs tools itself."""
+    """Whether a request is safe to send twice. Use False for an LLM that runs tools itself."""
 
     def __post_init__(self) -> None:
-        for option, read in OWN_OPTIONS.items():
-            if (value := getattr(self, option)) is not None:
+        for option, parse in OWN_OPTIONS.items():
+            value = getattr(self, option)
+            if value is not None:
                 with values.within(f"Provider({option}=...)"):
-                    object.__setattr__(self, option, read(value))
+                    object.__setattr__(self, option, parse(value))  # the dataclass is frozen

@@ -1,4 +1,7 @@
-"""Writes a call's records to the log."""
+"""Writes a call's records to the log, as structured events.
+
+The events' names and fields are public, since operators search and alert on them.
+"""
 
 import logging
 from dataclasses import asdict
@@ -8,29 +11,27 @@ from voice_supervisor._base.log import log
 
 
 class CallLog:
+    """An observer that logs the records of one call, each with the call's id."""
+
     def __init__(self, call_id: str, *, with_messages: bool) -> None:
+        """`with_messages` adds providers' error messages, which may quote the caller."""
         self._log = log.bind(call_id=call_id)
         self._with_messages = with_messages
-        self._failing: set[tuple[str, str, str | None]] = set()
+        # The (modality, provider, kind) of each failure that has already had its warning.
+        self._warned_of: set[tuple[str, str, str | None]] = set()
 
     def __call__(self, record: records.Record) -> None:
         match record:
             case records.Attempt(outcome="failed" | "outrun"):
-                self._failure(record)
+                self._log_failure(record)
             case records.Swap():
                 self._log.info("swap", **asdict(record))
             case records.Benched():
                 self._log.info("provider_benched", **asdict(record))
-            case records.Recovery(modality=modality, provider=provider):
-                self._failing = {seen for seen in self._failing if seen[:2] != (modality, provider)}
-                self._log.info("provider_recovered", **asdict(record))
+            case records.Recovery():
+                self._log_recovery(record)
             case records.LostTurn():
-                self._log.error(
-                    "turn_lost",
-                    modality=record.modality,
-                    in_a_row=record.in_a_row,
-                    causes=sorted({f"{a.provider}: {a.cause}" for a in record.attempts if a.cause}),
-                )
+                self._log_lost_turn(record)
             case records.NoticePlayed():
                 self._log.info("notice", notice=record.notice)
             case records.Incident():
@@ -43,14 +44,28 @@ class CallLog:
             case records.CrashEnded():
                 self._log.info("crash_ended", outcome=record.outcome, **_crash_fields(record.crash))
             case records.CallSummary():
-                self._log.info("call_summary", **{**vars(record), "attempts": {**record.attempts}})
+                summary = {**vars(record), "attempts": dict(record.attempts)}
+                self._log.info("call_summary", **summary)
 
-    def _failure(self, attempt: records.Attempt) -> None:
-        # One warning for an outage; its repeats are there at the debug level.
-        seen = (attempt.modality, attempt.provider, attempt.kind)
-        level = logging.DEBUG if seen in self._failing else logging.WARNING
-        self._failing.add(seen)
-        quoted = {"detail": secrets.mask(str(attempt.error))} if self._with_messages else {}
+    def _log_recovery(self, recovery: records.Recovery) -> None:
+        # The provider's next failure is a new outage, and gets a warning again.
+        provider = (recovery.modality, recovery.provider)
+        self._warned_of = {failure for failure in self._warned_of if failure[:2] != provider}
+        self._log.info("provider_recovered", **asdict(recovery))
+
+    def _log_lost_turn(self, turn: records.LostTurn) -> None:
+        causes = {f"{each.provider}: {each.cause}" for each in turn.attempts if each.cause}
+        self._log.error(
+            "turn_lost", modality=turn.modality, in_a_row=turn.in_a_row, causes=sorted(causes)
+        )
+
+    def _log_failure(self, attempt: records.Attempt) -> None:
+        # An outage gets one warning, and its repeats are logged at the debug level.
+        failure = (attempt.modality, attempt.provider, attempt.kind)
+        level = logging.DEBUG if failure in self._warned_of else logging.WARNING
+        self._warned_of.add(failure)
+
+        detail = {"detail": secrets.mask(str(attempt.error))} if self._with_messages else {}
         self._log.log(
             level,
             "attempt_failed",
@@ -58,7 +73,7 @@ class CallLog:
             provider=attempt.provider,
             kind=attempt.kind,
             cause=attempt.cause,
-            **quoted,
+            **detail,
         )
 
 
@@ -67,6 +82,7 @@ def _crash_fields(crash: records.Crash) -> dict[str, str | int]:
 
 
 def _incident_fields(incident: records.Incident) -> dict[str, str | None]:
+    """Return an incident's log fields. The provider and cause are those of its first failure."""
     first = next((attempt for attempt in incident.attempts if attempt.cause), None)
     return {
         "incident_id": incident.id,

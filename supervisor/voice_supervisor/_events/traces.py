@@ -1,4 +1,4 @@
-"""Adds swaps, lost turns and escalations to LiveKit's own traces."""
+"""Adds spans for swaps, lost turns and escalations to LiveKit's OpenTelemetry traces."""
 
 from livekit.agents.telemetry import tracer
 from opentelemetry.trace import Span, StatusCode
@@ -11,34 +11,39 @@ _PREFIX = "voice_supervisor."
 
 
 class TraceSpans:
-    """An observer. Each span is a child of the one in which the trouble arose."""
+    """An observer that turns one call's records into spans.
+
+    Each span is a child of the span that is current when its record is emitted. A swap and a lost
+    turn are instants, and an escalation's span lasts until the handoff hooks have decided.
+    """
 
     def __init__(self) -> None:
         mask_keys_in_spans()
-        self._escalation: Span | None = None
+        self._escalation_span: Span | None = None
 
     def __call__(self, record: Record) -> None:
         match record:
             case Swap():
-                _start("swap", **vars(record)).end()
+                _start_span("swap", **vars(record)).end()
             case LostTurn():
-                span = _start("turn_lost", modality=record.modality, in_a_row=record.in_a_row)
-                causes = dict.fromkeys(f"{a.provider}: {a.cause}" for a in record.attempts)
+                span = _start_span("turn_lost", modality=record.modality, in_a_row=record.in_a_row)
+                causes = dict.fromkeys(f"{each.provider}: {each.cause}" for each in record.attempts)
                 span.set_status(StatusCode.ERROR, secrets.mask("; ".join(causes)))
                 span.end()
             case Incident():
-                self._escalation = _start(
+                self._escalation_span = _start_span(
                     "escalation",
                     incident_id=record.id,
                     modality=record.modality,
                     limit=record.limit,
                 )
-            case EscalationEnded() if self._escalation:
-                self._escalation.set_attribute(_PREFIX + "outcome", record.outcome)
-                self._escalation.end()
-                self._escalation = None
+            case EscalationEnded() if self._escalation_span:
+                self._escalation_span.set_attribute(_PREFIX + "outcome", record.outcome)
+                self._escalation_span.end()
+                self._escalation_span = None
 
 
-def _start(name: str, **fields: str | int) -> Span:
+def _start_span(name: str, **fields: str | int) -> Span:
+    """Start a span whose name and attributes have our prefix, with any keys masked."""
     attributes = {_PREFIX + field: value for field, value in fields.items()}
     return tracer.start_span(_PREFIX + name, attributes=secrets.masked(attributes))

@@ -1,1 +1,10 @@
-"""Looks after calls when it is their process that fails: a crash, a hang, or a drain."""
+"""Looks after a caller when the call's own process fails: it crashes, hangs or must shut down.
+
+LiveKit runs each call as a job, usually in a child process of the worker. `SupervisedServer` sets
+up both sides:
+
+- In each job, a `JobMonitor` reports over a `StatusChannel` whether a caller depends on the job,
+  and an optional `Watchdog` ends the process if its event loop hangs.
+- In the worker, the `CrashHandler` uses those reports to hand off the caller of a job that died.
+- `Drain` spans the two. It has the jobs hand off their calls before a shutdown cuts them off.
+"""

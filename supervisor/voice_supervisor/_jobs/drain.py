@@ -1,10 +1,15 @@
-"""A drain that is about to time out escalates its calls, while a transfer still has time to ring.
+"""Hands off the calls that are still going when a worker's drain is about to time out.
+
+A worker that is told to stop drains: it takes no new calls, and waits for the rest to end. At the
+time-out LiveKit closes whatever is left. So the worker signals its jobs ahead of that, and each
+escalates its call (runs its handoff hooks) while a transfer still has time to ring.
 
     SIGTERM ─────────── the calls escalate ─────── the time-out ── LiveKit closes what is left
                                 └────────────── the hooks' time ──┘
 
-The calls are left alone for at least half of a drain. If that leaves the hooks too little of it,
-the drain runs over for as long as one of them is at work. A call with no hooks needs no such time.
+Calls are left alone for at least the first half of a drain. If that leaves the hooks less than
+their time, the drain runs over while any of them is at work. A call with no hooks needs time only
+for its goodbye, so it waits for a second, later signal.
 """
 
 import asyncio
@@ -20,63 +25,87 @@ from voice_supervisor._call.handoffs import configured_handoffs
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._events.hooks import seconds_needed
 
-_NOTICES = 10.0  # "stay on the line" before the hooks, and a goodbye after them
-_POLL = 0.1
+# Time for "please stay on the line" before the hooks, and for a goodbye after them.
+_NOTICES_SECONDS = 10.0
+_POLL_INTERVAL_SECONDS = 0.1
 
 
 class Drain:
-    """The worker makes one, and each job's process is given a copy."""
+    """Both ends of the drain's signals. The worker makes one, and each job is given a copy."""
 
     def __init__(self, settings: Settings) -> None:
-        self._for_hooks = _Signal()
-        self._for_notices = _Signal()
-        needs = map(seconds_needed, configured_handoffs(settings))
-        self._hooks_time = max(settings.hook_timeout, sum(needs)) + _NOTICES
+        self._time_for_hooks = _BroadcastSignal()
+        self._time_for_notices = _BroadcastSignal()
 
-    async def oversee(
+        handoff_seconds = sum(seconds_needed(hook) for hook in configured_handoffs(settings))
+        self._escalation_seconds = max(settings.hook_timeout, handoff_seconds) + _NOTICES_SECONDS
+
+    async def run(
         self, draining: Awaitable[None], timeout: float | None, is_escalating: Callable[[], bool]
     ) -> None:
-        """In the worker."""
+        """In the worker: await LiveKit's drain, and signal the jobs as its time-out nears.
+
+        Args:
+            draining: LiveKit's own drain, which raises `TimeoutError` at the time-out.
+            timeout: That time-out in seconds. If there is none, the jobs are never signalled.
+            is_escalating: Says whether any call is still in the middle of its handoff.
+        """
         if not timeout:
-            return await draining
-        ends_at = now() + max(timeout, timeout / 2 + self._hooks_time)
+            await draining
+            return
+
+        loop = asyncio.get_running_loop()
+        halfway = timeout / 2
+        hooks_delay = max(halfway, timeout - self._escalation_seconds)
+        notices_delay = max(halfway, timeout - _NOTICES_SECONDS)
+        hooks_deadline = now() + max(timeout, halfway + self._escalation_seconds)
         timers = [
-            asyncio.get_running_loop().call_later(max(timeout / 2, timeout - needs), signal.send)
-            for signal, needs in [
-                (self._for_hooks, self._hooks_time),
-                (self._for_notices, _NOTICES),
-            ]
+            loop.call_later(hooks_delay, self._time_for_hooks.send),
+            loop.call_later(notices_delay, self._time_for_notices.send),
         ]
         try:
             await draining
         except TimeoutError:
-            with suppress(TimeoutError):
-                async with asyncio.timeout_at(ends_at):
-                    while is_escalating():
-                        await asyncio.sleep(_POLL)
+            await _wait_while(is_escalating, deadline=hooks_deadline)
             raise
         finally:
             for timer in timers:
                 timer.cancel()
 
-    async def escalate_in_time(self, escalation: Escalation, is_call: Callable[[], bool]) -> None:
-        """In a job, for as long as the session lasts."""
-        await self._for_hooks.wait()
+    async def escalate_when_signalled(
+        self, escalation: Escalation, has_caller: Callable[[], bool]
+    ) -> None:
+        """In a job: wait for the worker's signal, then escalate one session's call.
+
+        The job runs this as a task for as long as the session lasts.
+        """
+        await self._time_for_hooks.wait()
         if not escalation.has_hooks:
-            await self._for_notices.wait()
-        # An escalation that is under way may yet resume the call.
-        while escalation.is_under_way or not is_call():
-            await asyncio.sleep(_POLL)
-        escalation.begin(_TimedOut(), "drain_timeout")
+            await self._time_for_notices.wait()
+
+        # An escalation that is already under way may yet resume the call.
+        while escalation.is_under_way or not has_caller():
+            await asyncio.sleep(_POLL_INTERVAL_SECONDS)
+        escalation.begin(_DrainTimeout(), "drain_timeout")
 
     def close(self) -> None:
-        self._for_hooks.close()
-        self._for_notices.close()
+        self._time_for_hooks.close()
+        self._time_for_notices.close()
 
 
-class _Signal:
-    """LiveKit has no channel from a worker to its jobs. A socket that they all share, and that the
-    worker shuts, wakes every one of them, whether it is a process or a thread.
+async def _wait_while(condition: Callable[[], bool], *, deadline: float) -> None:
+    """Return when the condition is false, or at the deadline on the event loop's clock."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout_at(deadline):
+            while condition():
+                await asyncio.sleep(_POLL_INTERVAL_SECONDS)
+
+
+class _BroadcastSignal:
+    """A signal that the worker sends once, and that wakes all its jobs.
+
+    LiveKit has no channel from a worker to its jobs. So they all share one socket, and the worker
+    shuts its end. Every job then reads end-of-file, whether the job is a process or a thread.
     """
 
     def __init__(self) -> None:
@@ -87,6 +116,7 @@ class _Signal:
         self._workers_end.shutdown(socket.SHUT_WR)
 
     async def wait(self) -> None:
+        # An event loop allows one reader for each descriptor, and a job may have several sessions.
         with self._jobs_end.dup() as end:
             end.setblocking(False)
             await asyncio.get_running_loop().sock_recv(end, 1)
@@ -96,8 +126,11 @@ class _Signal:
         self._workers_end.close()
 
 
-class _TimedOut:
-    """What trips, in place of a modality's budget."""
+class _DrainTimeout:
+    """The cause that a drain gives `Escalation`, where an outage would give a modality's budget.
+
+    No provider has failed, so there are no attempts to report and no budget to reset.
+    """
 
     modality: Literal["worker"] = "worker"
 

@@ -1,4 +1,7 @@
-"""What a job tells its worker as it goes, since a dead one can tell it nothing."""
+"""The status that each job reports to its worker, and the socket that carries the reports.
+
+A job reports as it goes, so that the worker already knows what was at stake when the job dies.
+"""
 
 import asyncio
 import json
@@ -8,23 +11,33 @@ from dataclasses import astuple, dataclass
 
 from voice_supervisor._base.log import log_and_suppress
 
+# Large enough that one read takes every report that is waiting.
+_READ_SIZE_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class JobStatus:
+    """What the worker needs to know in order to hand off a job's caller."""
+
     is_open: bool = True
     """The caller would be stranded if the process ended now."""
     is_escalating: bool = False
+    """The call is in the middle of a handoff."""
     caller: str | None = None
+    """The caller's participant identity, once it is known."""
     caller_kind: str = "STANDARD"
-    """By name, since the server's protocol and the client's number the kinds differently."""
+    """The caller's kind, by name, since LiveKit's server and client number them differently."""
     has_raised: bool = False
+    """The entrypoint has raised, so the worker should not wait for the process to exit."""
 
 
 class StatusChannel:
-    """The worker makes one, and each job's process is given a copy.
+    """Carries status reports from all of a worker's jobs to the worker, as lines of JSON.
 
-    A lost report would make a crash of a call that ended well. So reports do not ride on LiveKit's
-    log channel, which is written late, and which an application's logging set-up can close.
+    The worker makes one channel, and each job's process is given a copy.
+
+    If a report were lost, a call that ended well would be taken for a crash. So reports do not use
+    LiveKit's log channel, which is written late, and which an application's logging can close.
     """
 
     def __init__(self) -> None:
@@ -33,15 +46,20 @@ class StatusChannel:
         self._workers_end.setblocking(False)
 
     def send(self, job_id: str, status: JobStatus) -> None:
-        """In a job. One short write, which another job's cannot split."""
-        self._jobs_end.send(json.dumps([job_id, *astuple(status)]).encode() + b"\n")
+        """In a job: send one report."""
+        line = json.dumps([job_id, *astuple(status)]).encode() + b"\n"
+        # One short write, so that another job's report cannot land in the middle of it.
+        self._jobs_end.send(line)
 
     async def listen(self, on_status: Callable[[str, JobStatus], None]) -> None:
-        """In the worker. It has read a job's last report before LiveKit notices its exit."""
+        """In the worker: pass each report to `on_status`, until cancelled.
+
+        A job's last report is read before LiveKit notices that the job has exited.
+        """
         loop = asyncio.get_running_loop()
-        rest = b""
-        while data := await loop.sock_recv(self._workers_end, 1 << 20):
-            *lines, rest = (rest + data).split(b"\n")
+        partial_line = b""
+        while data := await loop.sock_recv(self._workers_end, _READ_SIZE_BYTES):
+            *lines, partial_line = (partial_line + data).split(b"\n")
             for line in lines:
                 with log_and_suppress("job"):
                     job_id, *fields = json.loads(line)

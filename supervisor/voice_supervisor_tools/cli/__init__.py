@@ -1,4 +1,8 @@
-"""The `voice-supervisor` command. Commands import LiveKit themselves, so that `--help` is quick."""
+"""The `voice-supervisor` command, which gathers the subcommands of this package's modules.
+
+LiveKit takes seconds to import. So that `--help` is quick, no module here imports it at the top,
+and each subcommand imports what it needs when it runs.
+"""
 
 import typer
 
@@ -28,4 +32,5 @@ app.add_typer(notices, name="notices")
 
 
 def main() -> None:
+    """Run the command line. The installed `voice-supervisor` script calls this."""
     app()

@@ -1,4 +1,4 @@
-"""What the commands share: plain output, and a refusal in one line."""
+"""Helpers that the subcommands share, for plain output and for refusing bad input in one line."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,26 +9,42 @@ from rich.console import Console
 
 from voice_supervisor._base.secrets import mask
 from voice_supervisor._config import values
+from voice_supervisor._config.environment import export_env_file
+from voice_supervisor._config.settings import Settings, SettingsError
 
 
 def plain_console(*, stderr: bool = False) -> Console:
+    """Return a console that prints text as it is, with no markup, highlighting or wrapping."""
     return Console(stderr=stderr, highlight=False, markup=False, emoji=False, soft_wrap=True)
 
 
 @contextmanager
 def exit_on(*expected: type[Exception]) -> Iterator[None]:
+    """Turn the expected errors into exit status 1 and one masked line, with no traceback."""
     try:
         yield
     except expected as error:
         raise SystemExit(mask(f"voice-supervisor: {error}")) from None
 
 
+def load_environment() -> None:
+    """Check the settings, and copy `.env` into the environment. Exit with one line if either fails.
+
+    This needs no LiveKit, so a command that calls it first reports a bad setting at once.
+    """
+    with exit_on(SettingsError):
+        Settings()
+        export_env_file()
+
+
 def check_python_file(file: Path) -> None:
+    """Exit with one line unless the path is that of an existing `.py` file."""
     if not file.is_file() or file.suffix != ".py":
         raise SystemExit(f"voice-supervisor: {file} is not a Python file; check its path")
 
 
 def read_timeout(text: str) -> float:
+    """Parse the `--timeout` option into seconds."""
     try:
         return values.duration(text)
     except ValueError as error:

@@ -1,4 +1,7 @@
-"""`voice-supervisor doctor`: could a call work, with these settings, right now?"""
+"""`voice-supervisor doctor`, which tells an operator whether a call could work right now.
+
+This module reads the arguments and prints the report. The checks are in the `doctor` package.
+"""
 
 from datetime import date
 from pathlib import Path
@@ -8,14 +11,14 @@ import typer
 from rich.console import Console
 
 from voice_supervisor._base.secrets import mask
-from voice_supervisor._config.environment import PREFIX, export_env_file
+from voice_supervisor._config.environment import PREFIX
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor_tools.doctor.findings import Finding
-from voice_supervisor_tools.doctor.shown import settings_in_force
+from voice_supervisor_tools.doctor.settings_table import settings_in_force
 
-from .common import check_python_file, exit_on, plain_console, read_timeout
+from .common import check_python_file, exit_on, load_environment, plain_console, read_timeout
 
-_STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
+_STYLE_BY_LEVEL = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
 
 def doctor(
@@ -36,58 +39,62 @@ def doctor(
 
     Exits with 1 if a call could not work.
     """
-
     seconds = read_timeout(timeout)
     if file:
         check_python_file(file)
-    with exit_on(SettingsError):
-        Settings()
-        export_env_file()
+    load_environment()
 
     from voice_supervisor_tools.doctor.examination import examine
 
     with exit_on(SettingsError):
         examination = examine(file, timeout=seconds, today=date.today())
-    configured = examination.configured
-    findings = examination.findings
-    # Only now, when the providers' keys are known and can be masked.
+
+    # Nothing is printed earlier, since keys can be masked only once the providers have been built.
     console = plain_console()
+    configured = examination.configured
     _print_settings(console, configured.settings, with_providers=not configured.is_in_code)
-    _print_findings(console, findings)
-    if any(finding.stops_calls for finding in findings):
+    _print_findings(console, examination.findings)
+
+    if any(finding.stops_calls for finding in examination.findings):
         raise typer.Exit(1)
 
 
 def _print_settings(console: Console, settings: Settings, *, with_providers: bool) -> None:
-    rows = [
-        (name, value, is_set)
-        for name, value, is_set in settings_in_force(settings)
-        if with_providers or not name.endswith("_PROVIDERS")
-    ]
-    width = max(len(name) for name, _, _ in rows)
+    """Print the settings. Chains in code override `*_PROVIDERS`, so those can be left out."""
+    rows = settings_in_force(settings)
+    if not with_providers:
+        rows = [row for row in rows if not row.name.endswith("_PROVIDERS")]
+
+    width = max(len(row.name) for row in rows)
     console.print(f"Settings ({PREFIX}<NAME>; + marks those that are set)", style="bold")
-    for name, value, is_set in rows:
-        line = f"  {'+' if is_set else ' '} {name:{width}}  {_safe(value) or '-'}"
-        console.print(line, style=None if is_set else "dim")
+    for row in rows:
+        mark = "+" if row.is_set else " "
+        line = f"  {mark} {row.name:{width}}  {_sanitize(row.value) or '-'}"
+        console.print(line, style=None if row.is_set else "dim")
 
 
 def _print_findings(console: Console, findings: list[Finding]) -> None:
     width = max(len(finding.subject) for finding in findings)
     console.print("\nChecks", style="bold")
     for finding in findings:
-        console.print(f"  {finding.level:4}", style=_STYLES[finding.level], end="  ")
-        console.print(f"{_safe(finding.subject):{width}}  {_safe(finding.text)}")
-
-    stoppers = dict.fromkeys(finding.subject for finding in findings if finding.stops_calls)
-    if stoppers:
-        verdict = f"A call could not work. Fix: {_safe(', '.join(stoppers))}."
-    elif problems := sum(finding.level != "ok" for finding in findings):
-        verdict = f"A call could work, with {problems} {'problems' if problems > 1 else 'problem'}."
-    else:
-        verdict = "A call could work."
-    console.print(f"\n{verdict}", style="bold")
+        console.print(f"  {finding.level:4}", style=_STYLE_BY_LEVEL[finding.level], end="  ")
+        console.print(f"{_sanitize(finding.subject):{width}}  {_sanitize(finding.text)}")
+    console.print(f"\n{_verdict(findings)}", style="bold")
 
 
-def _safe(text: str) -> str:
-    """On one line, with no keys and no terminal codes."""
-    return "".join(c for c in " ".join(mask(text).split()) if c.isprintable())
+def _verdict(findings: list[Finding]) -> str:
+    must_fix = dict.fromkeys(finding.subject for finding in findings if finding.stops_calls)
+    if must_fix:
+        return f"A call could not work. Fix: {_sanitize(', '.join(must_fix))}."
+
+    problems = [finding for finding in findings if finding.level != "ok"]
+    if not problems:
+        return "A call could work."
+    noun = "problem" if len(problems) == 1 else "problems"
+    return f"A call could work, with {len(problems)} {noun}."
+
+
+def _sanitize(text: str) -> str:
+    """Return the text on one line, with keys masked and terminal control codes removed."""
+    one_line = " ".join(mask(text).split())
+    return "".join(character for character in one_line if character.isprintable())

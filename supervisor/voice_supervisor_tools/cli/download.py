@@ -1,4 +1,7 @@
-"""`voice-supervisor download-files`: the on-device models, fetched before any call needs them."""
+"""`voice-supervisor download-files`, which fetches the models of on-device providers.
+
+It is run at build or deployment time, so that no call has to wait for a download.
+"""
 
 from typing import Annotated
 
@@ -26,27 +29,36 @@ def download_files(
     """Download the models that the providers in the settings need, or those of each PROVIDER."""
     from voice_supervisor._providers import building
 
-    wanted: list[tuple[Modality | None, ProviderSpec]]
     with exit_on(ValueError):
-        export_env_file()  # it may set HF_HOME or HF_TOKEN
+        export_env_file()  # `.env` may set HF_HOME or HF_TOKEN
         settings = Settings()
-        if names:
-            wanted = [(None, parse_spec(str(name))) for name in values.items(",".join(names))]
-        else:
-            wanted = [(m, spec) for m in MODALITIES for spec in settings._providers_for(m)]
+        providers = _providers_to_fetch(names, settings)
 
-    fetched = failed = 0
-    for modality, spec in wanted:
+    has_fetched = False
+    has_failed = False
+    for modality, spec in providers:
         try:
             folder = building.download(spec, modality, settings.language)
         except ValueError as error:
             typer.echo(f"voice-supervisor: {spec.name}: {error}", err=True)
-            failed += 1
+            has_failed = True
             continue
         if folder:
             typer.echo(f"{spec.name} is in {folder}")
-            fetched += 1
-    if failed:
+            has_fetched = True
+
+    if has_failed:
         raise typer.Exit(1)
-    if not fetched:
+    if not has_fetched:
         typer.echo("Nothing to download: neither local/whisper nor local/piper is named.")
+
+
+def _providers_to_fetch(
+    names: list[str] | None, settings: Settings
+) -> list[tuple[Modality | None, ProviderSpec]]:
+    """Return the named providers, whose modality is unknown, or else those of the settings."""
+    if names:
+        return [(None, parse_spec(str(name))) for name in values.items(",".join(names))]
+    return [
+        (modality, spec) for modality in MODALITIES for spec in settings._providers_for(modality)
+    ]

@@ -1,4 +1,8 @@
-"""`voice-supervisor status`, `disable` and `enable`: the shared health, for an operator."""
+"""`voice-supervisor status`, `disable` and `enable`, an operator's view of provider health.
+
+Calls share what they learn about each provider through a health store. These commands read that
+store, and write the switches in it that steer calls away from a provider or a whole vendor.
+"""
 
 import json
 import re
@@ -17,37 +21,46 @@ from voice_supervisor._health.control import StoreStatus, read_status, set_disab
 from voice_supervisor._health.store import StoreError, default_worker_url, opened
 from voice_supervisor._health.stored import LONGEST
 
-Name = Annotated[
+ProviderName = Annotated[
     str,
     typer.Argument(
         metavar="NAME", help="A provider as `status` names it, or a vendor such as groq."
     ),
 ]
 
-_LONG_UNITS = {
-    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
+_MINUTE_SECONDS = 60
+_HOUR_SECONDS = 60 * _MINUTE_SECONDS
+_DAY_SECONDS = 24 * _HOUR_SECONDS
+# `--for` accepts these units as well as those of a setting, which stop at minutes.
+_SECONDS_PER_LONG_UNIT = {
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), _HOUR_SECONDS),
+    **dict.fromkeys(("d", "day", "days"), _DAY_SECONDS),
 }
+_PRINTED_UNITS = {"d": _DAY_SECONDS, "h": _HOUR_SECONDS, "m": _MINUTE_SECONDS, "s": 1}
 
 
 def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Show what calls have learned about each provider."""
-    with _store_url() as (_, url), opened(url) as store:
-        found = read_status(store)
+    with _workers_store() as (_, url), opened(url) as store:
+        health = read_status(store)
+
     if as_json:
-        typer.echo(json.dumps({"store": str(url), **asdict(found)}, indent=2))
+        typer.echo(json.dumps({"store": str(url), **asdict(health)}, indent=2))
         return
+
     typer.echo(f"Shared health in {url}\n")
-    for line in _table(found) if found.providers else ["No call has used it in the last hour."]:
-        typer.echo(line)
-    for name, seconds in found.disabled.items():
-        typer.echo(f"{_printable(name)} is disabled for another {_spell(seconds)}.")
+    if health.providers:
+        typer.echo(_format_table(health))
+    else:
+        typer.echo("No call has used it in the last hour.")
+    for name, seconds in health.disabled.items():
+        typer.echo(f"{_printable(name)} is disabled for another {_format_duration(seconds)}.")
 
 
 def disable(
-    name: Name,
+    name: ProviderName,
     duration: Annotated[
         str, typer.Option("--for", metavar="TIME", help="Such as 90s, 10m, 1h30m or 2d.")
     ] = "10m",
@@ -56,38 +69,46 @@ def disable(
     ] = False,
 ) -> None:
     """Steer calls away from a provider. They still try it when all the others have failed."""
-    seconds = _seconds(duration)
-    name = _tidy(name)
-    with _store_url() as (settings, url), opened(url) as store:
-        found = read_status(store)
-        if name not in (known := _names(settings, found)) and not (force and name):
+    seconds = _parse_duration(duration)
+    name = _normalize_name(name)
+    with _workers_store() as (settings, url), opened(url) as store:
+        health = read_status(store)
+        known = _known_names(settings, health)
+        if name not in known and not (force and name):
             raise _no_such_provider(name, known, " Use --force to disable it all the same.")
         set_disabled(store, name, seconds)
-    typer.echo(f"{name} is disabled for {_spell(seconds)} in {url}.")
-    if not found.providers:
+
+    typer.echo(f"{name} is disabled for {_format_duration(seconds)} in {url}.")
+    if not health.providers:
         typer.echo("No call has used that store in the last hour: is it the workers'?", err=True)
 
 
-def enable(name: Name) -> None:
+def enable(name: ProviderName) -> None:
     """Undo `disable`. A provider that is failing stays benched."""
-    name = _tidy(name)
-    with _store_url() as (settings, url), opened(url) as store:
-        found = read_status(store)
-        if name not in (known := _names(settings, found)):
+    name = _normalize_name(name)
+    with _workers_store() as (settings, url), opened(url) as store:
+        health = read_status(store)
+        known = _known_names(settings, health)
+        if name not in known:
             raise _no_such_provider(name, known)
-        # A vendor's name covers its providers, in both directions.
-        own = {each.name.casefold() for each in found.providers if each.vendor.casefold() == name}
-        lifted = [n for n in found.disabled if n == name or n in own or n.startswith(f"{name}/")]
-        for each in lifted:
+
+        enabled = _disabled_under(name, health)
+        for each in enabled:
             set_disabled(store, each, None)
-    vendors = {each.vendor.casefold() for each in found.providers if each.name.casefold() == name}
-    for vendor in {*vendors, name.partition("/")[0]} & (found.disabled.keys() - lifted):
-        raise _refusal(f"all of {vendor} is still disabled; run `voice-supervisor enable {vendor}`")
-    typer.echo(f"{name} {'is enabled' if lifted else 'was not disabled'} in {url}.")
+
+    for vendor in _vendors_of(name, health):
+        if vendor in health.disabled and vendor not in enabled:
+            fix = f"run `voice-supervisor enable {vendor}`"
+            raise _refusal(f"all of {vendor} is still disabled; {fix}")
+    typer.echo(f"{name} {'is enabled' if enabled else 'was not disabled'} in {url}.")
 
 
 @contextmanager
-def _store_url() -> Iterator[tuple[Settings, StoreURL]]:
+def _workers_store() -> Iterator[tuple[Settings, StoreURL]]:
+    """Yield the settings, and the URL of the store that a worker with them would use.
+
+    A bad setting, or a store's error inside the block, becomes an exit with one line.
+    """
     try:
         settings = Settings()
         is_set = "health_url" in settings.model_fields_set
@@ -102,23 +123,39 @@ def _store_url() -> Iterator[tuple[Settings, StoreURL]]:
         raise _refusal(str(error)) from None
 
 
-def _tidy(name: str) -> str:
+def _normalize_name(name: str) -> str:
     return _printable(values.unquote(name)).casefold()
 
 
-def _names(settings: Settings, found: StoreStatus) -> set[str]:
-    specs = [spec for modality in MODALITIES for spec in settings._providers_for(modality)]
-    names = [
-        *(word for spec in specs for word in (spec.name, spec.vendor)),
-        *(word for each in found.providers for word in (each.name, each.vendor)),
-        *found.disabled,
-    ]
+def _known_names(settings: Settings, health: StoreStatus) -> set[str]:
+    """Return every provider and vendor that the settings or the store name, in lower case."""
+    names = set(health.disabled)
+    for modality in MODALITIES:
+        for spec in settings._providers_for(modality):
+            names |= {spec.name, spec.vendor}
+    for provider in health.providers:
+        names |= {provider.name, provider.vendor}
     return {name.casefold() for name in names}
 
 
+def _disabled_under(name: str, health: StoreStatus) -> list[str]:
+    """Return the disabled names that `name` covers: itself and, for a vendor, its providers."""
+    covered = {each.name.casefold() for each in health.providers if each.vendor.casefold() == name}
+    covered.add(name)
+    return [each for each in health.disabled if each in covered or each.startswith(f"{name}/")]
+
+
+def _vendors_of(name: str, health: StoreStatus) -> set[str]:
+    """Return a provider's vendor, both as the store has it and as the name begins."""
+    vendors = {each.vendor.casefold() for each in health.providers if each.name.casefold() == name}
+    vendors.add(name.partition("/")[0])
+    return vendors
+
+
 def _no_such_provider(name: str, known: set[str], advice: str = "") -> SystemExit:
-    whole = sorted(each for each in known if each.endswith(f"/{name}"))
-    close = whole[0] if whole else values.did_you_mean(name, known)
+    # A model's name without its vendor is a likelier slip than a misspelling.
+    with_vendor = sorted(each for each in known if each.endswith(f"/{name}"))
+    close = with_vendor[0] if with_vendor else values.did_you_mean(name, known)
     fix = f"did you mean {close}?" if close else "`voice-supervisor status` lists them."
     return _refusal(f"no provider is called {name!r}; {fix}{advice}")
 
@@ -127,33 +164,40 @@ def _refusal(message: str) -> SystemExit:
     return SystemExit(f"voice-supervisor: {_printable(message)}")
 
 
-def _seconds(text: str) -> float:
-    parts = re.findall(r"([^a-z]+)([a-z]*)", word := values.unquote(text).lower())
+def _parse_duration(text: str) -> float:
+    """Parse the `--for` option, such as `90s` or `1h30m`, into seconds."""
+    text = values.unquote(text).lower()
+    parts = re.findall(r"([^a-z]+)([a-z]*)", text)
     try:
-        seconds = sum(
-            values.duration_or_zero(number) * _LONG_UNITS[unit]
-            if unit in _LONG_UNITS
-            else values.duration_or_zero(number + unit)
-            for number, unit in parts
-        )
+        seconds = sum(_seconds_in(number, unit) for number, unit in parts)
     except ValueError:
         seconds = 0
-    is_ambiguous = len(parts) > 1 and not parts[-1][1]  # as in 1h30
-    if word[:1].isalpha() or is_ambiguous or not 0 < seconds <= LONGEST:
+
+    units = [unit for _, unit in parts]
+    lacks_last_unit = len(units) > 1 and not units[-1]  # as in 1h30, which is ambiguous
+    if text[:1].isalpha() or lacks_last_unit or not 0 < seconds <= LONGEST:
         raise _refusal("--for: use a time such as 90s, 10m or 1h30m, of at most 30d")
     return seconds
 
 
-def _spell(seconds: float) -> str:
-    rest = max(1, round(seconds))
-    words = []
-    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
-        count, rest = divmod(rest, size)
-        words += [f"{count}{unit}"] if count else []
-    return "".join(words)
+def _seconds_in(number: str, unit: str) -> float:
+    if unit in _SECONDS_PER_LONG_UNIT:
+        return values.duration_or_zero(number) * _SECONDS_PER_LONG_UNIT[unit]
+    return values.duration_or_zero(number + unit)
 
 
-def _table(found: StoreStatus) -> list[str]:
+def _format_duration(seconds: float) -> str:
+    """Return a duration in a form such as `1h30m`, rounded to a whole number of seconds above 0."""
+    remaining = max(1, round(seconds))
+    text = ""
+    for unit, unit_seconds in _PRINTED_UNITS.items():
+        count, remaining = divmod(remaining, unit_seconds)
+        if count:
+            text += f"{count}{unit}"
+    return text
+
+
+def _format_table(health: StoreStatus) -> str:
     rows = [("STAGE", "PROVIDER", "ID", "STATE", "FOR", "FAILURES", "FIRST OUTPUT")]
     rows += [
         (
@@ -161,16 +205,17 @@ def _table(found: StoreStatus) -> list[str]:
             _printable(each.name),
             _printable(each.id),
             each.state,
-            _spell(each.seconds_left) if each.seconds_left else "-",
+            _format_duration(each.seconds_left) if each.seconds_left else "-",
             f"{each.failures} ({each.last_failure})" if each.last_failure else str(each.failures),
             f"{each.first_output_seconds:.2f}s" if each.first_output_seconds else "-",
         )
-        for each in found.providers
+        for each in health.providers
     ]
-    # Never wrapped or cut to the terminal's width, since the names are there to be copied.
+    # Rows are never wrapped or cut to the terminal's width, since the names are there to be copied.
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def _printable(text: str) -> str:
+    """Replace control characters, so that a name from the store cannot control the terminal."""
     return "".join(character if character.isprintable() else "?" for character in text)

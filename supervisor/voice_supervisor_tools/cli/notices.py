@@ -1,4 +1,8 @@
-"""`voice-supervisor notices record`: the notices, in the agent's own voice and language."""
+"""`voice-supervisor notices record`, which records the notices in the agent's own voice.
+
+A notice is a short recording, such as "One moment, please", that a call plays when providers fail.
+This module reads the arguments and prints the result. The work is in the `notices` package.
+"""
 
 import asyncio
 import logging
@@ -13,7 +17,7 @@ from voice_supervisor._config.settings import Settings, SettingsError, variable
 
 notices = typer.Typer(help="The recordings that play when providers fail.", no_args_is_help=True)
 
-Text = Annotated[
+NoticeText = Annotated[
     str | None,
     typer.Option(metavar="TEXT", rich_help_panel="One notice's text", show_default=False),
 ]
@@ -34,21 +38,25 @@ def record(
     replace: Annotated[
         bool, typer.Option("--replace", help="Replace the folder's recordings.")
     ] = False,
-    hold: Text = None,
-    repeat: Text = None,
-    trouble: Text = None,
-    stay: Text = None,
-    goodbye: Text = None,
+    hold: NoticeText = None,
+    repeat: NoticeText = None,
+    trouble: NoticeText = None,
+    stay: NoticeText = None,
+    goodbye: NoticeText = None,
 ) -> None:
     """Record all five notices with the first voice in VOICE_SUPERVISOR_TTS_PROVIDERS."""
     from voice_supervisor_tools.notices.recorder import CannotRecord, NoticeRecorder
     from voice_supervisor_tools.notices.texts import read_texts
 
-    given = {"hold": hold, "repeat": repeat, "trouble": trouble, "stay": stay, "goodbye": goodbye}
-    logging.disable()  # a plugin logs a traceback for the failure that is reported below
+    options = {"hold": hold, "repeat": repeat, "trouble": trouble, "stay": stay, "goodbye": goodbye}
+    overrides = {name: text for name, text in options.items() if text is not None}
+
+    # A plugin would log a traceback for a failure that is reported below in one line.
+    logging.disable()
     try:
-        script = read_texts(texts, {name: text for name, text in given.items() if text is not None})
-        settings = Settings(notices_dir=None)  # it may name the folder that is about to be made
+        script = read_texts(texts, overrides)
+        # NOTICES_DIR may name the folder that is about to be made, so it must not be checked.
+        settings = Settings(notices_dir=None)
         export_env_file()
         recorder = NoticeRecorder(settings, provider)
         folder = folder.expanduser()
@@ -58,8 +66,9 @@ def record(
     finally:
         logging.disable(logging.NOTSET)
 
-    typer.echo(f"Recorded with {recorder.voice}:")
+    typer.echo(f"Recorded with {recorder.voice_name}:")
     for notice, text in script.items():
+        # The terminal's encoding may lack the characters of the notices' language.
         shown = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
         typer.echo(f"  {notice + '.wav':<12}{seconds[notice]:4.1f} s  {shown}")
     typer.echo(f"Listen to them, then set {variable('notices_dir')}={folder.resolve()}")

@@ -1,4 +1,8 @@
-"""Every check, at once."""
+"""Runs all of `doctor`'s checks, and gathers their findings for the report.
+
+The providers are built as a worker would build them, from an agent's file or from the settings.
+The checks that use the network then run at the same time.
+"""
 
 import asyncio
 import logging
@@ -23,13 +27,25 @@ from .services import check_health_store, check_livekit
 
 @dataclass(frozen=True)
 class Examination:
+    """The result of a run of `doctor`."""
+
     configured: ConfiguredChains
+    """The chains and the settings that were checked."""
     findings: list[Finding]
 
 
 def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
-    """Raises `SettingsError` if there are no chains to check."""
-    with _quiet():
+    """Check the set-up in an agent's file, or with no file, the one in the environment.
+
+    Args:
+        file: The agent's file, which is imported.
+        timeout: The seconds that each request may take.
+        today: The date against which models' retirements are judged.
+
+    Raises:
+        SettingsError: The file or the settings are so wrong that there is nothing to check.
+    """
+    with _logs_silenced():
         factory = factory_in(file) if file else None
         return asyncio.run(_examine(file, factory, timeout, today))
 
@@ -37,60 +53,77 @@ def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
 async def _examine(
     file: Path | None, factory: Factory | None, timeout: float, today: date
 ) -> Examination:
-    async with inspecting(factory) as inspection:
+    async with inspecting(factory) as preflight:
         chains, store, livekit = await asyncio.gather(
-            check_chains(inspection, timeout=timeout, today=today),
-            check_health_store(inspection.settings, timeout),
+            check_chains(preflight, timeout=timeout, today=today),
+            check_health_store(preflight.settings, timeout),
             check_livekit(timeout),
         )
-    source = _source(file, factory, inspection)
-    findings = [*source, *chains, *store, *livekit]
-    findings += _check_notices(inspection) + _check_settings(inspection)
-    return Examination(inspection.configured, findings)
+
+    findings = [
+        *_describe_source(file, factory, preflight),
+        *chains,
+        *store,
+        *livekit,
+        *_check_notices(preflight),
+        *_check_settings(preflight),
+    ]
+    return Examination(preflight.configured, findings)
 
 
-def _source(file: Path | None, factory: Factory | None, inspection: Preflight) -> list[Finding]:
-    """Says whose chains were checked, wherever they may not be those that the user meant."""
+def _describe_source(
+    file: Path | None, factory: Factory | None, preflight: Preflight
+) -> list[Finding]:
+    """Say whose chains were checked, wherever they might not be the ones that the user meant."""
     if file and not factory:
         text = f"the environment's, since {file} has no SupervisedServer(supervisor=...)"
         return [Finding("ok", "Chains", text)]
-    if file and not inspection.candidates:
+    if file and not preflight.candidates:
         text = f"the Supervisor in {file} has none; move the session's models into it"
         return [Finding("warn", "Chains", text)]
     if file:
         return [Finding("ok", "Chains", f"those of the Supervisor in {file}")]
-    if any(
-        inspection.configured.is_default(modality) and chain and all(c.build_error for c in chain)
-        for modality, chain in inspection.chains.items()
-    ):
+    if _has_unbuildable_default_chain(preflight):
         return [Finding("warn", "Chains", "the defaults; if yours are in code, run `doctor FILE`")]
     return []
 
 
-def _check_notices(inspection: Preflight) -> list[Finding]:
+def _has_unbuildable_default_chain(preflight: Preflight) -> bool:
+    """Whether a default chain has no provider that builds, a sign that the user's are elsewhere."""
+    for modality, chain in preflight.chains.items():
+        is_unbuildable = chain and all(candidate.build_error for candidate in chain)
+        if is_unbuildable and preflight.configured.is_default(modality):
+            return True
+    return False
+
+
+def _check_notices(preflight: Preflight) -> list[Finding]:
     try:
-        problems = Clips(inspection.settings).problems(inspection.callers_language)
+        problems = Clips(preflight.settings).problems(preflight.callers_language)
         return [Finding("warn", "Notices", problem) for problem in problems]
     except SettingsError as error:
         return [fatal("Notices", str(error))]
 
 
-def _check_settings(inspection: Preflight) -> list[Finding]:
+def _check_settings(preflight: Preflight) -> list[Finding]:
     try:
-        check_settings(inspection)
+        check_settings(preflight)
     except SettingsError as error:
         return [fatal("Settings", str(error))]
-    text = "FAULTS is set, so calls will meet faults that these checks did not"
-    return [Finding("warn", "Settings", text)] if inspection.settings.faults else []
+
+    if preflight.settings.faults:
+        text = "FAULTS is set, so calls will meet faults that these checks did not"
+        return [Finding("warn", "Settings", text)]
+    return []
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """The plugins log each failure with a traceback, which may quote a key."""
-    before = logging.root.manager.disable
+def _logs_silenced() -> Iterator[None]:
+    """Turn off logs and warnings, since plugins log each failure with text that may quote a key."""
+    previous_level = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
-        logging.disable(before)
+        logging.disable(previous_level)

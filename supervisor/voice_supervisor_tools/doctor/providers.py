@@ -1,7 +1,10 @@
-"""Checks one provider."""
+"""`doctor`'s check of one provider: whether it works, how fast it is, and whether it is retiring.
+
+The provider is sent its modality's probe, and a failure is put into words that say what to fix. An
+LLM that refuses the probe is sent simpler ones, to find which part it cannot handle.
+"""
 
 import asyncio
-import re
 from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 from datetime import date
@@ -10,20 +13,20 @@ from typing import Any
 from livekit.agents import APIConnectOptions
 
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._livekit.optional import unwrap
-from voice_supervisor._preflight import is_mistake
+from voice_supervisor._preflight import is_configuration_mistake
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
-from voice_supervisor._providers.profile import profile_named, profiles
+from voice_supervisor._providers.profile import profiles
 from voice_supervisor_policies.failures import Kind
 
-from .findings import Finding, about
-from .probes import PROBES, Probe, chat, chat_with_tool, converse, wordless
-from .stopwatch import Stopwatch, Wait
+from . import probes
+from .findings import Finding, provider_finding
+from .retirement import fetch_retirement_date, retirement_warning
+from .stopwatch import ProbeTiming, Stopwatch
 
-_CLOSE_DEADLINE = 2.0
-_SOON_DAYS = 90
-_PROBLEMS = {
+# A plugin that will not close must not hold up the report.
+_CLOSE_TIMEOUT_SECONDS = 2.0
+_EXPLANATION_BY_KIND = {
     Kind.AUTH: "bad key, or a key without access",
     Kind.CREDIT: "no credit",
     Kind.MODEL: "no such model; it may be misspelt or retired",
@@ -34,116 +37,139 @@ _PROBLEMS = {
     Kind.SERVER: "the provider is in trouble",
     Kind.CRASH: "the plugin failed",
 }
-# What a provider that fails in these ways would do with any request.
-_NOT_THE_REQUEST = {Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT, Kind.CONNECTION, Kind.TIMEOUT}
+# These failures say nothing about the request's content, so a simpler request would not help.
+_REQUEST_INDEPENDENT = {Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT, Kind.CONNECTION, Kind.TIMEOUT}
 
 
 @dataclass(frozen=True)
-class Checked:
+class CheckedProvider:
+    """A provider, and what its check found."""
+
     candidate: Candidate
     findings: list[Finding]
-    wait: Wait | None = None
-    """None unless it works."""
+    timing: ProbeTiming | None = None
+    """How fast the provider answered, or None if it does not work."""
 
 
 async def check_provider(
     candidate: Candidate, settings: Settings, timeout: float, today: date, *, is_first: bool
-) -> Checked:
+) -> CheckedProvider:
+    """Check one provider. `is_first` says that it leads its chain, and so is not a backup."""
     if error := candidate.build_error:
-        finding = about(candidate, "fail", str(error))
-        return Checked(candidate, [replace(finding, stops_calls=is_mistake(error))])
-    (wait, problem), announced = await asyncio.gather(
-        _try(candidate, timeout, is_first), _shutdown_date(candidate, timeout)
+        finding = provider_finding(candidate, "fail", str(error))
+        finding = replace(finding, stops_calls=is_configuration_mistake(error))
+        return CheckedProvider(candidate, [finding])
+
+    (timing, problem), retires_on = await asyncio.gather(
+        _try_provider(candidate, timeout, is_first=is_first),
+        fetch_retirement_date(candidate, timeout),
     )
-    deadline = candidate.limits(settings._limits_for(candidate.modality)).turn_deadline
-    if wait is None:
-        findings = [about(candidate, "fail", problem)]
-    elif problem:
-        findings = [about(candidate, "warn", f"{wait}, but {problem}")]
-    elif wait.life > deadline:
-        findings = [about(candidate, "warn", f"{wait}, past the turn deadline of {deadline:g} s")]
-    else:
-        findings = [about(candidate, "ok", str(wait))]
-    if warning := retirement(candidate.vendor, candidate.plugin.model, announced, today):
-        findings.append(about(candidate, "warn", warning))
-    return Checked(candidate, findings, wait)
+    findings = [_describe_result(candidate, settings, timing, problem)]
+    if warning := retirement_warning(candidate.vendor, candidate.plugin.model, retires_on, today):
+        findings.append(provider_finding(candidate, "warn", warning))
+    return CheckedProvider(candidate, findings, timing)
 
 
-async def ask(candidate: Candidate, timeout: float, probe: Probe | None = None) -> Wait | Diagnosis:
-    async with AsyncExitStack() as afterwards:  # a session's closing is no part of the wait
+async def send_probe(
+    candidate: Candidate, timeout: float, probe: probes.Probe | None = None
+) -> ProbeTiming | Diagnosis:
+    """Send one probe, by default the modality's usual one. Return its timing, or why it failed."""
+    # A realtime session is closed outside the deadline, since closing is no part of the wait.
+    async with AsyncExitStack() as cleanup:
         try:
-            async with asyncio.timeout(timeout) as limit:
-                watch = Stopwatch(limit, timeout)
+            async with asyncio.timeout(timeout) as deadline:
+                stopwatch = Stopwatch(deadline, timeout)
                 if candidate.modality == "realtime":
                     session = candidate.plugin.session()
-                    afterwards.push_async_callback(close, session)
-                    await converse(session, candidate.profile)
-                    return watch.read()
-                patience = max(timeout, candidate.profile.least_timeout)
-                options = APIConnectOptions(max_retry=0, timeout=patience)
-                return await (probe or PROBES[candidate.modality])(candidate, options, watch)
+                    cleanup.push_async_callback(close_quietly, session)
+                    await probes.probe_realtime(session, candidate.profile)
+                    return stopwatch.read()
+
+                plugin_timeout = max(timeout, candidate.profile.least_timeout)
+                options = APIConnectOptions(max_retry=0, timeout=plugin_timeout)
+                probe = probe or probes.PROBES[candidate.modality]
+                return await probe(candidate, options, stopwatch)
         except Exception as error:
-            # Some streams never end by themselves, so this is how they say that they heard nothing.
-            is_silent = limit.expired() and candidate.modality == "stt" and candidate.streams
-            if is_silent and (excused := wordless(candidate)):
-                return excused
-            return diagnose(error, candidate.profile)
+            # Some STT streams never end by themselves, so a time-out may only mean "no words".
+            found_no_words = (
+                deadline.expired() and candidate.modality == "stt" and candidate.streams
+            )
+            excused = probes.excuse_wordless_stt(candidate) if found_no_words else None
+            return excused or diagnose(error, candidate.profile)
 
 
-async def close(opened: Any) -> None:
-    with suppress(Exception):  # a session may raise its failure again
-        await asyncio.wait_for(opened.aclose(), _CLOSE_DEADLINE)
+async def close_quietly(resource: Any) -> None:
+    """Close a plugin or a realtime session, which may raise its earlier failure again."""
+    with suppress(Exception):
+        await asyncio.wait_for(resource.aclose(), _CLOSE_TIMEOUT_SECONDS)
 
 
-async def _try(candidate: Candidate, timeout: float, is_first: bool) -> tuple[Wait | None, str]:
-    """Its wait, and what is wrong. An LLM is asked for less, to find the part that it refuses."""
-    answer = await ask(candidate, timeout)
-    if isinstance(answer, Wait):
-        return answer, ""
-    if (
-        candidate.modality != "llm"
-        or not _is_refusal(answer)
-        or isinstance(await ask(candidate, timeout, chat), Diagnosis)
-    ):
-        return None, _explain(answer)
-    if isinstance(own_turn := await ask(candidate, timeout, chat_with_tool), Diagnosis):
-        problem = f"refuses tools ({own_turn.cause}); name a model that takes them"
-        return None, problem if _is_refusal(own_turn) else _explain(own_turn)
-    if isinstance(answer := await ask(candidate, timeout), Wait):
-        return answer, ""  # the first failure was a passing one
-    if not _is_refusal(answer):
-        return None, _explain(answer)
-    problem = f"cannot go on from another vendor's tool call ({answer.cause}); name another model"
-    return own_turn if is_first else None, problem  # a healthy call sends it only its own
+def _describe_result(
+    candidate: Candidate, settings: Settings, timing: ProbeTiming | None, problem: str
+) -> Finding:
+    if timing is None:
+        return provider_finding(candidate, "fail", problem)
+    if problem:
+        return provider_finding(candidate, "warn", f"{timing}, but {problem}")
+
+    deadline = candidate.limits(settings._limits_for(candidate.modality)).turn_deadline
+    if timing.first_sign_seconds > deadline:
+        text = f"{timing}, past the turn deadline of {deadline:g} s"
+        return provider_finding(candidate, "warn", text)
+    return provider_finding(candidate, "ok", str(timing))
+
+
+async def _try_provider(
+    candidate: Candidate, timeout: float, *, is_first: bool
+) -> tuple[ProbeTiming | None, str]:
+    """Return a provider's timing if it can serve, and its problem if any. It may have both."""
+    result = await send_probe(candidate, timeout)
+    if isinstance(result, ProbeTiming):
+        return result, ""
+    if candidate.modality == "llm" and _is_refusal(result):
+        return await _narrow_down_refusal(candidate, timeout, result, is_first=is_first)
+    return None, _explain(result)
+
+
+async def _narrow_down_refusal(
+    candidate: Candidate, timeout: float, refusal: Diagnosis, *, is_first: bool
+) -> tuple[ProbeTiming | None, str]:
+    """Find whether an LLM refuses everything, or tools, or only another vendor's tool call."""
+    plain = await send_probe(candidate, timeout, probes.probe_llm_plain)
+    if isinstance(plain, Diagnosis):
+        return None, _explain(refusal)
+
+    with_tool = await send_probe(candidate, timeout, probes.probe_llm_with_tool)
+    if isinstance(with_tool, Diagnosis):
+        if _is_refusal(with_tool):
+            return None, f"refuses tools ({with_tool.cause}); name a model that takes them"
+        return None, _explain(with_tool)
+
+    # The first failure may have been a passing one, so the full probe gets a second try.
+    retried = await send_probe(candidate, timeout)
+    if isinstance(retried, ProbeTiming):
+        return retried, ""
+    if not _is_refusal(retried):
+        return None, _explain(retried)
+
+    # A first choice can still serve, because in a healthy call it sees only its own tool calls.
+    timing = with_tool if is_first else None
+    problem = f"cannot go on from another vendor's tool call ({retried.cause}); name another model"
+    return timing, problem
 
 
 def _is_refusal(diagnosis: Diagnosis) -> bool:
-    return diagnosis.failure.kind not in _NOT_THE_REQUEST
-
-
-async def _shutdown_date(candidate: Candidate, timeout: float) -> date | None:
-    with suppress(Exception):  # a restricted key, or a compatible server, may list no models
-        return await asyncio.wait_for(
-            candidate.profile.announced_end(unwrap(candidate.plugin)), timeout
-        )
-    return None
+    """Whether a failure may be due to what the request held."""
+    return diagnosis.failure.kind not in _REQUEST_INDEPENDENT
 
 
 def _explain(diagnosis: Diagnosis) -> str:
-    texts = (each for profile in profiles() for each in profile.explanations.items())
-    by_code = (text for code, text in texts if code in diagnosis.cause)
-    by_kind = _PROBLEMS.get(diagnosis.failure.kind, "request refused; check the options")
-    return f"{next(by_code, by_kind)} ({diagnosis.cause})"
+    """Put a failure into words: those of a vendor's profile for its error code, or general ones."""
+    for profile in profiles():
+        for code, explanation in profile.explanations.items():
+            if code in diagnosis.cause:
+                return f"{explanation} ({diagnosis.cause})"
 
-
-def retirement(vendor: str, model: str, announced: date | None, today: date) -> str | None:
-    """A warning, if the model's end is near or past. What a vendor's API says comes first."""
-    family = re.sub(r"-\d{4}-\d\d-\d\d$", "", model)
-    known, advice = profile_named(vendor).retirements.get(family, (None, "name another"))
-    if (end := announced or known) is None or (days := (end - today).days) > _SOON_DAYS:
-        return None
-    if days < 0:
-        when = f"was retired on {end}"
-    else:
-        when = f"retires on {end}, " + {0: "today", 1: "tomorrow"}.get(days, f"in {days} days")
-    return f"the model {when}; {advice}"
+    kind = diagnosis.failure.kind
+    explanation = _EXPLANATION_BY_KIND.get(kind, "request refused; check the options")
+    return f"{explanation} ({diagnosis.cause})"

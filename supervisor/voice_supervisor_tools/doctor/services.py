@@ -1,6 +1,7 @@
-"""Checks the health store and the LiveKit server."""
+"""`doctor`'s checks of the two services that are not providers: the health store and LiveKit."""
 
 import asyncio
+from http import HTTPStatus
 
 import aiohttp
 from google.protobuf.message import DecodeError
@@ -18,36 +19,52 @@ from voice_supervisor._health.store import (
 
 from .findings import Finding, fatal
 
+# The subjects of this module's findings.
 _STORE = "Health store"
 _LIVEKIT = "LiveKit"
+
 _LIVEKIT_VARIABLES = ("LIVEKIT_URL", "LIVEKIT_API_KEY", "LIVEKIT_API_SECRET")
 
 
 async def check_health_store(settings: Settings, timeout: float) -> list[Finding]:
-    """The store that a worker would use. Calls work without it, each on its own health."""
-    is_chosen = "health_url" in settings.model_fields_set
-    if is_chosen and not settings.health_url.is_shared:
+    """Try the store that a worker would use.
+
+    An unreachable store is only a warning, since each call then keeps its own record of health.
+    """
+    is_set = "health_url" in settings.model_fields_set
+    if is_set and not settings.health_url.is_shared:
         return [Finding("ok", _STORE, "memory://, so processes share nothing")]
+
     try:
-        url = settings.health_url if is_chosen else default_worker_url()
+        url = settings.health_url if is_set else default_worker_url()
         await asyncio.wait_for(check_store(url), timeout)
     except UnsupportedStore as error:
         return [fatal(_STORE, str(error))]
     except (StoreError, TimeoutError) as error:
         problem = str(error) or f"no answer in {timeout:g} s"
         return [Finding("warn", _STORE, f"unreachable, so calls will not share health: {problem}")]
-    return [Finding("ok", _STORE, str(url) if is_chosen else f"{url}, the worker's default")]
+    return [Finding("ok", _STORE, str(url) if is_set else f"{url}, the worker's default")]
 
 
 async def check_livekit(timeout: float) -> list[Finding]:
-    url, key, secret = values = [lookup(name) or "" for name in _LIVEKIT_VARIABLES]
+    """Check that the LiveKit server can be reached, and that it accepts the key and secret."""
+    credentials = {name: lookup(name) or "" for name in _LIVEKIT_VARIABLES}
+    url, key, secret = credentials.values()
     secrets.remember([secret])
-    if unset := [name for name, value in zip(_LIVEKIT_VARIABLES, values, strict=True) if not value]:
+
+    if unset := [name for name, value in credentials.items() if not value]:
         return [fatal(_LIVEKIT, f"set {', '.join(unset)}")]
     if not url.lower().startswith(("ws://", "wss://", "http://", "https://")):
         return [fatal(_LIVEKIT, "LIVEKIT_URL must begin with wss:// or ws://")]
 
-    shown = urls.masked(url)
+    masked_url = urls.masked(url)
+    if problem := await _try_livekit(url, key, secret, timeout):
+        return [fatal(_LIVEKIT, f"{masked_url} {problem}")]
+    return [Finding("ok", _LIVEKIT, f"{masked_url} accepted the key and secret")]
+
+
+async def _try_livekit(url: str, key: str, secret: str, timeout: float) -> str | None:
+    """Make a request that needs the credentials and changes nothing. Return what went wrong."""
     try:
         async with (
             asyncio.timeout(timeout),
@@ -57,16 +74,13 @@ async def check_livekit(timeout: float) -> list[Finding]:
         ):
             await livekit.room.list_rooms(api.ListRoomsRequest(names=["voice-supervisor-doctor"]))
     except api.ServerError as error:
-        if error.status in (401, 403):
-            problem = "refused LIVEKIT_API_KEY and LIVEKIT_API_SECRET"
-        else:
-            problem = f"answered HTTP {error.status}"
+        if error.status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+            return "refused LIVEKIT_API_KEY and LIVEKIT_API_SECRET"
+        return f"answered HTTP {error.status}"
     except DecodeError:
-        problem = "is not a LiveKit server"
+        return "is not a LiveKit server"
     except TimeoutError:
-        problem = f"is unreachable (no answer in {timeout:g} s)"
+        return f"is unreachable (no answer in {timeout:g} s)"
     except (aiohttp.ClientError, OSError, ValueError) as error:
-        problem = f"is unreachable ({type(error).__name__})"
-    else:
-        return [Finding("ok", _LIVEKIT, f"{shown} accepted the key and secret")]
-    return [fatal(_LIVEKIT, f"{shown} {problem}")]
+        return f"is unreachable ({type(error).__name__})"
+    return None

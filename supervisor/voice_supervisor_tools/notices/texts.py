@@ -1,4 +1,8 @@
-"""What each notice says: the shipped texts, beneath a file's, beneath the options."""
+"""Reads and checks the text of each notice that is to be recorded.
+
+The shipped English texts are the default. A TOML file overrides them, and the command's options
+override the file.
+"""
 
 import tomllib
 from collections.abc import Mapping
@@ -10,21 +14,24 @@ from voice_supervisor._config.environment import SettingsError
 from voice_supervisor._notices.clips import NOTICES, SHIPPED
 from voice_supervisor_policies.text import is_pronounceable
 
-_LONGEST = 500  # characters, which take about as long to say as a notice may last
-_LARGEST_KB = 64
+# This many characters take about as long to say as a notice may last.
+_MAX_TEXT_CHARACTERS = 500
+# This is far more than the five texts need, so a larger file is the wrong file.
+_MAX_FILE_KB = 64
 
 
 def read_texts(file: Path | None, options: Mapping[str, str]) -> dict[Notice, str]:
-    texts = _read(SHIPPED / "notices.toml")
+    """Return the text of every notice. Raises `SettingsError` for a bad file or option."""
+    texts = _read_file(SHIPPED / "notices.toml")
     if file is not None:
-        texts |= _read(file)
-    return texts | _checked(options, where="--")
+        texts |= _read_file(file)
+    return texts | _parse_texts(options, where="--")
 
 
-def _read(file: Path) -> dict[Notice, str]:
+def _read_file(file: Path) -> dict[Notice, str]:
     try:
-        # Only Unicode: a guess at a code page could record the wrong words.
-        text = read_text(file, largest_kb=_LARGEST_KB)
+        # Only Unicode is accepted, since a wrong guess at a code page would record the wrong words.
+        text = read_text(file, largest_kb=_MAX_FILE_KB)
         table = parse_toml("\n".join(text.splitlines()))
     except OSError as error:
         raise SettingsError(f"{file}: {error.strerror}; check the path") from None
@@ -34,10 +41,11 @@ def _read(file: Path) -> dict[Notice, str]:
         raise SettingsError(f"{file}: {error}") from None
     if not table:
         raise SettingsError(f'{file}: no texts; write each line as hold = "text"')
-    return _checked(table, where=f"{file}: ")
+    return _parse_texts(table, where=f"{file}: ")
 
 
-def _checked(table: Mapping[str, object], *, where: str) -> dict[Notice, str]:
+def _parse_texts(table: Mapping[str, object], *, where: str) -> dict[Notice, str]:
+    """Check a table of texts by notice name. `where` is put in front of any error."""
     texts: dict[Notice, str] = {}
     for name, text in table.items():
         notice = next((notice for notice in NOTICES if notice == name.lower()), None)
@@ -47,7 +55,9 @@ def _checked(table: Mapping[str, object], *, where: str) -> dict[Notice, str]:
             raise SettingsError(f"{where}{notice} is given twice; remove one")
         if not isinstance(text, str) or not is_pronounceable(text):
             raise SettingsError(f"{where}{notice} needs words to say, in quotes")
-        if len(text) > _LONGEST:
-            raise SettingsError(f"{where}{notice} is over {_LONGEST} characters; shorten it")
+        if len(text) > _MAX_TEXT_CHARACTERS:
+            raise SettingsError(
+                f"{where}{notice} is over {_MAX_TEXT_CHARACTERS} characters; shorten it"
+            )
         texts[notice] = " ".join(text.split())
     return texts

@@ -12,7 +12,7 @@ from livekit.protocol import agent, models
 from support.fake_livekit import FakeLiveKit
 from support.fake_livekit.server import participant, refusal
 from voice_supervisor import Decision, Settings
-from voice_supervisor._jobs.crashes import Crashes
+from voice_supervisor._jobs.crash_handler import CrashHandler
 from voice_supervisor._jobs.status import JobStatus
 
 IN_A_CALL = JobStatus(caller="caller", caller_kind="SIP")
@@ -41,7 +41,7 @@ def die(livekit, caplog):
             url=url,  # only ever read
             fake_job=False,
         )
-        crashes = Crashes(Settings(**settings), hooks, lambda: [job], is_hosted=hosted)
+        crashes = CrashHandler(Settings(**settings), hooks, lambda: [job], is_hosted=hosted)
         if status:
             crashes.on_status("job", status)
         await asyncio.sleep(0.05 if status == RAISED else 0)  # its process outlasts the hooks

@@ -27,7 +27,8 @@ async def livekit(tmp_path):
 
 @pytest.fixture
 def env(env, groq, openai):
-    groq.transcribe = openai.transcribe = transcribe
+    groq.transcribe = transcribe
+    openai.transcribe = transcribe
     return env | {
         "LIVEKIT_AGENTS_PRELOAD_LOCAL_INFERENCE": "1",  # outside LiveKit Cloud, turns end locally
         "VOICE_SUPERVISOR_GREETING": TURNS[5].answer,

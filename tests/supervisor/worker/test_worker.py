@@ -138,9 +138,11 @@ async def test_the_plain_assistant_needs_one_key_and_ends_with_its_call(
 async def test_realtime_models_alone_take_a_call(file, groq, openai, livekit, tmp_path):
     first = groq
     second = openai
-    first.converses = second.converses = True
+    first.converses = True
+    second.converses = True
     first.set_faults("realtime", Fault("no-credit", requests=[2]))
-    second.reply = first.reply = lambda request: Reply("Yes.")
+    first.reply = lambda request: Reply("Yes.")
+    second.reply = first.reply
     env = livekit.env | {
         "OWN_KEY": "planted-own-key",  # no default provider reads it
         "VOICE_SUPERVISOR_REALTIME_PROVIDERS": ",".join(

@@ -142,7 +142,8 @@ class FakeLiveKit:
             raise web.HTTPUnauthorized
         if not self._is_open_to_workers:
             raise web.HTTPServiceUnavailable
-        self._socket = socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse()
+        self._socket = socket
         await socket.prepare(request)
         async for frame in socket:
             message = agent.WorkerMessage.FromString(frame.data)

@@ -1,0 +1,216 @@
+"""Hands off the caller of a job whose process has died. This code runs in the worker.
+
+The open-source LiveKit server sends no other agent, so the caller would be left in silence. When a
+job ends while its last status says that a caller depends on it, the worker:
+
+1. asks LiveKit who is still in the room, and stops there if the caller has gone;
+2. asks the application's crash hooks, then the handoffs in the settings, until one decides;
+3. if none does, ends the room, unless someone else is in it or another agent will be sent.
+
+A job whose entrypoint has raised is treated in the same way, without waiting for its exit.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+
+from livekit import api
+from livekit.agents import utils
+from livekit.agents.job import RunningJobInfo
+from livekit.agents.types import ATTRIBUTE_PUBLISH_ON_BEHALF
+from livekit.agents.utils.misc import is_cloud
+
+from voice_supervisor._base.log import log_and_suppress
+from voice_supervisor._base.records import Crash, CrashEnded, CrashOutcome
+from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._call.handoffs import configured_handoffs
+from voice_supervisor._config.settings import Settings
+from voice_supervisor._events.call_log import CallLog
+from voice_supervisor._events.hooks import CrashHook, Hooks, metric_observers
+
+from .status import JobStatus
+
+# Short, because the caller is waiting in silence.
+_LIST_PARTICIPANTS_TIMEOUT_SECONDS = 1.5
+# How long to wait for the exit code of a job that has raised, and is still cleaning up.
+_EXIT_TIMEOUT_SECONDS = 60.0
+
+_HUMAN_KINDS = (
+    api.ParticipantInfo.STANDARD,
+    api.ParticipantInfo.SIP,
+    api.ParticipantInfo.CONNECTOR,
+)
+
+
+class CrashHandler:
+    """Keeps the last status of each of a worker's jobs, and acts on it when the job dies."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        hooks: Sequence[CrashHook],
+        running_jobs: Callable[[], Sequence[RunningJobInfo]],
+        *,
+        is_hosted: bool,
+    ) -> None:
+        """`is_hosted` says whether the worker itself runs on LiveKit Cloud."""
+        self._settings = settings
+        self._hooks = hooks
+        self._is_hosted = is_hosted
+        self._running_jobs = running_jobs
+        self._tasks = Tasks()
+        self._statuses: dict[str, JobStatus] = {}
+        # By id, the jobs whose crash is being handled but whose process has not yet exited.
+        self._pending_exits: dict[str, asyncio.Future[int]] = {}
+
+    def is_any_call_escalating(self) -> bool:
+        """Whether any job is in the middle of a handoff, which a drain should wait for."""
+        return any(status.is_escalating for status in self._statuses.values())
+
+    def on_status(self, job_id: str, status: JobStatus) -> None:
+        """Record a job's report. A report from a job that has already exited is ignored."""
+        job = next((each for each in self._running_jobs() if each.job.id == job_id), None)
+        if job is None:
+            return
+
+        self._statuses[job_id] = status
+        if status.has_raised:
+            self._start_handling(job, status, exit_code=0)
+
+    def on_exit(self, job: RunningJobInfo, exit_code: int) -> None:
+        """Handle the exit of any job, clean or not. All its reports have been read by then."""
+        # A job that never reported is taken to have had a caller only if it failed.
+        status = self._statuses.pop(job.job.id, JobStatus(is_open=exit_code != 0))
+        self._start_handling(job, status, exit_code)
+        if exited := self._pending_exits.pop(job.job.id, None):
+            exited.set_result(exit_code)
+
+    async def aclose(self) -> None:
+        """Wait for the handoffs in progress. Each hook has a time limit, so this needs none."""
+        await self._tasks.join()
+
+    def _start_handling(self, job: RunningJobInfo, status: JobStatus, exit_code: int) -> None:
+        is_being_handled = job.job.id in self._pending_exits
+        if not status.is_open or job.fake_job or is_being_handled:
+            return
+
+        exited: asyncio.Future[int] = asyncio.Future()
+        self._pending_exits[job.job.id] = exited
+        self._tasks.spawn(self._handle_crash(job, status, exit_code, exited))
+
+    async def _handle_crash(
+        self, job: RunningJobInfo, status: JobStatus, exit_code: int, exited: asyncio.Future[int]
+    ) -> None:
+        async with api.LiveKitAPI() as livekit:
+            participants = await _list_participants(livekit, job, status)
+            caller = _find_caller(participants, status)
+            if not caller:
+                return
+
+            hooks = self._new_hooks(job.job.id)
+            crash = Crash(
+                id=utils.shortuuid("incident_"),
+                call_id=job.job.id,
+                room=job.job.room.name,
+                exit_code=exit_code,
+                caller=caller,
+                job=job.job,
+                api=livekit,
+            )
+            hooks.emit(crash)
+
+            outcome = await self._ask_hooks(hooks, crash)
+            if outcome is None:
+                may_end_room = await self._may_end_room(job, exited)
+                outcome = await _give_up(crash, job, status, may_end_room=may_end_room)
+
+            hooks.emit(CrashEnded(crash=crash, outcome=outcome))
+            await hooks.aclose()
+
+    def _new_hooks(self, call_id: str) -> Hooks:
+        """Return hooks that log and count a crash, in place of those that died with the call."""
+        hooks = Hooks(call_id, self._settings)
+        hooks.observe(CallLog(call_id, with_messages=self._settings.log_transcripts))
+        for observer in metric_observers(self._settings):
+            hooks.observe(observer)
+        return hooks
+
+    async def _ask_hooks(self, hooks: Hooks, crash: Crash) -> CrashOutcome | None:
+        """Return the first decision that a hook makes, or None if no hook takes the call."""
+        for hook in (*self._hooks, *configured_handoffs(self._settings)):
+            if decision := await hooks.ask(hook, crash):
+                return decision.value
+        return None
+
+    async def _may_end_room(self, job: RunningJobInfo, exited: asyncio.Future[int]) -> bool:
+        """Whether to hang up on the caller, which is right unless another agent is coming."""
+        if self._settings.end_room_on_crash is not None:
+            return self._settings.end_room_on_crash
+        if not (self._is_hosted or is_cloud(job.url)):
+            return True
+
+        # LiveKit Cloud dispatches a failed job again. Only the exit code shows whether a job that
+        # raised will be counted as failed.
+        await asyncio.wait([exited], timeout=_EXIT_TIMEOUT_SECONDS)
+        return exited.done() and exited.result() == 0
+
+
+async def _give_up(
+    crash: Crash, job: RunningJobInfo, status: JobStatus, *, may_end_room: bool
+) -> CrashOutcome:
+    """End the room of a caller whom no hook took, if they are alone in it."""
+    participants = await _list_participants(crash.api, job, status)
+    identities = {participant.identity for participant in participants}
+    if crash.caller.identity not in identities:
+        return "hung_up"
+
+    if len(identities) == 1 and may_end_room:
+        with log_and_suppress("end_room"):
+            await crash.api.room.delete_room(api.DeleteRoomRequest(room=crash.room))
+            return "room_ended"
+    return "left_open"
+
+
+async def _list_participants(
+    livekit: api.LiveKitAPI, job: RunningJobInfo, status: JobStatus
+) -> list[api.ParticipantInfo]:
+    """Return the people and live agents in the room, or the job's last caller if LiveKit fails."""
+    dead_agent = job.accept_arguments.identity
+    request = api.ListParticipantsRequest(room=job.job.room.name)
+    with log_and_suppress("list_participants"):
+        try:
+            async with asyncio.timeout(_LIST_PARTICIPANTS_TIMEOUT_SECONDS):
+                response = await livekit.room.list_participants(request)
+        except api.ServerError as error:
+            if error.code == api.ServerErrorCode.NOT_FOUND:  # the room has ended
+                return []
+            raise
+        return [each for each in response.participants if _can_converse(each, dead_agent)]
+
+    if not status.caller:
+        return []
+    return [api.ParticipantInfo(identity=status.caller, kind=status.caller_kind)]
+
+
+def _can_converse(participant: api.ParticipantInfo, dead_agent: str) -> bool:
+    """Whether a participant is a person or a live agent, and not a recorder or the like."""
+    if participant.kind not in (*_HUMAN_KINDS, api.ParticipantInfo.AGENT):
+        return False
+    if participant.permission.hidden:
+        return False
+
+    # A dead agent stays listed for a while, and so does an avatar that publishes for it.
+    publishes_for = participant.attributes.get(ATTRIBUTE_PUBLISH_ON_BEHALF)
+    return dead_agent not in (participant.identity, publishes_for)
+
+
+def _find_caller(
+    participants: Sequence[api.ParticipantInfo], status: JobStatus
+) -> api.ParticipantInfo | None:
+    """Return the job's caller, if they are among the participants."""
+    if status.caller:
+        return next((each for each in participants if each.identity == status.caller), None)
+
+    # The job died before it named its caller. Only a person who is alone is surely waiting for it.
+    if len(participants) == 1 and participants[0].kind in _HUMAN_KINDS:
+        return participants[0]
+    return None
