@@ -1,4 +1,9 @@
-"""What kind of failure is it, whose fault, and is another try worth it?"""
+"""The kinds of failure, and how to read one from a provider's error.
+
+A failure's kind decides whether it counts against the provider's circuit breaker, whether the
+request is retried, and whether other calls are told. The runtime's `diagnose` and the vendors'
+profiles use these functions to turn an exception into a `Failure`.
+"""
 
 import re
 from collections.abc import Mapping
@@ -8,85 +13,124 @@ from enum import StrEnum
 
 
 class Kind(StrEnum):
+    """Why an attempt failed. The value appears in logs, in metrics and in `Attempt.kind`."""
+
+    # The provider failed.
     SERVER = "server"
+    """A server error, such as HTTP 500, or a response that could not be read."""
     CONNECTION = "connection"
+    """The connection could not be made, or it broke."""
     TIMEOUT = "timeout"
-    SLOW = "slow"  # it stalled in mid-reply, and another provider finished it
+    """No answer came in time."""
+    SLOW = "slow"
+    """The provider stalled in mid-reply, and another attempt finished the reply."""
     EMPTY = "empty"
-    CUT = "cut"  # ended early without an error
+    """A voice gave no audio, or a silent provider failed a control question."""
+    CUT = "cut"
+    """The output ended early, without an error."""
     RATE_LIMIT = "rate_limit"
+    """The provider asked for fewer requests."""
     CREDIT = "credit"
+    """The account is out of credit."""
     AUTH = "auth"
+    """The API key was refused."""
     MODEL = "model"
-    CRASH = "crash"  # an exception that is no API error: a bug, which a retry would only repeat
+    """The model does not exist, or has been retired."""
+    CRASH = "crash"
+    """The plugin raised something other than an API error. A retry would only repeat that bug."""
 
-    FAINT = "faint"  # audio too quiet to hear
-    STUTTER = "stutter"  # audio made more slowly than it plays
-    RUNS_ON = "runs_on"  # audio far too long for its text
+    # A voice's audio is of no use.
+    FAINT = "faint"
+    """The audio is too quiet to hear."""
+    STUTTER = "stutter"
+    """The audio is made more slowly than it plays."""
+    RUNS_ON = "runs_on"
+    """The audio is far too long for its text."""
     TOO_SHORT = "too_short"
-    NOT_AUDIO = "not_audio"  # such as an error's body
+    """The audio leaves out some of its text."""
+    NOT_AUDIO = "not_audio"
+    """The bytes are something else, such as the body of an error."""
 
-    TOOL_MARKUP = "tool_markup"  # a tool call written as text
+    # One answer is of no use, though the provider is well.
+    TOOL_MARKUP = "tool_markup"
+    """A tool call was written as text."""
     REASONING = "reasoning"
+    """The model's reasoning leaked into its reply."""
     LOOP = "loop"
-
-    TOO_LONG = "too_long"
+    """The output repeats itself."""
     BAD_SAMPLE = "bad_sample"
-    FILTERED = "filtered"
-    REJECTED = "rejected"
+    """The answer is malformed in some other way, like a tool call that cannot be parsed."""
 
-    MISS = "miss"  # said nothing, which may be right: a fault only if it fails a control question
+    # The request is at fault.
+    TOO_LONG = "too_long"
+    """The request is larger than the model takes."""
+    FILTERED = "filtered"
+    """A content filter, or the model itself, refused the request."""
+    REJECTED = "rejected"
+    """The provider refused the request for any other reason."""
+
+    MISS = "miss"
+    """The answer is empty, which may be right. A control question to the provider decides."""
 
     @property
     def is_providers_fault(self) -> bool:
-        return self in _PASSING or self in _LASTING or self is Kind.CRASH
+        """Whether it counts against the provider's circuit breaker."""
+        return self in _TRANSIENT or self in _PERSISTENT or self is Kind.CRASH
 
     @property
     def benches_at_once(self) -> bool:
-        return self in _LASTING or self in (Kind.RATE_LIMIT, Kind.STUTTER)
+        """Whether one such failure opens the breaker, where most kinds need two in a row."""
+        return self in _PERSISTENT or self in (Kind.RATE_LIMIT, Kind.STUTTER)
 
     @property
     def is_bad_sample(self) -> bool:
-        """The provider is well, and this one answer will not do."""
+        """Whether the provider is well, and only this one answer is of no use."""
         return self in _BAD_SAMPLES
 
     @property
     def is_worth_retrying(self) -> bool:
         """Whether the same provider might serve the same request a moment later."""
-        return self in _PASSING or self.is_bad_sample
+        return self in _TRANSIENT or self.is_bad_sample
 
     @property
     def is_outage(self) -> bool:
-        """Whether waiting might help."""
-        return self in _PASSING or self in _LASTING
+        """Whether the provider is unavailable, so that waiting might help."""
+        return self in _TRANSIENT or self in _PERSISTENT
 
 
-_PASSING = {
+_TRANSIENT = {
     Kind.SERVER, Kind.CONNECTION, Kind.TIMEOUT, Kind.SLOW, Kind.EMPTY, Kind.CUT, Kind.RATE_LIMIT,
     Kind.FAINT, Kind.STUTTER, Kind.RUNS_ON, Kind.TOO_SHORT, Kind.NOT_AUDIO,
 }  # fmt: skip
+_PERSISTENT = {Kind.CREDIT, Kind.AUTH, Kind.MODEL}
 _BAD_SAMPLES = {Kind.BAD_SAMPLE, Kind.TOOL_MARKUP, Kind.REASONING, Kind.LOOP}
-_LASTING = {Kind.CREDIT, Kind.AUTH, Kind.MODEL}
-_MAY_BE_THE_REQUESTS = {
+# One call's text, audio or options could cause these, so they must bench nobody in other calls.
+_MAY_BE_CALL_SPECIFIC = {
     Kind.EMPTY, Kind.CRASH, Kind.FAINT, Kind.STUTTER, Kind.RUNS_ON, Kind.TOO_SHORT,
 }  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Failure:
+    """One failure of one provider, reduced to what failover needs to know."""
+
     kind: Kind
     retry_after: float = 0.0
+    """The seconds that the provider asked to be left alone for, or 0."""
     is_about_the_call: bool = False
-    """It names this call's voice or language."""
+    """Whether the provider refused this call's voice or language, which others may not share."""
     is_conviction: bool = False
-    """It failed a control question, so there is no need to wait for a second strike."""
+    """Whether the provider failed a control question, which benches it without a second strike."""
 
     @property
     def concerns_other_calls(self) -> bool:
-        return not (self.is_about_the_call or self.kind in _MAY_BE_THE_REQUESTS)
+        """Whether it is evidence about the provider itself, and so is shared between calls."""
+        return not (self.is_about_the_call or self.kind in _MAY_BE_CALL_SPECIFIC)
 
 
-_STATUSES = {
+# Classifying an error
+
+_KIND_BY_STATUS = {
     401: Kind.AUTH,
     402: Kind.CREDIT,
     403: Kind.AUTH,
@@ -100,7 +144,7 @@ _STATUSES = {
     499: Kind.SERVER,
 }
 # Refusals that have no code of their own. Gateways pass the words on, whatever else they change.
-_WORDS = {
+_MESSAGE_PATTERNS = {
     Kind.TOO_LONG: (
         r"context (length|window|size|limit)|(prompt|input) is too long"
         r"|exceeds the maximum number of tokens"
@@ -112,23 +156,36 @@ _WORDS = {
 
 
 def classify(status: int | None, by_code: Kind | None = None, message: str = "") -> Kind:
-    """The kind of an API error. `status` is None for an error inside a stream."""
-    # A vendor's code comes first, since "out of money" may be a 429 or a 400. Not a rate limit's:
-    # with a 413, it means that this one request is too large.
+    """Return the kind of an API error.
+
+    Args:
+        status: The HTTP status, or None for an error inside a stream.
+        by_code: The kind that the vendor's own error code stands for, if it is known.
+        message: The error's text, which is searched when the status and the code say too little.
+    """
+    # A vendor's code comes first, since "out of money" may be a 429 or a 400. A rate limit's code
+    # is the exception: with a 413, it means that this one request is too large.
     if by_code and by_code is not Kind.RATE_LIMIT:
         return by_code
-    if status in _STATUSES:
-        return _STATUSES[status]
-    said = (kind for kind, words in _WORDS.items() if re.search(words, message, re.IGNORECASE))
-    if status is not None and 400 <= status < 500:
-        return next(said, Kind.REJECTED)
+    if status in _KIND_BY_STATUS:
+        return _KIND_BY_STATUS[status]
+
     if status is None or status < 400:
-        return by_code or next(said, Kind.SERVER)
+        return by_code or _kind_in_message(message) or Kind.SERVER
+    if status < 500:
+        return _kind_in_message(message) or Kind.REJECTED
     return by_code or Kind.SERVER
 
 
+def _kind_in_message(message: str) -> Kind | None:
+    for kind, pattern in _MESSAGE_PATTERNS.items():
+        if re.search(pattern, message, re.IGNORECASE):
+            return kind
+    return None
+
+
 _OPTION = r"(?<![a-z])(voice|language(?! model))s?(?![a-z])"
-_LONGEST_REFUSAL = 4096  # characters; any more is an echo of the request
+_MAX_REFUSAL_LENGTH = 4096  # characters; any more is an echo of the request
 _NAMES_AN_OPTION = re.compile(_OPTION, re.IGNORECASE)
 _REFUSES_AN_OPTION = re.compile(
     rf"{_OPTION}[^.]{{0,80}}(not[ _](found|exist|supported)|invalid|unsupported)"
@@ -138,51 +195,72 @@ _REFUSES_AN_OPTION = re.compile(
 
 
 def is_about_the_call(kind: Kind, message: str) -> bool:
-    """Whether a refusal is of an option that other calls to the same model may not share."""
+    """Whether an error refuses a voice or a language, which other calls may not be using.
+
+    Args:
+        kind: The error's kind, as `classify` gives it.
+        message: The error's text.
+    """
     # An error inside a stream has no status to say that it is a refusal, so its words must.
     pattern = _NAMES_AN_OPTION if kind in (Kind.MODEL, Kind.AUTH) else _REFUSES_AN_OPTION
-    return pattern.search(message, 0, _LONGEST_REFUSAL) is not None
+    return pattern.search(message, 0, _MAX_REFUSAL_LENGTH) is not None
 
 
-_LONGEST_WAIT = 3600.0
-_LONGEST_TIME = 100  # characters
-_UNITS = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
+# Reading the wait that a provider asks for
 
-
-def retry_after(headers: Mapping[str, str], unix_time: float) -> float:
-    """The wait that a response asks for, in seconds, or 0. Header names are in lower case."""
-    asked = _seconds(headers.get("retry-after-ms", "")) / 1000 or _seconds(
-        headers.get("retry-after", ""), unix_time
-    )
-    # A reset time is sent for every limit, but only the one that ran out matters.
-    resets = [
-        _seconds(headers.get(f"x-ratelimit-reset-{limit}", ""))
-        for limit in ("requests", "tokens")
-        if headers.get(f"x-ratelimit-remaining-{limit}") == "0"
-    ]
-    return min(_LONGEST_WAIT, max(0.0, asked or max(resets, default=0.0)))
-
-
+_MAX_RETRY_AFTER = 3600.0  # seconds, so that one wild value cannot bench a provider for good
+_MAX_DURATION_LENGTH = 100  # characters; longer text is no duration or date, and is not parsed
+_SECONDS_PER_UNIT = {"ms": 0.001, "s": 1.0, "m": 60.0, "h": 3600.0}
 _ASKS_TO_WAIT = re.compile(
     r"(?:try again|retry) (?:in|after) ((?:[\d.]{1,24}(?:ms|s|m|h)){1,4}|\d{1,24}(?= sec))"
 )
 
 
+def retry_after(headers: Mapping[str, str], unix_time: float) -> float:
+    """Return the seconds that an HTTP response asks the client to wait, from 0 to an hour.
+
+    Args:
+        headers: The response's headers, with their names in lower case.
+        unix_time: The present time, for a `Retry-After` that is a date.
+    """
+    wait = _parse_seconds(headers.get("retry-after-ms", "")) / 1000
+    if not wait:
+        wait = _parse_seconds(headers.get("retry-after", ""), unix_time)
+    if not wait:
+        wait = _rate_limit_reset(headers)
+    return min(_MAX_RETRY_AFTER, max(0.0, wait))
+
+
 def wait_in_message(message: str) -> float:
-    """The wait that an error asks for in words, or 0. One inside a stream has no headers."""
+    """Return the seconds that an error's text asks for, or 0. One in a stream has no headers."""
     found = _ASKS_TO_WAIT.search(message)
-    return min(_LONGEST_WAIT, _seconds(found[1])) if found else 0.0
+    return min(_MAX_RETRY_AFTER, _parse_seconds(found[1])) if found else 0.0
 
 
-def _seconds(text: str, unix_time: float = 0.0) -> float:
+def _rate_limit_reset(headers: Mapping[str, str]) -> float:
+    # A reset time is sent for every limit, but only a limit that has run out matters.
+    resets = [
+        _parse_seconds(headers.get(f"x-ratelimit-reset-{limit}", ""))
+        for limit in ("requests", "tokens")
+        if headers.get(f"x-ratelimit-remaining-{limit}") == "0"
+    ]
+    return max(resets, default=0.0)
+
+
+def _parse_seconds(text: str, unix_time: float = 0.0) -> float:
+    """Read "1.5", "2m30s" or, given `unix_time`, an HTTP date. Anything else is 0."""
     text = text.strip()
-    if len(text) > _LONGEST_TIME:
+    if len(text) > _MAX_DURATION_LENGTH:
         return 0.0
     if re.fullmatch(r"\d+(\.\d+)?", text):
         return float(text)
     if re.fullmatch(r"(\d+(\.\d+)?(ms|s|m|h))+", text):
-        return sum(float(n) * _UNITS[unit] for n, unit in re.findall(r"([\d.]+)(ms|s|m|h)", text))
+        parts = re.findall(r"([\d.]+)(ms|s|m|h)", text)
+        return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in parts)
+    if not unix_time:
+        return 0.0
+
     try:
-        return parsedate_to_datetime(text).timestamp() - unix_time if unix_time else 0.0
+        return parsedate_to_datetime(text).timestamp() - unix_time
     except (ValueError, OverflowError):
         return 0.0

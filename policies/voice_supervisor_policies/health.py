@@ -1,12 +1,32 @@
-"""A breaker for one provider.
+"""The circuit breaker of one provider, and the order in which a chain's providers are tried.
 
-One failure is a strike, and a second in a row benches the provider. A bad key, a missing model, a
-rate limit, a stutter or a failed control question benches it at once. A provider that hung or
-stalled is also suspect: its next request is raced from the start.
+A provider that keeps failing should not cost every turn a failed request. But any provider is
+better than a lost turn. So an open breaker does not block requests: it *benches* the provider,
+which is then tried last. A failure that is the provider's own fault is a *strike*.
 
-Benched means tried last, never left out. When the cool-down ends the provider is due: it is raced
-against a healthy one, and a success brings it back. It stays on probation for a few requests, in
-which one failure benches it again, for twice as long.
+    HEALTHY  The breaker is closed.
+    SUSPECT  The breaker is closed, but the provider has hung or stalled. Its next request is
+             raced against the next provider from the start.
+    BENCHED  The breaker is open, until a cool-down ends.
+    DUE      The breaker is half open. The provider is tested on a real request, raced against a
+             healthy one so that the test costs the caller no wait.
+
+    From              When                                                     To
+    HEALTHY           a first strike that is a hang or a stall                 SUSPECT
+    HEALTHY, SUSPECT  a second strike in a row, or any strike on probation     BENCHED
+    HEALTHY, SUSPECT  a bad key, no credit, a missing model, a rate limit,     BENCHED
+                      a stutter or a failed control question
+    SUSPECT           a success                                                HEALTHY
+    BENCHED           the cool-down ends                                       DUE
+    DUE               a strike                                                 BENCHED
+    BENCHED, DUE      a success                                                HEALTHY, or SUSPECT
+                                                                               after a hang
+
+A provider that comes back is on *probation* for a few requests. Each benching before the end of
+probation doubles the cool-down.
+
+Invariants: a success clears only failures from before its request began, and a benching lasts at
+least as long as the provider's `Retry-After`, unless the provider answers sooner.
 """
 
 from __future__ import annotations
@@ -18,16 +38,29 @@ from enum import StrEnum
 
 from .failures import Failure, Kind
 
-STRIKES_TO_BENCH = 2
-PROBATION_REQUESTS = 3
+_STRIKES_TO_BENCH = 2  # in a row, since one failure may be a blip
+_PROBATION_SUCCESSES = 3  # in a row, after which earlier benchings are forgotten
+
 LONGEST_COOL_DOWN = 300.0
-# A voice that stutters starts on time, so it would win the race that tests it, and be heard.
+"""The seconds at which the cool-down stops doubling."""
+
+_MAX_DOUBLINGS = 16  # keeps the power small, however often the provider has been benched
+
+# Seconds. A voice that stutters starts on time, so it would win the race that tests it, and be
+# heard. It is therefore tested seldom.
 _COOL_DOWN_AFTER_STUTTER = 120.0
-# Callers who are waiting find a failure at least this often. Further apart, two are two blips.
-_LONGEST_UNSEEN = 15.0
+
+# Jitter takes up to this share off a cool-down, so that calls do not all test a provider at once.
+_JITTER_SHARE = 0.25
+
+# Seconds. Callers who are waiting meet a failure at least this often, so two failures that are
+# further apart are two blips, and not one outage.
+_MAX_GAP_IN_OUTAGE = 15.0
 
 
 class CircuitState(StrEnum):
+    """The state of a provider's circuit breaker. The module's docstring describes each."""
+
     HEALTHY = "healthy"
     SUSPECT = "suspect"
     BENCHED = "benched"
@@ -36,86 +69,128 @@ class CircuitState(StrEnum):
 
 @dataclass(frozen=True)
 class Health:
-    strikes: int = 0
-    suspect: bool = False
-    benched_until: float | None = None
-    benchings: int = 0
-    successes: int = 0
-    failed_at: float = -math.inf
-    down_for: float = 0.0
-    """The seconds up to `failed_at` in which it has done nothing but fail."""
+    """One provider's circuit breaker. Each `after_` method returns an updated copy.
 
-    def standing(self, now: float) -> CircuitState:
+    The fields are part of the health store's format.
+    """
+
+    strikes: int = 0
+    """How many times in a row it has failed."""
+    suspect: bool = False
+    """Whether it has hung or stalled, and has not yet been cleared of that."""
+    benched_until: float | None = None
+    """When the cool-down ends. The time stays set after that, until the provider answers."""
+    benchings: int = 0
+    """How many times it has been benched since it last finished probation."""
+    successes: int = 0
+    """How many requests in a row it has answered on probation."""
+    failed_at: float = -math.inf
+    """When it last failed."""
+    down_for: float = 0.0
+    """The seconds up to `failed_at` in which it did nothing but fail."""
+
+    def circuit_state(self, now: float) -> CircuitState:
         if self.benched_until is not None:
             return CircuitState.BENCHED if now < self.benched_until else CircuitState.DUE
         return CircuitState.SUSPECT if self.suspect else CircuitState.HEALTHY
 
+    def bench_time_left(self, now: float) -> float:
+        """The seconds until the cool-down ends, or 0 if there is none."""
+        return max(0.0, (self.benched_until or now) - now)
+
     def after_failure(
         self, failure: Failure, now: float, *, cool_down: float, jitter: float
     ) -> Health:
-        """`jitter` is a random number from 0 to 1."""
+        """Count a failure, if it is the provider's fault.
+
+        `cool_down` is the seconds of a first benching, and `jitter` a random number from 0 to 1.
+        """
         if not failure.kind.is_providers_fault:
             return self
+
         struck = replace(
             self,
             strikes=self.strikes + 1,
             suspect=self.suspect or failure.kind in (Kind.SLOW, Kind.TIMEOUT),
             successes=0,
             failed_at=now,
-            down_for=0.0 if failure.kind is Kind.RATE_LIMIT else self._down_until(now),
+            down_for=self._down_for_after(failure, now),
         )
         if self.benched_until is not None and now < self.benched_until:
-            # Tried only for want of anything better, so the cool-down does not grow.
+            # It was tried only for want of anything better, so the cool-down does not double.
             return replace(struck, benched_until=max(self.benched_until, now + failure.retry_after))
-        is_enough = failure.kind.benches_at_once or failure.is_conviction or self.benchings
-        if struck.strikes < STRIKES_TO_BENCH and not is_enough:
+
+        is_on_probation = self.benchings > 0
+        is_one_enough = failure.kind.benches_at_once or failure.is_conviction or is_on_probation
+        if struck.strikes < _STRIKES_TO_BENCH and not is_one_enough:
             return struck
-        if failure.kind is Kind.STUTTER:
-            cool_down = max(cool_down, _COOL_DOWN_AFTER_STUTTER)
-        wait = min(cool_down * 2 ** min(self.benchings, 16), max(cool_down, LONGEST_COOL_DOWN))
-        wait = max(wait * (0.75 + jitter / 4), failure.retry_after)
-        return replace(struck, benched_until=now + wait, benchings=self.benchings + 1)
+
+        benched_until = now + self._next_cool_down(failure, cool_down, jitter)
+        return replace(struck, benched_until=benched_until, benchings=self.benchings + 1)
 
     def after_success(self, started_at: float) -> Health:
-        if started_at < self.failed_at:  # says nothing about the time since the failure
-            return self
-        if not self.benchings or self.successes + 1 >= PROBATION_REQUESTS:
+        """Count an answer to a request that was made at `started_at`."""
+        if started_at < self.failed_at:
+            return self  # it says nothing about the time since the failure
+        if not self.benchings or self.successes + 1 >= _PROBATION_SUCCESSES:
             return Health(failed_at=self.failed_at)
-        # Back from a hang, it is raced once more, in case this answer was luck.
-        suspect = self.suspect and self.benched_until is not None
+
+        # A provider that is back from a hang is raced once more, in case this answer was luck.
+        is_still_suspect = self.suspect and self.benched_until is not None
         return replace(
             self,
             strikes=0,
-            suspect=suspect,
+            suspect=is_still_suspect,
             benched_until=None,
             successes=self.successes + 1,
             down_for=0.0,
         )
 
-    def _down_until(self, now: float) -> float:
-        since_last = now - self.failed_at
-        if not self.strikes or since_last > _LONGEST_UNSEEN:
+    def _next_cool_down(self, failure: Failure, first: float, jitter: float) -> float:
+        if failure.kind is Kind.STUTTER:
+            first = max(first, _COOL_DOWN_AFTER_STUTTER)
+
+        doubled: float = first * 2 ** min(self.benchings, _MAX_DOUBLINGS)
+        capped = min(doubled, max(first, LONGEST_COOL_DOWN))
+        jittered = capped * (1 - _JITTER_SHARE + _JITTER_SHARE * jitter)
+        return max(jittered, failure.retry_after)
+
+    def _down_for_after(self, failure: Failure, now: float) -> float:
+        if failure.kind is Kind.RATE_LIMIT:
+            return 0.0  # a provider that limits its rate is up
+
+        gap = now - self.failed_at
+        if not self.strikes or gap > _MAX_GAP_IN_OUTAGE:
             return 0.0
-        return self.down_for + max(0.0, since_last)
+        return self.down_for + max(0.0, gap)
 
 
-def line_up(
-    standings: Sequence[CircuitState], *, prefer: int | None = None, race_suspects: bool = True
+def order_by_health(
+    states: Sequence[CircuitState], *, prefer: int | None = None, race_suspects: bool = True
 ) -> tuple[list[int], int]:
-    """The order in which to try a chain, and how many providers start together."""
+    """Return a chain's indexes in the order to try them, and how many of them start together.
+
+    Args:
+        states: The state of each provider's breaker, in the chain's own order.
+        prefer: The index of a provider to put first, provided that its breaker is closed.
+        race_suspects: Whether a suspect provider starts together with the next one.
+    """
 
     def rank(index: int) -> tuple[bool, bool]:
-        in_service = standings[index] in (CircuitState.HEALTHY, CircuitState.SUSPECT)
-        # Benched providers stay in: trying one is better than losing the turn.
-        return standings[index] is CircuitState.BENCHED, not (index == prefer and in_service)
+        is_closed = states[index] in (CircuitState.HEALTHY, CircuitState.SUSPECT)
+        is_preferred = index == prefer and is_closed
+        # Benched providers go last but stay in, since trying one is better than losing the turn.
+        return states[index] is CircuitState.BENCHED, not is_preferred
 
-    order = sorted(range(len(standings)), key=rank)
+    order = sorted(range(len(states)), key=rank)
+
     starters = 0
     for index in order:
-        if standings[index] is CircuitState.BENCHED:
+        state = states[index]
+        if state is CircuitState.BENCHED:
             break
         starters += 1
-        doubted = standings[index] is CircuitState.SUSPECT and race_suspects
-        if not doubted and standings[index] is not CircuitState.DUE:
+        is_raced = state is CircuitState.DUE or (state is CircuitState.SUSPECT and race_suspects)
+        if not is_raced:
             break
     return order, max(starters, 1)

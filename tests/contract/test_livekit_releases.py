@@ -80,7 +80,7 @@ async def test_a_run_still_reads_all_else_from_its_session():
 @virtual
 async def test_the_callers_wait_counts_from_their_last_sound(monkeypatch):
     stops = []
-    monkeypatch.setattr(NoticeTiming, "caller_stopped", lambda _, at: stops.append(at))
+    monkeypatch.setattr(NoticeTiming, "on_caller_stopped", lambda _, at: stops.append(at))
     async with calling() as call:
         is_apart = "speech_timestamp" in UserStateChangedEvent.model_fields
         date = {"speech_timestamp" if is_apart else "created_at": time.time() - 0.6}

@@ -33,30 +33,30 @@ def test_the_budget_trips_exactly_when_a_rule_is_broken(tolerated, turns):
             or sum(now - at < 120 for at in losses) > 2 * tolerated
             or sum(run) >= 90
         )
-        assert (budget.tripped(now) is not None) == is_broken
+        assert (budget.tripped_limit(now) is not None) == is_broken
         if is_broken:
-            budget = budget.afresh()
+            budget = budget.after_resume()
             losses = []
             run = []
 
 
 def test_an_outage_is_timed_from_its_first_failure():
     budget = lose(BUDGET, 5, 10).after_failure(5, 25, is_rate_limit=False)
-    assert [budget.tripped(at) for at in (34.9, 35)] == [None, "max_outage_seconds"]
+    assert [budget.tripped_limit(at) for at in (34.9, 35)] == [None, "max_outage_seconds"]
 
 
 def test_the_quiet_between_two_blips_is_no_outage():
-    assert lose(lose(BUDGET, 0, 5), 65, 70).tripped(70) is None
+    assert lose(lose(BUDGET, 0, 5), 65, 70).tripped_limit(70) is None
 
 
 def test_a_turn_lost_by_the_requests_own_fault_starts_no_outage():
-    assert BUDGET.after_loss(0).tripped(100) is None
+    assert BUDGET.after_loss(0).tripped_limit(100) is None
 
 
 def test_a_right_silence_ends_the_outage_but_forgives_no_lost_turn():
     budget = lose(lose(BUDGET, 0), 1).after_right_silence()
-    assert budget.tripped(50) is None
-    assert lose(budget, 50).tripped(50) == "max_unrecoverable_errors"
+    assert budget.tripped_limit(50) is None
+    assert lose(budget, 50).tripped_limit(50) == "max_unrecoverable_errors"
 
 
 def test_a_late_answer_takes_back_one_loss_from_the_rate():
@@ -64,8 +64,8 @@ def test_a_late_answer_takes_back_one_loss_from_the_rate():
     for at in range(4):
         budget = lose(budget.after_output(), at)
     budget = lose(budget.after_late_answer(), 4)
-    assert budget.tripped(4) is None
-    assert lose(budget, 5).tripped(5) == "lost_turn_rate"
+    assert budget.tripped_limit(4) is None
+    assert lose(budget, 5).tripped_limit(5) == "lost_turn_rate"
 
 
 def test_only_a_run_of_losses_or_a_real_outage_ends_the_call():

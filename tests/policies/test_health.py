@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies.failures import Failure, Kind
-from voice_supervisor_policies.health import CircuitState, Health, line_up
+from voice_supervisor_policies.health import CircuitState, Health, order_by_health
 
 jitters = st.floats(0, 1)
 failures = st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 20, 900]))
@@ -29,7 +29,7 @@ def test_a_failure_benches_for_a_bounded_time_that_honours_retry_after(history, 
         assert after == health
     elif health.strikes or failure.kind.benches_at_once:
         assert now + failure.retry_after <= after.benched_until <= now + 900
-        assert after.standing(now) is CircuitState.BENCHED
+        assert after.circuit_state(now) is CircuitState.BENCHED
 
 
 @given(histories())
@@ -37,7 +37,10 @@ def test_only_a_fresh_success_brings_a_provider_back(history):
     health, now = history
     if health.strikes:
         assert health.after_success(health.failed_at - 0.01) == health
-    assert health.after_success(now).standing(now) in (CircuitState.HEALTHY, CircuitState.SUSPECT)
+    assert health.after_success(now).circuit_state(now) in (
+        CircuitState.HEALTHY,
+        CircuitState.SUSPECT,
+    )
 
 
 @given(st.lists(jitters, min_size=6, max_size=6))
@@ -54,7 +57,7 @@ def test_the_cool_down_grows_while_trials_fail(draws):
 
 @given(st.lists(st.sampled_from(CircuitState), min_size=1), st.none() | st.integers(0, 3))
 def test_a_line_up_reaches_the_whole_chain_and_never_waits_on_a_doubt(standings, prefer):
-    order, starters = line_up(standings, prefer=prefer)
+    order, starters = order_by_health(standings, prefer=prefer)
     assert sorted(order) == list(range(len(standings)))
     benched = [standings[index] is CircuitState.BENCHED for index in order]
     assert benched == sorted(benched)

@@ -24,6 +24,6 @@ def test_few_of_a_providers_usual_requests_are_late(median, random):
     late = 0
     for _ in range(500):
         seconds = random.lognormvariate(math.log(median), 0.4)
-        late += seconds > latency.patience
+        late += seconds > latency.late_after
         latency = latency.after(seconds)
-    assert 0 < late < 35  # well inside the allowance of 50
+    assert 0 < late < 35  # well inside the budget of 50

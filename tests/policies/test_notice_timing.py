@@ -13,8 +13,8 @@ def wait(since=10.0, *, is_troubled=True, is_heard=True):
 @pytest.fixture
 def timing():
     timing = NoticeTiming(hold_after=3)
-    timing.caller_started()
-    timing.caller_stopped(10.0)
+    timing.on_caller_started()
+    timing.on_caller_stopped(10.0)
     return timing
 
 
@@ -35,14 +35,14 @@ def test_when_the_caller_is_asked_to_hold(timing, request_, agent_quiet_since, d
 
 def test_a_failure_makes_a_healthy_wait_count_until_the_agent_speaks(timing):
     healthy = wait(is_troubled=False)
-    timing.attempt_failed(healthy, 10.5)
+    timing.on_attempt_failed(healthy, 10.5)
     assert timing.hold_due_at([healthy], 0) == 13
-    assert timing.sound_began(11, is_notice=False) == 1
+    assert timing.on_sound_began(11, is_notice=False) == 1
     assert timing.hold_due_at([healthy], 11) == math.inf
 
 
 def test_the_second_notice_waits_longer_and_none_plays_over_the_caller(timing):
-    assert timing.sound_began(13, is_notice=True) == 3
+    assert timing.on_sound_began(13, is_notice=True) == 3
     assert timing.hold_due_at([wait()], 14) == 22
-    timing.caller_started()
+    timing.on_caller_started()
     assert timing.hold_due_at([wait()], 14) == math.inf

@@ -9,8 +9,15 @@ from hypothesis import strategies as st
 
 from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.health import CircuitState
-from voice_supervisor_policies.race import attempts as terms
-from voice_supervisor_policies.race.attempts import Doubt, Entrant, Need, RaceRules, Role, Stance
+from voice_supervisor_policies.race import commands
+from voice_supervisor_policies.race.attempts import (
+    DoubtKind,
+    Entrant,
+    Need,
+    RaceRules,
+    Role,
+    Stance,
+)
 from voice_supervisor_policies.race.hedging import HedgeBudget, Timeouts
 from voice_supervisor_policies.race.policy import RacePolicy, RaceState
 
@@ -20,7 +27,7 @@ STANDBY = replace(PACE, grace=0.6)
 HANGS = (math.inf, "answers")
 PASSES = (0.2, None)
 FAILS = (0.2, Kind.MISS)
-DOUBTS = {"empty": Doubt.SILENCE, "mute": Doubt.LONG_SILENCE, "flawed": Doubt.FLAW}
+DOUBTS = {"empty": DoubtKind.SILENCE, "mute": DoubtKind.LONG_SILENCE, "flawed": DoubtKind.FLAW}
 
 
 @dataclass
@@ -51,7 +58,7 @@ def new_race(entrants, hedge_budget=None, starters=1, **rules):
 def play(
     *scripts,
     pace=PACE,
-    standings=(),
+    circuit_states=(),
     roles=(),
     controls=(),
     acting="",
@@ -79,7 +86,7 @@ def play(
     """
     needs = {0: Need(), **(needs or {})}
     names = "abc"[: len(scripts)]
-    standing = dict(zip(names, standings, strict=False))
+    circuit_state = dict(zip(names, circuit_states, strict=False))
     role = dict(zip(names, roles, strict=False))
     control = dict(zip(names, controls, strict=False))
     entrants = [
@@ -87,7 +94,7 @@ def play(
             name,
             pace,
             pace,
-            standing.get(name, CircuitState.HEALTHY),
+            circuit_state.get(name, CircuitState.HEALTHY),
             role.get(name, Role.ABLE),
             is_repeatable=name not in acting,
             is_convicted=name in convicted,
@@ -104,7 +111,7 @@ def play(
         for command in race.advance():
             name = getattr(command, "attempt", None) and command.attempt.entrant.provider
             match command:
-                case terms.Start(attempt):
+                case commands.StartAttempt(attempt):
                     script = scripts[names.index(name)]
                     nth = sum(n == name for n, _ in story.asked)
                     delay, outcome, *rest = script[min(nth, len(script) - 1)]
@@ -112,28 +119,29 @@ def play(
                     due[attempt] = now + delay, outcome, *rest
                     attempt.alive_until = now + delay if outcome == "thinks" else -math.inf
                     if isinstance(outcome, Stance):
-                        attempt.stance = outcome
+                        attempt.activity = outcome
                     if attempt.began_as_standby:
                         held[attempt] = due.pop(attempt)
-                case terms.AskControl(attempt):
+                case commands.AskControlQuestion(attempt):
                     delay, kind = control.get(name, PASSES)
                     story.asked.append((f"?{name}", round(now, 2)))
                     due[attempt] = now + delay, "control", kind
-                case terms.Admit(attempt):
+                case commands.AdmitStandby(attempt):
                     at, *rest = held.pop(attempt)
                     due[attempt] = max(at, now), *rest
-                case terms.Cancel(attempt):
-                    due.pop(attempt, None), held.pop(attempt, None)
-                case terms.Lead():
+                case commands.CancelAttempt(attempt):
+                    due.pop(attempt, None)
+                    held.pop(attempt, None)
+                case commands.SwitchLead():
                     story.winners.append(name)
-                case terms.Learn(_, seconds):
+                case commands.RecordLatency(_, seconds):
                     story.learned.append((name, round(seconds, 2)))
-                case terms.Judge(_, outcome):
+                case commands.RecordOutcome(_, outcome):
                     story.outcomes.append(f"{name} {outcome}")
-                case terms.Apologise() | terms.CountLoss():
+                case commands.Apologise() | commands.CountLostTurn():
                     story.told.append((type(command).__name__, round(now, 2)))
-                case terms.End(verdict):
-                    story.end = verdict.name.lower(), round(now, 2)
+                case commands.EndRace(result):
+                    story.end = result.name.lower(), round(now, 2)
         if race.state is RaceState.ENDED:
             assert not due and not held
             story.last_moment = now
@@ -152,19 +160,19 @@ def play(
 def report(race, attempt, due, now):
     _, outcome, *rest = due.pop(attempt)
     if outcome == "control":
-        race.control_ended(attempt, rest[0] and Failure(rest[0]))
+        race.on_control_ended(attempt, rest[0] and Failure(rest[0]))
     elif outcome in DOUBTS:
-        race.doubted(attempt, DOUBTS[outcome])
+        race.on_doubtful_answer(attempt, DOUBTS[outcome])
     elif isinstance(outcome, Kind):
-        race.failed(attempt, Failure(outcome))
+        race.on_failed(attempt, Failure(outcome))
     elif outcome == "stalls":
-        race.output(attempt)
+        race.on_output(attempt)
         due[attempt] = math.inf, None
     elif outcome == "begins":
-        race.output(attempt)
+        race.on_output(attempt)
         due[attempt] = now + rest[0], *rest[1:]
-    elif outcome == "ends" or race.output(attempt):
-        race.finished(attempt)
+    elif outcome == "ends" or race.on_output(attempt):
+        race.on_finished(attempt)
 
 
 @pytest.mark.parametrize(
@@ -262,7 +270,7 @@ def test_a_voice_is_asked_again_before_it_is_changed(script, starts, winner, bla
             (12, "answers"),
             replace(PACE, is_firm=True),
             {},
-            [("Apologise", 10), ("CountLoss", 10)],
+            [("Apologise", 10), ("CountLostTurn", 10)],
             ("served", 12),
         ),
         (HANGS, replace(PACE, is_firm=True), {"outlasts_firm_deadline": False}, [], ("lost", 10)),
@@ -275,7 +283,7 @@ def test_the_deadline(first, pace, rules, told, end):
 
 def test_the_loss_is_counted_when_the_overdue_attempts_have_all_failed():
     story = play([(11, Kind.TIMEOUT)])
-    assert story.told == [("Apologise", 10), ("CountLoss", 13.5)]
+    assert story.told == [("Apologise", 10), ("CountLostTurn", 13.5)]
 
 
 def test_a_provider_that_is_back_serves_an_overdue_turn():
@@ -289,9 +297,9 @@ def test_a_provider_that_is_back_serves_an_overdue_turn():
         ([HANGS], 0.5, [], []),
         ([(9, "answers")], 5, [], []),
         ([(50, "thinks")], 15, [], []),
-        ([HANGS], 5, [("CountLoss", 10)], ["a failed"]),
-        ([HANGS], 10.5, [("Apologise", 10), ("CountLoss", 10.5)], ["a failed"] * 2),
-        ([(0, Kind.SERVER)], 0.1, [("CountLoss", 0.1)], ["a failed"]),
+        ([HANGS], 5, [("CountLostTurn", 10)], ["a failed"]),
+        ([HANGS], 10.5, [("Apologise", 10), ("CountLostTurn", 10.5)], ["a failed"] * 2),
+        ([(0, Kind.SERVER)], 0.1, [("CountLostTurn", 0.1)], ["a failed"]),
     ],
 )
 def test_a_caller_who_moves_on_has_lost_a_turn_only_on_evidence(script, moves_on_at, told, blamed):
@@ -304,7 +312,7 @@ def test_a_request_that_nobody_was_waiting_for_is_dropped_without_blame():
     assert (story.told, story.blamed, story.last_moment) == ([], [], 5)
 
 
-@pytest.mark.parametrize(("moves_on_at", "told"), [(3, []), (4, [("CountLoss", 10)])])
+@pytest.mark.parametrize(("moves_on_at", "told"), [(3, []), (4, [("CountLostTurn", 10)])])
 def test_a_hang_costs_an_abandoned_turn_only_if_the_backup_had_its_time(moves_on_at, told):
     story = play([HANGS], [HANGS], moves_on_at=moves_on_at)
     assert (story.told, story.blamed) == (told, ["a failed"])
@@ -312,7 +320,9 @@ def test_a_hang_costs_an_abandoned_turn_only_if_the_backup_had_its_time(moves_on
 
 @pytest.mark.parametrize(("delay", "blamed"), [(0.8, []), (9, []), (math.inf, ["a failed"])])
 def test_a_provider_that_is_beaten_has_until_its_deadline(delay, blamed):
-    story = play([(delay, "answers")], [(0.2, "answers")], starters=2, standings=[CircuitState.DUE])
+    story = play(
+        [(delay, "answers")], [(0.2, "answers")], starters=2, circuit_states=[CircuitState.DUE]
+    )
     assert (story.end, story.blamed, story.last_moment) == (("served", 0.2), blamed, min(delay, 10))
 
 
@@ -377,7 +387,9 @@ def test_a_silent_backup_is_owed_a_control_of_its_own(control, winners):
 
 
 def test_a_conviction_holds_so_that_the_next_silence_costs_nothing():
-    story = play(EMPTY, [(0.4, "answers")], convicted="a", starters=2, standings=[CircuitState.DUE])
+    story = play(
+        EMPTY, [(0.4, "answers")], convicted="a", starters=2, circuit_states=[CircuitState.DUE]
+    )
     assert (story.starts(), story.end, story.blamed) == ("a@0 b@0", ("served", 0.4), ["a failed"])
 
 
@@ -461,7 +473,7 @@ def test_second_opinions_are_capped_but_a_mute_provider_is_still_found():
     ("scripts", "options", "starts"),
     [
         ([HANGS], {}, "a@0 b@2.5"),
-        ([HANGS], {"standings": [CircuitState.SUSPECT]}, "a@0 b@1"),
+        ([HANGS], {"circuit_states": [CircuitState.SUSPECT]}, "a@0 b@1"),
         ([(0.1, Kind.AUTH), HANGS], {}, "a@0 b@0.1 c@1.1"),
         ([(0.1, Kind.AUTH), (0.3, "stalls")], {}, "a@0 b@0.1 c@2.4"),
     ],
@@ -479,7 +491,7 @@ def test_the_first_output_cancels_the_rest_although_the_winner_has_not_finished(
 def test_output_that_a_loser_had_under_way_is_not_passed_on():
     race = new_race([Entrant(name, PACE, PACE) for name in "ab"], starters=2)
     a, b = (start.attempt for start in race.advance())
-    assert [race.output(attempt) for attempt in (b, a, b)] == [True, False, True]
+    assert [race.on_output(attempt) for attempt in (b, a, b)] == [True, False, True]
 
 
 def test_a_silence_is_judged_once():
@@ -547,8 +559,8 @@ def test_a_pace_is_learned_from_first_output_and_from_a_slow_nothing(a, b, learn
     ("event", "is_unusual"),
     [
         (lambda race, attempt: None, [False, True]),
-        (lambda race, attempt: race.failed(attempt, Failure(Kind.SERVER)), [True, True]),
-        (lambda race, attempt: race.doubted(attempt, Doubt.SILENCE), [False, False]),
+        (lambda race, attempt: race.on_failed(attempt, Failure(Kind.SERVER)), [True, True]),
+        (lambda race, attempt: race.on_doubtful_answer(attempt, DoubtKind.SILENCE), [False, False]),
     ],
     ids=["silent", "failed", "empty"],
 )
@@ -559,7 +571,7 @@ def test_a_wait_is_unusual_when_late_or_after_a_failure_but_not_for_a_second_opi
     [start] = race.advance()
     event(race, start.attempt)
     race.advance()
-    assert [race.is_unusual(at) for at in (0.5, 2)] == is_unusual
+    assert [race.is_wait_unusual(at) for at in (0.5, 2)] == is_unusual
 
 
 @pytest.mark.parametrize(
@@ -600,7 +612,10 @@ def test_a_standby_spends_no_hedge_and_the_provider_that_it_covered_is_still_tim
     [
         ({"roles": [Role.ABLE, Role.UNFIT]}, "a@0 c@0"),
         ({"roles": [Role.ABLE, Role.LAST_RESORT, Role.LAST_RESORT]}, "a@0"),
-        ({"standings": [CircuitState.HEALTHY, CircuitState.BENCHED, CircuitState.BENCHED]}, "a@0"),
+        (
+            {"circuit_states": [CircuitState.HEALTHY, CircuitState.BENCHED, CircuitState.BENCHED]},
+            "a@0",
+        ),
         ({"starters": 2}, "a@0 b@0"),
     ],
 )

@@ -52,7 +52,7 @@ def test_a_wait_that_a_provider_asks_for_is_kept(wait, times):
 def test_a_new_round_does_not_cut_such_a_wait_short():
     schedule = RetrySchedule(rounds=4, window=2)
     schedule.failed("a", Failure(Kind.RATE_LIMIT, 60), 0, 1)
-    schedule.renew()
+    schedule.start_new_round()
     assert schedule.earliest("a") == 60
 
 

@@ -107,7 +107,8 @@ def test_a_factory_that_cannot_serve_stops_the_worker_with_one_line(factory, lin
     [("TWILIO_AUTH_TOKEN", False), ("AWS_SECRET_ACCESS_KEY", False), ("TENANT_KEY", True)],
 )
 def test_a_variable_is_masked_if_its_name_says_that_it_is_secret(name, is_shown):
-    os.environ[name] = value = str(uuid.uuid4())
+    value = str(uuid.uuid4())
+    os.environ[name] = value
     assert (value in refusal(supervisor=lambda: int(value))) == is_shown
 
 

@@ -83,9 +83,9 @@ async def test_the_hooks_run_though_the_session_cannot_be_interrupted():
     ("owner", "method"),
     [
         (HealthTracker, "entry"),
-        (HealthTracker, "add_success"),
+        (HealthTracker, "record_success"),
         (RacePolicy, "advance"),
-        (RacePolicy, "output"),
+        (RacePolicy, "on_output"),
         (Spans, "paused"),
     ],
 )

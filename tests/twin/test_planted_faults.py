@@ -14,9 +14,10 @@ from voice_supervisor._notices.output import NoticeOutput
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Budget
 from voice_supervisor_policies.race.control import ControlState
+from voice_supervisor_policies.race.doubts import DoubtChecker
 from voice_supervisor_policies.race.hedging import LatencyEstimate
+from voice_supervisor_policies.race.ledger import RaceLedger
 from voice_supervisor_policies.race.policy import RacePolicy
-from voice_supervisor_policies.race.runners import Runners
 
 from . import checks
 from .generator import with_inventive_backups
@@ -40,9 +41,11 @@ def trouble(modality, kind, **when):
 
 
 def convict_every_silence(patch):
-    settle = RacePolicy._settle
+    settle = DoubtChecker.settle_control
     patch(
-        RacePolicy, "_settle", lambda race, control, _: settle(race, control, ControlState.FAILED)
+        DoubtChecker,
+        "settle_control",
+        lambda checker, control, _: settle(checker, control, ControlState.FAILED),
     )
 
 
@@ -55,7 +58,7 @@ def never_learn_a_pace(patch):
 
 
 def swap_at_a_short_pause(patch):
-    patch(Runners, "stalls_at", lambda _, attempt: attempt.silent_since + 0.5)
+    patch(RaceLedger, "stalls_at", lambda _, attempt: attempt.silent_since + 0.5)
 
 
 def drop_held_text(patch):
@@ -111,7 +114,7 @@ def keep_a_reply_that_was_not_heard(patch):
 
 
 def hand_off_at_the_first_loss(patch):
-    patch(Budget, "tripped", lambda *_: "lost_turn_rate")
+    patch(Budget, "tripped_limit", lambda *_: "lost_turn_rate")
 
 
 def hold_a_late_answer_back(patch):

@@ -1,257 +1,241 @@
-"""The terms of a race: its rules, who runs, what an attempt has shown, and what is to be done."""
+"""What a race is given: its rules, its providers, and the state of the request and each attempt.
+
+The runtime builds `RaceRules`, `Entrant` and `Need`. `RacePolicy` creates each `RunningAttempt`.
+Durations are in seconds, and a name that ends in `_at`, `_since` or `_until` is a time on the
+driver's clock.
+"""
 
 import math
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Generic, Literal, TypeVar
 
-from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import CircuitState
 
 from .hedging import Timeouts
 
 P = TypeVar("P")
+"""The runtime's object for a provider. The race only hands it back."""
 
 Outcome = Literal["served", "failed", "outrun", "cancelled", "silent"]
+"""How an attempt ended. Only `failed` and `outrun` count against its provider.
 
-_LONGEST_LIFE = 60.0  # signs of life put off the deadline by this much at most
+    served     It gave output and finished.
+    failed     There is evidence against it, or another attempt bettered its flawed answer.
+    outrun     It stalled in mid-reply, and another attempt took over.
+    cancelled  The race stopped it, with nothing proved against it.
+    silent     It ended with an empty or doubtful answer, and is not blamed for that.
+"""
+
+# Seconds by which signs of life, such as reasoning tokens, can put off a deadline. Without a cap,
+# a model that reasons for ever would never fail.
+_MAX_DEADLINE_EXTENSION = 60.0
 
 
 @dataclass(frozen=True, kw_only=True)
 class RaceRules:
+    """The limits of one race, which come from the settings and the request's `conn_options`."""
+
     rounds: int
+    """How many quick tries each provider gets, the first included."""
     retry_window: float
+    """For how long after the first error those quick tries may be made."""
     max_outage: float
+    """For how long after its deadline the race goes on before it is lost."""
     livekit_pauses: tuple[float, ...] = ()
-    """The pause before each retry that LiveKit would make, and so that we make too."""
+    """The pause before each retry that LiveKit would make. The race makes those retries too."""
     give_up_at: float = math.inf
-    """For a turn that is already lost. Output lifts it."""
+    """When a race that retries a lost turn must stop. Any output lifts this limit."""
     outlasts_firm_deadline: bool = True
+    """Whether the race goes on after a deadline that the user set, though the turn is lost."""
     keeps_voice: bool = False
-    """A change of provider is heard, so the same one is asked again first."""
+    """Whether the caller would hear a change of provider. A late one is then asked again first."""
     stops_at_filter: bool = True
+    """Whether a refusal by a content filter keeps the request from other providers."""
 
 
 @dataclass(frozen=True)
 class Need:
-    """What the request still needs."""
+    """How far a request has got, and how urgently it needs more output."""
 
     owed_since: float | None = -math.inf
-    """None while silence is right. It may lie ahead, while earlier output is still playing."""
+    """When the next output began to be needed, or None if none is needed yet.
+
+    A TTS that is waiting for text owes nothing, for example. The time may lie ahead, while earlier
+    output is still playing.
+    """
     is_settled: bool = False
-    """More output is welcome, but not worth another request."""
+    """Whether enough has been passed on. More is welcome, but is not worth another attempt."""
     is_blocking: bool = False
-    """Later requests are waiting behind this one."""
+    """Whether later requests are waiting behind this one."""
     heard_until: float | None = None
-    """When the caller runs out of a reply that has begun. None before its first output."""
+    """When the caller will have heard all of the reply so far. None before its first output."""
     has_stalled: bool = False
-    """Its output has stayed slower than speech, which is a stall though no one gap is long."""
+    """Whether output has stayed slower than speech, which is a stall though no one gap is long."""
 
 
 class Role(Enum):
+    """How readily a provider may be asked to serve one particular request."""
+
     ABLE = auto()
-    LAST_RESORT = auto()  # costly to wake, so never a hedge
-    UNFIT = auto()  # lacks something that the request needs, so asked only on evidence
+    """It can serve the request in full, so it may be a hedge."""
+    LAST_RESORT = auto()
+    """It is costly to start, like a local model, so it waits for a failure or a long silence."""
+    UNFIT = auto()
+    """It lacks something that the request needs, such as the language, so it waits for evidence."""
 
 
 class Stance(Enum):
-    """All but the first belong to a live STT stream, which owes no answer to a noise."""
+    """What an attempt is doing about the request while it gives no output.
+
+    All but `WORKING` describe a live STT stream. Unlike a request, a stream never has to answer,
+    since the sound may be only a noise.
+    """
 
     WORKING = auto()
-    LISTENING = auto()  # it has said nothing about the sound
-    HEARING = auto()  # it has shown words, but no final
-    DECLINING = auto()  # it has closed its turn without words
+    """It is an ordinary request, which must end in an answer or an error."""
+    LISTENING = auto()
+    """The stream has shown nothing to say that the sound holds words."""
+    HEARING = auto()
+    """The stream's interim transcript has grown, and its final transcript has not come."""
+    DECLINING = auto()
+    """The stream has closed its turn without words."""
 
 
-class Doubt(Enum):
-    """What may be wrong with an answer that ended cleanly."""
+class DoubtKind(Enum):
+    """What may be wrong with an answer that came without an error."""
 
-    NONE = auto()  # nothing, or it cannot be checked, so it stands
-    SILENCE = auto()  # it is empty, which its provider's control question settles
-    LONG_SILENCE = auto()  # it is empty turn after turn, so a backup is asked anyway
-    FLAW = auto()  # it failed a check on output, and stands if nobody does better
+    NONE = auto()
+    """Nothing is wrong with it, or it cannot be checked. The answer stands."""
+    SILENCE = auto()
+    """It is empty. A control question to the same provider decides whether that is right."""
+    LONG_SILENCE = auto()
+    """The provider has been empty for several turns in a row, so a backup is asked in any case."""
+    FLAW = auto()
+    """It failed a check on output. It stands if no other attempt does better."""
 
 
 @dataclass(frozen=True, eq=False)
 class Entrant(Generic[P]):
+    """A provider that takes part in a race, with what was known of it when it was entered."""
+
     provider: P
     first_output: Timeouts
+    """The time limits before an attempt's first output."""
     next_output: Timeouts
-    standing: CircuitState = CircuitState.HEALTHY
+    """The time limits between one output and the next."""
+    circuit_state: CircuitState = CircuitState.HEALTHY
     role: Role = Role.ABLE
     is_repeatable: bool = True
-    """False if the request may act, as by running a tool, so that it is made only once."""
+    """False if the request may have side effects, such as running a tool. It then runs alone."""
     is_convicted: bool = False
-    """It failed a control question earlier in the call, and has given no output since."""
+    """Whether it failed a control question earlier in the call, and has given no output since."""
     not_before: float = -math.inf
-    """The end of a wait that it asked for, in an earlier race for this request."""
+    """The end of a `Retry-After` that it gave in an earlier race for this request."""
 
 
 @dataclass(eq=False)
 class RunningAttempt(Generic[P]):
+    """One request to one provider, and the timing of its output.
+
+    The driver writes `activity` and `alive_until`. The race writes the other fields.
+    """
+
     entrant: Entrant[P]
     started_at: float
     is_hedge: bool
+    """Whether it is an extra request, made while another attempt still owed an answer."""
     began_as_standby: bool = False
-    number: int = 0
-    """Which of its provider's tries it is."""
-    stance: Stance = Stance.WORKING
+    try_number: int = 0
+    """Which of its provider's tries it is, counting from 1."""
+    activity: Stance = Stance.WORKING
     alive_until: float = -math.inf
+    """Until when the provider is known to be at work on output that it cannot show yet."""
     owed_since: float = math.inf
-    """When its next output began to be awaited. Infinite while silence is right."""
+    """When its next output began to be awaited. Infinite while none is needed."""
     first_owed_at: float = math.inf
+    """When its first output began to be awaited. Infinite if it has not been asked for any."""
     output_at: float | None = None
+    """When it last gave output."""
     longest_wait: float = 0.0
-    """Since its last output. A live stream's updates cut one wait into several."""
+    """The longest wait since its last output. A live stream's updates cut one wait into several."""
     longest_gap: float | None = None
+    """The longest wait between two of its outputs."""
     is_blamed: bool = False
-    doubt: Doubt = Doubt.NONE
+    """Whether its present silence has been counted against its provider already."""
+    doubt: DoubtKind = DoubtKind.NONE
 
-    def awaited_since(self, moment: float, now: float) -> None:
+    def restart_wait(self, since: float, now: float) -> None:
+        """Count the wait for its next output from `since`, or from its start if that is later."""
         self.longest_wait = max(self.longest_wait, now - self.owed_since)
-        self.owed_since = max(self.started_at, moment)
+        self.owed_since = max(self.started_at, since)
         if self.output_at is None:
             self.first_owed_at = self.owed_since
 
-    def life_ends_at(self, since: float) -> float:
+    def deadline_starts_at(self, since: float) -> float:
         """When its deadline begins to count, for a wait that began at `since`."""
-        # A request that may act may be doing so, with nothing to show for it.
+        # A request with side effects may be busy with a tool, and show no sign of that.
         may_be_acting = not (self.entrant.is_repeatable or self.timeouts.is_firm)
         alive_until = math.inf if may_be_acting else self.alive_until
-        return max(since, min(alive_until, since + _LONGEST_LIFE))
+        return max(since, min(alive_until, since + _MAX_DEADLINE_EXTENSION))
 
     @property
     def may_hear_a_noise(self) -> bool:
-        """It is a live stream that shows no words, so its lateness is no reason for a hedge."""
-        return self.stance in (Stance.LISTENING, Stance.DECLINING)
+        """Whether it is a live stream that shows no words. Its lateness then brings no hedge."""
+        return self.activity in (Stance.LISTENING, Stance.DECLINING)
 
     @property
     def owes_first_output(self) -> bool:
-        return self.output_at is None and self.stance is Stance.WORKING
+        """Whether it is an ordinary request that has given nothing yet."""
+        return self.output_at is None and self.activity is Stance.WORKING
 
     @property
     def timeouts(self) -> Timeouts:
+        """The time limits for its next output."""
         entrant = self.entrant
         return entrant.first_output if self.output_at is None else entrant.next_output
 
     @property
     def silent_since(self) -> float:
-        """Signs of life put off a hedge, but for one deadline at most."""
+        """When its lateness begins to count. Signs of life put that off by one deadline at most."""
         return max(self.owed_since, min(self.alive_until, self.owed_since + self.timeouts.deadline))
 
     @property
     def late_at(self) -> float:
+        """When it is late enough for a hedge."""
         return self.silent_since + self.timeouts.late
 
     @property
-    def unusual_at(self) -> float:
-        """The caller waits through a model's reasoning, but not through a turn that is open."""
-        return (
-            self.owed_since + self.timeouts.late if self.stance is Stance.WORKING else self.late_at
-        )
-
-    @property
-    def grace_ends_at(self) -> float:
-        return self.silent_since + (self.timeouts.grace or self.timeouts.late)
-
-    @property
-    def rare_at(self) -> float:
+    def very_late_at(self) -> float:
+        """When it is late enough for a hedge that changes the voice."""
         return self.silent_since + self.timeouts.rare
 
     @property
+    def grace_ends_at(self) -> float:
+        """When it is late enough for a standby to be admitted."""
+        return self.silent_since + (self.timeouts.grace or self.timeouts.late)
+
+    @property
     def swap_at(self) -> float:
+        """When another provider is asked, even if the hedge budget is spent."""
         return self.silent_since + self.timeouts.swap
+
+    @property
+    def unusual_at(self) -> float:
+        """When the wait becomes unusual to the caller, who may then hear a hold notice."""
+        if self.activity is Stance.WORKING:
+            # Signs of life do not count, since the caller hears nothing while a model reasons.
+            return self.owed_since + self.timeouts.late
+        # They do count for a live stream, which may be holding the caller's turn open.
+        return self.late_at
 
 
 class RaceResult(Enum):
+    """How a race ended."""
+
     SERVED = auto()
-    AGREED = auto()  # nobody did better than a doubtful answer, so that answer stands
+    """The request got all the output that it needed."""
+    AGREED = auto()
+    """No attempt did better than an empty or flawed answer, so that answer stands."""
     LOST = auto()
-
-
-@dataclass(frozen=True)
-class Start(Generic[P]):
-    attempt: RunningAttempt[P]
-
-
-@dataclass(frozen=True)
-class AskControl(Generic[P]):
-    """Put the control question to this attempt's provider."""
-
-    attempt: RunningAttempt[P]
-
-
-@dataclass(frozen=True)
-class Admit(Generic[P]):
-    """The standby joins the race, and may now report what it has."""
-
-    attempt: RunningAttempt[P]
-
-
-@dataclass(frozen=True)
-class Cancel(Generic[P]):
-    attempt: RunningAttempt[P]
-
-
-@dataclass(frozen=True)
-class Lead(Generic[P]):
-    """Output now comes from this attempt."""
-
-    attempt: RunningAttempt[P]
-
-
-@dataclass(frozen=True)
-class Learn(Generic[P]):
-    """This is how long the provider took over its first output."""
-
-    attempt: RunningAttempt[P]
-    seconds: float
-    was_beaten: bool = False
-
-
-@dataclass(frozen=True)
-class Overtaken(Generic[P]):
-    """Another provider is about to lead in its place, with nothing proved against it."""
-
-    attempt: RunningAttempt[P]
-
-
-@dataclass(frozen=True)
-class Judge(Generic[P]):
-    """Record how it went. `kind` is given when the race, and not the attempt, found the fault."""
-
-    attempt: RunningAttempt[P]
-    outcome: Outcome
-    kind: Kind | None = None
-    is_conviction: bool = False
-    """It was silent, and failed its control question."""
-
-
-@dataclass(frozen=True)
-class Apologise:
-    """The deadline has passed, though an answer may yet come."""
-
-
-@dataclass(frozen=True)
-class CountLoss:
-    """The turn is lost, though the race is not over."""
-
-
-@dataclass(frozen=True)
-class End:
-    verdict: RaceResult
-
-
-Command = (
-    Start[P]
-    | AskControl[P]
-    | Admit[P]
-    | Cancel[P]
-    | Lead[P]
-    | Learn[P]
-    | Overtaken[P]
-    | Judge[P]
-    | Apologise
-    | CountLoss
-    | End
-)
+    """No provider could serve the request."""

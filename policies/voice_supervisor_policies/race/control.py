@@ -1,12 +1,19 @@
-"""The control question, which tells a provider's right silence from its failure.
+"""The control question, which tells whether a provider's silence is right or is a failure.
 
 A sound may hold no words, and a model may have nothing to say. A backup that disagrees proves
-nothing, since backups invent. So the silent provider is itself asked a question whose answer is
-known, such as speech that does hold words.
+nothing, since backups invent words. So the silent provider is itself asked a question whose answer
+is known, like the control in an experiment. An STT is sent speech that does hold words, and an LLM
+a one-line prompt. A provider that fails the question is *convicted*: its silence counts as a
+failure.
 
-    ASKED   No other provider may answer yet.
-    PASSED  It answered, so its silence stands.
-    FAILED  It gave nothing, raised an error or was late. That is evidence, and a backup may answer.
+    State   Meaning                                      Next
+    ASKED   No other provider may answer yet.            PASSED, FAILED
+    PASSED  The provider answered. Its silence stands.   None
+    FAILED  It gave nothing, raised an error or was      None
+            late. A backup may answer.
+
+A race uses all of this module. Live STT streams and realtime models use its constants and
+`convicts`.
 """
 
 import math
@@ -19,35 +26,43 @@ from voice_supervisor_policies.failures import Kind
 from .attempts import P, RunningAttempt
 
 CONTROL_PROMPT = "Reply with the word OK."
-"""The control question where the doubt is whether a model answers."""
+"""The control question for a model that has given an empty reply."""
+
 LONG_SILENCE = 3
-"""Spoken turns in a row, after which a backup is asked anyway: a model may go empty on one chat."""
+"""After this many empty replies to spoken turns in a row, a backup is asked in any case.
+
+Some models pass the control question, yet go empty on one particular conversation.
+"""
 
 
 class ControlState(Enum):
+    """How far a control question has got. The module's docstring describes the states."""
+
     ASKED = auto()
     PASSED = auto()
     FAILED = auto()
 
 
 def convicts(kind: Kind) -> bool:
-    """Whether this way of failing the control question is evidence against the provider."""
-    # The question is an extra request of ours, which may be what went over a rate limit.
-    return kind is Kind.MISS or (kind.is_providers_fault and kind is not Kind.RATE_LIMIT)
+    """Whether failing the control question in this way is evidence against the provider."""
+    if kind is Kind.RATE_LIMIT:
+        # The question is an extra request of ours, which may be what went over the limit.
+        return False
+    return kind is Kind.MISS or kind.is_providers_fault
 
 
 @dataclass(eq=False)
-class Control(Generic[P]):
-    """One control question to one provider."""
+class ControlCheck(Generic[P]):
+    """One control question to one provider, and its result."""
 
     question: RunningAttempt[P]
-    patience: float
-    """The seconds without a sign of life after which the provider is late with it."""
+    timeout: float
+    """The seconds without a sign of life after which the provider has failed the question."""
     state: ControlState = ControlState.ASKED
 
     @property
     def fails_at(self) -> float:
-        """Infinite once it is settled."""
+        """When the question times out. Infinite once it has a result."""
         if self.state is not ControlState.ASKED:
             return math.inf
-        return self.question.silent_since + self.patience
+        return self.question.silent_since + self.timeout

@@ -1,10 +1,14 @@
-"""When a provider is late by its own standard, and whether a hedge can be afforded.
+"""When a provider is late by its own standard, and whether the call can afford a hedge.
 
-A hedge is a second request, made because the first is late. `LatencyEstimate` learns a provider's
-usual wait, `timeouts_for` turns that and the settings into the race's time limits, and
-`HedgeBudget` caps the cost. A standby is a second request that is made at once, so lateness decides
-only whether it is used. A provider that is usually quick, and has just lost to a hedge, is in a
-brownout and gets a standby.
+A *hedge* is a second request, made because the first is late. `LatencyEstimate` learns a provider's
+usual wait, `timeouts_for` turns that and the settings into time limits, and `HedgeBudget` caps the
+cost.
+
+A *standby* is a second request that is made at once, so that lateness decides only whether its
+answer is used. Every request gets one if `hedge_after` is 0. So does a request to a provider in a
+*brownout*: one that is usually quick, and has just lost to a hedge.
+
+Durations are in seconds.
 """
 
 from __future__ import annotations
@@ -13,105 +17,130 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-DEFAULT_PATIENCE = 1.0
-_SHORTEST_PATIENCE = 0.5  # a shorter wait is not worth a second request
+# The limits for a provider that has not been timed yet.
+DEFAULT_LATE_AFTER = 1.0
+_DEFAULT_VERY_LATE_AFTER = 1.2
+
+# The least that these limits can be, unless the user sets them. They grow for a slow provider.
 DEFAULT_SWAP_AFTER = 2.5
 DEFAULT_DEADLINE = 8.0
-_STALL = 3.0  # a shorter pause is better than a reply that another provider finishes
+_DEFAULT_STALL = 3.0  # a shorter pause is better than a reply that another provider finishes
 
-_MEMORY = 32  # samples
-_PRIOR_SPREAD = 0.4
-_PRIOR_WEIGHT = 8
-_LEAST_SPREAD = 0.2
-_LATE_SPREADS = 1.6  # one request in twenty is later, which spends half of the default allowance
-_RARE_SPREADS = 3.0  # about one in seven hundred
-_DEFAULT_RARE = 1.2
-_SECOND_TRY = 0.35
-_STANDBY_SPREADS = 1.35  # one request in eleven is later
-_UNNOTICED = 0.2  # seconds more than usual, which are not worth another provider's answer
-_BELIEVED_AT_ONCE = 2.5
-_LONGEST_USUAL = 60.0
-_QUICK = 2.0  # a provider that is usually slower has no brownouts, only slow turns
-_COLD_START = 4.0  # a first wait that is this many times the second is forgotten
+# How far out each limit lies, in standard deviations of the logarithm of the latency.
+_LATE_DEVIATIONS = 1.6  # one request in twenty is later, which spends half the default budget
+_VERY_LATE_DEVIATIONS = 3.0  # about one in seven hundred is later
+_STANDBY_DEVIATIONS = 1.35  # one in eleven is later
+
+_MIN_LATE_AFTER = 0.5  # a shorter wait is not worth a second request
+_SECOND_REQUEST_TIME = 0.35  # left for a late voice's second request, before the voice is changed
+_UNNOTICED_DELAY = 0.2  # this much longer than usual is not worth another provider's answer
+_MAX_QUANTILE = 60.0  # however wide the fit, no learned limit is longer
+_MAX_QUICK_LATENCY = 2.0  # a provider that is usually slower has slow turns, and no brownouts
+
+# The fit. Its standard deviation starts from a guess, which counts for several samples.
+_WINDOW_SAMPLES = 32  # each new sample weighs at least one part in this many
+_PRIOR_DEVIATION = 0.4
+_PRIOR_SAMPLES = 8
+_MIN_DEVIATION = 0.2  # or a very steady provider would be late at the least delay
+_MIN_SAMPLE = 0.1  # differences below this say nothing about lateness
+_COLD_START_RATIO = 4.0  # a first sample that is this many times the second is forgotten
+
+# A sample is clipped to this multiple of what is late, but never to less than the floor.
+_OUTLIER_RATIO = 1.5
+_OUTLIER_FLOOR = 2.5
 
 
 @dataclass(frozen=True)
 class LatencyEstimate:
-    """A moving log-normal fit: latencies are skewed, and their logarithms are not."""
+    """A moving log-normal fit of one provider's latency.
+
+    Latencies are skewed and their logarithms are not, so `mean` and `variance` are those of the
+    natural logarithm of the seconds. The three fields are part of the health store's format.
+    """
 
     samples: int = 0
     mean: float = 0.0
-    variance: float = _PRIOR_SPREAD**2
+    variance: float = _PRIOR_DEVIATION**2
 
     def after(self, seconds: float) -> LatencyEstimate:
-        value = math.log(max(seconds, 0.1))  # differences below this say nothing about lateness
-        was_a_cold_start = self.samples == 1 and self.mean - value > math.log(_COLD_START)
-        if not self.samples or was_a_cold_start:
+        """Return the estimate with one more sample."""
+        value = math.log(max(seconds, _MIN_SAMPLE))
+        was_cold_start = self.samples == 1 and self.mean - value > math.log(_COLD_START_RATIO)
+        if not self.samples or was_cold_start:
             return replace(self, samples=1, mean=value)
+
         error = value - self.mean
+        mean_window = min(self.samples + 1, _WINDOW_SAMPLES)
+        variance_window = min(self.samples + _PRIOR_SAMPLES, _WINDOW_SAMPLES)
         return LatencyEstimate(
             samples=self.samples + 1,
-            mean=self.mean + error / min(self.samples + 1, _MEMORY),
-            variance=self.variance
-            + (error**2 - self.variance) / min(self.samples + _PRIOR_WEIGHT, _MEMORY),
+            mean=self.mean + error / mean_window,
+            variance=self.variance + (error**2 - self.variance) / variance_window,
         )
 
     @property
-    def patience(self) -> float:
+    def median(self) -> float:
+        """The provider's usual latency. It means nothing until there is a sample."""
+        return math.exp(self.mean)
+
+    @property
+    def late_after(self) -> float:
         """The wait that is late for this provider."""
         if not self.samples:
-            return DEFAULT_PATIENCE
-        return max(_SHORTEST_PATIENCE, self._quantile(_LATE_SPREADS))
+            return DEFAULT_LATE_AFTER
+        return max(_MIN_LATE_AFTER, self._quantile(_LATE_DEVIATIONS))
 
     @property
-    def rare(self) -> float:
+    def very_late_after(self) -> float:
         """The wait that is rare for it, and long enough for a second request to be answered."""
         if not self.samples:
-            return _DEFAULT_RARE
-        return max(self.patience + _SECOND_TRY, self._quantile(_RARE_SPREADS))
+            return _DEFAULT_VERY_LATE_AFTER
+        return max(self.late_after + _SECOND_REQUEST_TIME, self._quantile(_VERY_LATE_DEVIATIONS))
 
     @property
-    def grace(self) -> float:
-        """The wait after which a standby is used. It has been paid for, so this may be short."""
+    def standby_grace(self) -> float:
+        """The wait after which a standby is used. That is paid for already, so it may be short."""
         if not self.samples:
-            return DEFAULT_PATIENCE
-        spreads = _STANDBY_SPREADS * math.sqrt(1 + 1 / self.samples)  # the mean is a guess too
-        usual = math.exp(self.mean)
-        return max(usual + min(usual, _UNNOTICED), self._quantile(spreads))
+            return DEFAULT_LATE_AFTER
+        # With few samples the mean is a guess too, which widens the interval.
+        deviations = _STANDBY_DEVIATIONS * math.sqrt(1 + 1 / self.samples)
+        noticeably_late = self.median + min(self.median, _UNNOTICED_DELAY)
+        return max(noticeably_late, self._quantile(deviations))
 
     def is_brownout(self, seconds: float) -> bool:
         """Whether this wait is out of character for a provider that has been quick."""
-        return self.samples > 0 and math.exp(self.mean) < _QUICK and seconds > self.rare
+        has_been_quick = self.samples > 0 and self.median < _MAX_QUICK_LATENCY
+        return has_been_quick and seconds > self.very_late_after
 
-    def clip(self, seconds: float) -> float:
-        """A sample as it should be learned: one outlier must not pass for the usual pace."""
-        if not self.samples:  # for all that is known, it is always this slow
-            return seconds
-        return min(seconds, max(_BELIEVED_AT_ONCE, 1.5 * self.patience))
+    def clip_outlier(self, seconds: float) -> float:
+        """Return a sample as it should be learned, so that one outlier cannot set the pace."""
+        if not self.samples:
+            return seconds  # for all that is known, the provider is always this slow
+        return min(seconds, max(_OUTLIER_FLOOR, _OUTLIER_RATIO * self.late_after))
 
-    def _quantile(self, spreads: float) -> float:
-        spread = max(math.sqrt(self.variance), _LEAST_SPREAD)
-        return min(math.exp(self.mean + spreads * spread), _LONGEST_USUAL)
+    def _quantile(self, deviations: float) -> float:
+        deviation = max(math.sqrt(self.variance), _MIN_DEVIATION)
+        return min(math.exp(self.mean + deviations * deviation), _MAX_QUANTILE)
 
 
 @dataclass(frozen=True)
 class Timeouts:
-    """How many seconds of silence from one provider lead to what."""
+    """For how many seconds one provider may be silent before each thing is done about it."""
 
     late: float
-    """A hedge, within the cap."""
+    """After this a hedge starts, if the hedge budget has one."""
     rare: float
-    """A hedge that changes the voice."""
+    """After this a hedge may start even though it changes the voice."""
     swap: float
-    """Another provider, whatever the cap."""
+    """After this another provider is asked, even if the hedge budget is spent."""
     deadline: float
-    """Evidence that it has failed."""
+    """After this the silence is evidence that the provider has failed."""
     is_firm: bool = False
-    """The user set the deadline, so the turn is lost when it passes."""
+    """Whether the user set the deadline, so that the turn is lost as soon as it passes."""
     grace: float | None = None
-    """The standby is used. None if this provider is to have no standby."""
-    stall: float = _STALL
-    """Another provider, in a reply that has begun. It counts the silence that the caller hears."""
+    """After this a standby's answer is used. None if this provider is to have no standby."""
+    stall: float = _DEFAULT_STALL
+    """After the caller has had this much silence in mid-reply, another provider may finish it."""
 
 
 def timeouts_for(
@@ -124,69 +153,90 @@ def timeouts_for(
     session_timeout: float,
     is_in_brownout: bool = False,
 ) -> Timeouts:
-    """What the user set stands. A limit left as None gives way to what is usual."""
-    learned = usual.patience * weight
-    swap = max(DEFAULT_SWAP_AFTER, learned) if swap_after is None else swap_after
+    """Work out one provider's time limits. What the user has set wins over what was learned.
+
+    Args:
+        usual: The provider's latency so far.
+        weight: How long this request should take, where 1 is a short one.
+        hedge_after: The setting: a wait, "auto" to learn one, "off", or 0 for a standby.
+        swap_after: The setting, or None if the user has not set it.
+        deadline: The `turn_deadline` setting, or None if the user has not set it.
+        session_timeout: The timeout in the request's `conn_options`.
+        is_in_brownout: Whether the provider is in a brownout, and so is to have a standby.
+    """
+    learned_late = usual.late_after * weight
+    swap = max(DEFAULT_SWAP_AFTER, learned_late) if swap_after is None else swap_after
+
     if hedge_after in ("auto", 0):
-        late = min(learned, swap)
-        rare = min(usual.rare * weight, swap)
+        late = min(learned_late, swap)
+        very_late = min(usual.very_late_after * weight, swap)
     else:
-        late = rare = swap if isinstance(hedge_after, str) else hedge_after
+        late = swap if isinstance(hedge_after, str) else hedge_after
+        very_late = late
+
     swap = max(swap, late)
-    stall = max(_STALL, swap) if swap_after is None else swap
+    stall = max(_DEFAULT_STALL, swap) if swap_after is None else swap
 
     grace = None
     if hedge_after == 0 or (is_in_brownout and hedge_after == "auto"):
-        grace = min(usual.grace * weight, swap)
+        grace = min(usual.standby_grace * weight, swap)
     elif is_in_brownout and hedge_after != "off":
         grace = late
 
-    if deadline is not None:
-        return Timeouts(late, rare, swap, deadline, is_firm=True, grace=grace, stall=stall)
-    deadline = max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned)
-    return Timeouts(late, rare, swap, deadline, grace=grace, stall=stall)
+    is_firm = deadline is not None
+    if deadline is None:
+        deadline = max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned_late)
+    return Timeouts(late, very_late, swap, deadline, is_firm=is_firm, grace=grace, stall=stall)
 
 
-_MOST_SAVED = 10.0
-_FIRST_HEDGES = 2.0
-_FIRST_OPINIONS = 10.0
-_MOST_UNCHECKED = 2
+_INITIAL_HEDGES = 2.0
+_INITIAL_CHECKS = 10.0
+_BUCKET_SIZE = 10.0  # the most of either that a call can save up
+_MAX_UNCHECKED_IN_A_ROW = 2
 
 
 class HedgeBudget:
-    """The cap on what suspicion alone may cost a call.
+    """Caps the extra requests that one modality of a call makes on suspicion alone.
 
-    Each request earns `ratio` of a hedge, and as much of a second opinion on an empty answer. A
-    call starts with a few of each.
+    It is a pair of token buckets: one for hedges, and one for checks on an empty or flawed answer.
+    Each request adds `ratio` of a token to both. Requests that follow a failure cost no token.
     """
 
     def __init__(self, ratio: float) -> None:
         self._ratio = ratio
-        self._hedges = _FIRST_HEDGES if ratio else 0.0
-        self._opinions = _FIRST_OPINIONS
-        self._unchecked = 0
+        self._hedges = _INITIAL_HEDGES if ratio else 0.0
+        self._checks = _INITIAL_CHECKS
+        self._unchecked_in_a_row = 0
 
     @property
     def has_hedge(self) -> bool:
         return self._hedges >= 1
 
     def earn(self) -> None:
-        self._hedges = min(_MOST_SAVED, self._hedges + self._ratio)
-        self._opinions = min(_MOST_SAVED, self._opinions + self._ratio)
+        """Add one request's share to both buckets."""
+        self._hedges = min(_BUCKET_SIZE, self._hedges + self._ratio)
+        self._checks = min(_BUCKET_SIZE, self._checks + self._ratio)
 
     def spend_hedge(self) -> None:
         self._hedges -= 1
 
     def take_opinion(self) -> bool:
-        """Past the cap every third empty answer is still checked, or a mute provider would stay."""
-        if self._opinions < 1 and self._unchecked < _MOST_UNCHECKED:
-            self._unchecked += 1
+        """Pay for a check on a doubted answer. Return False if that answer must go unchecked.
+
+        With the bucket empty, every third doubted answer in a row is still checked. A provider
+        that had gone mute would otherwise never be found out.
+        """
+        if self._checks < 1 and self._unchecked_in_a_row < _MAX_UNCHECKED_IN_A_ROW:
+            self._unchecked_in_a_row += 1
             return False
-        self._opinions = max(0.0, self._opinions - 1)
-        self._unchecked = 0
+
+        self._checks = max(0.0, self._checks - 1)
+        self._unchecked_in_a_row = 0
         return True
 
     def answered(self, *, after_doubt: bool = False) -> None:
-        """Real output came. A second opinion that found it was no waste, and is given back."""
-        self._opinions = min(_MOST_SAVED, self._opinions + after_doubt)
-        self._unchecked = 0
+        """Record that a provider gave real output. `after_doubt` says that a check led to it."""
+        self._unchecked_in_a_row = 0
+        if after_doubt:
+            # The check found a real fault, so refund it.
+            self._checks = min(_BUCKET_SIZE, self._checks + 1)

@@ -1,8 +1,10 @@
 """How often, and how soon, a provider may be asked again within one request.
 
 A provider gets a few quick retries, since most errors pass in a moment. It is also asked at each
-time that LiveKit's own retries would have asked it, so that we never give up before a bare session.
-No retry comes before the end of a wait that the provider asked for.
+time that LiveKit's own retries would have asked it, so that a supervised session never gives up
+before a bare one. No retry comes before the end of a `Retry-After`.
+
+Races use this schedule, and so do the reconnects of live STT streams and realtime models.
 """
 
 import math
@@ -12,57 +14,75 @@ from collections.abc import Hashable, Sequence
 from voice_supervisor_policies.failures import Failure
 
 LONGEST_WAIT = 10.0
-"""A provider that asks for a longer wait is given up on, so that the caller is told."""
+"""The longest `Retry-After` that is sat out, in seconds.
 
-_FIRST_BACKOFF = 0.3
+A provider that asks for more is given up on for this request, so that the caller is told.
+"""
+
+_FIRST_BACKOFF = 0.3  # seconds, at most, before the first quick retry
+_MAX_BACKOFF_STEPS = 32  # keeps the doubling from overflowing
 
 
 def backoff(retry: int, jitter: float, *, first: float, longest: float) -> float:
-    """Full jitter: `retry` counts from 1, and `jitter` is a random number from 0 to 1."""
-    return jitter * min(longest, math.ldexp(first, min(retry, 32) - 1))
+    """Return the seconds to wait before a retry, by exponential backoff with full jitter.
+
+    Args:
+        retry: The number of the retry, counting from 1.
+        jitter: A random number from 0 to 1.
+        first: The longest wait before the first retry. It doubles with each one after that.
+        longest: The cap on that doubling.
+    """
+    doublings = min(retry, _MAX_BACKOFF_STEPS) - 1
+    return jitter * min(longest, math.ldexp(first, doublings))
 
 
 class RetrySchedule:
-    """When each provider may next be asked."""
+    """Tracks each provider's tries at one request, and says when it may next be asked."""
 
     def __init__(self, rounds: int, window: float, livekit_pauses: Sequence[float] = ()) -> None:
-        """Each provider gets `rounds` quick tries, within `window` of the first error.
+        """Begin with no tries made.
 
-        `livekit_pauses` are those that LiveKit would make before each of its retries.
+        Args:
+            rounds: How many quick tries each provider gets, the first included.
+            window: For how many seconds after the first error quick tries may be made.
+            livekit_pauses: The seconds that LiveKit would wait before each of its own retries.
         """
         self.tries: Counter[Hashable] = Counter()
         self._rounds = rounds
         self._window = window
-        self._livekit_pauses = livekit_pauses
         self._failing_since: float | None = None
         self._started_at: dict[Hashable, float] = {}
         self._retry_at: dict[Hashable, float] = {}
         self._barred_until: dict[Hashable, float] = {}
-        self._livekit_tries: dict[Hashable, tuple[int, float]] = {}  # the next one, and its time
-        self._still_trying: set[Hashable] = set()
 
-    def earliest(self, provider: Hashable) -> float:
-        """Infinite once it has had its tries."""
-        has_a_try = self.tries[provider] < self._rounds
-        retry_at = self._retry_at.get(provider, -math.inf if has_a_try else math.inf)
-        return max(retry_at, self._barred_until.get(provider, -math.inf))
+        self._livekit_pauses = livekit_pauses
+        # For each provider, how many of LiveKit's tries are accounted for, and when its next is.
+        self._livekit_tries: dict[Hashable, tuple[int, float]] = {}
+        self._livekit_would_retry: set[Hashable] = set()
 
     @property
     def is_livekit_trying(self) -> bool:
-        """Whether a bare session would not yet have given up."""
-        return bool(self._still_trying)
+        """Whether a bare session would not have given up yet."""
+        return bool(self._livekit_would_retry)
+
+    def earliest(self, provider: Hashable) -> float:
+        """When the provider may next be asked: minus infinity for at once, infinity for never."""
+        has_try_left = self.tries[provider] < self._rounds
+        retry_at = self._retry_at.get(provider, -math.inf if has_try_left else math.inf)
+        return max(retry_at, self._barred_until.get(provider, -math.inf))
 
     def bar(self, provider: Hashable, until: float) -> None:
-        """It is not to be asked before then, whatever else happens."""
+        """Keep the provider from being asked before this time, even in a new round."""
         self._barred_until[provider] = until
 
     def started(self, provider: Hashable, now: float) -> None:
+        """Record the start of a try."""
         self.tries[provider] += 1
         self._started_at[provider] = now
         self._retry_at.pop(provider, None)
 
-    def withdrawn(self, provider: Hashable) -> None:
-        """We ended its try ourselves, so that one does not count."""
+    def refund_try(self, provider: Hashable) -> None:
+        """Give back a try that the supervisor itself cancelled."""
         self.tries[provider] = max(0, self.tries[provider] - 1)
 
     def failed(
@@ -74,46 +94,61 @@ class RetrySchedule:
         *,
         is_repeatable: bool = True,
     ) -> None:
-        """A request that is not repeatable is retried only when LiveKit would retry it."""
+        """Record a failed try, and schedule the provider's next one.
+
+        `jitter` is a random number from 0 to 1. A request that is not repeatable gets no quick
+        tries, and is retried only when LiveKit would retry it.
+        """
         if self._failing_since is None:
             self._failing_since = now
         if failure.retry_after:
             self.bar(provider, now + failure.retry_after)
-        has_quick_try = is_repeatable and self.tries[provider] < self._rounds
-        self._still_trying.discard(provider)
+        self._livekit_would_retry.discard(provider)
 
         if not failure.kind.is_worth_retrying or failure.retry_after > LONGEST_WAIT:
-            retry_at = math.inf
-        elif failure.kind.is_bad_sample:  # the provider is well, so there is nothing to wait for
-            retry_at = now if has_quick_try else math.inf
-        else:
-            retry_at = self._next_livekit_time(provider, now)
-            if retry_at < math.inf:
-                self._still_trying.add(provider)
-            wait = backoff(self.tries[provider], jitter, first=_FIRST_BACKOFF, longest=self._window)
-            quick_at = now + max(wait, failure.retry_after)
-            if has_quick_try and quick_at < self._failing_since + self._window:
-                retry_at = quick_at
-        self._retry_at[provider] = retry_at
+            self._retry_at[provider] = math.inf
+            return
+
+        has_quick_try = is_repeatable and self.tries[provider] < self._rounds
+        if failure.kind.is_bad_sample:
+            # The provider is well, so there is nothing to wait for.
+            self._retry_at[provider] = now if has_quick_try else math.inf
+            return
+
+        livekit_at = self._advance_livekit_tries(provider, now)
+        if livekit_at < math.inf:
+            self._livekit_would_retry.add(provider)
+
+        wait = backoff(self.tries[provider], jitter, first=_FIRST_BACKOFF, longest=self._window)
+        quick_at = now + max(wait, failure.retry_after)
+        is_in_window = quick_at < self._failing_since + self._window
+        self._retry_at[provider] = quick_at if has_quick_try and is_in_window else livekit_at
 
     def progressed(self) -> None:
-        """Output is flowing again, so a later failure gets a window of its own."""
+        """Record that output is flowing again, so that a later failure gets a window of its own."""
         self._failing_since = None
-        self._still_trying.clear()
+        self._livekit_would_retry.clear()
 
-    def renew(self) -> None:
+    def start_new_round(self) -> None:
         """Give every provider one more try."""
         self._rounds = 1
         self.tries.clear()
         self._retry_at.clear()
 
-    def _next_livekit_time(self, provider: Hashable, now: float) -> float:
-        """When LiveKit would make its next try, if its own took as long to fail as ours."""
+    def _advance_livekit_tries(self, provider: Hashable, now: float) -> float:
+        """Return when LiveKit would try next, had its tries taken as long to fail as this one.
+
+        The try that has just failed stands for each of LiveKit's that was due when it started.
+        The time is infinite once LiveKit would have given up.
+        """
         started_at = self._started_at.get(provider, now)
-        made, at = self._livekit_tries.get(provider, (0, started_at))
+        time_to_fail = now - started_at
         pauses = (*self._livekit_pauses, math.inf)
-        while at <= started_at:  # our try stands for each of LiveKit's that was due
-            at += now - started_at + pauses[made]
-            made += 1
-        self._livekit_tries[provider] = (made, at)
-        return at
+
+        tries_made, next_at = self._livekit_tries.get(provider, (0, started_at))
+        while next_at <= started_at:
+            next_at += time_to_fail + pauses[tries_made]
+            tries_made += 1
+
+        self._livekit_tries[provider] = (tries_made, next_at)
+        return next_at

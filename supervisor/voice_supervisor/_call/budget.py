@@ -1,4 +1,9 @@
-"""One modality's budget of lost turns. It reports each loss, and escalates when a limit trips."""
+"""Keeps one modality's error budget during a call, and escalates the call when a limit trips.
+
+A turn is *lost* when no provider of the modality could serve it. The arithmetic of the limits is in
+`voice_supervisor_policies.budget`. This module reports each loss to the session and the hooks, and
+keeps the failed attempts for the incident.
+"""
 
 import math
 import time
@@ -20,10 +25,16 @@ from voice_supervisor_policies.failures import Kind
 
 from .escalation import Escalation
 
-_MOST_ATTEMPTS_KEPT = 500
+# This bounds the memory of a long outage. The first attempts are kept, since they show its cause.
+_MAX_ATTEMPTS_KEPT = 500
 
 
 class ModalityBudget:
+    """The error budget that every model of one modality in a call reports to.
+
+    It is also an `EscalationSource`, from which an escalation builds its incident.
+    """
+
     def __init__(
         self,
         modality: Modality,
@@ -36,9 +47,22 @@ class ModalityBudget:
         emit: Callable[[Record], None],
         log: BoundLogger,
     ) -> None:
-        """`is_known_outage` says whether other calls have found the named providers down."""
+        """Begin with nothing lost.
+
+        Args:
+            modality: The modality whose turns are counted.
+            limits: Its limits, from the settings.
+            error_type: LiveKit's error event for this modality, such as `LLMError`.
+            handle: The call's session.
+            escalation: The call's escalation, which all modalities share.
+            is_known_outage: Says whether other calls have found all the named providers down.
+            emit: Gives a record to the hooks.
+            log: The call's logger.
+        """
         self.modality = modality
         self.served_at = -math.inf
+        """When a turn was last served."""
+
         self._budget = Budget(limits.max_unrecoverable_errors, limits.max_outage_seconds)
         self._error_type = error_type
         self._handle = handle
@@ -46,42 +70,60 @@ class ModalityBudget:
         self._is_known_outage = is_known_outage
         self._emit = emit
         self._log = log
-        self._attempts: list[tuple[float, Attempt]] = []
-        self._losing_since = 0.0
-        self._own_error: Exception | None = None
-        self._model: Any = None
+
+        self._failed_attempts: list[tuple[float, Attempt]] = []  # each with the time of its loss
+        self._losing_since = 0.0  # when the present run of lost turns began
+        self._internal_error: Exception | None = None
+        self._model: Any = None  # the supervised model that failed last
 
     @property
     def is_escalating(self) -> bool:
+        """Whether the call is with the hooks for any reason, or has been handed off or ended."""
         return self._escalation.is_under_way
 
     def tolerate(self, lost_turns: int) -> None:
+        """Set how many turns in a row may be lost."""
         self._budget = replace(self._budget, tolerated=lost_turns)
 
     def outage_ends_at(self, lost: AllProvidersFailed) -> float:
-        since = self._budget.down_since
-        return (lost.since if since is None else since) + self._budget.max_outage
+        """When the outage that this loss belongs to will reach `max_outage_seconds`."""
+        down_since = self._budget.down_since
+        if down_since is None:
+            down_since = lost.since
+        return down_since + self._budget.max_outage
+
+    # What the models report
 
     def served(self) -> None:
+        """Record a turn that got real output, which ends any outage and run of lost turns."""
         self._budget = self._budget.after_output()
         self.served_at = now()
 
     def was_rightly_silent(self) -> None:
+        """Record that a provider is up, though it may have had nothing to say. An outage ends."""
         self._budget = self._budget.after_right_silence()
 
     def refund(self) -> None:
+        """Take back the latest lost turn, which has been answered after all."""
         self._budget = self._budget.after_late_answer()
 
-    def resume(self) -> None:
-        self._budget = self._budget.afresh()
-        self._attempts.clear()
-
     def lose(self, lost: AllProvidersFailed, model: Any, *, counts: bool) -> bool:
-        """Record a loss, and say if it cost a turn. `counts` is false when it already has."""
-        self._remember(lost, model)
-        if counts and not self._tell_session(lost.first_cause):
-            return False
-        if lost.is_outage or not lost.attempts:  # with none, the last race's providers still wait
+        """Record that no provider could serve a request. Return whether that cost a turn.
+
+        Args:
+            lost: The failure.
+            model: The supervised model, which is named as the source of the `error` event.
+            counts: False if this turn has been counted as lost already. The outage still grows.
+        """
+        self._model = model
+        self._keep_attempts(lost)
+        if counts:
+            is_waived = self._emit_session_error(lost.first_cause)
+            if is_waived:
+                return False
+
+        # A loss with no attempts means that the providers could not be asked again yet.
+        if lost.is_outage or not lost.attempts:
             self._budget = self._budget.after_failure(
                 lost.since, now(), is_rate_limit=lost.is_rate_limit
             )
@@ -89,35 +131,77 @@ class ModalityBudget:
             self._budget = self._budget.after_loss(now())
             in_a_row = self._budget.in_a_row
             self._emit(LostTurn(modality=self.modality, attempts=lost.attempts, in_a_row=in_a_row))
-        if limit := self._budget.tripped(now()) or self._known_outage(lost):
+
+        if limit := self._budget.tripped_limit(now()):
             self._escalate(limit)
+        elif self._is_down_for_other_calls(lost):
+            self._escalate("known_outage")
         return counts
 
     def break_down(self, error: Exception, model: Any) -> None:
-        """Our own failure has left this modality with no way to go on."""
-        self._own_error = error
+        """Escalate the call, because a failure of our own has stopped this modality for good."""
+        self._internal_error = error
         self._model = model
         self._escalation.begin(self, "internal_error")
 
+    # What an escalation asks
+
     def causes(self, limit: Limit) -> tuple[tuple[Attempt, ...], Exception]:
-        if limit == "internal_error" and self._own_error:
-            return (), self._own_error
+        """Return the failed attempts that tripped this limit, oldest first, and the first error."""
+        if limit == "internal_error" and self._internal_error:
+            return (), self._internal_error
+
         since = now() - RATE_WINDOW if limit == "lost_turn_rate" else self._losing_since
-        attempts = tuple(attempt for at, attempt in self._attempts if at >= since)
+        attempts = tuple(attempt for at, attempt in self._failed_attempts if at >= since)
         errors = (attempt.error for attempt in attempts if attempt.error)
         return attempts, next(errors, APIError("no provider could serve"))
 
     def model_error(self, cause: Exception) -> ModelError:
+        """Wrap an exception as LiveKit's unrecoverable error for this modality."""
         return self._error_type(
             timestamp=time.time(), label=self._model.label, error=cause, recoverable=False
         )
 
-    def _known_outage(self, lost: AllProvidersFailed) -> Limit | None:
+    def resume(self) -> None:
+        """Start a fresh budget, because a hook has resumed the call."""
+        self._budget = self._budget.after_resume()
+        self._failed_attempts.clear()
+
+    def _keep_attempts(self, lost: AllProvidersFailed) -> None:
+        if not self._budget.in_a_row:
+            # A new run of losses begins. Older attempts matter only to `lost_turn_rate`.
+            self._losing_since = now()
+            cutoff = now() - RATE_WINDOW
+            self._failed_attempts = [
+                (at, each) for at, each in self._failed_attempts if at > cutoff
+            ]
+
+        # One race may report its loss twice: when it becomes known, and when the race ends.
+        known = {id(attempt) for _, attempt in self._failed_attempts}
+        new = [attempt for attempt in lost.attempts if id(attempt) not in known]
+        room = _MAX_ATTEMPTS_KEPT - len(self._failed_attempts)
+        self._failed_attempts += [(now(), attempt) for attempt in new[:room]]
+
+    def _emit_session_error(self, cause: Exception) -> bool:
+        """Emit the session's `error` event. Return whether a handler waived the error.
+
+        As in LiveKit, a handler waives an error by marking it recoverable.
+        """
+        session = self._handle.session
+        error = self.model_error(cause)
+        try:
+            session.emit("error", ErrorEvent(error=error, source=self._model))
+        except TypeError as bug:  # the only kind that LiveKit lets out of a handler
+            self._log.error("hook_failed", hook="session.on('error')", **describe(bug))
+        return error.recoverable
+
+    def _is_down_for_other_calls(self, lost: AllProvidersFailed) -> bool:
         if not lost.is_outage or Kind.RATE_LIMIT in lost.kinds:
-            return None
-        # One that refused the request, as a full host's local model does, is no way out.
+            return False
+        # A provider that refused the request, as a local model on a full host does, is not down.
+        # But it is no way out either, so it is left out of the question.
         tried = {attempt.provider for attempt in lost.attempts if attempt.kind != Kind.REJECTED}
-        return "known_outage" if self._is_known_outage(tried) else None
+        return self._is_known_outage(tried)
 
     def _escalate(self, limit: Limit) -> None:
         if self._budget.ends_the_call(limit):
@@ -125,22 +209,3 @@ class ModalityBudget:
         else:
             self._budget = self._budget.after_offer(limit)
             self._escalation.offer(self, limit)
-
-    def _remember(self, lost: AllProvidersFailed, model: Any) -> None:
-        if not self._budget.in_a_row:
-            self._losing_since = now()
-            self._attempts = [(at, a) for at, a in self._attempts if at > now() - RATE_WINDOW]
-        room = _MOST_ATTEMPTS_KEPT - len(self._attempts)  # the first causes matter most
-        known = {id(attempt) for _, attempt in self._attempts}
-        self._attempts += [(now(), a) for a in lost.attempts if id(a) not in known][:room]
-        self._model = model
-
-    def _tell_session(self, cause: Exception) -> bool:
-        """False if a handler marked the error recoverable, which is how LiveKit's are waived."""
-        session = self._handle.session
-        error = self.model_error(cause)
-        try:
-            session.emit("error", ErrorEvent(error=error, source=self._model))
-        except TypeError as bug:  # the only kind that LiveKit lets out of a handler
-            self._log.error("hook_failed", hook="session.on('error')", **describe(bug))
-        return not error.recoverable

@@ -1,11 +1,16 @@
-"""What happens when a limit trips: a notice, then the hooks, and only then a close.
+"""Runs an escalation: when a limit trips, the handoff hooks are awaited before anything closes.
 
-The microphone goes off and the agent is interrupted. The caller is asked to stay on the line, and
-each handoff hook is awaited until one decides. The session is then closed, with its room kept if a
-hook took the call, or carries on with a fresh budget. No failure of ours may skip the hooks.
+1. The caller's audio is turned off, and the agent is interrupted.
+2. If there is a hook to ask, the caller hears "Please stay on the line."
+3. Each hook is awaited in turn, until one decides.
+4. The session closes and leaves its room to whoever took the call, or it says goodbye and closes
+   with an error, or it carries on.
 
-A limit that would not end a bare session only *offers* the call. It goes on if no hook takes it,
-and with no hook to ask, it is not disturbed at all.
+A limit that would not end a bare session only *offers* the call to the hooks. The call goes on if
+none takes it, and with no hook to ask it is not disturbed at all.
+
+No failure of our own may skip the hooks, so each step that could raise is logged and passed over.
+`EscalationPolicy` holds the states, and decides the outcome.
 """
 
 import asyncio
@@ -22,28 +27,39 @@ from voice_supervisor._events.hooks import HandoffHook, Hooks
 from voice_supervisor._livekit.required import ModelError, SessionHandle, leave_for_others
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Limit
+from voice_supervisor_policies.escalation import EscalationPolicy, EscalationState
 
 from .turns import AgentTurns
 
-_INTERRUPT_DEADLINE = 1.0
-_GRACE_AT_CLOSE = 3.0  # a transfer that succeeds ends the session before its hook has returned
+# Seconds to wait for the agent to stop. A tool that is still running holds its speech open, and
+# must not hold up the handoff.
+_INTERRUPT_TIMEOUT = 1.0
+
+# Seconds that a running hook is given when the call closes. A transfer that succeeds ends the
+# session before its hook has returned.
+_HOOK_GRACE_AT_CLOSE = 3.0
 
 
-class Tripped(Protocol):
-    """The budget whose limit has tripped, or the worker's drain."""
+class EscalationSource(Protocol):
+    """Whatever has tripped a limit: a modality's budget, or a worker's drain that has timed out."""
 
     @property
-    def modality(self) -> Source: ...
+    def modality(self) -> Source:
+        """The value of `Incident.modality`."""
 
     def causes(self, limit: Limit) -> tuple[tuple[Attempt, ...], Exception]:
-        """The failed attempts that led here, and the first error."""
+        """Return the failed attempts that led here, and the first error."""
 
-    def model_error(self, cause: Exception) -> ModelError | None: ...
+    def model_error(self, cause: Exception) -> ModelError | None:
+        """Return the error to close the session with, or None to close it without one."""
 
-    def resume(self) -> None: ...
+    def resume(self) -> None:
+        """Start afresh, because a hook has resumed the call."""
 
 
 class Escalation:
+    """Escalates one call. Every modality's budget shares it, and so does the worker's drain."""
+
     def __init__(
         self,
         call_id: str,
@@ -53,95 +69,104 @@ class Escalation:
         notices: NoticeScheduler,
         turns: AgentTurns,
     ) -> None:
-        self.is_under_way = False
-        """Stays true once the call has been handed off or given up."""
-        self.is_handed_off = False
+        """`last_handoffs` are those that the settings name. They follow the application's hooks."""
         self._call_id = call_id
         self._handle = handle
         self._hooks = hooks
         self._last_handoffs = last_handoffs
         self._notices = notices
         self._turns = turns
+
+        self._policy = EscalationPolicy()
+        self._sources: set[EscalationSource] = set()  # all that share the present escalation
         self._tasks = Tasks()
-        self._in_hook = False
-        self._tripped: set[Tripped] = set()
-        self._must_end = False  # if no hook decides
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the call has been taken from the agent. It stays so after a handoff or an end."""
+        return self._policy.state is not EscalationState.IDLE
+
+    @property
+    def is_handed_off(self) -> bool:
+        return self._policy.state is EscalationState.HANDED_OFF
 
     @property
     def has_hooks(self) -> bool:
         return bool(self._hooks.handoffs or self._last_handoffs)
 
-    def begin(self, budget: Tripped, limit: Limit) -> None:
-        """Ask the hooks, and end the call if none decides."""
-        self._must_end = True
-        self._start(budget, limit)
+    def begin(self, source: EscalationSource, limit: Limit) -> None:
+        """Ask the hooks in the background, and end the call if none decides."""
+        self._start(source, limit, ends_the_call=True)
 
-    def offer(self, budget: Tripped, limit: Limit) -> None:
-        """Ask the hooks, and carry on if none decides."""
+    def offer(self, source: EscalationSource, limit: Limit) -> None:
+        """Ask the hooks in the background, if there are any, and carry on if none decides."""
         if self.has_hooks:
-            self._start(budget, limit)
+            self._start(source, limit, ends_the_call=False)
 
     async def aclose(self) -> None:
-        await self._tasks.aclose(grace=_GRACE_AT_CLOSE if self._in_hook else 0)
+        """Cancel any escalation, after a short wait if a hook is running."""
+        is_in_hook = self._policy.state is EscalationState.IN_HOOK
+        await self._tasks.aclose(grace=_HOOK_GRACE_AT_CLOSE if is_in_hook else 0)
 
-    def _start(self, budget: Tripped, limit: Limit) -> None:
-        """Modalities that fail together share one escalation."""
-        self._tripped.add(budget)
-        if not (self.is_under_way or self._handle.is_closing):
-            self.is_under_way = True
+    def _start(self, source: EscalationSource, limit: Limit, *, ends_the_call: bool) -> None:
+        self._sources.add(source)
+        is_new = self._policy.on_limit_tripped(
+            ends_the_call=ends_the_call, is_closing=self._handle.is_closing
+        )
+        if is_new:
+            # No other notice may play over the handoff.
             self._notices.set_silenced(True)
-            self._tasks.spawn(self._run(budget, limit))
+            self._tasks.spawn(self._run(source, limit))
 
-    async def _run(self, budget: Tripped, limit: Limit) -> None:
-        session = self._handle.session
-        emit = self._hooks.emit
-        was_listening = session.input.audio_enabled
-        with log_and_suppress("escalation"):
-            session.input.set_audio_enabled(False)  # or the agent would answer over the handoff
-        # A tool that is still running holds its speech open, and must not hold up the handoff.
-        with log_and_suppress("escalation"), suppress(RuntimeError):  # no agent is running
-            await asyncio.wait([session.interrupt(force=True)], timeout=_INTERRUPT_DEADLINE)
-        emit(incident := self._incident(budget, limit))
+    async def _run(self, source: EscalationSource, limit: Limit) -> None:
+        was_listening = self._handle.session.input.audio_enabled
+        await self._stop_agent()
+
+        incident = self._new_incident(source, limit)
+        self._hooks.emit(incident)
         try:
             if self.has_hooks:
-                await self._notices.play_through("stay")
+                await self._notices.play_to_end("stay")
+            self._policy.on_announced()
             decision = await self._ask_hooks(incident)
         except asyncio.CancelledError:
-            emit(EscalationEnded(incident=incident, outcome="hung_up"))
+            outcome = self._policy.on_cancelled()
+            self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
             raise
 
-        if decision is Decision.HANDED_OFF:
-            self.is_handed_off = True
-            emit(EscalationEnded(incident=incident, outcome="handed_off"))
-            with log_and_suppress("escalation"):
-                leave_for_others(session)
-            session.shutdown(drain=True)  # whatever the hook said is heard to its end
-        elif self._handle.is_closing:
-            emit(EscalationEnded(incident=incident, outcome="hung_up"))
-        elif decision is Decision.RESUME:
-            for tripped in self._tripped:
-                tripped.resume()
-            self._resume(listen=was_listening)
-            emit(EscalationEnded(incident=incident, outcome="resume"))
-        elif not self._must_end:
-            self._resume(listen=was_listening)
-            emit(EscalationEnded(incident=incident, outcome="declined"))
-        else:
-            emit(EscalationEnded(incident=incident, outcome="unhandled"))
-            await self._notices.play_through("goodbye")
-            with log_and_suppress("escalation"):
-                if error := budget.model_error(incident.error):
-                    self._handle.close_with_error(error)
-            if not self._handle.is_closing:
-                session.shutdown(drain=False)
+        outcome = self._policy.on_hooks_done(
+            is_handed_off=decision is Decision.HANDED_OFF,
+            is_resumed=decision is Decision.RESUME,
+            is_closing=self._handle.is_closing,
+        )
+        if outcome == "resume":
+            for each in self._sources:
+                each.resume()
+        if outcome in ("resume", "declined"):
+            self._return_to_agent(listen=was_listening)
 
-    def _incident(self, budget: Tripped, limit: Limit) -> Incident:
+        self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
+
+        if outcome == "handed_off":
+            self._leave_call()
+        elif outcome == "unhandled":
+            await self._end_call(source, incident)
+
+    async def _stop_agent(self) -> None:
         session = self._handle.session
-        (attempts, error) = budget.causes(limit)
+        with log_and_suppress("escalation"):
+            session.input.set_audio_enabled(False)  # or the agent would answer over the handoff
+        # `interrupt` raises RuntimeError if no agent is running.
+        with log_and_suppress("escalation"), suppress(RuntimeError):
+            await asyncio.wait([session.interrupt(force=True)], timeout=_INTERRUPT_TIMEOUT)
+
+    def _new_incident(self, source: EscalationSource, limit: Limit) -> Incident:
+        session = self._handle.session
+        attempts, error = source.causes(limit)
         return Incident(
             id=utils.shortuuid("incident_"),
             call_id=self._call_id,
-            modality=budget.modality,
+            modality=source.modality,
             limit=limit,
             attempts=attempts,
             error=error,
@@ -150,42 +175,61 @@ class Escalation:
         )
 
     async def _ask_hooks(self, incident: Incident) -> Decision | None:
-        self._in_hook = True
-        try:
-            for hook in (*self._hooks.handoffs, *self._last_handoffs):
-                if self._handle.is_closing:
-                    break
-                if decision := await self._hooks.ask(hook, incident):
-                    return decision
-            return None
-        finally:
-            self._in_hook = False
+        """Await each hook in turn, until one decides or the session closes."""
+        for hook in (*self._hooks.handoffs, *self._last_handoffs):
+            if self._handle.is_closing:
+                break
+            if decision := await self._hooks.ask(hook, incident):
+                return decision
+        return None
 
-    def _resume(self, *, listen: bool) -> None:
+    def _leave_call(self) -> None:
+        """Close the session, and keep the room for whoever has the caller."""
         session = self._handle.session
-        self.is_under_way = False
+        with log_and_suppress("escalation"):
+            leave_for_others(session)
+        session.shutdown(drain=True)  # whatever the hook said is heard to its end
+
+    async def _end_call(self, source: EscalationSource, incident: Incident) -> None:
+        """Say goodbye, and close the session as LiveKit does after an unrecoverable error."""
+        await self._notices.play_to_end("goodbye")
+        with log_and_suppress("escalation"):
+            if error := source.model_error(incident.error):
+                self._handle.close_with_error(error)
+        if not self._handle.is_closing:
+            self._handle.session.shutdown(drain=False)
+
+    def _return_to_agent(self, *, listen: bool) -> None:
+        """Undo what the escalation changed. `listen` is false if input was muted before it."""
         self._notices.set_silenced(False)
         if listen:
             with log_and_suppress("escalation"):
-                session.input.set_audio_enabled(True)
-        tripped = self._tripped
-        self._tripped = set()
-        self._must_end = False
-        with log_and_suppress("escalation"):
-            self._pick_up({budget.modality for budget in tripped})
+                self._handle.session.input.set_audio_enabled(True)
 
-    def _pick_up(self, modalities: set[Source]) -> None:
-        """The caller was told to stay on the line, and must not be left in silence."""
+        sources = self._sources
+        self._sources = set()
+        with log_and_suppress("escalation"):
+            self._continue_conversation({source.modality for source in sources})
+
+    def _continue_conversation(self, failed_modalities: set[Source]) -> None:
+        """Answer the caller or ask them to repeat, so that they are not left in silence."""
         session = self._handle.session
-        if "stt" in modalities:  # what they said is gone
+        if "stt" in failed_modalities:
+            self._notices.announce("repeat")  # what they said is gone
+            return
+
+        messages = session.history.messages()
+        is_reply_owed = bool(messages) and messages[-1].role == "user"
+        if not is_reply_owed or session.current_speech is not None:
+            return
+
+        if self._turns.may_have_acted:
+            # The lost reply may have had side effects, so only the caller may ask for it again.
             self._notices.announce("repeat")
             return
-        is_owed = [message.role for message in session.history.messages()[-1:]] == ["user"]
-        if not is_owed or session.current_speech is not None:
-            return
-        if self._turns.may_have_acted:  # only the caller may ask for that again
-            self._notices.announce("repeat")
-            return
-        with suppress(RuntimeError):  # there is no LLM, or the hook is changing agents
-            # It is still the turn that was lost, so it cannot cost another.
-            self._turns.of(session.generate_reply()).lost_in.update(modalities)
+
+        # `generate_reply` raises RuntimeError if there is no LLM, or a hook is changing agents.
+        with suppress(RuntimeError):
+            speech = session.generate_reply()
+            # This is still the turn that was lost, so it must not cost another.
+            self._turns.of(speech).lost_in.update(failed_modalities)

@@ -1,4 +1,12 @@
-"""A modality's providers in order, and what each attempt's outcome means for them."""
+"""A *chain*: the providers of one supervised model, best first.
+
+The chain outlives each request. Before a request it gives the order in which to try the providers,
+and their time limits. Afterwards it is told how each attempt went. It passes that on to the health
+tracker, and reports attempts, swaps, benchings and recoveries to the hooks.
+
+A *swap* is a change of the provider that is serving. A *standby* is a backup's request that is made
+at once, and used only if the first choice is late.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -16,20 +24,30 @@ from voice_supervisor._livekit.required import retry_pauses
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import CircuitState, line_up
+from voice_supervisor_policies.health import CircuitState, order_by_health
 from voice_supervisor_policies.race.attempts import RaceRules
 from voice_supervisor_policies.race.hedging import HedgeBudget, Timeouts, timeouts_for
+
+# Seconds by which a plugin's own timeout exceeds a deadline that the user set, so that the
+# deadline comes first.
+_PLUGIN_TIMEOUT_MARGIN = 2
 
 
 @dataclass(frozen=True)
 class Lineup:
+    """The order in which to try a chain's providers for one request."""
+
     order: Sequence[Candidate]
     starters: int = 1
-    """How many of them start together."""
+    """How many of the first providers start together."""
 
 
 class Chain:
-    """An agent with a model of its own has its own chain, with the same health and allowance."""
+    """One supervised model's providers, and which of them is serving.
+
+    An agent that brings a model of its own gets another chain, with that model at its head. The
+    chains of a modality share one health tracker and one hedge budget.
+    """
 
     def __init__(
         self,
@@ -41,87 +59,129 @@ class Chain:
     ) -> None:
         self.candidates = candidates
         self.hedge_budget = hedge_budget
-        self.modality = modality = candidates[0].modality
-        self.limits = settings._limits_for(modality)
-        self.set_by_user = settings._set_for(modality)
+        self.modality = candidates[0].modality
+        self.limits = settings._limits_for(self.modality)
+        """This modality's limits, with the defaults filled in."""
+        self.set_by_user = settings._set_for(self.modality)
+        """Only those of the limits that the user has set, by name."""
         self.rules = RaceRules(
             rounds=self.limits.max_rounds,
             retry_window=self.limits.retry_window,
             max_outage=self.limits.max_outage_seconds,
-            keeps_voice=modality == "tts",
+            keeps_voice=self.modality == "tts",
             stops_at_filter=not settings.llm_retry_filtered,
         )
         self.serving: Candidate | None = None
-        self.covered: Candidate | None = None
-        """The provider in whose place a standby is serving, with nothing known against it."""
+        """The provider that last took over. None until one has."""
         self.on_metrics: Callable[[Any], None] = lambda _: None
+        """Receives the providers' metrics. The supervised model sets it, and emits them."""
+
         self._health = health
         self._emit = emit
-        self._causes: dict[Candidate, str] = {}
-        self._relayed: set[str] = set()
-        self._overtaken: Candidate | None = None  # it lost to a hedge, and has not been blamed
+        self._relayed_events: set[str] = set()
+        # Why each provider was last blamed, to be given as the cause of a swap away from it.
+        self._blamed_for: dict[Candidate, str] = {}
+        # A healthy provider in whose place a standby is serving. No swap has been reported yet.
+        self._covered: Candidate | None = None
+        # A provider that was serving until it lost to a hedge, and that has not been blamed.
+        self._overtaken: Candidate | None = None
+
+    # The providers
 
     @property
     def built(self) -> list[Candidate]:
+        """The providers whose plugin could be built, in the chain's order."""
         return [candidate for candidate in self.candidates if candidate.plugin is not None]
 
     @property
     def current(self) -> Candidate:
+        """The provider that is serving, or else the first that is built."""
         return self.serving or self.built[0]
 
     @property
     def kept(self) -> Candidate | None:
-        """The provider to stay with, where a change is noticed.
+        """The provider to stay with where the caller would notice a change, as of a voice.
 
-        It is the serving one, unless that only beat one which has proved to be slow by nature.
+        That is the serving one, unless it only beat a provider that has proved slow by nature.
         """
         overtaken = self._overtaken
         if overtaken and not self._health.entry(overtaken).is_in_brownout:
             return overtaken
         return self.serving
 
+    @property
+    def has_standby(self) -> bool:
+        """Whether the settings give each request to the current provider a standby."""
+        return len(self.built) > 1 and self.chosen_for(self.current).get("hedge_after") == 0
+
+    def standing(self, candidate: Candidate) -> CircuitState:
+        """The state of the provider's circuit breaker, for this call."""
+        return self._health.standing(candidate)
+
+    def is_pace_known(self, candidate: Candidate) -> bool:
+        """Whether the provider's first output has ever been timed, in this call or another."""
+        return self._health.entry(candidate).first_output.samples > 0
+
+    def has_strikes(self, candidate: Candidate) -> bool:
+        """Whether the provider has failed since it last answered."""
+        return self._health.entry(candidate).has_strikes
+
+    def is_convicted(self, candidate: Candidate) -> bool:
+        """Whether the provider has failed a control question, and given no output since."""
+        return self._health.entry(candidate).is_convicted
+
+    def relay(self, event: str, emit: Callable[..., None]) -> None:
+        """Pass an event of the plugins' own to `emit`, from whichever provider is current."""
+        if event in self._relayed_events:
+            return
+
+        def emit_if_current(candidate: Candidate, *arguments: object) -> None:
+            if candidate is self.current:
+                emit(event, *arguments)
+
+        self._relayed_events.add(event)
+        for candidate in self.candidates:
+            candidate.listen(event, partial(emit_if_current, candidate))
+
+    # Before a request
+
+    def lineup(self, prefer: Candidate | None = None) -> Lineup:
+        """Order the built providers by their health, with `prefer` first if it is in service.
+
+        Those that lack the call's language come last, unless all of them do.
+        """
+        built = self.built
+        fit = [candidate for candidate in built if candidate.speaks_language] or built
+        unfit = [candidate for candidate in built if candidate not in fit]
+        self._wake_last_resorts()
+
+        order, starters = order_by_health(
+            [self.standing(candidate) for candidate in fit],
+            prefer=fit.index(prefer) if prefer in fit else None,
+            race_suspects=self.chosen_for(fit[0]).get("hedge_after") != "off",
+        )
+        return Lineup([fit[index] for index in order] + unfit, starters)
+
     def rules_for(self, options: APIConnectOptions) -> RaceRules:
-        """With the retries that LiveKit would make, unless the user has set limits on them."""
+        """Return a race's rules, with LiveKit's own retries unless the user has limited retries."""
         if self.set_by_user.keys() & {"retry_window", "max_rounds"}:
             return self.rules
         return replace(self.rules, livekit_pauses=retry_pauses(options))
 
-    def lineup(self, prefer: Candidate | None = None) -> Lineup:
-        everyone = self.built
-        built = [candidate for candidate in everyone if candidate.speaks_language] or everyone
-        last = [candidate for candidate in everyone if candidate not in built]
-        self._wake_last_resorts()
-        order, starters = line_up(
-            [self.standing(candidate) for candidate in built],
-            prefer=built.index(prefer) if prefer in built else None,
-            race_suspects=self.chosen_for(built[0]).get("hedge_after") != "off",
-        )
-        return Lineup([built[index] for index in order] + last, starters)
-
-    def standing(self, candidate: Candidate) -> CircuitState:
-        return self._health.standing(candidate)
-
     def chosen_for(self, candidate: Candidate) -> dict[str, Any]:
-        """The limits that the user has set, and not the defaults."""
+        """Return the limits that the user has set for this provider or its modality, by name."""
         return self.set_by_user | candidate.own_limits
-
-    def is_pace_known(self, candidate: Candidate) -> bool:
-        return self._health.entry(candidate).first_output.samples > 0
-
-    def has_strikes(self, candidate: Candidate) -> bool:
-        return self._health.entry(candidate).has_strikes
-
-    def is_convicted(self, candidate: Candidate) -> bool:
-        """Whether it has failed a control question, and given no output since."""
-        return self._health.entry(candidate).is_convicted
 
     def timeouts(
         self, candidate: Candidate, timeout: float, weight: float
     ) -> tuple[Timeouts, Timeouts]:
-        """How long it may be silent before its first output, and between outputs."""
+        """Return the provider's time limits before its first output, and between outputs.
+
+        `timeout` is that of the request's `conn_options`, and `weight` is its `Work.weight`.
+        """
         entry = self._health.entry(candidate)
         chosen = self.chosen_for(candidate)
-        given = partial(
+        limits_from = partial(
             timeouts_for,
             weight=weight,
             hedge_after=chosen.get("hedge_after", "auto"),
@@ -129,65 +189,85 @@ class Chain:
             deadline=chosen.get("turn_deadline"),
             session_timeout=timeout,
         )
-        first_output = given(entry.first_output, is_in_brownout=entry.is_in_brownout)
-        return first_output, given(entry.longest_gap)
-
-    @property
-    def has_standby(self) -> bool:
-        return len(self.built) > 1 and self.chosen_for(self.current).get("hedge_after") == 0
+        first_output = limits_from(entry.first_output, is_in_brownout=entry.is_in_brownout)
+        next_output = limits_from(entry.longest_gap)
+        return first_output, next_output
 
     def conn_options(self, candidate: Candidate, asked: APIConnectOptions) -> APIConnectOptions:
-        """The plugin does not retry, and gives up no sooner than the user would have it."""
+        """Return the options to give the provider's plugin in place of those that were `asked`."""
+        timeout = max(asked.timeout, candidate.profile.least_timeout)
         deadline = self.chosen_for(candidate).get("turn_deadline")
-        timeout = asked.timeout if deadline is None else max(asked.timeout, deadline + 2)
-        return replace(asked, max_retry=0, timeout=max(timeout, candidate.profile.least_timeout))
+        if deadline is not None:
+            timeout = max(timeout, deadline + _PLUGIN_TIMEOUT_MARGIN)
+        # Only the supervisor retries. A plugin's own retries would multiply, and repeat a reply.
+        return replace(asked, max_retry=0, timeout=timeout)
 
-    def relay(self, event: str, emit: Callable[..., None]) -> None:
-        """Pass on an event of the plugins' own, from whichever is serving."""
-
-        def if_serving(candidate: Candidate, *arguments: object) -> None:
-            if candidate is self.current:
-                emit(event, *arguments)
-
-        if event not in self._relayed:
-            self._relayed.add(event)
-            for candidate in self.candidates:
-                candidate.listen(event, partial(if_serving, candidate))
+    # Latency
 
     def learn(self, candidate: Candidate, seconds: float, *, was_beaten: bool = False) -> None:
+        """Record the time to a first output. `was_beaten` says that a hedge answered sooner."""
         with log_and_suppress("health"):
-            self._health.add_first_output(candidate, seconds, was_beaten=was_beaten)
+            self._health.record_first_output(candidate, seconds, was_beaten=was_beaten)
+
+    def record_longest_gap(self, candidate: Candidate, seconds: float) -> None:
+        """Record the longest wait between two outputs of a request that the provider served."""
+        with log_and_suppress("health"):
+            self._health.record_longest_gap(candidate, seconds)
 
     def overtaken(self, candidate: Candidate) -> None:
-        """It has lost to a hedge. It is raced until its own answer shows that it is just slow."""
+        """Record that the provider has lost to a hedge.
+
+        It is taken to be in a brownout, and so gets a standby, until its own answer shows that it
+        is only slow by nature.
+        """
         if candidate is self.current:
             self._overtaken = candidate
         with log_and_suppress("health"):
             self._health.entry(candidate).is_in_brownout = True
 
-    def learn_gap(self, candidate: Candidate, seconds: float) -> None:
-        with log_and_suppress("health"):
-            self._health.add_longest_gap(candidate, seconds)
+    # Swaps
 
     def took_over(self, candidate: Candidate, *, covers: bool = False) -> None:
-        """A standby that `covers` for a healthy provider is no swap, until that one is blamed."""
-        old = self.covered or self.current
-        covers &= not self.rules.keeps_voice  # a change of voice is a swap, whatever its cause
-        covers |= self.covered is not None and candidate is self.serving
+        """Record that this provider is now serving, and report the swap if it is one.
+
+        `covers` says that it served as a standby. A standby that covers for a healthy provider is
+        no swap until that provider is blamed.
+        """
+        previous = self._covered or self.current
+        # A change of voice is heard, so it is a swap whatever its cause.
+        begins_to_cover = covers and not self.rules.keeps_voice
+        is_still_covering = self._covered is not None and candidate is self.serving
+        is_cover = begins_to_cover or is_still_covering
+
         if candidate is self._overtaken:
             self._overtaken = None
         self.serving = candidate
-        self.covered = None
-        cause = self._causes.pop(old, None)
-        if candidate is not old:
-            with log_and_suppress("health"):
-                if covers and not cause and self.standing(old) is CircuitState.HEALTHY:
-                    self.covered = old
-                    return
-                self.report_swap(old.name, candidate.name, cause or self._why_left(old, candidate))
+        self._covered = None
+        cause = self._blamed_for.pop(previous, None)
+        if candidate is previous:
+            return
+
+        with log_and_suppress("health"):
+            if is_cover and not cause and self.standing(previous) is CircuitState.HEALTHY:
+                self._covered = previous
+            else:
+                cause = cause or self._blameless_swap_cause(previous, candidate)
+                self.report_swap(previous.name, candidate.name, cause)
 
     def report_swap(self, old: str, new: str, cause: str) -> None:
+        """Tell the hooks of a swap between the providers with these names."""
         self._emit(Swap(modality=self.modality, from_provider=old, to_provider=new, cause=cause))
+
+    def _blameless_swap_cause(self, old: Candidate, new: Candidate) -> str:
+        if now() < self._health.entry(old).disabled_until:
+            return "disabled"
+        if old is self._overtaken:
+            return "overdue"
+        if self.candidates.index(new) < self.candidates.index(old):
+            return "recovered"
+        return "benched" if self.standing(old) is CircuitState.BENCHED else "slower"
+
+    # Outcomes
 
     def judge(
         self,
@@ -199,7 +279,16 @@ class Chain:
         hedge: bool = False,
         has_output: bool = False,
     ) -> Attempt:
-        """Record how an attempt went, for the hooks and for the provider's health."""
+        """Report how an attempt went to the hooks, update its provider's health, and return it.
+
+        Args:
+            candidate: The provider.
+            outcome: How the attempt ended. Only `failed` and `outrun` count against the provider.
+            diagnosis: What went wrong, if anything did.
+            started_at: When the attempt's output began to be awaited.
+            hedge: Whether it was an extra request, made while another was running.
+            has_output: Whether it gave output, which counts as a success unless it then failed.
+        """
         attempt = Attempt(
             modality=self.modality,
             provider=candidate.name,
@@ -212,53 +301,67 @@ class Chain:
             error=diagnosis.error if diagnosis else None,
         )
         self._emit(attempt)
+
         with log_and_suppress("health"):
             if diagnosis and outcome in ("failed", "outrun"):
-                if self._is_old_news(candidate, diagnosis, started_at):
-                    return attempt
-                self._blame(candidate, diagnosis)
-                if candidate is self.covered:
-                    self.took_over(self.current)
-            elif has_output and self._health.add_success(candidate, started_at):
-                self._emit(Recovery(modality=self.modality, provider=candidate.name))
+                self._record_failure(candidate, diagnosis, started_at)
+            elif has_output:
+                self._record_success(candidate, started_at)
         return attempt
 
-    def _is_old_news(self, candidate: Candidate, diagnosis: Diagnosis, started_at: float) -> bool:
-        """A hang is proved only at its deadline, and the provider may have answered meanwhile."""
-        has_answered = self._health.entry(candidate).answered_at > started_at
-        return has_answered and diagnosis.failure.kind is Kind.TIMEOUT
+    def _record_success(self, candidate: Candidate, started_at: float) -> None:
+        has_recovered = self._health.record_success(candidate, started_at)
+        if has_recovered:
+            self._emit(Recovery(modality=self.modality, provider=candidate.name))
 
-    def _why_left(self, old: Candidate, new: Candidate) -> str:
-        if now() < self._health.entry(old).disabled_until:
-            return "disabled"
-        if old is self._overtaken:
-            return "overdue"
-        if self.candidates.index(new) < self.candidates.index(old):
-            return "recovered"
-        return "benched" if self.standing(old) is CircuitState.BENCHED else "slower"
-
-    def _blame(self, candidate: Candidate, diagnosis: Diagnosis) -> None:
-        failure = diagnosis.failure
-        cause = diagnosis.cause
-        self._causes[candidate] = cause
-        if not failure.kind.is_providers_fault:
+    def _record_failure(
+        self, candidate: Candidate, diagnosis: Diagnosis, started_at: float
+    ) -> None:
+        kind = diagnosis.failure.kind
+        # A hang is proved only at its deadline, and the provider may have recovered meanwhile.
+        has_answered_since = self._health.entry(candidate).answered_at > started_at
+        if has_answered_since and kind is Kind.TIMEOUT:
             return
-        if candidate is self._overtaken:
-            self._overtaken = None
-        is_out_of_credit = failure.kind is Kind.CREDIT
-        for each in self._health.billed_with(candidate) if is_out_of_credit else [candidate]:
-            if (wait := self._health.add_failure(each, failure, self.limits.cool_down)) is not None:
-                wait = round(wait, 1)
-                self._emit(
-                    Benched(modality=each.modality, provider=each.name, cause=cause, seconds=wait)
-                )
-                self._wake_last_resorts()
+
+        self._blamed_for[candidate] = diagnosis.cause
+        if kind.is_providers_fault:
+            if candidate is self._overtaken:
+                self._overtaken = None
+            is_out_of_credit = kind is Kind.CREDIT
+            affected = self._health.billed_with(candidate) if is_out_of_credit else [candidate]
+            for each in affected:
+                self._strike(each, diagnosis)
+
+        if candidate is self._covered:
+            self.took_over(self.current)  # the standby's cover has become a swap
+
+    def _strike(self, candidate: Candidate, diagnosis: Diagnosis) -> None:
+        """Count a failure against a provider's breaker, and report it if that benches it."""
+        seconds = self._health.record_failure(candidate, diagnosis.failure, self.limits.cool_down)
+        if seconds is None:
+            return
+
+        self._emit(
+            Benched(
+                modality=candidate.modality,
+                provider=candidate.name,
+                cause=diagnosis.cause,
+                seconds=round(seconds, 1),
+            )
+        )
+        self._wake_last_resorts()
 
     def _wake_last_resorts(self) -> None:
-        """They take seconds to load, so they start when at most one other is left."""
+        """Start loading the last resorts if a provider is benched and at most one is healthy.
+
+        They take seconds to load, so they must start before they are needed.
+        """
         last_resorts = [each.last_resort for each in self.built if each.last_resort]
-        others = [self.standing(c) for c in self.built if last_resorts and not c.last_resort]
-        if CircuitState.BENCHED in others and others.count(CircuitState.HEALTHY) <= 1:
+        if not last_resorts:
+            return
+
+        states = [self.standing(each) for each in self.built if not each.last_resort]
+        if CircuitState.BENCHED in states and states.count(CircuitState.HEALTHY) <= 1:
             for last_resort in last_resorts:
                 with log_and_suppress("last resort"):
                     last_resort.stand_by()

@@ -1,4 +1,4 @@
-"""The collaborators that every supervised model is given."""
+"""The parts of a call that a supervised STT, LLM, TTS or realtime model works with."""
 
 from dataclasses import dataclass
 
@@ -20,17 +20,29 @@ from .control_phrase import ControlPhrase
 
 @dataclass(frozen=True, kw_only=True)
 class ModalityContext:
-    """One supervised model's collaborators. A constructor takes those that it needs."""
+    """The collaborators of one supervised model, which the call's wiring hands to it.
+
+    The model passes the context on to its own parts, and each takes the fields that it needs.
+    """
 
     chain: Chain
+    """This model's providers, in order."""
     pool: ProviderPool
+    """Builds every provider of this modality, and tries again those that could not be built."""
     budget: ModalityBudget
+    """Counts this modality's lost turns, and escalates the call when a limit trips."""
+
+    # The rest are the same for every model in the call.
     handle: SessionHandle
+    """The `AgentSession`, and what is known of its state."""
     turns: AgentTurns
     notices: NoticeScheduler
     streams: StreamCloser
+    """Closes the providers' streams."""
     control_phrase: ControlPhrase
+    """Speech that is known to hold words, with which a provider's hearing is tested."""
     tasks: Tasks
+    """Owns background tasks, and cancels them when the call ends."""
     vad: vad.VAD
     settings: Settings
     log: BoundLogger

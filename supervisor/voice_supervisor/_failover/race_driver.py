@@ -1,11 +1,13 @@
-"""Runs a race on asyncio. The policy of the same name decides, and this carries it out.
+"""Runs one race on asyncio. `RacePolicy` makes the decisions, and this module carries them out.
 
-Each attempt is a task that runs `Work.attempt` and only reports. Every report, and every ring of
-the one alarm, goes through `_tell`: it gives the policy the event, and obeys the commands that come
-back. Only the leading attempt's output reaches `Work.accept`, and so the session.
+Each attempt is a task that runs `Work.attempt`, and only reports what it gets. Each report, and
+each ring of the race's one alarm, is handled in the same way and without awaiting: the policy is
+given the time and the event, its commands are carried out, and the alarm is set for the next time
+that the policy wants to be woken. Only the lead attempt's output reaches `Work.accept`, and so the
+session.
 
-A standby's task waits in `AttemptReporter.admitted`, so its answer stays unread in the plugin's own
-stream.
+If any of that raises, the bug is the supervisor's own. The attempts are cancelled and `run` raises
+the error, so that its caller can serve the request without a race.
 """
 
 from __future__ import annotations
@@ -13,7 +15,6 @@ from __future__ import annotations
 import asyncio
 import math
 import random
-from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import copy_context
 from dataclasses import dataclass, replace
@@ -36,29 +37,30 @@ from voice_supervisor._providers.diagnosis import (
 )
 from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies.failures import Failure, Kind
-from voice_supervisor_policies.race import attempts as commands
-from voice_supervisor_policies.race import policy as policy
+from voice_supervisor_policies.race import commands
 from voice_supervisor_policies.race.attempts import (
-    Doubt,
+    DoubtKind,
     Entrant,
     Need,
     RaceResult,
     RaceRules,
     RunningAttempt,
-    Stance,
 )
+from voice_supervisor_policies.race.policy import RacePolicy
 
+from .attempt_task import AttemptTask
 from .chain import Chain, Lineup
-from .work import AttemptReporter, Work
+from .work import Work
 
 T = TypeVar("T")
 
+# The cause that is reported for each kind of failure that the race finds, with no error to quote.
 _CAUSES = {
     Kind.SLOW: "stalled",
     Kind.TIMEOUT: "no answer in time",
     Kind.EMPTY: "said nothing, and failed a control question",
 }
-_MOST_HELD_METRICS = 16
+_BLAMED_OUTCOMES = ("failed", "outrun")
 
 
 async def _nothing_to_build() -> bool:
@@ -67,19 +69,26 @@ async def _nothing_to_build() -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class RaceCallbacks:
-    """What the request means to the call."""
+    """How a race calls back to its owner, which knows what the request means to the call."""
 
     is_heard: Callable[[], bool] = lambda: True
-    """Whether its silence is the caller's."""
+    """Says whether the caller is waiting on this request. Nobody waits on a preemptive reply."""
     on_output: Callable[[], None] = lambda: None
+    """Called after each item of output has been passed on."""
     on_overdue: Callable[[], None] = lambda: None
+    """Called when the deadline has passed, and the race goes on."""
     on_loss: Callable[[AllProvidersFailed], None] = lambda _: None
-    """For a loss that is known before the race is over, or only after it was abandoned."""
+    """Called for a loss that is known before the race is over, or only after it was abandoned."""
     build_more: Callable[[], Awaitable[bool]] = _nothing_to_build
-    """Try the providers that could not be built. True if one now has been."""
+    """Tries again to build the providers that could not be built. Returns whether any was."""
 
 
 class RaceDriver(Generic[T]):
+    """Races one request among a chain's providers. `TurnRetry` and the STT stream run these.
+
+    It is also a `CallerWait`, which the notice scheduler watches to see if a hold notice is due.
+    """
+
     def __init__(
         self,
         chain: Chain,
@@ -90,323 +99,335 @@ class RaceDriver(Generic[T]):
         notices: NoticeScheduler,
         tasks: Tasks,
     ) -> None:
+        self.is_heard = callbacks.is_heard
+        self.doubts: list[Attempt] = []
+        """The records of the attempts that ended with the outcome `silent`."""
+
         self._chain = chain
         self._work = work
         self._callbacks = callbacks
         self._notices = notices
         self._tasks = tasks
-        self.is_heard = callbacks.is_heard
-        self._entered = set(lineup.order)
-        self._finding_more: asyncio.Task[None] | None = None
-        self._policy = policy.RacePolicy(
-            [self._entrant(candidate) for candidate in lineup.order],
+
+        self._first_entered = set(lineup.order)
+        self._policy = RacePolicy(
+            [self._entrant_for(candidate) for candidate in lineup.order],
             rules,
             chain.hedge_budget,
             starters=lineup.starters,
             now=now(),
             jitter=random.random,
         )
-        self._reports: dict[RunningAttempt[Candidate], _Report[T]] = {}
-        self.doubts: list[Attempt] = []
+        self._attempt_tasks: dict[RunningAttempt[Candidate], AttemptTask[T]] = {}
         self._failures: list[Attempt] = []
+        self._building_more: asyncio.Task[None] | None = None
+        # Each attempt runs in a copy of this, whichever task or timer happens to start it.
         self._context = copy_context()
-        self._alarm = Alarm(self._tell)
+        self._alarm = Alarm(self._dispatch)
         self._result: asyncio.Future[RaceResult | None] = asyncio.get_running_loop().create_future()
 
     @property
     def waiting_since(self) -> float:
+        """When the wait for the next output began. Infinite while no output is needed."""
         return self._policy.waiting_since
 
     @property
     def is_troubled(self) -> bool:
-        return self._policy.is_unusual(now())
+        """Whether the wait is unusual enough for a hold notice."""
+        return self._policy.is_wait_unusual(now())
 
     async def run(self) -> RaceResult | None:
-        """Raise `AllProvidersFailed` if no provider can do the work. None if it was abandoned."""
+        """Run the race to its result, which is None if it was abandoned.
+
+        An attempt that lost may run on after this returns, so that its provider can be timed.
+
+        Raises:
+            AllProvidersFailed: No provider could serve the request.
+        """
         self._work.changed = self._alarm.ring_soon
         try:
-            self._tell()
-            verdict = await self._result
+            self._dispatch()
+            result = await self._result
         finally:
             self.abandon()
             self._notices.unwatch(self)
-            tasks = (report.task for report in self._reports.values())
-            if closing := [task for task in tasks if task.cancelling() and not task.done()]:
-                await asyncio.wait(closing, timeout=BRIEFLY)
-        if verdict is RaceResult.LOST:
-            raise self._lost()
-        if (answer := self._standing_answer()) is not None:
+            await self._let_cancelled_attempts_close()
+
+        if result is RaceResult.LOST:
+            raise self._all_providers_failed()
+
+        answer = self._unbeaten_answer()
+        if answer is not None:
             self._work.rewind()
             self._work.accept(answer)
-        return verdict
+        return result
 
     def abandon(self) -> None:
+        """End the race with no result, because the request is not wanted any more."""
         if self._policy.is_open:
-            self._tell(lambda: self._policy.abandon(was_a_turn=self._callbacks.is_heard()))
+            self._dispatch(lambda: self._policy.abandon(was_a_turn=self._callbacks.is_heard()))
         if not self._result.done():
             self._result.set_result(None)
 
     def give_up(self) -> None:
-        """Lose it now, without waiting for the attempts that are running."""
-        self._tell(self._policy.give_up)
+        """Lose the race now, without waiting for the attempts that are running."""
+        self._dispatch(self._policy.give_up)
 
-    def _entrant(self, candidate: Candidate) -> Entrant[Candidate]:
+    async def _let_cancelled_attempts_close(self) -> None:
+        tasks = (each.task for each in self._attempt_tasks.values())
+        closing = [task for task in tasks if task.cancelling() and not task.done()]
+        if closing:
+            await asyncio.wait(closing, timeout=BRIEFLY)
+
+    def _unbeaten_answer(self) -> Any:
+        """Return the doubted answer that stands, or None if there is nothing to pass on."""
+        for attempt in self._policy.unbeaten_answers:
+            diagnosis = self._attempt_tasks[attempt].diagnosis
+            if diagnosis is None:
+                return None  # it rightly had nothing to give
+            if isinstance(diagnosis.error, Doubtful) and diagnosis.error.answer is not None:
+                return diagnosis.error.answer
+        return None
+
+    def _all_providers_failed(self) -> AllProvidersFailed:
+        since = min(self._policy.evidence_at, now())
+        return AllProvidersFailed(self._chain.modality, self._failures, since)
+
+    def _entrant_for(self, candidate: Candidate) -> Entrant[Candidate]:
         chain = self._chain
         work = self._work
+        first_output, next_output = chain.timeouts(candidate, work.options.timeout, work.weight)
         return Entrant(
             candidate,
-            *chain.timeouts(candidate, work.options.timeout, work.weight),
-            chain.standing(candidate),
-            work.role(candidate),
+            first_output,
+            next_output,
+            circuit_state=chain.standing(candidate),
+            role=work.role(candidate),
             is_repeatable=work.is_repeatable(candidate),
             is_convicted=chain.is_convicted(candidate),
             not_before=work.not_before[candidate],
         )
 
-    async def _find_more(self) -> None:
-        """Everyone has failed, so one that could not be built before is worth another try."""
-        if await self._callbacks.build_more() and self._policy.is_open:
-            built = [each for each in self._chain.built if each not in self._entered]
-            self._tell(partial(self._policy.enter, [self._entrant(each) for each in built]))
+    # Events in, commands out
 
-    def _tell(self, event: Callable[[], object] = lambda: None, *output: T) -> None:
-        """Give the policy one event, and do as it says."""
+    def _dispatch(self, event: Callable[[], None] | None = None) -> None:
+        """Bring the policy up to date, call `event` on it, and carry out its commands."""
         try:
             self._policy.update(now(), self._work.need if self._policy.is_open else Need())
-            is_leading = event()
-            if is_leading:  # before the policy looks ahead, as the output moves what is owed
-                for command in self._policy.take_commands():
-                    self._obey(command)
-                self._work.accept(*output)
-                self._callbacks.on_output()
-                self._policy.update(now(), self._work.need)
-            for command in self._policy.advance():
-                self._obey(command)
-            self._alarm.set(self._policy.wake_at)
-            if self._policy.is_open:
-                with log_and_suppress("notices"):
-                    self._notices.watch(self)
+            if event:
+                event()
+            self._advance()
         except Exception as error:
-            self._break_down(error)
+            self._abort(error)
 
     def _on_output(self, attempt: RunningAttempt[Candidate], item: T) -> None:
-        self._tell(partial(self._policy.output, attempt), item)
+        """Do as `_dispatch` does for one item of output, and pass it on if it is the lead's."""
+        try:
+            self._policy.update(now(), self._work.need if self._policy.is_open else Need())
+            if self._policy.on_output(attempt):
+                # The item changes what is owed, so it is accepted before the policy looks ahead.
+                for command in self._policy.take_commands():
+                    self._carry_out(command)
+                self._work.accept(item)
+                self._callbacks.on_output()
+                self._policy.update(now(), self._work.need)
+            self._advance()
+        except Exception as error:
+            self._abort(error)
 
-    def _break_down(self, error: Exception) -> None:
-        """Our own failure, which whoever awaits the race must make good."""
-        self._policy.state = policy.RaceState.ENDED
+    def _advance(self) -> None:
+        for command in self._policy.advance():
+            self._carry_out(command)
+        self._alarm.set(self._policy.wake_at)
+        if self._policy.is_open:
+            with log_and_suppress("notices"):
+                self._notices.watch(self)
+
+    def _abort(self, error: Exception) -> None:
+        """Stop everything after a bug of our own, and have `run` raise the error."""
+        self._policy.abort()
         self._alarm.set(math.inf)
-        for report in self._reports.values():
-            report.cancel()
+        for attempt_task in self._attempt_tasks.values():
+            attempt_task.cancel()
         if not self._result.done():
             self._result.set_exception(error)
 
-    def _obey(self, command: commands.Command[Candidate]) -> None:
+    def _carry_out(self, command: commands.Command[Candidate]) -> None:
         match command:
-            case commands.Start(attempt):
-                self._spawn(attempt, self._drive)
-            case commands.AskControl(attempt):
-                self._spawn(attempt, self._drive_control)
-            case commands.Admit(attempt):
-                self._reports[attempt].admit(self._chain.on_metrics)
-            case commands.Cancel(attempt):
-                self._reports[attempt].cancel()
-            case commands.Lead(attempt):
+            case commands.StartAttempt(attempt):
+                self._spawn(attempt, self._run_attempt)
+            case commands.AskControlQuestion(attempt):
+                self._spawn(attempt, self._run_control_question)
+            case commands.AdmitStandby(attempt):
+                self._attempt_tasks[attempt].admit(self._chain.on_metrics)
+            case commands.CancelAttempt(attempt):
+                self._attempt_tasks[attempt].cancel()
+            case commands.SwitchLead(attempt):
                 self._work.rewind()
                 self._chain.took_over(attempt.entrant.provider, covers=attempt.began_as_standby)
-            case commands.Learn(attempt, seconds, was_beaten) if self._reports[attempt].is_timed:
-                seconds /= self._reports[attempt].weight
-                self._chain.learn(attempt.entrant.provider, seconds, was_beaten=was_beaten)
-            case commands.Overtaken(attempt):
+            case commands.RecordLatency():
+                self._record_latency(command)
+            case commands.RecordOvertaken(attempt):
                 self._chain.overtaken(attempt.entrant.provider)
-            case commands.Judge():
-                self._judge(command)
+            case commands.RecordOutcome():
+                self._record_outcome(command)
             case commands.Apologise():
                 self._callbacks.on_overdue()
-            case commands.CountLoss():
-                self._callbacks.on_loss(self._lost())
-            case commands.End(verdict) if not self._result.done():
-                self._result.set_result(verdict)
+            case commands.CountLostTurn():
+                self._callbacks.on_loss(self._all_providers_failed())
+            case commands.EndRace(result) if not self._result.done():
+                self._result.set_result(result)
+
+    def _record_latency(self, command: commands.RecordLatency[Candidate]) -> None:
+        attempt_task = self._attempt_tasks[command.attempt]
+        if attempt_task.is_timed:
+            provider = command.attempt.entrant.provider
+            seconds = command.seconds / attempt_task.weight
+            self._chain.learn(provider, seconds, was_beaten=command.was_beaten)
+
+    def _record_outcome(self, command: commands.RecordOutcome[Candidate]) -> None:
+        attempt = command.attempt
+        outcome = command.outcome
+        provider = attempt.entrant.provider
+        if outcome == "cancelled" and attempt.first_owed_at == math.inf:
+            return  # it had not been asked for anything
+
+        record = self._chain.judge(
+            provider,
+            outcome,
+            self._diagnosis_for(command),
+            started_at=min(attempt.first_owed_at, now()),
+            hedge=attempt.is_hedge,
+            has_output=attempt.output_at is not None,
+        )
+
+        if outcome == "served" and attempt.longest_gap is not None:
+            self._chain.record_longest_gap(provider, attempt.longest_gap)
+        elif outcome == "silent":
+            self.doubts.append(record)
+        elif outcome in _BLAMED_OUTCOMES:
+            self._failures.append(record)
+            # While a slow lead is still writing, a backup's failure has cost the caller no time.
+            if not self._policy.is_lead_lagging:
+                self._notices.on_attempt_failed(self)
+
+    def _diagnosis_for(self, command: commands.RecordOutcome[Candidate]) -> Diagnosis | None:
+        """Return what to report as wrong with an attempt: the race's finding, or else its own."""
+        if command.kind:
+            found = Diagnosis.of_silence(command.kind, _CAUSES[command.kind])
+            failure = replace(found.failure, is_conviction=command.is_conviction)
+            return replace(found, failure=failure)
+
+        own = self._attempt_tasks[command.attempt].diagnosis
+        was_only_silent = own is None or own.failure.kind is Kind.MISS
+        if was_only_silent and command.outcome in _BLAMED_OUTCOMES:
+            return Diagnosis.of_silence(Kind.EMPTY, "still says nothing")
+        return own
+
+    # The attempts' tasks
 
     def _spawn(
         self,
         attempt: RunningAttempt[Candidate],
-        drive: Callable[[_Report[T]], Coroutine[None, None, None]],
+        run: Callable[[AttemptTask[T]], Coroutine[None, None, None]],
     ) -> None:
-        report = _Report(attempt, self._work.weight, self._on_output, self._alarm)
-        self._reports[attempt] = report
-        report.task = self._tasks.spawn(drive(report), self._context.copy())
+        attempt_task = AttemptTask(attempt, self._work.weight, self._on_output, self._alarm)
+        self._attempt_tasks[attempt] = attempt_task
+        attempt_task.task = self._tasks.spawn(run(attempt_task), self._context.copy())
 
-    async def _drive(self, report: _Report[T]) -> None:
-        attempt = report.attempt
+    async def _run_attempt(self, attempt_task: AttemptTask[T]) -> None:
+        """Send the request to one provider, and tell the policy how that ended."""
+        attempt = attempt_task.attempt
         candidate = attempt.entrant.provider
-        metrics_sink.set((candidate, partial(report.measured, self._chain.on_metrics)))
-        if not await self._run_to_end(self._attempt(candidate, report), report):
+        metrics_sink.set((candidate, partial(attempt_task.forward_metrics, self._chain.on_metrics)))
+        is_still_wanted = await self._run_to_end(self._ask(candidate, attempt_task), attempt_task)
+        if not is_still_wanted:
             return
-        diagnosis = report.diagnosis
+
+        diagnosis = attempt_task.diagnosis
         if diagnosis is None:
-            self._tell(partial(self._policy.finished, attempt))
-        elif isinstance(diagnosis.error, Doubtful) or diagnosis.failure.kind is Kind.MISS:
-            self._tell(partial(self._policy.doubted, attempt, self._doubt(candidate, diagnosis)))
+            self._dispatch(partial(self._policy.on_finished, attempt))
+        elif diagnosis.failure.kind is Kind.MISS:
+            is_long = self._work.is_long_silence(candidate)
+            doubt = DoubtKind.LONG_SILENCE if is_long else DoubtKind.SILENCE
+            self._dispatch(partial(self._policy.on_doubtful_answer, attempt, doubt))
+        elif isinstance(diagnosis.error, Doubtful):
+            self._dispatch(partial(self._policy.on_doubtful_answer, attempt, DoubtKind.FLAW))
         else:
-            if self._policy.is_leading(attempt):
-                self._work.rewind()
-            self._tell(partial(self._policy.failed, attempt, self._note_wait(attempt, diagnosis)))
-            is_stuck = self._policy.is_open and self._policy.has_everyone_failed
-            if is_stuck and self._finding_more is None:
-                self._finding_more = self._tasks.spawn(self._find_more())
+            self._on_failure(attempt, diagnosis)
 
-    async def _drive_control(self, report: _Report[T]) -> None:
-        candidate = report.attempt.entrant.provider
-        metrics_sink.set(None)  # it is no part of the conversation
-        if await self._run_to_end(self._work.control(candidate, report), report):
-            failure = report.diagnosis.failure if report.diagnosis else None
-            self._tell(partial(self._policy.control_ended, report.attempt, failure))
+    async def _run_control_question(self, attempt_task: AttemptTask[T]) -> None:
+        """Put the control question to one provider, and tell the policy how that ended."""
+        question = attempt_task.attempt
+        metrics_sink.set(None)  # the question is no part of the conversation
+        request = self._work.control(question.entrant.provider, attempt_task)
+        if await self._run_to_end(request, attempt_task):
+            failure = attempt_task.diagnosis.failure if attempt_task.diagnosis else None
+            self._dispatch(partial(self._policy.on_control_ended, question, failure))
 
-    async def _run_to_end(self, request: Awaitable[None], report: _Report[T]) -> bool:
-        """Leaves any failure in `report`. False if the race no longer wants to know."""
+    async def _ask(self, candidate: Candidate, attempt_task: AttemptTask[T]) -> None:
+        """Run `Work.attempt`. However a standby ends, it does not return until it is admitted."""
+        try:
+            await self._work.attempt(candidate, attempt_task)
+        except Exception:
+            await attempt_task.admitted()
+            raise
+        await attempt_task.admitted()
+
+    async def _run_to_end(self, request: Awaitable[None], attempt_task: AttemptTask[T]) -> bool:
+        """Await a request, and diagnose any error. Return False if the race has cancelled it."""
+        attempt = attempt_task.attempt
         try:
             await request
         except Exception as error:
-            report.diagnosis = diagnose(error, report.attempt.entrant.provider.profile)
+            attempt_task.diagnosis = diagnose(error, attempt.entrant.provider.profile)
         except asyncio.CancelledError:
-            if not report.task.cancelling():
-                report.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")
-            else:
-                if not report.is_over:  # the call is closing
-                    self._tell(partial(self._policy.withdraw, report.attempt))
+            if attempt_task.task.cancelling():
+                if not attempt_task.is_over:
+                    # The race did not cancel it, so the call is closing.
+                    self._dispatch(partial(self._policy.on_cancelled, attempt))
                     self.abandon()
                 raise
-        is_news = not report.is_over
-        report.is_over = True
-        return is_news
+            # Nobody cancelled this task. The plugin awaited something that had been cancelled.
+            attempt_task.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")
 
-    def _doubt(self, candidate: Candidate, diagnosis: Diagnosis) -> Doubt:
-        if diagnosis.failure.kind is not Kind.MISS:
-            return Doubt.FLAW
-        return Doubt.LONG_SILENCE if self._work.is_long_silence(candidate) else Doubt.SILENCE
+        is_still_wanted = not attempt_task.is_over
+        attempt_task.is_over = True
+        return is_still_wanted
 
-    def _note_wait(self, attempt: RunningAttempt[Candidate], diagnosis: Diagnosis) -> Failure:
-        """Remember when it may be sent this request again. Returns the failure for the policy."""
+    def _on_failure(self, attempt: RunningAttempt[Candidate], diagnosis: Diagnosis) -> None:
+        if self._policy.is_leading(attempt):
+            self._work.rewind()
+        failure = self._restrict_retries(attempt, diagnosis)
+        self._dispatch(partial(self._policy.on_failed, attempt, failure))
+
+        is_stuck = self._policy.is_open and self._policy.has_everyone_failed
+        if is_stuck and self._building_more is None:
+            self._building_more = self._tasks.spawn(self._enter_newly_built())
+
+    def _restrict_retries(
+        self, attempt: RunningAttempt[Candidate], diagnosis: Diagnosis
+    ) -> Failure:
+        """Note when later races may ask this provider again. Return the failure for this race."""
         entrant = attempt.entrant
         failure = diagnosis.failure
         if entrant.is_repeatable:
             if failure.retry_after:
                 self._work.not_before[entrant.provider] = now() + failure.retry_after
             return failure
-        # A request that may have acted is sent again only as LiveKit itself would send it.
+
+        # A request that may have had side effects is sent again only as LiveKit would send it.
         self._work.not_before[entrant.provider] = math.inf
         error = diagnosis.error
-        is_plugins_own = isinstance(error, APIError) and not isinstance(error, NoOutput)
-        is_retryable = is_plugins_own and getattr(error, "retryable", False)
+        is_from_plugin = isinstance(error, APIError) and not isinstance(error, NoOutput)
+        is_retryable = is_from_plugin and getattr(error, "retryable", False)
         if is_retryable and attempt.output_at is None:
             return failure
         return replace(failure, retry_after=math.inf)
 
-    async def _attempt(self, candidate: Candidate, report: _Report[T]) -> None:
-        """However a standby ends, that is news only once it is admitted."""
-        try:
-            await self._work.attempt(candidate, report)
-        except Exception:
-            await report.admitted()
-            raise
-        await report.admitted()
-
-    def _standing_answer(self) -> Any:
-        """What is still to be passed on, of the doubtful answers that nobody bettered."""
-        for attempt in self._policy.standing:
-            diagnosis = self._reports[attempt].diagnosis
-            if diagnosis is None:  # it rightly had nothing to give
-                return None
-            if isinstance(diagnosis.error, Doubtful) and diagnosis.error.answer is not None:
-                return diagnosis.error.answer
-        return None
-
-    def _judge(self, judged: commands.Judge[Candidate]) -> None:
-        attempt = judged.attempt
-        report = self._reports[judged.attempt]
-        diagnosis = report.diagnosis
-        is_blamed = judged.outcome in ("failed", "outrun")
-        if judged.kind:
-            diagnosis = Diagnosis.of_silence(judged.kind, _CAUSES[judged.kind])
-            failure = replace(diagnosis.failure, is_conviction=judged.is_conviction)
-            diagnosis = replace(diagnosis, failure=failure)
-        elif is_blamed and (not diagnosis or diagnosis.failure.kind is Kind.MISS):
-            diagnosis = Diagnosis.of_silence(Kind.EMPTY, "still says nothing")
-        if judged.outcome == "cancelled" and attempt.first_owed_at == math.inf:
-            return  # it had not been asked for anything
-        record = self._chain.judge(
-            attempt.entrant.provider,
-            judged.outcome,
-            diagnosis,
-            started_at=min(attempt.first_owed_at, now()),
-            hedge=attempt.is_hedge,
-            has_output=attempt.output_at is not None,
-        )
-        if judged.outcome == "served" and attempt.longest_gap is not None:
-            self._chain.learn_gap(attempt.entrant.provider, attempt.longest_gap)
-        if is_blamed:
-            self._failures.append(record)
-            if not self._policy.is_lead_lagging:  # a backup's failure has then cost no time
-                self._notices.attempt_failed(self)
-        elif judged.outcome == "silent":
-            self.doubts.append(record)
-
-    def _lost(self) -> AllProvidersFailed:
-        return AllProvidersFailed(
-            self._chain.modality, self._failures, min(self._policy.evidence_at, now())
-        )
-
-
-class _Report(AttemptReporter[T]):
-    task: asyncio.Task[None]
-
-    def __init__(
-        self,
-        attempt: RunningAttempt[Candidate],
-        weight: float,
-        on_output: Callable[[RunningAttempt[Candidate], T], None],
-        alarm: Alarm,
-    ) -> None:
-        self.attempt = attempt
-        self.weight = weight
-        self.diagnosis: Diagnosis | None = None
-        self.is_over = False
-        self._on_output = on_output
-        self._alarm = alarm
-        self.is_standby = attempt.began_as_standby
-        self.is_timed = not self.is_standby
-        self._admission = asyncio.Event()
-        self._held_metrics: deque[Any] = deque(maxlen=_MOST_HELD_METRICS)
-
-    async def admitted(self) -> None:
-        if self.is_standby:
-            await self._admission.wait()
-
-    def admit(self, on_metrics: Callable[[Any], None]) -> None:
-        self.is_standby = False
-        self._admission.set()
-        with log_and_suppress("metrics"):
-            while self._held_metrics:
-                on_metrics(self._held_metrics.popleft())
-
-    def measured(self, on_metrics: Callable[[Any], None], metrics: Any) -> None:
-        if self.is_standby:
-            self._held_metrics.append(metrics)
-        else:
-            on_metrics(metrics)
-
-    def cancel(self) -> None:
-        if not self.is_over:
-            self.is_over = True
-            self.task.cancel()
-
-    def output(self, item: T) -> None:
-        self._on_output(self.attempt, item)
-
-    def alive(self, seconds: float = 0.0) -> None:
-        self.attempt.alive_until = now() + seconds
-
-    def stance(self, stance: Stance) -> None:
-        self.attempt.stance = stance
-        self._alarm.ring_soon()
+    async def _enter_newly_built(self) -> None:
+        """Try again to build the providers that could not be built, and enter any that now are."""
+        if await self._callbacks.build_more() and self._policy.is_open:
+            built = [each for each in self._chain.built if each not in self._first_entered]
+            entrants = [self._entrant_for(each) for each in built]
+            self._dispatch(partial(self._policy.add_entrants, entrants))

@@ -1,7 +1,12 @@
-"""Serves one LLM or TTS stream: a race, and after a lost one an apology and another.
+"""Serves one stream or request of a supervised model, and retries it if every provider fails.
 
-The policy in `turns.py` says what a loss costs and whether to go again. Outside a speech, the
-stream is the application's own request, which fails over but is no turn.
+The request is raced among the providers. If the race is lost, the loss is charged to the budget,
+the caller hears an apology, and the race is run again after a pause. That goes on until a provider
+answers, the caller speaks or a limit trips. `OwedReply` decides what a loss costs, and whether to
+go again.
+
+A request that is made outside any of the agent's speeches is the application's own. It fails over
+in the same way, but it is no turn: its failure costs nothing, and is raised at once.
 """
 
 import asyncio
@@ -27,30 +32,46 @@ from .work import AttemptReporter, Work
 
 T = TypeVar("T")
 
-_POLL = 0.1  # only while a lost reply is still being tried
+# Seconds between looks at the session's queue of speeches, made only while a lost reply is retried.
+_QUEUE_POLL_INTERVAL = 0.1
 
 
 class TurnRetry:
+    """Runs the races for one stream. Use it as a context manager, for as long as the stream lasts.
+
+    An LLM stream calls `serve` once. A TTS stream may call it for each part of its text.
+    """
+
     def __init__(self, context: ModalityContext, model: Any, *, is_turn: bool = True) -> None:
+        """Make it inside the speech that the stream belongs to, if there is one.
+
+        Args:
+            context: The supervised model's collaborators.
+            model: The supervised model, which is named as the source of any `error` event.
+            is_turn: False for a request that is no turn even inside a speech, as in a tool.
+        """
         self._speech = current_speech() if is_turn else None
         self.turn = context.turns.of(self._speech)
+
         self._chain = context.chain
         self._pool = context.pool
         self._budget = context.budget
         self._handle = context.handle
         self._notices = context.notices
         self._tasks = context.tasks
-        self._model = model
-        self._reply = OwedReply(context.chain.modality, self.turn.lost_in)
         self._turns = context.turns
-        self._ended_at = self._failing_since = math.inf
-        self._running: RaceDriver[Any] | None = None
-        self._giving_way: asyncio.Task[None] | None = None
+        self._model = model
+
+        self._reply = OwedReply(context.chain.modality, self.turn.lost_in)
+        self._ended_at = math.inf
+        self._failing_since = math.inf
+        self._race: RaceDriver[Any] | None = None
+        self._queue_watcher: asyncio.Task[None] | None = None
         self._apology: asyncio.Task[None] | None = None
 
     @property
     def is_live(self) -> bool:
-        """Whether it is a caller who is waiting, and not a program."""
+        """Whether a caller is waiting for the stream, and not a program such as `session.run`."""
         return self._speech is not None and not self._handle.is_awaited
 
     def __enter__(self) -> Self:
@@ -58,34 +79,44 @@ class TurnRetry:
 
     def __exit__(self, *_: object) -> None:
         self._ended_at = now()
-        if self._giving_way:
-            self._giving_way.cancel()
+        if self._queue_watcher:
+            self._queue_watcher.cancel()
         if self._apology and self._speech and self._speech.interrupted:
             self._notices.withdraw(self._apology)
         if self._reply.state is ReplyState.ANSWERED:
             self._budget.served()
 
     async def serve(self, work: Work[Any], prefer: Candidate | None) -> None:
+        """Get the request answered, by `prefer` first if that provider is in service.
+
+        Raises:
+            APIError: No provider served it, and it is not worth retrying any longer.
+        """
         for retry in count(1):
             try:
-                await self._race(work, prefer, is_retry=retry > 1)
-                if self._reply.state is ReplyState.LOST:  # it has been answered, with nothing
-                    self._on_output()
-                self._budget.was_rightly_silent()
-                return
+                await self._run_race(work, prefer, is_retry=retry > 1)
             except AllProvidersFailed as error:
                 lost = error
+            else:
+                self._on_served()
+                return
+
             if self._speech is not None:
+                # A preemptive reply may be thrown away, so it is no loss until it is scheduled.
                 await until_scheduled(self._speech)
-                self._lose(lost)
+                self._record_loss(lost)
                 if await self._wait_to_retry(self._speech, work, lost, retry):
                     continue
-            if self.is_live:  # LiveKit logs its causes, and a provider may quote the caller
+
+            if self.is_live:
+                # LiveKit logs an error's causes, and a provider's error may quote the caller.
                 raise lost from None
             raise lost.as_first_cause() from lost.first_cause
 
-    async def _race(self, work: Work[Any], prefer: Candidate | None, *, is_retry: bool) -> None:
-        chain = self._chain
+    # One race
+
+    async def _run_race(self, work: Work[Any], prefer: Candidate | None, *, is_retry: bool) -> None:
+        """Race the request, and at once again if it was changed or another provider was built."""
         callbacks = RaceCallbacks(
             is_heard=self._is_heard,
             on_output=self._on_output,
@@ -96,61 +127,109 @@ class TurnRetry:
         while True:
             if self._handle.is_over:
                 raise RuntimeError("this supervisor is closed")
-            rules = self._rules(work, is_retry=is_retry)
+
+            rules = self._rules_for(work, is_retry=is_retry)
             try:
-                lineup = chain.lineup(prefer)
-                self._running = RaceDriver(
-                    chain, work, lineup, rules, callbacks, self._notices, self._tasks
+                lineup = self._chain.lineup(prefer)
+                self._race = RaceDriver(
+                    self._chain, work, lineup, rules, callbacks, self._notices, self._tasks
                 )
-                if await self._running.run():
+                if await self._race.run() is not None:
                     return
             except AllProvidersFailed as lost:
-                if not (work.recover(lost) or await self._pool.rebuild_now()):
+                is_worth_another_race = work.recover(lost) or await self._pool.rebuild_now()
+                if not is_worth_another_race:
                     raise
             except Exception as error:
                 log_own_failure("race", error)
-                await self._unsupervised(work)
+                await self._serve_without_race(work)
                 return
             finally:
-                self._running = None
+                self._race = None
 
-    def _rules(self, work: Work[Any], *, is_retry: bool) -> RaceRules:
+    def _rules_for(self, work: Work[Any], *, is_retry: bool) -> RaceRules:
         options = work.options
         rules = self._chain.rules_for(options)
-        is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
-        rules = replace(rules, outlasts_firm_deadline=is_worth_waiting)
+        rules = replace(rules, outlasts_firm_deadline=self._is_worth_waiting())
         if is_retry:
+            # `serve` is doing the backoff, so each of its races asks each provider once.
             return replace(rules, rounds=1, livekit_pauses=(), give_up_at=self._reply.give_up_at)
         if self.is_live or "max_outage_seconds" in self._chain.set_by_user:
             return rules
-        # No hook can help a program, so it waits out a hang for as long as LiveKit would.
-        retrying_for = options.max_retry * (options.timeout + options.retry_interval)
-        return replace(rules, max_outage=max(rules.max_outage, retrying_for))
 
-    async def _unsupervised(self, work: Work[Any]) -> None:
-        """Our own code has failed, so the provider is asked as a bare session would ask it."""
+        # No hook can help a program, so it waits out a hang for as long as LiveKit would.
+        livekit_retries_for = options.max_retry * (options.timeout + options.retry_interval)
+        return replace(rules, max_outage=max(rules.max_outage, livekit_retries_for))
+
+    async def _serve_without_race(self, work: Work[Any]) -> None:
+        """Ask the current provider once, as a bare session would, after a bug in the race."""
         candidate = self._chain.current
         started_at = now()
         metrics_sink.set((candidate, self._chain.on_metrics))
         try:
             work.rewind()
-            try:
-                await work.attempt(candidate, _PassOn(work))
-            except Doubtful as doubtful:
-                if doubtful.answer is not None:
-                    work.accept(doubtful.answer)
+            await _attempt_directly(work, candidate)
         except Exception as error:
-            failed = self._chain.judge(
-                candidate, "failed", diagnose(error, candidate.profile), started_at=started_at
-            )
+            diagnosis = diagnose(error, candidate.profile)
+            failed = self._chain.judge(candidate, "failed", diagnosis, started_at=started_at)
             raise AllProvidersFailed(self._chain.modality, [failed], started_at) from None
         self._on_output()
+
+    # What a race reports
+
+    def _is_heard(self) -> bool:
+        """Whether the speech is queued to play, so that its silence reaches the caller."""
+        return self._speech is not None and self._speech.scheduled
+
+    def _on_output(self) -> None:
+        self._failing_since = math.inf
+        is_refund_due = self._reply.answered()
+        if is_refund_due:
+            self._budget.refund()
+        if self._apology:
+            self._notices.withdraw(self._apology)
+
+    def _on_served(self) -> None:
+        if self._reply.state is ReplyState.LOST:
+            self._on_output()  # it has been answered after all, if only with nothing
+        # With or without output, a provider is up, so any outage is over.
+        self._budget.was_rightly_silent()
+
+    def _on_overdue(self) -> None:
+        is_caller_waiting = self._is_heard() and self.is_live
+        if self._speech and is_caller_waiting and self._apology is None:
+            self._apologise(self._speech)
+
+    def _on_loss(self, lost: AllProvidersFailed) -> None:
+        # An abandoned turn is no loss to a caller who has been answered since.
+        has_been_answered_since = self._budget.served_at > self._ended_at
+        if not self._is_heard() or has_been_answered_since:
+            return
+
+        self._record_loss(lost)
+        if self._speech and self._race:
+            self._watch_queue(self._speech)
+
+    # After a loss
+
+    def _record_loss(self, lost: AllProvidersFailed) -> None:
+        if self._handle.is_closing:
+            return
+
+        # The pauses between this stream's races belong to the outage too.
+        self._failing_since = min(self._failing_since, lost.since)
+        lost.since = self._failing_since
+
+        has_cost = self._budget.lose(lost, self._model, counts=self._reply.would_cost_a_turn)
+        self._reply.lost(has_cost=has_cost, outage_ends_at=self._budget.outage_ends_at(lost))
 
     async def _wait_to_retry(
         self, speech: SpeechHandle, work: Work[Any], lost: AllProvidersFailed, retry: int
     ) -> bool:
+        """Apologise, and pause before another race. Return whether to run one."""
         if self._budget.is_escalating:
             return False
+
         may_pass = lost.is_outage and work.can_wait
         pause = self._reply.retry_after(
             retry, self._situation(), now(), may_pass=may_pass, jitter=random.random()
@@ -159,27 +238,32 @@ class TurnRetry:
             if self._apology is None:
                 speech.add_done_callback(self._apologise)  # after whatever could be said
             return False
+
         if self._apology is None:
             self._apologise(speech)
         with self._notices.in_trouble(since=lost.since):
             await asyncio.wait([self._watch_queue(speech)], timeout=pause)
+
         if now() >= self._reply.give_up_at:
-            self._lose(AllProvidersFailed(self._chain.modality, (), now()))
-        is_worth_waiting = self._reply.is_worth_waiting(self._situation(), now())
-        return is_worth_waiting and not self._budget.is_escalating
+            # The outage limit has passed during the pause, and only a failure makes it trip.
+            self._record_loss(AllProvidersFailed(self._chain.modality, (), now()))
+        return self._is_worth_waiting() and not self._budget.is_escalating
 
     def _watch_queue(self, speech: SpeechHandle) -> asyncio.Task[None]:
-        """Done once another speech is queued behind this one, which then gives way to it."""
+        """Return a task that ends when another speech is queued behind this one."""
+        if self._queue_watcher is None or self._queue_watcher.done():
+            self._queue_watcher = self._tasks.spawn(self._give_way_when_queued(speech))
+        return self._queue_watcher
 
-        async def give_way() -> None:
-            while not self._turns.is_holding_up(speech):
-                await asyncio.sleep(_POLL)
-            if self._running and self._reply.state is ReplyState.LOST:
-                self._running.give_up()
+    async def _give_way_when_queued(self, speech: SpeechHandle) -> None:
+        """Stop racing a lost reply once it holds up another, such as the application's apology."""
+        while not self._turns.is_holding_up(speech):
+            await asyncio.sleep(_QUEUE_POLL_INTERVAL)
+        if self._race and self._reply.state is ReplyState.LOST:
+            self._race.give_up()
 
-        if self._giving_way is None or self._giving_way.done():
-            self._giving_way = self._tasks.spawn(give_way())
-        return self._giving_way
+    def _is_worth_waiting(self) -> bool:
+        return self._reply.is_worth_waiting(self._situation(), now())
 
     def _situation(self) -> Situation:
         return Situation(
@@ -189,43 +273,25 @@ class TurnRetry:
             is_in_the_way=bool(self._speech and self._turns.is_holding_up(self._speech)),
         )
 
-    def _is_heard(self) -> bool:
-        return self._speech is not None and self._speech.scheduled
-
-    def _on_output(self) -> None:
-        self._failing_since = math.inf
-        if self._reply.answered():
-            self._budget.refund()
-        if self._apology:
-            self._notices.withdraw(self._apology)
-
-    def _on_overdue(self) -> None:
-        if self._speech and self._is_heard() and self.is_live and self._apology is None:
-            self._apologise(self._speech)
-
-    def _on_loss(self, lost: AllProvidersFailed) -> None:
-        # An abandoned turn is no loss to a caller who has been answered since.
-        if self._is_heard() and self._budget.served_at <= self._ended_at:
-            self._lose(lost)
-            if self._speech and self._running:
-                self._watch_queue(self._speech)
-
-    def _lose(self, lost: AllProvidersFailed) -> None:
-        if self._handle.is_closing:
-            return
-        # The pauses between its races belong to the outage too.
-        lost.since = self._failing_since = min(self._failing_since, lost.since)
-        has_cost = self._budget.lose(lost, self._model, counts=self._reply.would_cost_a_turn)
-        self._reply.lost(has_cost=has_cost, outage_ends_at=self._budget.outage_ends_at(lost))
-
     def _apologise(self, speech: SpeechHandle) -> None:
         if not (speech.interrupted or self._handle.is_over):
             self._apology = self._notices.announce("trouble")
 
 
-class _PassOn(AttemptReporter[T]):
+class _DirectReporter(AttemptReporter[T]):
+    """The reporter for an attempt that is in no race. It passes all output straight on."""
+
     def __init__(self, work: Work[T]) -> None:
         self._work = work
 
     def output(self, item: T) -> None:
         self._work.accept(item)
+
+
+async def _attempt_directly(work: Work[T], candidate: Candidate) -> None:
+    """Make one attempt outside any race. With nobody to better it, a doubtful answer stands."""
+    try:
+        await work.attempt(candidate, _DirectReporter(work))
+    except Doubtful as doubtful:
+        if doubtful.answer is not None:
+            work.accept(doubtful.answer)

@@ -1,4 +1,9 @@
-"""All that a modality tells the race, which is the same for STT, LLM and TTS."""
+"""The interface between a race and a modality, which lets one race serve STT, LLM and TTS.
+
+Each modality subclasses `Work` to say how its request is sent to a provider, and what to do with
+the output. `RaceDriver` may run several attempts at one request at once, and gives each an
+`AttemptReporter` through which to report.
+"""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,90 +18,107 @@ from voice_supervisor._providers.diagnosis import AllProvidersFailed
 from voice_supervisor_policies.race.attempts import Need, Role, Stance
 
 T = TypeVar("T")
+"""One item of output, such as a chunk of text, some audio or a transcript."""
 
 
 class AttemptReporter(ABC, Generic[T]):
-    """How an attempt tells the race what it has."""
+    """What one attempt uses to tell the race of its output, and of its signs of life."""
 
     is_timed = True
-    """False if its wait says nothing about the provider's pace."""
+    """The attempt sets this to False if its wait says nothing about the provider's latency."""
     is_standby = False
-    """True while its answer is not wanted. It must then change nothing in the `Work`."""
+    """True while its answer is being held back. It must then change nothing in the `Work`."""
 
     async def admitted(self) -> None:
-        """Await this between asking the provider and using its answer. It holds a standby back."""
+        """Wait until the attempt's answer is wanted, which is at once unless it is a standby.
+
+        Await this after sending the request, and before using the answer.
+        """
 
     @abstractmethod
     def output(self, item: T) -> None:
-        """Real output. It reaches `Work.accept` only if this attempt leads."""
+        """Report real output. It reaches `Work.accept` only if this attempt is the lead."""
 
     def alive(self, seconds: float = 0.0) -> None:
-        """The provider is at work on output that it cannot show, and may be for this long."""
+        """Report that the provider is at work with nothing to show, and may be for so much longer.
+
+        This puts off a hedge and the deadline, within limits.
+        """
 
     def stance(self, stance: Stance) -> None:
-        """What a live stream makes of the sound."""
+        """Report what a live STT stream makes of the sound so far."""
 
 
 class Work(ABC, Generic[T]):
-    """A request, and a cursor that says how much of it has been passed on."""
+    """One request that can be raced among providers.
+
+    It keeps a *cursor*, which says how much of the answer has been passed on to the session. Each
+    attempt starts from the cursor, so a backup finishes what a failed provider began.
+    """
 
     def __init__(self, options: APIConnectOptions) -> None:
         self.options = options
-        """What the session, or the application, asked for."""
+        """The connection options that the session, or the application, gave with the request."""
         self.changed: Callable[[], None] = lambda: None
-        """Call it when `need` has changed."""
+        """The subclass calls this when `need` has changed, to have the race look at it again."""
         self.not_before: defaultdict[Candidate, float] = defaultdict(lambda: -math.inf)
-        """When each provider may next be sent this request, whatever race it is in."""
+        """When each provider may next be sent this request, in this race or in a later one."""
 
     @abstractmethod
     async def attempt(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
-        """Ask one provider, from the cursor. It may lose, so it passes nothing on itself.
+        """Ask one provider for the answer from the cursor on, and give its output to `report`.
 
-        Raise `Doubtful` for an answer that may be wrong. With the kind `MISS` it is a silence,
-        which `control` settles. With any other, it stands if no provider has a better one.
+        The attempt may lose the race, so it must pass nothing to the session itself.
+
+        Raises:
+            Doubtful: The answer may be wrong. With the kind `MISS` it is empty, and `control`
+                settles whether that is right. With any other, it stands unless it is bettered.
+            Exception: The provider failed.
         """
+
+    @abstractmethod
+    def accept(self, item: T) -> None:
+        """Pass the lead attempt's output to the session, and move the cursor past it."""
+
+    def rewind(self) -> None:
+        """Forget whatever was accepted but held back, because the lead is changing hands."""
 
     async def control(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
         """Ask a silent provider a question whose answer is known, and throw the reply away.
 
-        Raise if it gives none. Return if it does, or if there is no such question to ask, and its
-        silence then stands. Of `report`, only `alive` may be used.
+        Raise if it gives no answer. Return if it gives one, or if there is no such question to
+        ask, and its silence then stands. Of `report`, only `alive` may be used.
         """
 
     def is_long_silence(self, candidate: Candidate) -> bool:
-        """Whether it has been silent for so many turns that a backup is asked in any case."""
+        """Whether the provider has been silent for so many turns that a backup is asked anyway."""
         return False
 
     def is_repeatable(self, candidate: Candidate) -> bool:
-        """Whether this request may be sent to it twice, or to a backup while it is at work."""
+        """Whether this request may be sent to the provider twice, or to a backup meanwhile."""
         return candidate.repeatable is not False
 
-    @abstractmethod
-    def accept(self, item: T) -> None:
-        """Pass on the leading attempt's output, and move the cursor."""
-
-    def rewind(self) -> None:
-        """The lead is changing hands: forget whatever was held back."""
-
     def role(self, candidate: Candidate) -> Role:
+        """How readily the provider may be asked to serve this request."""
         if not candidate.speaks_language:
             return Role.UNFIT
         return Role.LAST_RESORT if candidate.last_resort else Role.ABLE
 
     def recover(self, lost: AllProvidersFailed) -> bool:
-        """Change the request so that another race is worth running, if that can be done."""
+        """Try to change a request that nobody served. Return whether to race it again at once."""
         return False
 
     @property
     def need(self) -> Need:
+        """How far the request has got. The race reads this at every event."""
         return Need()
 
     @property
     def can_wait(self) -> bool:
-        """Whether the rest is still worth having once the turn has been lost."""
+        """Whether the rest of the answer is still worth having once the turn has been lost."""
         return True
 
     @property
     def weight(self) -> float:
-        """How long this request should take, where 1 is a short one."""
+        """How long this request should take, where 1 is a short one. It scales the time limits."""
         return 1.0

@@ -1,1 +1,13 @@
-"""Each provider's health and pace, in this call and shared between calls."""
+"""Each provider's circuit breaker and latency, within one call and shared between calls.
+
+LiveKit runs each call in its own process. With a store between them, a call that starts during an
+outage goes straight to a backup, and knows how quickly each provider usually answers.
+
+    tracker.py      what one call knows, which is all that the rest of the call uses
+    sync.py         keeps that in step with the store
+    sync_thread.py  the thread on which it does so
+    updates.py      what passes between the call and the store, and how it is merged
+    stored.py       the format of the store's entries
+    store.py        the interface of a store, and how one is opened and checked
+    control.py      what the `status`, `disable` and `enable` commands do to a store
+"""

@@ -1,6 +1,9 @@
-"""What an operator can see and change in a store."""
+"""What an operator can see and change in a health store.
 
-import math
+The `status` command calls `read_status`, and `disable` and `enable` call `set_disabled`. Both block
+on the store, and are never used during a call.
+"""
+
 from dataclasses import dataclass
 
 from voice_supervisor._base.records import MODALITIES, Modality
@@ -8,90 +11,128 @@ from voice_supervisor_policies.health import CircuitState
 from voice_supervisor_policies.sharing import is_in_doubt
 
 from .store import Store
-from .stored import DISABLED, PROVIDER, Disabled, HealthRecord, disabled_keys
+from .stored import DISABLED_PREFIX, PROVIDER_PREFIX, DisabledRecord, HealthRecord, disabled_keys
 
-_BATCH = 500
-_TRIES = 5
+_KEYS_PER_READ = 500  # so that no one request to a large store is huge
+_MAX_WRITE_TRIES = 5  # a write fails if someone else has changed the entry since it was read
+_ID_LENGTH = 8  # characters of a provider's key, which is a digest
 
 
 @dataclass(frozen=True)
 class ProviderStatus:
+    """One provider's row in `status`. The fields are the keys of its JSON output."""
+
     modality: Modality
     name: str
     vendor: str
     id: str
-    """Tells apart the endpoints and keys that share a name."""
+    """Tells apart the endpoints and API keys that share a name."""
     state: str
+    """The value of a `CircuitState`, or "disabled"."""
     seconds_left: float | None
+    """For how much longer it is benched or disabled."""
     failures: int
+    """How many times in a row it has failed."""
     last_failure: str | None
+    """The kind of the latest of those failures."""
     first_output_seconds: float | None
+    """Its usual time to first output."""
     samples: int
+    """How many requests that time is based on."""
 
 
 @dataclass(frozen=True)
 class StoreStatus:
+    """All that `status` shows of a store."""
+
     providers: list[ProviderStatus]
     disabled: dict[str, float]
-    """Seconds left, by name."""
+    """The seconds for which each provider or vendor stays disabled, by name."""
 
 
 def read_status(store: Store) -> StoreStatus:
-    keys = store.keys(PROVIDER) + store.keys(DISABLED)
-    now = 0.0
-    values = dict[str, bytes]()
-    for start in range(0, len(keys), _BATCH):
-        now, batch = store.read(keys[start : start + _BATCH])
-        values |= batch
-    disabled = {
-        key: switch.until - now
-        for key, value in sorted(values.items())
-        if key.startswith(DISABLED) and (switch := Disabled.load(value, now)) and switch.until > now
-    }
-    providers = [
-        _status_of(key, report, disabled, now)
-        for key, value in values.items()
-        if key.startswith(PROVIDER) and (report := HealthRecord.load(value, now))
-    ]
+    """Read every provider's health, and what is disabled. Malformed entries are left out."""
+    now, values = _read_all(store)
+    disabled_for = _seconds_disabled(values, now)
+
+    providers = []
+    for key, value in values.items():
+        if not key.startswith(PROVIDER_PREFIX):
+            continue
+        if record := HealthRecord.load(value, now):
+            providers.append(_status_of(key, record, disabled_for, now))
     providers.sort(key=lambda each: (MODALITIES.index(each.modality), each.name, each.id))
-    return StoreStatus(
-        providers, {key.removeprefix(DISABLED): round(left, 1) for key, left in disabled.items()}
-    )
+
+    disabled = {
+        key.removeprefix(DISABLED_PREFIX): round(seconds, 1)
+        for key, seconds in disabled_for.items()
+    }
+    return StoreStatus(providers, disabled)
 
 
 def set_disabled(store: Store, name: str, seconds: float | None) -> None:
-    """Disable a provider or a vendor for so long, or enable it with None."""
-    key = DISABLED + name.casefold()
-    for _ in range(_TRIES):
+    """Disable the provider or vendor with this name for so many seconds, or enable it with None."""
+    key = DISABLED_PREFIX + name.casefold()
+    for _ in range(_MAX_WRITE_TRIES):
         now, values = store.read([key])
-        new = (
-            Disabled(version=1, written_at=now, until=now + seconds).dump(now) if seconds else None
-        )
-        if new == values.get(key) or store.swap(key, values.get(key), new, seconds or 0.0):
+        old = values.get(key)
+        new = None
+        if seconds:
+            new = DisabledRecord(version=1, written_at=now, until=now + seconds).dump(now)
+
+        if new == old or store.swap(key, old, new, seconds or 0.0):
             return
     raise OSError("others keep changing the same entry; try again")
 
 
+def _read_all(store: Store) -> tuple[float, dict[str, bytes]]:
+    """Return the store's time, and the entries of all providers and all that is disabled."""
+    keys = store.keys(PROVIDER_PREFIX) + store.keys(DISABLED_PREFIX)
+    now = 0.0
+    values: dict[str, bytes] = {}
+    for start in range(0, len(keys), _KEYS_PER_READ):
+        now, batch = store.read(keys[start : start + _KEYS_PER_READ])
+        values |= batch
+    return now, values
+
+
+def _seconds_disabled(values: dict[str, bytes], now: float) -> dict[str, float]:
+    """Return the seconds left on each entry that still disables something, by its key."""
+    seconds_left = {}
+    for key, value in sorted(values.items()):
+        if not key.startswith(DISABLED_PREFIX):
+            continue
+        record = DisabledRecord.load(value, now)
+        if record and record.until > now:
+            seconds_left[key] = record.until - now
+    return seconds_left
+
+
 def _status_of(
-    key: str, report: HealthRecord, disabled: dict[str, float], now: float
+    key: str, record: HealthRecord, disabled_for: dict[str, float], now: float
 ) -> ProviderStatus:
-    health = report.health
-    fit = report.first_output
-    standing = CircuitState.SUSPECT if is_in_doubt(health) else health.standing(now)
-    state = standing.value
-    left = max(0.0, (health.benched_until or now) - now)
-    if off := max(disabled.get(each, 0.0) for each in disabled_keys(report.name, report.vendor)):
+    health = record.health
+    latency = record.first_output
+
+    own_keys = disabled_keys(record.name, record.vendor)
+    seconds_left = max(disabled_for.get(each, 0.0) for each in own_keys)
+    if seconds_left:
         state = "disabled"
-        left = off
+    else:
+        # After a single failure, new calls already treat the provider as suspect.
+        circuit_state = CircuitState.SUSPECT if is_in_doubt(health) else health.circuit_state(now)
+        state = circuit_state.value
+        seconds_left = health.bench_time_left(now)
+
     return ProviderStatus(
-        modality=report.modality,
-        name=report.name,
-        vendor=report.vendor,
-        id=key.removeprefix(PROVIDER)[:8],
+        modality=record.modality,
+        name=record.name,
+        vendor=record.vendor,
+        id=key.removeprefix(PROVIDER_PREFIX)[:_ID_LENGTH],
         state=state,
-        seconds_left=round(left, 1) or None,
+        seconds_left=round(seconds_left, 1) or None,
         failures=health.strikes,
-        last_failure=report.kind.value if report.kind and health.strikes else None,
-        first_output_seconds=round(math.exp(fit.mean), 3) if fit.samples else None,
-        samples=fit.samples,
+        last_failure=record.kind.value if record.kind and health.strikes else None,
+        first_output_seconds=round(latency.median, 3) if latency.samples else None,
+        samples=latency.samples,
     )

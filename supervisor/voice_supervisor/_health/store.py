@@ -1,4 +1,9 @@
-"""What a health store must do, and how one is found and checked."""
+"""The interface of a health store, and how one is opened and checked.
+
+A health store is a key-value store through which calls share what they know of each provider.
+Plugins supply the stores, such as SQLite and Redis, each under its URL scheme in the
+`health_stores` entry points.
+"""
 
 import asyncio
 import uuid
@@ -11,7 +16,8 @@ from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.private_folder import private_folder
 from voice_supervisor._config.store_url import StoreURL
 
-_CHECK = "voice-supervisor:check:"
+_PROBE_PREFIX = "voice-supervisor:check:"
+_PROBE_LIFETIME = 10.0  # seconds, so that a check that is cut short leaves nothing behind
 
 
 class StoreError(ValueError):
@@ -19,53 +25,77 @@ class StoreError(ValueError):
 
 
 class UnsupportedStore(StoreError):
-    """It is of a kind that will never work, so this is a bad setting and no outage."""
+    """The store is of a kind that will never work, so this is a bad setting and not an outage."""
 
 
 class Store(Protocol):
-    """Expiring values by key. Its constructor takes the URL, and does no I/O.
+    """A key-value store with expiry and compare-and-swap, in which calls share providers' health.
 
-    One thread uses it at a time. Methods block, and raise after about a second without an answer.
-    For a server that can never be used, they raise `NotImplementedError`.
+    The constructor takes the store's URL as a string, and must do no I/O. One thread uses the
+    store at a time. Methods block, and should raise after about a second without an answer. For a
+    server that can never be used, they raise `NotImplementedError`.
     """
 
     def read(self, keys: Sequence[str]) -> tuple[float, dict[str, bytes]]:
-        """The store's own Unix time, and the values of those keys that have one."""
+        """Read several keys at once.
+
+        Args:
+            keys: The keys to read.
+
+        Returns:
+            The Unix time on the store's own clock, and the value of each key that has one.
+        """
 
     def swap(self, key: str, old: bytes | None, new: bytes | None, seconds: float) -> bool:
-        """In one step: if the value is still `old`, make it `new` for so long. None is absent."""
+        """Replace a value in one atomic step, provided that it has not changed.
 
-    def keys(self, prefix: str) -> list[str]: ...
+        Args:
+            key: The key to write.
+            old: The value that the key must still have, or None if it must have none.
+            new: The value to write, or None to delete the key.
+            seconds: How long the new value lasts before it expires.
+
+        Returns:
+            Whether the key still had `old`, and so was written.
+        """
+
+    def keys(self, prefix: str) -> list[str]:
+        """Return every key that starts with `prefix`."""
 
     def mend(self) -> None:
-        """An operation has failed: do whatever may let the next one work."""
+        """After a failure, do whatever may let the next operation work, such as reconnecting."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the store's connection."""
 
 
 def load_store(url: StoreURL) -> Store:
-    store: Store = installed("health_stores")[url.scheme].load()(url.get_secret_value())
+    """Make the store that is registered for this URL's scheme. This does not connect to it."""
+    store_class = installed("health_stores")[url.scheme].load()
+    store: Store = store_class(url.get_secret_value())
     return store
 
 
-def explain(url: StoreURL, error: Exception) -> str:
-    return " ".join(url.hide_in(str(error)).split()) or type(error).__name__
+def describe_store_error(url: StoreURL, error: Exception) -> str:
+    """Return the error's message on one line, without the URL's password."""
+    message = url.hide_in(str(error))
+    return " ".join(message.split()) or type(error).__name__
 
 
 @contextmanager
 def opened(url: StoreURL) -> Iterator[Store]:
-    """A store for one job, whose every failure is a `StoreError`."""
+    """Open a store for the length of the block, and turn any error in it into a `StoreError`."""
     try:
         with closing(load_store(url)) as store:
             yield store
     except Exception as error:
-        cause = explain(url, error)
-        kind = UnsupportedStore if isinstance(error, NotImplementedError) else StoreError
-        raise kind(f"the health store {url} cannot be used: {cause}") from None
+        cause = describe_store_error(url, error)
+        error_class = UnsupportedStore if isinstance(error, NotImplementedError) else StoreError
+        raise error_class(f"the health store {url} cannot be used: {cause}") from None
 
 
 async def check_store(url: StoreURL | str) -> None:
-    """Write to the store and read it back. Raises `StoreError` if calls could not."""
+    """Write to the store and read it back. Raise `StoreError` if calls could not use it."""
     try:
         url = StoreURL.parse(url)
     except ValueError as error:
@@ -75,20 +105,27 @@ async def check_store(url: StoreURL | str) -> None:
 
 
 def _probe(url: StoreURL) -> None:
-    key = f"{_CHECK}{uuid.uuid4().hex}"
+    key = f"{_PROBE_PREFIX}{uuid.uuid4().hex}"
     with opened(url) as store:
-        store.swap(key, None, b"1", 10.0)
-        # A call reads many keys at once, which a store that is split by key refuses.
-        if store.read([key, f"{_CHECK}one", f"{_CHECK}two"])[1] != {key: b"1"}:
+        store.swap(key, None, b"1", _PROBE_LIFETIME)
+        # A call reads many keys at once, which a sharded store such as Redis Cluster refuses.
+        _, values = store.read([key, f"{_PROBE_PREFIX}one", f"{_PROBE_PREFIX}two"])
+        if values != {key: b"1"}:
             raise OSError("it did not keep what was written")
         store.swap(key, b"1", None, 0.0)
 
 
 def default_worker_url() -> str:
-    """A SQLite file in a folder that only this user can enter. Raises `StoreError` otherwise."""
+    """Return the URL of the store that a worker uses unless another is set.
+
+    It is a SQLite file in a folder that only this user can enter. Raises `StoreError` if there can
+    be no such folder.
+    """
     try:
         folder = private_folder()
     except OSError as error:
         fix = "set VOICE_SUPERVISOR_HEALTH_URL to another store"
         raise StoreError(f"cannot share health: {error}, or {fix}") from None
-    return "sqlite:///" + quote((folder / "health.db").as_posix().lstrip("/"), safe="/:")
+
+    path = (folder / "health.db").as_posix().lstrip("/")
+    return "sqlite:///" + quote(path, safe="/:")

@@ -1,4 +1,15 @@
-"""What is kept in a store. Times are on the store's clock, and never on the writer's."""
+"""The format of a health store's entries.
+
+Each entry is a JSON object under one of three kinds of key:
+
+    provider:<digest>  `HealthRecord`    one endpoint, model and API key
+    account:<digest>   `HealthRecord`    an account that has run out of credit
+    disabled:<name>    `DisabledRecord`  a provider or vendor that an operator has disabled
+
+Times are Unix seconds on the store's clock, so the workers' clocks need not agree. No entry holds
+an API key, an error message or a transcript. Anything may have written to the store, so an entry
+that is malformed or implausible is treated as absent.
+"""
 
 from dataclasses import replace
 from typing import Literal, Self
@@ -9,19 +20,29 @@ from voice_supervisor._base.records import Modality
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import Health
 from voice_supervisor_policies.race.hedging import LatencyEstimate
-from voice_supervisor_policies.sharing import LEASE, Lease
+from voice_supervisor_policies.sharing import LEASE_DURATION, Lease
 
 # The version is in the key too, so that the releases in a rolling deploy leave each other alone.
-PROVIDER = "voice-supervisor:1:provider:"
-ACCOUNT = "voice-supervisor:1:account:"
-DISABLED = "voice-supervisor:1:disabled:"
+PROVIDER_PREFIX = "voice-supervisor:1:provider:"
+ACCOUNT_PREFIX = "voice-supervisor:1:account:"
+DISABLED_PREFIX = "voice-supervisor:1:disabled:"
 
 LONGEST = 30 * 86400.0
-_KEPT_FOR = 3600.0
-_CLOCK_SLACK = 5.0
+"""The most seconds for which an entry may disable or bench a provider, which is 30 days."""
+
+_RECORD_LIFETIME = 3600.0  # seconds after its last write, or after its benching ends
+_CLOCK_SLACK = 5.0  # seconds by which a stored time may lie ahead, and still be believed
+_TIME_DECIMALS = 5  # coarser than a float's error in converting a Unix time between clocks
+
+# Beyond these, a value cannot be a real one, and arithmetic on it could overflow.
+_MAX_COUNT = 2**53
+_MAX_LOG_MEAN = 20
+_MAX_LOG_VARIANCE = 400
 
 
-class Stored(BaseModel):
+class StoredRecord(BaseModel):
+    """The fields that every entry has, and its conversion to and from bytes."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     version: Literal[1]
@@ -29,89 +50,107 @@ class Stored(BaseModel):
 
     @classmethod
     def load(cls, value: bytes | None, now: float) -> Self | None:
-        """None for junk, and for what was written before the store's clock was set back."""
+        """Parse an entry. Return None if it is absent, invalid or dated in the future."""
         try:
-            entry = cls.model_validate_json(value or b"")
+            record = cls.model_validate_json(value or b"")
         except ValidationError:
             return None
-        return entry if entry.written_at <= now + _CLOCK_SLACK else None
+        # Such a date means that the store's clock has been set back since the write.
+        return record if record.written_at <= now + _CLOCK_SLACK else None
 
     def dump(self, now: float) -> bytes:
+        """Return the entry as JSON, dated `now`."""
         return self.model_copy(update={"written_at": now}).model_dump_json().encode()
 
 
-class Disabled(Stored):
+class DisabledRecord(StoredRecord):
+    """An operator's order that every call try a provider, or a whole vendor, last."""
+
     until: float
 
     @model_validator(mode="after")
-    def _is_plausible(self) -> Self:
+    def _check_plausible(self) -> Self:
         if self.until > self.written_at + LONGEST + _CLOCK_SLACK:
             raise ValueError("out of range")
         return self
 
 
-class HealthRecord(Stored):
-    """One provider, or one account that has run out of credit."""
+class HealthRecord(StoredRecord):
+    """What all calls know of one provider, or of one account that has run out of credit."""
 
     modality: Modality
     name: str
     vendor: str
+    # JSON has no minus infinity for a provider that has never failed.
     health: Health = Field(default_factory=lambda: Health(failed_at=0.0))
     kind: Kind | None = None
-    """Of the last failure."""
+    """The kind of its last failure."""
     benched_by: str = ""
+    """The ID of the last call whose failure left it benched."""
     lease: Lease | None = None
+    """Which call may test it."""
     first_output: LatencyEstimate = Field(default_factory=LatencyEstimate)
+    """Its time to first output."""
     longest_gap: LatencyEstimate = Field(default_factory=LatencyEstimate)
-
-    def for_account(self) -> Self:
-        """Older releases share the account too, and would ignore a modality that they lack."""
-        return self.model_copy(update={"modality": "llm"}) if self.modality == "realtime" else self
+    """The longest wait between two outputs of one request."""
 
     def lifetime(self, now: float) -> float:
-        return max(0.0, (self.health.benched_until or now) - now) + _KEPT_FOR
+        """The seconds for which the store should keep this entry."""
+        return self.health.bench_time_left(now) + _RECORD_LIFETIME
 
     @model_validator(mode="after")
-    def _is_plausible(self) -> Self:
+    def _check_plausible(self) -> Self:
         health = self.health
         latest = self.written_at + _CLOCK_SLACK
+        counts = (health.strikes, health.benchings, health.successes)
         checks = [
-            all(0 <= n < 2**53 for n in (health.strikes, health.benchings, health.successes)),
+            all(0 <= count < _MAX_COUNT for count in counts),
             health.failed_at <= latest,
             health.down_for >= 0,
             (health.benched_until or 0) <= latest + LONGEST,
-            self.lease is None or self.lease.until <= latest + LEASE,
-        ]
-        checks += [
-            0 <= fit.samples < 2**53 and abs(fit.mean) < 20 and 0 <= fit.variance < 400
-            for fit in (self.first_output, self.longest_gap)
+            self.lease is None or self.lease.until <= latest + LEASE_DURATION,
+            _is_plausible_latency(self.first_output),
+            _is_plausible_latency(self.longest_gap),
         ]
         if not all(checks):
             raise ValueError("out of range")
         return self
 
 
+def _is_plausible_latency(latency: LatencyEstimate) -> bool:
+    return (
+        0 <= latency.samples < _MAX_COUNT
+        and abs(latency.mean) < _MAX_LOG_MEAN
+        and 0 <= latency.variance < _MAX_LOG_VARIANCE
+    )
+
+
 def disabled_keys(name: str, vendor: str) -> list[str]:
-    """A provider is disabled by its own name, or by its vendor's."""
-    return [DISABLED + word.casefold() for word in (name, vendor)]
+    """Return the keys that can disable a provider: that of its own name, and its vendor's."""
+    return [DISABLED_PREFIX + word.casefold() for word in (name, vendor)]
 
 
-def shifted(health: Health, seconds: float) -> Health:
-    """The same health on another clock."""
+def to_call_clock(health: Health, offset: float) -> Health:
+    """Convert stored health to the call's clock, which is `offset` seconds behind the store's."""
+    return _shift_times(health, -offset)
+
+
+def to_store_clock(health: Health, offset: float) -> Health:
+    """Convert a call's health to the store's clock, which is `offset` seconds ahead."""
+    health = _shift_times(health, offset)
+    until = health.benched_until
+    # A failure is identified by its time, which must therefore survive conversion both ways.
+    return replace(
+        health,
+        failed_at=round(max(health.failed_at, 0.0), _TIME_DECIMALS),
+        benched_until=None if until is None else round(until, _TIME_DECIMALS),
+    )
+
+
+def _shift_times(health: Health, seconds: float) -> Health:
     until = health.benched_until
     return replace(
         health,
         failed_at=health.failed_at + seconds,
         benched_until=None if until is None else until + seconds,
-    )
-
-
-def on_store_clock(health: Health, offset: float) -> Health:
-    """Rounded, since a failure is known by its time, which must survive the trip there and back."""
-    health = shifted(health, offset)
-    until = health.benched_until
-    return replace(
-        health,
-        failed_at=round(max(health.failed_at, 0.0), 5),
-        benched_until=None if until is None else round(until, 5),
     )

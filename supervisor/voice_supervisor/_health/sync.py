@@ -1,7 +1,15 @@
-"""Keeps one call and the health store in step, so that no turn waits for the store.
+"""Keeps one call in step with the health store, so that no turn waits for the store.
 
-The call leaves `PendingUpdate`s here and picks up `View`s. About once a second a thread makes a
-trip: it reads every provider's report, merges in the updates, and writes back by compare-and-swap.
+The call's `HealthTracker` leaves a `PendingUpdate` here whenever it learns something, and picks up
+a `SharedView` of each provider. About once a second, and at once after a change of health, a thread
+*syncs*:
+
+1. It reads the records of all the call's providers in one request.
+2. It merges the pending updates into them, and asks for or gives up leases.
+3. It writes each changed record back by compare-and-swap, and starts again with any that another
+   call changed meanwhile.
+
+If the store fails, the call goes on with what it knows, and its updates wait for the next sync.
 """
 
 import asyncio
@@ -17,208 +25,298 @@ from structlog.stdlib import BoundLogger
 
 from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.sharing import merged
+from voice_supervisor_policies.sharing import merge_health
 
 from . import updates
-from .store import Store, explain
-from .stored import ACCOUNT, PROVIDER, Disabled, HealthRecord, disabled_keys
+from .store import Store, describe_store_error
+from .stored import ACCOUNT_PREFIX, PROVIDER_PREFIX, DisabledRecord, HealthRecord, disabled_keys
 from .sync_thread import SyncThread
-from .updates import Interest, PendingUpdate, View
+from .updates import LeaseInterest, PendingUpdate, SharedView
 
-_TRIES = 4  # when other calls write first; what is left waits for the next trip
+# Rounds of reading and writing in one sync. What is still unwritten waits for the next sync.
+_MAX_ROUNDS = 4
+
+# Seconds by which the clock offset may be off before it is measured afresh. It is otherwise kept,
+# since a failure is identified by its time, and each new offset shifts that time.
 _CLOCK_TOLERANCE = 0.25
-_QUIET_FOR = 60.0  # a store that comes and goes is still one warning, unless it stays away
+
+# Seconds after one outage of the store in which another is not warned of, so that a store that
+# comes and goes gives one warning. A later outage that outlasts this gives another.
+_WARNING_INTERVAL = 60.0
+
+_CALL_ID_LENGTH = 12  # hexadecimal digits
 
 
 @dataclass
-class _Followed:
+class _SyncedProvider:
+    """One provider that the call shares through the store."""
+
     key: str
     account_key: str | None
     blank: HealthRecord
-    interest: Interest = field(default_factory=Interest)
-    waiting: PendingUpdate = field(default_factory=PendingUpdate)
+    """The record to start from when the store has none."""
+    interest: LeaseInterest = field(default_factory=LeaseInterest)
+    queued: PendingUpdate = field(default_factory=PendingUpdate)
+    """What the call has learned since the latest sync began."""
     sending: PendingUpdate = field(default_factory=PendingUpdate)
-    view: View | None = None
+    """What a sync has taken up, and has not yet managed to write."""
+    view: SharedView | None = None
+    """What the store last said. None until it has been read."""
 
     @property
-    def switches(self) -> list[str]:
+    def disabled_keys(self) -> list[str]:
         return disabled_keys(self.blank.name, self.blank.vendor)
 
     @property
     def keys(self) -> list[str]:
-        return [self.key, *self.switches, *filter(None, [self.account_key])]
+        """Every key that must be read to know the provider's state."""
+        keys = [self.key, *self.disabled_keys]
+        if self.account_key:
+            keys.append(self.account_key)
+        return keys
+
+
+@dataclass(frozen=True)
+class _PlannedWrite:
+    """One provider's record as it should become, with what was read to arrive at that."""
+
+    provider: _SyncedProvider
+    record: HealthRecord
+    stored: HealthRecord | None
+    stored_account: HealthRecord | None
+    disabled_until: float
 
 
 class StoreSync:
-    """The lock is never held across I/O."""
+    """One call's link to the health store.
+
+    The public methods are for the call's event loop, and do no I/O. The private ones run on the
+    sync thread. A lock guards what the two share, and is never held across I/O.
+    """
 
     def __init__(self, url: StoreURL, store: Store, log: BoundLogger) -> None:
-        self._clock: Callable[[], float] = time.monotonic
-        self.use_loop_clock()
-        self.edition = 0
-        """Changes whenever a view may have."""
+        self.revision = 0
+        """Goes up whenever a view changes."""
         self.is_working = True
+        """Whether the latest sync reached the store."""
+
         self._url = url
         self._store = store
         self._log = log
-        self._id = uuid.uuid4().hex[:12]
-        self._topics: dict[str, _Followed] = {}
+        self._call_id = uuid.uuid4().hex[:_CALL_ID_LENGTH]
+        self._providers: dict[str, _SyncedProvider] = {}
         self._lock = threading.Lock()
-        self._is_read = threading.Event()
-        self._offset = math.inf
-        self._failed_at = self._quiet_since = -math.inf
+        self._first_read = threading.Event()
+
+        self._clock: Callable[[], float] = time.monotonic
+        self.use_loop_clock()
+        self._offset = math.inf  # seconds by which the store's clock is ahead; not yet measured
+
+        self._failed_at = -math.inf
+        self._previous_outage_ended_at = -math.inf
         self._has_warned = False
-        self._thread = SyncThread(self._trip, self._last_trip)
-        self.stop = self._thread.stop
-        self.aclose = self._thread.aclose
+
+        self._thread = SyncThread(self._sync, self._sync_and_close)
 
     def use_loop_clock(self) -> None:
-        with suppress(RuntimeError):  # until a loop runs, the clock that asyncio's use will do
+        """Use the running event loop's clock. Until there is one, `time.monotonic` stands in."""
+        with suppress(RuntimeError):
             self._clock = asyncio.get_running_loop().time
 
-    def follow(self, candidate: Candidate) -> None:
-        key = candidate.key
-        account = candidate.account
+    def add_provider(self, candidate: Candidate) -> None:
+        """Begin to share this provider's health, and read its record soon."""
+        account_key = ACCOUNT_PREFIX + candidate.account if candidate.account else None
         blank = HealthRecord(
             version=1, modality=candidate.modality, name=candidate.name, vendor=candidate.vendor
         )
+        provider = _SyncedProvider(PROVIDER_PREFIX + candidate.key, account_key, blank)
         with self._lock:
-            self._topics.setdefault(
-                key, _Followed(PROVIDER + key, account and ACCOUNT + account, blank)
-            )
-            self._is_read.clear()
-        self._thread.hurry()
+            self._providers.setdefault(candidate.key, provider)
+            self._first_read.clear()
+        self._thread.sync_soon()
 
     def wait_for_first_read(self, seconds: float) -> None:
-        """The one wait, made while a call is being set up: a greeting would beat the read."""
-        self._is_read.wait(seconds)
+        """Block until every provider has been read or the store has failed, for so long at most."""
+        self._first_read.wait(seconds)
 
-    def tell(self, key: str, update: PendingUpdate) -> None:
+    def queue_update(self, key: str, update: PendingUpdate) -> None:
+        """Leave an update to be written. A change of health goes at once, and latencies later."""
         with self._lock:
-            topic = self._topics[key]
-            topic.waiting = topic.waiting.then(update)
+            provider = self._providers[key]
+            provider.queued = provider.queued.followed_by(update)
         if update.health and self.is_working:
-            self._thread.hurry()
+            self._thread.sync_soon()
 
-    def declare(self, key: str, interest: Interest) -> None:
-        self._topics[key].interest = interest
+    def set_interest(self, key: str, interest: LeaseInterest) -> None:
+        """Say whether later syncs should ask for this provider's lease."""
+        self._providers[key].interest = interest
 
-    def view(self, key: str) -> View | None:
-        """What the store last said, with whatever this call has learned since."""
+    def view(self, key: str) -> SharedView | None:
+        """Return what the store last said, merged with any health that is still to be written."""
         with self._lock:
-            topic = self._topics[key]
-            view = topic.view
-            own = topic.waiting.health or topic.sending.health
-        return replace(view, health=merged(view.health, own)) if view and own else view
+            provider = self._providers[key]
+            view = provider.view
+            unwritten = provider.queued.health or provider.sending.health
+        if view and unwritten:
+            return replace(view, health=merge_health(view.health, unwritten))
+        return view
 
-    def _trip(self, *, is_last: bool = False) -> None:
-        with self._lock:
-            topics = list(self._topics.values())
-            for topic in topics:
-                topic.sending = topic.sending.then(topic.waiting)
-                topic.waiting = PendingUpdate()
+    def stop(self) -> None:
+        """Have the thread sync for the last time and close the store, without waiting for it."""
+        self._thread.stop()
+
+    async def aclose(self) -> None:
+        """Do as `stop` does, and wait briefly for the thread to finish."""
+        await self._thread.aclose()
+
+    # On the sync thread
+
+    def _sync(self, *, is_last: bool = False) -> None:
+        unsynced = self._take_queued_updates()
         try:
-            for _ in range(_TRIES):
-                if topics:
-                    topics = self._exchange(topics, is_last)
+            for _ in range(_MAX_ROUNDS):
+                if not unsynced:
+                    break
+                unsynced = self._read_and_write(unsynced, is_last=is_last)
         except Exception as error:
-            self._note_failure(error)
+            self._on_store_failed(error)
         else:
-            if self._has_warned:
-                self._log.info("health_store_recovered", store=str(self._url))
-            self.is_working = True
-            self._has_warned = False
-        with self._lock:
-            if not self.is_working or all(topic.view for topic in self._topics.values()):
-                self._is_read.set()
+            self._on_store_worked()
 
-    def _last_trip(self) -> None:
-        self._trip(is_last=True)
+        with self._lock:
+            is_all_read = all(provider.view for provider in self._providers.values())
+            if is_all_read or not self.is_working:
+                self._first_read.set()
+
+    def _sync_and_close(self) -> None:
+        self._sync(is_last=True)
         with suppress(Exception):
             self._store.close()
 
-    def _exchange(self, topics: list[_Followed], is_last: bool) -> list[_Followed]:
-        """Read everything, then write what has changed. Returns those that another call beat."""
+    def _take_queued_updates(self) -> list[_SyncedProvider]:
+        """Move each provider's queued update to `sending`, and return all the providers."""
+        with self._lock:
+            providers = list(self._providers.values())
+            for provider in providers:
+                provider.sending = provider.sending.followed_by(provider.queued)
+                provider.queued = PendingUpdate()
+        return providers
+
+    def _read_and_write(
+        self, providers: list[_SyncedProvider], *, is_last: bool
+    ) -> list[_SyncedProvider]:
+        """Make one round. Return the providers whose record another call changed meanwhile."""
+        keys = {key for provider in providers for key in provider.keys}
         asked_at = self._clock()
-        now, values = self._store.read(list({key for topic in topics for key in topic.keys}))
-        self._set_clock(now - self._clock(), now - asked_at)
+        now, values = self._store.read(list(keys))
+        self._update_offset(least=now - self._clock(), most=now - asked_at)
 
-        writes = []
-        for topic in topics:
-            stored = HealthRecord.load(values.get(topic.key), now)
-            account = HealthRecord.load(values.get(topic.account_key or ""), now)
-            switches = (Disabled.load(values.get(key), now) for key in topic.switches)
-            disabled_until = max((s.until for s in switches if s), default=-math.inf)
-            report = updates.with_account(stored or topic.blank, account)
-            if stored or account or topic.view is None:  # else it has lost what this call knows
-                self._show(topic, report, disabled_until)
-            elif topic.sending.health is None:
-                topic.sending = replace(topic.sending, health=topic.view.health)
+        # Planning shows the call what was read, so all of it is done before the first slow write.
+        writes = [self._plan(provider, values, now, is_last=is_last) for provider in providers]
 
-            report = updates.with_update(report, topic.sending, self._id, self._offset)
-            if is_last or now < disabled_until:
-                report = updates.without_lease(report, self._id)
-            elif topic.interest.in_lease(report.health, now):
-                report = updates.with_bid(report, self._id, now)
-            if report != stored:  # an entry in use would otherwise keep its first name for ever
-                report = report.model_copy(update={"name": topic.blank.name})
-            writes.append((topic, stored, report, account, disabled_until))
-
-        beaten = []
-        for topic, stored, report, account, disabled_until in writes:
-            is_done = self._bar_account(topic, account, values, now) and (
-                report == stored or self._write(topic.key, report, values, now)
-            )
-            if is_done:
-                self._show(topic, report, disabled_until, is_delivered=True)
+        conflicts = []
+        for write in writes:
+            if self._commit(write, values, now):
+                self._publish(write.provider, write.record, write.disabled_until, is_written=True)
             else:
-                beaten.append(topic)
-        return beaten
+                conflicts.append(write.provider)
+        return conflicts
 
-    def _bar_account(
-        self, topic: _Followed, stored: HealthRecord | None, values: dict[str, bytes], now: float
-    ) -> bool:
-        if not (topic.account_key and (update := updates.as_account_update(topic.sending))):
+    def _plan(
+        self, provider: _SyncedProvider, values: dict[str, bytes], now: float, *, is_last: bool
+    ) -> _PlannedWrite:
+        """Show the call what was read for one provider, and work out what to write back."""
+        stored = HealthRecord.load(values.get(provider.key), now)
+        account = HealthRecord.load(values.get(provider.account_key or ""), now)
+        disabled_until = _disabled_until(provider, values, now)
+
+        record = updates.with_account(stored or provider.blank, account)
+        if stored or account or provider.view is None:
+            self._publish(provider, record, disabled_until)
+        elif provider.sending.health is None:
+            # The store has lost the record, so this call writes back what it knows.
+            provider.sending = replace(provider.sending, health=provider.view.health)
+
+        record = updates.with_update(record, provider.sending, self._call_id, self._offset)
+        if is_last or now < disabled_until:
+            record = updates.without_lease(record, self._call_id)
+        elif provider.interest.wants_lease(record.health, now):
+            record = updates.with_bid(record, self._call_id, now)
+
+        if record != stored:
+            # A record that is in use never expires, so it would keep its first name for ever.
+            record = record.model_copy(update={"name": provider.blank.name})
+        return _PlannedWrite(provider, record, stored, account, disabled_until)
+
+    def _commit(self, write: _PlannedWrite, values: dict[str, bytes], now: float) -> bool:
+        """Write whatever has changed. Return False if another call has changed it first."""
+        provider = write.provider
+        account_update = updates.as_account_update(provider.sending)
+        if provider.account_key and account_update:
+            account = updates.with_update(
+                write.stored_account or provider.blank, account_update, self._call_id, self._offset
+            )
+            has_changed = account != write.stored_account
+            if has_changed and not self._swap(provider.account_key, account, values, now):
+                return False
+
+        if write.record == write.stored:
             return True
-        blank = topic.blank.for_account()
-        report = updates.with_update(stored or blank, update, self._id, self._offset)
-        return report == stored or self._write(topic.account_key, report, values, now)
+        return self._swap(provider.key, write.record, values, now)
 
-    def _write(self, key: str, report: HealthRecord, values: dict[str, bytes], now: float) -> bool:
-        return self._store.swap(key, values.get(key), report.dump(now), report.lifetime(now))
+    def _swap(self, key: str, record: HealthRecord, values: dict[str, bytes], now: float) -> bool:
+        return self._store.swap(key, values.get(key), record.dump(now), record.lifetime(now))
 
-    def _show(
+    def _publish(
         self,
-        topic: _Followed,
-        report: HealthRecord,
+        provider: _SyncedProvider,
+        record: HealthRecord,
         disabled_until: float,
         *,
-        is_delivered: bool = False,
+        is_written: bool = False,
     ) -> None:
-        view = View.of(report, disabled_until, self._id, self._offset)
+        """Show the call a record. `is_written` says that it includes the update being sent."""
+        view = SharedView.from_record(record, disabled_until, self._call_id, self._offset)
         with self._lock:
-            if is_delivered:
-                topic.sending = PendingUpdate()
-            if view != topic.view:
-                topic.view = view
-                self.edition += 1
+            if is_written:
+                provider.sending = PendingUpdate()
+            if view != provider.view:
+                provider.view = view
+                self.revision += 1
 
-    def _set_clock(self, least: float, most: float) -> None:
-        """The store's clock is ahead of the call's by an amount within these bounds."""
-        # The least, since an update that is dated too late would outrank what really came after it.
-        if not least - _CLOCK_TOLERANCE <= self._offset <= most + _CLOCK_TOLERANCE:
+    def _update_offset(self, *, least: float, most: float) -> None:
+        """Take in a measurement: the store's clock is ahead by between `least` and `most`."""
+        is_still_right = least - _CLOCK_TOLERANCE <= self._offset <= most + _CLOCK_TOLERANCE
+        if not is_still_right:
+            # Err on the early side. An update that is dated too late would outrank what followed.
             self._offset = least
 
-    def _note_failure(self, error: Exception) -> None:
+    def _on_store_worked(self) -> None:
+        if self._has_warned:
+            self._log.info("health_store_recovered", store=str(self._url))
+        self.is_working = True
+        self._has_warned = False
+
+    def _on_store_failed(self, error: Exception) -> None:
         if self.is_working:
-            self._quiet_since = self._failed_at
-        if not self._has_warned and self._clock() > self._quiet_since + _QUIET_FOR:
+            self._previous_outage_ended_at = self._failed_at
+
+        may_warn = self._clock() > self._previous_outage_ended_at + _WARNING_INTERVAL
+        if may_warn and not self._has_warned:
             warn_unavailable(self._log, self._url, error)
             self._has_warned = True
-        self.is_working, self._failed_at = False, self._clock()
+
+        self.is_working = False
+        self._failed_at = self._clock()
         with suppress(Exception):
             self._store.mend()
 
 
+def _disabled_until(provider: _SyncedProvider, values: dict[str, bytes], now: float) -> float:
+    records = [DisabledRecord.load(values.get(key), now) for key in provider.disabled_keys]
+    return max((record.until for record in records if record), default=-math.inf)
+
+
 def warn_unavailable(log: BoundLogger, url: StoreURL, error: Exception) -> None:
-    log.warning("health_store_unavailable", store=str(url), cause=explain(url, error))
+    """Log that the store cannot be used, without its password."""
+    log.warning("health_store_unavailable", store=str(url), cause=describe_store_error(url, error))

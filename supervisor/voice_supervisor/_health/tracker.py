@@ -1,7 +1,10 @@
-"""What a call knows about each provider: its health, and how quickly it answers.
+"""What one call knows about each provider: its circuit breaker, and how quickly it answers.
 
-Reads and writes never wait. With a store, each change is also left for `StoreSync` to write, and
-whatever that has read is merged in before the next look. Times are on the event loop's clock.
+The call's chains report each success, failure and latency here, and ask which providers to trust.
+None of that waits on I/O. With a health store, each change is also left for `StoreSync` to write,
+and whatever that has read from other calls is merged in before the next look-up.
+
+Times are on the event loop's clock.
 """
 
 import math
@@ -21,164 +24,221 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.failures import Failure
 from voice_supervisor_policies.health import CircuitState, Health
 from voice_supervisor_policies.race.hedging import LatencyEstimate
-from voice_supervisor_policies.sharing import despite_hearsay, is_down
-from voice_supervisor_policies.standing import Known, shared_standing, worse
+from voice_supervisor_policies.shared_circuit import (
+    ProviderSnapshot,
+    shared_circuit_state,
+    worse_state,
+)
+from voice_supervisor_policies.sharing import is_down, without_others_strikes
 
 from .store import load_store
 from .sync import StoreSync, warn_unavailable
-from .updates import Interest, PendingUpdate, View
+from .updates import LeaseInterest, PendingUpdate, SharedView
 
-_FIRST_READ = 0.08
+# Seconds for which making a session may block on the store's first answer. Without that wait, the
+# greeting would be sent before anything was known.
+_FIRST_READ_TIMEOUT = 0.08
 
 
 @dataclass
-class Entry:
+class TrackedProvider:
+    """All that one call knows about one provider."""
+
     health: Health = field(default_factory=Health)
-    in_this_call: Health = field(default_factory=Health)
-    """From failures that may be this call's own doing, which bench nobody elsewhere."""
+    """The breaker that is shared with other calls."""
+    local_health: Health = field(default_factory=Health)
+    """A second breaker, for failures that may be this call's own doing. It is never shared."""
     first_output: LatencyEstimate = field(default_factory=LatencyEstimate)
+    """Its time to first output."""
     longest_gap: LatencyEstimate = field(default_factory=LatencyEstimate)
-    view: View | None = None
-    is_used: bool = False
-    is_down_elsewhere: bool = False
+    """The longest wait between two outputs of one request."""
     answered_at: float = -math.inf
     """When the latest request that it has answered was made."""
     is_in_brownout: bool = False
-    """It lost to a hedge, and has not answered at its usual pace since. That is no evidence."""
+    """Whether it lost to a hedge, and has not answered at its usual pace since."""
     is_convicted: bool = False
-    """It failed a control question, and has given no output since."""
+    """Whether it failed a control question, and has given no output since."""
+
+    # These three change only when there is a store.
+    view: SharedView | None = None
+    """What the store last said about it."""
+    is_used: bool = False
+    """Whether this call has shared anything about it, and so has experience of its own."""
+    is_down_elsewhere: bool = False
+    """Whether other calls have seen it do nothing but fail for `max_outage_seconds`."""
 
     @property
     def has_strikes(self) -> bool:
-        return bool(self.health.strikes or self.in_this_call.strikes)
+        """Whether either breaker has counted a failure since the provider last answered."""
+        return bool(self.health.strikes or self.local_health.strikes)
 
     @property
     def disabled_until(self) -> float:
+        """Until when an operator has disabled it."""
         return self.view.disabled_until if self.view else -math.inf
 
 
 class HealthTracker:
+    """The health of every provider in one call, in all modalities."""
+
     def __init__(self, settings: Settings, log: BoundLogger) -> None:
         self._settings = settings
-        self._entries: defaultdict[str, Entry] = defaultdict(Entry)
+        # Both are by `Candidate.key`, which stands for an endpoint, a model and an API key.
+        self._entries: defaultdict[str, TrackedProvider] = defaultdict(TrackedProvider)
         self._candidates: dict[str, Candidate] = {}
-        self._edition = 0
-        self._handed_off: set[Modality] = set()
-        self._has_voice = False
-        self._sync = _connect(settings, log)
-        if self._sync:  # a supervisor that could not be built is never closed
+        self._reported_outages: set[Modality] = set()
+        self._has_voice = False  # whether a TTS has answered in this call
+
+        self._merged_revision = 0
+        self._sync = _start_sync(settings, log)
+        if self._sync:
+            # A supervisor whose constructor raises is never closed, yet the thread must end.
             weakref.finalize(self, self._sync.stop)
 
     def enlist(self, candidate: Candidate) -> None:
-        """A provider has been built."""
+        """Begin to track a provider whose plugin has been built."""
         self._candidates[candidate.key] = candidate
         with log_and_suppress("health"):
             if self._sync:
-                self._sync.follow(candidate)
-                self._declare_interests(self._sync)
+                self._sync.add_provider(candidate)
+                self._update_lease_interests(self._sync)
 
     def start(self) -> None:
-        """The call's session has been made."""
+        """Wait briefly for what other calls know. Call it once the session has been made."""
         if self._sync:
             self._sync.use_loop_clock()
-            self._sync.wait_for_first_read(_FIRST_READ)
+            self._sync.wait_for_first_read(_FIRST_READ_TIMEOUT)
 
     async def aclose(self) -> None:
         if self._sync:
             await self._sync.aclose()
 
-    def entry(self, candidate: Candidate) -> Entry:
-        if self._sync and self._sync.edition != self._edition:
-            self._catch_up(self._sync)
+    # Look-ups
+
+    def entry(self, candidate: Candidate) -> TrackedProvider:
+        """Return what is known of a provider, including anything new from the store."""
+        if self._sync and self._sync.revision != self._merged_revision:
+            self._merge_views(self._sync)
         return self._entries[candidate.key]
 
     def standing(self, candidate: Candidate) -> CircuitState:
+        """Return the state that this call should act on: the worse of the provider's breakers."""
         entry = self.entry(candidate)
         at = now()
-        others = (
-            self._known(other)
-            for other in self._candidates.values()
-            if other.modality == candidate.modality and other.key != candidate.key
-        )
         if entry.view:
-            shared = shared_standing(self._known(candidate), others, at)
+            alternatives = (
+                self._snapshot(other)
+                for other in self._candidates.values()
+                if other.modality == candidate.modality and other.key != candidate.key
+            )
+            shared = shared_circuit_state(self._snapshot(candidate), alternatives, at)
         else:
-            shared = entry.health.standing(at)
-        return worse(entry.in_this_call.standing(at), shared)
+            shared = entry.health.circuit_state(at)
+        return worse_state(entry.local_health.circuit_state(at), shared)
 
     def billed_with(self, candidate: Candidate) -> list[Candidate]:
-        """It, and the providers of every modality that use its account."""
-        same = (
-            c for c in self._candidates.values() if c.account and c.account == candidate.account
-        )
-        return list({each.key: each for each in (*same, candidate)}.values())
+        """Return this provider, and all others in any modality that use the same account."""
+        if not candidate.account:
+            return [candidate]
+
+        by_key = {
+            other.key: other
+            for other in self._candidates.values()
+            if other.account == candidate.account
+        }
+        by_key[candidate.key] = candidate
+        return list(by_key.values())
 
     def is_known_outage(self, candidates: Sequence[Candidate]) -> bool:
         """Whether other calls have seen all of these providers fail for `max_outage_seconds`.
 
-        True once for each modality, since a hook that resumes the call is owed a whole budget.
+        It is true only once for each modality, since a hook that resumes the call is owed a whole
+        budget.
         """
         if not (candidates and self._settings.handoff_on_known_outage):
             return False
-        is_known = candidates[0].modality not in self._handed_off and all(
-            is_down(entry.health, now()) and entry.is_down_elsewhere
-            for entry in map(self.entry, candidates)
-        )
-        if is_known:
-            self._handed_off.add(candidates[0].modality)
-        return is_known
 
-    def add_success(self, candidate: Candidate, started_at: float) -> bool:
-        """True if it had been failing."""
+        modality = candidates[0].modality
+        if modality in self._reported_outages:
+            return False
+
+        entries = map(self.entry, candidates)
+        if not all(is_down(entry.health, now()) and entry.is_down_elsewhere for entry in entries):
+            return False
+
+        self._reported_outages.add(modality)
+        return True
+
+    # What this call finds
+
+    def record_success(self, candidate: Candidate, started_at: float) -> bool:
+        """Record an answer to a request made at `started_at`. Return whether it is a recovery."""
         entry = self.entry(candidate)
         had_strikes = entry.has_strikes
-        health = entry.health.after_success(started_at)
-        entry.in_this_call = entry.in_this_call.after_success(started_at)
         entry.answered_at = max(entry.answered_at, started_at)
-        entry.is_convicted &= entry.in_this_call.strikes > 0
+
+        entry.local_health = entry.local_health.after_success(started_at)
+        if not entry.local_health.strikes:
+            entry.is_convicted = False
+
+        health = entry.health.after_success(started_at)
         if health != entry.health:
             entry.health = health
             self._share(candidate, PendingUpdate(health=health))
         return had_strikes and not entry.has_strikes
 
-    def add_failure(self, candidate: Candidate, failure: Failure, cool_down: float) -> float | None:
-        """For how long this failure benches it, if it does."""
+    def record_failure(
+        self, candidate: Candidate, failure: Failure, cool_down: float
+    ) -> float | None:
+        """Record a failure. If it newly benches the provider, return for how many seconds."""
         entry = self.entry(candidate)
         at = now()
-        before = entry.health if failure.concerns_other_calls else entry.in_this_call
+        before = entry.health if failure.concerns_other_calls else entry.local_health
         after = before.after_failure(failure, at, cool_down=cool_down, jitter=random.random())
+
         if failure.concerns_other_calls:
             entry.health = after
             self._share(candidate, PendingUpdate(health=after, kind=failure.kind))
         else:
-            entry.in_this_call = after
-        entry.is_convicted |= failure.is_conviction
-        if after.benched_until is None or before.standing(at) is CircuitState.BENCHED:
+            entry.local_health = after
+        if failure.is_conviction:
+            entry.is_convicted = True
+
+        was_benched = before.circuit_state(at) is CircuitState.BENCHED
+        if was_benched or after.benched_until is None:
             return None
         return after.benched_until - at
 
-    def add_first_output(self, candidate: Candidate, seconds: float, *, was_beaten: bool) -> None:
+    def record_first_output(
+        self, candidate: Candidate, seconds: float, *, was_beaten: bool
+    ) -> None:
+        """Record the time to a first output. `was_beaten` says that a hedge answered sooner."""
         entry = self.entry(candidate)
         entry.is_in_brownout = was_beaten and entry.first_output.is_brownout(seconds)
-        if entry.is_in_brownout:  # if that became its usual pace, callers would wait for it
-            return
-        seconds = entry.first_output.clip(seconds)
+        if entry.is_in_brownout:
+            return  # if this became its usual pace, callers would be made to wait for it
+
+        seconds = entry.first_output.clip_outlier(seconds)
         entry.first_output = entry.first_output.after(seconds)
-        self._has_voice |= candidate.modality == "tts"
+        if candidate.modality == "tts":
+            self._has_voice = True
         self._share(candidate, PendingUpdate(first_outputs=(seconds,)))
 
-    def add_longest_gap(self, candidate: Candidate, seconds: float) -> None:
+    def record_longest_gap(self, candidate: Candidate, seconds: float) -> None:
+        """Record the longest wait between two outputs of a request that the provider served."""
         entry = self.entry(candidate)
-        seconds = entry.longest_gap.clip(seconds)
+        seconds = entry.longest_gap.clip_outlier(seconds)
         entry.longest_gap = entry.longest_gap.after(seconds)
         self._share(candidate, PendingUpdate(longest_gaps=(seconds,)))
 
-    def _known(self, candidate: Candidate) -> Known:
+    # Sharing with other calls
+
+    def _snapshot(self, candidate: Candidate) -> ProviderSnapshot:
         entry = self.entry(candidate)
-        return Known(
+        return ProviderSnapshot(
             health=entry.health,
-            has_leases=bool(self._sync and self._sync.is_working),
-            is_hearsay=not entry.is_used,
+            are_leases_available=bool(self._sync and self._sync.is_working),
+            is_unused=not entry.is_used,
             is_last_resort=candidate.last_resort is not None,
             may_test_until=entry.view.may_test_until if entry.view else -math.inf,
             disabled_until=entry.disabled_until,
@@ -187,36 +247,44 @@ class HealthTracker:
     def _share(self, candidate: Candidate, update: PendingUpdate) -> None:
         if self._sync:
             self._entries[candidate.key].is_used = True
-            self._declare_interests(self._sync)
-            self._sync.tell(candidate.key, update)
+            self._update_lease_interests(self._sync)
+            self._sync.queue_update(candidate.key, update)
 
-    def _declare_interests(self, sync: StoreSync) -> None:
-        # A call that keeps its voice would never use a TTS's lease, and new calls need it.
+    def _update_lease_interests(self, sync: StoreSync) -> None:
+        # A call that keeps its voice would never test another TTS, so it leaves that to new calls.
         keeps_voice = self._has_voice and not self._settings.tts_return_to_primary
         for key, candidate in self._candidates.items():
             would_test = not (keeps_voice and candidate.modality == "tts")
-            sync.declare(key, Interest(would_test, is_stranger=not self._entries[key].is_used))
+            is_unused = not self._entries[key].is_used
+            sync.set_interest(key, LeaseInterest(would_test, is_unused))
 
-    def _catch_up(self, sync: StoreSync) -> None:
-        self._edition = sync.edition
+    def _merge_views(self, sync: StoreSync) -> None:
+        self._merged_revision = sync.revision
         for key in self._candidates:
-            if (view := sync.view(key)) is None:
-                continue
-            entry = self._entries[key]
-            health = view.health
-            if not entry.is_used:  # from then on, this call's own timings say more about it
-                entry.first_output = view.first_output
-                entry.longest_gap = view.longest_gap
-            elif not entry.health.strikes:
-                health = despite_hearsay(health)
-            entry.health = health
-            entry.view = view
-            limit = self._settings._limits_for(self._candidates[key].modality).max_outage_seconds
-            entry.is_down_elsewhere |= view.is_benched_elsewhere and health.down_for >= limit
-            entry.is_down_elsewhere &= health.benched_until is not None
+            if view := sync.view(key):
+                self._merge_view(key, view)
+
+    def _merge_view(self, key: str, view: SharedView) -> None:
+        entry = self._entries[key]
+        health = view.health
+        if not entry.is_used:
+            # Once this call has used the provider, its own timings say more than other calls'.
+            entry.first_output = view.first_output
+            entry.longest_gap = view.longest_gap
+        elif not entry.health.strikes:
+            health = without_others_strikes(health)
+        entry.health = health
+        entry.view = view
+
+        max_outage = self._settings._limits_for(self._candidates[key].modality).max_outage_seconds
+        if health.benched_until is None:
+            entry.is_down_elsewhere = False
+        elif view.is_benched_elsewhere and health.down_for >= max_outage:
+            entry.is_down_elsewhere = True
 
 
-def _connect(settings: Settings, log: BoundLogger) -> StoreSync | None:
+def _start_sync(settings: Settings, log: BoundLogger) -> StoreSync | None:
+    """Return None if health is not to be shared, or if the store cannot be loaded."""
     url = settings.health_url
     if not url.is_shared:
         return None

@@ -1,4 +1,20 @@
-"""Finds and decodes the recordings."""
+"""Finds and decodes the recordings of the notices.
+
+English recordings are shipped with the package. An application can put its own in the folder that
+the `notices_dir` setting names, each file named after its notice, with a subfolder for each other
+language:
+
+    notices/hold.mp3
+    notices/es/hold.wav
+    notices/pt-BR/hold.wav
+
+A call uses the first of these that has the notice:
+
+1. The subfolders for its language.
+2. The top of the folder, if the call is in English or there are no language subfolders.
+3. The shipped recording, if the call is in English.
+4. A chime, which is better than words that the caller may not understand.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
@@ -17,129 +33,180 @@ from voice_supervisor._config.environment import SettingsError
 from voice_supervisor._config.settings import Settings, variable
 
 SHIPPED = Path(__file__).parent / "audio"
+"""The folder of the English recordings that come with the package."""
 NOTICES: tuple[Notice, ...] = get_args(Notice)
 
 RATE = 24000
+"""The sample rate to which every recording is decoded, as 16-bit mono."""
 LONGEST = 30.0
-QUIET = 100  # of 32,767
-_LARGEST_MB = 50  # holds `LONGEST` of 32-bit stereo at 192 kHz
-_MARGIN = 0.02
-_PITCHES = (392, 523)
-_NOTE = 0.3
-_CHIME_LEVEL = 4000
-_NOT_AUDIO = {".md", ".toml", ".txt", ".ini", ".db"}
+"""The most seconds that a recording may last. A longer file is surely a mistake."""
+QUIET = 100
+"""The amplitude, out of 32,767, up to which a sample counts as silence."""
+
+_MAX_FILE_MB = 50  # enough for the longest recording, as 32-bit stereo at 192 kHz
+_TRIM_MARGIN = 0.02  # seconds of silence left at each end, so that a soft sound is not clipped
+_IGNORED_SUFFIXES = {".md", ".toml", ".txt", ".ini", ".db"}  # such files often lie beside audio
+
+_CHIME_PITCHES = (392, 523)  # hertz: a G, then the C above it
+_CHIME_NOTE_SECONDS = 0.3
+_CHIME_AMPLITUDE = 4000  # out of 32,767, which is soft
 
 
 class Clips:
-    """A language's recordings are in a subfolder of its name. Without one, a tone plays.
-
-    The files at the top are English, or of any language if there is no such subfolder.
-    """
+    """The recordings for one call. `NoticeScheduler` plays them, and start-up checks them."""
 
     def __init__(
         self, settings: Settings, language: Callable[[], LanguageCode | None] = lambda: None
     ) -> None:
-        """The files at the top are decoded now, so that a bad one fails at the start."""
-        folder = settings.notices_dir
+        """Decode the files at the top of the folder, so that a bad one fails before any outage.
+
+        Args:
+            settings: They name the folder, and the notices that are turned off.
+            language: Returns the caller's language at the time, or None for English.
+
+        Raises:
+            SettingsError: One of those files cannot be used.
+        """
         self._language = language
-        own = own_files(folder) if folder else {}
         self._enabled = set(NOTICES) - settings.notices_off
-        self._own = {notice: load(own[notice]) for notice in own.keys() & self._enabled}
-        named = {LanguageCode(path.name): path for path in folder.iterdir()} if folder else {}
-        self._folders = {
-            code: path
-            for code, path in named.items()
-            if LanguageCode(code.language).to_language_name() and any(path.glob("[!.]*"))
-        }
+        self._top_level: dict[Notice, bytes] = {}
+        self._language_folders: dict[LanguageCode, Path] = {}
+
+        if folder := settings.notices_dir:
+            files = own_files(folder)
+            for notice in files.keys() & self._enabled:
+                self._top_level[notice] = load(files[notice])
+            self._language_folders = _language_folders(folder)
 
     def __contains__(self, notice: Notice) -> bool:
+        """Whether the notice is turned on."""
         return notice in self._enabled
 
     def get(self, notice: Notice, sample_rate: int) -> rtc.AudioFrame:
-        language = self._language() or LanguageCode("en")
-        pcm = self._in_language(notice, language)
-        if language.language == "en":
-            pcm = pcm or self._own.get(notice) or load(SHIPPED / f"{notice}.wav")
-        elif not self._folders:
-            pcm = self._own.get(notice)
-        return resample(to_frame(pcm or _chime(), RATE), sample_rate)
+        """Return the best recording of a notice for the caller's language, as one frame."""
+        return resample(to_frame(self._choose(notice), RATE), sample_rate)
 
     def problems(self, language: LanguageCode | None) -> Iterator[str]:
-        """Those of the languages' subfolders, which stop no call."""
-        recorded = {code.language for code in self._folders}
+        """Yield a warning for each bad language subfolder, and if `language` has no recordings."""
         spoken = language.language if language else "en"
-        is_recorded = spoken in {"en", *recorded} or (self._own and not recorded)
-        if self._enabled and not is_recorded:
+        if self._enabled and not self._has_recordings(spoken):
             where = f"{variable('notices_dir')}/{spoken}/"
             yield f"there are no recordings in {where}, so a chime will play"
-        for folder in self._folders.values():
+
+        for folder in self._language_folders.values():
             try:
                 for path in own_files(folder).values():
                     load(path)
             except (SettingsError, OSError) as error:
                 yield f"in {folder.name}/, {error}"
 
-    def _in_language(self, notice: Notice, language: LanguageCode) -> bytes | None:
-        """From its own region's folder, then the language's, then any other region's."""
-        codes = (code for code in self._folders if code.language == language.language)
-        for code in sorted(codes, key=lambda code: (code != language, len(code), code)):
+    def _has_recordings(self, language: str) -> bool:
+        if language == "en":
+            return True
+        if self._language_folders:
+            return any(code.language == language for code in self._language_folders)
+        return bool(self._top_level)
+
+    def _choose(self, notice: Notice) -> bytes:
+        language = self._language() or LanguageCode("en")
+        if pcm := self._from_language_folder(notice, language):
+            return pcm
+        if language.language == "en":
+            return self._top_level.get(notice) or load(SHIPPED / f"{notice}.wav")
+        if not self._language_folders and notice in self._top_level:
+            return self._top_level[notice]
+        return _chime()
+
+    def _from_language_folder(self, notice: Notice, language: LanguageCode) -> bytes | None:
+        """Look in the folder of the caller's region, then the language's, then other regions'."""
+        codes = [code for code in self._language_folders if code.language == language.language]
+        codes.sort(key=lambda code: (code != language, len(code), code))
+        for code in codes:
+            folder = self._language_folders[code]
             try:
-                if path := own_files(self._folders[code]).get(notice):
+                if path := own_files(folder).get(notice):
                     return load(path)
             except (SettingsError, OSError) as error:
-                log.warning("notice_unusable", cause=f"in {self._folders[code].name}/, {error}")
+                log.warning("notice_unusable", cause=f"in {folder.name}/, {error}")
         return None
 
 
-@cache
-def _chime() -> bytes:
-    """Two soft notes, which say only that the line is alive."""
-    time = np.arange(round(_NOTE * RATE)) / RATE
-    envelope = np.sin(np.pi * time / _NOTE)
-    notes = [_CHIME_LEVEL * envelope * np.sin(2 * np.pi * pitch * time) for pitch in _PITCHES]
-    return np.concatenate(notes).astype(np.int16).tobytes()
-
-
 def own_files(folder: Path) -> dict[Notice, Path]:
+    """Return the recording of each notice in one of the application's folders.
+
+    Raises:
+        SettingsError: A file is named after no notice, or two are named after the same one.
+    """
     files: dict[Notice, Path] = {}
     for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.suffix.lower() in _NOT_AUDIO or path.is_dir():
+        if path.name.startswith(".") or path.suffix.lower() in _IGNORED_SUFFIXES or path.is_dir():
             continue
-        notice = next((n for n in NOTICES if n == path.stem.strip().lower()), None)
+
+        name = path.stem.strip().lower()
+        notice = next((each for each in NOTICES if each == name), None)
         if notice is None:
-            raise _bad(path, f"is not a notice; name it one of {', '.join(NOTICES)}")
+            raise _file_error(path, f"is not a notice; name it one of {', '.join(NOTICES)}")
         if notice in files:
-            raise _bad(path, f"and {files[notice].name} are the same notice; remove one")
+            raise _file_error(path, f"and {files[notice].name} are the same notice; remove one")
         files[notice] = path
     return files
 
 
 def load(path: Path) -> bytes:
+    """Return a recording as 16-bit mono PCM at `RATE`, without the silence at either end.
+
+    Raises:
+        SettingsError: The file is unreadable, silent, too large or too long.
+    """
     try:
         status = path.stat()
     except OSError as error:
-        raise _bad(path, f"cannot be read ({error.strerror})") from None
-    if status.st_size > _LARGEST_MB * 1_000_000:  # a decoder may search all of it for a frame
-        raise _bad(path, f"is larger than {_LARGEST_MB} MB; shorten or compress it")
-    return _decode(path, status.st_mtime_ns)
+        raise _file_error(path, f"cannot be read ({error.strerror})") from None
+
+    # A decoder may search the whole of a file for its first frame, so the size is checked first.
+    if status.st_size > _MAX_FILE_MB * 1_000_000:
+        raise _file_error(path, f"is larger than {_MAX_FILE_MB} MB; shorten or compress it")
+    return _decode_and_trim(path, status.st_mtime_ns)
 
 
 @lru_cache(maxsize=32)
-def _decode(path: Path, modified: int) -> bytes:
-    """Mono, without the silence at either end."""
+def _decode_and_trim(path: Path, modified_at: int) -> bytes:
+    """`modified_at` is only a part of the cache's key, so that a changed file is read again."""
     try:
         with path.open("rb") as file:
             samples = decode(file, RATE, LONGEST)
     except (av.FFmpegError, OSError, IndexError, ValueError):
-        raise _bad(path, "is not readable audio; use WAV, MP3, Ogg, FLAC or M4A") from None
+        raise _file_error(path, "is not readable audio; use WAV, MP3, Ogg, FLAC or M4A") from None
     if len(samples) > RATE * LONGEST:
-        raise _bad(path, f"is longer than {LONGEST:.0f} s; shorten it")
-    loud = np.flatnonzero((samples > QUIET) | (samples < -QUIET))
-    if not loud.size:
-        raise _bad(path, f"is silent; to turn a notice off, use {variable('notices_off')}")
-    margin = int(_MARGIN * RATE)
-    return samples[max(0, loud[0] - margin) : loud[-1] + margin].tobytes()
+        raise _file_error(path, f"is longer than {LONGEST:.0f} s; shorten it")
+
+    audible = np.flatnonzero((samples > QUIET) | (samples < -QUIET))
+    if not audible.size:
+        raise _file_error(path, f"is silent; to turn a notice off, use {variable('notices_off')}")
+
+    margin = int(_TRIM_MARGIN * RATE)
+    return samples[max(0, audible[0] - margin) : audible[-1] + margin].tobytes()
 
 
-def _bad(path: Path, problem: str) -> SettingsError:
+def _language_folders(folder: Path) -> dict[LanguageCode, Path]:
+    """Return the subfolders that are named after a language, and are not empty."""
+    by_code = {LanguageCode(path.name): path for path in folder.iterdir()}
+    found = {}
+    for code, path in by_code.items():
+        is_language = bool(LanguageCode(code.language).to_language_name())
+        if is_language and any(path.glob("[!.]*")):
+            found[code] = path
+    return found
+
+
+@cache
+def _chime() -> bytes:
+    """Return two soft notes, which tell the caller only that the line is alive."""
+    time = np.arange(round(_CHIME_NOTE_SECONDS * RATE)) / RATE
+    envelope = _CHIME_AMPLITUDE * np.sin(np.pi * time / _CHIME_NOTE_SECONDS)
+    notes = [envelope * np.sin(2 * np.pi * pitch * time) for pitch in _CHIME_PITCHES]
+    return np.concatenate(notes).astype(np.int16).tobytes()
+
+
+def _file_error(path: Path, problem: str) -> SettingsError:
     return SettingsError(f"{variable('notices_dir')}: {path.name} {problem}")

@@ -1,8 +1,19 @@
-"""An audio output that can slip a recording in between the agent's own words.
+"""An audio output that can play a notice before, or in the middle of, one of the agent's replies.
 
-`session.say()` would queue a notice behind the very reply that is late. This sits below the
-session, its transcripts and its history, so a reply stays pending while a notice plays, and none
-of them ever learns of the notice.
+`session.say()` would queue a notice behind the very reply that is late, and interrupting that reply
+would lose it. So this output wraps the session's last one, the *sink*. It is below the session, its
+transcripts and its history, so a reply stays pending while a notice plays, and none of them learns
+of the notice.
+
+LiveKit gives an output its audio in *segments*: frames up to a `flush`, answered by one
+`playback_finished` event. A notice must not upset that count, so it plays in one of two ways:
+
+- If no reply is open in the sink, the notice gets a segment of its own, and the playback events of
+  that segment are kept from the session.
+- If a reply is open and has run dry, the notice is inserted into the reply's segment. Its length
+  is taken off the positions that the session is told, and the reply's `flush` waits for its end.
+
+Either way, the reply's next frame waits until the notice is over.
 """
 
 import asyncio
@@ -17,29 +28,48 @@ from voice_supervisor._base.audio import excerpt, faded_out
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit.required import is_playing
 
-# paced, because inside a reply it cannot be taken back
-_CHUNK = 0.05
-_LEAD = 0.2
-_PLAYOUT_DEADLINE = 2.0
+# A notice is fed to the sink in small chunks, and only a little ahead of the playhead. What has
+# been queued inside a reply's segment cannot be taken back without cutting the reply too.
+_CHUNK_SECONDS = 0.05
+_MAX_QUEUED_SECONDS = 0.2
+
+# Seconds to wait for the sink, which may block for ever if nobody is subscribed to the track.
+_SINK_TIMEOUT = 2.0
+
+# For a sink that takes any sample rate, until a reply has shown which one the call uses.
+_DEFAULT_SAMPLE_RATE = 24000
 
 
 class NoticeOutput(io.AudioOutput):
-    def __init__(self, sink: io.AudioOutput, on_sound: Callable[[], None]) -> None:
+    """Passes the agent's audio to the sink, and plays `NoticeScheduler`'s notices in between."""
+
+    def __init__(self, sink: io.AudioOutput, on_reply_began: Callable[[], None]) -> None:
+        """`on_reply_began` is called as the first frame of each reply goes to the sink."""
         capabilities = io.AudioOutputCapabilities(pause=True)
         super().__init__(label="Notices", capabilities=capabilities, next_in_chain=sink)
         assert self.next_in_chain is not None
-        # LiveKit may put a proxy between
-        self._sink = self.next_in_chain
-        self._speaker = sink
-        self._on_sound = on_sound
-        self._is_free = asyncio.Event()
-        self._is_free.set()
-        self._is_cut = self._is_reply_waiting = False
-        self._may_be_cut = self._has_own_segment = self._is_flush_due = False
-        self._is_capturing = self._is_reply_open = False
-        self._inserted = 0.0  # seconds of notices inside the reply's segment
-        self._reply_rate = 24000
-        self._dry_at = self._reply_dry_at = -math.inf
+        self._sink = self.next_in_chain  # LiveKit may have wrapped `sink` in a proxy
+        self._unwrapped_sink = sink
+        self._on_reply_began = on_reply_began
+
+        # The notice
+        self._no_notice = asyncio.Event()
+        self._no_notice.set()
+        self._has_own_segment = False
+        self._may_be_cut = False
+        self._is_cut = False
+
+        # The reply
+        self._is_capturing = False  # the session has given a frame since its last flush
+        self._is_reply_open = False  # the sink has been given a frame since its last flush
+        self._is_reply_waiting = False  # a frame is being held until the notice is over
+        self._is_flush_due = False  # and likewise a flush
+        self._inserted_seconds = 0.0  # of notices inside the reply's segment
+        self._reply_sample_rate = _DEFAULT_SAMPLE_RATE
+
+        # Playback
+        self._queued_until = -math.inf  # when the sink runs out of audio
+        self._reply_queued_until = -math.inf  # when it runs out of the reply's audio
         self._paused_at: float | None = None
 
     @property
@@ -47,136 +77,190 @@ class NoticeOutput(io.AudioOutput):
         return self._sink.sample_rate
 
     @property
+    def is_playing_notice(self) -> bool:
+        return not self._no_notice.is_set()
+
+    @property
     def quiet_since(self) -> float:
-        """When the agent's side of the line falls silent. It may lie ahead."""
-        is_finishing = is_playing(self._sink) and not self._is_reply_open
-        has_more = self._paused_at is not None and self._dry_at > self._paused_at
-        return math.inf if is_finishing or has_more or self.is_busy else self._dry_at
+        """When the agent's side of the line falls silent. It may lie ahead, or be infinite."""
+        is_finishing_reply = is_playing(self._sink) and not self._is_reply_open
+        has_paused_audio = self._paused_at is not None and self._queued_until > self._paused_at
+        if is_finishing_reply or has_paused_audio or self.is_playing_notice:
+            return math.inf
+        return self._queued_until
 
     @property
     def reply_ends_at(self) -> float:
         """When the caller runs out of the agent's own words. Infinite while they are paused."""
-        if self._paused_at is not None and self._reply_dry_at > self._paused_at:
+        if self._paused_at is not None and self._reply_queued_until > self._paused_at:
             return math.inf
-        return min(self._reply_dry_at, self._dry_at)
+        return min(self._reply_queued_until, self._queued_until)
 
-    @property
-    def is_busy(self) -> bool:
-        return not self._is_free.is_set()
+    # Playing a notice
 
     async def play(
-        self, clip: Callable[[int], rtc.AudioFrame], *, may_be_cut: bool, yields: bool
+        self, clip: Callable[[int], rtc.AudioFrame], *, may_be_cut: bool, yields_to_reply: bool
     ) -> None:
-        """Call when the line is quiet. The agent's audio waits for it, unless it `yields`."""
-        frame = clip(self.sample_rate or self._reply_rate)
-        self._is_free.clear()
-        self._is_cut = self._is_reply_waiting = False
-        self._may_be_cut, self._has_own_segment = may_be_cut, not self._is_reply_open
+        """Play a recording. Call this only when the line is quiet.
+
+        Args:
+            clip: Returns the recording at a given sample rate.
+            may_be_cut: Whether it stops when the caller speaks.
+            yields_to_reply: Whether it fades out as soon as the agent has audio, which otherwise
+                waits for its end.
+
+        Raises:
+            TimeoutError: The sink is not taking audio.
+        """
+        frame = clip(self.sample_rate or self._reply_sample_rate)
+        self._no_notice.clear()
+        self._is_cut = False
+        self._is_reply_waiting = False
+        self._may_be_cut = may_be_cut
+        self._has_own_segment = not self._is_reply_open
+
         try:
             self._sink.resume()
-            is_whole = await self._pace(frame, yields=yields)
+            was_cut = await self._feed(frame, yields_to_reply=yields_to_reply)
             if self._has_own_segment:
-                await self._end_own_segment(is_whole)
+                await self._end_own_segment(was_cut=was_cut)
         except BaseException:
             if self._has_own_segment:
                 self._drop_own_segment()
             raise
         finally:
-            self._has_own_segment = False
-            self._is_free.set()
-            if self._is_flush_due:
-                self.flush()
-            if self._paused_at is not None:
-                self._sink.pause()
+            self._return_to_reply()
 
-    def cut(self, *, force: bool = False) -> None:
+    def cut_notice(self, *, force: bool = False) -> None:
+        """Stop the notice that is playing, if it may be cut or `force` is set."""
         if self._may_be_cut or force:
             self._is_cut = True
 
-    async def _pace(self, clip: rtc.AudioFrame, *, yields: bool) -> bool:
-        """False if what has been queued of it is to be dropped."""
-        step = round(clip.sample_rate * _CHUNK)
-        self._dry_at = max(self._dry_at, now())
-        for start in range(0, clip.samples_per_channel, step):
-            chunk = excerpt(clip, start, start + step)
-            if is_last := yields and self._is_reply_waiting:
-                chunk = faded_out(chunk)
-            async with asyncio.timeout(_PLAYOUT_DEADLINE):  # nobody may be subscribed
-                await self._sink.capture_frame(chunk)
-            self._dry_at += chunk.duration
-            self._inserted += 0 if self._has_own_segment else chunk.duration
-            if is_last:
-                break
-            if self._dry_at - _LEAD > now():
-                await asyncio.sleep(self._dry_at - _LEAD - now())
-            if self._is_cut:
-                return False
-        return True
+    async def _feed(self, clip: rtc.AudioFrame, *, yields_to_reply: bool) -> bool:
+        """Give the clip to the sink at the pace at which it plays. Return whether it was cut."""
+        chunk_samples = round(clip.sample_rate * _CHUNK_SECONDS)
+        self._queued_until = max(self._queued_until, now())
 
-    async def _end_own_segment(self, is_whole: bool) -> None:
+        for start in range(0, clip.samples_per_channel, chunk_samples):
+            chunk = excerpt(clip, start, start + chunk_samples)
+            is_giving_way = yields_to_reply and self._is_reply_waiting
+            if is_giving_way:
+                chunk = faded_out(chunk)
+
+            async with asyncio.timeout(_SINK_TIMEOUT):
+                await self._sink.capture_frame(chunk)
+            self._queued_until += chunk.duration
+            if not self._has_own_segment:
+                self._inserted_seconds += chunk.duration
+            if is_giving_way:
+                break
+
+            excess = self._queued_until - _MAX_QUEUED_SECONDS - now()
+            if excess > 0:
+                await asyncio.sleep(excess)
+            if self._is_cut:
+                return True
+        return False
+
+    async def _end_own_segment(self, *, was_cut: bool) -> None:
         self._sink.flush()
-        if not is_whole:
+        if was_cut:
             self._sink.clear_buffer()
-        async with asyncio.timeout(_PLAYOUT_DEADLINE):
+        async with asyncio.timeout(_SINK_TIMEOUT):
             await self._sink.wait_for_playout()
-        self._dry_at = now()
+        self._queued_until = now()
 
     def _drop_own_segment(self) -> None:
-        """One that was left open would take the next reply's end for its own."""
-        for step in (self._sink.flush, self._sink.clear_buffer):
-            with suppress(Exception):
-                step()
-        if is_playing(self._sink) and not is_playing(self._speaker):  # it never got a frame
+        """Close the notice's segment after an error, or it would take the next reply's events."""
+        with suppress(Exception):
+            self._sink.flush()
+        with suppress(Exception):
+            self._sink.clear_buffer()
+
+        # The proxy may have counted a segment of which the output behind it never got a frame.
+        if is_playing(self._sink) and not is_playing(self._unwrapped_sink):
             self._sink.on_playback_finished(playback_position=0.0, interrupted=True)
-        self._dry_at = now()
+        self._queued_until = now()
+
+    def _return_to_reply(self) -> None:
+        """Let the reply's frames through again, and do any flush or pause that was put off."""
+        self._has_own_segment = False
+        self._no_notice.set()
+        if self._is_flush_due:
+            self.flush()
+        if self._paused_at is not None:
+            self._sink.pause()
+
+    # What the session calls
 
     async def capture_frame(self, frame: rtc.AudioFrame) -> None:
         await super().capture_frame(frame)
         self._is_capturing = True
-        self._reply_rate = frame.sample_rate
-        while self.is_busy:
+        self._reply_sample_rate = frame.sample_rate
+
+        while self.is_playing_notice:
             self._is_reply_waiting = True
-            await self._is_free.wait()
+            await self._no_notice.wait()
+
         if not self._is_reply_open:
             self._is_reply_open = True
-            self._inserted = 0.0
-            self._on_sound()
+            self._inserted_seconds = 0.0
+            self._on_reply_began()
+
         playhead = now() if self._paused_at is None else self._paused_at
-        self._dry_at = max(self._dry_at, playhead) + frame.duration
-        self._reply_dry_at = self._dry_at
+        self._queued_until = max(self._queued_until, playhead) + frame.duration
+        self._reply_queued_until = self._queued_until
         await self._sink.capture_frame(frame)
 
     def flush(self) -> None:
         super().flush()
         was_capturing = self._is_capturing
         self._is_capturing = False
-        self._is_flush_due = self._is_reply_open and self.is_busy and not self._is_cut
-        if self._is_reply_open and not self._is_flush_due:
+
+        # A notice inside the reply's segment keeps that segment open until it is over.
+        self._is_flush_due = self._is_reply_open and self.is_playing_notice and not self._is_cut
+        if self._is_flush_due:
+            return
+
+        if self._is_reply_open:
             self._is_reply_open = False
             self._sink.flush()
-        elif was_capturing and not self._is_reply_open:  # it ended while it waited for a notice
+        elif was_capturing:
+            # The reply ended while it waited for a notice. The sink never saw it, so will not
+            # report its end.
             super().on_playback_finished(playback_position=0.0, interrupted=True)
 
     def clear_buffer(self) -> None:
-        self.cut(force=not self._has_own_segment)
-        if not self._has_own_segment:
-            if self._is_flush_due:
-                self.flush()
-            self._dry_at = min(self._dry_at, now() if self._paused_at is None else self._paused_at)
-            self._sink.clear_buffer()
+        if self._has_own_segment:
+            self.cut_notice()
+            return
+
+        # A notice inside the reply's segment is cleared along with the reply.
+        self.cut_notice(force=True)
+        if self._is_flush_due:
+            self.flush()
+
+        playhead = now() if self._paused_at is None else self._paused_at
+        self._queued_until = min(self._queued_until, playhead)
+        self._sink.clear_buffer()
 
     def pause(self) -> None:
-        self._paused_at = now() if self._paused_at is None else self._paused_at
-        self.cut()
+        if self._paused_at is None:
+            self._paused_at = now()
+        self.cut_notice()
         if not self._has_own_segment:
             self._sink.pause()
 
     def resume(self) -> None:
-        if self._paused_at is not None and self._dry_at > self._paused_at and not self.is_busy:
-            self._dry_at += now() - self._paused_at
-            self._reply_dry_at += now() - self._paused_at
+        paused_at = self._paused_at
+        if paused_at is not None and self._queued_until > paused_at and not self.is_playing_notice:
+            paused_for = now() - paused_at
+            self._queued_until += paused_for
+            self._reply_queued_until += paused_for
         self._paused_at = None
         self._sink.resume()
+
+    # What the sink reports, with the notices taken out
 
     def on_playback_started(self, *, created_at: float) -> None:
         if not self._has_own_segment:
@@ -184,7 +268,7 @@ class NoticeOutput(io.AudioOutput):
 
     def on_playback_progressed(self, *, started_at: float, offset: float, duration: float) -> None:
         if not self._has_own_segment:
-            offset = max(0.0, offset - self._inserted)
+            offset = max(0.0, offset - self._inserted_seconds)
             super().on_playback_progressed(started_at=started_at, offset=offset, duration=duration)
 
     def on_playback_finished(
@@ -196,7 +280,7 @@ class NoticeOutput(io.AudioOutput):
     ) -> None:
         if not self._has_own_segment:
             super().on_playback_finished(
-                playback_position=max(0.0, playback_position - self._inserted),
+                playback_position=max(0.0, playback_position - self._inserted_seconds),
                 interrupted=interrupted,
                 synchronized_transcript=synchronized_transcript,
             )

@@ -1,4 +1,15 @@
-"""Plays each notice when the policy of that name allows, and tells it what the session does."""
+"""Plays a call's notices, each at a moment when it will not talk over anyone.
+
+A notice is a short recording, and there are three ways for one to be played:
+
+- "One moment, please" plays by itself. Whatever the caller may be waiting on is registered with
+  `watch`, and `NoticeTiming` says when the wait calls for it.
+- An apology, or a request to repeat, is queued with `announce` until the line is quiet.
+- An escalation's notices are played with `play_to_end`, and the caller cannot cut them short.
+
+The scheduler follows the session's events to know who is speaking, and keeps a `NoticeOutput`
+wrapped around the session's audio output. A failure here is logged, and never harms the call.
+"""
 
 import asyncio
 import math
@@ -20,13 +31,19 @@ from voice_supervisor_policies.notices import CallerWait, NoticeTiming
 from .clips import Clips
 from .output import NoticeOutput
 
-_POLL = 0.05  # only while a notice is waiting for its moment
+# Seconds between looks at the line, made only while a notice is waiting for its moment.
+_POLL_INTERVAL = 0.05
+# Seconds after which a queued notice is dropped, since the conversation has moved on.
 _STALE_AFTER = 20.0
-_LONGEST_WAIT_TO_INSIST = 5.0
+# Seconds for which an escalation's notice waits for the agent's audio to end. It is then skipped,
+# so that it cannot hold up the hooks.
+_ESCALATION_WAIT = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Pause:
+class _TroubledWait:
+    """A `CallerWait` for a time in which no race is running, such as the pause before a retry."""
+
     waiting_since: float
     is_troubled: bool = True
 
@@ -35,147 +52,177 @@ class _Pause:
 
 
 class NoticeScheduler:
+    """Plays the notices of one call. All its supervised models and its escalation share it."""
+
     def __init__(
         self, clips: Clips, hold_after: float, emit: Callable[[Record], None], tasks: Tasks
     ) -> None:
+        """`hold_after` is the seconds of silence that the first hold notice needs."""
         self._clips = clips
         self._timing = NoticeTiming(hold_after)
         self._emit = emit
         self._tasks = tasks
+
         self._session: AgentSession[Any] | None = None
         self._output: NoticeOutput | None = None
         self._is_silenced = False
         self._waits: set[CallerWait] = set()
-        self._holding: asyncio.Task[None] | None = None
-        self._queued: dict[asyncio.Task[None], Notice] = {}
+        self._hold_task: asyncio.Task[None] | None = None
+        self._queued: dict[asyncio.Task[None], Notice] = {}  # announced, and not yet begun
 
     def attach(self, session: AgentSession[Any]) -> None:
+        """Begin to follow the session's events."""
         self._session = session
-        session.on("user_state_changed", self._on_user_state)
-        # The application may plug in another output at any time.
+        # The application may plug in another output at any time, so each of these checks for one.
+        session.on("user_state_changed", self._on_user_state_changed)
         session.on("speech_created", self._on_speech_created)
-        session.on("agent_state_changed", self._tap_output)
+        session.on("agent_state_changed", self._wrap_output)
 
     @property
     def reply_ends_at(self) -> float:
-        """When the caller runs out of the agent's words. While they are paused, that is not yet."""
+        """When the caller runs out of the agent's words. While they are paused, that is now."""
         ends_at = self._output.reply_ends_at if self._output else -math.inf
         return now() if ends_at == math.inf else ends_at
 
+    # Notices that are asked for
+
     def announce(self, notice: Notice) -> asyncio.Task[None] | None:
-        """Play it at the next quiet moment."""
+        """Queue a notice for the next quiet moment, and return a handle for `withdraw`.
+
+        Return None if the same notice is queued already, or notices are silenced.
+        """
         if self._is_silenced or notice in self._queued.values():
             return None
+
         task = self._tasks.spawn(self._play_when_quiet(notice))
         self._queued[task] = notice
         task.add_done_callback(lambda _: self._queued.pop(task, None))
         return task
 
     def withdraw(self, announcement: asyncio.Task[None]) -> None:
-        """Drop a notice that has not begun."""
+        """Drop an announced notice, unless it has begun."""
         if self._queued.pop(announcement, None):
             announcement.cancel()
 
-    async def play_through(self, notice: Notice) -> None:
-        """Play it to its end, whatever the caller does."""
-        deadline = now() + _LONGEST_WAIT_TO_INSIST
+    async def play_to_end(self, notice: Notice) -> None:
+        """Play a whole notice once the agent is quiet, whatever the caller does."""
+        deadline = now() + _ESCALATION_WAIT
         with log_and_suppress("notices"):
             while self._agent_quiet_since > now() and now() < deadline:
-                await asyncio.sleep(_POLL)
+                await asyncio.sleep(_POLL_INTERVAL)
             if self._agent_quiet_since <= now():
                 await self._play(notice, may_be_cut=False)
 
     def set_silenced(self, is_silenced: bool) -> None:
-        """An escalation has notices of its own."""
+        """Turn off, or back on, all notices but those of `play_to_end`. Queued ones are dropped."""
         self._is_silenced = is_silenced
         for announcement in list(self._queued):
             self.withdraw(announcement)
-
-    def watch(self, wait: CallerWait) -> None:
-        self._waits.add(wait)
-        if (self._holding is None or self._holding.done()) and self._is_in_trouble:
-            self._holding = self._tasks.spawn(self._hold())
-
-    def unwatch(self, wait: CallerWait) -> None:
-        self._waits.discard(wait)
-
-    @contextmanager
-    def in_trouble(self, *, since: float) -> Iterator[None]:
-        """For a wait in which no request is running."""
-        self.watch(pause := _Pause(since))
-        try:
-            yield
-        finally:
-            self.unwatch(pause)
-
-    def attempt_failed(self, wait: CallerWait) -> None:
-        if wait in self._waits:
-            self._timing.attempt_failed(wait, now())
-
-    @property
-    def _is_in_trouble(self) -> bool:
-        return self._timing.trouble_since(self._waits) < math.inf
-
-    @property
-    def _agent_quiet_since(self) -> float:
-        return self._output.quiet_since if self._output else -math.inf
-
-    async def _hold(self) -> None:
-        while self._is_in_trouble and self._can_play("hold"):
-            is_due = now() >= self._timing.hold_due_at(self._waits, self._agent_quiet_since)
-            if is_due and not (self._queued or self._is_silenced):
-                await self._play("hold")
-            await asyncio.sleep(_POLL)
 
     async def _play_when_quiet(self, notice: Notice) -> None:
         deadline = now() + _STALE_AFTER
         while max(self._timing.caller_quiet_since, self._agent_quiet_since) > now():
             if now() > deadline:
                 return
-            await asyncio.sleep(_POLL)
-        self._queued = {t: n for t, n in self._queued.items() if t is not asyncio.current_task()}
+            await asyncio.sleep(_POLL_INTERVAL)
+
+        # From here on it cannot be withdrawn.
+        if task := asyncio.current_task():
+            self._queued.pop(task, None)
         await self._play(notice)
 
+    # The hold notice
+
+    def watch(self, wait: CallerWait) -> None:
+        """Play the hold notice whenever this wait calls for it. Call again each time it changes."""
+        self._waits.add(wait)
+        is_holding = self._hold_task is not None and not self._hold_task.done()
+        if not is_holding and self._is_in_trouble:
+            self._hold_task = self._tasks.spawn(self._hold_while_in_trouble())
+
+    def unwatch(self, wait: CallerWait) -> None:
+        self._waits.discard(wait)
+
+    @contextmanager
+    def in_trouble(self, *, since: float) -> Iterator[None]:
+        """Let the hold notice play during the block, for trouble in which no race is running."""
+        wait = _TroubledWait(since)
+        self.watch(wait)
+        try:
+            yield
+        finally:
+            self.unwatch(wait)
+
+    def on_attempt_failed(self, wait: CallerWait) -> None:
+        """Record that an attempt has failed in a race that is being watched."""
+        if wait in self._waits:
+            self._timing.on_attempt_failed(wait, now())
+
+    @property
+    def _is_in_trouble(self) -> bool:
+        return self._timing.trouble_since(self._waits) < math.inf
+
+    async def _hold_while_in_trouble(self) -> None:
+        while self._is_in_trouble and self._can_play("hold"):
+            is_due = now() >= self._timing.hold_due_at(self._waits, self._agent_quiet_since)
+            if is_due and not (self._queued or self._is_silenced):
+                await self._play("hold")
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    # Playing
+
+    @property
+    def _agent_quiet_since(self) -> float:
+        return self._output.quiet_since if self._output else -math.inf
+
     def _can_play(self, notice: Notice) -> bool:
-        output = self._session.output if self._session else None
-        return bool(
-            self._output and output and output.audio and output.audio_enabled
-        ) and notice in self._clips  # fmt: skip
+        if self._session is None or self._output is None:
+            return False
+        has_audio = self._session.output.audio is not None and self._session.output.audio_enabled
+        return has_audio and notice in self._clips
 
     async def _play(self, notice: Notice, *, may_be_cut: bool = True) -> None:
         if self._output is None or not self._can_play(notice):
             return
-        self._on_sound(is_notice=True)
+
+        self._on_sound_began(is_notice=True)
         self._emit(NoticePlayed(notice=notice))
         with log_and_suppress("notices"), suppress(TimeoutError):  # nobody is listening
             clip = partial(self._clips.get, notice)
-            # A slow reply may be a healthy one, and must not be made slower still.
-            await self._output.play(clip, may_be_cut=may_be_cut, yields=notice == "hold")
+            # A slow reply may be a healthy one, and a hold notice must not make it slower still.
+            await self._output.play(clip, may_be_cut=may_be_cut, yields_to_reply=notice == "hold")
 
-    def _tap_output(self) -> None:
+    # The session's events
+
+    def _wrap_output(self) -> None:
+        """Wrap the session's audio output in a `NoticeOutput`, if it is new and not playing."""
         assert self._session is not None
         with log_and_suppress("notices"):
             tail = audio_tail(self._session)
             if tail is not None and tail is not self._output and not is_playing(tail):
-                output = NoticeOutput(tail, self._on_sound)
+                output = NoticeOutput(tail, self._on_sound_began)
                 self._session.output.replace_audio_tail(output)
                 self._output = output
 
-    def _on_user_state(self, event: UserStateChangedEvent) -> None:
-        self._tap_output()
+    def _on_user_state_changed(self, event: UserStateChangedEvent) -> None:
+        self._wrap_output()
         if event.new_state == "speaking":
-            self._timing.caller_started()
+            self._timing.on_caller_started()
             if self._output:
-                self._output.cut()
+                self._output.cut_notice()
         elif event.old_state == "speaking":
-            # The last sound is well before the VAD's verdict. Up to 1.8 it dates the event itself.
+            # The caller's last sound is well before the VAD decides that they have stopped. Up to
+            # LiveKit 1.8 the event is dated by that sound, and later it has a field for it.
             last_sound = getattr(event, "speech_timestamp", None) or event.created_at
-            self._timing.caller_stopped(now() - max(0.0, time.time() - last_sound))
+            quiet_for = max(0.0, time.time() - last_sound)
+            self._timing.on_caller_stopped(now() - quiet_for)
 
     def _on_speech_created(self) -> None:
-        self._tap_output()
-        self._timing.speech_created(now())
+        self._wrap_output()
+        self._timing.on_speech_created(now())
 
-    def _on_sound(self, *, is_notice: bool = False) -> None:
-        if (waited := self._timing.sound_began(now(), is_notice=is_notice)) is not None:
+    def _on_sound_began(self, *, is_notice: bool = False) -> None:
+        """Record that the caller has begun to hear something, and report how long they waited."""
+        waited = self._timing.on_sound_began(now(), is_notice=is_notice)
+        if waited is not None:
             self._emit(Silence(seconds=waited))

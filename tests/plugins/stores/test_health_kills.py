@@ -14,7 +14,7 @@ from support.calls import ANSWER, calling, fake, pair
 from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._health.control import read_status
 from voice_supervisor._health.store import opened
-from voice_supervisor._health.stored import PROVIDER, HealthRecord
+from voice_supervisor._health.stored import PROVIDER_PREFIX, HealthRecord
 from voice_supervisor.testing import Fault
 
 pytestmark = pytest.mark.slow
@@ -70,7 +70,7 @@ async def until(condition):
 
 def lease_in(url):
     with opened(url) as store:
-        if not (keys := store.keys(PROVIDER)):
+        if not (keys := store.keys(PROVIDER_PREFIX)):
             return None
         now, values = store.read(keys)
     reports = (HealthRecord.load(value, now) for value in values.values())

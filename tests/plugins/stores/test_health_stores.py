@@ -37,7 +37,7 @@ PATIENT = {"hedge_after": 20, "swap_after": 20, "turn_deadline": 60, "cool_down"
 @pytest.fixture(autouse=True)
 def _private_and_quick(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    monkeypatch.setattr(courier, "REFRESH", 0.05)
+    monkeypatch.setattr(courier, "SYNC_INTERVAL", 0.05)
     caplog.set_level(logging.INFO, "voice_supervisor")
 
 
@@ -163,7 +163,7 @@ async def test_a_store_in_trouble_costs_one_warning_and_sharing_resumes(trouble,
 async def test_a_store_that_never_answers_holds_up_no_turn(monkeypatch):
     release = threading.Event()
     monkeypatch.setattr(SQLiteStore, "read", lambda *_: release.wait(60) and 1 / 0)
-    monkeypatch.setattr(courier, "_CLOSE_DEADLINE", 0.01)
+    monkeypatch.setattr(courier, "_CLOSE_TIMEOUT", 0.01)
     try:
         async with asyncio.timeout(30):
             options = {"llm": quick_pair(Fault("500")), "health_url": default_worker_url()}

@@ -16,8 +16,7 @@ from support import virtual_time
 from support.calls import ANSWER, all_down, calling, chat, fake, models, pair
 from support.virtual_time import virtual
 from voice_supervisor import Decision, Provider
-from voice_supervisor._health import sync as link
-from voice_supervisor._health import sync_thread as courier
+from voice_supervisor._health import sync, sync_thread
 from voice_supervisor.testing import Fault
 from voice_supervisor_plugins.stores.sqlite import SQLiteStore
 from voice_supervisor_tools.cli import health
@@ -25,30 +24,34 @@ from voice_supervisor_tools.cli import health
 KEY = "planted-key-0123456789"
 
 
-class LoopCourier:
+class SyncOnTheLoop:
     """Makes the trips on the event loop, since a thread cannot follow virtual time."""
 
-    def __init__(self, trip, last_trip):
-        self._trip = trip
-        self._last_trip = last_trip
-        self._timer = asyncio.get_running_loop().call_later(courier.REFRESH, self.hurry)
+    def __init__(self, run_sync, last_sync):
+        self._sync = run_sync
+        self._last_sync = last_sync
+        self._timer = asyncio.get_running_loop().call_later(
+            sync_thread.SYNC_INTERVAL, self.sync_soon
+        )
 
-    def hurry(self):
+    def sync_soon(self):
         self.stop()
-        self._timer = asyncio.get_running_loop().call_later(courier.REFRESH, self.hurry)
-        self._trip()
+        self._timer = asyncio.get_running_loop().call_later(
+            sync_thread.SYNC_INTERVAL, self.sync_soon
+        )
+        self._sync()
 
     def stop(self):
         self._timer.cancel()
 
     async def aclose(self):
         self.stop()
-        self._last_trip()
+        self._last_sync()
 
 
 @pytest.fixture(autouse=True)
 def store(_isolated, tmp_path, monkeypatch):
-    monkeypatch.setattr(link, "SyncThread", LoopCourier)
+    monkeypatch.setattr(sync, "SyncThread", SyncOnTheLoop)
     monkeypatch.setenv("VOICE_SUPERVISOR_HEALTH_URL", f"sqlite://{tmp_path}/health.db")
     return tmp_path / "health.db"
 
@@ -344,7 +347,8 @@ async def test_a_store_that_comes_and_goes_is_one_warning_unless_it_stays_away(
 @pytest.mark.parametrize("modality", ["stt", "llm", "tts"])
 @virtual
 async def test_disable_moves_a_live_call_and_enable_lets_it_back(modality):
-    primary, backup = chain = pair(modality)
+    chain = pair(modality)
+    primary, backup = chain
     name = name_of(primary)
     async with calling(**{modality: chain}) as call:
         await call.ask()
