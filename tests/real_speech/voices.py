@@ -75,7 +75,7 @@ def _load_piper(voice, length_scale):
     files = _piper.files_for(f"piper/{voice}", None)
     local.download("tts", f"piper/{voice}", {})
     path = files.find() / files.needed[0]
-    return _child.piper(path=str(path), threads=1, speaker=None, speed=1 / length_scale)
+    return _child.load_piper(path=str(path), threads=1, speaker=None, speed=1 / length_scale)
 
 
 def _espeak(voice, length_scale, text):

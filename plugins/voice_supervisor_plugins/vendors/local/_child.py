@@ -1,7 +1,11 @@
-"""The program that holds one model. It imports nothing of ours, so that it starts quickly.
+"""The program that runs one local model, as a child process of a call.
 
-A message is a header and then its bytes. The program answers once when the model has loaded, and
-once for each request. It ends when its input does, so it cannot outlive its call.
+`ModelProcess` starts it with an engine's name and that engine's options as JSON. The program
+imports nothing else of ours, so that it starts quickly.
+
+Messages pass over standard input and output, and each is a `HEADER` followed by its bytes. The
+program answers once when the model has loaded or failed to, and then once for each request. It ends
+when its input does, so it cannot outlive its call.
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped"
@@ -15,23 +19,30 @@ from collections.abc import Callable
 from pathlib import Path
 
 HEADER = struct.Struct("<?I")
-"""Whether all is well, and the length of what follows."""
-LANGUAGE = struct.Struct("8s")
-"""Comes before the audio in a request to Whisper."""
+"""Whether the message is a success, and how many bytes follow. A failure's bytes describe it."""
+LANGUAGE_FIELD = struct.Struct("8s")
+"""The language code, padded with zeros, that comes before the audio in a request to Whisper."""
 
 Model = Callable[[bytes], bytes]
+"""Turns the bytes of a request into the bytes of its answer."""
 
-_SURELY_NO_SPEECH = 0.8
+# A segment is dropped if Whisper thinks it at least this likely that nothing was said.
+_NO_SPEECH_THRESHOLD = 0.8
+_INT16_FULL_SCALE = 32768
+_MAX_ERROR_CHARS = 300
+_STDOUT = 1
+_STDERR = 2
 
 
-def piper(*, path: str, threads: int, speaker: int | None, speed: float) -> Model:
-    """From text to 16-bit audio."""
+def load_piper(*, path: str, threads: int, speaker: int | None, speed: float) -> Model:
+    """Load a Piper voice. The result turns UTF-8 text into 16-bit mono audio."""
     import onnxruntime
     from piper import PiperConfig, PiperVoice, SynthesisConfig
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.enable_cpu_mem_arena = False  # it would keep the memory of the longest sentence
+
     config = PiperConfig.from_dict(json.loads(Path(f"{path}.json").read_bytes()))
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     voice = PiperVoice(session=session, config=config)
@@ -44,54 +55,63 @@ def piper(*, path: str, threads: int, speaker: int | None, speed: float) -> Mode
     return speak
 
 
-def whisper(*, path: str, threads: int) -> Model:
-    """From a language and 16-bit audio at 16 kHz, to text."""
+def load_whisper(*, path: str, threads: int) -> Model:
+    """Load a Whisper model. The result turns a language and 16-bit 16 kHz audio into text."""
     import numpy as np
     from faster_whisper import WhisperModel
 
     model = WhisperModel(path, device="cpu", compute_type="int8", cpu_threads=threads)
 
     def transcribe(request: bytes) -> bytes:
-        samples = np.frombuffer(request, np.int16, offset=LANGUAGE.size)
+        samples = np.frombuffer(request, np.int16, offset=LANGUAGE_FIELD.size)
         segments, _ = model.transcribe(
-            samples.astype(np.float32) / 32768,
-            language=request[: LANGUAGE.size].rstrip(b"\0").decode(),
+            samples.astype(np.float32) / _INT16_FULL_SCALE,
+            language=request[: LANGUAGE_FIELD.size].rstrip(b"\0").decode(),
             vad_filter=True,  # Whisper finds words in noise, so it is given only speech
             beam_size=1,
             temperature=0,  # a second pass would take too long
             without_timestamps=True,
             condition_on_previous_text=False,
         )
-        heard = (segment.text for segment in segments if segment.no_speech_prob < _SURELY_NO_SPEECH)
-        return "".join(heard).strip().encode()
+        texts = [each.text for each in segments if each.no_speech_prob < _NO_SPEECH_THRESHOLD]
+        return "".join(texts).strip().encode()
 
     return transcribe
 
 
-def main(engine: str, options: str) -> None:
-    for number in (signal.SIGINT, signal.SIGTERM):  # a worker that is draining still has calls
+def main(engine: str, options_json: str) -> None:
+    """Load the model, and answer requests until the input ends."""
+    # These signals may reach the whole process group, and a draining worker still has calls.
+    for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    requests = sys.stdin.buffer
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # whatever a library prints must not pass for an answer
 
-    def answer(is_well: bool, data: bytes) -> None:
-        answers.write(HEADER.pack(is_well, len(data)) + data)
+    # Whatever a library prints must not pass for an answer. So answers go to a private copy of
+    # standard output, and standard output itself is pointed at standard error.
+    requests = sys.stdin.buffer
+    answers = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
+
+    def answer(data: bytes, *, is_ok: bool) -> None:
+        answers.write(HEADER.pack(is_ok, len(data)) + data)
         answers.flush()
 
-    loaders: dict[str, Callable[..., Model]] = {"piper": piper, "whisper": whisper}
+    loaders: dict[str, Callable[..., Model]] = {"piper": load_piper, "whisper": load_whisper}
     try:
-        model = loaders[engine](**json.loads(options))
+        model = loaders[engine](**json.loads(options_json))
     except Exception as error:
-        answer(False, " ".join(f"{type(error).__name__}: {error}".split())[:300].encode())
+        one_line = " ".join(f"{type(error).__name__}: {error}".split())
+        answer(one_line[:_MAX_ERROR_CHARS].encode(), is_ok=False)
         return
-    answer(True, b"")
+    answer(b"", is_ok=True)
+
     while header := requests.read(HEADER.size):
-        request = requests.read(HEADER.unpack(header)[1])
+        _, size = HEADER.unpack(header)
+        request = requests.read(size)
         try:
-            answer(True, model(request))
+            answer(model(request), is_ok=True)
         except Exception as error:
-            answer(False, type(error).__name__.encode())  # its message may quote the caller
+            # Only the error's type is sent, because its message may quote the caller.
+            answer(type(error).__name__.encode(), is_ok=False)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Fetching models ahead of time, for our `download-files` command and for LiveKit's."""
+"""Downloads the local models ahead of time, since a call never downloads one.
+
+Our `download-files` command calls `download`. LiveKit's command of the same name reaches it through
+the plugin that this module registers when it is imported.
+"""
 
 import logging
 from collections.abc import Mapping
@@ -13,20 +17,36 @@ from . import _piper, _whisper
 
 
 def download(modality: Modality | None, model: str, options: Mapping[str, str]) -> Path | None:
-    """Fetch what `local/<model>` needs, and say where it is. None if it needs nothing."""
+    """Fetch the files that the provider `local/<model>` needs.
+
+    Args:
+        modality: The chain that names the provider, or None if it was named on the command line.
+        model: The part of the provider's name after `local/`.
+        options: The provider's options.
+
+    Returns:
+        The folder that holds the files, or None for a model on a server, which needs none.
+    """
     if modality in ("llm", "realtime") or "base_url" in options:
         return None
-    if modality == "stt" or (modality is None and model.lower().startswith("whisper")):
+
+    folder = options.get("folder")
+    is_whisper = modality == "stt" or (modality is None and model.lower().startswith("whisper"))
+    if is_whisper:
         language = options.get("language", _whisper.DEFAULT_LANGUAGE)
-        return _whisper.files_for(model, options.get("folder"), language).fetch()
-    return _piper.files_for(model, options.get("folder")).fetch()
+        return _whisper.files_for(model, folder, language).fetch()
+    return _piper.files_for(model, folder).fetch()
 
 
-class _Downloads(Plugin):
+class _DownloadPlugin(Plugin):
+    """Has LiveKit's `download-files` fetch every local model that the provider settings name."""
+
     def download_files(self) -> None:
         download_named("local")
 
 
 Plugin.register_plugin(
-    _Downloads("local", version("voice-supervisor"), __package__, logging.getLogger(__package__))
+    _DownloadPlugin(
+        "local", version("voice-supervisor"), __package__, logging.getLogger(__package__)
+    )
 )

@@ -1,3 +1,7 @@
-"""Also installed under `livekit.plugins`, the only place where LiveKit's `download-files` looks."""
+"""Makes LiveKit's `download-files` command fetch the local models too.
+
+That command imports only the packages under `livekit.plugins`, so the wheel also installs this file
+there. The import below registers the plugin that does the downloading.
+"""
 
 import voice_supervisor_plugins.vendors.local  # noqa: F401

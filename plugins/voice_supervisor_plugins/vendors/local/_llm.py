@@ -1,4 +1,7 @@
-"""`local/<model>?base_url=...`: a server of your own with OpenAI's API."""
+"""The `local/<model>?base_url=...` provider: an LLM on a server that the user runs.
+
+Any server with OpenAI's chat API will do, such as llama.cpp, Ollama or vLLM.
+"""
 
 import functools
 from typing import Any
@@ -7,12 +10,17 @@ from livekit.plugins import openai
 
 from voice_supervisor.plugin_api.vendor import LastResort, MisnamedProvider
 
-# Given nothing, the plugin would send this server the key in OPENAI_API_KEY.
+# Given no key, LiveKit's plugin would send this server the key in OPENAI_API_KEY.
 _NO_KEY = "no-key-was-given"
 
 
 class LLM(LastResort, openai.LLM):
-    # Options are checked against this signature.
+    """LiveKit's OpenAI LLM, as a last resort that needs no key and is never sent OpenAI's.
+
+    It takes that plugin's options, of which `model` and `base_url` are required.
+    """
+
+    # A provider's options are checked against its signature, so this must show the plugin's.
     @functools.wraps(openai.LLM.__init__)  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         if not (options.get("model") and options.get("base_url")):
@@ -21,4 +29,5 @@ class LLM(LastResort, openai.LLM):
         super().__init__(**options)
 
     def stand_by(self) -> None:
+        """Connect ahead of the first request, because the other providers are failing."""
         self.prewarm()

@@ -1,4 +1,8 @@
-"""`local/whisper`, on faster-whisper."""
+"""The `local/whisper` provider: speech to text on this host, with faster-whisper.
+
+The model runs in a child process. This module finds its files, and passes audio and text to and
+from that process.
+"""
 
 import asyncio
 import re
@@ -9,42 +13,70 @@ from livekit.agents import NOT_GIVEN, APIConnectOptions, LanguageCode, NotGivenO
 
 from voice_supervisor.plugin_api.vendor import MisnamedProvider, resample
 
-from ._child import LANGUAGE
-from ._engine import ADDRESS, DEFAULT_MAX_CALLS, DEFAULT_THREADS, Engine, OnDevice
-from ._files import InFolder, OnHub, model_name, require_extra, user_folder
+from ._child import LANGUAGE_FIELD
+from ._files import FolderFiles, HubFiles, model_name, require_extra, user_folder
+from ._model_process import (
+    DEFAULT_MAX_CALLS,
+    DEFAULT_THREADS,
+    HOST_ADDRESS,
+    LocalModelPlugin,
+    ModelProcess,
+)
 
 DEFAULT_LANGUAGE = "en"
 
-_SAMPLE_RATE = 16000
-_SIZE = re.compile(r"(tiny|base|small|medium)(\.en)?|large-v[123]")
+_SAMPLE_RATE = 16000  # the only rate that Whisper takes
+_MODEL_SIZE = re.compile(r"(tiny|base|small|medium)(\.en)?|large-v[123]")
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_NEEDED = ("model.bin", "config.json", "tokenizer.json", "vocabulary.*")
+_NEEDED_FILES = ("model.bin", "config.json", "tokenizer.json", "vocabulary.*")
 
 
-def files_for(model: str, folder: str | None, language: str) -> InFolder | OnHub:
+def files_for(model: str, folder: str | None, language: str) -> FolderFiles | HubFiles:
+    """Say where a model's files are. With no name, the language picks `base.en` or `base`."""
     name = model_name(model, "whisper")
     if folder:
-        return InFolder(user_folder(folder), _NEEDED)
+        return FolderFiles(user_folder(folder), _NEEDED_FILES)
+
     is_english = LanguageCode(language).language == "en"
-    name = name or ("base.en" if is_english else "base")
-    if not (_SIZE.fullmatch(name) or _REPOSITORY.fullmatch(name)):
+    if not name:
+        name = "base.en" if is_english else "base"  # larger sizes are slow on a CPU
+    if not (_MODEL_SIZE.fullmatch(name) or _REPOSITORY.fullmatch(name)):
         raise MisnamedProvider(
             "name a size such as local/whisper/small.en, a repository as "
             "local/whisper/owner/name, or add folder="
         )
     if name.endswith(".en") and not is_english:
         raise MisnamedProvider(f"{name} knows only English; remove .en from its name")
-    return OnHub(
+
+    return HubFiles(
         engine="whisper",
         name=name,
         repository=name if "/" in name else f"Systran/faster-whisper-{name}",
-        needed=_NEEDED,
+        needed=_NEEDED_FILES,
         optional=("preprocessor_config.json",),
     )
 
 
-class STT(OnDevice, stt.STT[Any]):
-    base_url = ADDRESS
+class STT(LocalModelPlugin, stt.STT[Any]):
+    """A LiveKit STT that transcribes whole utterances with Whisper. It does not stream.
+
+    Its model is loaded only when it is first needed.
+
+    Args:
+        model: `whisper`, or `whisper/<size>` such as `whisper/small.en`, or
+            `whisper/<owner>/<name>` for any Hugging Face repository in CTranslate2's format.
+        folder: A folder that holds the model's files. Without one, the model must have been
+            downloaded to Hugging Face's cache.
+        language: The language that is spoken, such as `en` or `pt-BR`.
+        threads: How many threads the model may use. Raise it only with cores to spare.
+        max_calls: How many calls on this host may hold local models at once.
+
+    Raises:
+        MisnamedProvider: The model's name or an option is wrong.
+        UnavailableProvider: The model's files are missing, or the `whisper` extra is not installed.
+    """
+
+    base_url = HOST_ADDRESS
 
     def __init__(
         self,
@@ -58,15 +90,21 @@ class STT(OnDevice, stt.STT[Any]):
         self.language = LanguageCode(language)
         if not re.fullmatch("[a-z]{2,3}", self.language.language):
             raise MisnamedProvider("option language must be a code such as en or pt-BR")
+
         files = files_for(model, folder, language)
         path = files.find()
-        self._engine = Engine("whisper", max_calls=max_calls, threads=threads, path=str(path))
+        self._process = ModelProcess(
+            "whisper", max_calls=max_calls, threads=threads, path=str(path)
+        )
         require_extra("whisper")
-        self._model = f"whisper/{files.name if isinstance(files, OnHub) else path.name}"
+
+        name = files.name if isinstance(files, HubFiles) else path.name
+        self._model = f"whisper/{name}"
         self.only_language = "en" if self._model.endswith(".en") else None
         super().__init__(capabilities=stt.STTCapabilities(streaming=False, interim_results=False))
 
     def update_options(self, *, language: str) -> None:
+        """Change the language of later requests. The model stays the same."""
         self.language = LanguageCode(language)
 
     async def _recognize_impl(
@@ -76,12 +114,13 @@ class STT(OnDevice, stt.STT[Any]):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
-        spoken = LanguageCode(language) if language else self.language
+        spoken_language = LanguageCode(language) if language else self.language
         audio = await asyncio.to_thread(resample, rtc.combine_audio_frames(buffer), _SAMPLE_RATE)
-        request = LANGUAGE.pack(spoken.language.encode()) + audio.data.tobytes()
-        text = await self._engine.ask(request, conn_options.timeout)
+
+        request = LANGUAGE_FIELD.pack(spoken_language.language.encode()) + audio.data.tobytes()
+        text = await self._process.request(request, conn_options.timeout)
         return stt.SpeechEvent(
             stt.SpeechEventType.FINAL_TRANSCRIPT,
             request_id=utils.shortuuid(),
-            alternatives=[stt.SpeechData(spoken, text.decode())],
+            alternatives=[stt.SpeechData(spoken_language, text.decode())],
         )

@@ -1,206 +1,277 @@
-"""Whether a few spoken words are a faithful reading of a few written ones that they differ from."""
+"""Decides whether a few spoken words are a faithful reading of a few written ones.
+
+The proofreader calls `is_reading` for each stretch in which the transcript differs from the text.
+
+    Accepted                                          Refused
+    Numbers, prices, dates and times, said in words   Another number, unit, currency or month
+    Abbreviations, symbols and spelt-out letters      Any other changed, added or dropped word
+    Variant spellings, and omitted tags or "um"s
+
+A voice is blamed only on evidence. Words in another script pass, and so do words that may be a
+number in a language that cannot be parsed.
+"""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
-from . import _vocabulary as known
-from ._numbers import LANGUAGES, Numbers, agree, numbers_in
-from ._words import Word, abbreviates, are_same, are_spelt_alike
+from . import _vocabulary as vocabulary
+from ._numbers import LANGUAGES, ParsedNumbers, numbers_agree, parse_numbers
+from ._words import Token, abbreviates, are_same, are_spelt_alike
 
-_MOST_IN_ONE = 4  # words that an abbreviation or a sign may stand for
-_UNKNOWN_NUMBER = Word("#", is_figure=True)
+# One written word may be spoken as this many, or as one for each of its letters if that is more.
+_MAX_WORDS_PER_TOKEN = 4
+# A unit may be spoken with one further word, as in "degrees Celsius".
+_MAX_WORDS_PER_UNIT = 2
+# Where the form alone suggests that a word was shortened, it may have this many letters.
+_MAX_SHORT_FORM_LETTERS = 2
+
+_SPOKEN_SEPARATORS = ("dot", "colon", "dash", "hyphen")
+# A transcript may write a symbol for any of these words.
+_SYMBOL_NAMES = ("and", "at", "plus", "number")
+_WORDS_AROUND_NUMBERS = frozenset(
+    {*vocabulary.CONNECTIVES, *vocabulary.SMALL_CHANGE, *vocabulary.UNITS, *vocabulary.MONTHS}
+)
+
+# These two are wildcards. The first matches the words of a number, and the second a few or none.
+_ANY_NUMBER = Token("#", is_figure=True)
+_ANY_WORDS = Token("?", is_symbol=True)
 
 
-def is_reading(written: Sequence[Word], spoken: Sequence[Word]) -> bool:
-    """True also where the two cannot be compared."""
+def is_reading(written: Sequence[Token], spoken: Sequence[Token]) -> bool:
+    """Whether `spoken` says what `written` does. It is also true if they cannot be compared."""
     both = (*written, *spoken)
     figures = " ".join(word.text for word in both if word.is_figure)
     if not figures:
-        return _is_transliterated(written, spoken) or _words_agree(written, spoken)
+        return _are_in_different_scripts(written, spoken) or _words_agree(written, spoken)
 
-    written, spoken = _without_shared_scale(written, spoken)
-    spoken = _without_implied_half_of_day(written, spoken)
-    said = {word.text for word in both}
+    context = {word.text for word in both}
+    written, spoken = _without_shared_scales(written, spoken)
+    spoken = _without_implied_am_or_pm(written, spoken)
+
+    # The language is not known, so a match in any of them is enough.
     has_evidence = False
     for language in LANGUAGES:
-        for ours in numbers_in(written, language, figures):
-            for theirs in numbers_in(spoken, language, figures):
-                if agree(ours.figures, theirs.figures, said):
-                    if _surroundings_agree(ours.rest, theirs.rest, language):
-                        return True
-                    has_evidence |= language == "en"
-                else:
-                    has_evidence |= _is_evidence(written, ours, spoken, theirs, language)
-    if has_evidence:
-        return False
-    # The number is in words that we do not know, which may be right.
-    masked_written = [_UNKNOWN_NUMBER if word.is_figure else word for word in written]
-    masked_spoken = [_UNKNOWN_NUMBER if word.is_figure else word for word in spoken]
-    return _words_agree(masked_written, masked_spoken) or _words_agree(
-        masked_spoken, masked_written
-    )
+        for in_text in parse_numbers(written, language, figures):
+            for in_speech in parse_numbers(spoken, language, figures):
+                if not numbers_agree(in_text.figures, in_speech.figures, context):
+                    if _is_mismatch_evidence(written, in_text, spoken, in_speech, language):
+                        has_evidence = True
+                elif _surroundings_agree(in_text.other_words, in_speech.other_words, language):
+                    return True
+                elif language == "en":  # the only language whose surrounding words are all known
+                    has_evidence = True
+
+    return not has_evidence and _words_agree_but_for_numbers(written, spoken)
 
 
-def _is_evidence(
-    written: Sequence[Word], ours: Numbers, spoken: Sequence[Word], theirs: Numbers, language: str
+def _is_mismatch_evidence(
+    written: Sequence[Token],
+    in_text: ParsedNumbers,
+    spoken: Sequence[Token],
+    in_speech: ParsedNumbers,
+    language: str,
 ) -> bool:
-    """Whether both sides' numbers were understood, and not just a word that languages share."""
-    if not (ours.figures and theirs.figures):
+    """Whether numbers that differ were really understood on both sides.
+
+    A parser for the wrong language may recognise a word or two that the languages share.
+    """
+    if not (in_text.figures and in_speech.figures):
         return False
-    if all(any(word.is_figure for word in side) for side in (written, spoken)):
-        return True
-    is_spoken_in_words = any(word.is_figure for word in written)
-    words, found, other = (spoken, theirs, ours) if is_spoken_in_words else (written, ours, theirs)
-    shared = {word.text for word in other.rest}
-    unknown = [word for word in _telling(found.rest) if word.text not in shared]
-    is_time_or_date = any(mark in figure for figure in other.figures for mark in ":/-")
-    if is_time_or_date and language != "en":  # its months and its half hours are unknown to us
+    if not _has_figure(written):
+        return _was_parsed_in_full(written, in_text, in_speech, language)
+    if not _has_figure(spoken):
+        return _was_parsed_in_full(spoken, in_speech, in_text, language)
+    return True  # digits can always be compared with digits
+
+
+def _was_parsed_in_full(
+    words: Sequence[Token], parsed: ParsedNumbers, other_side: ParsedNumbers, language: str
+) -> bool:
+    """Whether the parser used more of a spelt-out number's words than it left unexplained."""
+    is_time_or_date = any(mark in figure for figure in other_side.figures for mark in ":/-")
+    if is_time_or_date and language != "en":
+        return False  # only English months and half hours are known
+
+    shared = {word.text for word in other_side.other_words}
+    unexplained = [
+        word
+        for word in parsed.other_words
+        if not (word.is_symbol or word.text in _WORDS_AROUND_NUMBERS or word.text in shared)
+    ]
+    used_count = len(words) - len(parsed.other_words)
+    return used_count > len(unexplained)
+
+
+def _words_agree_but_for_numbers(written: Sequence[Token], spoken: Sequence[Token]) -> bool:
+    """Whether the words agree, if each figure is taken to be rightly said in unknown words."""
+    written = [_ANY_NUMBER if word.is_figure else word for word in written]
+    spoken = [_ANY_NUMBER if word.is_figure else word for word in spoken]
+    # A wildcard works only on the first side, and the figures may be on either.
+    return _words_agree(written, spoken) or _words_agree(spoken, written)
+
+
+def _surroundings_agree(written: list[Token], spoken: list[Token], language: str) -> bool:
+    """Whether the words that are left around two equal numbers agree.
+
+    Units and months are compared in any order, since they move: "$5" is read as "five dollars".
+    """
+    written_units = _units(written)
+    spoken_units = _units(spoken)
+    if written_units - spoken_units and spoken_units - written_units:
         return False
-    return len(words) - len(found.rest) > len(unknown)
+
+    shared_units = written_units & spoken_units
+    has_currency = not (written_units | spoken_units).isdisjoint(vocabulary.CURRENCIES.values())
+    ignored = vocabulary.SMALL_CHANGE if has_currency else ()
+    written = _words_left_to_compare(written, shared_units, ignored)
+    spoken = _words_left_to_compare(spoken, shared_units, ignored)
+    if language != "en":
+        written.append(_ANY_WORDS)  # the language may add words of its own, such as "Uhr"
+    return _are_in_different_scripts(written, spoken) or _words_agree(written, spoken)
 
 
-def _surroundings_agree(written: list[Word], spoken: list[Word], language: str) -> bool:
-    """Units and months move about a number, as in "$5" and "five dollars"."""
-    ours = _units(written)
-    theirs = _units(spoken)
-    if ours - theirs and theirs - ours:
-        return False
-    shared = ours & theirs
-    written, spoken = (
-        [word for word in side if _unit(word) not in shared] for side in (written, spoken)
-    )
-    has_currency = not set(known.CURRENCIES.values()).isdisjoint(ours | theirs)
-    if has_currency:
-        written, spoken = (
-            [word for word in side if word.text not in known.SMALL_CHANGE]
-            for side in (written, spoken)
-        )
-    written, spoken = (
-        [
-            word._replace(is_optional=word.is_optional or word.text in known.CONNECTIVES)
-            for word in side
-        ]
-        for side in (written, spoken)
-    )
-    if language != "en":  # it may add words of its own, such as "Uhr"
-        written = [*written, Word("?", is_sign=True)]
-    return _is_transliterated(written, spoken) or _words_agree(written, spoken)
+def _words_left_to_compare(
+    words: list[Token], shared_units: set[str], ignored: Container[str]
+) -> list[Token]:
+    """Drop shared units and `ignored` words, and make the words that link numbers optional."""
+    left = []
+    for word in words:
+        if _unit(word) in shared_units or word.text in ignored:
+            continue
+        is_connective = word.text in vocabulary.CONNECTIVES
+        left.append(word._replace(is_optional=True) if is_connective else word)
+    return left
 
 
-def _words_agree(written: Sequence[Word], spoken: Sequence[Word]) -> bool:
+def _words_agree(written: Sequence[Token], spoken: Sequence[Token]) -> bool:
+    """Whether the two sides can be paired off, in order, using only the allowed differences."""
     if _letters(written) == _letters(spoken):  # as when a word is spelt out
         return True
 
     @functools.cache
-    def agree_from(ours: int, theirs: int) -> bool:
-        if theirs < len(spoken) and _may_be_added(spoken[theirs]) and agree_from(ours, theirs + 1):
+    def agree_from(w: int, s: int) -> bool:
+        """Whether `written[w:]` agrees with `spoken[s:]`."""
+        # Either side may have an optional word that the other lacks.
+        if s < len(spoken) and _is_optional(spoken[s]) and agree_from(w, s + 1):
             return True
-        if ours == len(written):
-            return theirs == len(spoken)
-        word = written[ours]
-        if (_may_be_added(word) or word.is_sign) and agree_from(ours + 1, theirs):
+        if w == len(written):
+            return s == len(spoken)
+        word = written[w]
+        if (_is_optional(word) or word.is_symbol) and agree_from(w + 1, s):
             return True
-        if _is_inverted(written[ours : ours + 2], spoken[theirs : theirs + 2]):
-            return agree_from(ours + 2, theirs + 2)
-        most = len(spoken) if word.is_figure else max(_MOST_IN_ONE, len(word.text))
-        for end in range(theirs + 1, min(theirs + most, len(spoken)) + 1):
-            if _stands_for(word, spoken[theirs:end]) and agree_from(ours + 1, end):
+
+        if _is_inverted_question(written[w : w + 2], spoken[s : s + 2]):
+            return agree_from(w + 2, s + 2)
+
+        # One written word may be spoken as one or several.
+        max_words = len(spoken) if word.is_figure else max(_MAX_WORDS_PER_TOKEN, len(word.text))
+        for end in range(s + 1, min(s + max_words, len(spoken)) + 1):
+            if _may_be_spoken_as(word, spoken[s:end]) and agree_from(w + 1, end):
                 return True
-        if theirs == len(spoken):
+
+        # One word of the transcript may stand for one or several written ones.
+        if s == len(spoken):
             return False
-        ends = range(ours + 1, min(ours + len(spoken[theirs].text), len(written)) + 1)
-        return any(
-            _is_shortened(written[ours:end], spoken[theirs]) and agree_from(end, theirs + 1)
-            for end in ends
-        )
+        for end in range(w + 1, min(w + len(spoken[s].text), len(written)) + 1):
+            if _may_be_transcribed_as(written[w:end], spoken[s]) and agree_from(end, s + 1):
+                return True
+        return False
 
     return agree_from(0, 0)
 
 
-def _stands_for(word: Word, spoken: Sequence[Word]) -> bool:
+def _may_be_spoken_as(word: Token, spoken: Sequence[Token]) -> bool:
+    """Whether one written token may be read as all of these words."""
     letters = _letters(spoken)
     if word.text == letters or (len(spoken) == 1 and are_same(word, spoken[0])):
         return True
-    if any(each.text in known.NEGATIONS or each.is_figure for each in spoken):
+
+    # The looser rules below must never let an added "not" or an added number through.
+    if any(each.text in vocabulary.NEGATIONS or each.is_figure for each in spoken):
         return False
-    if _unit(word) and (units := _units(spoken)):
-        return _unit(word) in units and len(spoken) <= 2
-    if word.is_sign or word.is_figure:
-        return not any(each.text in known.NO_NUMBERS for each in spoken)
+
+    unit = _unit(word)
+    if unit and (spoken_units := _units(spoken)):
+        return unit in spoken_units and len(spoken) <= _MAX_WORDS_PER_UNIT
+    if word.is_symbol or word.is_figure:
+        # Its name may be in any language, so only words that are surely something else fail.
+        return not any(each.text in vocabulary.NEVER_NUMBERS for each in spoken)
     return bool(letters) and (are_spelt_alike(word.text, letters) or abbreviates(word, letters))
 
 
-def _is_shortened(written: Sequence[Word], spoken: Word) -> bool:
-    """A transcript may join letters, or write "Dr." or "&" for a word that was said in full."""
+def _may_be_transcribed_as(written: Sequence[Token], spoken: Token) -> bool:
+    """Whether a transcript may shorten these words to one token, such as "JOHN", "Dr." or "&"."""
     letters = _letters(written)
-    if spoken.is_sign:
-        return (
-            letters in ("and", "at", "plus", "number")
-            or _units(written) == _units([spoken]) != set()
-        )
-    is_plainly_short = len(spoken.text) <= 2 and spoken.text not in known.NEGATIONS
-    is_short = is_plainly_short and bool(letters) and abbreviates(spoken, letters)
-    return spoken.text == letters or is_short
+    if spoken.is_symbol:
+        unit = _unit(spoken)
+        return letters in _SYMBOL_NAMES or (unit is not None and _units(written) == {unit})
+    if spoken.text == letters:
+        return True
+
+    if len(spoken.text) > _MAX_SHORT_FORM_LETTERS or spoken.text in vocabulary.NEGATIONS:
+        return False
+    return bool(letters) and abbreviates(spoken, letters)
 
 
-def _is_inverted(written: Sequence[Word], spoken: Sequence[Word]) -> bool:
-    """As "isn't it" and "is it not" are."""
+def _is_inverted_question(written: Sequence[Token], spoken: Sequence[Token]) -> bool:
+    """Whether "not" and a pronoun have changed places, as in "isn't it" and "is it not"."""
     pair = [word.text for word in written]
-    is_question = "not" in pair and not known.PRONOUNS.isdisjoint(pair)
+    is_question = "not" in pair and not vocabulary.PRONOUNS.isdisjoint(pair)
     return is_question and pair[::-1] == [word.text for word in spoken]
 
 
-def _without_implied_half_of_day(written: Sequence[Word], spoken: Sequence[Word]) -> list[Word]:
-    """So that 14:30 may be read as "two thirty p.m."."""
-    hours = [word.text.partition(":")[0] for word in written if word.text[1:3].count(":")]
+def _without_implied_am_or_pm(written: Sequence[Token], spoken: Sequence[Token]) -> list[Token]:
+    """Drop a spoken "a.m." or "p.m." that a written time implies, as 14:30 implies "p.m."."""
+    hours = [word.text.partition(":")[0] for word in written if ":" in word.text[1:3]]
     if not hours or any(word.text in ("am", "pm") for word in written):
         return list(spoken)
+
     implied = "pm" if hours[-1].zfill(2) >= "12" else "am"
     return [word for word in spoken if word.text != implied]
 
 
-def _may_be_added(word: Word) -> bool:
-    return word.is_optional or word.text in ("dot", "colon", "dash", "hyphen")
-
-
-def _is_transliterated(written: Sequence[Word], spoken: Sequence[Word]) -> bool:
-    ours, theirs = ({word.script for word in side} - {""} for side in (written, spoken))
-    return bool(ours and theirs) and ours != theirs
-
-
-def _without_shared_scale(
-    written: Sequence[Word], spoken: Sequence[Word]
-) -> tuple[list[Word], list[Word]]:
-    """So that "1.5 million" and "5k" are compared as 1.5 and 5."""
+def _without_shared_scales(
+    written: Sequence[Token], spoken: Sequence[Token]
+) -> tuple[list[Token], list[Token]]:
+    """Drop scales that both sides have, so that "5k" and "five thousand" are compared as 5."""
     written = list(written)
     spoken = list(spoken)
-    for scale in [word for word in spoken if word.text in known.SCALES]:
-        twin = next((word for word in written if _stands_for_scale(word, scale)), None)
-        if twin:
-            written.remove(twin)
+    for scale in [word for word in spoken if word.text in vocabulary.SCALES]:
+        counterpart = next((word for word in written if _stands_for_scale(word, scale)), None)
+        if counterpart:
+            written.remove(counterpart)
             spoken.remove(scale)
     return written, spoken
 
 
-def _stands_for_scale(word: Word, scale: Word) -> bool:
-    return word.text == scale.text or (len(word.text) <= 2 and abbreviates(word, scale.text))
+def _stands_for_scale(word: Token, scale: Token) -> bool:
+    if word.text == scale.text:
+        return True
+    return len(word.text) <= _MAX_SHORT_FORM_LETTERS and abbreviates(word, scale.text)
 
 
-def _telling(words: Sequence[Word]) -> list[Word]:
-    """Those that are not expected beside a number."""
-    usual = (known.CONNECTIVES, known.SMALL_CHANGE, known.UNITS, known.MONTHS)
-    return [
-        word for word in words if not (word.is_sign or any(word.text in each for each in usual))
-    ]
+def _are_in_different_scripts(written: Sequence[Token], spoken: Sequence[Token]) -> bool:
+    written_scripts = {word.script for word in written} - {""}
+    spoken_scripts = {word.script for word in spoken} - {""}
+    return bool(written_scripts and spoken_scripts) and written_scripts != spoken_scripts
 
 
-def _unit(word: Word) -> str | None:
-    return known.UNITS.get(word.text) or known.MONTHS.get(word.text)
+def _is_optional(word: Token) -> bool:
+    return word.is_optional or word.text in _SPOKEN_SEPARATORS
 
 
-def _units(words: Sequence[Word]) -> set[str]:
+def _has_figure(words: Sequence[Token]) -> bool:
+    return any(word.is_figure for word in words)
+
+
+def _unit(word: Token) -> str | None:
+    """Return the standard name of the unit, currency or month that a token is, if it is one."""
+    return vocabulary.UNITS.get(word.text) or vocabulary.MONTHS.get(word.text)
+
+
+def _units(words: Sequence[Token]) -> set[str]:
     return set(filter(None, map(_unit, words)))
 
 
-def _letters(words: Sequence[Word]) -> str:
+def _letters(words: Sequence[Token]) -> str:
     return "".join(word.text for word in words)

@@ -1,7 +1,12 @@
-"""The Realtime API's failures, as the errors that an HTTP request would have raised."""
+"""Turns the Realtime API's failures into the errors that an HTTP request would have raised.
+
+The supervisor tells a bad key from a rate limit or an outage by an error's HTTP status and body.
+A websocket reports those in a refused handshake, in an `error` event, or in a response's status.
+"""
 
 import json
 from collections.abc import Mapping
+from http import HTTPStatus
 from typing import Any
 
 import aiohttp
@@ -9,12 +14,15 @@ from livekit.agents import APIError, APIStatusError
 
 from voice_supervisor.plugin_api.vendor import Kind, NoOutput
 
-_LONGEST_BODY = 16 * 1024
+# The reading of a refusal's body stops here, since a server could send any amount.
+_MAX_BODY_BYTES = 16 * 1024
 # Web frameworks turn away a websocket that they have no route for with any of these statuses.
 _NO_ROUTE_STATUSES = (404, 405, 426, 501)
 # These mean the same only without a JSON body, which a real API error would have.
 _BARE_NO_ROUTE_STATUSES = (400, 403, 500)
-_STATUSES = {
+
+# An error event has a `code` and a broader `type`, and either may be listed here.
+_STATUS_BY_ERROR_CODE = {
     "invalid_api_key": 401,
     "authentication_error": 401,
     "permission_error": 403,
@@ -28,42 +36,80 @@ _STATUSES = {
 }
 
 
-class Refusal(APIStatusError):
-    """A handshake that was answered as a plain request."""
+class HandshakeRefused(APIStatusError):
+    """The server answered the websocket's handshake with an ordinary HTTP response."""
 
     def __init__(self, status: int, body: object, headers: Mapping[str, str]) -> None:
-        error = _object(_object(body).get("error")) or _object(body)
+        error = _as_dict(_as_dict(body).get("error")) or _as_dict(body)
         message = str(error.get("message") or "the handshake was refused")
-        # LiveKit ends a stream quietly on a 499.
+        # LiveKit takes a 499 for a cancellation, and would end the stream with no error.
         super().__init__(message, status_code=500 if status == 499 else status, body=error)
         self.headers = dict(headers)
-        """They may say how long to wait."""
+        """The response's headers, which may say how long to wait before a retry."""
 
 
 async def check_handshake(response: aiohttp.ClientResponse) -> None:
-    """aiohttp's own error drops the body, which alone tells no credit from a rate limit."""
-    if response.status == 101:
-        return
-    data = b""
-    try:
-        while len(data) < _LONGEST_BODY and (more := await response.content.read(_LONGEST_BODY)):
-            data += more
-        body = json.loads(data)
-    except (ValueError, RecursionError, aiohttp.ClientError):
-        body = None
-    finally:
-        response.close()
+    """Raise if the server did not accept the websocket.
 
-    refusal = Refusal(response.status, body, response.headers)
+    aiohttp's own error drops the body, and only the body tells a lack of credit from a rate limit.
+    """
+    if response.status == HTTPStatus.SWITCHING_PROTOCOLS:
+        return
+
+    body = await _read_json(response)
+    refusal = HandshakeRefused(response.status, body, response.headers)
     if _suggests_no_realtime_api(response, body):
         raise _no_realtime_api_error(response.status, retryable=refusal.retryable)
     raise refusal
 
 
+def from_error_event(error: object) -> APIError:
+    """Convert the `error` field of an event. An unknown code counts as a server error."""
+    body = _as_dict(error)
+    status = (
+        _STATUS_BY_ERROR_CODE.get(str(body.get("code")))
+        or _STATUS_BY_ERROR_CODE.get(str(body.get("type")))
+        or 500
+    )
+    message = str(body.get("message") or "the response failed")
+    return APIStatusError(message, status_code=status, body=body)
+
+
+def from_unfinished_response(response: Mapping[str, Any]) -> APIError:
+    """Convert a response that ended with any status but `completed`."""
+    details = _as_dict(response.get("status_details"))
+    if response.get("status") == "failed" or details.get("error"):
+        return from_error_event(details.get("error"))
+
+    reason = details.get("reason")
+    if reason == "content_filter":
+        return from_error_event({"code": reason, "message": "a safety filter stopped the response"})
+
+    error = NoOutput(Kind.CUT, "the response was left incomplete")
+    error.body = {"code": reason}
+    return error
+
+
+async def _read_json(response: aiohttp.ClientResponse) -> object:
+    """Read and close the response. Return its JSON body, or None if it has none."""
+    data = b""
+    try:
+        while len(data) < _MAX_BODY_BYTES:
+            more = await response.content.read(_MAX_BODY_BYTES)
+            if not more:
+                break
+            data += more
+        return json.loads(data)
+    except (ValueError, RecursionError, aiohttp.ClientError):
+        return None
+    finally:
+        response.close()
+
+
 def _suggests_no_realtime_api(response: aiohttp.ClientResponse, body: object) -> bool:
     """Whether a refused handshake looks like a server that has no route for the websocket."""
     is_openai = (response.url.host or "").endswith(".openai.com")
-    is_unknown_model = _object(_object(body).get("error")).get("code") == "model_not_found"
+    is_unknown_model = _as_dict(_as_dict(body).get("error")).get("code") == "model_not_found"
     if is_openai or is_unknown_model or "Retry-After" in response.headers:
         return False
     if response.status in _BARE_NO_ROUTE_STATUSES:
@@ -88,23 +134,6 @@ def _no_realtime_api_error(status: int, *, retryable: bool) -> NoOutput:
     return error
 
 
-def of_frame(error: object) -> APIError:
-    body = _object(error)
-    statuses = (_STATUSES.get(str(body.get(field))) for field in ("code", "type"))
-    message = str(body.get("message") or "the response failed")
-    return APIStatusError(message, status_code=next(filter(None, statuses), 500), body=body)
-
-
-def of_unfinished(response: Mapping[str, Any]) -> APIError:
-    details = _object(response.get("status_details"))
-    if response.get("status") == "failed" or details.get("error"):
-        return of_frame(details.get("error"))
-    if (reason := details.get("reason")) == "content_filter":
-        return of_frame({"code": reason, "message": "a safety filter stopped the response"})
-    error = NoOutput(Kind.CUT, "the response was left incomplete")
-    error.body = {"code": reason}
-    return error
-
-
-def _object(value: object) -> dict[str, Any]:
+def _as_dict(value: object) -> dict[str, Any]:
+    """Return a JSON object as it is, and an empty one for whatever else a server has sent."""
     return value if isinstance(value, dict) else {}

@@ -1,148 +1,224 @@
-"""Holds the model's transcript against the text, as it arrives.
+"""Compares the realtime model's transcript with the text that it was asked to read, as it arrives.
 
-Words that are the same on both sides are passed over. Where they differ a *gap* opens. It closes at
-the next word that they share, if what was said in between is a reading of what was written. So a
-misreading is known a word or two after it, which is often before its sound has been played.
+A faithful reading may differ from its text, as "five dollars" does from "$5". A changed name, a
+wrong number or a dropped "not" is a misreading. The proofreader is in one of four states:
+
+    State          Meaning                                  Next
+    Verbatim       The transcript is the text so far,       In step or In a gap, at the first
+                   letter for letter. This is cheap.        character that differs.
+    In step        Each spoken word is the next written     In a gap, at a word that differs.
+                   word.
+    In a gap       Spoken words are being collected until   In step, if they are a reading of the
+                   both sides share a word again.           written words. Otherwise `Misread`.
+    Incomparable   A word or a gap was too long to judge.   None. The reading passes.
+
+So a misreading is known a word or two after it happens, which is often before its audio has played.
+Where there is no evidence, the reading passes: if the server sends no transcript, or one in another
+script than the text.
 """
 
 import re
 
 from voice_supervisor.plugin_api.vendor import Kind, Misread
 
-from . import _vocabulary as known
+from . import _vocabulary as vocabulary
 from ._comparison import is_reading
 from ._numbers import is_number_word
-from ._words import UNSPACED, Word, are_same, words_of
+from ._words import UNSPACED_LETTERS, Token, are_same, tokenize
 
-_LAST_BREAK = re.compile(rf".*[\s{UNSPACED}]", re.DOTALL)
-_UNSPACED = re.compile(f"[{UNSPACED}]")
-_LONGEST_WORD = 200
-_LONGEST_GAP = 40  # words, on either side; this bounds the work for each word that is heard
-_LONGEST_DETOUR = 4  # words that may be said in a row where the text has only plain ones
+_UP_TO_LAST_WORD_BREAK = re.compile(rf".*[\s{UNSPACED_LETTERS}]", re.DOTALL)
+_UNSPACED_LETTER = re.compile(f"[{UNSPACED_LETTERS}]")
+_MAX_WORD_CHARS = 200
+# The most words of a gap on either side. This bounds the work for each spoken word.
+_MAX_GAP_WORDS = 40
+# The most words of a gap where the text has only plain words, which no reading expands.
+_MAX_PLAIN_GAP_WORDS = 4
+# A long gap is allowed if a number, symbol or abbreviation is within this many written words.
+_EXPANSION_REACH_WORDS = 3
+
+# A reading may add or reorder these words, so finding one says nothing about where the voice is.
+_MOVABLE_WORDS = frozenset(
+    {
+        "not",
+        *vocabulary.PRONOUNS,
+        *vocabulary.CONNECTIVES,
+        *vocabulary.UNITS,
+        *vocabulary.MONTHS,
+        *vocabulary.SMALL_CHANGE,
+        *vocabulary.SCALES,
+    }
+)
 
 
 class Proofreader:
-    """Its methods raise `Misread`, which never quotes the text, since it is logged."""
+    """Checks the transcript of one reading of `text`.
+
+    `add` and `finish` raise `Misread`. Its message is logged, so it never quotes the text.
+    """
 
     def __init__(self, text: str) -> None:
         self._text = text
-        self._verbatim: int | None = 0
-        """The length of the transcript, for as long as it is the text letter for letter."""
-        self._written = words_of(text)
-        self._scripts = {word.script for word in self._written} - {""} or {"LATIN"}
-        signs = {known.CURRENCIES.get(word.text) for word in self._written if word.is_sign}
-        self._currencies = {word for word, name in known.CURRENCIES.items() if name in signs}
-        self._position = 0
-        self._gap: list[Word] = []
-        self._last_gap: tuple[int, list[Word]] | None = None
-        """Where it began and what it held, if it may have been closed by chance."""
-        self._unread = ""
-        self._has_transcript = False
+        self._written = tokenize(text)
+        self._scripts = {word.script for word in self._written if word.script} or {"LATIN"}
+        self._currency_words = _currency_words_for(self._written)
+
+        self._verbatim_length: int | None = 0  # None once the transcript has differed
+        self._partial_word = ""  # the end of the transcript, which the next delta may continue
+        self._has_spoken_words = False
         self._is_comparable = True
 
-    def hear(self, delta: str) -> None:
-        if self._verbatim is not None:
-            if self._text.startswith(delta, self._verbatim):
-                self._verbatim += len(delta)
+        self._position = 0  # the index of the next written word
+        self._gap: list[Token] = []  # the spoken words that have not been matched
+        # The position and words of a gap that the last word closed, if that may have been chance.
+        self._reopenable_gap: tuple[int, list[Token]] | None = None
+
+    def add(self, delta: str) -> None:
+        """Check the next piece of the transcript, which may end in mid-word."""
+        if self._verbatim_length is not None:
+            if self._text.startswith(delta, self._verbatim_length):
+                self._verbatim_length += len(delta)
                 return
-            delta = self._text[: self._verbatim] + delta
-            self._verbatim = None
-        whole = _LAST_BREAK.match(delta)
-        if whole:
-            self._read(self._unread + whole[0])
-            self._unread = delta[whole.end() :]
+            # The comparison by words starts from the beginning of the transcript.
+            delta = self._text[: self._verbatim_length] + delta
+            self._verbatim_length = None
+
+        whole_words = _UP_TO_LAST_WORD_BREAK.match(delta)
+        if whole_words:
+            self._check_words(self._partial_word + whole_words[0])
+            self._partial_word = delta[whole_words.end() :]
         else:
-            self._unread += delta
-        if len(self._unread) > _LONGEST_WORD:
+            self._partial_word += delta
+
+        if len(self._partial_word) > _MAX_WORD_CHARS:
             self._is_comparable = False
-            self._unread = ""
+            self._partial_word = ""
 
     def finish(self) -> None:
-        if self._verbatim == len(self._text):
+        """Check that the transcript, which is now complete, has covered all of the text."""
+        if self._verbatim_length == len(self._text):
             return
-        self._read(self._unread + self._text[: self._verbatim or 0])
-        if not (self._has_transcript and self._is_comparable) or self._is_in_another_script():
+        if self._verbatim_length is None:
+            self._check_words(self._partial_word)
+        else:
+            self._check_words(self._text[: self._verbatim_length])
+
+        if not (self._has_spoken_words and self._is_comparable) or self._is_gap_in_other_script():
             return
-        rest = self._written[self._position :]
-        if len(rest) <= _LONGEST_GAP and self._fits(rest):
+
+        unread = self._written[self._position :]
+        if len(unread) <= _MAX_GAP_WORDS and self._is_gap_reading_of(unread):
             return
         if not self._gap:
             raise Misread(Kind.CUT, "the voice stopped before the end of its text")
-        raise _departure()
+        raise _departure_error()
 
-    def _read(self, text: str) -> None:
-        for word in words_of(text):
-            self._has_transcript = True
+    def _check_words(self, transcript: str) -> None:
+        for word in tokenize(transcript):
+            self._has_spoken_words = True
             if self._is_comparable:
-                self._take(word)
+                self._check_word(word)
 
-    def _take(self, word: Word) -> None:
-        expected = self._written[self._position : self._position + 1]
-        last_gap = self._last_gap
-        self._last_gap = None
-        if expected and not self._gap and are_same(expected[0], word):
+    def _check_word(self, word: Token) -> None:
+        """Match a spoken word with the next written one, or else close or extend the gap."""
+        reopenable_gap = self._reopenable_gap
+        self._reopenable_gap = None
+        is_in_step = not self._gap and self._position < len(self._written)
+        if is_in_step and are_same(self._written[self._position], word):
             self._position += 1
             return
-        if last_gap:
-            self._position, self._gap = last_gap
-        ahead = self._written[self._position : self._position + _LONGEST_GAP]
-        shared = [at for at, each in enumerate(ahead) if are_same(each, word)][:2]
-        for at in shared:
-            if self._fits(ahead[:at]):
-                if _UNSPACED.match(word.text):  # one letter is little to go by
-                    self._last_gap = self._position, [*self._gap, word]
-                self._position += at + 1
-                self._gap = []
+
+        if reopenable_gap:
+            self._position, self._gap = reopenable_gap
+        ahead = self._written[self._position : self._position + _MAX_GAP_WORDS]
+        matches = [index for index, written in enumerate(ahead) if are_same(written, word)]
+
+        # The first match may itself be part of what the gap reads, so the second is tried too.
+        for index in matches[:2]:
+            if self._is_gap_reading_of(ahead[:index]):
+                self._close_gap(word, written_count=index)
                 return
-        is_back_in_step = bool(shared) and _is_landmark(word)
-        is_wrong_figure = self._is_wrong_figure(word, ahead)
+        self._extend_gap(word, ahead, is_in_text=bool(matches))
+
+    def _close_gap(self, shared_word: Token, *, written_count: int) -> None:
+        """Move past the written words that the gap has read, and past the word that ended it."""
+        if _UNSPACED_LETTER.match(shared_word.text):
+            # One character may match by chance, so the next word has to confirm it.
+            self._reopenable_gap = (self._position, [*self._gap, shared_word])
+        self._position += written_count + 1
+        self._gap = []
+
+    def _extend_gap(self, word: Token, ahead: list[Token], *, is_in_text: bool) -> None:
+        """Add a word to the gap, and raise if the gap can no longer turn out to be a reading."""
+        # If the voice is plainly back in the text, what it said in between was wrong.
+        is_back_in_text = is_in_text and _is_landmark(word)
+        is_wrong_figure = not self._gap and _is_wrong_figure(word, ahead)
         self._gap.append(word)
-        is_wrong = is_back_in_step or is_wrong_figure or self._has_strayed(ahead)
-        if is_wrong and not self._is_in_another_script():
-            raise _departure()
-        if len(self._gap) >= _LONGEST_GAP:
+
+        is_misread = is_back_in_text or is_wrong_figure or self._is_gap_too_long(ahead)
+        if is_misread and not self._is_gap_in_other_script():
+            raise _departure_error()
+        if len(self._gap) >= _MAX_GAP_WORDS:
             self._is_comparable = False
 
-    def _fits(self, written: list[Word]) -> bool:
-        # "$5 million" has its "dollars" after a word that both sides share.
-        late = self._gap[1:] if self._gap and self._gap[0].text in self._currencies else None
-        return is_reading(written, self._gap) or (late is not None and is_reading(written, late))
+    def _is_gap_reading_of(self, written: list[Token]) -> bool:
+        if is_reading(written, self._gap):
+            return True
 
-    def _is_wrong_figure(self, word: Word, ahead: list[Word]) -> bool:
-        """A plain figure where the text has another, with no need to wait for the next word."""
-        if self._gap or not (ahead and ahead[0].text.isdecimal() and word.text.isdecimal()):
+        # In "$5 million", the "dollars" is spoken after a shared word, and so opens the next gap.
+        opens_with_currency = bool(self._gap) and self._gap[0].text in self._currency_words
+        return opens_with_currency and is_reading(written, self._gap[1:])
+
+    def _is_gap_too_long(self, ahead: list[Token]) -> bool:
+        """Whether the gap has more words than any reading of the words `ahead` could have."""
+        gap = self._gap
+        if len(gap) <= _MAX_PLAIN_GAP_WORDS:
             return False
-        written = ahead[0].text.lstrip("0")
-        spoken = word.text.lstrip("0")
-        is_regrouped = written.startswith(spoken) or spoken.startswith(written)
-        return not is_regrouped
+        if len(gap) >= _MAX_GAP_WORDS:
+            # Only the dictation of a long number or code can go on for this long.
+            return not any(map(_is_dictated, gap[-_MAX_PLAIN_GAP_WORDS:]))
 
-    def _has_strayed(self, ahead: list[Word]) -> bool:
-        """It has gone on for longer than any reading of the next words could."""
-        if len(self._gap) <= _LONGEST_DETOUR:
-            return False
-        if len(self._gap) >= _LONGEST_GAP:
-            return not any(map(_is_dictated, self._gap[-_LONGEST_DETOUR:]))
-        may_be_long = any(word.is_figure or word.is_sign or word.may_be_short for word in ahead[:3])
-        is_spelling = len(self._gap[-1].text) == 1 and self._gap[-1].script == "LATIN"
-        has_figure = any(word.is_figure for word in self._gap)
-        return not (may_be_long or is_spelling or has_figure)
+        may_expand = any(
+            word.is_figure or word.is_symbol or word.may_be_abbreviation
+            for word in ahead[:_EXPANSION_REACH_WORDS]
+        )
+        is_spelling = len(gap[-1].text) == 1 and gap[-1].script == "LATIN"
+        has_figure = any(word.is_figure for word in gap)
+        return not (may_expand or is_spelling or has_figure)
 
-    def _is_in_another_script(self) -> bool:
+    def _is_gap_in_other_script(self) -> bool:
         return any(word.script and word.script not in self._scripts for word in self._gap)
 
 
-def _is_dictated(word: Word) -> bool:
+def _currency_words_for(written: list[Token]) -> set[str]:
+    """Return every word that may be spoken for a currency symbol in the text."""
+    currencies = {vocabulary.CURRENCIES.get(word.text) for word in written if word.is_symbol}
+    return {word for word, currency in vocabulary.CURRENCIES.items() if currency in currencies}
+
+
+def _is_wrong_figure(spoken: Token, ahead: list[Token]) -> bool:
+    """Whether plain digits were spoken where the text has others, which needs no further words."""
+    if not (ahead and ahead[0].text.isdecimal() and spoken.text.isdecimal()):
+        return False
+
+    written_digits = ahead[0].text.lstrip("0")
+    spoken_digits = spoken.text.lstrip("0")
+    # The same digits may be grouped differently, as "4521" is in "45 21".
+    return not (
+        written_digits.startswith(spoken_digits) or spoken_digits.startswith(written_digits)
+    )
+
+
+def _is_dictated(word: Token) -> bool:
+    """Whether a spoken word is a number or a single letter."""
     return word.is_figure or len(word.text) == 1 or is_number_word(word)
 
 
-def _is_landmark(word: Word) -> bool:
-    """Whether it can only be the text's own word, and no part of a reading of those before it."""
-    movable = (known.CONNECTIVES, known.UNITS, known.MONTHS, known.SMALL_CHANGE, known.SCALES)
-    if len(word.text) <= 2 or not word.text.isalpha() or word.text in ("not", *known.PRONOUNS):
+def _is_landmark(word: Token) -> bool:
+    """Whether a spoken word can only be the text's own, and no part of a reading of other words."""
+    if len(word.text) <= 2 or not word.text.isalpha():
         return False
-    return not (any(word.text in each for each in movable) or is_number_word(word))
+    return word.text not in _MOVABLE_WORDS and not is_number_word(word)
 
 
-def _departure() -> Misread:
+def _departure_error() -> Misread:
     return Misread(Kind.BAD_SAMPLE, "the voice departed from its text")

@@ -1,4 +1,8 @@
-"""Has one text read aloud, and checks it on the way."""
+"""Has the realtime model read one passage aloud, and checks the reading as it arrives.
+
+Audio is played at once and never waits for the check. A misreading stops the response a word or two
+later, and the supervisor then drops the audio that was not yet due and has the sentence said again.
+"""
 
 import base64
 import textwrap
@@ -10,52 +14,78 @@ from livekit.agents import APIConnectionError
 from voice_supervisor.plugin_api.vendor import Kind, NoOutput
 
 from . import _errors
+from ._options import AUDIO_TOKENS_PER_SECOND, SAMPLE_RATE, VoiceOptions, max_output_tokens
 from ._proofreader import Proofreader
-from ._requests import RATE, TOKENS_A_SECOND, Options, most_tokens
-from ._socket import Socket
+from ._socket import VoiceSocket
 
-_LONGEST_PASSAGE = 600  # characters that surely fit in one response's 4096 tokens
+# A reading of this much text surely fits in the 4,096 tokens of one response.
+_MAX_PASSAGE_CHARS = 600
+_BYTES_PER_SAMPLE = 2
 
 
-def passages(text: str) -> list[str]:
-    if len(text) > _LONGEST_PASSAGE:
-        return textwrap.wrap(text, _LONGEST_PASSAGE, break_on_hyphens=False)
+def split_into_passages(text: str) -> list[str]:
+    """Split text between words into parts that each fit in one response. Blank text has none."""
+    if len(text) > _MAX_PASSAGE_CHARS:
+        return textwrap.wrap(text, _MAX_PASSAGE_CHARS, break_on_hyphens=False)
     return [text] if text.strip() else []
 
 
 async def read_aloud(
-    socket: Socket,
-    options: Options,
+    socket: VoiceSocket,
+    options: VoiceOptions,
     text: str,
     play: Callable[[bytes], None],
     timeout: float,
     *,
     is_checked: bool,
 ) -> tuple[int, int]:
-    """Returns the tokens that it took, in and out."""
+    """Request a reading of `text`, and call `play` with each piece of its PCM audio.
+
+    Args:
+        timeout: The most seconds to wait for each of the server's events.
+        is_checked: Whether to compare the model's transcript with the text.
+
+    Returns:
+        The numbers of input and output tokens that the response used.
+
+    Raises:
+        Misread: The transcript shows that the model did not say the text.
+        APIError: The response failed in any other way.
+    """
     proofreader = Proofreader(text)
-    has_transcript = False
-    bytes_left = most_tokens(text) / TOKENS_A_SECOND / min(1, options.realtime_speed) * RATE * 2
+    has_transcript_deltas = False
+    bytes_left = _max_audio_bytes(text, options.realtime_speed)
+
     try:
-        async with aclosing(socket.respond(options.response(text), timeout)) as events:
+        async with aclosing(socket.respond(options.response_request(text), timeout)) as events:
             async for event in events:
                 match event["type"]:
                     case "response.output_audio.delta":
                         pcm = base64.b64decode(event["delta"])
-                        if (bytes_left := bytes_left - len(pcm)) < 0:
+                        bytes_left -= len(pcm)
+                        if bytes_left < 0:
                             raise NoOutput(Kind.BAD_SAMPLE, "the voice ran on past its text")
                         play(pcm)
                     case "response.output_audio_transcript.delta" if is_checked:
-                        has_transcript = True
-                        proofreader.hear(event["delta"])
+                        has_transcript_deltas = True
+                        proofreader.add(event["delta"])
                     case "response.output_audio_transcript.done" if is_checked:
-                        if not has_transcript:
-                            proofreader.hear(event["transcript"])
-        response = event["response"]
+                        if not has_transcript_deltas:
+                            proofreader.add(event["transcript"])
+
+        response = event["response"]  # the last event is `response.done`
         if response.get("status") != "completed":
-            raise _errors.of_unfinished(response)
+            raise _errors.from_unfinished_response(response)
         proofreader.finish()
+
         usage = response.get("usage") or {}
         return usage.get("input_tokens") or 0, usage.get("output_tokens") or 0
     except (AttributeError, KeyError, TypeError, ValueError) as error:
+        # An event did not have the documented shape.
         raise APIConnectionError("unreadable response") from error
+
+
+def _max_audio_bytes(text: str, speed: float) -> float:
+    """Return the most audio that the token limit allows, in case a server ignores that limit."""
+    seconds = max_output_tokens(text) / AUDIO_TOKENS_PER_SECOND / min(1, speed)
+    return seconds * SAMPLE_RATE * _BYTES_PER_SAMPLE

@@ -1,27 +1,39 @@
-"""What the proofreader knows of words. All are in lower case and without accents."""
+"""The word lists with which the proofreader tells a faithful reading from a changed one.
+
+Every word is in lower case and without accents, as a token's text is. The lists are mostly English,
+with the commonest words of the other languages whose numbers can be parsed.
+"""
 
 
-def _words(text: str) -> frozenset[str]:
+def _word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
-def _by_first(text: str) -> dict[str, str]:
-    """Each word of a comma-separated group, and the first word of that group."""
-    return {word: group.split()[0] for group in text.split(",") for word in group.split()}
+def _synonyms(text: str) -> dict[str, str]:
+    """Map each word of each comma-separated group to the first word of its group."""
+    groups = [group.split() for group in text.split(",")]
+    return {word: group[0] for group in groups for word in group}
 
 
-IN_FULL = {
+STANDARD_FORMS = {
     "can't": "can not", "cannot": "can not", "won't": "will not", "shan't": "shall not",
     "let's": "let us", "gonna": "going to", "wanna": "want to", "gotta": "got to",
     "yeah": "yes", "yep": "yes", "nope": "no", "ok": "okay", "alright": "all right",
     "thanks": "thank you", "till": "until", "o'clock": "oclock", "negative": "minus",
     "mr": "mister", "mrs": "missus", "ms": "miz", "vs": "versus", "etc": "et cetera",
 }  # fmt: skip
-ENDINGS = {"n't": "not", "'m": "am", "'re": "are", "'ll": "will", "'ve": "have"}
-AMBIGUOUS_ENDINGS = {"'s": ("is", "has"), "'d": ("would", "had")}
-PRONOUNS = _words("i you he she it we they there")
+"""Words that are replaced in both the text and the transcript, so that either form matches."""
 
-STANDS_FOR = {
+CONTRACTIONS = {"n't": "not", "'m": "am", "'re": "are", "'ll": "will", "'ve": "have"}
+"""The endings of contractions, and the word that each stands for."""
+
+AMBIGUOUS_CONTRACTIONS = {"'s": ("is", "has"), "'d": ("would", "had")}
+"""The endings that may stand for either of two words."""
+
+PRONOUNS = _word_set("i you he she it we they there")
+"""Words that may change places with "not" in a question."""
+
+EXPANSIONS = {
     "eg": ("forexample", "forinstance"), "ie": ("thatis", "inotherwords"), "no": ("number",),
     "k": ("thousand",), "x": ("times", "by", "extension"), "z": ("zee", "zed"),
     "minus": ("menos", "moins", "meno", "min"), "am": ("inthemorning",),
@@ -33,33 +45,48 @@ STANDS_FOR = {
     "co": ("company",), "prof": ("professor",), "approx": ("approximately",),
     "mins": ("minutes",), "secs": ("seconds",),
 }  # fmt: skip
-"""What may be said for a word whose letters do not show it, without the spaces."""
+"""What may be said for a short form that the general rule would miss, written without spaces."""
 
-HESITATIONS = _words("um umm uh uhm er erm hm hmm mmm mhm ah")
-NEGATIONS = _words(
+HESITATIONS = _word_set("um umm uh uhm er erm hm hmm mmm mhm ah")
+"""Sounds that a voice may add or leave out."""
+
+NEGATIONS = _word_set(
     "not no never none nothing nobody neither nor without nunca sin ni nao sem non senza pas "
     "jamais sans nicht kein keine nie ohne niet geen ikke"
 )
-NO_NUMBERS = _words("few some several many couple you your that this what is are sure sorry")
-"""English that cannot be a number in a language that we do not know."""
-CONNECTIVES = _words(
+"""Words that reverse a meaning, and so may never be added or left out."""
+
+NEVER_NUMBERS = _word_set("few some several many couple you your that this what is are sure sorry")
+"""English words that must not be mistaken for a number or a symbol's name in another language."""
+
+CONNECTIVES = _word_set(
     "a an and the of point dot oclock past after to through by per out colon dash hyphen slash "
     "con y de coma punto et virgule le und komma der e com virgula virgola en og"
 )
-"""A reading of a number, or of an address, may add these."""
+"""Words that a reading of a number or an address may add."""
 
-MONTHS = _by_first(
+MONTHS = _synonyms(
     "january jan, february feb, march mar, april apr, may, june jun, july jul, august aug,"
     "september sep sept, october oct, november nov, december dec"
 )
+"""Each name of a month, and its full name."""
+
 MONTH_NUMBERS = {month: n for n, month in enumerate(dict.fromkeys(MONTHS.values()), start=1)}
-CURRENCIES = _by_first(
+"""Each month's full name, and its number from 1 to 12."""
+
+CURRENCIES = _synonyms(
     "dollar dollars $ usd dolar dolares dollari peso pesos, euro euros € eur,"
     "pound pounds £ gbp lb lbs libra libras livre livres pfund, yen ¥ jpy yuan,"
     "rupee rupees ₹ inr"
 )
-SMALL_CHANGE = _words("cent cents pence penny centavo centavos centimo centimos centime centimes")
-UNITS = CURRENCIES | _by_first(
+"""Each word or symbol for a currency, and one name for all that may be read for each other."""
+
+SMALL_CHANGE = _word_set(
+    "cent cents pence penny centavo centavos centimo centimos centime centimes"
+)
+"""Words that a reading of a price may add for the part after the decimal point."""
+
+UNITS = CURRENCIES | _synonyms(
     "percent %, celsius centigrade, fahrenheit, ounce ounces oz, gram grams,"
     "kilogram kilograms kilo kilos kg, milligram milligrams mg, microgram micrograms mcg ug,"
     "liter liters litre litres, milliliter milliliters millilitre millilitres ml,"
@@ -67,4 +94,7 @@ UNITS = CURRENCIES | _by_first(
     "centimeter centimeters centimetre centimetres cm, foot feet ft, inch inches,"
     "megabyte megabytes mb, gigabyte gigabytes gb"
 )
-SCALES = _words("thousand million billion trillion millones millions millionen")
+"""Each word or symbol for a unit or a currency, and its standard name."""
+
+SCALES = _word_set("thousand million billion trillion millones millions millionen")
+"""Words that multiply the figure before them, as in "1.5 million"."""

@@ -1,136 +1,196 @@
-"""Cuts text into words, and says what is known of how each may be spoken."""
+"""Splits a text or a transcript into tokens, in a form in which the two can be compared.
+
+Case, accents and unspoken punctuation are dropped, and contractions are written out. Each token
+records how it may be spoken: a symbol may have any name, an abbreviation may be said in full, and
+a tag may be left out. The proofreader uses this for both sides of its comparison.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from . import _vocabulary as known
+from . import _vocabulary as vocabulary
 
-# Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul: spaces are absent, or vary.
-UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3007\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_LETTER = rf"[^\W\d_{UNSPACED}]"
-_PIECE = re.compile(
+UNSPACED_LETTERS = "\u0e00-\u109f\u1780-\u17ff\u3007\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+"""Ranges of Thai, Lao, Tibetan, Burmese, Khmer, kana, Han and Hangul, for a character class.
+
+Spaces are absent or unreliable in these scripts, so each character is a token of its own.
+"""
+
+_LETTER = rf"[^\W\d_{UNSPACED_LETTERS}]"
+_TOKEN = re.compile(
+    # <break/>, [laughs] or *smiles*
     r"(?P<tag><[^<>]{1,200}>|\[[^][]{1,200}]|(?<!\*)\*[^*\n]{1,60}\*(?!\*))"
+    # 1,200.50, 14:30 or 21st, without the ordinal's ending
     r"|(?P<figure>\d+(?:[.,:/-]\d+)*)(?:(?:st|nd|rd|th|er|o|a|e)\b)?"
+    # The hyphen of -5 or -$5
     r"|(?P<minus>(?<!\S)[-\u2212](?=[$€£]?\d))"
+    # The hyphen of Mon-Fri
     r"|(?P<range>(?<=[a-z])[-\u2013](?=[A-Z]))"
+    # p.m. or U.S.A.
     rf"|(?P<initials>\b(?:{_LETTER}\.){{2,8}})"
-    rf"|(?P<word>[{UNSPACED}]|{_LETTER}+(?:'{_LETTER}+)*)"
-    r"|(?P<sign>\S)"
+    rf"|(?P<word>[{UNSPACED_LETTERS}]|{_LETTER}+(?:'{_LETTER}+)*)"
+    r"|(?P<symbol>\S)"
 )
 _SPOKEN_PUNCTUATION = "%&#@/§_"
-_NO_VOWELS = re.compile(r"[b-df-hj-np-tv-xz]{1,4}")
-_ROMAN_NUMBER = re.compile(r"[IVX]{2,5}")
-_LONGEST_ABBREVIATION = 6
+_ROMAN_NUMERAL = re.compile(r"[IVX]{2,5}")
+# The Unicode categories of accents, other combining marks and invisible formatting.
+_MARK_CATEGORIES = ("Mn", "Mc", "Me", "Cf")
+
+_SHORT_WORD_WITHOUT_VOWELS = re.compile(r"[b-df-hj-np-tv-xz]{1,4}")
+_MAX_ABBREVIATION_LETTERS = 6
+_MAX_UNIT_LETTERS = 3
+
+# These are applied in order, and give the same result for spellings that sound the same.
 _RESPELLINGS = [
-    (re.compile(written), plain)
-    for written, plain in [
-        ("ph", "f"), ("ck|c(?![eiyh])", "k"), ("y", "i"), ("z", "s"), ("(?<=..)our", "or"),
-        ("(?<=[tb])re$", "er"), ("(?<=[aeiou])h(?![aeiou])", ""), (r"([^aeiou])\1", r"\1"),
-    ]
-]  # fmt: skip
+    (re.compile("ph"), "f"),
+    (re.compile("ck|c(?![eiyh])"), "k"),
+    (re.compile("y"), "i"),
+    (re.compile("z"), "s"),
+    (re.compile("(?<=..)our"), "or"),  # colour
+    (re.compile("(?<=[tb])re$"), "er"),  # centre
+    (re.compile("(?<=[aeiou])h(?![aeiou])"), ""),  # Sarah
+    (re.compile(r"([^aeiou])\1"), r"\1"),  # travelled
+]
+# Shorter words that are spelt differently are taken to be different words.
+_MIN_RESPELT_LETTERS = 4
 
 
-class Word(NamedTuple):
+class Token(NamedTuple):
+    """One word, number or symbol."""
+
     text: str
-    """In lower case and without accents. A figure keeps its separators."""
+    """The token in lower case and without accents. A figure keeps its separators."""
     accented: str = ""
+    """A word with its accents, which the parser of number words needs."""
     is_figure: bool = False
-    is_sign: bool = False
-    """Such as `%` or an emoji, which may be named in any language, or passed over."""
+    """Whether it is a number that is written in digits."""
+    is_symbol: bool = False
+    """Whether it may be named in any language or passed over, as `%`, an emoji or "XIV" may."""
     is_optional: bool = False
-    """A hesitation, or part of a tag such as `[laughs]`."""
-    may_be_short: bool = False
-    """It may be an abbreviation."""
-    also: tuple[str, ...] = ()
-    """What a contraction's ending may stand for."""
+    """Whether one side may have it and the other not, as with "um" or a word of `[laughs]`."""
+    may_be_abbreviation: bool = False
+    alternatives: tuple[str, ...] = ()
+    """Other words that count as the same, such as "is" and "has" for the ending of "it's"."""
 
     @property
     def script(self) -> str:
+        """The writing system, such as "LATIN". It is empty for a figure or a sign."""
         first = self.text[0]
         return unicodedata.name(first, "").partition(" ")[0] if first.isalpha() else ""
 
 
-def words_of(text: str) -> list[Word]:
-    return list(_cut(_without_marks(text.replace("\u2019", "'"), "NFKC").rstrip()))
+def tokenize(text: str) -> list[Token]:
+    normalized = _without_marks(text.replace("\u2019", "'"), "NFKC").rstrip()
+    return list(_scan(normalized))
 
 
-def are_same(one: Word, other: Word) -> bool:
-    return one.text == other.text or one.text in other.also or other.text in one.also
+def are_same(one: Token, other: Token) -> bool:
+    """Whether two tokens have the same text, or one is an alternative for the other."""
+    return (
+        one.text == other.text or one.text in other.alternatives or other.text in one.alternatives
+    )
 
 
 def are_spelt_alike(one: str, other: str) -> bool:
-    """As "colour" and "color" are, or "Sarah" and "Sara". Not as "John" and "Joan" are."""
-    return max(len(one), len(other)) > 3 and _plain(one) == _plain(other)
+    """Whether two spellings sound alike: "colour" and "color" do, but "John" and "Joan" do not."""
+    if max(len(one), len(other)) < _MIN_RESPELT_LETTERS:
+        return False
+    return _respell(one) == _respell(other)
 
 
-def abbreviates(short: Word, spoken: str) -> bool:
-    if spoken in known.STANDS_FOR.get(short.text, ()):
+def abbreviates(short: Token, full: str) -> bool:
+    """Whether `short` may stand for `full`, which is one or more words without their spaces.
+
+    It may if the vocabulary says so. A likely abbreviation also may if both begin with the same
+    letter, and all of its letters occur in `full` in order.
+    """
+    if full in vocabulary.EXPANSIONS.get(short.text, ()):
         return True
-    letters = iter(spoken)
-    is_within = short.may_be_short and all(letter in letters for letter in short.text)
-    return is_within and short.text[0] == spoken[0]
+    if not short.may_be_abbreviation:
+        return False
+
+    remaining = iter(full)  # each `in` consumes the letters up to its match
+    return all(letter in remaining for letter in short.text) and short.text[0] == full[0]
 
 
-def _cut(text: str) -> Iterator[Word]:
+def _scan(text: str) -> Iterator[Token]:
     follows_figure = False
-    for piece in _PIECE.finditer(text):
-        written = piece[0]
-        match piece.lastgroup:
+    for found in _TOKEN.finditer(text):
+        written = found[0]
+        match found.lastgroup:
             case "tag":
-                for word in _cut(written[1:-1]):
-                    matters = word.text in known.NEGATIONS or (word.is_figure and written[0] != "<")
-                    yield word._replace(is_optional=not matters)
+                yield from _scan_tag(written)
             case "figure":
-                digits = "".join(str(unicodedata.digit(char, char)) for char in piece["figure"])
-                yield Word(digits, is_figure=True)
+                digits = "".join(str(unicodedata.digit(char, char)) for char in found["figure"])
+                yield Token(digits, is_figure=True)
             case "minus":
-                yield Word("minus")
-            case "range":  # "Mon-Fri"
-                yield Word("to", is_optional=True, also=("through",))
+                yield Token("minus")
+            case "range":
+                yield Token("to", is_optional=True, alternatives=("through",))
             case "initials":
-                yield from _in_full(written.replace(".", ""), may_be_short=True)
-            case "word" if _ROMAN_NUMBER.fullmatch(written):
-                yield Word(written.lower(), is_sign=True)
+                yield from _expand(written.replace(".", ""), may_be_abbreviation=True)
+            case "word" if _ROMAN_NUMERAL.fullmatch(written):
+                yield Token(written.lower(), is_symbol=True)
             case "word" if follows_figure and written == "s":  # "1990s", or seconds
-                yield Word(written, is_optional=True, may_be_short=True)
+                yield Token(written, is_optional=True, may_be_abbreviation=True)
             case "word":
-                has_inner_stop = text.startswith(".", piece.end(), len(text) - 1)
-                is_marked = written.isupper() or has_inner_stop
-                is_short = is_marked and len(written) <= _LONGEST_ABBREVIATION
-                is_unit = follows_figure and len(written) <= 3
-                has_no_vowel = _NO_VOWELS.fullmatch(written.lower()) is not None
-                yield from _in_full(written, may_be_short=is_short or is_unit or has_no_vowel)
-            case "sign" if (
-                written in _SPOKEN_PUNCTUATION or unicodedata.category(written)[0] == "S"
-            ):
-                yield Word(written, is_sign=True)
-        follows_figure = piece.lastgroup == "figure"
+                # A full stop at the very end of the text only ends the sentence.
+                has_stop = text.startswith(".", found.end(), len(text) - 1)
+                is_marked = written.isupper() or has_stop
+                may_be_abbreviation = (
+                    (is_marked and len(written) <= _MAX_ABBREVIATION_LETTERS)
+                    or (follows_figure and len(written) <= _MAX_UNIT_LETTERS)
+                    or _SHORT_WORD_WITHOUT_VOWELS.fullmatch(written.lower()) is not None
+                )
+                yield from _expand(written, may_be_abbreviation=may_be_abbreviation)
+            case "symbol":
+                if written in _SPOKEN_PUNCTUATION or unicodedata.category(written).startswith("S"):
+                    yield Token(written, is_symbol=True)
+        follows_figure = found.lastgroup == "figure"
 
 
-def _in_full(written: str, *, may_be_short: bool) -> Iterator[Word]:
-    for part in known.IN_FULL.get(written.lower(), written.lower()).split():
-        endings = (*known.ENDINGS, *known.AMBIGUOUS_ENDINGS)
-        ending = next((each for each in endings if part.endswith(each)), "")
-        for stem in filter(None, part.removesuffix(ending).split("'")):
-            if plain := _without_marks(stem.casefold(), "NFKD"):
-                is_optional = plain in known.HESITATIONS
-                yield Word(plain, stem, is_optional=is_optional, may_be_short=may_be_short)
-        if ending in known.ENDINGS:
-            yield Word(known.ENDINGS[ending])
+def _scan_tag(tag: str) -> Iterator[Token]:
+    """Yield a tag's tokens, which are optional unless leaving one out could change the meaning."""
+    is_xml = tag.startswith("<")  # its figures are settings, such as the length of a pause
+    for token in _scan(tag[1:-1]):
+        is_required = token.text in vocabulary.NEGATIONS or (token.is_figure and not is_xml)
+        yield token._replace(is_optional=not is_required)
+
+
+def _expand(written: str, *, may_be_abbreviation: bool) -> Iterator[Token]:
+    """Yield the tokens of one written word. A contraction such as "isn't" has two."""
+    lowered = written.lower()
+    endings = (*vocabulary.CONTRACTIONS, *vocabulary.AMBIGUOUS_CONTRACTIONS)
+    for word in vocabulary.STANDARD_FORMS.get(lowered, lowered).split():
+        ending = next((each for each in endings if word.endswith(each)), "")
+
+        # Any other apostrophe separates words, as in "l'heure".
+        for stem in word.removesuffix(ending).split("'"):
+            plain = _without_marks(stem.casefold(), "NFKD")
+            if plain:
+                yield Token(
+                    plain,
+                    accented=stem,
+                    is_optional=plain in vocabulary.HESITATIONS,
+                    may_be_abbreviation=may_be_abbreviation,
+                )
+
+        if ending in vocabulary.CONTRACTIONS:
+            yield Token(vocabulary.CONTRACTIONS[ending])
         elif ending:
-            yield Word(ending[1:], also=known.AMBIGUOUS_ENDINGS[ending])
+            yield Token(ending[1:], alternatives=vocabulary.AMBIGUOUS_CONTRACTIONS[ending])
 
 
-def _plain(word: str) -> str:
-    for pattern, plain in _RESPELLINGS:
-        word = pattern.sub(plain, word)
+def _respell(word: str) -> str:
+    for pattern, replacement in _RESPELLINGS:
+        word = pattern.sub(replacement, word)
     return word
 
 
 def _without_marks(text: str, form: Literal["NFKC", "NFKD"]) -> str:
-    """With NFKC, the accents that join a letter are kept."""
-    parts = unicodedata.normalize(form, text)
-    kept = (char for char in parts if unicodedata.category(char) not in ("Mn", "Mc", "Me", "Cf"))
+    """Remove combining marks. NFKD removes all accents, and NFKC keeps those that join a letter."""
+    chars = unicodedata.normalize(form, text)
+    kept = (char for char in chars if unicodedata.category(char) not in _MARK_CATEGORIES)
     return unicodedata.normalize("NFC", "".join(kept))

@@ -188,7 +188,7 @@ def verdict(text, transcript, step):
     proofreader = Proofreader(text)
     try:
         for at in range(0, len(transcript), step):
-            proofreader.hear(transcript[at : at + step])
+            proofreader.add(transcript[at : at + step])
         proofreader.finish()
     except NoOutput as error:
         return error.kind
@@ -222,7 +222,7 @@ def test_any_text_passes_as_its_own_transcript_and_none_breaks_the_check(text):
 )
 def test_a_misreading_is_known_before_the_sentence_ends(wrong):
     with pytest.raises(NoOutput):
-        Proofreader("It was 150 days before the parcel came.").hear(f"It {wrong}")
+        Proofreader("It was 150 days before the parcel came.").add(f"It {wrong}")
 
 
 @pytest.mark.parametrize("piece", ["1", "1 ", "1.", "a", "a.", "a ", "<", "one ", "五", "-"])
