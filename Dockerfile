@@ -1,4 +1,4 @@
-# Untested: this image has never been built. See docs/operations.md.
+# Untested: this image has never been built. See docs/production.md.
 FROM python:3.11-slim
 
 ENV PYTHONUNBUFFERED=1

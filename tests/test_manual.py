@@ -1,4 +1,7 @@
-"""Runs every Python example in the README and the manual, whole, as a reader would paste it."""
+"""Runs every Python example in the README and the manual, whole, as a reader would paste it.
+
+The tests of drills, of faults and of vendors also use `hooks.py`, `test_hook.py` and `acme.py`.
+"""
 
 import asyncio
 import builtins
@@ -68,7 +71,7 @@ def test_an_example_runs_and_uses_no_name_that_it_lacks(name):
 @in_real_time
 async def test_a_worker_greets_its_caller(name, tmp_path):
     _, env = await vendors()
-    command = (*OUR_START, pasted(name), "--log-level", "debug")
+    command = (*OUR_START, pasted(name), "--log-level", "DEBUG")
     async with (
         FakeLiveKit() as livekit,
         run_worker(*command, cwd=tmp_path, env=livekit.env | env) as worker,
@@ -133,13 +136,6 @@ def test_the_handoff_example_can_be_drilled():
 
 
 @pytest.mark.slow
-def test_the_example_test_passes():
-    command = [sys.executable, "-m", "pytest", "-q", pasted("test_hook.py")]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=300)
-    assert "1 passed" in run.stdout, run.stdout
-
-
-@pytest.mark.slow
 def test_the_default_vendors_can_be_built_off_the_main_thread():
     program = (
         "from concurrent.futures import ThreadPoolExecutor\n"
@@ -162,3 +158,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_code_names_only_pages_that_exist():
+    packages = [ROOT / name for name in ("bench", "plugins", "policies", "supervisor")]
+    files = [file for each in packages for kind in ("*.py", "*.toml") for file in each.rglob(kind)]
+    files += [ROOT / name for name in (".env.example", "Dockerfile", "pyproject.toml")]
+    named = {name for file in files for name in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert [name for name in named if not (ROOT / name).exists()] == []

@@ -332,4 +332,4 @@ def _no_such_setting(name: str, *, spell: Callable[[str], str]) -> str:
     """Return the advice for an unknown name. `spell` writes a field as the user would type it."""
     if close := values.did_you_mean(name, Settings.model_fields):
         return f"no such setting; did you mean {spell(close)}?"
-    return "no such setting; remove it, or find its name in docs/settings.md"
+    return "no such setting; remove it, or find its name in docs/reference.md"

@@ -1,21 +1,20 @@
 """The manual's vendor in one file."""
 
-import re
 import sys
 from types import ModuleType
 from unittest import mock
 
 import pytest
 
-from support import ROOT
 from support.calls import chat, models
+from support.manual import python_examples
 from support.recorded import requests_to
 from voice_supervisor._providers import profile
 from voice_supervisor.testing import FakeLLM
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, Rejection, WireFault
 
-[SOURCE] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text("utf-8"), re.S)
+SOURCE = python_examples()["acme.py"]
 
 
 class EmptyWallet(WireFault):

@@ -244,8 +244,8 @@ def test_settings_and_the_command_line_do_not_import_livekit():
 
 def documented():
     rows = re.findall(
-        r"^\| `([A-Z_]+)` \|( ● | )\| (?:`(.*?)` )?\|",
-        (ROOT / "docs/settings.md").read_text(encoding="utf-8"),
+        r"^\| `([A-Z_]+)`(?: †)? \|( ● | )\| (?:`(.*?)` )?\|",
+        (ROOT / "docs/reference.md").read_text(encoding="utf-8"),
         re.MULTILINE,
     )
     assert {name.lower() for name, mark, _ in rows if "●" in mark} == LIMITS

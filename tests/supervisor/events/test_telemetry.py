@@ -202,7 +202,7 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_exist():
         names = re.findall(r"voice_supervisor_\w+", (ROOT / path).read_text())
         return {re.sub(r"_(bucket|count)$", "", name) for name in names}
 
-    assert named_in("deploy/alerts.yml") <= exposed == named_in("docs/operations.md")
+    assert named_in("deploy/alerts.yml") <= exposed == named_in("docs/reference.md")
 
 
 @pytest.mark.slow

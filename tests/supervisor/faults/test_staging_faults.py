@@ -2,23 +2,22 @@
 
 import asyncio
 import logging
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, virtual_time
+from support import virtual_time
 from support.calls import ANSWER, calling, chat, models
+from support.manual import blocks, page, python_examples
 from support.virtual_time import virtual
 from voice_supervisor import Settings, SettingsError
 from voice_supervisor.testing import FakeLLM, FakeTTS, Fault, with_faults
 from voice_supervisor.worker import SupervisedServer
 
 FAULTS = "VOICE_SUPERVISOR_FAULTS"
-DOC = (ROOT / "docs" / "testing.md").read_text("utf-8")
-EXAMPLE = re.search(r"```python\n(.*?)```", DOC, re.DOTALL)[1]
+EXAMPLE = python_examples()["test_hook.py"]
 
 
 def llms(*names):
@@ -60,7 +59,7 @@ async def test_a_name_matches_up_to_a_slash(rule, failed, caplog):
 
 
 def test_the_documented_setting_reads_as_it_says():
-    Path(".env").write_text(re.search(r"```sh\n(.*?)```", DOC, re.DOTALL)[1])
+    Path(".env").write_text(blocks(page("testing.md"), "sh")[-1])
     hang, drop, error = Settings().faults
     assert (hang.modality, hang.provider, hang.fault.kind) == ("llm", "groq", "hang")
     assert [hang.fault.hits(n) for n in (1, 2, 9999)] == [False, True, True]

@@ -15,7 +15,7 @@ import pytest
 import typer
 from typer.testing import CliRunner
 
-from support import ROOT
+from support.manual import python_examples
 from voice_supervisor_tools.cli.drill import drill
 from voice_supervisor_tools.rehearsal.simulator import audio, voices
 
@@ -26,7 +26,6 @@ from voice_supervisor_tools.cli.drill import drill
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
 typer.run(drill)
 """
-MANUAL = (ROOT / "docs" / "drills.md").read_text("utf-8")
 # These are no tests of speed.
 UNHURRIED = """
 [answered]
@@ -156,7 +155,7 @@ def test_what_cannot_run_is_refused_before_any_call(arguments, variables, messag
 def test_a_drill_uses_the_users_limits_notices_and_hooks_and_reaches_nothing_else():
     Path("sounds").mkdir()
     Path("sounds/stay.wav").write_bytes(audio.to_wav(voices.speak("Where can I park", "caller")))
-    manuals = re.search(r"```python\n(.*?)```", MANUAL, re.DOTALL)[1]
+    manuals = python_examples()["hooks.py"]
     with socket.create_server(("127.0.0.1", 0)) as trap:
         url = f"http://127.0.0.1:{trap.getsockname()[1]}"
         Path(".env").write_text(

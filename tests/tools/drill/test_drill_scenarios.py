@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support.manual import blocks, page
 from voice_supervisor import Settings, SettingsError
 from voice_supervisor._base.fault_kinds import KINDS
 from voice_supervisor.testing import Fault
@@ -20,8 +20,8 @@ from voice_supervisor_tools.rehearsal.drill.targets import Unsuited, fit
 from voice_supervisor_tools.rehearsal.simulator.scenario import BargeIn
 from voice_supervisor_tools.rehearsal.simulator.stack import Stack, Styles
 
-MANUAL = (ROOT / "docs" / "drills.md").read_text("utf-8")
-EXAMPLE = re.search(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[1]
+MANUAL = page("reference.md")
+[EXAMPLE] = blocks(page("testing.md"), "toml")
 HANG = 'faults = [{ modality = "llm", kind = "hang" }]'
 DEAF = 'faults = [{ modality = "realtime", kind = "deaf" }]'
 BUILT_IN = {drill.name: drill for drill in choose([], [])}
