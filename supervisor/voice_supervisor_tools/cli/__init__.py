@@ -1,8 +1,11 @@
 """The `voice-supervisor` command, which gathers the subcommands of this package's modules.
 
-LiveKit takes seconds to import. So that `--help` is quick, no module here imports it at the top,
-and each subcommand imports what it needs when it runs.
+LiveKit takes seconds to import. So that `--help` and `--version` are quick, no module here imports
+it at the top, and each subcommand imports what it needs when it runs.
 """
+
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -29,6 +32,24 @@ app.command()(status)
 app.command()(disable)
 app.command()(enable)
 app.add_typer(notices, name="notices")
+
+
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
+        typer.echo(f"voice-supervisor {metadata.version('voice-supervisor')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Show the version and exit."
+        ),
+    ] = False,
+) -> None:
+    """Declare the options that come before any subcommand."""
 
 
 def main() -> None:
