@@ -8,15 +8,16 @@ the caller whose job crashes or is still running when the worker must stop.
 
 import asyncio
 import contextlib
+import copy
 import logging
 import os
 import sys
 import threading
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, Self, TypeVar, cast
 
-from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr, utils
+from livekit.agents import NOT_GIVEN, AgentServer, JobProcess, NotGivenOr, WorkerOptions, utils
 
 from . import _start_up
 from ._base import secrets
@@ -80,12 +81,36 @@ class SupervisedServer(AgentServer):
         super().__init__(**options)
 
         self._make_supervisor = supervisor
+        self._worker_options: WorkerOptions | None = None  # set by `from_server_options`
         self._serves_metrics = options.get("prometheus_port") is not None
         self._is_stopping = False
         self._crash_hooks: list[CrashHook] = []
         # These two are None until the start-up checks have passed.
         self._drain: Drain | None = None
         self._crash_handler: CrashHandler | None = None
+
+    @classmethod
+    def from_server_options(
+        cls, options: WorkerOptions, *, supervisor: Factory | None = None
+    ) -> Self:
+        """Create a server from LiveKit's `WorkerOptions`, which is also called `ServerOptions`.
+
+        Args:
+            options: The entrypoint and the server's options. If `host`, `prometheus_port` or
+                `drain_timeout` is left at LiveKit's default, its setting is used.
+            supervisor: The function that makes each call's `Supervisor`, as for the constructor.
+        """
+        # LiveKit passes every option to the constructor, where a default would look like a choice.
+        options = copy.copy(options)
+        with contextlib.suppress(SettingsError):  # run() reports it
+            for name, value in _server_options_in(Settings()).items():
+                if getattr(options, name) == getattr(WorkerOptions, name):
+                    setattr(options, name, value)
+
+        server = cast("Self", super().from_server_options(options))
+        server._make_supervisor = supervisor
+        server._worker_options = options
+        return server
 
     def on_handoff(self, hook: H) -> H:
         """Add a hook that is asked to take the caller when a call's process dies.

@@ -34,6 +34,7 @@ from voice_supervisor import Settings, Supervisor
 from voice_supervisor.testing import FakeLLM
 from voice_supervisor.worker import SupervisedServer
 """
+ENTRYPOINT = "\nserver.rtc_session(print)"
 
 
 @pytest.fixture(autouse=True)
@@ -232,7 +233,7 @@ def make():
     settings = Settings(max_rounds=7)
     return Supervisor(llm=[FakeLLM("mine", latency=0)], language="es", settings=settings)
 server = SupervisedServer(supervisor=make, ws_url={url!r}, api_key={key!r}, api_secret={secret!r})
-""")
+{ENTRYPOINT}""")
         status, output = await doctor(file)
     assert (status, livekit.registration, "_PROVIDERS" in output) == (0, None, False)
     for line in (
@@ -258,7 +259,7 @@ server = SupervisedServer(supervisor=make, ws_url={url!r}, api_key={key!r}, api_
 )
 async def test_doctor_says_whose_chains_it_checked(server, status, line):
     async with FakeLiveKit():
-        found, output = await doctor(write_agent(f"{IMPORTS}server = {server}"))
+        found, output = await doctor(write_agent(f"{IMPORTS}server = {server}{ENTRYPOINT}"))
     assert found == status and line in output
 
 
@@ -273,7 +274,7 @@ async def test_doctor_judges_staged_faults_as_the_worker_does(faults, status, li
     os.environ["VOICE_SUPERVISOR_FAULTS"] = faults
     server = "SupervisedServer(supervisor=lambda: Supervisor(llm=[FakeLLM(latency=0)]))"
     async with FakeLiveKit():
-        found, output = await doctor(write_agent(f"{IMPORTS}server = {server}"))
+        found, output = await doctor(write_agent(f"{IMPORTS}server = {server}{ENTRYPOINT}"))
     assert found == status and line in output
 
 
@@ -281,7 +282,8 @@ def test_start_refuses_a_file_with_no_server_in_one_line(monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     result = CliRunner().invoke(app, ["start", write_agent("server = 1")])
     assert result.exit_code == 1
-    assert result.output.startswith("voice-supervisor: Could not find AgentServer")
+    assert result.output.startswith("voice-supervisor: agent_")
+    assert len(result.output.splitlines()) == 1 and "defines no AgentServer" in result.output
 
 
 async def test_doctor_points_to_a_file_when_the_defaults_have_no_key():
@@ -298,8 +300,14 @@ async def test_doctor_points_to_a_file_when_the_defaults_have_no_key():
         ("import no_such_module", "raised ModuleNotFoundError: No module named 'no_such_module'"),
         ("raise SystemExit(0)", "raised SystemExit"),
         ("os.environ['OWN_API_KEY'] = key = 'planted-own'; int(key)", "with base 10: '***'"),
-        ("server = SupervisedServer(supervisor=lambda: 1 / 0)", "raised ZeroDivisionError"),
-        ("import sys; server = SupervisedServer(supervisor=sys.exit)", "raised SystemExit"),
+        (
+            "server = SupervisedServer(supervisor=lambda: 1 / 0)" + ENTRYPOINT,
+            "raised ZeroDivisionError",
+        ),
+        (
+            "import sys; server = SupervisedServer(supervisor=sys.exit)" + ENTRYPOINT,
+            "raised SystemExit",
+        ),
     ],
 )
 async def test_doctor_refuses_a_file_that_it_cannot_use_in_one_line(code, line):

@@ -26,8 +26,8 @@ def doctor(
         Path | None,
         typer.Argument(
             metavar="[FILE]",
-            help="An agent's file, whose SupervisedServer(supervisor=...) gives the chains. "
-            "Without one, they are the environment's.",
+            help="An agent's file, with a SupervisedServer or WorkerOptions, whose chains are "
+            "checked. Without one, they are the environment's.",
             show_default=False,
         ),
     ] = None,

@@ -15,10 +15,10 @@ from pathlib import Path
 
 from voice_supervisor._config.settings import SettingsError
 from voice_supervisor._notices.clips import Clips
-from voice_supervisor._preflight import Factory, Preflight, inspecting
+from voice_supervisor._preflight import Preflight, inspecting
 from voice_supervisor._providers.configured import ConfiguredChains
 from voice_supervisor._start_up import check_settings
-from voice_supervisor_tools.agent_file import factory_in
+from voice_supervisor_tools.agent_file import DECLARE_CHAINS, AgentFile, inspect_agent_file
 
 from .chains import check_chains
 from .findings import Finding, fatal
@@ -38,7 +38,7 @@ def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
     """Check the set-up in an agent's file, or with no file, the one in the environment.
 
     Args:
-        file: The agent's file, which is imported.
+        file: The agent's file, which is loaded as `start` would load it, but is not served.
         timeout: The seconds that each request may take.
         today: The date against which models' retirements are judged.
 
@@ -46,14 +46,14 @@ def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
         SettingsError: The file or the settings are so wrong that there is nothing to check.
     """
     with _logs_silenced():
-        factory = factory_in(file) if file else None
-        return asyncio.run(_examine(file, factory, timeout, today))
+        agent = inspect_agent_file(file) if file else None
+        return asyncio.run(_examine(file, agent, timeout, today))
 
 
 async def _examine(
-    file: Path | None, factory: Factory | None, timeout: float, today: date
+    file: Path | None, agent: AgentFile | None, timeout: float, today: date
 ) -> Examination:
-    async with inspecting(factory) as preflight:
+    async with inspecting(agent.factory if agent else None) as preflight:
         chains, store, livekit = await asyncio.gather(
             check_chains(preflight, timeout=timeout, today=today),
             check_health_store(preflight.settings, timeout),
@@ -61,7 +61,7 @@ async def _examine(
         )
 
     findings = [
-        *_describe_source(file, factory, preflight),
+        *_describe_source(file, agent, preflight),
         *chains,
         *store,
         *livekit,
@@ -72,20 +72,26 @@ async def _examine(
 
 
 def _describe_source(
-    file: Path | None, factory: Factory | None, preflight: Preflight
+    file: Path | None, agent: AgentFile | None, preflight: Preflight
 ) -> list[Finding]:
     """Say whose chains were checked, wherever they might not be the ones that the user meant."""
-    if file and not factory:
+    if agent is None:
+        if not _has_unbuildable_default_chain(preflight):
+            return []
+        return [Finding("warn", "Chains", "the defaults; if yours are in code, run `doctor FILE`")]
+
+    if agent.has_unknown_chains:
+        text = f"the environment's, since those of {file} cannot be known without a call"
+        return [Finding("warn", "Chains", f"{text}; to check its own, {DECLARE_CHAINS}")]
+    if agent.factory is None:
         text = f"the environment's, since {file} has no SupervisedServer(supervisor=...)"
+        if agent.options:
+            text += f"; if its chains are in code, {DECLARE_CHAINS}"
         return [Finding("ok", "Chains", text)]
-    if file and not preflight.candidates:
+    if not preflight.candidates:
         text = f"the Supervisor in {file} has none; move the session's models into it"
         return [Finding("warn", "Chains", text)]
-    if file:
-        return [Finding("ok", "Chains", f"those of the Supervisor in {file}")]
-    if _has_unbuildable_default_chain(preflight):
-        return [Finding("warn", "Chains", "the defaults; if yours are in code, run `doctor FILE`")]
-    return []
+    return [Finding("ok", "Chains", f"those of the Supervisor in {file}")]
 
 
 def _has_unbuildable_default_chain(preflight: Preflight) -> bool:

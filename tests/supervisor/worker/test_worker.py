@@ -328,7 +328,9 @@ def test_start_names_a_file_that_it_cannot_serve(arguments):
 def test_logs_are_json_unless_a_person_is_watching(is_terminal, options, chosen, monkeypatch):
     monkeypatch.setattr("sys.stdout.isatty", lambda: is_terminal)
     monkeypatch.setattr("livekit.agents.cli.cli._run_worker", run := Mock())
-    Path("nobody.py").write_text("import livekit.agents\nserver = livekit.agents.AgentServer()\n")
+    Path("nobody.py").write_text(
+        "import livekit.agents\nserver = livekit.agents.AgentServer()\nserver.rtc_session(print)\n"
+    )
     monkeypatch.syspath_prepend(".")
     with pytest.raises(SystemExit):
         start(["nobody.py", *options])

@@ -81,13 +81,15 @@ async def run_worker(*command, cwd, env, fake_room=True):
     log = cwd / "worker.log"
     temp = tempfile.TemporaryDirectory()  # not in `cwd`, whose path is too long for a socket's
     site = [str(_HERE / "site"), str(_HERE.parents[1])] if fake_room else []
+    # The worker must import the same checkout as the tests, which may not be the installed one.
+    inherited = [path for path in os.getenv("PYTHONPATH", "").split(os.pathsep) if path]
     with log.open("wb") as output:
         process = await asyncio.create_subprocess_exec(
             *command,
             "--simulation",  # no health port to collide on, and no refusals under load
             cwd=cwd,
             env={
-                "PYTHONPATH": os.pathsep.join(site),
+                "PYTHONPATH": os.pathsep.join([*site, *inherited]),
                 "HOME": temp.name,
                 "TMPDIR": temp.name,
                 "VOICE_SUPERVISOR_LISTEN_HOST": "127.0.0.1",

@@ -1,0 +1,25 @@
+"""Finds the worker in an agent's file, for the `start`, `doctor` and `drill` commands.
+
+A file defines its worker either as a module-level `AgentServer`, or as `WorkerOptions`, which it
+usually builds in its `__main__` block and passes to `cli.run_app`. `loading` handles both. It uses
+`interception` to keep the file from starting a worker of its own, `main_block` to run that block,
+and `factory_search` to find the chains of a file that cannot declare them.
+"""
+
+from .loading import (
+    DECLARE_CHAINS,
+    AgentFile,
+    AgentFileError,
+    factory_in,
+    inspect_agent_file,
+    serve_agent_file,
+)
+
+__all__ = [
+    "DECLARE_CHAINS",
+    "AgentFile",
+    "AgentFileError",
+    "factory_in",
+    "inspect_agent_file",
+    "serve_agent_file",
+]
