@@ -1,4 +1,4 @@
-"""An LLM with scripted faults."""
+"""Wraps an LLM so that its replies fail, break off or come out wrong, as scripted."""
 
 import asyncio
 import math
@@ -18,18 +18,22 @@ from livekit.agents import (
 from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Fault
 from voice_supervisor._livekit import stand_ins
 
-from .faulty import Faulty, break_off, no_retries, reject
-from .useless_replies import FILLER, REWRITTEN, HistoryFilter, rewrite, tokens
+from .errors import break_off, raise_if_refused
+from .faulty_provider import FaultyProvider, no_retries
+from .useless_replies import FILLER, REWRITTEN_KINDS, HistoryFilter, rewrite, tokens
 
-_FILLER_INTERVAL = 0.05
+_FILLER_INTERVAL = 0.05  # seconds between chunks
+_REPLACED_KINDS = ("empty", "bad-tool-json", "unknown-tool")  # the real LLM is not asked at all
 
 
-class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLMStandIn):
+class FaultyLLM(FaultyProvider[llm.LLM[Any]], stand_ins.LLMStandIn):
+    """What `with_faults` returns for an LLM. A fault's `after` counts chunks of output."""
+
     modality = "llm"
 
     def __init__(self, wrapped: llm.LLM[Any], faults: Iterable[Fault]) -> None:
         super().__init__(wrapped, faults)
-        self._filter = HistoryFilter()
+        self._history_filter = HistoryFilter()
 
     def prewarm(self, *, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self.wrapped.prewarm(loop=loop)
@@ -44,7 +48,7 @@ class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLMStandIn):
         tool_choice: NotGivenOr[llm.ToolChoice] = NOT_GIVEN,
         extra_kwargs: NotGivenOr[dict[str, Any]] = NOT_GIVEN,
     ) -> llm.LLMStream:
-        ask = partial(
+        open_stream = partial(
             self.wrapped.chat,
             chat_ctx=chat_ctx,
             tools=tools,
@@ -53,54 +57,74 @@ class FaultyLLM(Faulty[llm.LLM[Any]], stand_ins.LLMStandIn):
             tool_choice=tool_choice,
             extra_kwargs=extra_kwargs,
         )
-        return _Stream(self, ask, chat_ctx=chat_ctx, tools=tools or [], conn_options=conn_options)
+        return _FaultyLLMStream(
+            self, open_stream, chat_ctx=chat_ctx, tools=tools or [], conn_options=conn_options
+        )
 
 
 def usage_chunk(request_id: str, *, prompt: int, completion: int) -> llm.ChatChunk:
+    """Return the chunk with which a reply reports its counts of tokens."""
     usage = llm.CompletionUsage(
         prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion
     )
     return llm.ChatChunk(id=request_id, usage=usage)
 
 
-class _Stream(llm.LLMStream):
+class _FaultyLLMStream(llm.LLMStream):
+    """One reply. LiveKit calls `_run` again for each retry, which meets a fault of its own."""
+
     _llm: FaultyLLM
 
-    def __init__(self, faulty: FaultyLLM, ask: Callable[[], llm.LLMStream], **kwargs: Any) -> None:
+    def __init__(
+        self, faulty: FaultyLLM, open_stream: Callable[[], llm.LLMStream], **kwargs: Any
+    ) -> None:
         super().__init__(faulty, **kwargs)
-        self._ask = ask
+        self._open_stream = open_stream
 
     async def _run(self) -> None:
-        async with self._llm._admitted() as fault:
-            if fault and fault.kind in ("empty", "bad-tool-json", "unknown-tool"):
-                self._send_bad_sample(fault)
-            elif fault and fault.kind in REWRITTEN:
+        async with self._llm._begin_request() as fault:
+            if fault is None:
+                await self._pass_on()
+            elif fault.kind in _REPLACED_KINDS:
+                self._send_bad_reply(fault)
+            elif fault.kind in REWRITTEN_KINDS:
                 await self._send_rewritten(fault)
-            elif fault and fault.kind == "filtered-history" and self._is_refused():
-                reject(Fault("filtered"))
-            elif fault and fault.kind in PART_WAY:
-                if await self._relay(limit=fault.after):
-                    await (self._send_filler() if fault.kind == "filler" else break_off(fault))
+            elif fault.kind == "filtered-history" and self._is_history_refused():
+                raise_if_refused(Fault("filtered"))
+            elif fault.kind in PART_WAY:
+                await self._fail_part_way(fault)
             else:
-                await self._relay(limit=math.inf)
+                await self._pass_on()
 
-    async def _relay(self, limit: float) -> bool:
-        """Pass on up to `limit` chunks of output, and say whether there were that many."""
+    async def _fail_part_way(self, fault: Fault) -> None:
+        is_long_enough = await self._pass_on(limit=fault.after)
+        if not is_long_enough:
+            return
+        if fault.kind == "filler":
+            await self._send_filler()
+        else:
+            await break_off(fault)
+
+    async def _pass_on(self, limit: float = math.inf) -> bool:
+        """Pass on up to `limit` chunks of real output. Return whether there were that many."""
         passed = 0
-        async with self._ask() as stream:
+        async with self._open_stream() as stream:
             async for chunk in stream:
                 if passed >= limit:
                     break
                 self._event_ch.send_nowait(chunk)
-                passed += chunk.has_response()
+                if chunk.has_response():
+                    passed += 1
         return passed >= limit
 
-    def _is_refused(self) -> bool:
-        said = [m.text_content or "" for m in self.chat_ctx.messages() if m.role == "user"]
-        return self._llm._filter.refuses(said)
+    def _is_history_refused(self) -> bool:
+        messages = self.chat_ctx.messages()
+        said = [message.text_content or "" for message in messages if message.role == "user"]
+        return self._llm._history_filter.refuses(said)
 
     async def _send_rewritten(self, fault: Fault) -> None:
-        async with self._ask() as stream:
+        """Read the whole of the real reply, and stream what the fault makes of it."""
+        async with self._open_stream() as stream:
             chunks = [chunk async for chunk in stream]
         deltas = [chunk.delta for chunk in chunks if chunk.delta]
         text, calls = rewrite(
@@ -108,6 +132,7 @@ class _Stream(llm.LLMStream):
             "".join(delta.content or "" for delta in deltas),
             [call for delta in deltas for call in delta.tool_calls],
         )
+
         request_id = chunks[0].id if chunks else utils.shortuuid()
         for token in tokens(text):
             self._send(request_id, content=token)
@@ -118,6 +143,7 @@ class _Stream(llm.LLMStream):
                 self._event_ch.send_nowait(chunk.model_copy(update={"delta": None}))
 
     async def _send_filler(self) -> None:
+        """Send empty bullets until the stream is closed."""
         request_id = utils.shortuuid()
         while True:
             self._send(request_id, content=FILLER)
@@ -127,7 +153,8 @@ class _Stream(llm.LLMStream):
         chunk = llm.ChatChunk(id=request_id, delta=llm.ChoiceDelta(role="assistant", **delta))
         self._event_ch.send_nowait(chunk)
 
-    def _send_bad_sample(self, fault: Fault) -> None:
+    def _send_bad_reply(self, fault: Fault) -> None:
+        """Send an empty reply, or one that has only a tool call that cannot be run."""
         request_id = utils.shortuuid()
         calls = []
         if fault.kind != "empty":
@@ -137,6 +164,7 @@ class _Stream(llm.LLMStream):
                 call.arguments = BAD_TOOL_ARGUMENTS
             calls.append(call)
         self._send(request_id, tool_calls=calls)
-        prompt = len(self.chat_ctx.items)
-        completion = len(calls)
-        self._event_ch.send_nowait(usage_chunk(request_id, prompt=prompt, completion=completion))
+
+        # A reply that ends cleanly reports its usage, so this one makes up some counts.
+        usage = usage_chunk(request_id, prompt=len(self.chat_ctx.items), completion=len(calls))
+        self._event_ch.send_nowait(usage)

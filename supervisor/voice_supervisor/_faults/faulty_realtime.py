@@ -1,7 +1,17 @@
-"""A realtime model with scripted faults.
+"""Wraps a realtime model so that its sessions and replies fail as scripted.
 
-A request is one reply, with the speech that asks for it. A fault that strikes sooner, as a session
-opens or as the caller speaks, is that of the next request, and uses that request up.
+A realtime session has no separate requests, so one reply, with the speech that asks for it, counts
+as a request. A fault that strikes before any reply, as a session opens or as the caller speaks, is
+that of the next request, and uses that request up.
+
+    State         Behaviour                                    Caused by
+    ------------  -------------------------------------------  -----------------------------------
+    connected     Passes everything on, but for a reply's own  (the start)
+                  fault
+    deaf          Drops the caller's audio                     "deaf"
+    disconnected  Drops audio and events; requests time out    A fatal error, a drop, or `aclose`
+
+A session never returns to an earlier state, like that of a plugin that is allowed no retries.
 """
 
 from __future__ import annotations
@@ -23,22 +33,29 @@ from voice_supervisor._base.fault_kinds import Fault, check_faults, first_hit
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._livekit import stand_ins
 
-from .faulty import connection_reset, reject
-from .spoiled_reply import SpoiledReply
+from .errors import connection_reset, raise_if_refused
+from .faulty_reply import FaultyReply
 
-_AT_HANDSHAKE = ("refused", "401", "403", "model-gone")
-_FATAL = (*_AT_HANDSHAKE, "no-credit", "crash")
-_IN_SPEECH = ("deaf", "drop-in-speech")
-_SPEECH_LEVEL = 200.0
-# those of LiveKit's OpenAI plugin
+_HANDSHAKE_KINDS = ("refused", "401", "403", "model-gone")
+_FATAL_KINDS = (*_HANDSHAKE_KINDS, "no-credit", "crash")
+_IN_SPEECH_KINDS = ("deaf", "drop-in-speech")
+_SPEECH_LEVEL = 200.0  # the RMS of 16-bit samples above which a frame counts as speech
+# Seconds until a request to a dead session times out, as in LiveKit's OpenAI plugin.
 _UPDATE_TIMEOUT = 5.0
 _REPLY_TIMEOUT = 10.0
 
-Asked = asyncio.Future[llm.GenerationCreatedEvent]
+ReplyFuture = asyncio.Future[llm.GenerationCreatedEvent]
 
 
 class FaultyRealtime(stand_ins.RealtimeModelStandIn):
-    """Has the attributes of `Faulty`, but `open` counts sessions."""
+    """What `with_faults` returns for a realtime model.
+
+    Attributes:
+        wrapped: The real provider.
+        faults: May be changed at any time. A request meets the first fault that hits it.
+        requests: How many requests have begun, in all of its sessions.
+        open: How many of its sessions have not been closed.
+    """
 
     def __init__(self, wrapped: llm.RealtimeModel, faults: Iterable[Fault]) -> None:
         super().__init__(wrapped)
@@ -47,18 +64,19 @@ class FaultyRealtime(stand_ins.RealtimeModelStandIn):
         self.open = 0
         check_faults("realtime", self.faults)
 
-    def session(self, *, turn_detection_disabled: bool = False) -> FaultySession:
+    def session(self, *, turn_detection_disabled: bool = False) -> FaultyRealtimeSession:
         fault = self._next_fault()
         wrapped = self.wrapped.session(turn_detection_disabled=turn_detection_disabled)
-        return FaultySession(self, wrapped, fault)
+        return FaultyRealtimeSession(self, wrapped, fault)
 
     def _next_fault(self) -> Fault | None:
+        """Return the fault that the next request will meet."""
         check_faults("realtime", self.faults)  # the list is the user's to change
         return first_hit(self.faults, self.requests + 1)
 
 
-class FaultySession(llm.RealtimeSession[Any]):
-    """Once broken it stays so, like a plugin that is allowed no retries."""
+class FaultyRealtimeSession(llm.RealtimeSession[Any]):
+    """Stands between the agent and the real provider's session, and acts out the faults."""
 
     def __init__(
         self, model: FaultyRealtime, wrapped: llm.RealtimeSession[Any], fault: Fault | None
@@ -67,16 +85,18 @@ class FaultySession(llm.RealtimeSession[Any]):
         self.wrapped = wrapped
         self._model = model
         self._tasks = Tasks()
-        self._asked: dict[Asked, Asked | None] = {}
-        """Each of our futures, with the wrapped session's."""
-        self._spoiled: SpoiledReply | None = None
-        self._closing: asyncio.Task[None] | None = None
-        self._is_deaf = self._is_closed = False
-        self._speech_seconds = 0.0
+        # Each future that we have returned, with the wrapped session's unless we were disconnected.
+        self._pending_replies: dict[ReplyFuture, ReplyFuture | None] = {}
+        self._faulty_reply: FaultyReply | None = None
+        self._closing: asyncio.Task[None] | None = None  # set once it is disconnected
+        self._is_deaf = False
+        self._is_closed = False
+        self._speech_seconds = 0.0  # since the last reply, counted only for a fault in speech
+
         model.open += 1
         for name in get_args(EventTypes):
-            wrapped.on(name, partial(self._relay, name))
-        if fault and fault.kind in _AT_HANDSHAKE:
+            wrapped.on(name, partial(self._on_event, name))
+        if fault and fault.kind in _HANDSHAKE_KINDS:
             model.requests += 1
             self._disconnect()
             self._tasks.spawn(self._fail_soon(fault))
@@ -102,7 +122,9 @@ class FaultySession(llm.RealtimeSession[Any]):
     async def update_chat_ctx(self, chat_ctx: llm.ChatContext) -> None:
         if not self._closing:
             await self.wrapped.update_chat_ctx(chat_ctx)
-        elif chat_ctx.copy(exclude_instructions=True, exclude_config_update=True).items:
+            return
+        # A plugin waits for the server to confirm each item that it sends.
+        if chat_ctx.copy(exclude_instructions=True, exclude_config_update=True).items:
             await _time_out(_UPDATE_TIMEOUT)
 
     def update_options(self, **options: Any) -> None:
@@ -111,25 +133,23 @@ class FaultySession(llm.RealtimeSession[Any]):
     def push_audio(self, frame: rtc.AudioFrame) -> None:
         if self._closing or self._is_deaf:
             return
+
         fault = self._model._next_fault()
-        if fault and fault.kind in _IN_SPEECH and level(frame) > _SPEECH_LEVEL:
+        if fault and fault.kind in _IN_SPEECH_KINDS and level(frame) > _SPEECH_LEVEL:
             self._speech_seconds += frame.duration
             if round(self._speech_seconds, 6) > fault.after:
-                self._model.requests += 1
-                self._is_deaf = True
-                if fault.kind == "drop-in-speech":
-                    asyncio.get_running_loop().call_soon(self._drop)
+                self._fail_in_speech(fault)
                 return
         self.wrapped.push_audio(frame)
 
     def push_video(self, frame: rtc.VideoFrame) -> None:
         self.wrapped.push_video(frame)
 
-    def generate_reply(self, **options: Any) -> Asked:
-        return self._ask(partial(self.wrapped.generate_reply, **options))
+    def generate_reply(self, **options: Any) -> ReplyFuture:
+        return self._request_reply(partial(self.wrapped.generate_reply, **options))
 
-    def say(self, text: str | AsyncIterable[str]) -> Asked:
-        return self._ask(partial(self.wrapped.say, text))
+    def say(self, text: str | AsyncIterable[str]) -> ReplyFuture:
+        return self._request_reply(partial(self.wrapped.say, text))
 
     def commit_audio(self) -> None:
         self.wrapped.commit_audio()
@@ -141,23 +161,27 @@ class FaultySession(llm.RealtimeSession[Any]):
         self.wrapped.start_user_activity()
 
     def interrupt(self) -> None:
-        self._end_spoiled()
+        self._end_faulty_reply()
         self.wrapped.interrupt()
 
     def truncate(self, **where: Any) -> None:
         self.wrapped.truncate(**where)
 
     async def aclose(self) -> None:
-        self._model.open -= not self._is_closed
-        self._is_closed = True
+        if not self._is_closed:
+            self._is_closed = True
+            self._model.open -= 1
         closing = self._disconnect()
         await self._tasks.aclose()
         await closing
 
-    def _ask(self, ask: Callable[[], Asked]) -> Asked:
-        theirs = None if self._closing else ask()
-        ours = Asked()
-        self._asked[ours] = theirs
+    # Replies
+
+    def _request_reply(self, request: Callable[[], ReplyFuture]) -> ReplyFuture:
+        """Make the request, but return a future of our own, which may get a faulty reply."""
+        theirs = None if self._closing else request()
+        ours = ReplyFuture()
+        self._pending_replies[ours] = theirs
         source = theirs or self._tasks.spawn(_time_out(_REPLY_TIMEOUT))
 
         def follow(_: object) -> None:
@@ -169,89 +193,109 @@ class FaultySession(llm.RealtimeSession[Any]):
                 ours.set_result(source.result())
 
         def forget(_: object) -> None:
-            del self._asked[ours]
+            del self._pending_replies[ours]
             source.cancel()
 
         source.add_done_callback(follow)
         ours.add_done_callback(forget)
         return ours
 
-    def _relay(self, name: str, event: Any) -> None:
-        if self._closing and not (self._is_closed and name == "metrics_collected"):
+    def _on_event(self, name: str, event: Any) -> None:
+        """Pass on one of the wrapped session's events."""
+        is_last_metrics = self._is_closed and name == "metrics_collected"
+        if self._closing and not is_last_metrics:
             return
         if name == "generation_created":
             self._on_reply(event)
             return
-        if self._spoiled and name == "remote_item_added":  # or it would gain words that never came
+
+        if self._faulty_reply and name == "remote_item_added":
+            # A copy, or the item would gain the words that the fault keeps back.
             event = replace(event, item=event.item.model_copy(deep=True))
-        has_struck = self._spoiled is not None and self._spoiled.has_struck
+        has_struck = self._faulty_reply is not None and self._faulty_reply.has_struck
         if has_struck and name == "input_speech_started" and not self.capabilities.turn_detection:
             return  # the model took the fault's own interruption for the caller's
+
         self.emit(name, event)
         if name == "input_speech_started":
-            self._end_spoiled()
+            self._end_faulty_reply()
 
     def _on_reply(self, reply: llm.GenerationCreatedEvent) -> None:
+        """Count a reply that the wrapped session has begun, and pass it on with its fault."""
         fault = self._model._next_fault()
-        passed = reply
         self._model.requests += 1
         self._speech_seconds = 0.0
-        self._end_spoiled()
+        self._end_faulty_reply()
         if fault and fault.kind == "drop" and not fault.after:
-            self._drop()
+            self._drop_connection()
             return
-        if fault and fault.kind not in _IN_SPEECH:
-            self._spoiled = SpoiledReply(self.wrapped, reply, fault)
-            self._tasks.spawn(self._play(self._spoiled, fault))
-            passed = self._spoiled.event
-        for ours, theirs in self._asked.items():
-            if theirs and _has_result(theirs, reply) and not ours.done():
-                ours.set_result(passed)
-        self.emit("generation_created", passed)
 
-    async def _play(self, reply: SpoiledReply, fault: Fault) -> None:
-        if not await reply.play():
+        passed_on = reply
+        if fault and fault.kind not in _IN_SPEECH_KINDS:
+            self._faulty_reply = FaultyReply(self.wrapped, reply, fault)
+            self._tasks.spawn(self._play_fault(self._faulty_reply, fault))
+            passed_on = self._faulty_reply.event
+
+        for ours, theirs in self._pending_replies.items():
+            if theirs and _has_result(theirs, reply) and not ours.done():
+                ours.set_result(passed_on)
+        self.emit("generation_created", passed_on)
+
+    def _end_faulty_reply(self) -> None:
+        if self._faulty_reply:
+            self._faulty_reply.end()
+            self._faulty_reply = None
+
+    # Failing
+
+    async def _play_fault(self, reply: FaultyReply, fault: Fault) -> None:
+        """Play the reply up to where its fault strikes, and then act the fault out."""
+        has_struck = await reply.play()
+        if not has_struck:
             return
         if fault.kind in ("drop", "drop-in-tool"):
-            self._drop()
-        elif fault.kind in _FATAL:
+            self._drop_connection()
+        elif fault.kind in _FATAL_KINDS:
             self._disconnect()
             await self._fail_soon(fault)
         elif fault.kind not in ("hang", "stall"):
             reply.end()
             self._fail(fault)
 
+    def _fail_in_speech(self, fault: Fault) -> None:
+        self._model.requests += 1
+        self._is_deaf = True
+        if fault.kind == "drop-in-speech":
+            asyncio.get_running_loop().call_soon(self._drop_connection)
+
     async def _fail_soon(self, fault: Fault) -> None:
         await asyncio.sleep(0)  # a plugin's tasks unwind before it says what ended them
         self._fail(fault)
 
     def _fail(self, fault: Fault) -> None:
+        """Emit the fault's error, if it has one."""
         try:
-            reject(fault)
+            raise_if_refused(fault)
         except Exception as error:
-            self._report(error, recoverable=fault.kind not in _FATAL)
+            self._emit_error(error, recoverable=fault.kind not in _FATAL_KINDS)
 
-    def _drop(self) -> None:
+    def _drop_connection(self) -> None:
         if not self._closing:
-            self._report(connection_reset(), recoverable=False)
+            self._emit_error(connection_reset(), recoverable=False)
             self._disconnect()
 
-    def _report(self, error: Exception, *, recoverable: bool) -> None:
+    def _emit_error(self, error: Exception, *, recoverable: bool) -> None:
         event = llm.RealtimeModelError(
             timestamp=time.time(), label=self._model.label, error=error, recoverable=recoverable
         )
         self.emit("error", event)
 
-    def _end_spoiled(self) -> None:
-        if self._spoiled:
-            self._spoiled.end()
-            self._spoiled = None
-
     def _disconnect(self) -> asyncio.Task[None]:
+        """Start to close the wrapped session, fail the pending replies, and return the closing."""
         if not self._closing:
             self._closing = asyncio.create_task(self.wrapped.aclose())
-            self._end_spoiled()
-            for ours in self._asked:
+            self._end_faulty_reply()
+            for ours in self._pending_replies:
                 with contextlib.suppress(asyncio.InvalidStateError):
                     ours.set_exception(llm.RealtimeError("realtime session closed"))
         return self._closing
@@ -262,7 +306,8 @@ async def _time_out(seconds: float) -> NoReturn:
     raise llm.RealtimeError("the request timed out")
 
 
-def _has_result(asked: Asked, reply: llm.GenerationCreatedEvent) -> bool:
-    if not asked.done() or asked.cancelled() or asked.exception():
+def _has_result(future: ReplyFuture, reply: llm.GenerationCreatedEvent) -> bool:
+    """Whether the future has been resolved with this very reply."""
+    if not future.done() or future.cancelled() or future.exception():
         return False
-    return asked.result() is reply
+    return future.result() is reply

@@ -1,4 +1,8 @@
-"""Wraps a provider in faults: those that a test scripts, or that the settings ask for."""
+"""Wraps a provider in the faults that a test scripts, or that the `FAULTS` setting asks for.
+
+It also checks that each fault in the setting names a provider, since a rehearsal whose fault is
+never met would seem to have passed.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, overload
@@ -15,10 +19,12 @@ from .faulty_realtime import FaultyRealtime
 from .faulty_stt import FaultySTT
 from .faulty_tts import FaultyTTS
 
-Names = Callable[[Modality], Iterable[str]]
+ProviderNames = Callable[[Modality], Iterable[str]]
+"""Gives the names of a modality's providers."""
 
 
 def inject_faults(plugin: Any, *, modality: Modality, name: str, settings: Settings) -> Any:
+    """Return the plugin wrapped in the faults that the settings have for it, or else as it is."""
     rules = [rule for rule in settings.faults if rule.matches(modality, name)]
     if not rules:
         return plugin
@@ -31,22 +37,24 @@ def inject_faults(plugin: Any, *, modality: Modality, name: str, settings: Setti
     return with_faults(plugin, *(rule.fault for rule in rules))
 
 
-def check_faults(settings: Settings, names: Names) -> None:
-    """For a worker, which does not start with a fault that would never be met."""
-    for problem in _unmatched(settings, names):
+def check_faults(settings: Settings, names: ProviderNames) -> None:
+    """Raise `SettingsError` for a fault that matches no provider, so that no worker starts."""
+    problem = next(_describe_unmatched(settings, names), None)
+    if problem:
         raise SettingsError(problem)
     if settings.faults:
         faults = [str(rule) for rule in settings.faults]
         log.warning("FAULTS ARE ON: every call on this worker will meet them", faults=faults)
 
 
-def report_unmatched_faults(settings: Settings, names: Names) -> None:
-    """For a call, which goes on: a later agent may bring the one."""
-    for problem in _unmatched(settings, names):
+def report_unmatched_faults(settings: Settings, names: ProviderNames) -> None:
+    """Log each fault that matches no provider. The call goes on: a later agent may bring one."""
+    for problem in _describe_unmatched(settings, names):
         log.error("fault_unmatched", cause=problem)
 
 
-def _unmatched(settings: Settings, names: Names) -> Iterator[str]:
+def _describe_unmatched(settings: Settings, names: ProviderNames) -> Iterator[str]:
+    """Yield a message for each fault in the settings that matches no provider."""
     for position, rule in enumerate(settings.faults, start=1):
         known = list(names(rule.modality))
         if not any(rule.matches(rule.modality, name) for name in known):
@@ -69,12 +77,25 @@ def with_faults(
 ) -> FaultySTT | FaultyLLM | FaultyTTS | FaultyRealtime:
     """Wrap a LiveKit STT, LLM, TTS or realtime model, real or fake, so that it fails as scripted.
 
-    The wrapper has `wrapped` (the provider), `requests` (how many have begun), `open` (how many
-    are still running) and `faults`, a list that may be changed mid-call. A change applies to
-    later requests, and at once to an open STT stream, where `after` then counts from the change.
-    The faults "bad-tool-json" and "unknown-tool" take the place of the whole reply, while
-    "tool-markup" spoils only a reply that calls a tool. A realtime model's request is one
-    reply, and its `open` counts sessions.
+    Args:
+        provider: The model to wrap. It serves each request as far as the faults allow.
+        *faults: What goes wrong. A request meets the first fault that hits it. A retry is a
+            request of its own, and so is an STT stream. A realtime model's request is one reply.
+            "bad-tool-json" and "unknown-tool" take the place of the whole reply, while
+            "tool-markup" spoils only a reply that calls a tool.
+
+    Returns:
+        A model of the same kind, with these attributes:
+
+        - `wrapped`: the provider.
+        - `requests`: how many requests have begun.
+        - `open`: how many are still running. For a realtime model it counts sessions.
+        - `faults`: a list that may be changed mid-call. A change applies to later requests, and
+          at once to an open STT stream, where `after` then counts from the change.
+
+    Raises:
+        TypeError: If `provider` is none of those models.
+        ValueError: If a fault is not one for that kind of model.
     """
     if isinstance(provider, stt.STT):
         return FaultySTT(provider, faults)

@@ -211,7 +211,8 @@ async def test_a_wrapper_passes_on_what_the_session_tells_a_plugin():
             told.append(enabled)
 
     listener = Listener(streaming=True)
-    listener.capabilities.keyterms = listener.capabilities.chat_context = True
+    listener.capabilities.keyterms = True
+    listener.capabilities.chat_context = True
     session = AgentSession(
         stt=with_faults(listener),
         tts=with_faults(Voice()),
