@@ -2,9 +2,11 @@
 
 import pytest
 
-from voice_supervisor_policies.claims import Transcript
 from voice_supervisor_policies.race.attempts import Stance
-from voice_supervisor_policies.spans import Awaits, Spans, SpanState
+from voice_supervisor_policies.spans import Spans, SpanState, waiting
+from voice_supervisor_policies.spans.matcher import TranscriptMatcher
+from voice_supervisor_policies.spans.span import TranscriptSource
+from voice_supervisor_policies.spans.transcript import Transcript
 
 VAD_DELAY = 0.55
 
@@ -12,16 +14,17 @@ VAD_DELAY = 0.55
 class Call:
     def __init__(self, *, has_stream=True):
         self.spans = Spans(60)
+        self.matcher = TranscriptMatcher(self.spans)
         self.passed_on = []
         if has_stream:
-            self.spans.stream_opened(0, 0)
+            self.spans.attach_stream(0, 0)
 
     def starts(self, at):
-        self.spans.speech_started(at - 0.5, at)
+        self.spans.start_speech(at - 0.5, at)
         return self.spans.speaking
 
     def stops(self, at):
-        self.spans.speech_ended(at, at + VAD_DELAY, at + VAD_DELAY, is_final=False)
+        self.spans.end_speech(at, at + VAD_DELAY, at + VAD_DELAY, is_flushed=False)
 
     def speaks(self, start, end):
         span = self.starts(start)
@@ -34,11 +37,11 @@ class Call:
 
     def final(self, at, text, *times, speaker=None):
         said = Transcript(text, *times, speaker=speaker)
-        self.spans.look_before(said, at)
-        self.passed_on += filter(None, [self.spans.final(said, at, at)])
+        self.matcher.skip_speech_before(said, at)
+        self.passed_on += filter(None, [self.matcher.record_final(said, at, at)])
 
     def interim(self, at, text, *times):
-        return self.spans.interim(Transcript(text, *times), at, at)
+        return self.matcher.record_interim(Transcript(text, *times), at, at)
 
 
 @pytest.mark.parametrize("times", [(), (1, 2), (0.8, 2.3), (None, 2), (101, 102)])
@@ -65,8 +68,8 @@ def test_a_later_final_does_not_close_an_earlier_span():
     call = Call()
     missed = call.speaks(1, 2.5)
     heard = call.speaks(3.3, 4)
-    call.spans.look_before(Transcript("cancel my order", 3.3, 4), 4.6)
-    assert (missed.awaits, heard.awaits) == (Awaits.SECOND_OPINION, Awaits.STREAM)
+    call.matcher.skip_speech_before(Transcript("cancel my order", 3.3, 4), 4.6)
+    assert (missed.awaits, heard.awaits) == (TranscriptSource.SECOND_TRY, TranscriptSource.STREAM)
     assert call.spans.is_blocked
     call.spans.settle(missed.end, SpanState.WORDLESS)
     assert not call.spans.is_blocked and call.spans.owed == [heard]
@@ -77,20 +80,20 @@ def test_voice_before_a_finals_first_word_stays_open_and_a_pause_does_not(pause,
     call = Call()
     call.starts(1)
     if pause:
-        call.spans.paused(*pause)
+        call.spans.record_pause(*pause)
     call.interim(2.1, "cancel", 1.7, 2)
     assert [(s.speech_start, s.speech_end) for s in call.spans.owed] == [(1, 1.7)] * is_missed
 
 
-@pytest.mark.parametrize(("noticed", "awaits"), [(False, "SECOND_OPINION"), (True, "STREAM")])
+@pytest.mark.parametrize(("noticed", "awaits"), [(False, "SECOND_TRY"), (True, "STREAM")])
 def test_a_stream_without_times_passes_over_speech_by_starting_on_the_next(noticed, awaits):
     call = Call()
     first = call.starts(1)
     if noticed:
-        call.spans.turn_opened(1.2, 1.2)
+        call.matcher.open_turn(1.2, 1.2)
     call.stops(2.5)
     call.starts(3.3)
-    call.spans.turn_opened(3.5, 3.5)
+    call.matcher.open_turn(3.5, 3.5)
     assert first.awaits.name == awaits
 
 
@@ -98,17 +101,17 @@ def test_the_rest_after_a_timed_final_is_replayed_from_its_end():
     call = Call()
     span = call.starts(1)
     call.final(2.2, "one two three four", 1, 2)
-    call.spans.stream_closed()
+    call.spans.detach_stream()
     call.stops(3)
-    assert (call.spans.owed, span.start, span.heard) == ([span], 2, "")
+    assert (call.spans.owed, span.start, span.untimed_words) == ([span], 2, "")
 
 
 def test_the_words_of_an_untimed_final_are_not_passed_on_again_by_the_next_stream():
     call = Call()
     call.starts(1)
     call.final(2.2, "one two three")
-    call.spans.stream_closed()
-    assert call.spans.stream_opened(2.4, 2.4) == 0.5
+    call.spans.detach_stream()
+    assert call.spans.attach_stream(2.4, 2.4) == 0.5
     assert call.interim(2.6, "one two three four") == "four"
     call.final(3.4, "one two three four five")
     assert call.passed_on == ["one two three", "four five"]
@@ -116,11 +119,11 @@ def test_the_words_of_an_untimed_final_are_not_passed_on_again_by_the_next_strea
 
 def test_an_untimed_final_may_lack_the_last_word_until_the_turn_is_closed():
     call = Call()
-    call.spans.turn_opened(1.2, 1.2)
+    call.matcher.open_turn(1.2, 1.2)
     span = call.speaks(1, 2.25)
     call.final(2.8, "send it to flat")
     assert call.spans.owed == [span]
-    call.spans.turn_closed(2.9, 2.9)
+    call.matcher.close_turn(2.9, 2.9)
     assert span.state is SpanState.TRANSCRIBED
 
 
@@ -187,11 +190,11 @@ def test_words_that_the_vad_never_heard_are_passed_on():
 def test_a_sound_of_any_length_is_owed_an_answer():
     call = Call()
     for at in range(1, 30, 5):
-        call.spans.turn_opened(at, at)
+        call.matcher.open_turn(at, at)
         span = call.speaks(at, at + 0.1)
-        call.spans.turn_closed(at + 0.8, at + 0.8)
+        call.matcher.close_turn(at + 0.8, at + 0.8)
         call.until(at + 4)
-        assert (call.spans.owed, call.spans.stance(span)) == ([span], Stance.DECLINING)
+        assert (call.spans.owed, waiting.stance_on(call.spans, span)) == ([span], Stance.DECLINING)
         call.spans.settle(span.end, SpanState.WORDLESS)
 
 
@@ -213,7 +216,7 @@ def test_a_stream_is_hearing_words_once_they_grow(interims, stance):
     span = call.speaks(1, 3)
     for text in interims:
         call.interim(3.6, text)
-    assert call.spans.stance(span).name == stance
+    assert waiting.stance_on(call.spans, span).name == stance
 
 
 def test_updates_put_off_the_wait_but_not_for_ever():
@@ -223,22 +226,22 @@ def test_updates_put_off_the_wait_but_not_for_ever():
     since = []
     for at in (4, 8, 20):
         call.interim(at, "my number is")
-        since.append(call.spans.owed_since(span))
+        since.append(waiting.owed_since(call.spans, span))
     assert since == [4, 8, 2 + VAD_DELAY + 10]
 
 
 def test_a_stream_owes_nothing_until_it_has_heard_the_pause():
     call = Call()
     span = call.speaks(1, 2)
-    assert call.spans.owed_since(span) is None
+    assert waiting.owed_since(call.spans, span) is None
     call.spans.advance(3, 30)  # the line was muted in between
-    assert call.spans.owed_since(span) == 29.5
+    assert waiting.owed_since(call.spans, span) == 29.5
 
 
 def test_without_a_stream_every_span_goes_by_request():
     call = Call(has_stream=False)
     spans = [call.speaks(1, 1.2), call.speaks(3, 4)]
-    assert call.spans.owed == spans and call.spans.cursor == 0.5
+    assert call.spans.owed == spans and call.spans.replay_from == 0.5
     call.spans.settle(spans[0].end, SpanState.WORDLESS)
     call.spans.settle(spans[1].end, SpanState.GIVEN_UP)
     assert [span.state for span in spans] == [SpanState.WORDLESS, SpanState.GIVEN_UP]
@@ -247,9 +250,9 @@ def test_without_a_stream_every_span_goes_by_request():
 def test_what_a_dead_stream_left_open_goes_by_request_however_short():
     call = Call()
     span = call.speaks(1, 1.3)
-    call.spans.stream_closed()
-    call.spans.stream_opened(2, 2)
-    assert (span.awaits, call.spans.owed) == (Awaits.REQUEST, [span])
+    call.spans.detach_stream()
+    call.spans.attach_stream(2, 2)
+    assert (span.awaits, call.spans.owed) == (TranscriptSource.REQUEST, [span])
     assert call.spans.is_blocked
 
 
@@ -257,9 +260,9 @@ def test_speech_is_owed_again_if_the_stream_dies_after_a_final_without_times():
     call = Call()
     span = call.starts(1)
     call.final(2.2, "send it to flat")
-    call.spans.stream_closed()
+    call.spans.detach_stream()
     call.stops(2.25)
-    assert (call.spans.owed, span.start, span.heard) == ([span], 0.5, "send it to flat")
+    assert (call.spans.owed, span.start, span.untimed_words) == ([span], 0.5, "send it to flat")
 
 
 def test_a_final_without_times_keeps_the_audio_of_all_that_it_may_cover():
@@ -267,7 +270,7 @@ def test_a_final_without_times_keeps_the_audio_of_all_that_it_may_cover():
     call.speaks(1, 2)
     call.starts(3.2)
     call.final(3.8, "one two three")
-    assert call.spans.cursor == 0.5
+    assert call.spans.replay_from == 0.5
 
 
 @pytest.mark.parametrize("times", [(), (1, 2)])
@@ -289,20 +292,20 @@ def test_while_the_caller_speaks_only_an_ignored_earlier_turn_is_waited_for(
     if noticed:
         call.interim(2.6, "my number")
     call.starts(next_at)
-    assert call.spans.owed_since(span) == since
+    assert waiting.owed_since(call.spans, span) == since
 
 
 def test_a_new_stream_is_given_time_to_take_in_the_replay():
     call = Call(has_stream=False)
     span = call.starts(1)
-    call.spans.stream_opened(11.5, 11.5)
+    call.spans.attach_stream(11.5, 11.5)
     call.stops(12)
     call.until(13)
-    assert call.spans.owed_since(span) == pytest.approx(19.5)
+    assert waiting.owed_since(call.spans, span) == pytest.approx(19.5)
 
 
 @pytest.mark.parametrize(
-    ("interim", "takes_turns", "is_pace_known", "hold"),
+    ("interim", "takes_turns", "is_latency_known", "hold"),
     [
         ("", True, False, 0),
         ("my", True, True, 3),
@@ -310,53 +313,62 @@ def test_a_new_stream_is_given_time_to_take_in_the_replay():
         ("my", False, True, 0),
     ],
 )
-def test_only_a_stream_that_shows_words_may_hold_a_turn(interim, takes_turns, is_pace_known, hold):
+def test_only_a_stream_that_shows_words_may_hold_a_turn(
+    interim, takes_turns, is_latency_known, hold
+):
     call = Call()
     span = call.speaks(1, 2)
     call.interim(2.6, interim)
-    assert call.spans.hold(span, takes_turns=takes_turns, is_pace_known=is_pace_known) == hold
+    assert (
+        waiting.extra_wait(
+            call.spans, span, takes_turns=takes_turns, is_latency_known=is_latency_known
+        )
+        == hold
+    )
 
 
 def test_a_sound_that_the_stream_declined_may_hold_words_only_if_the_stream_dies():
     call = Call()
     call.speaks(1, 2)
-    assert call.spans.may_hold_words
-    call.spans.turn_closed(2.7, 2.7)
-    assert not call.spans.may_hold_words
-    call.spans.stream_closed()
-    assert call.spans.may_hold_words
+    assert waiting.may_lose_words(call.spans)
+    call.matcher.close_turn(2.7, 2.7)
+    assert not waiting.may_lose_words(call.spans)
+    call.spans.detach_stream()
+    assert waiting.may_lose_words(call.spans)
 
 
 @pytest.mark.parametrize("goes_blank", [False, True])
 def test_a_short_rest_is_checked_if_the_stream_went_blank_before_it(goes_blank):
     call = Call()
     span = call.starts(1)
-    call.spans.turn_opened(1.2, 1.2)
+    call.matcher.open_turn(1.2, 1.2)
     call.final(2.1, "send it to flat", 1, 2)
     if goes_blank:
-        call.spans.empty_final(2.3)
-    call.spans.turn_closed(2.3, 2.3)
+        call.matcher.record_empty_final(2.3)
+    call.matcher.close_turn(2.3, 2.3)
     call.stops(2.3)
     assert call.spans.owed == [span] * goes_blank
 
 
 @pytest.mark.parametrize(("found", "is_known"), [("Please", True), ("do not", False)])
-def test_a_second_opinion_adds_no_words_that_a_held_final_has(found, is_known):
+def test_a_second_try_adds_no_words_that_a_held_final_has(found, is_known):
     call = Call()
     skipped = call.speaks(1, 2)
     call.speaks(3.3, 4)
-    call.spans.look_before(Transcript("please cancel", 3.3, 4), 4.6)
-    assert call.spans.is_accounted_for(skipped, found, waiting="please cancel") == is_known
+    call.matcher.skip_speech_before(Transcript("please cancel", 3.3, 4), 4.6)
+    assert (
+        waiting.has_stream_given(call.spans, skipped, found, held_text="please cancel") == is_known
+    )
 
 
 @pytest.mark.parametrize(
     ("found", "is_known"), [("send me 10 dollars", True), ("dollars by Friday", False)]
 )
-def test_a_second_opinion_adds_no_words_that_a_final_with_short_times_gave(found, is_known):
+def test_a_second_try_adds_no_words_that_a_final_with_short_times_gave(found, is_known):
     call = Call()
     span = call.speaks(1, 3)
     call.final(3.6, "send me ten dollars", 1, 1.5)
-    assert call.spans.is_accounted_for(span, found, waiting="") == is_known
+    assert waiting.has_stream_given(call.spans, span, found, held_text="") == is_known
 
 
 def test_a_stream_is_not_at_rest_while_it_shows_words():
@@ -373,9 +385,9 @@ def test_a_stream_is_not_at_rest_while_it_shows_words():
     ("text", "between", "times_passed_on"),
     [
         ("four two one", lambda spans: None, 1),
-        ("four two one", lambda spans: spans.stream_opened(3, 3), 2),
+        ("four two one", lambda spans: spans.attach_stream(3, 3), 2),
         ("yes", lambda spans: None, 1),
-        ("yes", lambda spans: setattr(spans.claims, "sounded_to", 3), 2),
+        ("yes", lambda spans: setattr(spans.finals, "sounded_to", 3), 2),
     ],
     ids=["long", "from a new stream", "short", "short, after a faint sound"],
 )

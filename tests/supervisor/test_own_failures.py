@@ -86,7 +86,7 @@ async def test_the_hooks_run_though_the_session_cannot_be_interrupted():
         (HealthTracker, "record_success"),
         (RacePolicy, "advance"),
         (RacePolicy, "on_output"),
-        (Spans, "paused"),
+        (Spans, "record_pause"),
     ],
 )
 @pytest.mark.parametrize("streaming", [False, True])

@@ -1,8 +1,12 @@
-"""Speech that is known to hold words, for asking a silent provider whether it can hear.
+"""Finds speech that is known to hold words, with which to test whether a provider can hear.
 
-It is the caller's last transcribed phrase, or else one in the call's own voice, or else one of our
-own recordings. Remembering keeps only references to a few seconds of frames, and all the work is
-left until a phrase is needed.
+When an STT or a realtime model finds no words in a sound, the sound may have been a noise. So the
+provider is played this control phrase, and is blamed only if it finds no words in that either.
+
+The phrase is the caller's last transcribed speech, or else the agent's, or else a greeting that the
+call's TTS synthesizes unheard. As a last resort, the STT may use one of our own recordings.
+A healthy call only keeps references to a few seconds of frames. All the work is left until a
+phrase is needed.
 """
 
 import asyncio
@@ -18,16 +22,19 @@ from voice_supervisor._providers.candidate import Candidate, metrics_sink
 from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
 
 SYNTHESIS_TIMEOUT = 3.0
-"""The longest that `get` takes."""
+"""The most seconds that `ControlPhrase.get` takes."""
 
-_MOST_VOICES = 3
-_LAST_VOICES_TIME = 10.0
-_KEPT = 4.0  # seconds
-# A stream takes audio little faster than it was spoken, so the longer is only for halting speech.
-_LENGTHS = (0.9, 2.0)
-_SURE = 0.6  # seconds of voice. Less may be a grunt, which is transcribed one time and not the next
-_STEP = 0.05
-_VOICED = 0.1  # of the loudest step's level
+_MAX_VOICES = 3  # TTS providers that are asked for a greeting
+_VOICE_TIMEOUT = SYNTHESIS_TIMEOUT / 2  # seconds, which leaves the next voice time to answer
+_LAST_VOICE_TIMEOUT = 10.0  # seconds. A late greeting still serves the next control question
+_KEPT_SECONDS = 4.0  # of each utterance
+# Seconds. A stream takes audio little faster than it was spoken, so the longer phrase is used only
+# for halting speech.
+_PHRASE_LENGTHS = (0.9, 2.0)
+# Seconds of voice. Less may be a grunt, which is transcribed one time and not the next.
+_MIN_VOICE = 0.6
+_WINDOW = 0.05  # seconds of audio whose level is measured as one
+_VOICED_SHARE = 0.1  # a window holds voice if it has this share of the loudest one's level
 
 _GREETINGS = {
     "ar": "مرحبا، كيف حالك اليوم؟",
@@ -52,7 +59,7 @@ Frames = list[rtc.AudioFrame]
 
 
 class ControlPhrase:
-    """One call's control phrase."""
+    """One call's source of control phrases, shared by its STT and its realtime model."""
 
     def __init__(
         self,
@@ -60,84 +67,97 @@ class ControlPhrase:
         language: Callable[[], LanguageCode | None],
         tasks: Tasks,
     ) -> None:
-        """`voices` gives the TTS providers that may be asked for a phrase, best first."""
+        """`voices` gives the TTS providers that may be asked for a greeting, best first.
+
+        `language` gives the call's language, which may change, or None if it is unknown.
+        """
         self._voices = voices
         self._language = language
         self._tasks = tasks
-        self._caller = _Remembered()
-        self._agent = _Remembered()
-        self._remembered_in: LanguageCode | None = None
+        self._caller = _RememberedSpeech()
+        self._agent = _RememberedSpeech()
+        self._remembered_language: LanguageCode | None = None
         self._is_recording_understood = False
-        self._syntheses: dict[str, asyncio.Task[Frames]] = {}
+        self._syntheses: dict[str, asyncio.Task[Frames]] = {}  # by the greeting's text
 
     def remember_caller(self, frames: Iterable[rtc.AudioFrame]) -> None:
-        """Keep the start of one utterance that was transcribed with words."""
-        self._follow_language()
+        """Keep the start of an utterance of the caller's that was transcribed with words."""
+        self._forget_if_language_changed()
         self._caller.add(frames)
 
     def remember_agent(self, frames: Iterable[rtc.AudioFrame]) -> None:
-        """Keep the start of one utterance of the agent's."""
-        self._follow_language()
+        """Keep the start of an utterance of the agent's."""
+        self._forget_if_language_changed()
         self._agent.add(frames)
 
     async def get(self) -> Frames | None:
-        """A second or so of speech, with no silence around it. None if the call has none."""
-        self._follow_language()
-        phrase = self._caller.phrase() or self._agent.phrase() or await self._synthesized()
+        """Return a second or so of speech with no silence around it, or None if there is none."""
+        self._forget_if_language_changed()
+        phrase = self._caller.phrase() or self._agent.phrase() or await self._greeting()
         return phrase or None
 
-    async def recorded(self, transcribe: Callable[[Frames], Awaitable[str]]) -> Frames | None:
-        """For a call with no other phrase, if `transcribe` shows that it can be understood.
+    def callers_own(self) -> Frames | None:
+        """Return the caller's last phrase as it was transcribed: surer, but perhaps longer."""
+        self._forget_if_language_changed()
+        return list(self._caller.last) or None
 
-        It is in English, and nothing else says that the call's providers know that language.
+    async def shipped_recording(
+        self, transcribe: Callable[[Frames], Awaitable[str]]
+    ) -> Frames | None:
+        """Return one of our own recordings, for a call that has no other phrase.
+
+        It is in English, and nothing else says that the call's providers know that language. So the
+        result is None unless `transcribe`, which asks another provider, finds the right word in it.
         """
         language = self._language()
         if language and language.language != "en":
             return None
-        frames = _steps(to_frame(clips.load(_RECORDING), clips.RATE))
+
+        frames = _windows(to_frame(clips.load(_RECORDING), clips.RATE))
         if not self._is_recording_understood:
-            self._is_recording_understood = _WORD_IN_RECORDING in (await transcribe(frames)).lower()
+            text = await transcribe(frames)
+            self._is_recording_understood = _WORD_IN_RECORDING in text.lower()
         return frames if self._is_recording_understood else None
 
-    def callers_own(self) -> Frames | None:
-        """The caller's last phrase as it was transcribed, which is surer and may be longer."""
-        self._follow_language()
-        return list(self._caller.last) or None
+    def _forget_if_language_changed(self) -> None:
+        # A provider that has been set to another language need not understand the old one.
+        language = self._language()
+        if language != self._remembered_language:
+            self._remembered_language = language
+            self._caller = _RememberedSpeech()
+            self._agent = _RememberedSpeech()
 
-    def _follow_language(self) -> None:
-        """A provider that has been set to another language need not understand the old one."""
-        if (language := self._language()) != self._remembered_in:
-            self._remembered_in = language
-            self._caller = _Remembered()
-            self._agent = _Remembered()
-
-    async def _synthesized(self) -> Frames:
+    async def _greeting(self) -> Frames:
+        """Return a greeting in the call's language, which is synthesized once. Empty if late."""
         language = self._language()
         text = _GREETINGS.get(language.language if language else "en", _COUNTING)
+
         task = self._syntheses.get(text)
-        if task is None or (task.done() and (task.cancelled() or not task.result())):
+        if task is None or (task.done() and not _frames_of(task)):
             task = self._tasks.spawn(self._synthesize(text))
             self._syntheses[text] = task
-        await asyncio.wait([task], timeout=SYNTHESIS_TIMEOUT)  # it runs on, for the next asker
-        return list(task.result()) if task.done() and not task.cancelled() else []
+        # If it is late it runs on, for the next control question.
+        await asyncio.wait([task], timeout=SYNTHESIS_TIMEOUT)
+        return _frames_of(task)
 
     async def _synthesize(self, text: str) -> Frames:
-        metrics_sink.set(None)  # it is no part of the conversation
-        voices = self._voices()[:_MOST_VOICES]
+        """Ask each voice in turn, until one gives a usable phrase."""
+        metrics_sink.set(None)  # the request is no part of the conversation
+        voices = self._voices()[:_MAX_VOICES]
         for voice in voices:
-            patience = _LAST_VOICES_TIME if voice is voices[-1] else SYNTHESIS_TIMEOUT / 2
+            timeout = _LAST_VOICE_TIMEOUT if voice is voices[-1] else _VOICE_TIMEOUT
             try:
-                async with asyncio.timeout(patience):
-                    phrase = _phrase_in(await _speak(voice, text))
-            except Exception:  # a voice is judged by the replies that it is asked for
+                async with asyncio.timeout(timeout):
+                    phrase = _best_phrase_in(await _speak(voice, text))
+            except Exception:  # a voice's health is judged only by the call's real replies
                 continue
             if phrase:
                 return phrase
         return []
 
 
-class _Remembered:
-    """One speaker's last utterance, and the longest in case that one is too short."""
+class _RememberedSpeech:
+    """The start of one speaker's last utterance, and of the longest in case that is too short."""
 
     def __init__(self) -> None:
         self.last: Frames = []
@@ -150,24 +170,36 @@ class _Remembered:
         for frame in frames:
             self.last.append(frame)
             seconds += frame.duration
-            if seconds >= _KEPT:
+            if seconds >= _KEPT_SECONDS:
                 break
-        if min(seconds, _KEPT) >= self._longest_seconds:
+
+        seconds = min(seconds, _KEPT_SECONDS)
+        if seconds >= self._longest_seconds:
             self._longest = self.last
-            self._longest_seconds = min(seconds, _KEPT)
+            self._longest_seconds = seconds
 
     def phrase(self) -> Frames:
-        return _phrase_in(self.last) or _phrase_in(self._longest)
+        """Return a control phrase cut from this speech. Empty if there is too little voice."""
+        return _best_phrase_in(self.last) or _best_phrase_in(self._longest)
+
+
+def _frames_of(synthesis: asyncio.Task[Frames]) -> Frames:
+    """Return what a synthesis has produced. Empty if it is still running, or was cancelled."""
+    if not synthesis.done() or synthesis.cancelled():
+        return []
+    return list(synthesis.result())
 
 
 async def _speak(voice: Candidate, text: str) -> Frames:
-    options = APIConnectOptions(max_retry=0, timeout=_LAST_VOICES_TIME)
+    """Synthesize `text` with one TTS provider, and return the first seconds of the audio."""
+    options = APIConnectOptions(max_retry=0, timeout=_LAST_VOICE_TIMEOUT)
     if voice.streams:
         stream = voice.plugin.stream(conn_options=options)
         stream.push_text(text)
         stream.end_input()
     else:
         stream = voice.plugin.synthesize(text, conn_options=options)
+
     frames: Frames = []
     seconds = 0.0
     async with stream:
@@ -176,30 +208,41 @@ async def _speak(voice: Candidate, text: str) -> Frames:
                 break  # a healthy STT would find no words in it
             frames.append(audio.frame)
             seconds += audio.frame.duration
-            if audio.is_final or seconds >= _KEPT:
+            if audio.is_final or seconds >= _KEPT_SECONDS:
                 break
     return frames
 
 
-def _steps(audio: rtc.AudioFrame) -> Frames:
-    size = round(_STEP * audio.sample_rate)
+def _windows(audio: rtc.AudioFrame) -> Frames:
+    """Cut the audio into frames of `_WINDOW` seconds, and drop any remainder."""
+    size = round(_WINDOW * audio.sample_rate)
     starts = range(0, audio.samples_per_channel - size + 1, size)
     return [excerpt(audio, start, start + size) for start in starts]
 
 
-def _phrase_in(frames: Frames) -> Frames:
-    """The stretch that holds the most voice. Empty if that is too little to be sure of."""
+def _best_phrase_in(frames: Frames) -> Frames:
+    """Return the stretch that holds the most voice. Empty if that is too little to be sure of."""
     if not frames:
         return []
-    audio = rtc.combine_audio_frames([f for f in frames if f.sample_rate == frames[0].sample_rate])
-    steps = _steps(audio)
-    levels = [level(step) for step in steps]
-    floor = max(FAINT_LEVEL, _VOICED * max(levels, default=0.0))
-    voiced = [index for index, each in enumerate(levels) if each >= floor]
-    for length in _LENGTHS:
-        width = round(length / _STEP)
-        stretches = ([each for each in voiced if first <= each < first + width] for first in voiced)
-        best = max(stretches, key=len, default=[])
-        if len(best) * _STEP >= _SURE:
-            return steps[best[0] : best[-1] + 1]
+    same_rate = [frame for frame in frames if frame.sample_rate == frames[0].sample_rate]
+    windows = _windows(rtc.combine_audio_frames(same_rate))
+
+    levels = [level(window) for window in windows]
+    threshold = max(FAINT_LEVEL, _VOICED_SHARE * max(levels, default=0.0))
+    voiced = [index for index, rms in enumerate(levels) if rms >= threshold]
+
+    for length in _PHRASE_LENGTHS:
+        best = _densest_run(voiced, width=round(length / _WINDOW))
+        if len(best) * _WINDOW >= _MIN_VOICE:
+            return windows[best[0] : best[-1] + 1]
     return []
+
+
+def _densest_run(indexes: list[int], width: int) -> list[int]:
+    """Return the most of these indexes that fit in a range of that width; the earliest on a tie."""
+    best: list[int] = []
+    for first in indexes:
+        run = [index for index in indexes if first <= index < first + width]
+        if len(run) > len(best):
+            best = run
+    return best

@@ -1,4 +1,4 @@
-"""The caller's audio on its way in: onto the tape, and by the VAD's verdicts into spans."""
+"""Stores the caller's audio for replay, and turns the VAD's events into spans of speech."""
 
 import math
 from collections.abc import Callable
@@ -9,137 +9,170 @@ from livekit.agents import vad
 from voice_supervisor._base.audio import duration_of, level
 from voice_supervisor._base.tasks import now
 from voice_supervisor_policies.sound import FAINT_LEVEL
-from voice_supervisor_policies.spans import Spans
+from voice_supervisor_policies.spans.tracker import BUFFER_NEARLY_FULL, Spans
 
 from .replay_buffer import ReplayBuffer
 
-_PADDING = 0.5
-_ABOVE_BACKGROUND = 3.0  # times its level
-_BACKGROUND_DRIFT = 1.01  # a frame
+_PADDING = 0.5  # seconds of audio before speech, and the most by which a healthy VAD lags
+_ABOVE_BACKGROUND = 3.0  # a frame is a sound if it has this many times the background's level
+_BACKGROUND_DRIFT = 1.01  # the factor by which the estimate of the background may rise each frame
 
 
 class CallerAudio:
+    """One stream of the caller's audio, with its replay buffer and its spans.
+
+    Its owner, the STT's stream or a realtime session, pushes the frames and sets the callbacks.
+    A `VadRunner` reports the VAD's events. The VAD runs behind the audio, so each of its events is
+    placed by how much audio the VAD has examined, and not by how much has arrived.
+    """
+
     def __init__(self, capacity: float) -> None:
+        """`capacity` is the most seconds of audio to keep."""
         self.replay_buffer = ReplayBuffer(capacity)
         self.spans = Spans(capacity)
-        self.examined = 0.0
-        """How far the VAD has got, if it says. It may be well behind the tape."""
-        self.is_tracked: bool | None = None
-        """Whether a VAD is saying how far it has got. None until its first event."""
+        self.examined_to = 0.0
+        """The position that the VAD has reached, if it reports its progress."""
+        self.is_vad_position_known: bool | None = None
+        """Whether a VAD is reporting its progress. None until its first event."""
         self.is_input_over = False
         self.ended_at = math.inf
         """When the VAD had examined the last of the input."""
         self.on_boundary: Callable[[], None] = lambda: None
-        """The caller has started or stopped speaking."""
+        """Called when the caller has started or stopped speaking."""
         self.on_change: Callable[[], None] = lambda: None
-        self._speaking_from = self._voiced_to = 0.0
-        self._lost_track_at: float | None = None
-        self._background = math.inf
+        """Called when the spans have changed in any other way that affects what is owed."""
+        self._span_start = 0.0
+        self._voiced_to = 0.0
+        # Where a new VAD stream took over, until it has shown whether the caller is speaking.
+        self._vad_changed_from: float | None = None
+        self._background_level = math.inf
 
     @property
     def position(self) -> float:
-        return (
-            min(self.examined, self.replay_buffer.end)
-            if self.is_tracked
-            else self.replay_buffer.end
-        )
+        """The position to which a VAD event refers if it comes at this moment."""
+        if self.is_vad_position_known:
+            return min(self.examined_to, self.replay_buffer.end)
+        return self.replay_buffer.end
 
     @property
     def voiced_to(self) -> float:
-        """Where the last voice ended, as far as is known."""
-        is_behind = self.replay_buffer.end - self.examined > _PADDING
-        return self._voiced_to if self.is_tracked and not is_behind else self.replay_buffer.end
+        """Where the last voice ended, or the end of the audio if the VAD cannot say."""
+        is_vad_behind = self.replay_buffer.end - self.examined_to > _PADDING
+        if self.is_vad_position_known and not is_vad_behind:
+            return self._voiced_to
+        return self.replay_buffer.end
+
+    # From the owner
 
     def push(self, frame: rtc.AudioFrame) -> None:
+        """Take the next frame of the caller's audio."""
         self.replay_buffer.append(frame)
-        if self.spans.claims.untimed_to:  # only a final without times is judged by it
-            self._note_level(level(frame))
-        if self.is_tracked is False:
+        if self.spans.finals.untimed_to:  # the level is needed only to judge finals without times
+            self._record_level(level(frame))
+        if self.is_vad_position_known is False:
             self._advance()
-        if (
-            self.spans.speaking
-            and self.position - self._speaking_from > 0.8 * self.replay_buffer.capacity
-        ):
-            self._split(is_final=False)  # before its start falls off the tape
+
+        if self.spans.speaking:
+            spoken = self.position - self._span_start
+            if spoken > BUFFER_NEARLY_FULL * self.replay_buffer.capacity:
+                self._split(is_flushed=False)  # before its start leaves the replay buffer
 
     def flush(self) -> None:
-        """The session wants the words so far, without waiting for a pause."""
+        """End the speech here, since the session wants its words without waiting for a pause."""
         if self.spans.speaking:
-            self._split(is_final=True)
+            self._split(is_flushed=True)
         else:
-            self.spans.flushed(now())
+            self.spans.record_flush(now())
             self.on_change()
 
-    def hear(self, event: vad.VADEvent) -> None:
+    # From the VAD's runner
+
+    def on_vad_event(self, event: vad.VADEvent) -> None:
+        """Apply one of the VAD's events to the spans."""
         seconds = duration_of(event.frames)
         if event.type == vad.VADEventType.INFERENCE_DONE:
-            before = self.examined
-            self.examined = self.examined + seconds
-            self.is_tracked = bool(self.is_tracked or seconds)
-            self._voiced_to = before - event.raw_accumulated_silence
-            self.spans.paused(self._voiced_to, before)
-            if self._lost_track_at is not None and before > self._lost_track_at + _PADDING:
-                quiet = self.position - self._lost_track_at
-                self._lost_track_at = None
+            window_start = self.examined_to
+            self.examined_to += seconds
+            self.is_vad_position_known = bool(self.is_vad_position_known or seconds)
+            self._voiced_to = window_start - event.raw_accumulated_silence
+            self.spans.record_pause(self._voiced_to, window_start)
+
+            changed_from = self._vad_changed_from
+            if changed_from is not None and window_start > changed_from + _PADDING:
+                self._vad_changed_from = None
                 if not event.speaking:  # the new VAD will never end what the old one began
-                    self._end_speech(quiet)
+                    self._end_speech(self.position - changed_from)
             self._advance()
+
         elif event.type == vad.VADEventType.START_OF_SPEECH:
-            self._lost_track_at, self.is_tracked = None, bool(self.is_tracked)
+            self._vad_changed_from = None
+            if self.is_vad_position_known is None:
+                self.is_vad_position_known = False
             if not self.spans.speaking:
                 spoken = event.speech_duration
                 self._start_speech(spoken, max(seconds, spoken + _PADDING))
+
         elif event.type == vad.VADEventType.END_OF_SPEECH:
             self._end_speech(event.silence_duration)
 
-    def rewind(self) -> float:
-        """A new VAD stream is taking over. Returns where it is to start."""
-        self._lost_track_at = self.examined if self.is_tracked is None else self.position
-        start = self._lost_track_at - _PADDING
-        spans = self.spans
-        if spans.speaking and self.is_tracked:  # it must hear some of the speech, to end it
-            start = min(start, self._voiced_to - _PADDING)
-        elif spans.latest and not spans.speaking:  # and none that has ended, or it begins again
-            start = max(start, spans.latest.end)
-        self.examined = max(self.replay_buffer.start, start)
-        return self.examined
+    def rewind_for_new_vad(self) -> float:
+        """Prepare for another VAD stream, and return the position from which to give it audio."""
+        has_had_events = self.is_vad_position_known is not None
+        self._vad_changed_from = self.position if has_had_events else self.examined_to
+        start = self._vad_changed_from - _PADDING
 
-    def lose_track(self) -> None:
-        """There is no VAD for now."""
-        self.is_tracked = False
+        spans = self.spans
+        if spans.speaking and self.is_vad_position_known:
+            # It must hear some of the speech in progress, or it could not end it.
+            start = min(start, self._voiced_to - _PADDING)
+        elif spans.latest and not spans.speaking:
+            # It must hear none of the speech that has ended, or it would report that again.
+            start = max(start, spans.latest.end)
+
+        self.examined_to = max(self.replay_buffer.start, start)
+        return self.examined_to
+
+    def continue_without_vad(self) -> None:
+        """End any speech in progress, and go by the audio's own position until a VAD is back."""
+        self.is_vad_position_known = False
         self._end_speech(0.0)
 
-    def end(self) -> None:
-        self.examined = self.replay_buffer.end
+    def finish(self) -> None:
+        """Record that the input has ended, and that the VAD will report nothing more."""
+        self.examined_to = self.replay_buffer.end
         self.ended_at = now()
-        self._end_speech(0.0, is_final=True)
-        self.spans.flushed(now())
+        self._end_speech(0.0, is_flushed=True)
+        self.spans.record_flush(now())
         self.on_change()
 
-    def _note_level(self, rms: float) -> None:
-        self._background = min(rms, _BACKGROUND_DRIFT * max(self._background, 1.0))
-        is_voiced = self.spans.speaking and self._voiced_to >= self.spans.claims.untimed_to
-        if is_voiced or rms > max(FAINT_LEVEL, _ABOVE_BACKGROUND * self._background):
-            self.spans.claims.sounded_to = self.replay_buffer.end
+    def _record_level(self, rms: float) -> None:
+        """Note any sound, however short, since it may be the caller saying a word again."""
+        ceiling = _BACKGROUND_DRIFT * max(self._background_level, 1.0)
+        self._background_level = min(rms, ceiling)
+        is_voiced = self.spans.speaking and self._voiced_to >= self.spans.finals.untimed_to
+        if is_voiced or rms > max(FAINT_LEVEL, _ABOVE_BACKGROUND * self._background_level):
+            self.spans.finals.sounded_to = self.replay_buffer.end
 
     def _advance(self) -> None:
         if self.spans.advance(self.position, now()):
             self.on_change()
-        self.replay_buffer.forget(self.spans.cursor)
+        self.replay_buffer.discard_before(self.spans.replay_from)
 
-    def _split(self, *, is_final: bool) -> None:
-        """To the session the caller is still speaking, so this is no boundary."""
-        self.spans.split(self.position, now(), is_final=is_final)
-        self._speaking_from = self.position
+    def _split(self, *, is_flushed: bool) -> None:
+        """Start a new span here. To the session the caller speaks on, so it is no boundary."""
+        self.spans.split(self.position, now(), is_flushed=is_flushed)
+        self._span_start = self.position
         self.on_change()
 
-    def _start_speech(self, so_far: float, with_padding: float) -> None:
-        self._speaking_from = max(0.0, self.position - with_padding)
-        self.spans.speech_started(self._speaking_from, self.position - so_far)
+    def _start_speech(self, spoken: float, with_padding: float) -> None:
+        """Open a span for speech that began `spoken` seconds before the VAD's position."""
+        self._span_start = max(0.0, self.position - with_padding)
+        self.spans.start_speech(self._span_start, self.position - spoken)
         self.on_boundary()
 
-    def _end_speech(self, silence: float, *, is_final: bool = False) -> None:
+    def _end_speech(self, silence: float, *, is_flushed: bool = False) -> None:
+        """End any span in progress, whose voice stopped `silence` seconds ago."""
         if self.spans.speaking:
             position = self.position
-            self.spans.speech_ended(position - silence, position, now(), is_final=is_final)
+            self.spans.end_speech(position - silence, position, now(), is_flushed=is_flushed)
             self.on_boundary()

@@ -1,7 +1,9 @@
-"""Follows the session's own VAD stream, whose verdicts can save us running a second one.
+"""Taps the session's own VAD stream, so that `VadRunner` need not run a second one.
 
-They hold only while it is given the very frames that the STT is. LiveKit sends the STT silence
-during an uninterruptible reply, and an `stt_node` may change or drop what it likes.
+The session's VAD events are true of our audio only while it is given the very frames that the STT
+is. That is not always so: LiveKit sends the STT silence during an uninterruptible reply, and an
+`stt_node` may change or drop what it likes. So the two inputs are compared frame by frame, and
+the sharing ends as soon as they differ.
 """
 
 import asyncio
@@ -15,76 +17,87 @@ from livekit.agents import vad
 from voice_supervisor._base.audio import duration_of
 from voice_supervisor._livekit.optional import tap_vad
 
-_SETTLED_AFTER = 0.5  # seconds of quiet in the same audio, after which two streams agree
-_MOST_AHEAD = 0.1
-_MOST_UNMATCHED = 100  # frames
+_SETTLED_AFTER = 0.5  # seconds of quiet in the same audio, after which two VAD streams agree
+_MAX_LEAD = 0.1  # seconds of audio that the VAD may examine before the STT has been given them
+_MAX_UNMATCHED_FRAMES = 100
 
-Loan = asyncio.Future[Exception | None]
-"""Done when the verdicts no longer hold, with the stream's error if it broke."""
+VadOutcome = asyncio.Future[Exception | None]
+"""Done when a VAD stream's events stop being used. The result is its error, if it broke."""
 
 
 class SessionVad:
+    """A tap on the session's VAD stream, which lasts until `close` is called."""
+
     def __init__(self, stream: vad.VADStream) -> None:
         self.stream = stream
-        self._unmatched: deque[rtc.AudioFrame] = deque(maxlen=_MOST_UNMATCHED)
-        self._unexamined = self._quiet = 0.0
-        self._loan: Loan | None = None
-        self._hear: Callable[[vad.VADEvent], None]
-        self.close = tap_vad(stream, self._on_input, self._on_event, self.part)
+        # The frames that the VAD has been given, and the STT has not.
+        self._unmatched: deque[rtc.AudioFrame] = deque(maxlen=_MAX_UNMATCHED_FRAMES)
+        self._unexamined_seconds = 0.0
+        self._quiet_seconds = 0.0  # examined since the last speech, or since the inputs differed
+        self._sharing: VadOutcome | None = None
+        self._listener: Callable[[vad.VADEvent], None]
+        self.close = tap_vad(stream, self._on_input, self._on_event, self.stop_sharing)
 
     @property
     def is_settled(self) -> bool:
-        return self._quiet >= _SETTLED_AFTER
+        """Whether it has heard enough quiet in our audio to take over from a stream of our own."""
+        return self._quiet_seconds >= _SETTLED_AFTER
 
     @property
     def backlog(self) -> float:
-        """Seconds of our audio that it has yet to examine."""
-        return self._unexamined - duration_of(self._unmatched)
+        """The seconds of our audio that it has yet to examine. Negative if it is ahead of us."""
+        return self._unexamined_seconds - duration_of(self._unmatched)
 
     @property
-    def _open_loan(self) -> Loan | None:
-        return self._loan if self._loan and not self._loan.done() else None
+    def _active_sharing(self) -> VadOutcome | None:
+        return self._sharing if self._sharing and not self._sharing.done() else None
 
-    def lend(self, hear: Callable[[vad.VADEvent], None]) -> Loan:
-        self._loan = asyncio.get_running_loop().create_future()
+    def share(self, listener: Callable[[vad.VADEvent], None]) -> VadOutcome:
+        """Pass each of the VAD's events to `listener`, until the future that is returned ends."""
+        self._sharing = asyncio.get_running_loop().create_future()
         # Called from the stream's own task, since another hop for every window would show in CPU.
         context = copy_context()
-        self._hear = lambda event: context.run(hear, event)
-        return self._loan
+        self._listener = lambda event: context.run(listener, event)
+        return self._sharing
 
     def match(self, frame: rtc.AudioFrame) -> None:
-        """The STT has been given this frame. The session's VAD gets each a moment earlier."""
-        if not (self._unmatched and self._unmatched[0] is frame):
-            self.part()
-        while frame in self._unmatched and self._unmatched.popleft() is not frame:
-            pass
+        """Check a frame of the STT's against the VAD's input, which gets each a moment earlier."""
+        is_next = self._unmatched and self._unmatched[0] is frame
+        if not is_next:
+            self.stop_sharing()
 
-    def part(self, error: Exception | None = None) -> None:
-        """From here on, what it says is not true of our audio."""
-        self._quiet = -self._unexamined
-        if loan := self._open_loan:
-            loan.set_result(error)
+        # Drop this frame, with any before it that the STT was never given.
+        while frame in self._unmatched:
+            if self._unmatched.popleft() is frame:
+                break
+
+    def stop_sharing(self, error: Exception | None = None) -> None:
+        """Record that the VAD's events are not true of our audio from here on."""
+        self._quiet_seconds = -self._unexamined_seconds
+        if sharing := self._active_sharing:
+            sharing.set_result(error)
 
     def _on_input(self, item: object) -> None:
         if isinstance(item, rtc.AudioFrame):
             self._unmatched.append(item)
-            self._unexamined += item.duration
-        else:  # a flush, which makes it forget the speech that it was in
-            self.part()
-            self._unexamined = 0.0
+            self._unexamined_seconds += item.duration
+        else:  # a flush, which makes the VAD forget the speech that it was in
+            self.stop_sharing()
+            self._unexamined_seconds = 0.0
 
     def _on_event(self, event: vad.VADEvent) -> None:
         if event.type == vad.VADEventType.INFERENCE_DONE:
             seconds = duration_of(event.frames)
             # It also examines what it was given before we began to count.
-            self._unexamined = max(0.0, self._unexamined - seconds)
-            self._quiet += seconds
+            self._unexamined_seconds = max(0.0, self._unexamined_seconds - seconds)
+            self._quiet_seconds += seconds
         if event.speaking or event.raw_accumulated_speech:
-            self._quiet = min(self._quiet, 0.0)
-        if self._unmatched and self.backlog < -_MOST_AHEAD:
-            self.part()
-        if loan := self._open_loan:
+            self._quiet_seconds = min(self._quiet_seconds, 0.0)
+        if self._unmatched and self.backlog < -_MAX_LEAD:
+            self.stop_sharing()
+
+        if sharing := self._active_sharing:
             try:
-                self._hear(event)
-            except Exception as error:  # ours, so it must not break the session's VAD
-                loan.set_exception(error)
+                self._listener(event)
+            except Exception as error:  # it is ours, so it must not break the session's VAD
+                sharing.set_exception(error)

@@ -1,6 +1,18 @@
 """Keeps a VAD stream running on the caller's audio, and replaces one that raises or freezes.
 
-It is the session's own while that hears the same audio, and otherwise one of ours.
+Without a voice activity detector (VAD) there are no spans, so nothing would show that an STT had
+missed some speech. The runner is always in one of three states:
+
+    State    Source of events       Event                                       Next
+    -------  ---------------------  ------------------------------------------  -------
+    own      A stream of our own    The session's VAD has the same quiet audio  shared
+                                    The stream raises, ends early or freezes    waiting
+    shared   The session's stream   Its audio differs from ours                 own
+                                    It raises or freezes                        waiting
+    waiting  None                   A pause has passed                          own
+
+Each new stream of our own is first given the audio that was missed, from the replay buffer. After
+several failures in a row `error` is set and the pauses are long, but the runner never stops trying.
 """
 
 import asyncio
@@ -14,17 +26,19 @@ from voice_supervisor._base.log import log_own_failure
 from voice_supervisor._providers.streams import StreamCloser
 
 from .caller_audio import CallerAudio
-from .session_vad import Loan, SessionVad
+from .session_vad import SessionVad, VadOutcome
 
-_LOOK_EVERY = 1.0
-_BACKLOG = 0.5
-_TRIES = 3
-_PROVEN_AFTER = 5.0  # seconds of audio
-_PAUSE = 0.25
-_REST = 10.0
+_CHECK_INTERVAL = 1.0  # seconds. A VAD is frozen if it examines nothing between two checks
+_MAX_BACKLOG = 0.5  # seconds of audio by which a healthy VAD may be behind
+_MAX_FAILURES = 3  # in a row, after which the call carries on without a VAD
+_PROVEN_AFTER = 5.0  # seconds of audio, after which a new stream's earlier failures are forgotten
+_RETRY_PAUSE = 0.25  # seconds, for each failure so far
+_RETRY_PAUSE_WHEN_DOWN = 10.0  # seconds
 
 
 class VadRunner:
+    """Runs a VAD on the frames that it is pushed, and reports the events to a `CallerAudio`."""
+
     def __init__(
         self,
         model: vad.VAD,
@@ -33,135 +47,167 @@ class VadRunner:
         find_shared: Callable[[], vad.VADStream | None],
         on_break: Callable[[], None],
     ) -> None:
+        """`find_shared` returns the session's stream of `model`, if that may be shared.
+
+        `on_break` is called before each retry, and as soon as `error` is set.
+        """
         self.error: Exception | None = None
-        """Set while rebuilding it has not helped."""
+        """The last failure, for as long as replacing the stream has not helped."""
         self._model = model
         self._audio = audio
         self._streams = streams
         self._on_break = on_break
         self._find_shared = find_shared
-        self._stream: vad.VADStream | None = None
-        self._shared: SessionVad | None = None
-        self._loan: Loan | None = None
+        self._own_stream: vad.VADStream | None = None
+        self._session_vad: SessionVad | None = None
+        self._sharing: VadOutcome | None = None
         self._reports_progress = False  # only such a VAD can be seen to freeze
         self._failures = 0
 
     def push(self, frame: rtc.AudioFrame) -> None:
-        if self._shared:
-            self._shared.match(frame)
+        """Take the next frame of the caller's audio."""
+        if self._session_vad:
+            self._session_vad.match(frame)
         self._feed(frame)
 
     def end_input(self) -> None:
-        if self._shared:
-            self._shared.part()
-        if self._stream:
+        """Let a stream of our own finish the audio, since the session's stream will not end."""
+        if self._session_vad:
+            self._session_vad.stop_sharing()
+        if self._own_stream:
             with suppress(RuntimeError):
-                self._stream.end_input()
+                self._own_stream.end_input()
 
     async def run(self) -> None:
-        """Returns when the input has ended."""
+        """Examine the audio until its input has ended."""
         try:
-            await self._keep_running()
+            await self._run_with_retries()
         finally:
-            if self._shared:  # it outlives our stream, which push-to-talk replaces at every turn
-                self._shared.close()
+            # The session's VAD outlives the STT's stream, which push-to-talk replaces every turn.
+            if self._session_vad:
+                self._session_vad.close()
 
-    async def _keep_running(self) -> None:
+    async def _run_with_retries(self) -> None:
         start = self._audio.replay_buffer.start
-        while error := await self._examine(start):
+        while error := await self._run_until_failure(start):
             log_own_failure("vad", error)
             self._failures += 1
-            self.error = error if self._failures >= _TRIES else None
+            self.error = error if self._failures >= _MAX_FAILURES else None
             if self._audio.is_input_over:
                 break
+
             if self.error:
-                self._audio.lose_track()
+                self._audio.continue_without_vad()
                 self._on_break()
-            await asyncio.sleep(_REST if self.error else _PAUSE * self._failures)
-            self._on_break()  # the tape has kept what was said meanwhile
-            start = self._audio.rewind()
-        self._audio.end()
+                await asyncio.sleep(_RETRY_PAUSE_WHEN_DOWN)
+            else:
+                await asyncio.sleep(_RETRY_PAUSE * self._failures)
+            self._on_break()
+            # The replay buffer has kept what was said meanwhile.
+            start = self._audio.rewind_for_new_vad()
+        self._audio.finish()
 
-    def _feed(self, frame: rtc.AudioFrame) -> None:
-        if self._stream:
-            with suppress(RuntimeError):  # it has ended, which its reader will find
-                self._stream.push_frame(frame)
-
-    async def _examine(self, start: float) -> Exception | None:
-        """Goes from our stream to the session's and back, and says what broke either."""
+    async def _run_until_failure(self, start: float) -> Exception | None:
+        """Alternate between our stream and the session's. Return the error that broke either."""
         try:
-            while not (error := await self._run_own(start)) and self._loan:
-                if error := await self._watch(self._loan):
-                    break
-                self._loan, start = None, self._audio.rewind()
-            return error
+            while True:
+                error = await self._run_own_stream(start)
+                if error or not self._sharing:
+                    return error
+                error = await self._wait_unless_frozen(self._sharing)
+                if error:
+                    return error
+                self._sharing = None
+                start = self._audio.rewind_for_new_vad()
         finally:
-            if self._loan:
-                self._loan.cancel()
-                self._loan = None
+            if self._sharing:
+                self._sharing.cancel()
+                self._sharing = None
 
-    async def _run_own(self, start: float) -> Exception | None:
-        audio = self._audio
+    async def _run_own_stream(self, start: float) -> Exception | None:
+        """Run a new stream from `start`, until it ends, fails or gives way to the session's."""
         try:
-            self._stream = stream = self._model.stream()
+            stream = self._model.stream()
         except Exception as error:
             return error
+
+        self._own_stream = stream
+        audio = self._audio
         reading = asyncio.create_task(self._read(stream, start))
         try:
             for frame in audio.replay_buffer.between(start, audio.replay_buffer.end):
                 self._feed(frame)
             if audio.is_input_over:
                 self.end_input()
-            return await self._watch(reading)
+            return await self._wait_unless_frozen(reading)
         finally:
-            self._stream = None
+            self._own_stream = None
             self._streams.close(stream)
             await utils.aio.cancel_and_wait(reading)
 
-    async def _watch(self, reading: Loan) -> Exception | None:
-        audio = self._audio
-        stuck_at = None
-        while not (await asyncio.wait([reading], timeout=_LOOK_EVERY))[0]:
-            # Twice, since a busy event loop also leaves a backlog.
-            if audio.examined == stuck_at:
-                return TimeoutError("the VAD has stopped examining audio")
-            # One that has never said a thing may only be terse, so it is not given up on.
-            is_mute = audio.is_tracked is None and self._failures < _TRIES - 1
-            may_be_frozen = self._is_behind and (self._reports_progress or is_mute)
-            stuck_at = audio.examined if may_be_frozen else None
-        return await reading
-
-    @property
-    def _is_behind(self) -> bool:
-        return self._audio.replay_buffer.end - self._audio.examined > _BACKLOG
-
-    def _borrow(self) -> None:
-        """Only in a quiet moment, when neither stream is in the middle of a verdict."""
-        audio = self._audio
-        shared = self._shared
-        stream = self._find_shared()
-        if stream and not (shared and shared.stream is stream):
-            if shared:
-                shared.close()
-            self._shared = SessionVad(stream)
-        elif stream and shared and shared.is_settled and not audio.spans.speaking:
-            audio.examined = audio.replay_buffer.end - shared.backlog
-            self._loan = shared.lend(audio.hear)
+    def _feed(self, frame: rtc.AudioFrame) -> None:
+        if self._own_stream:
+            with suppress(RuntimeError):  # it has ended, which its reader will find
+                self._own_stream.push_frame(frame)
 
     async def _read(self, stream: vad.VADStream, start: float) -> Exception | None:
-        """Until the stream ends, or the session's can take its place."""
-        while not self._loan:
+        """Pass on the stream's events until it ends, or the session's can take its place."""
+        while not self._sharing:
             try:
                 event = await anext(stream)
             except StopAsyncIteration:
                 return None if self._audio.is_input_over else EOFError("the VAD's stream ended")
             except Exception as error:
                 return error
-            self._audio.hear(event)
-            self._reports_progress |= self._audio.examined > start
+
+            self._audio.on_vad_event(event)
+            if self._audio.examined_to > start:
+                self._reports_progress = True
             if self._failures and self._audio.position > start + _PROVEN_AFTER:
                 self._failures = 0
                 self.error = None
-            if self._audio.is_tracked and not (self._failures or self._is_behind):
-                self._borrow()
+            if self._audio.is_vad_position_known and not (self._failures or self._is_behind):
+                self._try_to_share()
         return None
+
+    def _try_to_share(self) -> None:
+        """Tap the session's VAD, and switch to it once that is safe."""
+        stream = self._find_shared()
+        if not stream:
+            return
+
+        tap = self._session_vad
+        if tap is None or tap.stream is not stream:
+            if tap:
+                tap.close()
+            self._session_vad = SessionVad(stream)
+        elif tap.is_settled and not self._audio.spans.speaking:
+            # In a quiet moment neither stream is halfway to reporting a start or an end.
+            self._audio.examined_to = self._audio.replay_buffer.end - tap.backlog
+            self._sharing = tap.share(self._audio.on_vad_event)
+
+    async def _wait_unless_frozen(self, outcome: VadOutcome) -> Exception | None:
+        """Return the outcome of a VAD stream, or a `TimeoutError` if it stops examining audio."""
+        stuck_at = None
+        while True:
+            done, _ = await asyncio.wait([outcome], timeout=_CHECK_INTERVAL)
+            if done:
+                return await outcome
+            # It must be seen twice in one place, since a busy event loop also leaves a backlog.
+            if self._audio.examined_to == stuck_at:
+                return TimeoutError("the VAD has stopped examining audio")
+            stuck_at = self._audio.examined_to if self._may_be_frozen else None
+
+    @property
+    def _is_behind(self) -> bool:
+        return self._audio.replay_buffer.end - self._audio.examined_to > _MAX_BACKLOG
+
+    @property
+    def _may_be_frozen(self) -> bool:
+        if not self._is_behind:
+            return False
+        if self._reports_progress:
+            return True
+        # A VAD that has sent no event may report only speech, so it is never given up on for that.
+        has_sent_nothing = self._audio.is_vad_position_known is None
+        return has_sent_nothing and self._failures < _MAX_FAILURES - 1

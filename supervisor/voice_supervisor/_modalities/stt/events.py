@@ -1,4 +1,8 @@
-"""Reading and adjusting a provider's speech events."""
+"""Reads LiveKit's speech events, and makes adjusted copies of them. No event is changed in place.
+
+An event's times count from the start of the session. The spans count from the start of the audio,
+so an `offset` here is the session's time at which that audio starts.
+"""
 
 import copy
 import time
@@ -10,95 +14,124 @@ from livekit.agents import stt, utils
 from livekit.agents.types import TimedString
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor_policies.claims import Transcript
-from voice_supervisor_policies.spans import SHORTEST_GAP, Span
+from voice_supervisor_policies.spans.span import SHORTEST_GAP, Span
+from voice_supervisor_policies.spans.transcript import Transcript
 from voice_supervisor_policies.text import is_pronounceable
 
 START = stt.SpeechEventType.START_OF_SPEECH
 END = stt.SpeechEventType.END_OF_SPEECH
 FINAL = stt.SpeechEventType.FINAL_TRANSCRIPT
 
+_ROUNDING = 1e-3  # seconds
+
 
 def text_of(event: stt.SpeechEvent) -> str:
-    """Empty unless there are words: some models answer noise with a full stop."""
+    """Return the event's text, or "" if it has no words. Some models answer a noise with "."."""
     text = event.alternatives[0].text if event.alternatives else ""
     return text if text and is_pronounceable(text) else ""
 
 
 def transcript_of(event: stt.SpeechEvent, offset: float) -> Transcript:
-    """With its times as positions in the audio. One that was never set is 0 or the offset."""
+    """Return the event's transcript for the policies, with any times as positions in the audio."""
     data = event.alternatives[0]
-    words = [w for w in data.words or () if utils.is_given(w.start_time) and w.end_time]
-    start, end = (t if t and t > offset + 1e-3 else None for t in (data.start_time, data.end_time))
+    # A time that the plugin never set is zero, or the bare offset.
+    unset_to = offset + _ROUNDING
+    start = data.start_time if data.start_time and data.start_time > unset_to else None
+    end = data.end_time if data.end_time and data.end_time > unset_to else None
+
+    words = [word for word in data.words or () if utils.is_given(word.start_time) and word.end_time]
     if words:
         start = words[0].start_time or 0.0
         end = max(end or 0.0, words[-1].end_time or 0.0)
     if end is None:
         return Transcript(data.text, speaker=data.speaker_id)
-    edges = (((one.end_time or 0.0), (two.start_time or 0.0)) for one, two in pairwise(words))
-    gaps = tuple((at - offset, to - offset) for at, to in edges if to - at >= SHORTEST_GAP)
+
+    gaps = []
+    for word, following in pairwise(words):
+        gap_start = word.end_time or 0.0
+        gap_end = following.start_time or 0.0
+        if gap_end - gap_start >= SHORTEST_GAP:
+            gaps.append((gap_start - offset, gap_end - offset))
     return Transcript(
-        data.text, None if start is None else start - offset, end - offset, data.speaker_id, gaps
+        text=data.text,
+        start=None if start is None else start - offset,
+        end=end - offset,
+        speaker=data.speaker_id,
+        gaps=tuple(gaps),
     )
 
 
 def spliced(event: stt.SpeechEvent, found: stt.SpeechEvent, at: float) -> stt.SpeechEvent | None:
-    """`event`, with the words of `found` put in at that time. None if its own end before."""
+    """Return `event` with the words of `found` put in at time `at`.
+
+    The result is None unless the event has words on both sides of that time.
+    """
     data = event.alternatives[0]
     words = data.words or []
-    before = sum(1 for word in words if (word.end_time or 0.0) <= at)
-    if not 0 < before < len(words):
+    index = sum(1 for word in words if (word.end_time or 0.0) <= at)
+    if not 0 < index < len(words):
         return None
-    # Its text may be punctuated, and its words not.
-    tokens = data.text.split() if len(data.text.split()) == len(words) else list(map(str, words))
+
+    # The text may be punctuated where the timed words are not, so it is used if the two line up.
+    tokens = data.text.split()
+    if len(tokens) != len(words):
+        tokens = [str(word) for word in words]
+
     missing = found.alternatives[0]
     whole = replace(
         data,
-        text=" ".join([*tokens[:before], missing.text, *tokens[before:]]),
-        words=[*words[:before], *(missing.words or ()), *words[before:]],
+        text=" ".join([*tokens[:index], missing.text, *tokens[index:]]),
+        words=[*words[:index], *(missing.words or ()), *words[index:]],
     )
     return replace(event, alternatives=[whole])
 
 
 def with_text(event: stt.SpeechEvent, text: str) -> stt.SpeechEvent:
-    """`text` is what is left of the event's own, after its opening words."""
-    first = event.alternatives[0]
-    if text == first.text:
+    """Return the event cut down to `text`, which is its own text without some opening words."""
+    data = event.alternatives[0]
+    if text == data.text:
         return event
-    words = first.words[-len(text.split()) :] if first.words and text else None
-    return replace(event, alternatives=[replace(first, text=text, words=words)])
+    words = data.words[-len(text.split()) :] if data.words and text else None
+    return replace(event, alternatives=[replace(data, text=text, words=words)])
 
 
 def joined(finals: Sequence[stt.SpeechEvent]) -> stt.SpeechEvent:
+    """Return one final that has the words of all these, in order."""
     parts = [event.alternatives[0] for event in finals]
+    words = [word for part in parts for word in part.words or ()]
     whole = replace(
         parts[0],
         text=" ".join(part.text for part in parts),
         end_time=parts[-1].end_time,
-        words=[word for part in parts for word in part.words or ()] or None,
+        words=words or None,
     )
     return replace(finals[-1], alternatives=[whole])
 
 
 def shifted(event: stt.SpeechEvent, seconds: float) -> stt.SpeechEvent:
-    def shift_word(word: TimedString) -> TimedString:
-        word = copy.copy(word)
-        for name in ("start_time", "end_time"):
-            if utils.is_given(value := getattr(word, name)):
-                setattr(word, name, value + seconds)
-        return word
-
-    alternatives = [
-        replace(
-            data,
-            start_time=data.start_time + seconds,
-            end_time=data.end_time + seconds,
-            words=data.words and list(map(shift_word, data.words)),
-        )
-        for data in event.alternatives
-    ]
+    """Return the event with `seconds` added to its times and to those of its words."""
+    alternatives = []
+    for data in event.alternatives:
+        words = data.words
+        if words:
+            words = [_shifted_word(word, seconds) for word in words]
+        start_time = data.start_time + seconds
+        end_time = data.end_time + seconds
+        alternatives.append(replace(data, start_time=start_time, end_time=end_time, words=words))
     return replace(event, alternatives=alternatives)
 
 
+def _shifted_word(word: TimedString, seconds: float) -> TimedString:
+    word = copy.copy(word)
+    if utils.is_given(word.start_time):
+        word.start_time += seconds
+    if utils.is_given(word.end_time):
+        word.end_time += seconds
+    return word
+
+
 def wall_clock_end(span: Span) -> float:
-    return time.time() - (now() - span.ended_at) - (span.end - span.speech_end)
+    """Return the Unix time at which the span's voice stopped, for an event's `speech_end_time`."""
+    since_span_ended = now() - span.ended_at
+    trailing_silence = span.end - span.speech_end
+    return time.time() - since_span_ended - trailing_silence

@@ -1,4 +1,4 @@
-"""The STT that the session sees."""
+"""The STT that the session is given in place of its providers."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,26 +19,31 @@ from voice_supervisor._livekit import models
 from voice_supervisor._livekit.optional import adapters_vad
 from voice_supervisor._modalities.supervised import SupervisedStage
 
-from .checkup import Habits
-from .recognition import Recognition
+from .recognize_work import RecognizeWork
 from .stream import Stream
+from .stream_history import StreamHistory
 
 
 class SupervisedSTT(SupervisedStage, models.RelaySTT):
+    """A LiveKit STT that serves each stream and request from a chain of providers.
+
+    It always offers both streams and `recognize`, whichever of the two its providers have.
+    """
+
     def __init__(self, context: ModalityContext) -> None:
         super().__init__(capabilities=context.chain.current.plugin.capabilities)
         self._attach(context)
         self._vad = context.vad
-        self._habits = Habits(context.chain)
+        self._history = StreamHistory(context.chain)
         self._pool.on_built.append(lambda candidate: self._brief(candidate.plugin))
 
     @property
     def capabilities(self) -> stt.STTCapabilities:
-        """Those of the provider that is serving, as LiveKit would have adapted them."""
+        """The serving provider's capabilities, as LiveKit would have adapted them."""
         candidate = self._chain.current
         own: stt.STTCapabilities = candidate.plugin.capabilities
-        flushes = own.manual_flush and candidate.streams
-        return replace(own, streaming=True, offline_recognize=True, manual_flush=flushes)
+        needs_flush = own.manual_flush and candidate.streams
+        return replace(own, streaming=True, offline_recognize=True, manual_flush=needs_flush)
 
     def stream(
         self,
@@ -46,9 +51,11 @@ class SupervisedSTT(SupervisedStage, models.RelaySTT):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
     ) -> stt.RecognizeStream:
-        adapters = adapters_vad(self._chain.built[0].plugin)
-        detector = adapters or self._handle.vad or self._vad
-        return Stream(self, self._context, self._habits, detector, language, conn_options)
+        """Open a stream that stays open through its providers' failures."""
+        # A `StreamAdapter` brings its own VAD, and the audio must be cut as that would cut it.
+        first_choice = self._chain.built[0].plugin
+        vad = adapters_vad(first_choice) or self._handle.vad or self._vad
+        return Stream(self, self._context, self._history, vad, language, conn_options)
 
     async def _recognize_impl(
         self,
@@ -57,11 +64,12 @@ class SupervisedSTT(SupervisedStage, models.RelaySTT):
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
+        """Race the providers to transcribe one finished piece of audio."""
         frames = [buffer] if isinstance(buffer, rtc.AudioFrame) else buffer
-        recognition = Recognition(self._context, frames, language, conn_options)
-        with TurnRetry(self._context, self, is_turn=False) as reply:
-            await reply.serve(recognition, None)
-        return recognition.result
+        work = RecognizeWork(self._context, frames, language, conn_options)
+        with TurnRetry(self._context, self, is_turn=False) as retry:
+            await retry.serve(work, None)
+        return work.result
 
     def _plugins(self) -> list[stt.STT[Any]]:
         return [candidate.plugin for candidate in self._chain.built]

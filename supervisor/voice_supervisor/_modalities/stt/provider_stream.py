@@ -1,4 +1,8 @@
-"""One provider's live stream, on the session's clock."""
+"""Wraps one provider's live STT stream, so that its events' times are on the session's clock.
+
+A provider's stream may open at any point in the call, and counts time from its own first frame.
+The session expects one timeline, whichever provider is serving.
+"""
 
 import math
 from collections.abc import AsyncGenerator
@@ -10,14 +14,21 @@ from livekit.agents import stt
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit import timeline
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.spans import REPLAY_PACE
+from voice_supervisor_policies.spans.tracker import REPLAY_TIME_RATIO
 
 from .events import shifted
 
-_IDLE_AFTER = 1.5  # seconds without audio
+_IDLE_AFTER = 1.5  # seconds without audio, after which a vendor may close the stream
+_OFFSET_TOLERANCE = 0.1  # seconds by which a time may precede the offset and still include it
 
 
 class ProviderStream:
+    """A plugin's stream that is given the live audio, with what is known of how it is doing.
+
+    `LiveStreamManager` opens, feeds and reads it. No method raises if the plugin's stream has
+    failed: its events just end, and `error` is set.
+    """
+
     def __init__(
         self,
         candidate: Candidate,
@@ -26,64 +37,75 @@ class ProviderStream:
         start: float,
         backlog: float,
     ) -> None:
-        """Its first frame is at `start` in the outer stream's audio, and `backlog` seconds old."""
+        """`outer` is the session's stream, in whose audio this one's first frame is at `start`.
+
+        `backlog` is the seconds of earlier audio that are to be replayed before the live audio.
+        """
         self.candidate = candidate
         self.stream = stream
         self.opened_at = now()
-        self.is_watched = False
-        """It is an attempt in a race, which will record how it does."""
+        self.caught_up_at = now() + REPLAY_TIME_RATIO * backlog
+        """When it should have taken in the replayed audio."""
         self.error: Exception | None = None
-        self.caught_up_at = now() + REPLAY_PACE * backlog
+        self.is_watched = False
+        """Whether it is an attempt in a race, in which case the race records how it does."""
         self.has_late_final = False
-        """It gave words while it was on trial."""
-        self._fed_at = now()
-        self._woken_at = -math.inf
+        """Whether it gave a final after a hedge had answered in its place."""
         self._outer = outer
         self._start = start
         self._backlog = backlog
         self._has_audio = False
+        self._fed_at = now()
+        self._resumed_at = -math.inf  # when audio last began again after an idle spell
         self._set_offset()
 
     @property
     def was_left_idle(self) -> bool:
         """Whether we have been sending it no audio, or have only just begun again."""
-        return now() - self._fed_at > _IDLE_AFTER or now() - self._woken_at < _IDLE_AFTER
-
-    def _set_offset(self) -> None:
-        self._offset = self._outer.start_time_offset + self._start
-        # Below zero, nothing would show whether the plugin had added it. So we add that ourselves.
-        self._given = max(0.0, self._offset)
-        timeline.start_at(self.stream, self._given, backlog=self._backlog)
+        return now() - self._fed_at > _IDLE_AFTER or now() - self._resumed_at < _IDLE_AFTER
 
     def push(self, frame: rtc.AudioFrame) -> None:
         fed_at = now()
         if fed_at - self._fed_at > _IDLE_AFTER:
-            self._woken_at = fed_at
+            self._resumed_at = fed_at
         self._fed_at = fed_at
+
         if not self._has_audio:  # the outer stream's offset is settled only by its first frame
             self._has_audio = True
             self._set_offset()
         with suppress(RuntimeError):  # it has ended, which whoever reads it will find
             self.stream.push_frame(frame)
 
-    def flush(self, *, is_last: bool = False) -> None:
+    def flush(self) -> None:
         with suppress(RuntimeError):
-            if is_last:
-                self.stream.end_input()
-            else:
-                self.stream.flush()
+            self.stream.flush()
+
+    def end_input(self) -> None:
+        with suppress(RuntimeError):
+            self.stream.end_input()
 
     async def events(self) -> AsyncGenerator[stt.SpeechEvent, None]:
-        """Until it ends, or fails with `error`."""
+        """Yield the stream's events on the session's clock, until it ends or fails."""
         ignores_offset = False
         try:
             async for event in self.stream:
-                if event.alternatives and (first := event.alternatives[0]).end_time:
-                    ignores_offset |= first.end_time < self._offset - 0.1 or (
-                        0 < first.start_time < self._offset - 0.1
-                    )
-                    if missing := self._offset - (0.0 if ignores_offset else self._given):
-                        event = shifted(event, missing)
+                if event.alternatives and event.alternatives[0].end_time:
+                    # A plugin should add the offset to its times, but some do not.
+                    data = event.alternatives[0]
+                    earliest = self._offset - _OFFSET_TOLERANCE
+                    if data.end_time < earliest or 0 < data.start_time < earliest:
+                        ignores_offset = True
+
+                    added = 0.0 if ignores_offset else self._plugins_offset
+                    if added != self._offset:
+                        event = shifted(event, self._offset - added)
                 yield event
         except Exception as error:
             self.error = error
+
+    def _set_offset(self) -> None:
+        """Work out the session's time for this stream's first frame, and tell the plugin."""
+        self._offset = self._outer.start_time_offset + self._start
+        # Below zero, nothing would show whether the plugin had added it. So we add that ourselves.
+        self._plugins_offset = max(0.0, self._offset)
+        timeline.start_at(self.stream, self._plugins_offset, backlog=self._backlog)

@@ -1,4 +1,17 @@
-"""The stream that the session sees. It lasts the whole call, whatever the providers do."""
+"""The STT stream that the session sees, which stays open whatever its providers do.
+
+It builds the parts that the package's docstring describes, and passes events between them. Five
+tasks run for as long as it does:
+
+    _serve_spans           Races each span that is owed its words. The stream ends when this does.
+    _read_audio            Hands out the session's frames and flushes.
+    VadRunner.run          Finds the speech in the audio.
+    LiveStreamManager.run  Reads the providers' streams.
+    _run_timers            Does whatever falls due while nothing else is happening.
+
+If any of them raises, the fault is ours and must not be the caller's. The stream then carries on
+unsupervised, with the provider that was serving.
+"""
 
 import asyncio
 import math
@@ -16,25 +29,31 @@ from voice_supervisor._livekit.optional import restart_vad, sessions_vad_stream
 from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._modalities.audio_input.vad_runner import VadRunner
 from voice_supervisor._providers.candidate import metrics_sink
-from voice_supervisor_policies.spans import Awaits, Spans, SpanState
+from voice_supervisor_policies.spans import Spans, waiting
+from voice_supervisor_policies.spans.span import SpanState, TranscriptSource
 
-from .checkup import Checkup, Habits
-from .control import ControlQuestion
+from .components import StreamComponents
+from .control_question import STTControlQuestion
+from .event_forwarder import EventForwarder
 from .events import FINAL
-from .listening import Listening
-from .relay import Relay
-from .transcriber import Transcriber
+from .live_stream_manager import LiveStreamManager
+from .recovery_prober import RecoveryProber
+from .silence_monitor import SilenceMonitor
+from .span_scheduler import SpanScheduler
+from .stream_history import StreamHistory
 
-_DEAF_CHECK = 1.0
+_DEAF_CHECK_INTERVAL = 1.0  # seconds between checks that the call can hear, while the VAD is down
 
 
 class Stream(models.RecognizeStream):
+    """A LiveKit STT stream that is served by a chain of providers. `SupervisedSTT` opens it."""
+
     def __init__(
         self,
         model: stt.STT[Any],
         context: ModalityContext,
-        habits: Habits,
-        detector: vad.VAD,
+        history: StreamHistory,
+        vad_model: vad.VAD,
         language: NotGivenOr[str],
         options: APIConnectOptions,
     ) -> None:
@@ -44,86 +63,274 @@ class Stream(models.RecognizeStream):
         self._budget = context.budget
         self._handle = context.handle
         self._notices = context.notices
-        streams = context.streams
-        self._vad = detector
+        self._vad_model = vad_model
         self._language = language
         self._options = options
         self._changed = Pulse()
         self._is_turn_stuck = False  # the session's VAD broke before it could end the turn
-        self._audio = audio = CallerAudio(context.settings.stt_replay_seconds)
-        self._spans = audio.spans
-        self._hedge_budget = context.chain.hedge_budget
-        self._detector = VadRunner(detector, audio, streams, self._shared_vad, self._on_vad_break)
-        self._relay = relay = Relay(audio, context.control_phrase, self, self._event_ch.send_nowait)
-        question = ControlQuestion(context, language, options)
-        self._checkup = checkup = Checkup(
-            self._chain, question, habits, audio.spans, context.tasks, self._changed
-        )
-        self._listening = Listening(
-            self._chain, streams, audio, relay, checkup, self, language, options, self._on_change
-        )
-        self._transcriber = Transcriber(
-            context, audio, relay, self._listening, checkup, self._changed, model
-        )
+
+        audio = CallerAudio(context.settings.stt_replay_seconds)
         audio.on_boundary = self._on_boundary
         audio.on_change = self._on_change
-        relay.on_words = self._on_live_words
-        relay.on_news = self._on_news
-        relay.is_push_to_talk = self._transcriber.is_push_to_talk
+        self._audio = audio
+        self._spans = audio.spans
+        self._vad_runner = VadRunner(
+            vad_model, audio, context.streams, self._find_shared_vad, self._on_vad_break
+        )
+        self._forwarder = EventForwarder(
+            audio,
+            context.control_phrase,
+            self,
+            send=self._event_ch.send_nowait,
+            on_new_words=self._on_new_words,
+            on_final=self._on_live_final,
+            is_push_to_talk=self._is_push_to_talk,
+        )
+
+        question = STTControlQuestion(context, language, options)
+        prober = RecoveryProber(context.chain, question, history, context.tasks)
+        self._monitor = SilenceMonitor(
+            context.chain, question, history, prober, audio.spans, context.tasks, self._changed
+        )
+        self._live_streams = LiveStreamManager(
+            context, audio, self._forwarder, prober, self, language, options, self._on_change
+        )
+
+        components = StreamComponents(
+            audio=audio,
+            forwarder=self._forwarder,
+            live_streams=self._live_streams,
+            monitor=self._monitor,
+            question=question,
+            changed=self._changed,
+            is_push_to_talk=self._is_push_to_talk,
+            language=language,
+            options=options,
+        )
+        self._scheduler = SpanScheduler(context, components, model)
 
     @property
     def spans(self) -> Spans:
+        """The caller's open speech, by which a pipeline that backs a realtime model takes turns."""
         return self._spans
 
     @property
     def position(self) -> float:
+        """The seconds of audio for which the spans are known."""
         return self._audio.position
 
     @property
     def manual_flush(self) -> bool:
-        """From 1.9 LiveKit asks the stream, whose need outlasts a change of its STT's options."""
-        live = self._listening.live
+        """Whether the live stream needs a flush to end a turn.
+
+        From 1.9 LiveKit asks the stream, whose need outlasts a change of its STT's options.
+        """
+        live = self._live_streams.live
         default = self._model.capabilities.manual_flush
         return bool(getattr(live.stream, "manual_flush", default)) if live else default
 
     async def _run(self) -> None:
         try:
-            await self._supervised()
+            await self._run_supervised()
         except Exception as error:
             log_own_failure("stt", error)
             if self._spans.owed or self._spans.speaking:
                 self._notices.announce("repeat")
-            await self._unsupervised()
+            await self._run_unsupervised()
 
-    async def _supervised(self) -> None:
-        self._listening.choose()
-        steps = (self._read_audio(), self._detector.run(), self._listening.run(), self._keep_time())
-        tasks = [asyncio.create_task(step) for step in (self._transcribe(), *steps)]
+    # The tasks
+
+    async def _run_supervised(self) -> None:
+        self._live_streams.choose()
+        serving = asyncio.create_task(self._serve_spans())
+        tasks = [
+            serving,
+            asyncio.create_task(self._read_audio()),
+            asyncio.create_task(self._vad_runner.run()),
+            asyncio.create_task(self._live_streams.run()),
+            asyncio.create_task(self._run_timers()),
+        ]
         try:
             pending = set(tasks)
-            while tasks[0] in pending:
+            while serving in pending:
                 done, pending = await asyncio.wait(pending, return_when="FIRST_COMPLETED")
-                await asyncio.gather(*done)
+                await asyncio.gather(*done)  # raises any failure of our own
         finally:
-            handle = self._handle
-            has_words = self._spans.may_hold_words
-            self._listening.close()
-            self._checkup.forget()
-            is_handoff = handle.is_changing_agent and handle.agent is not None
-            if has_words and is_handoff and not handle.is_closing:
-                self._notices.announce("repeat")  # the next agent listens on a stream of its own
+            self._stop_listening()
             await utils.aio.cancel_and_wait(*tasks)
 
-    async def _unsupervised(self) -> None:
-        """Our own code has failed, so the provider is heard as a bare session would hear it."""
+    def _stop_listening(self) -> None:
+        """Close the providers' streams, and ask again for speech that a new agent would miss."""
+        may_lose_words = waiting.may_lose_words(self._spans)
+        self._live_streams.close()
+        self._monitor.forget()
+
+        handle = self._handle
+        has_next_agent = handle.is_changing_agent and handle.agent is not None
+        if may_lose_words and has_next_agent and not handle.is_closing:
+            self._notices.announce("repeat")  # the next agent listens on a stream of its own
+
+    async def _serve_spans(self) -> None:
+        while not self._handle.is_over:
+            if self._spans.owed:
+                await self._serve_first_span()
+            elif self._audio.ended_at < math.inf and not self._live_streams.live:
+                return
+            else:
+                await self._changed.wait()
+
+    async def _serve_first_span(self) -> None:
+        live = self._live_streams.live
+        was_streamed = self._spans.owed[0].awaits is not TranscriptSource.REQUEST
+        await self._scheduler.serve_next()
+        self._forwarder.release()
+
+        # Only a stream that had this speech, and is still live, will end the turn itself.
+        will_stream_end_turn = was_streamed and live is self._live_streams.live
+        if not will_stream_end_turn and self._forwarder.is_end_owed:
+            self._forwarder.send_end_of_speech()
+        self._on_change()
+
+    async def _read_audio(self) -> None:
+        async for frame in self._input_ch:
+            if isinstance(frame, rtc.AudioFrame):
+                self._live_streams.push(frame)
+                if live := self._live_streams.live:
+                    self._monitor.on_audio(live)
+                self._vad_runner.push(frame)
+                self._audio.push(frame)
+            elif not self._input_ch.closed or not self._input_ch.empty():
+                self._flush_audio()  # but not for the flush that `end_input` sends last
+
+        self._audio.is_input_over = True
+        self._vad_runner.end_input()
+        if live := self._live_streams.live:
+            live.end_input()
+
+    def _flush_audio(self) -> None:
+        if live := self._live_streams.live:
+            live.flush()
+            self._monitor.on_audio(live, is_flush=True)
+        self._audio.flush()
+
+    async def _run_timers(self) -> None:
+        session = self._handle.session
+        next_escalation_at = -math.inf
+        while True:
+            if now() >= self._forwarder.release_at:
+                self._forwarder.release()
+                self._on_change()
+            if now() >= self._end_of_speech_due_at():
+                self._forwarder.send_end_of_speech()
+            if self._is_turn_stuck and not (self._spans.speaking or self._spans.owed):
+                self._is_turn_stuck = False
+                with suppress(RuntimeError):  # no agent is running
+                    session.commit_user_turn(transcript_timeout=0)
+            if now() >= self._close_due_at():
+                self._live_streams.switch_to(None)
+
+            wake_at = min(
+                self._forwarder.release_at, self._end_of_speech_due_at(), self._close_due_at()
+            )
+            if error := self._vad_runner.error:
+                wake_at = min(wake_at, now() + _DEAF_CHECK_INTERVAL)
+                # With no VAD and no stream, nothing can hear the caller.
+                if self._live_streams.choice is None and now() >= next_escalation_at:
+                    next_escalation_at = now() + self._chain.limits.max_outage_seconds
+                    self._budget.break_down(error, self._model)
+            await self._changed.wait_until(wake_at)
+
+    def _end_of_speech_due_at(self) -> float:
+        """Return when to end a turn for the live stream, if the session is waiting for that."""
+        is_awaited = self._forwarder.is_end_owed and self._handle.stt_takes_turns
+        return self._forwarder.end_due_at if is_awaited else math.inf
+
+    def _close_due_at(self) -> float:
+        """Return when to close a live stream that its plugin keeps open after the input's end."""
+        if self._spans.owed or not self._live_streams.live:
+            return math.inf
+        return max(self._audio.ended_at, self._spans.updated_at) + self._options.timeout
+
+    # Callbacks from the parts
+
+    def _on_change(self) -> None:
+        self._changed.send()
+        self._scheduler.on_change()
+
+    def _on_boundary(self) -> None:
+        """Act on the VAD's report that the caller has started or stopped speaking."""
+        self._scheduler.on_boundary()
+        if self._spans.speaking:
+            self._on_speech_start(self._spans.speaking.turn)
+        else:
+            self._on_speech_end()
+        self._on_change()
+
+    def _on_speech_start(self, turn: int) -> None:
+        self._monitor.on_speech()
+        last_span = self._spans.latest
+        is_new_turn = last_span is None or turn > last_span.turn
+        if self._live_streams.choice is None or (is_new_turn and self._spans.is_at_rest):
+            self._live_streams.choose(needs_stream=self._vad_runner.error is not None)
+        if not self._live_streams.live:
+            self._forwarder.send_start_of_speech()
+
+    def _on_speech_end(self) -> None:
+        live = self._live_streams.live
+        last_span = self._spans.latest
+        if not live:
+            self._forwarder.send_end_of_speech()
+        elif last_span and last_span.state is SpanState.TRANSCRIBED:
+            # Its final came before the VAD's end, so there will be no race to time it.
+            self._chain.learn(live.candidate, 0.0)
+
+    def _on_new_words(self, event: stt.SpeechEvent) -> None:
+        if live := self._live_streams.live:
+            self._monitor.on_words(live, is_final=event.type == FINAL)
+
+    def _on_live_final(self) -> None:
+        """Credit the live stream's provider with a final that has gone to the session."""
+        live = self._live_streams.live
+        assert live is not None
+        self._chain.took_over(live.candidate)
+        self._scheduler.record_words()
+        if not live.is_watched:  # or else the race that is watching it does the rest
+            self._chain.hedge_budget.earn()
+            self._chain.hedge_budget.answered()
+            self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
+
+    def _is_push_to_talk(self) -> bool:
+        return not (self._handle.vad_takes_turns or self._handle.stt_takes_turns)
+
+    def _find_shared_vad(self) -> vad.VADStream | None:
+        # In LiveKit too, a batch provider's audio is cut by a VAD stream of its own.
+        if self._live_streams.live is None:
+            return None
+        return sessions_vad_stream(self._handle.session, self._vad_model)
+
+    def _on_vad_break(self) -> None:
+        """Restart the session's VAD stream too, since it is likely to have broken with ours."""
+        session = self._handle.session
+        if session.user_state == "speaking" and self._handle.vad_takes_turns:
+            self._is_turn_stuck = True
+        with log_and_suppress("vad"):
+            restart_vad(session)
+        if self._vad_runner.error and not self._live_streams.live:
+            self._live_streams.choose(needs_stream=True)
+        self._on_change()
+
+    # After a failure of our own
+
+    async def _run_unsupervised(self) -> None:
+        """Use the serving provider as an unsupervised session would. Escalate if it fails."""
         candidate = self._chain.current
         metrics_sink.set((candidate, self._chain.on_metrics))
         plugin = candidate.plugin
-        adapter = stt.StreamAdapter(stt=plugin, vad=self._vad)
+        adapter = stt.StreamAdapter(stt=plugin, vad=self._vad_model)
         try:
-            bare = plugin if plugin.capabilities.streaming else adapter
-            async with bare.stream(language=self._language, conn_options=self._options) as stream:
-                feeding = asyncio.create_task(self._feed(stream))
+            model = plugin if plugin.capabilities.streaming else adapter
+            async with model.stream(language=self._language, conn_options=self._options) as stream:
+                feeding = asyncio.create_task(self._feed_unsupervised(stream))
                 try:
                     async for event in stream:
                         self._event_ch.send_nowait(event)
@@ -137,7 +344,7 @@ class Stream(models.RecognizeStream):
         finally:
             await adapter.aclose()
 
-    async def _feed(self, stream: stt.RecognizeStream) -> None:
+    async def _feed_unsupervised(self, stream: stt.RecognizeStream) -> None:
         is_first = True
         async for frame in self._input_ch:
             if not isinstance(frame, rtc.AudioFrame):
@@ -148,123 +355,3 @@ class Stream(models.RecognizeStream):
                 timeline.start_at(stream, self.start_time_offset + self._audio.replay_buffer.end)
             stream.push_frame(frame)
         stream.end_input()
-
-    async def _read_audio(self) -> None:
-        async for frame in self._input_ch:
-            live = self._listening.live
-            if isinstance(frame, rtc.AudioFrame):
-                self._listening.push(frame)
-                self._detector.push(frame)
-                self._audio.push(frame)
-            elif not self._input_ch.closed or not self._input_ch.empty():
-                if live:
-                    live.flush()
-                    self._checkup.on_audio(live, is_flush=True)
-                self._audio.flush()
-        self._audio.is_input_over = True
-        self._detector.end_input()
-        if live := self._listening.live:
-            live.flush(is_last=True)
-
-    async def _transcribe(self) -> None:
-        spans = self._spans
-        relay = self._relay
-        while not self._handle.is_over:
-            if spans.owed:
-                live = self._listening.live
-                first = spans.owed[0]
-                was_heard = first.awaits is not Awaits.REQUEST
-                await self._transcriber.serve()
-                relay.release()
-                # The stream that had this speech is gone, and with it the end of the turn.
-                if not (was_heard and live is self._listening.live) and relay.is_turn_unended:
-                    relay.end_turn()
-                self._on_change()
-            elif self._audio.ended_at < math.inf and not self._listening.live:
-                return
-            else:
-                await self._changed.wait()
-
-    async def _keep_time(self) -> None:
-        """Does what falls due when nothing else is happening."""
-        session = self._handle.session
-        deaf_until = -math.inf
-        while True:
-            if now() >= self._relay.release_at:
-                self._relay.release()
-                self._on_change()
-            if now() >= self._turn_ends_at():
-                self._relay.end_turn()
-            if self._is_turn_stuck and not (self._spans.speaking or self._spans.owed):
-                self._is_turn_stuck = False
-                with suppress(RuntimeError):  # no agent is running
-                    session.commit_user_turn(transcript_timeout=0)
-            if now() >= self._listening_ends_at():
-                self._listening.hand_to(None)
-            due = min(self._relay.release_at, self._turn_ends_at(), self._listening_ends_at())
-            if error := self._detector.error:
-                due = min(due, now() + _DEAF_CHECK)
-                if self._listening.choice is None and now() >= deaf_until:
-                    deaf_until = now() + self._chain.limits.max_outage_seconds
-                    self._budget.break_down(error, self._model)
-            await self._changed.wait_until(due)
-
-    def _turn_ends_at(self) -> float:
-        is_due = self._relay.is_turn_unended and self._handle.stt_takes_turns
-        return self._relay.turn_ends_at if is_due else math.inf
-
-    def _listening_ends_at(self) -> float:
-        """Some plugins keep a stream open after its input has ended."""
-        if self._spans.owed or not self._listening.live:
-            return math.inf
-        return max(self._audio.ended_at, self._spans.updated_at) + self._options.timeout
-
-    def _on_change(self) -> None:
-        self._changed.send()
-        self._transcriber.on_change()
-
-    def _on_boundary(self) -> None:
-        spans = self._spans
-        listening = self._listening
-        self._transcriber.on_boundary()
-        if speaking := spans.speaking:
-            self._checkup.on_speech()
-            is_new_turn = spans.latest is None or speaking.turn > spans.latest.turn
-            if listening.choice is None or (is_new_turn and spans.is_at_rest):
-                listening.choose(needs_a_stream=self._detector.error is not None)
-            if not listening.live:
-                self._relay.start_turn()
-        elif not listening.live:
-            self._relay.end_turn()
-        elif spans.latest and spans.latest.state is SpanState.TRANSCRIBED:  # ahead of the VAD
-            self._chain.learn(listening.live.candidate, 0.0)
-        self._on_change()
-
-    def _on_news(self, event: stt.SpeechEvent) -> None:
-        if live := self._listening.live:
-            self._checkup.on_words(live, is_final=event.type == FINAL)
-
-    def _on_live_words(self) -> None:
-        live = self._listening.live
-        assert live is not None
-        self._chain.took_over(live.candidate)
-        self._transcriber.on_words()
-        if not live.is_watched:
-            self._hedge_budget.earn()
-            self._hedge_budget.answered()
-            self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
-
-    def _shared_vad(self) -> vad.VADStream | None:
-        """Not for a batch provider, whose audio is cut by a stream of its own in LiveKit too."""
-        if self._listening.live is None:
-            return None
-        return sessions_vad_stream(self._handle.session, self._vad)
-
-    def _on_vad_break(self) -> None:
-        session = self._handle.session
-        self._is_turn_stuck |= session.user_state == "speaking" and self._handle.vad_takes_turns
-        with log_and_suppress("vad"):
-            restart_vad(session)  # its stream is likely to have broken with ours
-        if self._detector.error and not self._listening.live:
-            self._listening.choose(needs_a_stream=True)
-        self._on_change()

@@ -275,7 +275,7 @@ async def test_a_final_with_more_words_than_the_speech_could_hold_is_asked_for_a
 
 @pytest.mark.parametrize("fault", [None, "drop", "stall"])
 @virtual
-async def test_speech_that_outlasts_the_tape_is_passed_on_whole_or_not_at_all(fault):
+async def test_speech_that_outlasts_the_replay_buffer_is_passed_on_whole_or_not_at_all(fault):
     said = " ".join(f"w{n}" for n in range(48))
     primary = fake("stt", "a", *[Fault(fault, after=9) for _ in [fault] if fault], streaming=True)
     chain = [primary, FakeSTT("b", streaming=True)]

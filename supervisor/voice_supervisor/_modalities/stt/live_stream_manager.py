@@ -1,0 +1,294 @@
+"""Chooses the STT provider that hears the caller, and keeps its stream open.
+
+There is at most one live stream, whose events go to the session.
+
+    State       Meaning                         Event                               Next
+    ----------  ------------------------------  ----------------------------------  ----------
+    live        `live` is set                   It fails, and a retry is allowed    waiting
+                                                It fails, and none is left          no choice
+                                                It closes while it has no audio     live
+    waiting     `choice` is yet to be opened    Its backoff or Retry-After is over  live
+    by request  `choice` has no streams
+    no choice   Every provider has failed
+
+`choose` and `switch_to` lead from any state to the one that suits the new provider. The first is
+called when the caller starts a turn, and the second when a race has found a better provider.
+A provider is retried for as long as the session's `conn_options` would retry it.
+
+A stream that has lost a race to a hedge may stay open as a shadow. It still gets the audio, but its
+events go nowhere. Its next final shows that it was only slow, so that it is timed and not blamed.
+"""
+
+import asyncio
+import math
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import aclosing
+
+from livekit import rtc
+from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
+
+from voice_supervisor._base.tasks import Pulse, now
+from voice_supervisor._failover.context import ModalityContext
+from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
+from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.diagnosis import NoOutput, diagnose
+from voice_supervisor_policies.failures import Kind
+from voice_supervisor_policies.race.retries import RetrySchedule
+
+from .event_forwarder import EventForwarder
+from .events import FINAL, text_of
+from .provider_stream import ProviderStream
+from .recovery_prober import RecoveryProber
+
+_PROVEN_AFTER = 5.0  # seconds. A stream that fails later than this starts with fresh retries
+_JUST_PAST = 1e-4  # seconds, since a timer may fire a little before its time
+_CLOSED_SOCKET = (Kind.CONNECTION, Kind.CUT, Kind.SERVER)  # how plugins report one
+
+_Readers = dict[ProviderStream, asyncio.Task[None]]
+
+
+class LiveStreamManager:
+    """Opens, feeds, reads and replaces the providers' streams for one supervised stream."""
+
+    def __init__(
+        self,
+        context: ModalityContext,
+        audio: CallerAudio,
+        forwarder: EventForwarder,
+        prober: RecoveryProber,
+        outer: stt.RecognizeStream,
+        language: NotGivenOr[str],
+        options: APIConnectOptions,
+        on_change: Callable[[], None],
+    ) -> None:
+        """`outer` is the session's stream. `on_change` is called after each event or switch."""
+        self.live: ProviderStream | None = None
+        self.choice: Candidate | None = None
+        """The provider that is to hear the caller. None once all have failed, until more speech."""
+        self.shadows: list[ProviderStream] = []
+        self.not_before: defaultdict[Candidate, float] = defaultdict(lambda: -math.inf)
+        """The end of any wait that a provider has asked for."""
+        self._chain = context.chain
+        self._streams = context.streams
+        self._audio = audio
+        self._forwarder = forwarder
+        self._prober = prober
+        self._outer = outer
+        self._language = language
+        self._options = options
+        self._on_change = on_change
+        self._order: Sequence[Candidate] = ()  # in which providers are tried
+        self._retries = self._new_retries()
+        self._connect_at = math.inf
+        self._streams_changed = Pulse()
+
+    def push(self, frame: rtc.AudioFrame) -> None:
+        """Give a frame of the caller's audio to every open stream."""
+        for shadow in self.shadows:
+            shadow.push(frame)
+        if self.live:
+            self.live.push(frame)
+
+    # Choosing a provider
+
+    def choose(self, *, needs_stream: bool = False) -> None:
+        """Choose by health again, so that a provider that has recovered gets the audio back.
+
+        Set `needs_stream` when there is no VAD to find utterances for a provider without streams.
+        """
+        by_health = self._chain.lineup().order
+        by_health = [candidate for candidate in by_health if candidate.streams or not needs_stream]
+        self._order = sorted(by_health, key=self._may_make_caller_wait)
+        self._retries = self._new_retries()
+        if not self._order:
+            self.switch_to(None)
+            return
+
+        best = self._order[0]
+        for passed_over in by_health[: by_health.index(best)]:
+            if self._prober.needs_probe(passed_over):
+                self._prober.start_probe(passed_over)
+        if self.live is None or self.live.candidate is not best:
+            self.switch_to(best, at=self.not_before[best])
+
+    def switch_to(self, candidate: Candidate | None, *, at: float = -math.inf) -> None:
+        """Close the live stream, and open a new one of this provider's no sooner than `at`."""
+        self._disconnect()
+        self.choice = candidate
+        if candidate and candidate.streams and not self._audio.is_input_over:
+            self._connect_at = at
+            if at <= now():
+                self._connect(candidate)
+        self._streams_changed.send()
+        self._on_change()
+
+    def demote_to_shadow(self) -> None:
+        """Stop passing on the live stream's events, but keep it open until `close_shadow`."""
+        if live := self._detach():
+            self.shadows.append(live)
+
+    def close_shadow(self, stream: ProviderStream) -> None:
+        """Close the stream if it is a shadow."""
+        if stream in self.shadows:
+            self.shadows.remove(stream)
+            self._streams.close(stream.stream)
+            self._streams_changed.send()
+            self._on_change()
+
+    def close(self) -> None:
+        self._disconnect()
+        for shadow in list(self.shadows):
+            self.close_shadow(shadow)
+
+    def _may_make_caller_wait(self, candidate: Candidate) -> bool:
+        has_just_lost = any(shadow.candidate is candidate for shadow in self.shadows)
+        if has_just_lost and candidate is not self.choice:
+            return True
+        return self.not_before[candidate] > now() or self._prober.needs_probe(candidate)
+
+    # Opening and closing
+
+    def _connect(self, candidate: Candidate) -> None:
+        """Open the provider's stream, and replay any speech in progress to it."""
+        options = self._chain.conn_options(candidate, self._options)
+        self._connect_at = math.inf
+        self._retries.started(candidate, now())
+
+        token = metrics_sink.set((candidate, self._chain.on_metrics))  # for the stream's own tasks
+        try:
+            stream = candidate.plugin.stream(language=self._language, conn_options=options)
+        except Exception as error:
+            self._fail_over(candidate, error)
+            return
+        finally:
+            metrics_sink.reset(token)
+
+        buffer = self._audio.replay_buffer
+        start = self._audio.spans.attach_stream(buffer.end, now())
+        start = max(start, buffer.start)
+        self.live = ProviderStream(candidate, stream, self._outer, start, buffer.end - start)
+        self._forwarder.record_new_stream()
+        for frame in buffer.between(start, buffer.end):
+            self.live.push(frame)
+
+    def _disconnect(self) -> None:
+        if live := self._detach():
+            self._streams.close(live.stream)
+
+    def _detach(self) -> ProviderStream | None:
+        """Leave the state "live" or "waiting". Return the stream that was live, still open."""
+        self._connect_at = math.inf
+        live = self.live
+        if live:
+            self.live = None
+            self._forwarder.forget_stream()
+            self._audio.spans.detach_stream()
+        return live
+
+    # Reading
+
+    async def run(self) -> None:
+        """Read the open streams, and open the chosen one when its wait is over, until cancelled."""
+        # The readers outlast each change, since a stream cannot be read again once that is stopped.
+        readers: _Readers = {}
+        try:
+            while True:
+                await self._read_until_change(readers)
+                if self._connect_at <= now():
+                    self.switch_to(self.choice)
+        finally:
+            await utils.aio.cancel_and_wait(*readers.values())
+
+    async def _read_until_change(self, readers: _Readers) -> None:
+        change = asyncio.create_task(self._streams_changed.wait())
+        try:
+            await self._update_readers(readers)
+            wait = None if self._connect_at == math.inf else self._connect_at + _JUST_PAST - now()
+            tasks = [change, *readers.values()]
+            done, _ = await asyncio.wait(tasks, timeout=wait, return_when="FIRST_COMPLETED")
+            await asyncio.gather(*done)  # raises any failure of our own
+        finally:
+            await utils.aio.cancel_and_wait(change)
+
+    async def _update_readers(self, readers: _Readers) -> None:
+        """Start a reader for each stream that has opened, and stop those of the closed ones."""
+        streams = [*self.shadows, self.live] if self.live else list(self.shadows)
+        for stream in streams:
+            if stream not in readers:
+                readers[stream] = asyncio.create_task(self._read(stream))
+        closed = [stream for stream in readers if stream not in streams]
+        for stream in closed:
+            await utils.aio.cancel_and_wait(readers.pop(stream))
+
+    async def _read(self, stream: ProviderStream) -> None:
+        """Pass on a stream's events while it is live. As a shadow, read it until its next final."""
+        async with aclosing(stream.events()) as events:
+            async for event in events:
+                is_final = event.type == FINAL and bool(text_of(event))
+                if stream is self.live:
+                    if is_final:  # as in LiveKit, its tries begin again
+                        self._retries = self._new_retries()
+                    self._outer.context = stream.stream.context
+                    self._forwarder.forward_from_stream(event)
+                    self._on_change()
+                elif is_final:
+                    stream.has_late_final = True
+                    break
+
+        self.close_shadow(stream)
+        if stream is self.live:
+            self._replace_ended(stream)
+
+    # Failures
+
+    def _replace_ended(self, live: ProviderStream) -> None:
+        """Act on the end of the live stream, which is a failure unless we gave it cause."""
+        if live.error is None and self._audio.is_input_over:
+            self.switch_to(live.candidate)  # which opens nothing, but lets requests go to it
+            return
+
+        if now() > live.opened_at + _PROVEN_AFTER:  # its tries were for an earlier failure
+            self._retries = self._new_retries()
+        error = live.error or NoOutput(Kind.CUT, "the stream ended")
+        live.error = error
+
+        # Vendors close a stream that gets no audio, so that is reopened without blame.
+        if live.was_left_idle and not live.is_watched and _is_closed_socket(error, live.candidate):
+            self.switch_to(live.candidate)
+        else:
+            self._fail_over(live.candidate, error, is_recorded=live.is_watched)
+
+    def _fail_over(
+        self, candidate: Candidate, error: Exception, *, is_recorded: bool = False
+    ) -> None:
+        """Switch to the provider that may be tried soonest, which may be the same one.
+
+        `is_recorded` says that a race is watching the stream, and records the failure itself.
+        """
+        diagnosis = diagnose(error, candidate.profile)
+        retries = self._retries
+        if not is_recorded:
+            self._chain.judge(candidate, "failed", diagnosis, started_at=now())
+        if wait := diagnosis.failure.retry_after:
+            self.not_before[candidate] = now() + wait
+        retries.failed(candidate, diagnosis.failure, now(), random.random())
+
+        soonest = min(self._order, key=lambda each: (retries.earliest(each), retries.tries[each]))
+        at = retries.earliest(soonest)
+        self.switch_to(soonest if at < math.inf else None, at=at)
+
+    def _new_retries(self) -> RetrySchedule:
+        """Return a schedule with no tries used, which keeps the waits that providers asked for."""
+        rules = self._chain.rules_for(self._options)
+        schedule = RetrySchedule(rules.rounds, rules.retry_window, rules.livekit_pauses)
+        for candidate, until in self.not_before.items():
+            if until > now():
+                schedule.bar(candidate, until)
+        return schedule
+
+
+def _is_closed_socket(error: Exception, candidate: Candidate) -> bool:
+    failure = diagnose(error, candidate.profile).failure
+    return failure.kind in _CLOSED_SOCKET and not failure.retry_after
