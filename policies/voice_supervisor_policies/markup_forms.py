@@ -1,6 +1,7 @@
-"""How each family of models writes a tool call, or its reasoning, when that leaks into its text.
+"""The forms in which each family of models leaks a tool call, or its reasoning, into its text.
 
-Only a vendor's own tokens are listed. Code or JSON that resembles a call may be the answer itself.
+`MarkupFilter` looks for every entry of `FORMS`. Only vendors' own tokens are listed, because code
+or JSON that merely resembles a tool call may be the answer that the caller asked for.
 """
 
 import re
@@ -8,106 +9,130 @@ from dataclasses import dataclass
 
 from .failures import Kind
 
-_ATOM = re.compile(r"\(\?(?:i\)|P<\w+>|:)|[()|?*+]|(?P<atom>\\.|\[(?:\\.|[^]])+]|.)")
+# Splits a regular expression into syntax and atoms. An atom matches one character.
+_REGEX_PART = re.compile(r"\(\?(?:i\)|P<\w+>|:)|[()|?*+]|(?P<atom>\\.|\[(?:\\.|[^]])+]|.)")
 
 
-class Shape:
-    """A pattern, and its beginnings. It may not use counted repeats or look around."""
+class StreamingPattern:
+    """A regular expression that can also recognise an unfinished match at the end of a chunk.
+
+    The expression may not use counted repeats, look-ahead or look-behind.
+    """
 
     def __init__(self, pattern: str) -> None:
         self.whole = re.compile(pattern)
-        self.begun = re.compile(
-            _ATOM.sub(lambda part: rf"(?:{part[0]}|\Z)" if part["atom"] else part[0], pattern)
-        )
+        self.prefix = re.compile(_REGEX_PART.sub(_allow_end_of_text, pattern))
+        """Matches any beginning of a text that `whole` would match."""
+
+
+def _allow_end_of_text(part: re.Match[str]) -> str:
+    """Let the end of the text stand in for an atom."""
+    return rf"(?:{part[0]}|\Z)" if part["atom"] else part[0]
 
 
 @dataclass(frozen=True)
-class Form:
+class MarkupForm:
+    """One way to write a tool call or a thought: how it opens, and how it closes."""
+
     kind: Kind
-    opening: Shape
+    opening: StreamingPattern
     closing: str
-    """A pattern, in which `{tag}` is the opening's group of that name."""
-    in_prose: Shape | None = None
-    """What shows that an opening is meant, where it may only be spoken of."""
+    """`END_OF_ARGUMENTS`, `NO_CLOSING`, or a pattern in which `{tag}` is the opening's group."""
+    confirmation: StreamingPattern | None = None
+    """For an opening that a sentence might only mention, the text after it that proves it real.
+
+    With None, the opening is markup wherever it appears.
+    """
 
 
-ARGUMENTS = "the bracket that closes the arguments"
-AT_ONCE = ""
-FENCE = "```"
-FIRST_WORDS = ("analysis", "assistant", "commentary", "function", "functools", "to", "tool_code")
-"""An opening begins with one of these or a bracket. Other words are not examined."""
-A_SENTENCE_GOES_ON = Shape(r",? [a-z]")
-"""After a token, this shows that it was a word of the sentence."""
+END_OF_ARGUMENTS = "the bracket that closes the arguments"
+"""The `closing` of a call that has no closing token."""
+NO_CLOSING = ""
+"""The `closing` of a lone token, which encloses nothing."""
+CODE_FENCE = "```"
+OPENING_WORDS = ("analysis", "assistant", "commentary", "function", "functools", "to", "tool_code")
+"""Every opening begins with a bracket or one of these words. Other words are not examined."""
+SENTENCE_GOES_ON = StreamingPattern(r",? [a-z]")
+"""Text after a token which shows that the token was a word in a sentence."""
 
-_NEVER = Shape(r"[^\s\S]")
-_A_CALL = Shape(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
-_A_THOUGHT = Shape(r"[\w\r\n]| [A-Z]")
+# Confirmations. With `_NEVER`, only the token's place in its sentence decides.
+_NEVER = StreamingPattern(r"[^\s\S]")
+_START_OF_CALL = StreamingPattern(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
+_START_OF_THOUGHT = StreamingPattern(r"[\w\r\n]| [A-Z]")
 
-# DeepSeek uses the second of each
+# DeepSeek writes the second character of each pair, which looks like the first.
 _BAR = "[|\uff5c]"
-_GAP = "[_\u2581]"
+_UNDERSCORE = "[_\u2581]"
 _CALL_TAG = "(?:\\w+:|\uff5cDSML\uff5c)?(?:tool_?calls?|tool_use|tool_code|function(?:_calls?)?)"
 _THOUGHT_TAG = r"(?:\w+:)?(?:think(?:ing)?|thoughts?|reasoning|reflection|analysis|scratchpad)"
 
 
-def _call(opening: str, closing: str = ARGUMENTS, in_prose: Shape | None = None) -> Form:
-    return Form(Kind.TOOL_MARKUP, Shape(opening), closing, in_prose)
+def _tool_call(
+    opening: str, closing: str = END_OF_ARGUMENTS, confirmation: StreamingPattern | None = None
+) -> MarkupForm:
+    return MarkupForm(Kind.TOOL_MARKUP, StreamingPattern(opening), closing, confirmation)
 
 
-def _thought(opening: str, closing: str, in_prose: Shape | None = None) -> Form:
-    return Form(Kind.REASONING, Shape(opening), closing, in_prose)
+def _reasoning(
+    opening: str, closing: str, confirmation: StreamingPattern | None = None
+) -> MarkupForm:
+    return MarkupForm(Kind.REASONING, StreamingPattern(opening), closing, confirmation)
 
 
 FORMS = (
     # Hermes, Qwen, GLM, Nemotron and Claude
-    _call(rf"(?i)<(?P<tag>{_CALL_TAG})>", "(?i)</{tag}>", _A_CALL),
+    _tool_call(rf"(?i)<(?P<tag>{_CALL_TAG})>", "(?i)</{tag}>", _START_OF_CALL),
     # Llama, Qwen Coder and Claude
-    _call(
+    _tool_call(
         r"<(?P<tag>(?:\w+:)?(?:function|invoke|tool_call))(?:[=/(]| name=.)[\w.-]+[\"')]?>?",
         "</{tag}>",
-        Shape(r"\s*[{\[(<]"),
+        StreamingPattern(r"\s*[{\[(<]"),
     ),
-    _call(r"function=[\w-]+>\s*\{"),  # Llama, when it drops the bracket
+    _tool_call(r"function=[\w-]+>\s*\{"),  # Llama, when it drops the bracket
     # DeepSeek, Kimi, LFM, Llama 4 and InternLM
-    _call(
-        rf"<{_BAR}(?P<tag>tool{_GAP}calls?(?:_section)?|python|action){_GAP}(?:begin|start){_BAR}>",
-        rf"<{_BAR}{{tag}}{_GAP}end{_BAR}>",
-        _A_CALL,
+    _tool_call(
+        rf"<{_BAR}(?P<tag>tool{_UNDERSCORE}calls?(?:_section)?|python|action)"
+        rf"{_UNDERSCORE}(?:begin|start){_BAR}>",
+        rf"<{_BAR}{{tag}}{_UNDERSCORE}end{_BAR}>",
+        _START_OF_CALL,
     ),
     # Gemma and Command
-    _call(
+    _tool_call(
         r"<\|tool_call>|<start_function_call>|<\|START_ACTION\|>|\[TOOL_REQUEST]",
         r"<tool_call\|>|<end_function_call>|<\|END_ACTION\|>|\[END_TOOL_REQUEST]",
-        _A_CALL,
+        _START_OF_CALL,
     ),
     # Mistral, Llama 3, Granite and Phi
-    _call(r"\[TOOL_CALLS]|<\|(?:python_tag|tool_call)\|>", ARGUMENTS, _A_CALL),
-    _call(r"functools\[\s*\{"),
+    _tool_call(r"\[TOOL_CALLS]|<\|(?:python_tag|tool_call)\|>", END_OF_ARGUMENTS, _START_OF_CALL),
+    _tool_call(r"functools\[\s*\{"),
     # Gemini
-    _call(rf"{FENCE}tool_(?:code|call)|tool_code\s+print\(default_api\."),
+    _tool_call(rf"{CODE_FENCE}tool_(?:code|call)|tool_code\s+print\(default_api\."),
     # Harmony, with or without its special tokens
-    _call(
+    _tool_call(
         r"(?:assistant)?(?:commentary|analysis)? ?to=(?:functions|multi_tool_use)\.[\w-]+"
         r"\s*(?:(?:json|code|commentary)\s*)*[{<]"
     ),
-    _thought(rf"(?i)<(?P<tag>{_THOUGHT_TAG})>", "(?i)</(?:{tag}|think|thinking)>", _A_THOUGHT),
+    # Reasoning in plain tags, such as <think>
+    _reasoning(
+        rf"(?i)<(?P<tag>{_THOUGHT_TAG})>", "(?i)</(?:{tag}|think|thinking)>", _START_OF_THOUGHT
+    ),
     # Magistral, Kimi, Command and Gemma
-    _thought(
+    _reasoning(
         "\\[THINK]|\u25c1think\u25b7|"
         r"<\|(?:START_THINKING\|>|begin_of_thought\|>|channel>thought)",
         "\\[/THINK]|\u25c1/think\u25b7|" r"<\|(?:END_THINKING|end_of_thought)\|>|<channel\|>",
-        _A_THOUGHT,
+        _START_OF_THOUGHT,
     ),
     # Harmony, with and without its special tokens
-    _thought(r"<\|channel\|>analysis", r"<\|end\|>|<\|channel\|>(?:final|commentary)"),
-    _thought(r"analysis[A-Z]", r"assistant(?:final|(?=commentary))", _NEVER),
-    # What is left around those
-    _thought(
+    _reasoning(r"<\|channel\|>analysis", r"<\|end\|>|<\|channel\|>(?:final|commentary)"),
+    _reasoning(r"analysis[A-Z]", r"assistant(?:final|(?=commentary))", _NEVER),
+    # The tokens that frame a message, and closing tags whose opening never came
+    _reasoning(
         r"<\|(?:im_)?start\|>assistant|<\|channel\|>(?:final|commentary)|assistantfinal"
         r"|<\|(?:message|end|return|call|eo[mt]_id|im_end|(?:START|END)_RESPONSE"
         r"|(?:begin|end)_of_solution)\|>",
-        AT_ONCE,
+        NO_CLOSING,
     ),
-    _thought(r"</think(?:ing)?>", AT_ONCE, _NEVER),
-    _call(rf"</{_CALL_TAG}>", AT_ONCE, _NEVER),
+    _reasoning(r"</think(?:ing)?>", NO_CLOSING, _NEVER),
+    _tool_call(rf"</{_CALL_TAG}>", NO_CLOSING, _NEVER),
 )

@@ -1,279 +1,234 @@
-"""Removing what a second provider repeats of the first one's words.
+"""Joins a second model's continuation to a reply that was cut off, so that no word is said twice.
 
-Text has repeats of its own. After "4 0 0", a model that writes "0 0 7" may have stepped back or
-gone on. So the request quotes enough for an obedient model to be told apart ("is 4 0 0"), and any
-other overlap is dropped only if it could not well be the text going on. In doubt, words are kept.
+A model that is asked for the rest of a reply may go straight on, repeat the last few words, or
+start again. Its repeats are dropped. But text has repeats of its own: after "4 0 0", a model that
+writes "0 0 7" may have stepped back or gone on. So an overlap is dropped only if it is the quote
+that the request asked for (see `cut_reply`), or if it could not well be the reply going on. In
+doubt, words are kept.
+
+Texts are compared by their spelling, so case, punctuation and spacing do not matter.
 """
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
 from io import StringIO
-from operator import eq
 
-from .text import (
-    APOSTROPHES,
-    Letter,
-    ends_sentence,
-    is_letter,
-    is_number,
-    is_unspaced,
-    letters,
-    past_punctuation,
-    spell,
-)
+from .cut_reply import DISTINCTIVE_WORDS, MAX_STEPS_BACK, CutReply
+from .text import APOSTROPHES, is_letter, is_number, is_unspaced, letters, spell
+from .transcript_overlap import drop_heard as drop_heard
 
-_SURE_WORDS = 3
-_SURE_LETTERS = 4
-# letters
-_SHORTEST_QUOTE = 10
-_LONGEST_QUOTE = 120
-_MOST_STARTS = 64  # words, and as many sentences, to which a model is taken to step back
-_GOES_ON = re.compile(r"[\s,;:!?]|\.\s")
-_OPEN_END = re.compile(r"[$\u00a3\u20ac(/-]$|\s[\"\u201c]$|[^\Ws]['\u2019]$")
+# It takes this many characters to see whether digits are written apart.
+_DIGIT_LOOK_AHEAD = len("0, 0")
 
-
-class _Said:
-    """A reply up to its cut. Positions count its letters."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self.letters = letters(text)
-        self.spelt = spell(self.letters)
-        self.end = len(self.letters)
-        self.words = [n for n, letter in enumerate(self.letters) if letter.starts_word]
-        self.sentences = [n for n in self.words if n == 0 or ends_sentence(self._gap_before(n))]
-        self.is_mid_sentence = not ends_sentence(text)
-        # "It is 3." may go on "5 miles".
-        self.is_quoted = bool(self.letters) and (
-            self.is_mid_sentence or re.search(r"\d\.$", text) is not None
-        )
-        self.quote = self._start_of_quote()
-        self.restarts = sorted({*self.sentences[:1], *self.sentences[-_MOST_STARTS:]})
-
-    def count_words(self, start: int, end: int) -> int:
-        return bisect_left(self.words, end) - bisect_left(self.words, start)
-
-    def is_pattern(self, start: int, end: int) -> bool:
-        """It is made of repeats, or it repeats what comes before it."""
-        part = self.spelt[start:end]
-        return part in (part * 2)[1:-1] or self.spelt.endswith(part[len(part) // 2 :], 0, start)
-
-    def may_recur(self, start: int, end: int) -> bool:
-        """Whether the text itself might well say this part again."""
-        # "Very" may be followed by "very", and "It is in New York." by "New York is far."
-        fewest_words = 2 if self.is_mid_sentence else _SURE_WORDS
-        return (
-            end - start < _SURE_LETTERS
-            or self.count_words(start, end) < fewest_words
-            or self.is_pattern(start, end)
-            or is_number(self.spelt[start:end])
-        )
-
-    def _start_of_quote(self) -> int:
-        earliest = max(0, self.end - _LONGEST_QUOTE)
-        # A Thai vowel mark counts as a word, but cannot begin a quote.
-        starts = [n for n in self.words if n >= earliest and self.spelt[n].isalnum()] or [earliest]
-        best = starts[0]
-        for start in starts[: 1 - _SURE_WORDS]:
-            part = self.spelt[start:]
-            came_before = part in self.spelt[earliest:-1]
-            if len(part) < _SHORTEST_QUOTE or came_before or self.may_recur(start, self.end):
-                break
-            best = start
-        return best
-
-    def _gap_before(self, index: int) -> str:
-        gap = self.text[self.letters[index - 1].at + 1 : self.letters[index].at]
-        return gap if is_unspaced(gap) or gap != gap.rstrip() else ""  # "3.5" holds no full stop
-
-
-def quote(said: str) -> str:
-    """The last words, from before any number or run of repeats. Empty between sentences."""
-    cut = _Said(said)
-    return said[cut.letters[cut.quote].at :].rstrip() if cut.is_quoted else ""
+# A continuation that starts like this is going on from the cut, and not stepping back.
+_GOING_ON = re.compile(r"[\s,;:!?]|\.\s")
+# No space follows a currency sign, a bracket, a slash, a hyphen, an opening quote or an apostrophe.
+_JOINING_END = re.compile(r"[$\u00a3\u20ac(/-]$|\s[\"\u201c]$|[^\Ws]['\u2019]$")
+_UP_TO_FIRST_SPACE = re.compile(r"^\S*\s")
+_LEADING_PUNCTUATION = re.compile(r"^[.,;:!?\u2026]+")
+_LEADING_SPACE_OR_ELLIPSIS = re.compile(r"^\s*(\.{3}|\u2026)?\s*")
 
 
 class Join:
-    """Joins a streamed continuation to what was said.
+    """Filters a streamed continuation so that it reads on from what was said.
 
-    A model may go straight on, repeat the last few words, or start again. Its text is held back
-    only while it could still be a repeat.
+    Text is held back only while it could still be a repeat. The join is then made once, and all
+    later text passes unchanged.
     """
 
     def __init__(self, said: str) -> None:
-        self._said = cut = _Said(said)
+        """`said` is the reply up to its cut. If it has no words, all text passes at once."""
+        cut = CutReply(said)
+        self._cut = cut
+        self._is_joined = not cut.letters
+
         # A short overlap that comes twice is the text's own pattern, so that is waited for too.
-        doubled = [cut.spelt[n:] * 2 for n in cut.words if n > cut.quote]
-        self._awaited = " ".join([cut.spelt, *doubled])
-        self._held = self._spelt = ""  # known once it is joined
-        self._text = StringIO()
-        self._spelling = StringIO()
-        self._begins_with_digit = False
+        doubled = [cut.spelling[n:] * 2 for n in cut.word_starts if n > cut.quote_start]
+        self._possible_repeats = " ".join([cut.spelling, *doubled])
         self._found_at = 0
-        self._joined = not cut.letters
+        """Where the held spelling occurs in `_possible_repeats`, or -1 once it does not."""
+
+        self._held_text = StringIO()
+        self._held_spelling = StringIO()
+        self._begins_with_digit = False
 
     def feed(self, text: str) -> str:
-        if self._joined:
+        """Take the next chunk, and return the text that may be passed on."""
+        if self._is_joined:
             return text
-        new = spell(letters(text))
-        is_in_step = self._awaited.startswith(new, self._found_at + self._spelling.tell())
-        if not self._text.tell():
+
+        spelling = spell(letters(text))
+        match_end = self._found_at + self._held_spelling.tell()
+        extends_match = self._possible_repeats.startswith(spelling, match_end)
+        if not self._held_text.tell():
             self._begins_with_digit = text[:1].isdigit()
-        self._text.write(text)
-        self._spelling.write(new)
-        if not is_in_step:
-            self._found_at = self._awaited.find(self._spelling.getvalue(), self._found_at)
-        may_be_digits_apart = self._begins_with_digit and self._text.tell() < len("0, 0")
-        return "" if self._found_at >= 0 or may_be_digits_apart else self.finish()
+        self._held_text.write(text)
+        self._held_spelling.write(spelling)
+        if not extends_match:
+            held = self._held_spelling.getvalue()
+            self._found_at = self._possible_repeats.find(held, self._found_at)
+
+        may_be_repeat = self._found_at >= 0
+        may_be_digits_apart = self._begins_with_digit and self._held_text.tell() < _DIGIT_LOOK_AHEAD
+        if may_be_repeat or may_be_digits_apart:
+            return ""
+        return self.finish()
 
     def finish(self) -> str:
-        if self._joined:
+        """Make the join on the text so far, and return what is new in it."""
+        if self._is_joined:
             return ""
-        self._joined = True
-        self._held = self._text.getvalue()
-        self._spelt = self._spelling.getvalue()
-        said = self._said.text
-        new = letters(self._held)
-        overlap = self._overlap(new)
-        repeated = overlap or self._abandoned_restart()
-        rest = self._held[new[repeated - 1].at + 1 :] if repeated else self._held
-        gap_length = next((n for n, char in enumerate(rest) if is_letter(char)), len(rest))
-        gap = rest[:gap_length]
-        rest = rest[gap_length:]
-        tail = said[self._said.letters[-1].at + 1 :]
-        if overlap and gap.startswith(tail):
-            return gap[len(tail) :] + rest
-        if tail.strip() or (repeated and not overlap):  # its closing punctuation is not needed
-            gap = re.sub(r"^\S*\s" if repeated else r"^[.,;:!?\u2026]+", "", gap, count=1)
-            gap = gap if rest and not (repeated and is_unspaced(rest[0])) else ""
-        rest = re.sub(r"^\s*(\.{3}|\u2026)?\s*", "", gap) + rest
-        is_apart = bool(repeated) or self._held[:1].isspace()
-        return " " * _needs_space(said, rest, is_apart=is_apart) + rest
+        self._is_joined = True
+        return _Continuation(self._cut, self._held_text.getvalue()).new_text()
 
-    def _overlap(self, new: list[Letter]) -> int:
-        """How many of the new letters repeat the end of what was said."""
-        said = self._said
-        may_be_mid_word = is_letter(said.text[-1]) or said.text[-1] in APOSTROPHES
-        for start in sorted({*said.restarts, *said.words[-_MOST_STARTS:], said.quote}):
-            length = said.end - start
-            if length > len(new) or not self._spelt.startswith(said.spelt[start:]):
+
+class _Continuation:
+    """The start of a continuation, set beside the cut reply to find how much of it is a repeat."""
+
+    def __init__(self, cut: CutReply, text: str) -> None:
+        self._cut = cut
+        self._text = text
+        self._letters = letters(text)
+        self._spelling = spell(self._letters)
+
+    def new_text(self) -> str:
+        """Return the text without its repeat, and with the right spacing at the join."""
+        overlap = self._overlap_length()
+        repeated = overlap or self._abandoned_restart_length()
+        rest = self._text[self._letters[repeated - 1].at + 1 :] if repeated else self._text
+
+        # Each side has its own punctuation and spaces at the join.
+        old_gap = self._cut.text[self._cut.letters[-1].at + 1 :]
+        new_gap, words = _split_at_first_letter(rest)
+        if overlap and new_gap.startswith(old_gap):
+            return new_gap[len(old_gap) :] + words
+
+        is_abandoned_restart = repeated and not overlap
+        if old_gap.strip() or is_abandoned_restart:
+            new_gap = _drop_closing_punctuation(new_gap, words, follows_repeat=repeated > 0)
+        rest = _LEADING_SPACE_OR_ELLIPSIS.sub("", new_gap) + words
+
+        is_new_word = repeated > 0 or self._text[:1].isspace()
+        if _needs_space(self._cut.text, rest, is_new_word=is_new_word):
+            return " " + rest
+        return rest
+
+    def _overlap_length(self) -> int:
+        """Return how many of the first letters repeat the end of the cut reply."""
+        cut = self._cut
+        may_be_cut_mid_word = is_letter(cut.text[-1]) or cut.text[-1] in APOSTROPHES
+        starts = {*cut.restarts, *cut.word_starts[-MAX_STEPS_BACK:], cut.quote_start}
+        for start in sorted(starts):
+            length = cut.end - start
+            if length > len(self._letters) or not self._spelling.startswith(cut.spelling[start:]):
                 continue
-            splits_word = length < len(new) and not new[length].starts_word
-            if (may_be_mid_word or not splits_word) and self._is_repeat(start, said.end):
+            splits_word = length < len(self._letters) and not self._letters[length].starts_word
+            if splits_word and not may_be_cut_mid_word:
+                continue
+            if self._is_step_back(start, cut.end):
                 return length
         return 0
 
-    def _abandoned_restart(self) -> int:
-        """How many letters it repeated before it stopped, or in whole sentences before it left."""
-        said = self._said
+    def _abandoned_restart_length(self) -> int:
+        """Return how many letters are repeated by a restart that never reaches the cut."""
         longest = 0
-        for start in said.restarts:
-            end = self._repeated_to(start)
-            if end - start > longest and self._is_repeat(start, end):
+        for start in self._cut.restarts:
+            end = self._end_of_restart(start)
+            if end - start > longest and self._is_step_back(start, end):
                 longest = end - start
         return longest
 
-    def _repeated_to(self, start: int) -> int:
-        old = self._said.spelt
-        new = self._spelt
-        stops = self._said.sentences
-        if old.startswith(new, start):
-            return start + len(new)
-        return stops[bisect_left(stops, True, key=lambda n: not new.startswith(old[start:n])) - 1]
+    def _end_of_restart(self, start: int) -> int:
+        """Return the position in the cut reply up to which the text repeats it from `start`.
 
-    def _is_repeat(self, start: int, end: int) -> bool:
-        """Whether the new text, which begins with this part, has stepped back to it."""
-        said = self._said
-        new = self._held
-        part = self._said.spelt[start:end]
-        was_capital = said.text[said.letters[start].at].isupper()
-        goes_on = bool(_GOES_ON.match(new)) or (was_capital and new[0].islower())
-        if not said.may_recur(start, end):
-            if start <= said.quote and end == said.end:
-                return True
-            last_word = said.spelt[said.words[-1] :]
-            is_cycle = start not in said.sentences and said.spelt.endswith(last_word, 0, start)
-            return not (goes_on or is_cycle or self._spelt.startswith(part * 2))
-        if goes_on:
-            return False
-        if said.is_quoted and (start, end) == (said.quote, said.end):
+        If the text goes on in other words, only the whole sentences that it repeated count.
+        """
+        old = self._cut.spelling
+        if old.startswith(self._spelling, start):
+            return start + len(self._spelling)
+
+        def differs_before(position: int) -> bool:
+            return not self._spelling.startswith(old[start:position])
+
+        boundaries = self._cut.sentence_starts
+        return boundaries[bisect_left(boundaries, True, key=differs_before) - 1]
+
+    def _is_step_back(self, start: int, end: int) -> bool:
+        """Given that the text begins with this range of the cut reply, whether that is a repeat."""
+        if self._cut.may_recur(start, end):
+            return self._is_step_back_to_common_words(start, end)
+        return self._is_step_back_to_distinctive_words(start, end)
+
+    def _is_step_back_to_distinctive_words(self, start: int, end: int) -> bool:
+        """Take such words for a repeat, unless there is a sign that the reply is going on."""
+        cut = self._cut
+        covers_quote = start <= cut.quote_start and end == cut.end
+        if covers_quote:
             return True
-        # Only a restart of the sentence is left. One doubled character is a word, as in "谢谢".
-        if start not in said.sentences or (len(part) == 1 and is_unspaced(part)):
+
+        # In a cycle such as "on and on and on", the words before the range end as the range does.
+        last_word = cut.spelling[cut.word_starts[-1] :]
+        is_cycle = start not in cut.sentence_starts and cut.spelling.endswith(last_word, 0, start)
+        comes_twice = self._spelling.startswith(cut.spelling[start:end] * 2)
+        return not (self._reads_as_going_on(start) or is_cycle or comes_twice)
+
+    def _is_step_back_to_common_words(self, start: int, end: int) -> bool:
+        """Take such words for a repeat only if they are the quote, or restart a sentence."""
+        cut = self._cut
+        if self._reads_as_going_on(start):
             return False
-        if said.is_mid_sentence and new[0].isupper() and new[1:2].islower():
-            return True  # the text going on would have no capital here
-        is_long = end == said.end and said.count_words(start, end) >= _SURE_WORDS
-        return not said.is_pattern(start, end) and (is_long or not is_number(part))
+        if cut.has_quote and (start, end) == (cut.quote_start, cut.end):
+            return True
+
+        part = cut.spelling[start:end]
+        is_doubled_character = len(part) == 1 and is_unspaced(part)  # a word, as in "谢谢"
+        if start not in cut.sentence_starts or is_doubled_character:
+            return False
+
+        is_capitalised = self._text[0].isupper() and self._text[1:2].islower()
+        if cut.is_mid_sentence and is_capitalised:
+            return True  # a sentence that was going on would have no capital here
+        if cut.is_repetitive(start, end):
+            return False
+        is_long = end == cut.end and cut.count_words(start, end) >= DISTINCTIVE_WORDS
+        return is_long or not is_number(part)
+
+    def _reads_as_going_on(self, start: int) -> bool:
+        """Whether the text opens with a space or punctuation, or lacks the capital at `start`."""
+        if _GOING_ON.match(self._text):
+            return True
+        was_capital = self._cut.text[self._cut.letters[start].at].isupper()
+        return was_capital and self._text[0].islower()
 
 
-def _needs_space(said: str, rest: str, *, is_apart: bool) -> bool:
-    """Most models leave out the space before their first word, so its absence says little."""
+def _split_at_first_letter(text: str) -> tuple[str, str]:
+    at = next((n for n, char in enumerate(text) if is_letter(char)), len(text))
+    return text[:at], text[at:]
+
+
+def _drop_closing_punctuation(gap: str, words: str, *, follows_repeat: bool) -> str:
+    """Keep only the part of `gap` that opens `words`, since the text before it is closed."""
+    if not words or (follows_repeat and is_unspaced(words[0])):
+        return ""
+    closing = _UP_TO_FIRST_SPACE if follows_repeat else _LEADING_PUNCTUATION
+    return closing.sub("", gap, count=1)
+
+
+def _needs_space(said: str, rest: str, *, is_new_word: bool) -> bool:
+    """Whether to put a space between the two.
+
+    `is_new_word` is true if `rest` is known to begin a word. Most models leave out the space
+    before their first word, so the lack of one says little.
+    """
     if said[-1].isspace() or rest[:1] in ".,;:!?" or is_unspaced(said[-1] + rest[0]):
         return False
-    if is_apart:
+    if is_new_word:
         return True
-    if rest[0].isdigit() and re.search(r"\d[.,:]?$", said):  # one number, unless read out singly
-        before = r"\b\d\W?$" if re.match(r"\d\W? \d", rest) else r"\b\d\W? \d\W?$"
-        return re.search(before, said) is not None
-    return not _OPEN_END.search(said) and rest[0] not in "%)/-" + APOSTROPHES
 
+    # Digits on both sides are one number, unless they are being read out singly.
+    if rest[0].isdigit() and re.search(r"\d[.,:]?$", said):
+        is_rest_spaced = re.match(r"\d\W? \d", rest)
+        single_digits = r"\b\d\W?$" if is_rest_spaced else r"\b\d\W? \d\W?$"
+        return re.search(single_digits, said) is not None
 
-_LOOK_AHEAD = 6
-_MOST_SKIPPED_HEARD = 12
-_MOST_SKIPPED_NEW = 3
-
-
-def drop_heard(heard: str, transcript: str) -> tuple[str, str]:
-    """What is left of each, once `transcript` has gone over the words already `heard`.
-
-    Two recognisers rarely agree on every word, so the match is approximate.
-    """
-    old = _words(heard)
-    new = _words(transcript)
-    pairs = list(_in_step([word for word, _ in old], [word for word, _ in new]))
-    if not pairs or 2 * len(pairs) < min(len(old), len(new)):
-        return "", transcript
-    last_old, last_new = pairs[-1]
-    rest = transcript[past_punctuation(transcript, new[last_new][1]) :]
-    return "" if rest else heard[old[last_old][1] :], rest
-
-
-def _in_step(old: list[str], new: list[str]) -> Iterator[tuple[int, int]]:
-    """Where the two agree, word by word. The longest match would slide along a run of repeats."""
-    i = j = 0
-    while i < len(old) and j < len(new):
-        if old[i] == new[j]:
-            yield i, j
-            i = i + 1
-            j = j + 1
-        else:
-            i, j = _back_in_step(old, new, i, j)
-
-
-def _back_in_step(old: list[str], new: list[str], i: int, j: int) -> tuple[int, int]:
-    """The best place to go on from, after a difference. Of equals, the one that drops least."""
-    # The transcript may begin anywhere in what was heard.
-    reach = min(len(old), i + _MOST_SKIPPED_HEARD + 1) if j else len(old)
-    places = []
-    for b in range(j, min(len(new), j + _MOST_SKIPPED_NEW + 1)):
-        for a in range(i, reach):
-            if old[a] == new[b]:
-                agreed = sum(map(eq, old[a : a + _LOOK_AHEAD], new[b : b + _LOOK_AHEAD]))
-                extra = (b - j) - (a - i)
-                score = agreed - max(0, extra)
-                if score > 0 or (score == 0 and not is_number(new[b])):
-                    places.append((-score, b, abs(extra), a))
-    _, b, _, a = min(places, default=(0, j + 1, 0, i + 1))
-    return a, b
-
-
-def _words(text: str) -> list[tuple[str, int]]:
-    """Each word's spelling and end."""
-    words: list[list[Letter]] = []
-    for letter in letters(text):
-        if letter.starts_word:
-            words.append([])
-        words[-1].append(letter)
-    return [(spell(word), word[-1].at + 1) for word in words]
+    return not _JOINING_END.search(said) and rest[0] not in "%)/-" + APOSTROPHES

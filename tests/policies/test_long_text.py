@@ -5,12 +5,14 @@ import time
 import pytest
 
 from voice_supervisor_policies import text as words
+from voice_supervisor_policies.cut_reply import quote_last_words
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.loops import Loop
-from voice_supervisor_policies.markup import Sieve, tags_shown
-from voice_supervisor_policies.preambles import Preamble
-from voice_supervisor_policies.repeats import Join, drop_heard, quote
-from voice_supervisor_policies.silence import Filler
+from voice_supervisor_policies.filler_detector import FillerDetector
+from voice_supervisor_policies.loop_detector import LoopDetector
+from voice_supervisor_policies.markup_filter import MarkupFilter, kinds_shown_in
+from voice_supervisor_policies.preamble_filter import PreambleFilter
+from voice_supervisor_policies.repeats import Join
+from voice_supervisor_policies.transcript_overlap import drop_heard
 
 RUNS = ["7", "0 ", "a", "Go on. ", ".", ".)", " ", "<", "[", "<a", "<think>x</think>", "to=", "零"]
 SHORT = 1500
@@ -19,38 +21,38 @@ TIMES = 16
 
 def sift(text, chunks):
     for opening in ("", "<think>x", "[TOOL_CALLS][", "<function=a>{}</function>"):
-        sieve = Sieve((Kind.TOOL_MARKUP, Kind.REASONING), may_call=True)
+        markup_filter = MarkupFilter((Kind.TOOL_MARKUP, Kind.REASONING), may_call=True)
         for chunk in (opening, *chunks):
-            sieve.feed(chunk)
-        sieve.feed("", is_last=True)
+            markup_filter.feed(chunk)
+        markup_filter.feed("", is_last=True)
 
 
 def loop(text, chunks):
-    looping = Loop(text)
+    looping = LoopDetector(text)
     for chunk in chunks:
         looping.feed(chunk)
-    return looping.is_endless
+    return looping.is_looping
 
 
 def join(text, chunks):
     said = f"It is {text}"
-    quote(said)
+    quote_last_words(said)
     for start in ("", "It is "):
-        for part in (Join(said), Preamble(said)):
+        for part in (Join(said), PreambleFilter(said)):
             for chunk in (start, *chunks):
                 part.feed(chunk)
             part.finish()
 
 
 def fill(text, chunks):
-    filler = Filler(f"It is {text}")
+    filler = FillerDetector(f"It is {text}")
     for chunk in chunks:
-        filler.read(chunk)
-        filler.is_progress(chunk)
+        filler.record_raw_text(chunk)
+        filler.record_output(chunk)
 
 
 def read(text, chunks):
-    for reader in (words.ends_sentence, words.is_number, words.without_tags, tags_shown):
+    for reader in (words.ends_sentence, words.is_number, words.without_tags, kinds_shown_in):
         reader(f"{text}x")
     words.fit(text, len(text) // 2)
     drop_heard(text, f"x {text}")

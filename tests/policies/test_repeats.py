@@ -5,8 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.surplus import seeds
-from voice_supervisor_policies.repeats import Join, drop_heard, quote
+from voice_supervisor_policies.cut_reply import quote_last_words
+from voice_supervisor_policies.repeats import Join
 from voice_supervisor_policies.text import fit
+from voice_supervisor_policies.transcript_overlap import drop_heard
 
 
 def joined(said, new, size=3):
@@ -59,7 +61,7 @@ def test_joins(said, new, whole):
     ids=lambda text: text[:20],
 )
 def test_the_quote_begins_before_any_run(said, quoted):
-    assert quote(said) == quoted
+    assert quote_last_words(said) == quoted
 
 
 @pytest.mark.parametrize(
@@ -118,7 +120,7 @@ def test_any_cut_in_a_run_is_mended_by_any_kind_of_model(opening, gap, words, se
         for cut in range(len(text) - len(sentence) + len(opening), len(text)):
             said = text[:cut]
             size = rng.randint(1, 9)
-            obedient = quote(said) + text[len(said.rstrip()) :]
+            obedient = quote_last_words(said) + text[len(said.rstrip()) :]
             for new in (obedient, text, sentence):
                 assert joined(said, new, size) == text, (said, new)
             # Going straight on, a model gives no sure sign of whether it is inside a word.
@@ -129,7 +131,7 @@ def test_any_cut_in_a_run_is_mended_by_any_kind_of_model(opening, gap, words, se
 def test_an_obedient_model_mends_a_run_that_is_longer_than_the_quote():
     said = "It is" + " 0" * 200
     rest = " 0" * 50 + " 7."
-    assert joined(said, quote(said) + rest) == said + rest
+    assert joined(said, quote_last_words(said) + rest) == said + rest
 
 
 def test_text_is_passed_on_once_it_cannot_be_a_repeat():

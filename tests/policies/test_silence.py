@@ -1,7 +1,8 @@
 import pytest
 
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.silence import Filler, TurnSoFar, after_a_cut, from_the_start
+from voice_supervisor_policies.filler_detector import FillerDetector
+from voice_supervisor_policies.silence import TurnSoFar, judge_empty_continuation, judge_empty_reply
 
 
 @pytest.mark.parametrize(
@@ -15,7 +16,7 @@ from voice_supervisor_policies.silence import Filler, TurnSoFar, after_a_cut, fr
     ],
 )
 def test_having_nothing_to_add_to_a_cut_reply(said, only_repeated, kind):
-    assert after_a_cut(said, only_repeated=only_repeated) is kind
+    assert judge_empty_continuation(said, only_repeated=only_repeated) is kind
 
 
 @pytest.mark.parametrize(
@@ -28,8 +29,8 @@ def test_having_nothing_to_add_to_a_cut_reply(said, only_repeated, kind):
     ],
 )
 def test_an_empty_reply(turn, usually, if_strict):
-    assert from_the_start(turn, is_strict=False) is usually
-    assert from_the_start(turn, is_strict=True) is if_strict
+    assert judge_empty_reply(turn, is_strict=False) is usually
+    assert judge_empty_reply(turn, is_strict=True) is if_strict
 
 
 @pytest.mark.parametrize(
@@ -45,7 +46,7 @@ def test_an_empty_reply(turn, usually, if_strict):
     ],
 )
 def test_words_are_progress_and_so_are_a_few_marks_after_them(chunks, progress):
-    assert list(map(Filler("").is_progress, chunks)) == progress
+    assert list(map(FillerDetector("").record_output, chunks)) == progress
 
 
 @pytest.mark.parametrize(
@@ -53,6 +54,6 @@ def test_words_are_progress_and_so_are_a_few_marks_after_them(chunks, progress):
     [("It is", 300, True), ("It is", 3, False), ("It is noon.", 300, False), ("", 300, False)],
 )
 def test_trailing_off_leaves_a_sentence_unfinished(words, lines, has_trailed_off):
-    filler = Filler(words)
-    filler.is_progress("\n" * lines)
+    filler = FillerDetector(words)
+    filler.record_output("\n" * lines)
     assert filler.has_trailed_off is has_trailed_off

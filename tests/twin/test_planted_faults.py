@@ -9,7 +9,7 @@ import pytest
 from voice_supervisor._failover.chain import Chain
 from voice_supervisor._modalities.llm import history
 from voice_supervisor._modalities.llm.completion import Completion
-from voice_supervisor._modalities.llm.screen import Screen
+from voice_supervisor._modalities.llm.text_checks import TextChecks
 from voice_supervisor._notices.output import NoticeOutput
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Budget
@@ -63,13 +63,13 @@ def swap_at_a_short_pause(patch):
 
 def drop_held_text(patch):
     """All that follows a "<" waits, in case it is markup, and is then forgotten."""
-    feed = Screen.feed
+    feed = TextChecks.feed
 
     def hold(screen, text):
         screen.is_holding = getattr(screen, "is_holding", False) or "<" in text
         return "" if screen.is_holding else feed(screen, text)
 
-    patch(Screen, "feed", hold)
+    patch(TextChecks, "feed", hold)
 
 
 def trim_the_history(patch):
@@ -86,8 +86,8 @@ def give_up_early(patch):
 
 
 def lose_a_word(patch):
-    feed = Screen.feed
-    patch(Screen, "feed", lambda screen, text: feed(screen, text.replace("Tan0", "")))
+    feed = TextChecks.feed
+    patch(TextChecks, "feed", lambda screen, text: feed(screen, text.replace("Tan0", "")))
 
 
 def crash_the_race(patch):

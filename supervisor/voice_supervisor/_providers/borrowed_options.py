@@ -1,77 +1,104 @@
-"""The options of a backup that belongs to the application, which other sessions may be using."""
+"""Changes the options of a backup that the application owns, and changes them back afterwards.
+
+When an application calls `update_options`, as it does to switch language, the backups must follow.
+But a backup that was passed in as an instance may be serving other sessions too. So the change is
+put off until that backup is needed, and is undone when the call ends.
+
+A plugin has no way to report its options. The old values are therefore found by comparing its
+fields before and after the update.
+"""
 
 import dataclasses
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet, WeakValueDictionary
 
-Fields = dict[str, Any]
+_Fields = dict[str, Any]
 
 
-class _Loan:
-    """What a plugin was set to before the first of the calls that now have it changed."""
+class _SavedField(NamedTuple):
+    """The value that one field had before any call changed it."""
+
+    record: _Fields
+    """The `__dict__` that holds the field."""
+    name: str
+    value: Any
+
+
+class _OriginalOptions:
+    """What one plugin was set to at first. Every call that borrows the plugin shares this."""
 
     def __init__(self) -> None:
         self.borrowers = WeakSet[object]()
-        self.options: set[str] = set()
-        """The names of those that were given to its `update_options`."""
-        self.earlier: dict[tuple[int, str], tuple[Fields, Any]] = {}
-        """By record and name, each field that was changed: its record, and the value it had."""
+        """The `BorrowedOptions` whose changes are in force."""
+        self.option_names: set[str] = set()
+        """The options that have been given to the plugin's `update_options`."""
+        self.fields: dict[tuple[int, str], _SavedField] = {}
+        """Each field that has changed, by the id of its record and its name."""
 
 
-_loans: WeakValueDictionary[int, _Loan] = WeakValueDictionary()
+# The key is the id of the plugin, which may not be hashable.
+_originals: WeakValueDictionary[int, _OriginalOptions] = WeakValueDictionary()
 
 
 class BorrowedOptions:
-    """Holds a call's changes back until the plugin serves, and undoes them when the call ends."""
+    """One call's changes to one of the application's plugins. Its `Candidate` drives it."""
 
     def __init__(self, plugin: object) -> None:
         self._plugin = plugin
-        self._pending: Fields = {}
-        self._loan = _loans.setdefault(id(plugin), _Loan())
+        self._pending: _Fields = {}
+        self._original = _originals.setdefault(id(plugin), _OriginalOptions())
 
     @property
-    def is_behind(self) -> bool:
+    def has_pending(self) -> bool:
+        """Whether any change has been deferred and not yet applied."""
         return bool(self._pending)
 
-    def defer(self, options: Fields) -> None:
+    def defer(self, options: _Fields) -> None:
+        """Remember these options until `apply` is called."""
         self._pending |= options
 
-    def apply(self, update: Callable[..., object]) -> None:
-        """`update` is the plugin's `update_options`."""
+    def apply(self, update_options: Callable[..., object]) -> None:
+        """Give the deferred options to the plugin's `update_options`, and save what that alters."""
         options = self._pending
         if not options:
             return
         self._pending = {}
-        self._loan.borrowers.add(self)
-        self._loan.options.update(options)
-        before = [(fields, dict(fields)) for fields in self._records()]
-        update(**options)
-        for fields, copy in before:
-            for name, value in copy.items():
-                if fields.get(name) is not value:
-                    self._loan.earlier.setdefault((id(fields), name), (fields, value))
+        self._original.borrowers.add(self)
+        self._original.option_names.update(options)
 
-    def restore(self, update: Callable[..., object]) -> None:
-        """It is left to the last of the calls that have changed it."""
-        loan = self._loan
-        loan.borrowers.discard(self)
-        if loan.borrowers:
+        snapshots = [(record, dict(record)) for record in self._records()]
+        update_options(**options)
+
+        for record, snapshot in snapshots:
+            for name, value in snapshot.items():
+                if record.get(name) is not value:
+                    saved = _SavedField(record, name, value)
+                    self._original.fields.setdefault((id(record), name), saved)
+
+    def restore(self, update_options: Callable[..., object]) -> None:
+        """Undo the changes, unless another call still has the plugin. The last one undoes all."""
+        original = self._original
+        original.borrowers.discard(self)
+        if original.borrowers:
             return
-        earlier = [(fields, name, value) for (_, name), (fields, value) in loan.earlier.items()]
-        loan.earlier.clear()
-        if options := {name: value for _, name, value in earlier if name in loan.options}:
-            # This lets it drop connections that were opened with ours. It cannot unset an option,
-            # and may refuse to, so the fields are then written back as well.
-            with suppress(Exception):
-                update(**options)
-        for fields, name, value in earlier:
-            fields[name] = value
+        saved = list(original.fields.values())
+        original.fields.clear()
 
-    def _records(self) -> Iterator[Fields]:
-        """Plugins keep their options on themselves, or in a plain record."""
+        # This lets the plugin drop connections that it opened with our options.
+        options = {each.name: each.value for each in saved if each.name in original.option_names}
+        if options:
+            with suppress(Exception):
+                update_options(**options)
+
+        # `update_options` cannot unset an option, and may refuse to, so write the fields back too.
+        for field in saved:
+            field.record[field.name] = field.value
+
+    def _records(self) -> Iterator[_Fields]:
+        """Yield the places where a plugin keeps options: on itself, or in a plain record."""
         yield vars(self._plugin)
         for member in vars(self._plugin).values():
             if dataclasses.is_dataclass(member) or isinstance(member, SimpleNamespace):

@@ -1,9 +1,16 @@
-"""Finds a vendor's plugin, and calls its constructor with options that were typed as text.
+"""Builds a plugin instance from a provider's name, such as `openai/gpt-4.1?temperature=0.2`.
 
-A plugin is a module with any of `STT`, `LLM`, `TTS` and `realtime.RealtimeModel`, as each of
-LiveKit's is. One in the entry-point group `vendors` comes first. It may set `API_KEY_ENV`, as a
-profile would, and if it has files to fetch ahead of time, it has
-`download(modality, model, options)`.
+The vendor's part of the name selects a module that has any of `STT`, `LLM`, `TTS` and
+`realtime.RealtimeModel`. It is the first of these:
+
+1. The vendor's entry in the entry-point group `voice_supervisor.vendors`.
+2. The `module` of the vendor's profile.
+3. `livekit.plugins.<vendor>`.
+
+The module may set `API_KEY_ENV`, as a profile would. If it has files to fetch ahead of time, it has
+a function `download(modality, model, options)`.
+
+The name's options are text, so each is converted to the type that the constructor declares.
 """
 
 import contextlib
@@ -32,74 +39,81 @@ from voice_supervisor._config.values import did_you_mean
 
 from .profile import profile_named, profiles
 
+_Constructor = Callable[..., object]
+
 
 class MisnamedProvider(ValueError):
-    """The vendor or an option does not exist, so trying again will not help."""
+    """A provider's vendor, model or option does not exist, so trying again will not help.
+
+    A plugin of your own may raise this from its constructor. Say in the message what to change.
+    """
 
 
 class UnavailableProvider(ValueError):
-    """The provider is named correctly, but has no key or could not be built."""
+    """A provider is named correctly, but has no key or could not be built.
+
+    A plugin of your own may raise this from its constructor. A call skips the provider, and tries
+    to build it again later.
+    """
 
 
 @functools.cache
 def load(vendor: str) -> object:
-    """Import a vendor's plugin. LiveKit allows its first import only on the main thread."""
+    """Import and return a vendor's module. LiveKit needs the main thread for a first import."""
     entry = installed("vendors").get(vendor)
-    module = profile_named(vendor).module
-    module = entry.module if entry else module or f"livekit.plugins.{vendor.replace('-', '_')}"
-    if not (entry or module in sys.modules or importlib.util.find_spec(module)):
-        raise MisnamedProvider(_not_installed(vendor))
+    module = profile_named(vendor).module or f"livekit.plugins.{vendor.replace('-', '_')}"
+    if entry:
+        module = entry.module
+    elif module not in sys.modules and not importlib.util.find_spec(module):
+        raise MisnamedProvider(_explain_missing_vendor(vendor))
+
     try:
         return entry.load() if entry else importlib.import_module(module)
     except Exception as error:
         reason = _one_line(error)
-        if threading.current_thread() is not threading.main_thread() and "main thread" in reason:
+        if not _is_main_thread() and "main thread" in reason:
             reason += f"; import {module} at the top of the agent's file"
         raise UnavailableProvider(f"the {vendor} plugin cannot be imported: {reason}") from error
 
 
 def preload() -> None:
-    """Import the usual plugins now, as a call may run on another thread."""
-    if threading.current_thread() is threading.main_thread():
-        modules = [module for profile in profiles() for module in profile.preload]
-        for module in (*modules, *(entry.module for entry in installed("vendors").values())):
-            with contextlib.suppress(Exception):  # building its provider reports it
-                importlib.import_module(module)
+    """Import the usual plugins while on the main thread, since a call may run on another."""
+    if not _is_main_thread():
+        return
+
+    modules = [module for profile in profiles() for module in profile.preload]
+    modules += [entry.module for entry in installed("vendors").values()]
+    for module in modules:
+        with contextlib.suppress(Exception):  # building its provider reports the error
+            importlib.import_module(module)
 
 
 def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -> object:
-    """Make the LiveKit plugin instance. Raises ValueError with one line that says why not."""
-    vendor = spec.vendor
-    plugin = load(spec.vendor)
+    """Make the plugin instance for a name, set to `language` unless the name has its own.
+
+    Raises `MisnamedProvider` or `UnavailableProvider`, with one line that says why.
+    """
+    module = load(spec.vendor)
     profile = profile_named(spec.vendor)
     model = spec.model or profile.default_models.get(modality, "")
-    try:
-        factory = profile.constructor(plugin, modality, model)
-    except ImportError as error:  # a part of the plugin that needs an extra
-        raise MisnamedProvider(_one_line(error)) from None
-    if factory is None:
-        lacks = "realtime model" if modality == "realtime" else modality.upper()
-        raise MisnamedProvider(f"the {vendor} plugin has no {lacks}; name another")
+    constructor = _find_constructor(spec.vendor, module, modality, model)
 
-    texts = dict(spec.options)
-    if model:
-        texts["model"] = model
-    texts.pop("api_key_env", None)
-    arguments = {name: _argument(factory, name, text) for name, text in texts.items()}
-
+    arguments = _parse_options(constructor, spec, model)
     if language and modality != "llm" and not spec.has_own_language:
-        arguments = (
-            taken_by(factory, profile.language_options(modality, model, language)) | arguments
-        )
+        language_options = profile.language_options(modality, model, language)
+        arguments = accepted_options(constructor, language_options) | arguments
 
-    required_key = key_variable(spec)
-    key = lookup(required_key or f"{vendor.upper().replace('-', '_')}_API_KEY")
-    if required_key and not key:
-        raise UnavailableProvider(f"{required_key} is not set; add it to the environment or .env")
-    if key and (required_key or "api_key" in inspect.signature(factory).parameters):
+    required_variable = key_variable(spec)
+    key = lookup(required_variable or f"{spec.vendor.upper().replace('-', '_')}_API_KEY")
+    if required_variable and not key:
+        raise UnavailableProvider(
+            f"{required_variable} is not set; add it to the environment or .env"
+        )
+    if key and (required_variable or "api_key" in inspect.signature(constructor).parameters):
         arguments["api_key"] = key
+
     try:
-        return factory(**arguments)
+        return constructor(**arguments)
     except MisnamedProvider:
         raise
     except Exception as error:
@@ -108,28 +122,35 @@ def build(spec: ProviderSpec, modality: Modality, language: str | None = None) -
 
 
 def key_variable(spec: ProviderSpec) -> str | None:
-    """The variable without which it cannot be built."""
+    """Return the environment variable without which the provider cannot be built, if any."""
     usual = getattr(load(spec.vendor), "API_KEY_ENV", profile_named(spec.vendor).api_key_env)
     return spec.options.get("api_key_env") or usual
 
 
-def taken_by(function: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
+def accepted_options(function: Callable[..., object], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the options that the function has a parameter for."""
     parameters = inspect.signature(function).parameters
     return {name: value for name, value in options.items() if name in parameters}
 
 
 def download(spec: ProviderSpec, modality: Modality | None, language: str | None) -> Path | None:
-    """Fetch a provider's files, and say where they are. None if it has none."""
+    """Fetch a provider's model files, and return their folder. Return None if it has none."""
     fetch: Callable[..., Path | None] | None = getattr(load(spec.vendor), "download", None)
     options = dict(spec.options)
-    profile = profile_named(spec.vendor)
     if language:
+        profile = profile_named(spec.vendor)
         options = profile.language_options(modality or "stt", spec.model, language) | options
     return fetch(modality, spec.model, options) if callable(fetch) else None
 
 
 def download_named(vendor: str) -> None:
-    """Fetch the files of each of this vendor's providers that the settings name."""
+    """Fetch the model files for each of a vendor's providers that the settings name.
+
+    This calls the `download(modality, model, options)` of the vendor's module once for each.
+
+    Args:
+        vendor: The vendor's name, as in `vendor/model`.
+    """
     settings = Settings()
     for modality in MODALITIES:
         for spec in settings._providers_for(modality):
@@ -137,48 +158,83 @@ def download_named(vendor: str) -> None:
                 download(spec, modality, settings.language)
 
 
-def _not_installed(vendor: str) -> str:
-    """Only a package that LiveKit itself lists is advised, since anyone may register another."""
-    listed = re.findall(r"livekit-plugins-([\w-]+)", " ".join(requires("livekit-agents") or ()))
-    if (package := vendor.replace("_", "-")) in listed:
+def _find_constructor(vendor: str, module: object, modality: Modality, model: str) -> _Constructor:
+    try:
+        constructor = profile_named(vendor).constructor(module, modality, model)
+    except ImportError as error:  # this part of the plugin needs an extra
+        raise MisnamedProvider(_one_line(error)) from None
+
+    if constructor is None:
+        missing = "realtime model" if modality == "realtime" else modality.upper()
+        raise MisnamedProvider(f"the {vendor} plugin has no {missing}; name another")
+    return constructor
+
+
+def _explain_missing_vendor(vendor: str) -> str:
+    # Only a package that LiveKit itself lists is advised, since anyone may register another.
+    requirements = " ".join(requires("livekit-agents") or ())
+    listed = re.findall(r"livekit-plugins-([\w-]+)", requirements)
+    package = vendor.replace("_", "-")
+    if package in listed:
         return f"no plugin for {vendor} is installed; run `pip install livekit-plugins-{package}`"
+
     known = {*listed, *installed("vendors"), *(profile.name for profile in profiles())} - {vendor}
     close = did_you_mean(vendor, sorted(known))
     fix = f"did you mean {close}?" if close else "write vendor/model, as in docs/settings.md"
     return f"no vendor is called {vendor}; {fix}"
 
 
-def _argument(factory: Callable[..., object], name: str, text: str) -> object:
-    """`text`, as the type that the constructor declares for `name`."""
-    parameters = inspect.signature(factory).parameters
-    if name not in parameters and not any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        known = [option for option in parameters if not option.startswith(("_", "api_key"))]
-        close = did_you_mean(name, [*known, "api_key_env", "swap_after", "hedge_after"])
-        fix = f"did you mean {close}?" if close else f"the plugin takes {', '.join(known)}"
-        raise MisnamedProvider(f"unknown option {name}; {fix}")
+def _parse_options(constructor: _Constructor, spec: ProviderSpec, model: str) -> dict[str, object]:
+    """Return the constructor's arguments for a name's model and options."""
+    texts = dict(spec.options)
+    texts.pop("api_key_env", None)
+    if model:
+        texts["model"] = model
+    return {name: _parse_option(constructor, name, text) for name, text in texts.items()}
+
+
+def _parse_option(constructor: _Constructor, name: str, text: str) -> object:
+    """Convert `text` to the type that the constructor declares for `name`."""
+    parameters = inspect.signature(constructor).parameters
+    _check_option_exists(name, parameters)
     if name == "model":  # vendors add models faster than plugins list them
         return text
 
     as_json: object = text
     with contextlib.suppress(ValueError):
         as_json = json.loads(text)
-    declared = _declared_type(factory, parameters.get(name))
+
+    declared = _declared_type(constructor, parameters.get(name))
     if declared is None:
         return as_json
-    for candidate in (text, as_json, [text]):
+    for reading in (text, as_json, [text]):
         with contextlib.suppress(ValidationError):
-            return declared.validate_python(candidate)
+            return declared.validate_python(reading)
     raise MisnamedProvider(f"option {name} must be {parameters[name].annotation}")
 
 
+def _check_option_exists(name: str, parameters: Mapping[str, inspect.Parameter]) -> None:
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    if takes_any or name in parameters:
+        return
+
+    known = [option for option in parameters if not option.startswith(("_", "api_key"))]
+    close = did_you_mean(name, [*known, "api_key_env", "swap_after", "hedge_after"])
+    fix = f"did you mean {close}?" if close else f"the plugin takes {', '.join(known)}"
+    raise MisnamedProvider(f"unknown option {name}; {fix}")
+
+
 def _declared_type(
-    factory: Callable[..., object], parameter: inspect.Parameter | None
+    constructor: _Constructor, parameter: inspect.Parameter | None
 ) -> TypeAdapter[Any] | None:
+    """Return a validator for the parameter's annotation, or None if it has no usable one."""
     if parameter is None or parameter.annotation is parameter.empty:
         return None
-    target = factory.func if isinstance(factory, functools.partial) else factory
+    target = constructor.func if isinstance(constructor, functools.partial) else constructor
     function = inspect.unwrap(target.__init__ if inspect.isclass(target) else target)
-    # One annotation at a time, since another may name a type imported only for type checkers.
+
+    # Only this annotation is resolved, since another may name a type that is imported only for
+    # type checkers.
     holder = SimpleNamespace(__annotations__={"value": parameter.annotation})
     try:
         hint = get_type_hints(holder, function.__globals__)["value"]
@@ -187,6 +243,11 @@ def _declared_type(
         return None
 
 
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def _one_line(error: Exception, *, hide: str | None = None) -> str:
+    """Return the error's message on one line, with the secret `hide` masked."""
     text = str(error).replace(hide, "***") if hide else str(error)
     return " ".join(text.split()) or type(error).__name__

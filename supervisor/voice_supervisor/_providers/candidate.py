@@ -1,4 +1,16 @@
-"""One provider in a chain: how it is built, what it is called, and its own deadlines."""
+"""One provider in one call's chain: its plugin, its identity and its options.
+
+A chain's entry is a `vendor/model` name, a factory function, or a plugin instance. The candidate
+hides the difference from the rest of the runtime, but it decides who owns the plugin:
+
+    Entry     Built by         May be shared  Closed by
+    name      the supervisor   no             the supervisor
+    factory   the factory      yes            the supervisor
+    instance  the application  yes            the application
+
+A candidate starts with no plugin. `make_plugin` runs the factory, which may fail and be tried again
+later, and `adopt` then puts the plugin into service.
+"""
 
 from __future__ import annotations
 
@@ -19,125 +31,145 @@ from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._config.specs import Provider
 from voice_supervisor._faults.inject import inject_faults
 from voice_supervisor._livekit.optional import unwrap
+from voice_supervisor._livekit.probe import check_vendor
 from voice_supervisor_policies.speech_rate import SpeechRate
 from voice_supervisor_policies.stutter import Lag
 
 from .borrowed_options import BorrowedOptions
-from .building import build, taken_by
-from .diagnosis import note_wait
+from .building import accepted_options, build
+from .error_details import remember_retry_after
+from .plugin_types import check_plugin_type, is_plugin
 from .profile import LastResort, Vendor, profile_named, profile_of, vendor_of
 from .sharing import intercept, is_supervised, set_unshared, supervising
 from .sharing import metrics_sink as metrics_sink
 
-_BASES: dict[Modality, type] = {
-    "stt": stt.STT,
-    "llm": llm.LLM,
-    "tts": tts.TTS,
-    "realtime": llm.RealtimeModel,
-}
-_OWN_LIMITS = ("hedge_after", "swap_after", "turn_deadline")
+_OVERRIDABLE_LIMITS = ("hedge_after", "swap_after", "turn_deadline")
 _REQUEST_METHODS = {"stt": ("stream", "recognize"), "tts": ("stream", "synthesize")}
+# The plugin's own time-out is this much longer than the deadline, so that the deadline comes first.
+_TIMEOUT_MARGIN_SECONDS = 2
+_DIGEST_LENGTH = 24  # hexadecimal digits
 
 
 class Candidate:
+    """A provider that may be asked to serve a request, and what this call has learned about it."""
+
     def __init__(self, modality: Modality, entry: object) -> None:
+        """Describe a chain's entry, and build nothing. Raises `TypeError` for a wrong type."""
         provider = entry if isinstance(entry, Provider) else Provider(entry)
         source = provider.source
         if isinstance(source, str):
             source = specs.parse_spec(source)
         spec = source if isinstance(source, specs.ProviderSpec) else None
 
+        # What the entry says
         self.modality = modality
+        self.spec = spec
+        """The parsed name, if the entry is a name."""
+        self.instance: Any = source if is_plugin(source) else None
+        """The application's own plugin, if the entry is an instance."""
+        default_name = spec.name if spec else getattr(source, "__name__", "factory")
+        self.name = provider.name or default_name
+        """What logs and events call the provider. It is unique in its pool once it is built."""
+        self._is_name_final = bool(provider.name or (spec and spec.model))
+        self._overrides = _overrides_of(spec, provider)
+        self._factory = self._choose_factory(source)
+
+        # What is known once it is built
         self.plugin: Any = None
         self.build_error: Exception | None = None
-        self.name = provider.name or (spec.name if spec else getattr(source, "__name__", "factory"))
-        self.vendor = self.host = ""
         self.profile = Vendor()
-        self.last_resort: LastResort | None = None
+        self.vendor = ""
+        self.host = ""
+        """The endpoint's host name, or the vendor's name if that is unknown."""
         self.key = ""
-        """Names the endpoint, model and API key, for health. Holds no secret."""
+        """A hash of the endpoint, model and API key, under which health is kept."""
         self.account: str | None = None
-        """Shared by every provider that bills the same key."""
-        self.sends_usage = self.limits_streams = False
+        """A hash that is the same for every provider that bills the same API key."""
+        self.last_resort: LastResort | None = None
+        """The plugin, if it is a `LastResort`."""
+
+        # What this call has seen of it
+        self.sends_usage = False
+        """Whether the LLM has ended a reply with token counts, so that their lack is suspicious."""
         self.silent_turns: set[str] = set()
-        """The caller's turns that a model has answered with nothing, since its last output."""
+        """The caller's turns that the LLM has answered with nothing, since its last output."""
+        self.limits_streams = False
+        """Whether the voice has hit a rate limit, and so gets one stream at a time."""
         self.speech_rate = SpeechRate()
+        """How quickly the voice speaks."""
         self.lag = Lag()
-        """What this call has heard of a voice."""
-        self.instance = source if isinstance(source, tuple(_BASES.values())) else None
-        """The application's own plugin, which is not the supervisor's to close."""
-        self.own_language = one_language(spec.options.get("language")) if spec else None
-        """What it was set to by the application, or by its plugin's default."""
+        """How far the voice's audio has fallen behind real time."""
+
+        # Its language and other options
+        self.own_language = single_language(spec.options.get("language")) if spec else None
+        """The language that the application, or the plugin's default, set it to."""
         self.follows_language = spec is not None and not spec.has_own_language
+        """Whether it is set to the call's language, as a name with no language option is."""
         self.speaks_language = True
+        """False if it cannot serve in the call's language, and so is tried last."""
+        self.is_update_target = False
+        """Whether the application's last `update_options` was for this provider, as the first."""
         self._language: LanguageCode | None = None
-        self.is_addressed = False
-        """The application last changed this provider's options, and not another's that it backs."""
+        """The language that it was last given, which a borrowed plugin may not have yet."""
         self._borrowed: BorrowedOptions | None = None
         self._has_served = False
-        self.spec = spec
-        self._is_named = bool(provider.name or (spec and spec.model))
-        self._options = {
-            option: value
-            for owner in (spec, provider)
-            for option in specs.OWN_OPTIONS
-            if (value := getattr(owner, option, None)) is not None
-        }
+
         self._listeners: list[tuple[str, Callable[..., None]]] = []
-        if modality in PIPELINE:  # a realtime model has no events but its sessions'
+        if modality in PIPELINE:  # a realtime model's events come from its sessions
             self._listeners += [("error", self._on_error), ("metrics_collected", self._on_metrics)]
-        self._factory: Callable[[], object]
-        if spec:
-            self._factory = lambda: build(spec, modality, self._language)
-        elif callable(source) and self.instance is None:
-            if inspect.iscoroutinefunction(source):
-                raise TypeError(f"{modality}: the factory {self.name} must not be async")
-            self._factory = source
-        else:
-            check_kind(modality, source)
-            self._factory = lambda: source
+
+    # Limits and capabilities
 
     @property
     def max_characters(self) -> int | None:
-        limit: int | None = self._options.get("max_characters", self.profile.max_characters)
+        """The most text that the voice takes in one request, if it has a limit."""
+        limit: int | None = self._overrides.get("max_characters", self.profile.max_characters)
         return limit
 
     @property
     def repeatable(self) -> bool | None:
-        """What the user has said of it, if anything."""
-        choice: bool | None = self._options.get("repeatable")
+        """Whether the application says that a request is safe to send twice. None if unsaid."""
+        choice: bool | None = self._overrides.get("repeatable")
         return choice
 
     @property
     def streams(self) -> bool:
-        """A stream adapter only makes one request after another, as the supervisor can itself."""
+        """Whether the STT or TTS really streams."""
+        # A stream adapter only makes one request after another, as the supervisor can itself.
         is_adapter = isinstance(self.plugin, stt.StreamAdapter | tts.StreamAdapter)
         return bool(self.plugin.capabilities.streaming) and not is_adapter
 
-    def limits(self, defaults: Limits) -> Limits:
-        return replace(defaults, **self.own_limits)
-
     @property
     def own_limits(self) -> dict[str, Any]:
-        return {name: value for name, value in self._options.items() if name in _OWN_LIMITS}
+        """The time limits that the entry sets for this provider alone."""
+        overrides = self._overrides.items()
+        return {name: value for name, value in overrides if name in _OVERRIDABLE_LIMITS}
+
+    def limits(self, defaults: Limits) -> Limits:
+        """Return the modality's limits, with this provider's own in their place."""
+        return replace(defaults, **self.own_limits)
 
     def conn_options(self, defaults: Limits) -> APIConnectOptions:
-        """For a request outside any call."""
-        timeout = max(self.limits(defaults).turn_deadline + 2, self.profile.least_timeout)
-        return APIConnectOptions(max_retry=0, timeout=timeout)
+        """Return the connection options for a request outside any call, such as `doctor` makes."""
+        timeout = self.limits(defaults).turn_deadline + _TIMEOUT_MARGIN_SECONDS
+        return APIConnectOptions(max_retry=0, timeout=max(timeout, self.profile.least_timeout))
+
+    # Building and closing
 
     def build(self, taken_names: Collection[str], language: str | None) -> bool:
-        """For use outside any call, and so without the faults that the settings ask for."""
-        if (plugin := self.make(one_language(language))) is not None:
-            self.adopt(plugin, taken_names, None)
-        return plugin is not None
+        """Make and adopt the plugin for use outside any call. Return whether that worked."""
+        plugin = self.make_plugin(single_language(language))
+        if plugin is None:
+            return False
+        self.adopt(plugin, taken_names, None)
+        return True
 
-    def make(self, language: LanguageCode | None) -> Any:
-        """Run the factory, which may be slow. None if it fails."""
+    def make_plugin(self, language: LanguageCode | None) -> Any:
+        """Run the factory, which may be slow. If it fails, set `build_error` and return None."""
         self._language = language if self.follows_language else None
         try:
             plugin = self._factory()
-            check_kind(self.modality, plugin)
+            check_plugin_type(self.modality, plugin)
         except Exception as error:
             secrets.scrub(error)
             self.build_error = error
@@ -145,204 +177,277 @@ class Candidate:
         return plugin
 
     def adopt(self, plugin: Any, taken_names: Collection[str], settings: Settings | None) -> None:
+        """Put a plugin from `make_plugin` into service.
+
+        Args:
+            plugin: The plugin.
+            taken_names: The names of the pool's other providers, which this one must not share.
+            settings: The call's settings, which may ask for scripted faults. None outside a call.
+        """
         self.plugin = plugin
         self.build_error = None
         set_unshared(unwrap(plugin), self.spec is not None or settings is None)
         self._identify(taken_names)
         self._read_language()
+
         if settings is not None:
             self.plugin = inject_faults(
                 plugin, modality=self.modality, name=self.name, settings=settings
             )
-        if self.plugin is not plugin:  # real calls may share the health store
+        if self.plugin is not plugin:
+            # Scripted faults must not bench the provider for real calls that share a health store.
             self.key = _digest(self.key, "staging")
             self.account = None
+
         if self.spec is None and self.modality in PIPELINE:
-            self._share(unwrap(plugin))
+            self._prepare_for_sharing(unwrap(plugin))
         for event, listener in self._listeners:
             self.plugin.on(event, listener)
 
-    @property
-    def reported_language(self) -> LanguageCode | None:
-        with log_and_suppress("profile"):
-            return one_language(self.profile.language(unwrap(self.plugin)))
-        return None
-
-    def speaks(self, language: LanguageCode) -> bool:
-        return self.profile.speaks(unwrap(self.plugin), language.language)
-
-    @property
-    def language_in_use(self) -> LanguageCode | None:
-        """What it will be set to when it next serves, if that is known."""
-        is_behind = self._borrowed and self._borrowed.is_behind
-        return self._language if is_behind else self.reported_language
-
-    def set_language(self, language: LanguageCode | None) -> None:
-        """One that cannot speak it is left as it is, since it would refuse every request."""
-        if language and language != self._language and self.speaks(language):
-            plugin = unwrap(self.plugin)
-            self.update(self.profile.language_options(self.modality, plugin.model, language))
-            self._language = language
-
-    def update(self, options: Mapping[str, Any]) -> None:
-        """Give it those of the options that its `update_options` takes."""
-        update = getattr(unwrap(self.plugin), "update_options", None)
-        if update and (taken := taken_by(update, options)):
-            self.speech_rate.forget()
-            if self.instance is not None and not self.is_addressed:
-                self._borrowed = self._borrowed or BorrowedOptions(unwrap(self.plugin))
-                self._borrowed.defer(taken)
-                if self._has_served:  # it may have a stream open
-                    self.catch_up()
-            else:
-                with supervising():
-                    update(**taken)
-
-    def catch_up(self) -> None:
-        """It is about to serve, so give it the options that were held back."""
-        self._has_served = True
-        if self._borrowed:
-            with log_and_suppress("update_options"), supervising():
-                self._borrowed.apply(unwrap(self.plugin).update_options)
-
-    def update_as_asked(self, *arguments: Any, **options: Any) -> Any:
-        """The application's own call. A `language` that the plugin does not take is left out."""
-        update = getattr(unwrap(self.plugin), "update_options", None)
-        if "language" in options and update and _takes_language(update):
-            self._language = one_language(options["language"])
-        elif "language" in options:
-            del options["language"]
-            if not (arguments or options):
-                return None
-        self.speech_rate.forget()
-        self.catch_up()
-        self._borrowed = None  # what the application sets is not ours to undo
-        return unwrap(self.plugin).update_options(*arguments, **options)
-
-    def is_alike(self, other: Candidate) -> bool:
-        """Whether a vendor's own options for one, such as a voice's id, hold for the other."""
-        one = unwrap(self.plugin)
-        two = unwrap(other.plugin)
-        # Behind a gateway, a model's name begins with its maker's.
-        makers = {each.model.rpartition("/")[0] for each in (one, two)}
-        return type(one) is type(two) and self.vendor == other.vendor and len(makers) == 1
-
     def listen(self, event: str, listener: Callable[..., None]) -> None:
-        """Until the call ends, even if the plugin is built later."""
+        """Listen to one of the plugin's events until the call ends, even if it is built later."""
         self._listeners.append((event, listener))
         if self.plugin is not None:
             self.plugin.on(event, listener)
 
     async def aclose(self) -> None:
-        if self.plugin is not None:
-            for event, listener in self._listeners:
-                self.plugin.off(event, listener)
-            if self._borrowed:
-                self._borrowed.restore(unwrap(self.plugin).update_options)
-            if self.instance is None:
-                await self.plugin.aclose()
-            else:
-                set_unshared(unwrap(self.plugin), False)
-            if self.spec:  # a factory may have passed in a client that others share
-                await self.profile.release(unwrap(self.plugin))
+        """Close the plugin or, if it is the application's instance, leave it as it was found."""
+        if self.plugin is None:
+            return
+        for event, listener in self._listeners:
+            self.plugin.off(event, listener)
+        if self._borrowed:
+            self._borrowed.restore(unwrap(self.plugin).update_options)
 
-    def _share(self, own: Any) -> None:
-        """Other sessions may be using it too."""
-        intercept(own, own, "emit", _emit_as_a_first_try)
-        for method in _REQUEST_METHODS.get(self.modality, ()):
-            intercept(own, own, method, _catch_up_first)
+        if self.instance is None:
+            await self.plugin.aclose()
+        else:
+            set_unshared(unwrap(self.plugin), False)
+        if self.spec:  # a factory may have passed in a client that others share
+            await self.profile.release(unwrap(self.plugin))
+
+    def _choose_factory(self, source: object) -> Callable[[], object]:
+        if spec := self.spec:
+            return lambda: build(spec, self.modality, self._language)
+
+        if callable(source) and self.instance is None:
+            if inspect.iscoroutinefunction(source):
+                raise TypeError(f"{self.modality}: the factory {self.name} must not be async")
+            return source
+
+        check_plugin_type(self.modality, source)
+        return lambda: source
 
     def _identify(self, taken_names: Collection[str]) -> None:
-        own = unwrap(self.plugin)
+        """Find the plugin's profile, let that prepare it, and work out its name and health keys."""
+        plugin = unwrap(self.plugin)
         self.profile = profile_of(self.plugin)
-        if self.spec and type(self.profile) is Vendor:
+        if self.spec and type(self.profile) is Vendor:  # no profile claims its class
             self.profile = profile_named(self.spec.vendor)
-        self.last_resort = own if isinstance(own, LastResort) else None
-        keys: list[str] = []
-        endpoint = host = ""
+        self.last_resort = plugin if isinstance(plugin, LastResort) else None
+
+        if members := self.profile.private_members:
+            check_vendor(self.profile.name or type(self.profile).__name__, members)
+
+        # A profile may be a third party's, so no error in it is allowed to stop the call.
+        api_keys: list[str] = []
+        endpoint = ""
+        host = ""
         with log_and_suppress("profile"):
-            keys = self.profile.secrets(own)
-            secrets.remember(keys)
+            api_keys = self.profile.secrets(plugin)
+            secrets.remember(api_keys)
         with log_and_suppress("profile"):
-            endpoint = self.profile.endpoint(own)
+            endpoint = self.profile.endpoint(plugin)
             host = urlsplit(endpoint).hostname or ""
         with log_and_suppress("profile"):
-            self.profile.prepare(own)
-        self.vendor, model = self.profile.name or vendor_of(self.plugin), self.plugin.model
+            self.profile.prepare(plugin)
+
+        self.vendor = self.profile.name or vendor_of(self.plugin)
         self.host = host or self.vendor
-        if not self._is_named:
+        model = self.plugin.model
+        if not self._is_name_final:
             self.name = self.vendor if model == "unknown" else f"{self.vendor}/{model}"
-        name = self.name
-        twins = 1
-        while self.name in taken_names:
-            twins += 1
-            self.name = f"{name}#{twins}"
-        self.key = _digest(self.modality, endpoint or self.name, model, *keys)
-        self.account = _digest(self.vendor, self.host, *keys) if keys else None
+        self.name = _unique_name(self.name, taken_names)
+
+        self.key = _digest(self.modality, endpoint or self.name, model, *api_keys)
+        self.account = _digest(self.vendor, self.host, *api_keys) if api_keys else None
+
+    def _prepare_for_sharing(self, plugin: Any) -> None:
+        """Keep our use of a plugin from harming other sessions that may be using it too."""
+        intercept(plugin, plugin, "emit", _emit_as_first_try)
+        for method in _REQUEST_METHODS.get(self.modality, ()):
+            intercept(plugin, plugin, method, _request_with_deferred_options)
+
+    def _on_error(self, event: Any) -> None:
+        if is_supervised(unwrap(self.plugin)):
+            remember_retry_after(event.error)
+
+    def _on_metrics(self, metrics: Any) -> None:
+        """Forward the metrics only if they are for one of this candidate's own requests."""
+        if sink := metrics_sink.get(None):
+            candidate, forward = sink
+            if candidate is self:
+                forward(metrics)
+
+    # Language and other options
+
+    @property
+    def reported_language(self) -> LanguageCode | None:
+        """The language that the plugin is set to at this moment, if its profile can tell."""
+        with log_and_suppress("profile"):
+            return single_language(self.profile.language(unwrap(self.plugin)))
+        return None
+
+    @property
+    def language_in_use(self) -> LanguageCode | None:
+        """The language that the plugin will be set to when it next serves, if that is known."""
+        if self._borrowed and self._borrowed.has_pending:
+            return self._language
+        return self.reported_language
+
+    def speaks(self, language: LanguageCode) -> bool:
+        """Whether the model may support this language. False only if it is known not to."""
+        return self.profile.speaks(unwrap(self.plugin), language.language)
+
+    def set_language(self, language: LanguageCode | None) -> None:
+        """Switch to a language, unless the model lacks it and so would refuse every request."""
+        if language and language != self._language and self.speaks(language):
+            model = unwrap(self.plugin).model
+            self.follow_update(self.profile.language_options(self.modality, model, language))
+            self._language = language
+
+    def update_for_application(self, *arguments: Any, **options: Any) -> Any:
+        """Make the application's own call of `update_options`, and return its result.
+
+        A `language` that the plugin does not take is left out, since it is for the whole chain.
+        """
+        plugin = unwrap(self.plugin)
+        if "language" in options:
+            if _takes_language(plugin):
+                self._language = single_language(options["language"])
+            else:
+                del options["language"]
+                if not (arguments or options):
+                    return None
+
+        self.speech_rate.forget()
+        self.apply_deferred_options()
+        self._borrowed = None  # what the application sets is not ours to undo
+        return plugin.update_options(*arguments, **options)
+
+    def follow_update(self, options: Mapping[str, Any]) -> None:
+        """Make a change of the supervisor's own, with the options that the plugin takes.
+
+        If the plugin is a backup that the application owns, the change waits until it serves.
+        """
+        plugin = unwrap(self.plugin)
+        update_options = getattr(plugin, "update_options", None)
+        if not update_options:
+            return
+        accepted = accepted_options(update_options, options)
+        if not accepted:
+            return
+        self.speech_rate.forget()
+
+        if self.instance is None or self.is_update_target:
+            with supervising():
+                update_options(**accepted)
+            return
+
+        self._borrowed = self._borrowed or BorrowedOptions(plugin)
+        self._borrowed.defer(accepted)
+        if self._has_served:  # it may have a stream open
+            self.apply_deferred_options()
+
+    def apply_deferred_options(self) -> None:
+        """Give the plugin the options that were held back, because it is about to serve."""
+        self._has_served = True
+        if self._borrowed:
+            with log_and_suppress("update_options"), supervising():
+                self._borrowed.apply(unwrap(self.plugin).update_options)
+
+    def shares_options_with(self, other: Candidate) -> bool:
+        """Whether a vendor's own options, such as a voice's id, mean the same to both providers."""
+        ours = unwrap(self.plugin)
+        theirs = unwrap(other.plugin)
+        # Behind a gateway, a model's name begins with its maker's.
+        is_same_maker = ours.model.rpartition("/")[0] == theirs.model.rpartition("/")[0]
+        return type(ours) is type(theirs) and self.vendor == other.vendor and is_same_maker
 
     def _read_language(self) -> None:
+        """Learn which language a newly built plugin is really set to."""
         with log_and_suppress("profile"):
             found = self.reported_language
             if self._language is None:
-                self.own_language = self._language = found or self.own_language
-            elif found and found.language != self._language.language:  # its name has fixed one
+                self.own_language = found or self.own_language
+                self._language = self.own_language
+            elif found and found.language != self._language.language:
+                # It was built for another language, so its model or voice has fixed this one.
                 self.own_language = found
                 self._language = found
                 self.follows_language = False
 
-    def _on_error(self, event: Any) -> None:
-        if is_supervised(unwrap(self.plugin)):
-            note_wait(event.error)
 
-    def _on_metrics(self, metrics: Any) -> None:
-        if (sink := metrics_sink.get(None)) and sink[0] is self:
-            sink[1](metrics)
-
-
-def one_language(value: object) -> LanguageCode | None:
-    """None for a list, or for a word such as `multi` or `auto`."""
+def single_language(value: object) -> LanguageCode | None:
+    """Return the one language that an option names. None for a list, `multi` or `auto`."""
     code = LanguageCode(value) if isinstance(value, str) else None
-    return code if code and len(code.language) in (2, 3) else None
+    is_iso_code = code and len(code.language) in (2, 3)
+    return code if is_iso_code else None
 
 
-def check_kind(modality: Modality, plugin: object) -> None:
-    name = type(plugin).__name__
-    if isinstance(plugin, llm.DuplexModel | llm.DuplexRealtimeAdapter):
-        raise TypeError(
-            f"{name} is a duplex model, which talks over the caller and cannot be supervised; "
-            "use a realtime model that takes turns, or separate STT, LLM and TTS providers"
-        )
-    if isinstance(plugin, llm.RealtimeModel) and modality != "realtime":
-        raise TypeError(f"{modality}: {name} is a realtime model; list it under realtime")
-    if not isinstance(plugin, base := _BASES[modality]):
-        raise TypeError(
-            f"{modality}: expected a LiveKit {base.__name__}, a vendor/model name or a "
-            f"factory, not {name}"
-        )
+def _overrides_of(spec: specs.ProviderSpec | None, provider: Provider) -> dict[str, Any]:
+    """Return the supervisor's own options that an entry sets. `Provider`'s outrank the name's."""
+    overrides = {}
+    for owner in (spec, provider):
+        for option in specs.OWN_OPTIONS:
+            value = getattr(owner, option, None)
+            if value is not None:
+                overrides[option] = value
+    return overrides
 
 
-def _takes_language(update: Callable[..., object]) -> bool:
-    parameters = inspect.signature(update).parameters.values()
+def _unique_name(name: str, taken_names: Collection[str]) -> str:
+    """Return the name, with `#2`, `#3` and so on after it if it is taken."""
+    unique = name
+    number = 1
+    while unique in taken_names:
+        number += 1
+        unique = f"{name}#{number}"
+    return unique
+
+
+def _takes_language(plugin: object) -> bool:
+    update_options = getattr(plugin, "update_options", None)
+    if not update_options:
+        return False
+    parameters = inspect.signature(update_options).parameters.values()
     return any(each.name == "language" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
-def _catch_up_first(request: Callable[..., Any], /, *arguments: Any, **options: Any) -> Any:
+def _request_with_deferred_options(
+    request: Callable[..., Any], /, *arguments: Any, **options: Any
+) -> Any:
+    """Stand in for a shared plugin's request method, and first apply this call's options."""
     if sink := metrics_sink.get(None):
-        sink[0].catch_up()
+        candidate, _ = sink
+        candidate.apply_deferred_options()
     return request(*arguments, **options)
 
 
-def _emit_as_a_first_try(emit: Callable[..., None], event: str, *arguments: Any) -> None:
-    """We allow a plugin no retries of its own, so it calls every error unrecoverable.
+def _emit_as_first_try(emit: Callable[..., None], event: str, *arguments: Any) -> None:
+    """Stand in for a shared plugin's `emit`, and mark an error that can be retried as recoverable.
 
-    A bare session that shares the plugin would count that towards ending its own call.
+    We allow a plugin no retries of its own, so it calls every error unrecoverable. A bare session
+    that shares the plugin would count that towards ending its own call.
     """
     report = arguments[0] if event == "error" and arguments else None
-    is_livekits = isinstance(report, llm.LLMError | stt.STTError | tts.TTSError)
-    if report and is_livekits and isinstance(report.error, APIError) and report.error.retryable:
-        report.recoverable = True
+    if isinstance(report, llm.LLMError | stt.STTError | tts.TTSError):
+        is_retryable = isinstance(report.error, APIError) and report.error.retryable
+        if is_retryable:
+            report.recoverable = True
     emit(event, *arguments)
 
 
 def _digest(*parts: str) -> str:
-    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:24]
+    """Hash the parts, so that a key made from a secret can be stored and logged."""
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:_DIGEST_LENGTH]

@@ -1,4 +1,8 @@
-"""What a call is made from, as the `Supervisor`, the worker and `doctor` all see it."""
+"""The chains that an application has configured, before any provider is built.
+
+Chains come either from the arguments of `Supervisor(...)` or from the settings. The `Supervisor`,
+the worker's start-up and `doctor` all read them from this one record, so that they agree.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,49 +17,79 @@ from .building import key_variable
 
 @dataclass(frozen=True)
 class ConfiguredChains:
-    """Behind realtime models, a default chain is a spare: it is whatever of it has a key."""
+    """Each modality's entries, and where they came from.
+
+    When realtime models are named, an STT, LLM or TTS chain that is left at its default is only
+    there to fall back on. Such a chain is a *spare*. Its providers that have no API key are left
+    out, and are not an error.
+    """
 
     settings: Settings
     entries: Mapping[Modality, Sequence[object]]
+    """Each chain's names, factories and instances, best first."""
     language: str | None
     is_in_code: bool = True
+    """Whether the chains were given to `Supervisor(...)`, and not read from the settings."""
     spares: tuple[Modality, ...] = ()
     missing_keys: tuple[str, ...] = ()
+    """The environment variables for lack of which providers were left out of the spares."""
 
     @classmethod
     def of(cls, settings: Settings) -> "ConfiguredChains":
-        """The chains that the settings ask for."""
-        specs = {modality: settings._providers_for(modality) for modality in MODALITIES}
-        unnamed = (m for m in PIPELINE if f"{m}_providers" not in settings.model_fields_set)
-        spares = tuple(unnamed) if specs["realtime"] else ()
-        needed = {spec: key_variable(spec) for modality in spares for spec in specs[modality]}
-        missing = {spec: name for spec, name in needed.items() if name and not lookup(name)}
-        specs |= {m: tuple(spec for spec in specs[m] if spec not in missing) for m in spares}
-        keys = tuple(dict.fromkeys(missing.values()))
+        """Return the chains that the settings ask for."""
+        entries = {modality: settings._providers_for(modality) for modality in MODALITIES}
+        spares: tuple[Modality, ...] = ()
+        if entries["realtime"]:
+            spares = tuple(each for each in PIPELINE if not _is_named_in(settings, each))
+
+        missing_keys: list[str] = []
+        for modality in spares:
+            usable = []
+            for spec in entries[modality]:
+                key = key_variable(spec)
+                if not key or lookup(key):
+                    usable.append(spec)
+                elif key not in missing_keys:
+                    missing_keys.append(key)
+            entries[modality] = tuple(usable)
+
         return cls(
-            settings, specs, settings.language, is_in_code=False, spares=spares, missing_keys=keys
+            settings,
+            entries,
+            settings.language,
+            is_in_code=False,
+            spares=spares,
+            missing_keys=tuple(missing_keys),
         )
 
     def source(self, modality: Modality) -> str:
-        """Where the user would change a chain."""
+        """Return the argument or variable with which the user would change a chain."""
         if self.is_in_code:
             return f"Supervisor({modality}=...)"
         return variable(f"{modality}_providers")
 
     def is_default(self, modality: Modality) -> bool:
-        return not (self.is_in_code or f"{modality}_providers" in self.settings.model_fields_set)
+        """Whether the user has left this chain at its default."""
+        return not (self.is_in_code or _is_named_in(self.settings, modality))
 
     @property
     def left_out(self) -> str | None:
-        """Which spares have no provider left, and what to do about it."""
-        if not (empty := [m.upper() for m in self.spares if not self.entries[m]]):
+        """Advice for the user if a spare has no provider left, and otherwise None."""
+        empty = [modality for modality in self.spares if not self.entries[modality]]
+        if not empty:
             return None
-        settings = ", ".join(f"{modality}_PROVIDERS" for modality in empty)
+
+        settings = ", ".join(f"{modality.upper()}_PROVIDERS" for modality in empty)
         return (
             "the realtime models have no pipeline to fall back on; "
             f"set {' or '.join(self.missing_keys)}, or else set {settings}, if only to off"
         )
 
     def warn_of_left_out(self) -> None:
+        """Log a warning if a spare has no provider left."""
         if self.left_out:
             log.warning("default_chains_left_out", advice=self.left_out)
+
+
+def _is_named_in(settings: Settings, modality: Modality) -> bool:
+    return f"{modality}_providers" in settings.model_fields_set

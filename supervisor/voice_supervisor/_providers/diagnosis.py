@@ -1,20 +1,28 @@
-"""Turns whatever an attempt raised into a failure of a known kind."""
+"""The errors that an attempt can raise, and the diagnosis of any error as a kind of failure.
+
+The `Kind` of a failure decides whether the provider is asked again, and whether it is benched.
+`diagnose` takes the first of these that says anything:
+
+1. The kind that a `NoOutput` carries.
+2. The vendor's profile.
+3. The error's HTTP status and error codes.
+4. The class of the exception.
+
+A vendor's message may quote the caller or a key. So a diagnosis also has a short `cause`, which is
+built only from parts that are safe to log.
+"""
 
 from __future__ import annotations
 
 import fnmatch
 import json
 import re
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import aiohttp
 from livekit.agents import APIConnectionError, APIError, APIStatusError, APITimeoutError, llm
-from pydantic import BaseModel
 
 from voice_supervisor._base import secrets
 from voice_supervisor._base.log import log_and_suppress
@@ -22,19 +30,28 @@ from voice_supervisor._base.records import Attempt, Modality
 from voice_supervisor_policies import failures
 from voice_supervisor_policies.failures import Failure, Kind
 
+from .error_details import error_codes, full_message, http_status, retry_after
 from .profile import Vendor, profiles
 
-_CODE = re.compile(r"[a-z][a-z_]{2,47}")  # safe to log, unlike the message beside it
-_UNREADABLE = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
+# An error code of this form is an identifier, and not free text, so it is safe to log.
+_LOGGABLE_CODE = re.compile(r"[a-z][a-z_]{2,47}")
+# What an SDK raises when a response does not have the shape that it expects.
+_PARSING_ERRORS = (AttributeError, KeyError, TypeError, json.JSONDecodeError)
 # An SDK's words for an option that it does not have: Python's own, and pydantic's.
 _UNKNOWN_OPTION = re.compile(
     r"unexpected keyword argument '(\w+)'|^(\w+)\n +Extra inputs are not permitted", re.MULTILINE
 )
-_asked_to_wait: WeakKeyDictionary[APIError, float] = WeakKeyDictionary()
 
 
 class NoOutput(APIError):
-    """A failure of a known kind, such as one that the plugin missed. The message is logged."""
+    """A request failed in a known way, such as one that the plugin itself did not notice.
+
+    A plugin of your own may raise this from a request, to say exactly what kind of failure it had.
+
+    Args:
+        kind: The kind of failure, which decides whether the provider is retried or benched.
+        message: A short cause. It is logged, so it must not hold the caller's words or a secret.
+    """
 
     def __init__(self, kind: Kind, message: str) -> None:
         super().__init__(message)
@@ -42,38 +59,34 @@ class NoOutput(APIError):
 
 
 class Doubtful(NoOutput):
-    """An answer that is right if no provider has a better one, and a failure if one has."""
+    """An attempt gave an answer that may be wrong, such as a silence or one that failed a check.
+
+    The race keeps the answer in reserve. It is used if no provider has a better one, and counts as
+    a failure if one has.
+    """
 
     def __init__(self, kind: Kind, message: str, answer: Any = None) -> None:
         super().__init__(kind, message)
         self.answer = answer
-        """What to pass on if it stands."""
+        """What to pass on if the answer stands."""
 
 
 class AllProvidersFailed(APIError):
-    """No provider could serve a request."""
+    """No provider of a modality could serve a request."""
 
     def __init__(self, modality: Modality, attempts: Sequence[Attempt], since: float) -> None:
-        causes = dict.fromkeys(f"{a.provider}: {a.cause}" for a in attempts)
+        causes = dict.fromkeys(f"{attempt.provider}: {attempt.cause}" for attempt in attempts)
         summary = "; ".join(causes) or "none could be built"
         super().__init__(f"no {modality} provider could serve ({summary})", retryable=False)
         self.attempts = tuple(attempts)
         self.since = since
+        """When the failures began, on the event loop's clock."""
         self.kinds = {Kind(attempt.kind) for attempt in attempts if attempt.kind}
 
     @property
     def first_cause(self) -> Exception:
+        """The first error that an attempt raised, or this one if none did."""
         return next((attempt.error for attempt in self.attempts if attempt.error), self)
-
-    def as_first_cause(self) -> APIError:
-        """An error that `except APIStatusError` and the like catch, as they would the plugin's."""
-        cause = self.first_cause
-        if not isinstance(cause, APIError) or cause is self:
-            return self
-        twin = type(cause).__new__(type(cause), *cause.args)  # constructors differ
-        vars(twin).update(vars(cause))
-        twin.__notes__ = [*getattr(cause, "__notes__", ()), self.message]
-        return twin
 
     @property
     def is_rate_limit(self) -> bool:
@@ -82,21 +95,42 @@ class AllProvidersFailed(APIError):
 
     @property
     def is_outage(self) -> bool:
+        """Whether the providers were at fault, and not the request, so that a retry may work."""
         return Kind.FILTERED not in self.kinds and any(kind.is_outage for kind in self.kinds)
+
+    def as_first_cause(self) -> APIError:
+        """Return a copy of the first cause, with this error's message as a note.
+
+        An application's `except APIStatusError` catches the copy, as it would the plugin's error.
+        If the first cause is no `APIError`, this error is returned instead.
+        """
+        cause = self.first_cause
+        if not isinstance(cause, APIError) or cause is self:
+            return self
+
+        copy = type(cause).__new__(type(cause), *cause.args)  # each class has its own constructor
+        vars(copy).update(vars(cause))
+        copy.__notes__ = [*getattr(cause, "__notes__", ()), self.message]
+        return copy
 
 
 @dataclass(frozen=True)
 class Diagnosis:
+    """What one error means for the provider that raised it."""
+
     failure: Failure
     cause: str
+    """A short description that is safe to log, such as "HTTP 429 rate_limit_exceeded"."""
     error: Exception
 
     @classmethod
     def of_silence(cls, kind: Kind, cause: str) -> Diagnosis:
+        """Return the diagnosis for a failure in which nothing was raised, such as a hang."""
         return diagnose(NoOutput(kind, cause))
 
 
 def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
+    """Classify an error from a provider with this profile, and mask any secrets in the error."""
     secrets.scrub(error)
     if isinstance(error, NoOutput):
         return Diagnosis(Failure(error.kind), error.message, error)
@@ -104,105 +138,73 @@ def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
     with log_and_suppress("profile"):
         if profile and (known := profile.diagnose(error)):
             failure, cause = known
-            return Diagnosis(
-                replace(failure, retry_after=failure.retry_after or _wait(error)), cause, error
-            )
-    by_code = _kind_by_code(codes := list(_codes(error)), profile)
-    codes = [code for code in codes if _CODE.fullmatch(code)]
-    status = next(_statuses(error), None)
-    if status or codes or by_code:
-        kind = failures.classify(status, by_code, _text(error))
-        cause = " ".join([f"HTTP {status}" if status else "error", *codes[:1]])
-    elif isinstance(error, APITimeoutError | TimeoutError):
-        kind = Kind.TIMEOUT
-        cause = "timed out"
-    elif isinstance(error, APIConnectionError | APIStatusError | aiohttp.ClientError | OSError):
-        *_, root = secrets.causes(error, contexts=False)
-        # The plugins call everything a connection error.
-        if isinstance(root, TypeError | ValueError) and (odd := _UNKNOWN_OPTION.search(str(root))):
-            kind = Kind.REJECTED
-            cause = f"does not take {odd[1] or odd[2]}"
-        elif isinstance(root, _UNREADABLE):
-            kind = Kind.SERVER
-            cause = "unreadable response"
-        else:
-            kind = Kind.CONNECTION
-            cause = f"connection failed ({type(root).__name__})"
-    elif isinstance(error, llm.RealtimeError):  # a request that its session never answered
-        is_late = "timed out" in str(error)
-        kind, cause = (Kind.TIMEOUT, "timed out") if is_late else (Kind.SERVER, "request failed")
-    elif isinstance(error, APIError):
-        no_audio = error.message.startswith("no audio frames")
-        kind, cause = (Kind.EMPTY, "no audio") if no_audio else (Kind.SERVER, "bad response")
-    else:
-        kind = Kind.CRASH
-        cause = f"raised {type(error).__name__}"
-    return Diagnosis(
-        Failure(kind, _wait(error), failures.is_about_the_call(kind, str(error))), cause, error
-    )
+            wait = failure.retry_after or retry_after(error)
+            return Diagnosis(replace(failure, retry_after=wait), cause, error)
+
+    kind, cause = _classify_response(error, profile) or _classify_exception(error)
+    failure = Failure(kind, retry_after(error), failures.is_about_the_call(kind, str(error)))
+    return Diagnosis(failure, cause, error)
 
 
-def note_wait(error: Exception) -> None:
-    """Call from a plugin's `error` event: by the time it is raised, the response is gone."""
-    secrets.scrub(error)
+def _classify_response(error: Exception, profile: Vendor | None) -> tuple[Kind, str] | None:
+    """Return the kind and cause from the vendor's status and codes, or None if it gave neither."""
+    codes = list(error_codes(error))
+    kind_by_code = _kind_by_code(codes, profile)
+    loggable_codes = [code for code in codes if _LOGGABLE_CODE.fullmatch(code)]
+    status = http_status(error)
+    if not (status or loggable_codes or kind_by_code):
+        return None
+
+    cause = f"HTTP {status}" if status else "error"
+    if loggable_codes:
+        cause += f" {loggable_codes[0]}"
+    return failures.classify(status, kind_by_code, full_message(error)), cause
+
+
+def _kind_by_code(codes: Sequence[str], profile: Vendor | None) -> Kind | None:
+    """Look the codes up in the provider's own table, and then in those that all vendors share."""
+    tables = [profile.error_codes] if profile else []
+    tables += [each.common_error_codes for each in profiles()]
+
+    found = None
+    for table in tables:
+        for pattern, kind in table.items():
+            if not fnmatch.filter(codes, pattern):
+                continue
+            # An error has both a code and a type, and any other kind says more than a rate limit.
+            if kind is not Kind.RATE_LIMIT:
+                return kind
+            found = kind
+    return found
+
+
+def _classify_exception(error: Exception) -> tuple[Kind, str]:
+    """Return the kind and cause of an error that has no status or code."""
+    if isinstance(error, APITimeoutError | TimeoutError):
+        return Kind.TIMEOUT, "timed out"
+
+    if isinstance(error, APIConnectionError | APIStatusError | aiohttp.ClientError | OSError):
+        return _classify_connection_error(error)
+
+    if isinstance(error, llm.RealtimeError):  # a request that its session never answered
+        if "timed out" in str(error):
+            return Kind.TIMEOUT, "timed out"
+        return Kind.SERVER, "request failed"
+
     if isinstance(error, APIError):
-        _asked_to_wait[error] = _wait_in(error)
+        if error.message.startswith("no audio frames"):
+            return Kind.EMPTY, "no audio"
+        return Kind.SERVER, "bad response"
+
+    return Kind.CRASH, f"raised {type(error).__name__}"
 
 
-def _statuses(error: Exception) -> Iterator[int]:
-    # A websocket's refused handshake is often wrapped as a connection error, or not at all.
-    for link in secrets.causes(error, contexts=False):
-        if isinstance(link, aiohttp.WSServerHandshakeError) and link.status >= 400:
-            yield link.status
-        elif link is error and isinstance(link, APIStatusError) and 100 <= link.status_code < 600:
-            yield link.status_code  # not a websocket's close code
+def _classify_connection_error(error: Exception) -> tuple[Kind, str]:
+    """Go by the root cause, because the plugins call any unexpected error a connection error."""
+    *_, root = secrets.causes(error, contexts=False)
 
-
-def _wait(error: Exception) -> float:
-    noted = _asked_to_wait.get(error) if isinstance(error, APIError) else None
-    return noted or _wait_in(error) or failures.wait_in_message(_text(error))
-
-
-def _text(error: Exception) -> str:
-    return " ".join(map(str, secrets.causes(error, contexts=False)))
-
-
-def _wait_in(error: Exception) -> float:
-    for link in secrets.causes(error):
-        headers = getattr(getattr(link, "response", link), "headers", None)
-        if isinstance(headers, Mapping):
-            # The `items` of the websockets package raises for a header that comes twice.
-            pairs = getattr(headers, "raw_items", headers.items)()
-            return failures.retry_after({str(k).lower(): str(v) for k, v in pairs}, time.time())
-    return 0.0
-
-
-def _kind_by_code(codes: Sequence[str], own: Vendor | None) -> Kind | None:
-    tables = [own.error_codes if own else {}, *(each.common_error_codes for each in profiles())]
-    kinds = [
-        kind for table in tables for code, kind in table.items() if fnmatch.filter(codes, code)
-    ]
-    # An error has both a code and a type, and any other says more than a rate limit.
-    return min(kinds, key=lambda kind: kind is Kind.RATE_LIMIT, default=None)
-
-
-def _codes(error: Exception) -> Iterator[str]:
-    # An error inside a stream arrives as a connection error, with its body on the cause.
-    for link in secrets.causes(error, contexts=False):
-        body: Any = getattr(link, "body", None) or getattr(link, "message", None)
-        if isinstance(link, llm.RealtimeError):
-            body = {"code": link.code}
-        if isinstance(body, BaseModel):
-            body = dict(body)
-        if isinstance(body, str):
-            with suppress(ValueError, RecursionError):
-                body = json.loads(body)
-        if isinstance(body, list) and len(body) == 1:
-            body = body[0]
-        if isinstance(body, Mapping) and isinstance(body.get("error"), Mapping):
-            body = body["error"]
-        if isinstance(body, Mapping):
-            values = [body.get("code"), body.get("type")]
-            if isinstance(details := body.get("details"), list):
-                values += [each.get("reason") for each in details if isinstance(each, Mapping)]
-            yield from (v for v in values if isinstance(v, str))
+    if isinstance(root, TypeError | ValueError) and (option := _UNKNOWN_OPTION.search(str(root))):
+        return Kind.REJECTED, f"does not take {option[1] or option[2]}"
+    if isinstance(root, _PARSING_ERRORS):
+        return Kind.SERVER, "unreadable response"
+    return Kind.CONNECTION, f"connection failed ({type(root).__name__})"

@@ -1,4 +1,9 @@
-"""Every provider of one modality in one call: it builds them, keeps them warm, and closes them."""
+"""Owns every provider of one modality in one call, from building them to closing them.
+
+A call may have several chains for a modality, since an agent's own model heads a chain of its own.
+The chains share their candidates through the pool. A provider that cannot be built at first is
+skipped, and the pool keeps trying to build it in the background.
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -14,17 +19,22 @@ from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import Pulse, Tasks
 from voice_supervisor._config.settings import Settings
 
-from .candidate import Candidate, one_language
+from .candidate import Candidate, single_language
 from .keep_warm import keep_warm
 from .language import CallLanguage
 
-_FIRST_PAUSE = 2.0
-_LONGEST_PAUSE = 60.0
-_LONGEST_HURRY = 1.0
-_CLOSE_DEADLINE = 3.0
+# The pause between tries to build a provider doubles from the first of these to the second.
+_FIRST_REBUILD_PAUSE_SECONDS = 2.0
+_MAX_REBUILD_PAUSE_SECONDS = 60.0
+# How long a caller, whom every built provider has failed, is kept waiting for one more to be built.
+_URGENT_REBUILD_WAIT_SECONDS = 1.0
+# A plugin that hangs as it closes must not hold up the end of the call.
+_CLOSE_TIMEOUT_SECONDS = 3.0
 
 
 class ProviderPool:
+    """Builds, updates, warms and closes the candidates of one modality."""
+
     def __init__(
         self,
         modality: Modality,
@@ -34,25 +44,41 @@ class ProviderPool:
         log: BoundLogger,
     ) -> None:
         self.candidates: list[Candidate] = []
+        """Every provider in any of the chains, built or not."""
         self.on_built: list[Callable[[Candidate], None]] = []
+        """Callbacks for each provider as it is built."""
         self._modality = modality
         self._settings = settings
+        self._language = language
         self._tasks = tasks
         self._log = log
-        self._language = language
+
         self._updates: dict[Candidate, dict[str, Any]] = {}
-        self._warm: tuple[Sequence[Candidate], asyncio.Task[None]] | None = None
-        self._rebuilding: asyncio.Task[None] | None = None
-        self._is_needed = asyncio.Event()
-        self._tried = Pulse()
+        """The options that the application gave each first choice, for providers built later."""
+        self._warm_chain: Sequence[Candidate] | None = None
+        self._warm_task: asyncio.Task[None] | None = None
+        self._rebuild_task: asyncio.Task[None] | None = None
+        self._rebuild_requested = asyncio.Event()
+        self._rebuild_round_ended = Pulse()
 
     def enlist(self, entries: Sequence[object]) -> list[Candidate]:
-        """Build a chain's providers. One that cannot be built stays in, to be tried later."""
+        """Add a chain's entries to the pool, build them, and return their candidates in order.
+
+        One that cannot be built stays in the chain, to be tried later. Raises `ValueError` if none
+        can be built.
+        """
         chain = [self._candidate_for(entry) for entry in entries]
         if chain == self.candidates:  # the call's own chain, and not an agent's model
             self._language.use(chain)
-        failed = [c for c in chain if c.plugin is None and not self._adopt(c, self._make(c))]
-        reasons = {c: secrets.mask(f"{c.name}: {c.build_error}") for c in failed}
+
+        failed = []
+        for candidate in chain:
+            if candidate.plugin is None:
+                self._adopt(candidate, self._make_plugin(candidate))
+            if candidate.plugin is None:
+                failed.append(candidate)
+
+        reasons = {each: secrets.mask(f"{each.name}: {each.build_error}") for each in failed}
         if chain and failed == chain:
             raise ValueError(
                 f"no {self._modality} provider could be built ({'; '.join(reasons.values())})"
@@ -61,51 +87,64 @@ class ProviderPool:
             self._log.warning(
                 "provider_skipped", modality=self._modality, provider=candidate.name, cause=reason
             )
+
         self._language.align()
         return list(dict.fromkeys(chain))
 
     def warm(self, chain: Sequence[Candidate], serving: Callable[[], Candidate]) -> None:
-        """Keep the active agent's chain warm, and no other."""
-        if self._warm and self._warm[0] is chain:
+        """Make this the active agent's chain, and keep it warm in place of the last one."""
+        if chain is self._warm_chain:
             return
         self._language.use(chain)
         self._start_rebuilding()
-        if self._warm:
-            self._warm[1].cancel()
-        self._warm = chain, self._tasks.spawn(keep_warm(chain, serving))
+
+        if self._warm_task:
+            self._warm_task.cancel()
+        self._warm_task = self._tasks.spawn(keep_warm(chain, serving))
+        self._warm_chain = chain
 
     def update_options(self, chain: Sequence[Candidate], *arguments: Any, **options: Any) -> Any:
-        """A language is for every provider. Other options are for the first and those like it."""
-        first, *others = (candidate for candidate in chain if candidate.plugin is not None)
-        before = first.reported_language
+        """Apply the application's `update_options` to a chain, and return the first's result.
+
+        A language goes to every provider, and `model` to the first alone. Any other option goes to
+        the first, and to the backups for which it means the same.
+        """
+        first, *backups = (candidate for candidate in chain if candidate.plugin is not None)
+        language_before = first.reported_language
         for candidate in chain:
-            candidate.is_addressed = candidate is first
-        result = first.update_as_asked(*arguments, **options)
+            candidate.is_update_target = candidate is first
+        result = first.update_for_application(*arguments, **options)
+
         # A backup is there to be another model.
         shared = {name: value for name, value in options.items() if name != "model"}
         self._updates[first] = self._updates.get(first, {}) | shared
-        for other in others:
-            _pass_on(shared, first, other)
-        if utils.is_given(language := options.get("language", NOT_GIVEN)):
-            self._language.change(chain, language)
-        elif first.reported_language != before:  # some change language by their model or voice
-            self._language.change(chain, first.reported_language)
+        for backup in backups:
+            _copy_update(shared, first, backup)
+
+        language = options.get("language", NOT_GIVEN)
+        if utils.is_given(language):
+            self._language.switch(chain, language)
+        elif first.reported_language != language_before:  # a new model or voice has changed it
+            self._language.switch(chain, first.reported_language)
         else:
             self._language.align()
         return result
 
     async def rebuild_now(self) -> bool:
-        """Every built provider has failed. True if another has been built since."""
-        if not (unbuilt := self._unbuilt):
+        """Try the unbuilt providers at once, as the others have failed. True if one gets built."""
+        unbuilt = self._unbuilt
+        if not unbuilt:
             return False
+
         self._start_rebuilding()
-        self._is_needed.set()
+        self._rebuild_requested.set()
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_HURRY):
-                await self._tried.wait()
+            async with asyncio.timeout(_URGENT_REBUILD_WAIT_SECONDS):
+                await self._rebuild_round_ended.wait()
         return any(candidate.plugin is not None for candidate in unbuilt)
 
     async def aclose(self) -> None:
+        """Close every provider. A failure to close is logged, and not raised."""
         await asyncio.gather(*map(self._close, self.candidates))
 
     @property
@@ -113,57 +152,73 @@ class ProviderPool:
         return [candidate for candidate in self.candidates if candidate.plugin is None]
 
     def _candidate_for(self, entry: object) -> Candidate:
+        """Return a new candidate, unless the entry is an instance that already has one."""
         for candidate in self.candidates:
             if candidate.instance is entry and entry is not None:
                 return candidate
-        self.candidates.append(Candidate(self._modality, entry))
-        return self.candidates[-1]
 
-    def _make(self, candidate: Candidate) -> Any:
-        return candidate.make(self._language.wanted_by(candidate))
+        candidate = Candidate(self._modality, entry)
+        self.candidates.append(candidate)
+        return candidate
 
-    def _adopt(self, candidate: Candidate, plugin: Any) -> bool:
-        if plugin is not None:
-            taken = {other.name for other in self.candidates if other.plugin is not None}
-            candidate.adopt(plugin, taken, self._settings)
-            for listener in self.on_built:
-                listener(candidate)
-            for first, options in self._updates.items():
-                _pass_on(options, first, candidate)
-        return plugin is not None
+    def _make_plugin(self, candidate: Candidate) -> Any:
+        return candidate.make_plugin(self._language.wanted_by(candidate))
+
+    def _adopt(self, candidate: Candidate, plugin: Any) -> None:
+        """Put a new plugin into service, with the updates that it has missed. None is ignored."""
+        if plugin is None:
+            return
+
+        taken_names = {other.name for other in self.candidates if other.plugin is not None}
+        candidate.adopt(plugin, taken_names, self._settings)
+        for callback in self.on_built:
+            callback(candidate)
+        for first, options in self._updates.items():
+            _copy_update(options, first, candidate)
 
     def _start_rebuilding(self) -> None:
-        if self._unbuilt and (self._rebuilding is None or self._rebuilding.done()):
-            self._rebuilding = self._tasks.spawn(self._rebuild())
+        is_running = self._rebuild_task is not None and not self._rebuild_task.done()
+        if self._unbuilt and not is_running:
+            self._rebuild_task = self._tasks.spawn(self._rebuild_with_backoff())
 
-    async def _rebuild(self) -> None:
-        """A factory may be slow to fail, so it runs in a thread, and no healthy turn waits."""
-        pause = _FIRST_PAUSE
+    async def _rebuild_with_backoff(self) -> None:
+        pause = _FIRST_REBUILD_PAUSE_SECONDS
         while self._unbuilt:
             with suppress(TimeoutError):
                 async with asyncio.timeout(pause):
-                    await self._is_needed.wait()
-            self._is_needed.clear()
+                    await self._rebuild_requested.wait()
+            self._rebuild_requested.clear()
+
             for candidate in self._unbuilt:
-                plugin = await asyncio.to_thread(self._make, candidate)
-                if plugin is None and "event loop" in str(candidate.build_error):
-                    plugin = self._make(candidate)  # it makes something that needs one
-                self._adopt(candidate, plugin)
+                await self._rebuild(candidate)
             self._language.align()
-            self._tried.send()
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            self._rebuild_round_ended.send()
+            pause = min(2 * pause, _MAX_REBUILD_PAUSE_SECONDS)
+
+    async def _rebuild(self, candidate: Candidate) -> None:
+        # A factory may be slow to fail, so it runs in a thread, and no healthy turn waits for it.
+        plugin = await asyncio.to_thread(self._make_plugin, candidate)
+        if plugin is None and "event loop" in str(candidate.build_error):
+            plugin = self._make_plugin(candidate)  # it creates something that needs the loop
+        self._adopt(candidate, plugin)
 
     async def _close(self, candidate: Candidate) -> None:
         try:
-            async with asyncio.timeout(_CLOSE_DEADLINE):
+            async with asyncio.timeout(_CLOSE_TIMEOUT_SECONDS):
                 await candidate.aclose()
         except Exception as error:
             self._log.warning("provider_close_failed", provider=candidate.name, **describe(error))
 
 
-def _pass_on(options: dict[str, Any], first: Candidate, other: Candidate) -> None:
+def _copy_update(options: dict[str, Any], first: Candidate, backup: Candidate) -> None:
+    """Give a backup the options that `first` was given, if they mean the same to it."""
     with log_and_suppress("update_options"):
-        if other.is_alike(first):
-            # One language is set in each model's own way, but the likes of `multi` only so.
-            is_portable = one_language(options.get("language")) is not None
-            other.update({n: v for n, v in options.items() if n != "language" or not is_portable})
+        if not backup.shares_options_with(first):
+            return
+
+        # `CallLanguage` sets a real language in each model's own way. A value such as `multi` can
+        # only be copied.
+        copied = dict(options)
+        if single_language(options.get("language")) is not None:
+            del copied["language"]
+        backup.follow_update(copied)

@@ -1,7 +1,8 @@
-"""What a vendor's profile says, and how the profile for a plugin is found.
+"""`Vendor`, the base class of vendors' profiles, and the registry that finds a plugin's profile.
 
-The runtime names no vendor. It asks a `Vendor`, whose own answers are the cautious ones for a
-plugin that nobody has described. Defining a subclass registers it.
+The runtime names no vendor. Whatever it needs to know about one, it asks of a profile. Profiles
+register themselves as they are defined, and those in the entry-point group
+`voice_supervisor.profiles` are imported on first use.
 """
 
 from __future__ import annotations
@@ -24,211 +25,378 @@ from voice_supervisor_policies.failures import Failure, Kind
 
 from .reply_reader import ReplyReader
 
-_SECRETS_NAME = re.compile(r"(^|_)(?<!cache_)(key|secret|token)$")
+# The name of a field that holds a secret. A prompt's `cache_key` is not one.
+_SECRET_FIELD = re.compile(r"(^|_)(?<!cache_)(key|secret|token)$")
+# This is long, so that a model whose turn detection is unknown is not doubted while it waits.
+_DEFAULT_TURN_WAIT_SECONDS = 8.0
+
 _registered: dict[str, Vendor] = {}
 
 
 class Vendor:
-    """All that is known about one vendor. Every `plugin` given to a method is the vendor's own."""
+    """A profile: all that the supervisor knows about one vendor and its LiveKit plugin.
+
+    Any plugin works without a profile, since the defaults here are cautious ones for a plugin that
+    nobody has described. To add what is particular to a vendor, define a subclass, which registers
+    it. Every member is optional::
+
+        class Acme(Vendor):
+            name = "acme"
+            api_key_env = "ACME_API_KEY"
+            default_models = {"llm": "large"}
+            error_codes = {"wallet_empty": Kind.CREDIT}
+
+    Import the file at the top of your agent's, or name it in the entry-point group
+    `voice_supervisor.profiles`, which the commands also see. A profile that ships to others should
+    not import its plugin, which may not be installed.
+
+    A profile applies to instances of the classes in its `module` or in `livekit.plugins.<name>`,
+    and to any that it `recognises`. One instance of it, made with no arguments, serves every call.
+    A `plugin` or `session` that is given to a method is the vendor's own object, with any of
+    LiveKit's adapters taken off.
+    """
+
+    # Building a provider from its name
 
     name: ClassVar[str] = ""
-    """As in `name/model`. One without a name is for a family of plugins."""
+    """The vendor's part of `vendor/model`. A profile with no name is for a family of plugins."""
     module: ClassVar[str] = ""
-    """Where its `STT`, `LLM` and `TTS` are, if not in `livekit.plugins.<name>`."""
+    """The module that has the vendor's `STT`, `LLM` and `TTS`, if not `livekit.plugins.<name>`."""
     preload: ClassVar[Sequence[str]] = ()
-    """Modules to import with the supervisor. LiveKit's plugins need the main thread for that."""
+    """Modules to import along with the supervisor, if they are installed.
+
+    LiveKit's plugins can first be imported only on the main thread, and a call may run on another.
+    """
     api_key_env: ClassVar[str | None] = None
-    """The variable that it cannot do without."""
+    """The environment variable for the API key, if no provider can be built without one.
+
+    Its value is given to the constructor as `api_key`.
+    """
     default_models: ClassVar[Mapping[Modality, str]] = {}
-    max_characters: ClassVar[int | None] = None
-    """The most text that a voice takes in one request."""
-    least_timeout: ClassVar[float] = 0.0
-    """For a vendor that refuses a request with a shorter one."""
-    repeatable: ClassVar[bool] = False
-    """Whether its `LLM` only asks a model, and runs no tools, so that it is safe to ask twice."""
-    read_only_tools: ClassVar[Sequence[str]] = ()
-    """The class names of those of its provider tools that change nothing, such as a search."""
-    retirements: ClassVar[Mapping[str, tuple[date, str]]] = {}
-    """When each model ends, and what to do about it."""
-    error_codes: ClassVar[Mapping[str, Kind]] = {}
-    """What a `code` or `type` in an error's body means. `*` is a wildcard."""
+    """The model to use, for each modality, when a name gives only the vendor."""
     private_members: ClassVar[Mapping[str, str]] = {}
     """The private members of the vendor's plugin or SDK that this profile uses.
 
     Each key is the dotted path of a class or module, and its value is the members' names,
-    separated by spaces. The start-up probe warns if one is missing.
+    separated by spaces. The start-up probe warns if one is missing. It runs once in a process, when
+    the first provider with this profile is built.
+    """
+
+    # Limits
+
+    max_characters: ClassVar[int | None] = None
+    """The most text that the vendor's voices take in one request. Longer text is split."""
+    least_timeout: ClassVar[float] = 0.0
+    """The shortest time-out, in seconds, for a vendor that refuses a request with a shorter one."""
+    repeatable: ClassVar[bool] = False
+    """Whether the vendor's `LLM` only asks a model and runs no tools, and so is safe to ask twice.
+
+    Only a repeatable request is hedged, or checked with a second request. See also `runs_tools`.
+    """
+    read_only_tools: ClassVar[Sequence[str]] = ()
+    """The class names of the vendor's provider tools that change nothing, such as a web search.
+
+    A request with any other provider tool is not repeatable.
+    """
+    retirements: ClassVar[Mapping[str, tuple[date, str]]] = {}
+    """For each model that is to be shut down, the date, and advice such as "use large-2".
+
+    `doctor` warns of these. Leave a suffix such as `-2025-01-31` off the model's name.
+    """
+    error_codes: ClassVar[Mapping[str, Kind]] = {}
+    """The kind of failure for each of the vendor's error codes, in which `*` is a wildcard.
+
+    A code is the `code` or `type` in an `APIError`'s `body`, or under that body's `error`.
     """
 
     # Vendors share protocols and resell each other's models, so these apply to every provider.
+
     common_error_codes: ClassVar[Mapping[str, Kind]] = {}
+    """Like `error_codes`, but looked up for the errors of every vendor."""
     explanations: ClassVar[Mapping[str, str]] = {}
-    """What `doctor` says of an error code."""
+    """What `doctor` tells the user about each error code."""
     readers: ClassVar[Sequence[type[ReplyReader]]] = ()
+    """The `ReplyReader`s that see signs of life, and a reply's ending, in the vendor's protocols.
+
+    A reader that sets `streams` is also used for other vendors' streams of those classes.
+    """
     call_ids: ClassVar[Mapping[str, str]] = {}
-    """The pattern of tool call ids, for a provider with this word in its host or name."""
+    """The form that tool call ids must have, as a word mapped to a regular expression.
+
+    The rule holds for any provider with that word in its vendor, host or name. In the history that
+    it is sent, another model's id that does not match is replaced by nine letters and digits.
+    """
     private_fields: ClassVar[Sequence[str]] = ()
-    """Keys of a message's `extra` that no other vendor may be sent."""
+    """Keys in the `extra` of a message or tool call that no other vendor may be sent."""
 
     def __init_subclass__(cls) -> None:
+        # An inherited name is not used, so that a subclass does not displace its parent.
         _registered[vars(cls).get("name") or cls.__qualname__] = cls()
 
+    # Any plugin
+
     def recognises(self, plugin: Any) -> bool:
-        """Whether it is for this plugin too, beside those in `livekit.plugins.<name>`."""
+        """Return whether the profile also applies to a plugin outside `livekit.plugins.<name>`.
+
+        By default it does if the plugin's class, or a base of it, is defined in `module`. Go by the
+        class alone, and never by the plugin's `provider` or the names of its members.
+        """
         return any(cls.__module__ == self.module for cls in type(plugin).__mro__)
 
     def constructor(self, module: Any, modality: Modality, model: str) -> Callable[..., Any] | None:
-        """The class for a named model, if not its `STT`, `LLM`, `TTS` or `RealtimeModel`."""
+        """Choose the class that builds a provider from its name.
+
+        Args:
+            module: The vendor's module, already imported.
+            modality: The chain that the provider is for.
+            model: The model in the name, or else the one in `default_models`, or else "".
+
+        Returns:
+            A callable that takes `model`, `api_key` and the name's options, or None if the vendor
+            lacks this modality. By default it is the module's `STT`, `LLM`, `TTS` or
+            `realtime.RealtimeModel`.
+        """
         if modality != "realtime":
             return getattr(module, modality.upper(), None)
-        return getattr(getattr(module, "realtime", module), "RealtimeModel", None)
+        realtime = getattr(module, "realtime", module)
+        return getattr(realtime, "RealtimeModel", None)
 
     def prepare(self, plugin: Any) -> None:
-        """Called as it joins a call: turn off its retries, or keep the errors that it would drop.
+        """Adjust a plugin as it joins a call: turn off its retries, or keep errors that it drops.
 
-        The instance may be the application's, and shared. So change it only through `intercept`,
-        or behind `is_supervised`, and make it harmless to do again.
+        The instance may be the application's, and shared with other sessions. So change it only
+        through `intercept`, or behind `is_supervised`, and make the change harmless to repeat.
         """
 
+    def endpoint(self, plugin: Any) -> str:
+        """Return the URL that the plugin calls, or "" if that is unknown.
+
+        Providers with the same endpoint, model and secrets share their health. By default this is
+        the `base_url` of the plugin's client, of its options, or of the plugin itself.
+        """
+        for holder in _settings_holders(plugin):
+            if url := getattr(holder, "base_url", None):
+                return str(url)
+        return ""
+
+    def secrets(self, plugin: Any) -> list[str]:
+        """Return the plugin's API keys and tokens, which are masked in every error and log line.
+
+        By default these are the fields of the plugin, its client and its options whose names end
+        in `key`, `secret` or `token`.
+        """
+        found = []
+        for holder in _settings_holders(plugin):
+            for name, value in _fields(holder).items():
+                if isinstance(value, str) and value and _SECRET_FIELD.search(name):
+                    found.append(value)
+        return found
+
+    def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
+        """Classify one of the plugin's errors, where its status and code would mislead.
+
+        Returns:
+            The failure, and a short cause that is safe to log. Return None to have the error
+            classified in the usual way.
+        """
+        return None
+
+    async def keep_warm(self, plugin: Any, timeout: float) -> None:
+        """Refresh an idle backup's HTTP connection, with a request that is not billed.
+
+        Never open a websocket, as a plugin's `prewarm` may: vendors allow an account only so many.
+        Errors are ignored.
+
+        Args:
+            plugin: The idle backup.
+            timeout: The seconds after which this is cancelled.
+        """
+
+    async def release(self, plugin: Any) -> None:
+        """Close what the plugin's own `aclose` leaves open. Only one built from a name is given."""
+
+    async def announced_end(self, plugin: Any) -> date | None:
+        """Ask the vendor's API when the plugin's model retires, and return None if it does not say.
+
+        `doctor` calls this, and prefers its answer to `retirements`.
+        """
+        return None
+
+    # Languages
+
+    def language(self, plugin: Any) -> str | None:
+        """Return the one language that an STT or TTS is set to, or None if there is no single one.
+
+        By default this is the `language` in the plugin's options, or the only one in `languages`.
+        """
+        options = _fields(_fields(plugin).get("_opts"))
+        found = options.get("language") or options.get("languages")
+        if isinstance(found, list) and len(found) == 1:
+            found = found[0]
+        return found if isinstance(found, str) else None
+
+    def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
+        """Say how to set one of the vendor's models to a language.
+
+        Args:
+            modality: The model's modality.
+            model: The model's name.
+            language: A language code, which may have a region, as `es-MX` does.
+
+        Returns:
+            Keyword arguments for both the constructor and `update_options`. Each of those is given
+            only the ones that it takes.
+        """
+        return {"language": language}
+
+    def speaks(self, plugin: Any, language: str) -> bool:
+        """Return False if the model is known to lack a language, so that it is tried last.
+
+        Args:
+            plugin: An STT or TTS.
+            language: A language code with no region, such as `es`.
+        """
+        return True
+
+    # LLMs
+
     def runs_tools(self, plugin: Any) -> bool:
-        """Whether this LLM is an agent behind a model's API, and so not `repeatable` after all.
+        """Return whether this LLM is an agent behind a model's API, and so is not `repeatable`.
 
         Every profile is asked about every repeatable plugin, since vendors share protocols.
         """
         return False
 
     def adopt_call(self, plugin: Any, call: llm.FunctionCall) -> llm.FunctionCall:
-        """Another model's tool call in this turn, as `plugin` will accept it. Change only a copy.
+        """Adapt another model's tool call, as by adding a signature that the vendor requires.
 
         Every profile is asked about every plugin, since gateways resell models.
+
+        Args:
+            plugin: The LLM that is about to be sent the history.
+            call: A tool call that another model has made since the caller last spoke. It belongs to
+                the session's history, so do not change it.
+
+        Returns:
+            The call itself, or a changed copy that `plugin` will accept.
         """
         return call
 
     def forget(self, plugin: Any) -> None:
-        """Drop what an LLM keeps of the conversation: its last reply may not be what was said."""
+        """Drop what an LLM keeps of the conversation, such as the id of its last response.
+
+        This is called before a request, if the plugin's last reply may not be what the caller
+        heard, or another model has replied since.
+        """
+
+    def is_empty_reply(self, error: Exception) -> bool:
+        """Return whether the LLM plugin raises this for a reply that ended well, but was empty.
+
+        Every profile is asked about every LLM's errors.
+        """
+        return False
+
+    # Realtime models
 
     def prepare_session(self, session: Any, renew_soon: Callable[[], None]) -> float:
-        """Called as a realtime model's session opens: turn off the plugin's planned reconnects.
+        """Take over a new realtime session's planned reconnects, by turning the plugin's own off.
 
-        Returns the seconds after which it is to be renewed, well before the vendor would end it.
-        Call `renew_soon` if the vendor gives notice before then.
+        The supervisor renews a session between turns, where the plugin might do so in mid-sentence.
+
+        Args:
+            session: The session that has just been opened.
+            renew_soon: Call this if the vendor gives notice that the session will end early.
+
+        Returns:
+            The seconds after which to renew the session, well before the vendor would end it. The
+            default is never.
         """
         return math.inf
 
     def start_afresh(self, session: Any) -> None:
-        """Called next, if it opens in mid-call: do not resume the conversation its options name."""
+        """Keep a session from resuming an older conversation that the model's options name.
+
+        This is called after `prepare_session`, for a session that opens in the middle of a call.
+        """
 
     def resume(self, session: Any) -> bool:
         """Renew a session by reconnecting it, if the vendor will remember the conversation.
 
-        False if it cannot, and a new session is then told the history.
+        Returns:
+            False if that cannot be done. A new session is then opened, and sent the history.
         """
         return False
 
     def session_error(self, session: Any) -> Exception | None:
-        """What has broken a realtime session whose plugin ends its streams before it says so."""
+        """Return the error that has broken a session, if any.
+
+        This is for a plugin that ends its streams before it reports why.
+        """
         return None
 
     def turn_wait(self, plugin: Any) -> float:
-        """For how long after speech a realtime model may rightly wait for more.
+        """Return the seconds for which a realtime model may rightly wait for more after speech.
 
-        Infinite if it is set to ignore what it takes not to be meant for it.
+        Its silence is not doubted until then. Return `math.inf` if the model is set to ignore
+        speech that it judges is not meant for it. The default is 8.
         """
-        return 8.0
+        return _DEFAULT_TURN_WAIT_SECONDS
 
     def reports_speech(self, plugin: Any) -> bool:
-        """True if a realtime model reports speech as it starts, so that deafness shows soon."""
+        """Return whether a realtime model reports the caller's speech as soon as it starts.
+
+        If it does, a model that has gone deaf can be doubted without the `turn_wait`.
+        """
         return False
 
     def keeps_tool_history(self, plugin: Any) -> bool:
-        """False if a realtime model's new session is not sent past tool calls and their results.
+        """Return whether a realtime model's new session is sent past tool calls and their results.
 
-        It is then told of them in words, or it might make a call again.
+        If it is not, they are described to it in words, or it might make a call again. By default
+        this is the model's `manual_function_calls` capability.
         """
         return bool(plugin.capabilities.manual_function_calls)
 
-    def diagnose(self, error: Exception) -> tuple[Failure, str] | None:
-        """What an error means, and a cause safe to log, where its status and code mislead."""
-        return None
-
-    def language(self, plugin: Any) -> str | None:
-        """The one language that an STT or TTS is set to."""
-        options = _fields(_fields(plugin).get("_opts"))
-        found = options.get("language") or options.get("languages")
-        found = found[0] if isinstance(found, list) and len(found) == 1 else found
-        return found if isinstance(found, str) else None
-
-    def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        """What sets a language such as `es-MX`, in its constructor and in `update_options`.
-
-        Options that the plugin does not take are left out.
-        """
-        return {"language": language}
-
-    def speaks(self, plugin: Any, language: str) -> bool:
-        """False only if the model is known not to. `language` has no region, as in `es`."""
-        return True
-
-    def endpoint(self, plugin: Any) -> str:
-        """Health is kept for each endpoint, model and secret."""
-        urls = (getattr(holder, "base_url", None) for holder in _holders(plugin))
-        return next((str(url) for url in urls if url), "")
-
-    def secrets(self, plugin: Any) -> list[str]:
-        """They are masked in every error and log line."""
-        return [
-            value
-            for holder in _holders(plugin)
-            for name, value in _fields(holder).items()
-            if isinstance(value, str) and value and _SECRETS_NAME.search(name)
-        ]
-
-    def is_empty_reply(self, error: Exception) -> bool:
-        """Whether its LLM plugin raises this for a reply that ended well, with no more to say."""
-        return False
-
-    async def keep_warm(self, plugin: Any, timeout: float) -> None:
-        """Refresh an idle backup's HTTP connection, without a billable request.
-
-        Never open a websocket, as a plugin's `prewarm` may: vendors allow an account only so many.
-        """
-
-    async def release(self, plugin: Any) -> None:
-        """Close what the plugin's own `aclose` leaves open."""
-
-    async def announced_end(self, plugin: Any) -> date | None:
-        """When the vendor's API says that the plugin's model retires."""
-        return None
-
 
 class LastResort:
-    """A base for a plugin that is costly to wake, as an on-device model is. It is never a hedge."""
+    """A marker base class for a plugin that is costly to wake, such as an on-device model.
+
+    Derive your plugin from this as well as from LiveKit's class. It is then never started as a
+    hedge, or kept warm.
+    """
 
     def stand_by(self) -> None:
-        """At most one other provider is left, so begin to load."""
+        """Begin to load, without blocking. It is called, perhaps often, as the others fail."""
 
 
 def profiles() -> list[Vendor]:
+    """Return every registered profile, in the order in which they were defined."""
     _load_installed()
     return list(_registered.values())
 
 
 def profile_named(name: str) -> Vendor:
+    """Return the profile for a vendor's name, or the default one if it has none."""
     return next((profile for profile in profiles() if profile.name == name), Vendor())
 
 
 def profile_of(plugin: Any) -> Vendor:
-    """The most particular of those that claim its class."""
+    """Return the most specific profile that claims a plugin, or the default one if none does."""
     plugin = unwrap(plugin)
     package = package_of(type(plugin))
-    recognising = [profile for profile in profiles() if _recognises(profile, plugin)]
-    claims = recognising + [profile for profile in profiles() if profile.name == package]
-    return min(claims, key=lambda profile: not profile.name, default=Vendor())
+    claims = [profile for profile in profiles() if _recognises(profile, plugin)]
+    claims += [profile for profile in profiles() if profile.name == package]
+
+    # A vendor's own profile comes before that of its family of plugins.
+    named = [profile for profile in claims if profile.name]
+    return next(iter(named or claims), Vendor())
 
 
 def readers_for(profile: Vendor) -> list[type[ReplyReader]]:
-    """Its own come first. Vendors share protocols, so another's may fit by the stream's class."""
-    others = [kind for each in profiles() for kind in each.readers if kind.streams]
-    return [*profile.readers, *others]
+    """Return the readers to try on a provider's stream, with its own profile's first."""
+    # Vendors share protocols, so another's reader may fit by the stream's class.
+    shared = [reader for each in profiles() for reader in each.readers if reader.streams]
+    return [*profile.readers, *shared]
 
 
 def is_empty_reply(error: Exception) -> bool:
@@ -237,6 +405,7 @@ def is_empty_reply(error: Exception) -> bool:
 
 
 def vendor_of(plugin: Any) -> str:
+    """Return a name for the vendor of a plugin whose profile has none."""
     plugin = unwrap(plugin)
     if package := package_of(type(plugin)):
         return package
@@ -256,11 +425,12 @@ def _recognises(profile: Vendor, plugin: Any) -> bool:
     return False
 
 
-def _holders(plugin: Any) -> tuple[object, ...]:
-    """Where LiveKit's plugins keep their settings."""
-    return _fields(plugin).get("_client"), _fields(plugin).get("_opts"), plugin
+def _settings_holders(plugin: Any) -> tuple[object, ...]:
+    """Return the objects in which LiveKit's plugins keep their settings. Some may be None."""
+    fields = _fields(plugin)
+    return fields.get("_client"), fields.get("_opts"), plugin
 
 
 def _fields(holder: object) -> Mapping[str, Any]:
-    """Not its properties, which in an application's class may do anything."""
+    """Return an object's own fields, and not its properties, which might do anything."""
     return getattr(holder, "__dict__", {})

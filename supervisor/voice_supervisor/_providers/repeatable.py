@@ -1,7 +1,11 @@
-"""Whether a request to an LLM is safe to send twice.
+"""Decides whether a request to an LLM is *repeatable*, which means safe to send twice.
 
 An LLM may run tools inside `chat()`, as a LangGraph agent does, and nothing shows from outside that
-it has. So only those that are known just to ask a model are hedged, doubted or asked again.
+it has. A hedge or a retry could then book or pay twice. So a request is repeatable only if the
+application says so, or if both of these hold:
+
+- The plugin is known to do nothing but ask a model.
+- The request gives the vendor's server no tool that can change anything.
 """
 
 import functools
@@ -17,69 +21,82 @@ from voice_supervisor._livekit.optional import unwrap
 from .candidate import Candidate
 from .profile import Vendor, profiles
 
-_TOOL_FIELDS = ("tools", "mcp_servers")
+_SERVER_TOOL_FIELDS = ("tools", "mcp_servers")
 
 
 class Repeatable:
-    """Marks an LLM class of our own as safe to ask twice."""
+    """A marker base class for an LLM of our own, such as a fake, that is safe to ask twice."""
 
 
 def is_repeatable(
     candidate: Candidate, tools: Sequence[llm.Tool], arguments: Mapping[str, Any]
 ) -> bool:
-    """What the user has said of the provider comes first."""
+    """Whether a `chat()` with these tools and keyword arguments may be sent twice."""
     if candidate.repeatable is not None:
         return candidate.repeatable
-    if names_servers_tools(arguments.get("extra_kwargs")):
+    if names_servers_tools(arguments.get("extra_kwargs")) or has_tools_that_act(tools):
         return False
-    return not has_tools_that_act(tools) and only_asks_a_model(candidate)
+    return _only_asks_a_model(unwrap(candidate.plugin))
 
 
 def has_tools_that_act(tools: Sequence[object]) -> bool:
-    """Whether the provider may run any of them itself, to some effect."""
+    """Whether any of these is a tool that the vendor runs itself, and that may change something."""
     return any(_may_act(type(tool)) for tool in tools if isinstance(tool, llm.ProviderTool))
 
 
-def only_asks_a_model(candidate: Candidate) -> bool:
-    plugin = unwrap(candidate.plugin)
-    if not _is_a_vendors_class(type(plugin)):
+def names_servers_tools(fields: object) -> bool:
+    """Return whether a request's extra fields give the server tools of its own to run.
+
+    A profile's `runs_tools` can use this on the extra fields that a plugin adds to every request.
+
+    Args:
+        fields: The extra fields. They name such tools if they, or their `extra_body`, have any
+            `tools` or `mcp_servers`. A value that is not a mapping names none.
+    """
+    if not isinstance(fields, Mapping):
+        return False
+    if any(fields.get(name) for name in _SERVER_TOOL_FIELDS):
+        return True
+    return names_servers_tools(fields.get("extra_body"))
+
+
+def _only_asks_a_model(plugin: object) -> bool:
+    if not _is_repeatable_class(type(plugin)):
         return False
     with log_and_suppress("profile"):
         return not any(profile.runs_tools(plugin) for profile in profiles())
-    return False
+    return False  # a profile has raised, so take the safe side
 
 
-def names_servers_tools(fields: object) -> bool:
-    """Whether a request's extra fields give the server tools of its own to run, as MCP's are."""
-    if not isinstance(fields, Mapping):
-        return False
-    return any(map(fields.get, _TOOL_FIELDS)) or names_servers_tools(fields.get("extra_body"))
-
-
-def _is_a_vendors_class(kind: type) -> bool:
-    if issubclass(kind, Repeatable):
+def _is_repeatable_class(plugin_class: type) -> bool:
+    """Whether a repeatable profile vouches for the code of this class's `chat()`."""
+    if issubclass(plugin_class, Repeatable):
         return True
-    # An application's subclass may do anything in a `chat()` of its own.
-    author = next(cls for cls in kind.__mro__ if "chat" in vars(cls))
-    is_livekits = author.__module__.startswith("livekit.")
-    classes = kind.__mro__ if is_livekits else (author,)
-    known = (profile for profile in profiles() if profile.repeatable)
-    return any(_is_from(cls, profile) for profile in known for cls in classes)
+
+    # One of LiveKit's plugins may build on another. But an application's subclass may do anything
+    # in a `chat()` of its own, so its bases do not vouch for it.
+    chat_owner = next(cls for cls in plugin_class.__mro__ if "chat" in vars(cls))
+    is_livekit_code = chat_owner.__module__.startswith("livekit.")
+    classes = plugin_class.__mro__ if is_livekit_code else (chat_owner,)
+
+    repeatable_profiles = (profile for profile in profiles() if profile.repeatable)
+    return any(_belongs_to(cls, profile) for profile in repeatable_profiles for cls in classes)
 
 
-def _is_from(kind: type, profile: Vendor) -> bool:
-    return is_under(kind, profile.module or f"livekit.plugins.{profile.name}")
+def _belongs_to(cls: type, profile: Vendor) -> bool:
+    return is_under(cls, profile.module or f"livekit.plugins.{profile.name}")
 
 
 @functools.cache
-def _may_act(tool: type) -> bool:
-    return not any(_is_read_only(cls) for cls in tool.__mro__)
+def _may_act(tool_class: type) -> bool:
+    return not any(_is_read_only(cls) for cls in tool_class.__mro__)
 
 
-def _is_read_only(tool: type) -> bool:
-    """A name counts only in LiveKit's plugins, or in the module of the profile that gives it."""
-    return any(
-        tool.__name__ in profile.read_only_tools
-        and (is_under(tool, "livekit.plugins") or _is_from(tool, profile))
-        for profile in profiles()
-    )
+def _is_read_only(tool_class: type) -> bool:
+    """Whether a profile lists the class in its `read_only_tools`.
+
+    A name counts only in LiveKit's plugins, or in the module of the profile that lists it.
+    """
+    is_livekit_tool = is_under(tool_class, "livekit.plugins")
+    listing = (each for each in profiles() if tool_class.__name__ in each.read_only_tools)
+    return any(is_livekit_tool or _belongs_to(tool_class, profile) for profile in listing)

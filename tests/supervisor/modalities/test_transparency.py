@@ -107,7 +107,8 @@ async def test_the_output_keeps_the_first_voices_format():
 async def test_a_backups_capabilities_and_events_count_only_once_it_serves():
     primary = fake("stt", "a")
     backup = FakeSTT("b", streaming=True)
-    backup.capabilities.manual_flush = backup.capabilities.keyterms = True
+    backup.capabilities.manual_flush = True
+    backup.capabilities.keyterms = True
     async with calling(stt=[primary, backup]) as call:
         model = call.session.stt
         seen = []

@@ -1,4 +1,9 @@
-"""The control question for an LLM that has said nothing, and the count of its silent turns."""
+"""Tests whether an LLM that has said nothing is broken, or has chosen to be silent.
+
+The test is a *control question*: a one-line prompt, with no tools or instructions, that any working
+model answers. If the model answers it, its silence stands. Some models go empty on one conversation
+and no other, so silent turns are counted too, and after a few in a row a backup is asked anyway.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,12 +20,14 @@ from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.race.control import CONTROL_PROMPT, LONG_SILENCE
 from voice_supervisor_policies.text import is_pronounceable
 
-from .history import Origins
+from .history import is_message_from
+from .provenance import Origins
 
-_ROUTING = ("extra_headers", "extra_query")
+# A gateway may turn away a request that lacks the application's own headers or query.
+_ROUTING_FIELDS = ("extra_headers", "extra_query")
 
 
-async def ask(
+async def ask_control_question(
     candidate: Candidate,
     options: APIConnectOptions,
     streams: StreamCloser,
@@ -28,45 +35,59 @@ async def ask(
     report: AttemptReporter[Any],
     *,
     arguments: Mapping[str, Any],
-    marks_will_do: bool,
+    accepts_punctuation: bool,
 ) -> None:
-    """Returns at the model's first word, and raises if it has none.
+    """Return at the model's first word, and raise if it has none. The answer is thrown away.
 
-    `arguments` are those of the request that it was silent to.
+    `arguments` are those of the request that the model was silent to. With `accepts_punctuation`,
+    even "..." counts as an answer.
     """
     chat = llm.ChatContext([llm.ChatMessage(role="user", content=[CONTROL_PROMPT])])
     # A plugin that remembers the conversation must keep this exchange out of it.
-    origins.lose_step(candidate)
-    origins.catch_up(candidate)
-    # A gateway may turn away a request that lacks the application's own headers.
-    given = arguments.get("extra_kwargs") or {}
-    routing = {name: given[name] for name in _ROUTING if name in given}
-    extra = {"extra_kwargs": routing} if routing else {}
-    stream = candidate.plugin.chat(chat_ctx=chat, tools=[], conn_options=options, **extra)
+    origins.mark_out_of_sync(candidate)
+    origins.resync(candidate)
+
+    routing = _routing_arguments(arguments)
+    stream = candidate.plugin.chat(chat_ctx=chat, tools=[], conn_options=options, **routing)
     reader = attach_reader(stream, readers_for(candidate.profile), report.alive, lambda: None)
     try:
         async for chunk in stream:
-            text = (chunk.delta and chunk.delta.content) or ""
-            has_call = chunk.delta and chunk.delta.tool_calls
-            if has_call or is_pronounceable(text) or (marks_will_do and text.strip()):
+            if chunk.delta and _is_answer(chunk.delta, accepts_punctuation=accepts_punctuation):
                 return
     except APIError as error:
         reader.explain(error)
         if not is_empty_reply(error):
             raise
     finally:
-        origins.lose_step(candidate)
+        origins.mark_out_of_sync(candidate)
         streams.close(stream)
+
     if not reader.is_filtered:  # a refusal is an answer
         raise NoOutput(Kind.MISS, "empty completion")
 
 
-def is_long_silence(candidate: Candidate, items: Sequence[llm.ChatItem]) -> bool:
-    """Count an empty reply to this chat, and say whether it makes too many turns in a row."""
-    said = [item for item in items if item.type != "message" or item.role in ("user", "assistant")]
-    if not (said and said[-1].type == "message" and said[-1].role == "user"):
+def count_silent_turn(candidate: Candidate, items: Sequence[llm.ChatItem]) -> bool:
+    """Count an empty reply to this chat. Return whether it makes too many silent turns in a row."""
+    dialogue = [item for item in items if not is_message_from(item, "system", "developer")]
+    if not (dialogue and is_message_from(dialogue[-1], "user")):
         return False  # only silence to the caller's own words counts
+
     if len(candidate.silent_turns) < LONG_SILENCE:
         # A turn is known by what came before it, since LiveKit may ask early and then ask again.
-        candidate.silent_turns.add(said[-2].id if len(said) > 1 else "")
+        turn_id = dialogue[-2].id if len(dialogue) > 1 else ""
+        candidate.silent_turns.add(turn_id)
     return len(candidate.silent_turns) >= LONG_SILENCE
+
+
+def _routing_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the arguments of `chat()` that carry a request's routing fields, and nothing else."""
+    given = arguments.get("extra_kwargs") or {}
+    routing = {name: given[name] for name in _ROUTING_FIELDS if name in given}
+    return {"extra_kwargs": routing} if routing else {}
+
+
+def _is_answer(delta: llm.ChoiceDelta, *, accepts_punctuation: bool) -> bool:
+    text = delta.content or ""
+    if delta.tool_calls or is_pronounceable(text):
+        return True
+    return accepts_punctuation and bool(text.strip())

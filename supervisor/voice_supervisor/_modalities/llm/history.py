@@ -1,7 +1,10 @@
-"""Rebuilds the chat for each attempt, so that any provider can take over from any other."""
+"""Reads a request's chat history, and copies it in a form that a given provider will accept.
+
+Any provider may have to take over from any other, and each refuses something that another wrote.
+So every attempt is sent a copy from `rebuild`. The session's own history is never changed.
+"""
 
 import hashlib
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import takewhile
@@ -12,12 +15,15 @@ from livekit.agents import llm
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.profile import profiles
-from voice_supervisor_policies.repeats import quote
+from voice_supervisor_policies.cut_reply import quote_last_words
 from voice_supervisor_policies.silence import TurnSoFar
 
-_PORTABLE_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
+from .provenance import Origins as Origins
 
-# A user message, because some providers reject a chat that ends with the assistant's.
+# Nine letters and digits is the strictest form of tool call id that any vendor asks for.
+_CALL_ID_LENGTH = 9
+
+# `PreambleFilter` recognises a model that reads these back, by their first words.
 _CUT_MID_SENTENCE = (
     "(Your last message was cut off. Write the rest of it, beginning with its last words: "
     '"{tail}". Do not start again, apologise or mention this.)'
@@ -28,161 +34,134 @@ _CUT_BETWEEN_SENTENCES = (
 )
 _TOOLS_STILL_APPLY = " (If you were about to call a tool, call it.)"
 
-
-class Origins:
-    """Which providers made the replies, private fields and tool calls in a call's history."""
-
-    def __init__(self) -> None:
-        self._fields: defaultdict[str, set[Candidate]] = defaultdict(set)
-        self._calls: dict[str, Candidate] = {}
-        self._is_in_step: dict[Candidate, bool] = {}
-
-    def note(self, delta: llm.ChoiceDelta, candidate: Candidate) -> None:
-        for extra in (delta.extra, *(call.extra for call in delta.tool_calls)):
-            for field in extra or ():
-                self._fields[field].add(candidate)
-        for call in delta.tool_calls:
-            self._calls[call.call_id] = candidate
-        for other in self._is_in_step.keys() - {candidate}:
-            self.lose_step(other)
-
-    def lose_step(self, candidate: Candidate) -> None:
-        """What it remembers of the conversation may no longer be what was said."""
-        self._is_in_step[candidate] = False
-
-    def catch_up(self, candidate: Candidate) -> None:
-        """Call before each request."""
-        if not self._is_in_step.get(candidate, True):
-            candidate.profile.forget(unwrap(candidate.plugin))
-        self._is_in_step[candidate] = True
-
-    def is_foreign(self, field: str, candidate: Candidate) -> bool:
-        makers = self._fields.get(field, ())
-        if any(_is_same_model(maker, candidate) for maker in makers):
-            return False
-        if makers and all(maker.host != candidate.host for maker in makers):
-            return True
-        is_private = any(field in profile.private_fields for profile in profiles())
-        return is_private and field not in _identity(candidate)
-
-    def accepts_id(self, call_id: str, candidate: Candidate) -> bool:
-        if (maker := self._calls.get(call_id)) and _is_same_model(maker, candidate):
-            return True
-        rules = (rule for profile in profiles() for rule in profile.call_ids.items())
-        pattern = next((ids for word, ids in rules if word in _identity(candidate)), _PORTABLE_ID)
-        return bool(re.fullmatch(pattern, call_id))
-
-    def maker_of(self, call_id: str) -> Candidate | None:
-        return self._calls.get(call_id)
+_IndexedItems = Sequence[tuple[int, llm.ChatItem]]
 
 
 def rebuild(
     items: Sequence[llm.ChatItem], candidate: Candidate, origins: Origins
 ) -> llm.ChatContext:
-    """A copy that `candidate` will accept. The items given are never changed."""
+    """Return a copy of the history that `candidate` will accept.
+
+    The copy has no tool call without its result, no result without its call, no call id that the
+    provider would refuse, and none of another vendor's private fields.
+    """
     # Most of a long chat is plain messages, which need nothing.
     special = [(n, item) for n, item in enumerate(items) if item.type != "message" or item.extra]
-    answers = _pair_up(special)
-    ids: dict[int, str] = {}
-    taken: set[str] = set()
+    call_ids = _assign_call_ids(special, candidate, origins)
+
     rebuilt = list(items)
     unpaired = []
     for index, item in special:
         changes: dict[str, object] = {}
-        if item.type == "function_call":
-            if index not in answers:
-                unpaired.append(index)
-                continue
-            is_fine = item.call_id not in taken and origins.accepts_id(item.call_id, candidate)
-            ids[index] = ids[answers[index]] = item.call_id if is_fine else _new_id(item)
-            taken.add(ids[index])
         if item.type == "function_call" or item.type == "function_call_output":
-            if index not in ids:
+            if index not in call_ids:
                 unpaired.append(index)
                 continue
-            if ids[index] != item.call_id:
-                changes["call_id"] = ids[index]
+            if call_ids[index] != item.call_id:
+                changes["call_id"] = call_ids[index]
+
         if (item.type == "message" or item.type == "function_call") and item.extra:
             changes["extra"] = {
                 name: value
                 for name, value in item.extra.items()
-                if not origins.is_foreign(name, candidate)
+                if not origins.is_foreign_field(name, candidate)
             }
+
         if changes:
             rebuilt[index] = item.model_copy(update=changes)
+
     for index in reversed(unpaired):
         del rebuilt[index]
     _adopt_calls(rebuilt, candidate, origins)
     return llm.ChatContext(rebuilt)
 
 
-def _adopt_calls(items: list[llm.ChatItem], candidate: Candidate, origins: Origins) -> None:
-    """Vendors check only the tool calls since the user's last words."""
-    for index in reversed(range(len(items))):
-        item = items[index]
-        if item.type == "message" and item.role == "user" and item.raw_text_content:
-            return
-        if item.type == "function_call" and origins.maker_of(item.call_id) is not candidate:
-            for profile in profiles():
-                items[index] = item = profile.adopt_call(unwrap(candidate.plugin), item)
-
-
-def continuation(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
-    tail = quote(said)
+def continuation_messages(said: str, *, has_tools: bool) -> list[llm.ChatItem]:
+    """Return the messages to add to a chat, to ask for the rest of a reply that began as `said`."""
+    tail = quote_last_words(said)
     request = _CUT_MID_SENTENCE.format(tail=tail) if tail else _CUT_BETWEEN_SENTENCES
-    request += _TOOLS_STILL_APPLY if has_tools else ""
+    if has_tools:
+        request += _TOOLS_STILL_APPLY
+
+    # The request is a user message, since some providers reject a chat that the assistant ends.
     return [
         llm.ChatMessage(role="assistant", content=[said.strip()]),
         llm.ChatMessage(role="user", content=[request]),
     ]
 
 
-def this_turn(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
-    """What has happened since the caller last spoke, newest first."""
-    return list(takewhile(lambda item: not is_from(item, "user"), reversed(items)))
+def current_turn(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
+    """Return the items since the caller last spoke, newest first."""
+    return list(takewhile(lambda item: not is_message_from(item, "user"), reversed(items)))
 
 
 def turn_so_far(items: Sequence[llm.ChatItem]) -> TurnSoFar:
-    turn = this_turn(items)
+    """Summarise what the agent has done since the caller last spoke."""
+    turn = current_turn(items)
     results = [item for item in turn if item.type == "function_call_output"]
     return TurnSoFar(
-        has_spoken=any(is_from(item, "assistant") for item in turn),
+        has_spoken=any(is_message_from(item, "assistant") for item in turn),
         has_tool_results=bool(results),
         has_result_to_tell=any(each.reply_required and each.output.strip() for each in results),
     )
 
 
 def instructions(items: Sequence[llm.ChatItem]) -> str:
-    return "\n".join(
-        item.raw_text_content or "" for item in items if is_from(item, "system", "developer")
-    )
+    """Return the text of all the system and developer messages."""
+    messages = (item for item in items if is_message_from(item, "system", "developer"))
+    return "\n".join(message.raw_text_content or "" for message in messages)
 
 
-def _pair_up(items: Sequence[tuple[int, llm.ChatItem]]) -> dict[int, int]:
-    """The position of each answered tool call, and of its result."""
+def is_message_from(item: llm.ChatItem, *roles: str) -> TypeGuard[llm.ChatMessage]:
+    """Whether the item is a message with one of these roles."""
+    return item.type == "message" and item.role in roles
+
+
+def _assign_call_ids(
+    items: _IndexedItems, candidate: Candidate, origins: Origins
+) -> dict[int, str]:
+    """Map the index of each answered tool call, and of its result, to the id to send for both."""
+    result_indexes = _pair_calls_with_results(items)
+    call_ids: dict[int, str] = {}
+    taken: set[str] = set()
+    for index, item in items:
+        if item.type != "function_call" or index not in result_indexes:
+            continue
+
+        call_id = item.call_id
+        if call_id in taken or not origins.accepts_call_id(call_id, candidate):
+            call_id = _replacement_id(item)
+        taken.add(call_id)
+        call_ids[index] = call_id
+        call_ids[result_indexes[index]] = call_id
+    return call_ids
+
+
+def _pair_calls_with_results(items: _IndexedItems) -> dict[int, int]:
+    """Map the index of each answered tool call to its result's. Calls may share an id."""
     unanswered: defaultdict[str, list[int]] = defaultdict(list)
-    answers = {}
+    result_indexes = {}
     for index, item in items:
         if item.type == "function_call":
             unanswered[item.call_id].append(index)
         elif item.type == "function_call_output" and unanswered[item.call_id]:
-            answers[unanswered[item.call_id].pop()] = index
-    return answers
+            call_index = unanswered[item.call_id].pop()
+            result_indexes[call_index] = index
+    return result_indexes
 
 
-def _new_id(call: llm.FunctionCall) -> str:
-    """Stable, for prompt caches, and in the strictest form that any vendor asks for."""
-    return hashlib.sha256(f"{call.id}/{call.call_id}".encode()).hexdigest()[:9]
+def _replacement_id(call: llm.FunctionCall) -> str:
+    """Return an id that is the same in every request, so that prompt caches still match."""
+    return hashlib.sha256(f"{call.id}/{call.call_id}".encode()).hexdigest()[:_CALL_ID_LENGTH]
 
 
-def _is_same_model(one: Candidate, other: Candidate) -> bool:
-    """One host may be a gateway to many vendors."""
-    return (one.host, one.plugin.model) == (other.host, other.plugin.model)
-
-
-def _identity(candidate: Candidate) -> str:
-    return f"{candidate.vendor} {candidate.host} {candidate.name}".lower()
-
-
-def is_from(item: llm.ChatItem, *roles: str) -> TypeGuard[llm.ChatMessage]:
-    return item.type == "message" and item.role in roles
+def _adopt_calls(items: list[llm.ChatItem], candidate: Candidate, origins: Origins) -> None:
+    """Let the profiles adapt other models' tool calls in place, as by adding a signature."""
+    for index in reversed(range(len(items))):
+        item = items[index]
+        if item.type == "message" and item.role == "user" and item.raw_text_content:
+            return  # vendors check only the tool calls since the user's last words
+        if item.type == "function_call" and origins.author_of(item.call_id) is not candidate:
+            for profile in profiles():
+                item = profile.adopt_call(unwrap(candidate.plugin), item)
+            items[index] = item

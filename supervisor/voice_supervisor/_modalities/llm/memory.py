@@ -1,16 +1,17 @@
-"""What a call knows of its LLMs, which outlives an agent and its chain."""
+"""What a call has learned about its LLMs. It outlives each request, and each agent's chain."""
 
 from dataclasses import dataclass, field
 
 from voice_supervisor._providers.candidate import Candidate
 
-from .history import Origins
+from .provenance import Origins
 
 
 @dataclass(frozen=True)
 class LLMMemory:
-    """Shared by every request of the call."""
+    """The state that all of one call's supervised LLMs share, and hand to each `Completion`."""
 
     origins: Origins = field(default_factory=Origins)
+    """Which provider made each tool call and private field in the history."""
     slow_writers: set[Candidate] = field(default_factory=set)
-    """Those that wrote more slowly than speech, or could not overtake one that did."""
+    """The models that wrote more slowly than speech, or could not overtake one that did."""

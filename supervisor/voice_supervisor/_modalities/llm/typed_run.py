@@ -1,4 +1,9 @@
-"""`session.run`, in which every provider gets its turn at giving the typed output."""
+"""Adds failover to `session.run(output_type=...)`, for `Supervisor.run`.
+
+When a model does not give the typed output, LiveKit prompts it again, up to `max_retries` times.
+The model has not failed in any way that the race can see, so no backup would ever be asked. Here
+the number of retries is raised to cover every provider, and each gets its share in turn.
+"""
 
 from typing import Any, TypeVar
 
@@ -14,7 +19,7 @@ from .model import SupervisedLLM
 
 T = TypeVar("T")
 
-_LIVEKIT_RETRIES = 2
+_LIVEKIT_DEFAULT_RETRIES = 2
 
 
 async def run_typed(
@@ -24,32 +29,45 @@ async def run_typed(
     output_options: NotGivenOr[RunOutputOptions | None],
     **arguments: Any,
 ) -> RunResult[T]:
-    options = output_options if utils.is_given(output_options) else RunOutputOptions()
-    options = RunOutputOptions(max_retries=0) if options is None else options.copy()
-    tries_each = 1 + max(0, options.get("max_retries", _LIVEKIT_RETRIES))
-    turns = [candidate for candidate in model._lineup() for _ in range(tries_each)]
-    options["max_retries"] = len(turns) - 1
-    cause: BaseException | None = None
+    """Run the session until one of `model`'s providers gives an `output_type`.
 
-    def ask_again(**prompt: Any) -> SpeechHandle:
-        nonlocal cause
-        turns.pop(0)
-        model._favourite = turns[0]
+    `arguments` go to `session.run`. Raises `UnexpectedModelBehavior`, with the reason as its cause,
+    if no provider gives the output.
+    """
+    options = _copy_options(output_options)
+    tries_each = 1 + max(0, options.get("max_retries", _LIVEKIT_DEFAULT_RETRIES))
+    schedule = [candidate for candidate in model._providers_best_first() for _ in range(tries_each)]
+    options["max_retries"] = len(schedule) - 1
+    reprompt_error: Exception | None = None
+
+    def reprompt(**prompt: Any) -> SpeechHandle:
+        nonlocal reprompt_error
+        schedule.pop(0)
+        model._preferred = schedule[0]
         try:
             return session.generate_reply(**prompt)
         except Exception as error:  # LiveKit would swallow it
-            cause = error
+            reprompt_error = error
             raise
 
     run = session.run(output_type=output_type, output_options=options, **arguments)
-    route_reprompts(run, ask_again)
+    route_reprompts(run, reprompt)
     try:
         return await run
     except UnexpectedModelBehavior as error:
-        raise error from cause or NoOutput(Kind.BAD_SAMPLE, "no model gave the output asked for")
+        cause = reprompt_error or NoOutput(Kind.BAD_SAMPLE, "no model gave the output asked for")
+        raise error from cause
     except APIError as error:
-        cause = error.__cause__ or error
         message = f"Expected output of type {output_type.__name__}, but {error}"
-        raise UnexpectedModelBehavior(message) from cause
+        raise UnexpectedModelBehavior(message) from (error.__cause__ or error)
     finally:
-        model._favourite = None
+        model._preferred = None
+
+
+def _copy_options(output_options: NotGivenOr[RunOutputOptions | None]) -> RunOutputOptions:
+    """Return options that are safe to change. As in LiveKit, None means no retries."""
+    if not utils.is_given(output_options):
+        return RunOutputOptions()
+    if output_options is None:
+        return RunOutputOptions(max_retries=0)
+    return output_options.copy()

@@ -100,7 +100,7 @@ async def test_a_change_of_language_reaches_an_open_stream_of_elevenlabs():
     server = await serve(stt.Listener())
     candidate = given("elevenlabs-realtime.stt", server)
     async with candidate.plugin.stream():
-        candidate.catch_up()  # as when it serves
+        candidate.apply_deferred_options()  # as when it serves
         await until(lambda: server.requests, 5)
         candidate.set_language(LanguageCode("es"))
         await until(lambda: server.requests[1:], 5)

@@ -1,13 +1,13 @@
 import pytest
 
-from voice_supervisor_policies.preambles import Preamble
+from voice_supervisor_policies.preamble_filter import PreambleFilter
 
 SAID = "We have two rooms and the larger one looks"
 REST = "out over the harbour."
 
 
 def passed(said, new, size):
-    preamble = Preamble(said)
+    preamble = PreambleFilter(said)
     fed = "".join(preamble.feed(new[at : at + size]) for at in range(0, len(new), size))
     return fed + preamble.finish()
 
@@ -52,4 +52,4 @@ def test_the_replys_own_words_are_kept(said, new, size):
 
 @pytest.mark.parametrize("new", ["out", " out", SAID])
 def test_a_plain_continuation_does_not_wait(new):
-    assert Preamble(SAID).feed(new) == new
+    assert PreambleFilter(SAID).feed(new) == new

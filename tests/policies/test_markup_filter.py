@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.markup import Sieve
+from voice_supervisor_policies.markup_filter import MarkupFilter
 
 BOTH = (Kind.TOOL_MARKUP, Kind.REASONING)
 ARGS = '{"guests": "four \\"}\\""}'
@@ -66,8 +66,10 @@ PROPER = [
 
 
 def sift(chunks, kinds=BOTH, may_call=True):
-    sieve = Sieve(kinds, may_call=may_call)
-    return "".join(map(sieve.feed, chunks)) + sieve.feed("", is_last=True), sieve
+    markup_filter = MarkupFilter(kinds, may_call=may_call)
+    return "".join(map(markup_filter.feed, chunks)) + markup_filter.feed(
+        "", is_last=True
+    ), markup_filter
 
 
 def chunkings(text):
@@ -80,30 +82,36 @@ def chunkings(text):
 @pytest.mark.parametrize("family", CALLS)
 def test_a_written_call_is_taken_out_and_what_follows_waits_for_the_real_one(family, before):
     for chunks in chunkings(f"{before}{CALLS[family]} Booked."):
-        passed, sieve = sift(chunks)
-        assert (passed.strip(), sieve.fault) == (before.strip(), Kind.TOOL_MARKUP), chunks
-        assert (sieve.called().strip(), sieve.fault) == ("Booked.", None), chunks
+        passed, markup_filter = sift(chunks)
+        assert (passed.strip(), markup_filter.defect) == (before.strip(), Kind.TOOL_MARKUP), chunks
+        assert (markup_filter.record_call().strip(), markup_filter.defect) == ("Booked.", None), (
+            chunks
+        )
 
 
 @pytest.mark.parametrize("family", THOUGHTS)
 def test_reasoning_is_taken_out(family):
     for chunks in chunkings(f"{THOUGHTS[family]}It is noon."):
-        passed, sieve = sift(chunks)
-        assert (passed, sieve.found, sieve.fault) == ("It is noon.", Kind.REASONING, None), chunks
+        passed, markup_filter = sift(chunks)
+        assert (passed, markup_filter.removed_kind, markup_filter.defect) == (
+            "It is noon.",
+            Kind.REASONING,
+            None,
+        ), chunks
 
 
 def test_a_call_that_a_sentence_quotes_passes():
     text = f"If you agreed I would send {CALLS['llama']} but you have not."
     for chunks in chunkings(text):
-        passed, sieve = sift(chunks)
-        assert (passed, sieve.fault) == (text, None), chunks
+        passed, markup_filter = sift(chunks)
+        assert (passed, markup_filter.defect) == (text, None), chunks
 
 
 @pytest.mark.parametrize("markup", [CALLS["hermes"] + " Booked.", "<think>Be short. It is"])
 def test_what_is_withheld_is_the_rest_of_the_original(markup):
     for chunks in chunkings(f"One moment. {markup}"):
-        passed, sieve = sift(chunks)
-        assert passed + sieve.withheld == f"One moment. {markup}", chunks
+        passed, markup_filter = sift(chunks)
+        assert passed + markup_filter.withheld == f"One moment. {markup}", chunks
 
 
 @pytest.mark.parametrize("gap", ["", " ", "\n", "\r\n"])
@@ -115,8 +123,8 @@ def test_reasoning_in_mid_sentence_is_taken_out(gap):
 @pytest.mark.parametrize("text", PROPER)
 def test_a_look_alike_passes_unchanged(text):
     for chunks in chunkings(text):
-        passed, sieve = sift(chunks)
-        assert (passed, sieve.found) == (text, None), chunks
+        passed, markup_filter = sift(chunks)
+        assert (passed, markup_filter.removed_kind) == (text, None), chunks
 
 
 @given(st.lists(st.sampled_from([*CALLS.values(), *THOUGHTS.values(), *PROPER])), st.integers(1, 9))
@@ -128,12 +136,12 @@ def test_the_chunking_makes_no_difference(parts, size):
 
 @pytest.mark.parametrize("text", ["I can book that.", "Is it < 5?", "Hello", "See [1]."])
 def test_prose_does_not_wait(text):
-    assert Sieve(BOTH, may_call=True).feed(text) == text
+    assert MarkupFilter(BOTH, may_call=True).feed(text) == text
 
 
 def test_what_may_be_an_opening_is_held_only_so_long():
     text = "to=functions.go" + " " * 500
-    assert Sieve(BOTH, may_call=True).feed(text) == text
+    assert MarkupFilter(BOTH, may_call=True).feed(text) == text
 
 
 def test_words_on_either_side_do_not_run_together():
@@ -141,18 +149,18 @@ def test_words_on_either_side_do_not_run_together():
 
 
 def test_reasoning_that_never_closes_is_a_fault():
-    passed, sieve = sift(["<think>Be short. It is"])
-    assert (passed, sieve.fault) == ("", Kind.REASONING)
+    passed, markup_filter = sift(["<think>Be short. It is"])
+    assert (passed, markup_filter.defect) == ("", Kind.REASONING)
 
 
 def test_no_call_is_owed_where_none_may_be_made():
-    passed, sieve = sift([CALLS["llama"], "Hello."], may_call=False)
-    assert (passed, sieve.fault) == ("Hello.", None)
+    passed, markup_filter = sift([CALLS["llama"], "Hello."], may_call=False)
+    assert (passed, markup_filter.defect) == ("Hello.", None)
 
 
 def test_the_real_call_is_not_awaited_for_ever():
-    assert not sift([CALLS["llama"], "Booked. " * 10])[1].has_given_up
-    assert sift([CALLS["llama"], "Booked. " * 15_000])[1].has_given_up
+    assert not sift([CALLS["llama"], "Booked. " * 10])[1].is_full
+    assert sift([CALLS["llama"], "Booked. " * 15_000])[1].is_full
 
 
 def test_each_kind_is_taken_out_only_if_asked_for():

@@ -1,14 +1,14 @@
 import pytest
 
-from voice_supervisor_policies.loops import Loop
+from voice_supervisor_policies.loop_detector import LoopDetector
 
 SENTENCE = "Let me update that record for you. "
 
 
 def run(text, size, said=""):
-    loop = Loop(said)
+    loop = LoopDetector(said)
     passed = "".join(loop.feed(text[at : at + size]) for at in range(0, len(text), size))
-    return (passed, True) if loop.is_endless else (passed + loop.release(), False)
+    return (passed, True) if loop.is_looping else (passed + loop.release(), False)
 
 
 @pytest.mark.parametrize("size", [1, 4, 10_000])
@@ -48,7 +48,7 @@ def test_a_repeat_that_may_be_meant_passes_whole(text, size):
 
 
 def test_three_copies_do_not_wait():
-    assert Loop().feed(SENTENCE * 3) == SENTENCE * 3
+    assert LoopDetector().feed(SENTENCE * 3) == SENTENCE * 3
 
 
 def test_endless_digits_are_a_loop_too():

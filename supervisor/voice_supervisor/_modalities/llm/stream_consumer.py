@@ -1,0 +1,133 @@
+"""Reads one provider's LLM stream to its end, and checks that the reply is whole.
+
+LiveKit's plugins end a stream in the same way whether the model finished or the connection dropped.
+So the consumer attaches the vendor's `ReplyReader`, which sees the finish reason on the wire. With
+no such reader, the only sign of a cut is that the usual token counts (the *usage*) never came.
+"""
+
+import asyncio
+from collections.abc import Callable
+
+from livekit.agents import APIError, llm
+
+from voice_supervisor._base.tasks import now
+from voice_supervisor._failover.work import AttemptReporter
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import NoOutput
+from voice_supervisor._providers.profile import is_empty_reply, readers_for
+from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
+from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor_policies.failures import Kind
+
+from .response_buffer import ChunkBatch, ResponseBuffer, ResponseDefect
+
+# A provider may run its own tool, such as a web search, and show nothing meanwhile. A request with
+# such a tool is taken to be alive for this long at its start, and after each sentence.
+_UNSEEN_SEARCH_SECONDS = 5.0
+# How long a stream may stay open after its reply has ended, so that its usage can arrive.
+_USAGE_WAIT_SECONDS = 2.0
+
+ChunkHandler = Callable[[llm.ChatChunk, ResponseBuffer, AttemptReporter[ChunkBatch], float], bool]
+"""Adds a chunk to the response, and returns whether to keep reading.
+
+Its last argument is the seconds for which a pause after a sentence may be an unseen search.
+"""
+
+
+class StreamConsumer:
+    """Reads a single stream into a `ResponseBuffer`, for one attempt of a `Completion`."""
+
+    def __init__(
+        self,
+        response: ResponseBuffer,
+        report: AttemptReporter[ChunkBatch],
+        streams: StreamCloser,
+        awaiting_usage: set[ResponseBuffer],
+    ) -> None:
+        """`response` is added to `awaiting_usage` once the vendor says that the reply has ended."""
+        self._response = response
+        self._report = report
+        self._streams = streams
+        self._awaiting_usage = awaiting_usage
+        self._usage_timeout = asyncio.timeout(None)
+
+    async def consume(
+        self,
+        stream: llm.LLMStream,
+        *,
+        on_admitted: Callable[[Candidate], None],
+        on_chunk: ChunkHandler,
+    ) -> ResponseDefect | None:
+        """Read and close the stream. Return the response's defect, or raise if the provider fails.
+
+        A standby's stream is left unread until the race admits it. `on_admitted` is called then.
+        """
+        response = self._response
+        report = self._report
+        candidate = response.candidate
+
+        may_search = any(isinstance(tool, llm.ProviderTool) for tool in stream.tools)
+        search_seconds = _UNSEEN_SEARCH_SECONDS if may_search else 0.0
+        readers = readers_for(candidate.profile)
+        reader = attach_reader(stream, readers, self._on_activity, self._on_reply_ended)
+        if may_search:
+            report.alive(search_seconds)
+
+        has_content = False
+        has_usage = False
+        try:
+            async with self._streams.using(stream), self._usage_timeout:
+                await report.admitted()
+                on_admitted(candidate)
+                if reader.has_ended:  # it ended while it was a standby
+                    self._on_reply_ended()
+
+                async for chunk in stream:
+                    has_content |= chunk.has_response()
+                    has_usage |= chunk.usage is not None
+                    if not on_chunk(chunk, response, report, search_seconds):
+                        return response.finish()
+        except TimeoutError:
+            if not self._usage_timeout.expired():
+                raise
+        except APIError as error:
+            reader.explain(error)
+            if not is_empty_reply(error):
+                raise
+            # This plugin raises when a model has no more to say, and then sends no usage.
+            reader.has_ended = True
+            has_content = False
+
+        candidate.sends_usage |= has_usage
+        _raise_if_unfinished(reader, has_usage=has_usage)
+        return self._find_defect(reader, lacks_usage=has_content and not has_usage)
+
+    def _find_defect(self, reader: ReplyReader, *, lacks_usage: bool) -> ResponseDefect | None:
+        """Finish a response whose stream has ended, and return what is wrong with it."""
+        response = self._response
+        if defect := response.finish():
+            return defect
+        if reader.tool_calls_begun > len(response.calls):
+            return ResponseDefect(Kind.BAD_SAMPLE, "a tool call was cut short")
+        # This is a guess, so it is only a defect: the reply stands unless a model adds to it.
+        if lacks_usage and response.candidate.sends_usage and not reader.sees_the_end:
+            return ResponseDefect(Kind.CUT, "the stream ended early")
+        return None
+
+    def _on_activity(self) -> None:
+        self._report.alive()
+        self._response.pace.record_activity(now())
+
+    def _on_reply_ended(self) -> None:
+        if not self._report.is_standby:
+            self._usage_timeout.reschedule(now() + _USAGE_WAIT_SECONDS)
+            self._awaiting_usage.add(self._response)
+
+
+def _raise_if_unfinished(reader: ReplyReader, *, has_usage: bool) -> None:
+    """Raise `NoOutput` if the vendor's own events show that the reply is not whole."""
+    if reader.is_filtered:
+        raise NoOutput(Kind.FILTERED, "withheld by a content filter")
+    has_ended = reader.has_ended or (has_usage and reader.usage_is_an_end)
+    if reader.sees_the_end and not has_ended:
+        raise NoOutput(Kind.CUT, "the stream ended early")
