@@ -180,7 +180,7 @@ def _explain_missing_vendor(vendor: str) -> str:
 
     known = {*listed, *installed("vendors"), *(profile.name for profile in profiles())} - {vendor}
     close = did_you_mean(vendor, sorted(known))
-    fix = f"did you mean {close}?" if close else "write vendor/model, as in docs/settings.md"
+    fix = f"did you mean {close}?" if close else "write vendor/model, as in docs/reference.md"
     return f"no vendor is called {vendor}; {fix}"
 
 
