@@ -1,4 +1,7 @@
-"""`voice-supervisor drill`: what would my caller hear if this broke?"""
+"""The `voice-supervisor drill` command, which shows what a caller would hear in an outage.
+
+This module holds the options and the order of the steps, and `rehearsal.drill` does the work.
+"""
 
 import io
 import json
@@ -14,7 +17,8 @@ from voice_supervisor_tools.rehearsal.simulator.isolation import isolated
 
 from .common import plain_console, read_timeout
 
-_CANNOT_RUN = 2
+_EXIT_TARGET_MISSED = 1
+_EXIT_CANNOT_RUN = 2
 
 
 def drill(
@@ -81,48 +85,56 @@ def drill(
 
     Exits with 1 if a supervised call misses its target, and with 2 if the drill cannot run.
     """
+    timeout_seconds = None if timeout is None else read_timeout(timeout)
 
-    seconds = None if timeout is None else read_timeout(timeout)
-    with isolated():  # LiveKit reads some variables as it is imported
-        from voice_supervisor_tools.rehearsal.drill import console as shown
-        from voice_supervisor_tools.rehearsal.drill.own_code import Application, Source
-        from voice_supervisor_tools.rehearsal.drill.placing import plan_calls
-        from voice_supervisor_tools.rehearsal.drill.processes import take_survey
-        from voice_supervisor_tools.rehearsal.drill.result import Run
-        from voice_supervisor_tools.rehearsal.drill.scenarios import choose
-        from voice_supervisor_tools.rehearsal.report import html as page
+    # LiveKit reads some variables as it is imported, so the user's must be hidden by then.
+    with isolated():
+        from voice_supervisor_tools.rehearsal.drill import console
+        from voice_supervisor_tools.rehearsal.drill.planning import plan_calls
+        from voice_supervisor_tools.rehearsal.drill.processes import load_user_config
+        from voice_supervisor_tools.rehearsal.drill.results import DrillRun
+        from voice_supervisor_tools.rehearsal.drill.scenario_files import select_drills
+        from voice_supervisor_tools.rehearsal.drill.user_code import CodeReference, UserApplication
+        from voice_supervisor_tools.rehearsal.report import html
 
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a scenario's text may not fit the locale
+        # A scenario's text may have characters that the locale cannot encode.
+        sys.stdout.reconfigure(errors="replace")
     errors = plain_console(stderr=True)
-    out = plain_console(stderr=as_json)
+    out = plain_console(stderr=as_json)  # With --json, stdout is for the JSON alone.
+
     try:
-        drills = choose(names or [], files or [])
+        drills = select_drills(names or [], files or [])
         if list_only:
-            shown.print_list(out, drills, as_json=as_json)
+            console.print_drills(out, drills, as_json=as_json)
             return
-        application = Application(
-            agent=Source.parse("--agent", agent),
-            session=Source.parse("--session", session),
-            hooks=Source.parse("--hooks", hooks),
+
+        application = UserApplication(
+            agent=CodeReference.parse("--agent", agent),
+            session=CodeReference.parse("--session", session),
+            hooks=CodeReference.parse("--hooks", hooks),
         )
-        survey = take_survey(application)
-        plans, skipped = plan_calls(drills, application, survey, compare=compare)
+        config = load_user_config(application)
+        plans, skipped = plan_calls(drills, application, config, compare=compare)
         if report:
-            page.check_folder(report)
-        shown.print_stack(out, survey)
+            html.check_folder(report)
+
+        console.print_config(out, config)
         with isolated():
-            results = shown.place_all(plans, out, jobs=jobs, timeout=seconds)
-        run = Run(results, skipped, survey.styles, survey.notes)
-        shown.print_summary(out, run)
+            results = console.run_with_progress(plans, out, jobs=jobs, timeout=timeout_seconds)
+
+        run = DrillRun(results, skipped, config.modes, config.notes)
+        console.print_summary(out, run)
         if run.warning:
             errors.print(run.warning, style="yellow")
         if as_json:
             print(json.dumps(run.as_json(), indent=2))
         if report:
-            out.print(f"The report: {page.write(run, report, title='Drill report')}")
+            page = html.write(run, report, title="Drill report")
+            out.print(f"The report: {page}")
     except (DrillError, SettingsError) as error:
         errors.print(f"voice-supervisor: {error}")
-        raise typer.Exit(_CANNOT_RUN) from None
+        raise typer.Exit(_EXIT_CANNOT_RUN) from None
+
     if not run.passed:
-        raise typer.Exit(1)
+        raise typer.Exit(_EXIT_TARGET_MISSED)

@@ -18,7 +18,7 @@ from voice_supervisor import Decision, Provider
 from voice_supervisor.testing import FakeLLM, Fault, _tones
 from voice_supervisor_tools.rehearsal.simulator.script import Reply, ToolCall
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
-from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, Exchange, WireFault
+from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, HttpExchange, WireFault
 
 KEY = "planted-key-0123456789"
 PATIENT = {"hedge_after": 20, "swap_after": 20, "turn_deadline": 60}  # the machine may be busy
@@ -225,13 +225,13 @@ async def test_a_provider_given_by_name_leaves_no_connection_open(vendors, monke
 
 
 async def test_a_reply_whose_usage_is_slow_is_not_continued(vendors, monkeypatch):
-    send = Exchange.send
+    send = HttpExchange.send
 
     async def usage_late(exchange, data):
         await asyncio.sleep(1.6 * (b'"usage"' in data))
         await send(exchange, data)
 
-    monkeypatch.setattr(Exchange, "send", usage_late)
+    monkeypatch.setattr(HttpExchange, "send", usage_late)
     providers = [Provider(chain("llm", vendors)[0], hedge_after=1.2), FakeLLM("b", "More?")]
     async with models(llm=providers) as call:
         assert (await call.session.llm.chat(chat_ctx=chat()).collect()).text == STORY

@@ -176,7 +176,7 @@ def hears(recording, *parts):
         voices.Clip(str(number), "", piece)
         for number, pcm in enumerate(wanted)
         for start in range(0, max(1, len(pcm) - _PIECE), _PIECE // 2)
-        if len(hearing.audible(piece := pcm[start : start + _PIECE]))
+        if len(hearing.audible_times(piece := pcm[start : start + _PIECE]))
     ]
-    found = iter(int(sound.text) for sound in hearing._find(recording, pieces, 0))
+    found = iter(int(sound.text) for sound in hearing.find_clips(recording, pieces, 0))
     return all(number in found for number in range(len(wanted)))

@@ -47,7 +47,7 @@ def assistant(env, tmp_path):
 
 
 def nothing_twice(recording):
-    sounds = [sound.text for sound in hearing.listen(recording)]
+    sounds = [sound.text for sound in hearing.find_agent_speech(recording)]
     return len(sounds) == len(set(sounds))
 
 

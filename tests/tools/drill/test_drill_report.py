@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 from voice_supervisor.testing import Fault
-from voice_supervisor_tools.rehearsal.drill.result import Result, Run, Subject
+from voice_supervisor_tools.rehearsal.drill.results import CallInfo, CallResult, DrillRun
 from voice_supervisor_tools.rehearsal.report import html
 from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event
@@ -50,7 +50,7 @@ def call():
         ),
         requests=(Event(at=2, kind="request", provider="groq", text="500", **llm),),
         turn_starts=(0.0,),
-        sounds=tuple(hearing.listen(heard)),
+        sounds=tuple(hearing.find_agent_speech(heard)),
         ending=HUNG_UP,
         said=np.pad(question, (0, len(heard) - len(question))),
         heard=heard,
@@ -59,7 +59,7 @@ def call():
 
 @pytest.fixture(scope="module")
 def result(call):
-    return Result.of(Subject("llm-500", "The LLM fails."), call)
+    return CallResult.from_call(CallInfo("llm-500", "The LLM fails."), call)
 
 
 class Page(HTMLParser):
@@ -67,7 +67,7 @@ class Page(HTMLParser):
         super().__init__()
         self.tags = []
         self.texts = []
-        self.feed(html.render(Run(list(results), skipped or {}), "Drill report"))
+        self.feed(html.render(DrillRun(list(results), skipped or {}), "Drill report"))
 
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
@@ -93,12 +93,14 @@ def test_each_mark_is_in_its_own_lane(result):
 
 
 def test_a_realtime_call_has_a_lane_for_each_model_though_one_name_begins_the_other(call):
-    scenario = Scenario(name="test", turns=1, stack=Stack(2, pipeline=False))
+    scenario = Scenario(name="test", turns=1, layout=Stack(2, pipeline=False))
     events = [
         Event(at=2, kind=kind, text="", modality="realtime", provider=f"openai/{model}")
         for kind, model in [("failed", "gpt-realtime-2.1"), ("served", "gpt-realtime-2.1-mini")]
     ]
-    chart = Result.of(Subject("test", ""), replace(call, scenario=scenario, events=events)).chart
+    chart = CallResult.from_call(
+        CallInfo("test", ""), replace(call, scenario=scenario, events=events)
+    ).chart
     lanes = {lane.name: [mark.style for mark in lane.marks] for lane in chart.lanes if lane.group}
     assert lanes == {"first": ["failed"], "second": ["served"]}
 
@@ -106,17 +108,21 @@ def test_a_realtime_call_has_a_lane_for_each_model_though_one_name_begins_the_ot
 def test_a_healthy_call_needs_no_fault_and_must_blame_nobody(call):
     scenario = Scenario(name="test", turns=1, expected=Expected(is_untouched=True))
     blamed = replace(call, scenario=scenario, requests=())
-    assert Result.of(Subject("test", ""), blamed).outcome == "blame: failed"
-    assert Result.of(Subject("test", ""), replace(blamed, events=call.events[:1])).passed
+    assert CallResult.from_call(CallInfo("test", ""), blamed).outcome == "blame: failed"
+    assert CallResult.from_call(
+        CallInfo("test", ""), replace(blamed, events=call.events[:1])
+    ).passed
 
 
 def test_each_contender_has_its_own_count_and_column(result):
     results = [
-        replace(result, subject=Subject(name, "", contender))
+        replace(result, info=CallInfo(name, "", contender))
         for name, contender in [("a", "supervisor"), ("b", "supervisor"), ("b", "bare")]
     ]
-    results.insert(1, Result.broken(Subject("a", "", "livekit"), "stopped"))
-    assert Run(results).comparison == "LiveKit's adapters met 0 of 1. A bare session met 1 of 1."
+    results.insert(1, CallResult.from_failure(CallInfo("a", "", "livekit"), "stopped"))
+    assert (
+        DrillRun(results).comparison == "LiveKit's adapters met 0 of 1. A bare session met 1 of 1."
+    )
     tags = Page(*results).tags
     assert sum(tag == "th" for tag, _ in tags) == 7
     assert tags.count(("td", {"colspan": "2"})) == 2
@@ -128,7 +134,7 @@ def test_the_page_holds_the_whole_call_and_fetches_nothing(result):
     assert not [tag for tag, _ in tags if tag == "link"]
     pcm = audio.decode(base64.b64decode(source.removeprefix("data:audio/mpeg;base64,")))
     assert hearing.transcribe(pcm) == TURNS[0].question
-    assert " ".join(sound.text for sound in hearing.listen(pcm)) == TURNS[0].answer
+    assert " ".join(sound.text for sound in hearing.find_agent_speech(pcm)) == TURNS[0].answer
 
 
 def test_hostile_text_stays_text(call):
@@ -139,8 +145,12 @@ def test_hostile_text_stays_text(call):
             for kind in kinds
         ]
         sounds = (replace(call.sounds[0], text=text),)
-        result = Result.of(Subject(text, text), replace(call, events=events, sounds=sounds))
-        return Page(result, Result.broken(Subject("x", text), text), skipped={text: text})
+        result = CallResult.from_call(
+            CallInfo(text, text), replace(call, events=events, sounds=sounds)
+        )
+        return Page(
+            result, CallResult.from_failure(CallInfo("x", text), text), skipped={text: text}
+        )
 
     def shape(page):
         return [(tag, sorted(attributes)) for tag, attributes in page.tags]
@@ -154,17 +164,19 @@ def test_hostile_text_stays_text(call):
 
 def test_a_fault_that_met_no_request_or_a_hook_that_failed_is_a_miss(call, result):
     assert result.passed
-    assert Result.of(result.subject, replace(call, requests=())).outcome.startswith("fault:")
+    assert CallResult.from_call(result.info, replace(call, requests=())).outcome.startswith(
+        "fault:"
+    )
     failed = (Event(at=1, kind="hook_failed", text="page raised KeyError"),)
-    outcome = Result.of(result.subject, replace(call, events=failed)).outcome
+    outcome = CallResult.from_call(result.info, replace(call, events=failed)).outcome
     assert outcome == "hooks: page raised KeyError"
 
 
 def test_only_supervised_calls_decide_and_a_late_one_is_flagged(result):
-    theirs = Result.broken(Subject("llm-500", "", "livekit"), "stopped")
-    assert Run([result, theirs]).passed
-    assert not Run([result, Result.broken(result.subject, "stopped")]).passed
-    assert Run([result]).warning is None
+    theirs = CallResult.from_failure(CallInfo("llm-500", "", "livekit"), "stopped")
+    assert DrillRun([result, theirs]).passed
+    assert not DrillRun([result, CallResult.from_failure(result.info, "stopped")]).passed
+    assert DrillRun([result]).warning is None
     assert any("1.2 s late" in text for text in Page(replace(result, lag=1.2)).texts)
 
 
@@ -214,8 +226,8 @@ async def browser(page, profile):
 @pytest.mark.slow
 @pytest.mark.skipif(not CHROMIUM, reason="needs chromium on PATH")
 async def test_a_browser_draws_the_timeline_and_plays_the_audio(call, result, tmp_path):
-    hostile = replace(result, subject=Subject("llm-500", HOSTILE))
-    page = html.write(Run([hostile]), tmp_path, title="Drill report")
+    hostile = replace(result, info=CallInfo("llm-500", HOSTILE))
+    page = html.write(DrillRun([hostile]), tmp_path, title="Drill report")
     async with browser(page, tmp_path / "profile") as run:
         assert await run("return document.querySelector('h2 span').textContent") == HOSTILE
         assert await run("return document.querySelectorAll('.timeline .lane').length") == 8

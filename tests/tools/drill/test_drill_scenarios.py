@@ -10,21 +10,21 @@ from voice_supervisor import Settings, SettingsError
 from voice_supervisor._base.fault_kinds import KINDS
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.drill import DrillError
-from voice_supervisor_tools.rehearsal.drill.own_code import Application
-from voice_supervisor_tools.rehearsal.drill.own_session import TurnTaking
-from voice_supervisor_tools.rehearsal.drill.own_settings import own_settings
-from voice_supervisor_tools.rehearsal.drill.placing import plan_calls
-from voice_supervisor_tools.rehearsal.drill.scenarios import choose, read
-from voice_supervisor_tools.rehearsal.drill.survey import Survey
-from voice_supervisor_tools.rehearsal.drill.targets import Unsuited, fit
+from voice_supervisor_tools.rehearsal.drill.planning import plan_calls
+from voice_supervisor_tools.rehearsal.drill.scenario_files import read_drills, select_drills
+from voice_supervisor_tools.rehearsal.drill.targets import DrillNotApplicable, fit_drill
+from voice_supervisor_tools.rehearsal.drill.user_code import UserApplication
+from voice_supervisor_tools.rehearsal.drill.user_config import UserConfig
+from voice_supervisor_tools.rehearsal.drill.user_session import TurnTiming
+from voice_supervisor_tools.rehearsal.drill.user_settings import load_user_settings
 from voice_supervisor_tools.rehearsal.simulator.scenario import BargeIn
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack, Styles
+from voice_supervisor_tools.rehearsal.simulator.stack import Stack, StreamingModes
 
 MANUAL = page("reference.md")
 [EXAMPLE] = blocks(page("testing.md"), "toml")
 HANG = 'faults = [{ modality = "llm", kind = "hang" }]'
 DEAF = 'faults = [{ modality = "realtime", kind = "deaf" }]'
-BUILT_IN = {drill.name: drill for drill in choose([], [])}
+BUILT_IN = {drill.name: drill for drill in select_drills([], [])}
 
 
 def saved(text, encoding="utf-8", name="mine.toml"):
@@ -33,11 +33,11 @@ def saved(text, encoding="utf-8", name="mine.toml"):
 
 
 def names(patterns, files=()):
-    return [drill.name for drill in choose(patterns, files)]
+    return [drill.name for drill in select_drills(patterns, files)]
 
 
 def fitted(name, has_hooks=False, **settings):
-    return fit(BUILT_IN[name], Settings(**settings), has_hooks=has_hooks)
+    return fit_drill(BUILT_IN[name], Settings(**settings), has_hooks=has_hooks)
 
 
 def test_every_kind_of_fault_is_built_in_and_in_the_manual():
@@ -45,12 +45,12 @@ def test_every_kind_of_fault_is_built_in_and_in_the_manual():
     kinds = set(KINDS)
     assert kinds - used == {"401"}  # "echo-key" is one
     assert [kind for kind in kinds if f"`{kind}`" not in MANUAL] == []
-    assert all(fit(drill, Settings()) and drill.about for drill in BUILT_IN.values())
+    assert all(fit_drill(drill, Settings()) and drill.about for drill in BUILT_IN.values())
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_manuals_example_is_read_however_it_was_saved(encoding):
-    [drill] = read(saved(EXAMPLE.replace("\n", "\r\n"), encoding))
+    [drill] = read_drills(saved(EXAMPLE.replace("\n", "\r\n"), encoding))
     assert (drill.name, drill.turns, drill.longest_silence) == ("bad-tuesday", 2, 3)
     assert [(o.modality, o.fault, o.turns, o.providers) for o in drill.outages] == [
         ("llm", Fault("slow", seconds=2), (1, 2), ("groq",)),
@@ -59,7 +59,7 @@ def test_the_manuals_example_is_read_however_it_was_saved(encoding):
 
 
 def test_values_may_be_typed_loosely():
-    [drill] = read(saved('[Mine]\n[[Mine.faults]]\nModality = "STT"\nkind = 500\nturns = 2'))
+    [drill] = read_drills(saved('[Mine]\n[[Mine.faults]]\nModality = "STT"\nkind = 500\nturns = 2'))
     [outage] = drill.outages
     assert (drill.name, outage.modality, outage.fault.kind) == ("mine", "stt", "500")
     assert outage.turns == (2,)
@@ -109,7 +109,7 @@ def test_values_may_be_typed_loosely():
 )
 def test_a_bad_file_is_refused_in_one_line_with_the_cause(text, message):
     with pytest.raises(DrillError, match=rf"^mine\.toml: .*{re.escape(message)}.*\Z"):
-        read(saved(text))
+        read_drills(saved(text))
 
 
 @pytest.mark.parametrize(
@@ -124,13 +124,13 @@ def test_a_bad_file_is_refused_in_one_line_with_the_cause(text, message):
     ],
 )
 def test_a_call_runs_on_what_its_faults_need_unless_it_says_otherwise(keys, stack):
-    assert fit(*read(saved(f"[a]\n{keys}")), Settings()).stack == stack
+    assert fit_drill(*read_drills(saved(f"[a]\n{keys}")), Settings()).layout == stack
 
 
 def test_only_a_realtime_call_is_also_compared_with_a_bare_session():
     drills = [BUILT_IN["llm-500"], BUILT_IN["realtime-500"]]
-    plans, _ = plan_calls(drills, Application(), Survey(settings=Settings()), compare=True)
-    contenders = [plan.subject.contender for plan in plans]
+    plans, _ = plan_calls(drills, UserApplication(), UserConfig(settings=Settings()), compare=True)
+    contenders = [plan.info.contender for plan in plans]
     assert contenders == ["supervisor", "livekit", "supervisor", "livekit", "bare"]
 
 
@@ -144,7 +144,7 @@ def test_names_take_globs_and_an_unknown_one_suggests_the_nearest():
 def test_a_users_file_is_the_default_choice_and_may_replace_a_built_in():
     file = saved(f"[mine]\n{HANG}\n[llm-500]\nturns = 3\n{HANG}")
     assert names([], [file]) == ["mine", "llm-500"]
-    assert [drill.turns for drill in choose(["llm-500", "stt-500"], [file])] == [3, 1]
+    assert [drill.turns for drill in select_drills(["llm-500", "stt-500"], [file])] == [3, 1]
     with pytest.raises(DrillError, match="earlier file"):
         names([], [file, saved(f"[mine]\n{HANG}", name="other.toml")])
 
@@ -162,7 +162,7 @@ def test_only_limits_notices_and_handoffs_are_taken_from_the_user(monkeypatch):
         "FAULTS": "not even valid",
     }.items():
         monkeypatch.setenv(f"VOICE_SUPERVISOR_{name}", value)
-    settings = own_settings()
+    settings = load_user_settings()
     assert settings.model_fields_set == {
         "stt_max_unrecoverable_errors",
         "swap_after",
@@ -175,13 +175,13 @@ def test_only_limits_notices_and_handoffs_are_taken_from_the_user(monkeypatch):
 
     monkeypatch.setenv("VOICE_SUPERVISOR_SWAP_AFTER", "soon")
     with pytest.raises(SettingsError, match="VOICE_SUPERVISOR_SWAP_AFTER"):
-        own_settings()
+        load_user_settings()
 
 
 def test_a_total_outage_lasts_as_long_as_the_budget():
     assert fitted("stt-down", max_unrecoverable_errors=20).most_asks > 20
     assert fitted("llm-down-hang", max_outage_seconds=200).longest_turn > 200
-    with pytest.raises(Unsuited, match="minutes"):
+    with pytest.raises(DrillNotApplicable, match="minutes"):
         fitted("llm-down-hang", max_outage_seconds=3600)
     assert fitted("llm-down", max_outage_seconds=3600).most_asks > 3
 
@@ -199,7 +199,7 @@ def test_a_lost_turn_is_expected_only_where_the_settings_allow_one():
     assert not fitted("llm-filtered", llm_retry_filtered=True).expected.unanswered
     assert fitted("llm-filtered-history").expected.unanswered == [1]
     assert fitted("llm-filtered", max_unrecoverable_errors=0).expected.ending == "error"
-    with pytest.raises(Unsuited, match="escalate before"):
+    with pytest.raises(DrillNotApplicable, match="escalate before"):
         fitted("tts-blip", tts_max_unrecoverable_errors=0)
 
 
@@ -219,30 +219,36 @@ def test_the_silence_and_the_repeats_follow_the_settings():
 def test_a_stutter_must_end_by_the_next_reply_only_if_another_voice_is_fluent():
     assert list(fitted("tts-stutter").expected.fluent) == [2]
     everyone = '[a]\nturns = 2\nfaults = [{modality = "tts", kind = "stutter", provider = "all"}]'
-    assert not fit(*read(saved(everyone)), Settings()).expected.fluent
+    assert not fit_drill(*read_drills(saved(everyone)), Settings()).expected.fluent
 
 
 @pytest.mark.parametrize(("tts", "words"), [(("timed", "batch"), 1), (("streaming", "timed"), 5)])
 def test_a_cut_voice_may_repeat_one_word_if_it_has_timings(tts, words):
-    scenario = fit(BUILT_IN["tts-drop"], Settings(), styles=Styles(tts=tts))
-    assert (scenario.stack.styles.tts, scenario.expected.extra_words) == (tts, words)
+    scenario = fit_drill(BUILT_IN["tts-drop"], Settings(), modes=StreamingModes(tts=tts))
+    assert (scenario.layout.modes.tts, scenario.expected.extra_words) == (tts, words)
 
 
 def test_a_barge_in_adds_the_turn_that_it_needs():
-    [drill] = read(saved('[a]\nexpect = "healthy"\nBarge-In = { turn = 2, after = "500ms" }'))
-    scenario = fit(drill, Settings())
+    [drill] = read_drills(
+        saved('[a]\nexpect = "healthy"\nBarge-In = { turn = 2, after = "500ms" }')
+    )
+    scenario = fit_drill(drill, Settings())
     assert (scenario.turns, scenario.barge_in) == (3, BargeIn(turn=2, after=0.5))
-    assert [scenario.is_answered(turn) for turn in (1, 2, 3)] == [True, False, True]
+    assert [scenario.expects_answer(turn) for turn in (1, 2, 3)] == [True, False, True]
 
 
 def test_targets_follow_the_sessions_turn_taking():
     def expected(name="barge-in-healthy", **options):
-        return fit(BUILT_IN[name], Settings(), turn_taking=TurnTaking(**options)).expected
+        return fit_drill(BUILT_IN[name], Settings(), turn_timing=TurnTiming(**options)).expected
 
-    assert expected(delay=2.5).longest_silence == expected().longest_silence + 2
-    assert expected(least_seconds=0.8).longest_overlap > expected().longest_overlap
-    assert expected(least_words=2).longest_overlap > expected().longest_overlap
-    for deaf in ({"is_interruptible": False}, {"least_words": 6}, {"least_seconds": 2}):
-        with pytest.raises(Unsuited, match="interrupt"):
+    assert expected(endpointing_delay=2.5).longest_silence == expected().longest_silence + 2
+    assert expected(min_interruption_seconds=0.8).longest_overlap > expected().longest_overlap
+    assert expected(min_interruption_words=2).longest_overlap > expected().longest_overlap
+    for deaf in (
+        {"is_interruptible": False},
+        {"min_interruption_words": 6},
+        {"min_interruption_seconds": 2},
+    ):
+        with pytest.raises(DrillNotApplicable, match="interrupt"):
             expected(**deaf)
         assert expected("realtime-barge-in", **deaf) == expected("realtime-barge-in")

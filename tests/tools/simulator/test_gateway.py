@@ -13,7 +13,7 @@ from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.call import opened, parts_of
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
-from voice_supervisor_tools.rehearsal.simulator.stack import PROVIDERS, Stack, Styles
+from voice_supervisor_tools.rehearsal.simulator.stack import STAND_INS, Stack, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, WireFault
 
@@ -29,8 +29,8 @@ def vendor():
 
 
 def plugins(vendor):
-    styles = Styles(stt=("streaming", "streaming"), tts=("timed", "streaming"))
-    return opened(parts_of(Stack(styles=styles), dict.fromkeys(PROVIDERS, vendor.url)))
+    modes = StreamingModes(stt=("streaming", "streaming"), tts=("timed", "streaming"))
+    return opened(parts_of(Stack(modes=modes), dict.fromkeys(STAND_INS, vendor.url)))
 
 
 async def listen(vendor, *questions):
@@ -93,7 +93,7 @@ async def test_any_other_fault_ends_the_stream_before_its_final(vendor, fault):
 
 async def test_only_a_timed_voice_says_when_each_word_is_spoken(vendor):
     pcm, timed = await speak(vendor)
-    sounds = hearing.listen(pcm)
+    sounds = hearing.find_agent_speech(pcm)
     assert [word.strip() for word in timed] == [sound.text for sound in sounds] == ANSWER.split()
     assert [w.start_time for w in timed] == pytest.approx([s.start for s in sounds], abs=0.02)
 

@@ -46,7 +46,7 @@ class Line:
         """The words in its audio, and the tools that it calls."""
         reply = await asyncio.wait_for(self.replies.get(), 30)
         frames = [frame async for each in reply.message_stream async for frame in each.audio_stream]
-        sounds = hearing.listen(audio.join([np.asarray(frame.data) for frame in frames]))
+        sounds = hearing.find_agent_speech(audio.join([np.asarray(frame.data) for frame in frames]))
         calls = [call.name async for call in reply.function_stream]
         return " ".join(sound.text for sound in sounds), calls
 

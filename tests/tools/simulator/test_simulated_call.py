@@ -1,4 +1,4 @@
-"""Whole calls, in real time. The demo's own call is too long for here: `make demo` runs it."""
+"""Whole simulated calls, in real time."""
 
 from dataclasses import replace
 
@@ -6,17 +6,17 @@ import pytest
 
 from voice_supervisor import Settings
 from voice_supervisor.testing import Fault
-from voice_supervisor_tools.rehearsal.simulator.call import place_call
 from voice_supervisor_tools.rehearsal.simulator.contenders import adapters, bare
+from voice_supervisor_tools.rehearsal.simulator.grading import grade_call
+from voice_supervisor_tools.rehearsal.simulator.runner import place_call
 from voice_supervisor_tools.rehearsal.simulator.scenario import (
     BargeIn,
     Expected,
     Scenario,
     ScriptedOutage,
 )
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack, Styles
+from voice_supervisor_tools.rehearsal.simulator.stack import Stack, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.supervised import supervised
-from voice_supervisor_tools.rehearsal.simulator.verdict import judge
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
 pytestmark = pytest.mark.slow
@@ -28,7 +28,7 @@ async def test_a_reply_that_a_stock_session_lets_break_off_fails_the_verdict():
     watched = []
     call = await place_call(scenario, bare, latency=INSTANT, watcher=watched.append)
 
-    assert "answer 1" in [check.name for check in judge(call).checks if not check.passed]
+    assert "answer 1" in [check.name for check in grade_call(call).checks if not check.passed]
     assert watched == list(call.events)
     assert [event.kind for event in watched[:2]] == ["outage", "said"]
     assert len(call.said) == len(call.heard)
@@ -46,7 +46,7 @@ async def test_a_supervised_call_passes_with_a_fault_in_every_modality():
     settings = Settings(turn_deadline=60, notices_off="hold")
     call = await place_call(scenario, supervised(settings), latency=INSTANT)
 
-    assert [check for check in judge(call).checks if not check.passed] == []
+    assert [check for check in grade_call(call).checks if not check.passed] == []
     assert {sound.source for sound in call.sounds} == {"backup"}
 
 
@@ -55,22 +55,22 @@ async def test_a_dropped_realtime_reply_is_finished_where_a_bare_session_stops()
     scenario = Scenario(
         name="realtime-drop",
         turns=1,
-        stack=Stack(realtime_models=2, pipeline=False),
+        layout=Stack(realtime_models=2, pipeline=False),
         outages=(drop,),
         expected=Expected(swaps=["realtime"], longest_silence=60),
     )
     call = await place_call(scenario, supervised(Settings()))
-    assert [check for check in judge(call).checks if not check.passed] == []
+    assert [check for check in grade_call(call).checks if not check.passed] == []
     assert (call.sounds[0].source, call.sounds[-1].source) == ("primary", "backup")
 
     call = await place_call(replace(scenario, patience=3), bare)
-    assert judge(call).checks[0].finding.startswith("heard only")
+    assert grade_call(call).checks[0].finding.startswith("heard only")
 
 
 async def test_livekits_realtime_adapter_is_set_up_to_swap_at_the_first_drop():
     drop = ScriptedOutage("realtime", Fault("drop", after=2, requests=[1]), turns=[1])
     stack = Stack(realtime_models=2, pipeline=False)
-    call = await place_call(Scenario(name="drop", turns=1, stack=stack, outages=(drop,)), adapters)
+    call = await place_call(Scenario(name="drop", turns=1, layout=stack, outages=(drop,)), adapters)
     assert call.sounds[-1].source == "backup"
 
 
@@ -78,7 +78,7 @@ async def test_a_caller_barges_in_on_the_voice_that_took_over_from_a_timed_one()
     scenario = Scenario(
         name="barge-in",
         turns=2,
-        stack=Stack(styles=Styles(stt=("streaming", "batch"), tts=("timed", "timed"))),
+        layout=Stack(modes=StreamingModes(stt=("streaming", "batch"), tts=("timed", "timed"))),
         outages=(
             ScriptedOutage("tts", Fault("drop", after=1), turns=[1]),
         ),  # past its long first word
@@ -86,7 +86,7 @@ async def test_a_caller_barges_in_on_the_voice_that_took_over_from_a_timed_one()
         expected=Expected(swaps=["tts"], longest_silence=60, longest_overlap=2),
     )
     call = await place_call(scenario, supervised(Settings(notices_off="hold")))
-    assert [check for check in judge(call).checks if not check.passed] == []
+    assert [check for check in grade_call(call).checks if not check.passed] == []
     interrupted = [sound for sound in call.sounds if sound.start < call.turn_starts[1]]
     assert (interrupted[0].source, interrupted[-1].source) == ("primary", "backup")
     assert "late." not in [sound.text for sound in call.sounds]

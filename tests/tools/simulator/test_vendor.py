@@ -92,7 +92,7 @@ async def test_the_transcript_is_of_the_audio_that_was_sent(vendor):
 async def test_speech_comes_through_each_plugin_word_for_word(vendor, plugin):
     frames, error = await synthesize(plugin, vendor, "at seven. The kitchen shuts late.")
     assert error is None
-    heard = hearing.listen(pcm_of(frames))
+    heard = hearing.find_agent_speech(pcm_of(frames))
     assert " ".join(sound.text for sound in heard) == "at seven. The kitchen shuts late."
 
 

@@ -1,10 +1,15 @@
-"""Drills: simulated calls on the user's own limits, and the report of how they went.
+"""Drills: simulated calls that show what a caller would hear if a provider broke.
 
-`scenarios` reads each `drill.Drill`, and `survey` finds what the user's own calls are like, from
-their settings and code (the `own_` modules). `targets` fits each drill to that, `processes`
-runs `placing.place` for each call, and `console` and `report` show the `result.Result`.
+The `drill` command goes through these steps:
+
+1. `scenario_files` reads each `Drill`, which says what breaks and what kind of outcome is right.
+2. `user_config` finds out what the user's own calls are like. The other `user_` modules load the
+   settings, code, session options and hooks that it needs.
+3. `targets` fits each drill to that configuration, and `planning` lists the calls to place.
+4. `processes` starts a process for each call, in which `execution` places it.
+5. `results` sums up how the calls went, for `console`, the JSON output and the HTML report.
 """
 
 
 class DrillError(Exception):
-    """The drill cannot go on. The message is one line, with the cause and the fix."""
+    """The drill cannot go on. The message is one line for the user, with the cause and the fix."""

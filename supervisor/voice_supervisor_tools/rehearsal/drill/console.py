@@ -1,6 +1,10 @@
-"""A drill's progress and results on a terminal, or in a pipe."""
+"""Prints what the `drill` command shows: its scenarios, its progress and its results.
+
+The output is plain lines, so it reads as well in a CI log as on a terminal.
+"""
 
 import json
+from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
 
@@ -10,58 +14,75 @@ from rich.text import Text
 
 from . import processes
 from .drill import Drill
-from .placing import CallPlan
-from .result import Result, Run, counted
-from .survey import Survey
+from .planning import CallPlan
+from .results import CallInfo, CallResult, DrillRun, pluralise
+from .user_config import UserConfig
 
 
-def print_list(console: Console, drills: Sequence[Drill], *, as_json: bool) -> None:
+def print_drills(console: Console, drills: Sequence[Drill], *, as_json: bool) -> None:
+    """Print the name and the description of each drill, for `--list`."""
     if as_json:
-        print(json.dumps([{"scenario": d.name, "about": d.about} for d in drills], indent=2))
+        entries = [{"scenario": drill.name, "about": drill.about} for drill in drills]
+        print(json.dumps(entries, indent=2))
         return
+
     width = max(len(drill.name) for drill in drills)
     for drill in drills:
         console.print(Text.assemble((f"{drill.name:{width}}", "bold"), f"  {drill.about}"))
 
 
-def print_stack(console: Console, survey: Survey) -> None:
-    console.print(f"The stand-ins follow your chains. {survey.styles}")
-    for note in survey.notes:
+def print_config(console: Console, config: UserConfig) -> None:
+    """Print how the simulated providers work, and where the calls will differ from the user's."""
+    console.print(f"The stand-ins follow your chains. {config.modes}")
+    for note in config.notes:
         console.print(note, style="yellow")
 
 
-def place_all(
+def run_with_progress(
     plans: Sequence[CallPlan], console: Console, *, jobs: int | None, timeout: float | None
-) -> list[Result]:
-    """Each result is printed once those before it have been, so that the order is fixed."""
-    subjects = [plan.subject for plan in plans]
-    width = max(len(subject.scenario) for subject in subjects)
-    is_compared = not all(subject.is_supervised for subject in subjects)
+) -> list[CallResult]:
+    """Place the calls, and print and return their results in the order of `plans`.
+
+    Calls may end in any order, so a result is held back until all those before it are printed.
+    """
+    width = max(len(plan.info.scenario) for plan in plans)
+    is_compared = not all(plan.info.is_supervised for plan in plans)
     jobs = min(jobs or processes.default_jobs(), len(plans))
-    console.print(f"Placing {counted(len(plans), 'call')} in real time, {jobs} at once.\n")
-    done = {}
-    results = list[Result]()
+    console.print(f"Placing {pluralise(len(plans), 'call')} in real time, {jobs} at once.\n")
+
+    unprinted = deque(plan.info for plan in plans)
+    results: dict[CallInfo, CallResult] = {}
     with _progress_bar(console) as bar:
         task = bar.add_task("Calls", total=len(plans))
-        with closing(processes.run(plans, jobs=jobs, timeout=timeout, tick=bar.refresh)) as calls:
+        calls = processes.run_calls(plans, jobs=jobs, timeout=timeout, on_tick=bar.refresh)
+        with closing(calls):
             for result in calls:
                 bar.advance(task)
-                done[result.subject] = result
-                while len(results) < len(subjects) and subjects[len(results)] in done:
-                    results.append(done[subjects[len(results)]])
-                    console.print(_line(results[-1], width, is_compared=is_compared))
-    return results
+                results[result.info] = result
+                while unprinted and unprinted[0] in results:
+                    next_result = results[unprinted.popleft()]
+                    console.print(_format_result(next_result, width, is_compared=is_compared))
+
+    return [results[plan.info] for plan in plans]
+
+
+def print_summary(console: Console, run: DrillRun) -> None:
+    """Print the scenarios that were skipped, and how many calls met their targets."""
+    for name, reason in run.skipped.items():
+        console.print(f"skipped {name}: {reason}", style="yellow")
+    console.print(f"\n{run.headline}", style="bold" if run.passed else "bold red")
+    if run.comparison:
+        console.print(run.comparison)
 
 
 def _progress_bar(console: Console) -> Progress:
-    """It is drawn only on a terminal, and only when it is refreshed."""
     return Progress(
         "{task.description}",
         BarColumn(),
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         console=console,
-        auto_refresh=False,
+        auto_refresh=False,  # That would start a thread, and this process forks.
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,
@@ -69,22 +90,16 @@ def _progress_bar(console: Console) -> Progress:
     )
 
 
-def _line(result: Result, width: int, *, is_compared: bool) -> Text:
-    is_ours = result.subject.is_supervised
-    mark = ("ok    ", "green") if result.passed else ("MISSED", "bold red")
-    if not is_ours:
-        mark = (mark[0].lower(), "dim")
-    who = f"{result.subject.contender:10}  " if is_compared else ""
+def _format_result(result: CallResult, name_width: int, *, is_compared: bool) -> Text:
+    """Return one call's line. It is dimmed for a call that is there only for comparison."""
+    contender = f"{result.info.contender:10}  " if is_compared else ""
     silence = "" if result.longest_silence is None else f"{result.longest_silence:4.1f} s silent"
-    outcome = "".join(c if c.isprintable() else " " for c in result.outcome)
-    late = f" (ran {result.lag:.1f} s late)" if result.was_disturbed else ""
-    text = f"  {result.subject.scenario:{width}}  {who}{silence:13}  {outcome}{late}"
-    return Text.assemble(mark, (text, "" if is_ours else "dim"))
+    # The outcome may quote a hook's error, which must not send control codes to the terminal.
+    outcome = "".join(char if char.isprintable() else " " for char in result.outcome)
+    lag = f" (ran {result.lag:.1f} s late)" if result.ran_late else ""
+    details = f"  {result.info.scenario:{name_width}}  {contender}{silence:13}  {outcome}{lag}"
 
-
-def print_summary(console: Console, run: Run) -> None:
-    for name, reason in run.skipped.items():
-        console.print(f"skipped {name}: {reason}", style="yellow")
-    console.print(f"\n{run.headline}", style="bold" if run.passed else "bold red")
-    if run.comparison:
-        console.print(run.comparison)
+    status, style = ("ok    ", "green") if result.passed else ("MISSED", "bold red")
+    if result.info.is_supervised:
+        return Text.assemble((status, style), details)
+    return Text.assemble((status.lower(), "dim"), (details, "dim"))

@@ -1,4 +1,8 @@
-"""A scenario as its file gives it, before it is fitted to anyone's settings."""
+"""The format of a scenario file: one `Drill` for each of its top-level TOML tables.
+
+Users keep these files, so the field names here are a stored format. People also write them by
+hand, so keys and values are read leniently, and each error says how to fix the mistake.
+"""
 
 import re
 from collections.abc import Collection
@@ -12,98 +16,122 @@ from voice_supervisor._config import values
 from voice_supervisor._config.values import Count, Duration, DurationOrZero, PositiveCount, Switch
 from voice_supervisor_tools.rehearsal.simulator.scenario import Scenario, ScriptedOutage
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
-from voice_supervisor_tools.rehearsal.simulator.stack import PROVIDERS, Stack
+from voice_supervisor_tools.rehearsal.simulator.stack import STAND_INS, Stack
 from voice_supervisor_tools.rehearsal.simulator.wire import WireFault
 
 EXAMPLE = '[my-outage], and under it faults = [{ modality = "llm", kind = "hang" }]'
+"""The smallest valid scenario, which error messages quote."""
 
-_PROVIDERS = {"primary": PROVIDERS[:1], "backup": PROVIDERS[1:], "all": PROVIDERS}
+_STAND_INS_BY_ROLE = {"primary": STAND_INS[:1], "backup": STAND_INS[1:], "all": STAND_INS}
+# These faults can strike only in the turn that calls a tool.
 _TOOL_FAULTS = ("bad-tool-json", "unknown-tool", "drop-after-tool", "tool-markup", "drop-in-tool")
 _BOOKING_TURN = next(number for number, turn in enumerate(TURNS, 1) if turn.books)
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x1f\x7f-\x9f]")
+_MAX_QUOTED_CHARACTERS = 40
 
 
 def _one_of(choices: Collection[str]) -> BeforeValidator:
+    """Return a validator that accepts any of `choices`, in any letter case and with - for _."""
+
     def choose(value: object) -> str:
         word = str(value).strip().lower()
         for choice in choices:
             if choice.replace("_", "-") == word.replace("_", "-"):
                 return choice
-        raise ValueError(f"{word[:40]!r} is unknown; {values.suggestion(word, choices)}")
+        quoted = word[:_MAX_QUOTED_CHARACTERS]
+        raise ValueError(f"{quoted!r} is unknown; {values.suggestion(word, choices)}")
 
     return BeforeValidator(choose)
 
 
-def _line(value: object) -> str:
+def _to_printable_line(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError("use text in quotes")
-    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", value).split())
+    return " ".join(_CONTROL_CHARACTER.sub(" ", value).split())
 
 
-def _in_script(turn: int) -> int:
+def _check_turn_exists(turn: int) -> int:
     if turn > len(TURNS):
         raise ValueError(f"the caller has only {len(TURNS)} questions")
     return turn
 
 
-def _numbers(value: object) -> list[object]:
-    if not (items := values.items(value)):
+def _to_number_list(value: object) -> list[object]:
+    """Accept a list of numbers, or a single one."""
+    items = values.items(value)
+    if not items:
         raise ValueError("list at least one, as in [1, 2]")
     return items
 
 
-def _tables(value: object) -> list[object]:
+def _to_table_list(value: object) -> list[object]:
+    """Accept a list of tables, or a single one."""
     tables = value if isinstance(value, list) else [value]
     if not tables or not all(isinstance(table, dict) for table in tables):
         raise ValueError(f"list at least one, as in {EXAMPLE}")
     return tables
 
 
-_Turn = Annotated[PositiveCount, AfterValidator(_in_script)]
+_TurnNumber = Annotated[PositiveCount, AfterValidator(_check_turn_exists)]
 _Expectation = Literal["answer", "recovery", "apology", "escalation", "healthy"]
 
 
-class _Table(BaseModel):
-    """A TOML table whose keys may be in any letter case, with - for _."""
+class _TomlTable(BaseModel):
+    """A TOML table whose keys may be in any letter case, with - for _. Other keys are refused."""
 
     example: ClassVar[str] = EXAMPLE
+    """A valid table of this kind, for error messages."""
 
     @model_validator(mode="before")
     @classmethod
-    def _check_keys(cls, table: object) -> dict[str, Any]:
+    def _normalise_keys(cls, table: object) -> dict[str, Any]:
         if not isinstance(table, dict):
             raise ValueError(f"use one table, as in {cls.example}")
+
         fields = {name: field for name, field in cls.model_fields.items() if not field.exclude}
-        tidied = {}
-        for typed, value in table.items():
-            if (key := typed.lower().replace("-", "_")) not in fields:
-                raise ValueError(f"unknown key {typed!r}; {values.suggestion(key, fields)}")
-            if key in tidied:
+        normalised = {}
+        for written_key, value in table.items():
+            key = written_key.lower().replace("-", "_")
+            if key not in fields:
+                raise ValueError(f"unknown key {written_key!r}; {values.suggestion(key, fields)}")
+            if key in normalised:
                 raise ValueError(f"{key} is there twice; remove one")
-            tidied[key] = value
-        if missing := [key for key in fields if fields[key].is_required() and key not in tidied]:
+            normalised[key] = value
+
+        missing = [key for key in fields if fields[key].is_required() and key not in normalised]
+        if missing:
             raise ValueError(f"add {' and '.join(missing)}, as in {cls.example}")
-        return tidied
+        return normalised
 
 
-class _FaultTable(_Table):
+class _FaultTable(_TomlTable):
+    """One entry in a scenario's `faults`. The keys that it shares with `Fault` mean the same."""
+
     modality: Annotated[Modality, _one_of(MODALITIES)]
     kind: Annotated[str, _one_of(KINDS)]
-    provider: Annotated[str, _one_of(_PROVIDERS)] = "primary"
-    turns: Annotated[tuple[_Turn, ...], BeforeValidator(_numbers)] = ()
-    requests: Annotated[tuple[PositiveCount, ...], BeforeValidator(_numbers)] | None = None
+    provider: Annotated[str, _one_of(_STAND_INS_BY_ROLE)] = "primary"
+    turns: Annotated[tuple[_TurnNumber, ...], BeforeValidator(_to_number_list)] = ()
+    """The turns in which it strikes. By default it strikes in all of them."""
+    requests: Annotated[tuple[PositiveCount, ...], BeforeValidator(_to_number_list)] | None = None
     lasts: Duration | None = None
+    """How long it lasts from the start of a turn. By default it lasts for the whole turn."""
     after: DurationOrZero = 0
     seconds: DurationOrZero | None = None
 
     @property
     def turns_needed(self) -> int:
-        return max([*self.turns, _BOOKING_TURN if self.kind in _TOOL_FAULTS else 1])
+        """How many turns a call must have for this fault to strike as written."""
+        first_possible = _BOOKING_TURN if self.kind in _TOOL_FAULTS else 1
+        return max([*self.turns, first_possible])
 
-    def outage(self, last_turn: int, stack: Stack) -> ScriptedOutage:
-        chain = stack.chains.get(self.modality, ())
-        if not (providers := tuple(p for p in _PROVIDERS[self.provider] if p in chain)):
+    def to_outage(self, last_turn: int, layout: Stack) -> ScriptedOutage:
+        """Return the simulator's form of the fault. Raises ValueError if it cannot strike."""
+        chain = layout.chains.get(self.modality, ())
+        stand_ins = tuple(each for each in _STAND_INS_BY_ROLE[self.provider] if each in chain)
+        if not stand_ins:
             key = "pipeline" if self.modality in PIPELINE else "realtime_models"
             raise ValueError(f"the call has no such {self.modality} provider; see its {key}")
+
         turns = self.turns or tuple(range(1, last_turn + 1))
         if max(turns) > last_turn:
             raise ValueError(f"the call ends before turn {max(turns)}; raise the scenario's turns")
@@ -111,22 +139,25 @@ class _FaultTable(_Table):
             raise ValueError(f"{self.kind} needs turn {_BOOKING_TURN}, in which a tool is called")
         if self.seconds is not None and KINDS[self.kind].takes != "seconds":
             raise ValueError(f"seconds is for the faults slow and 429, not {self.kind}")
-        make = Fault if self.kind in PLUGIN_KINDS else WireFault
-        fault = make(**self.model_dump(include={"kind", "after", "requests", "seconds"}))
+
+        fault_class = Fault if self.kind in PLUGIN_KINDS else WireFault
+        fault = fault_class(**self.model_dump(include={"kind", "after", "requests", "seconds"}))
         return ScriptedOutage(
-            self.modality, fault, turns=turns, providers=providers, lasts=self.lasts
+            self.modality, fault, turns=turns, providers=stand_ins, lasts=self.lasts
         )
 
 
-class _BargeInTable(_Table):
+class _BargeInTable(_TomlTable):
+    """A scenario's `barge_in`. The keys are the fields of the simulator's `BargeIn`."""
+
     example: ClassVar[str] = 'barge_in = { turn = 1, after = "1s" }'
 
-    turn: _Turn = 1
+    turn: _TurnNumber = 1
     after: DurationOrZero
     during: Annotated[Literal["speech", "silence"], _one_of(("speech", "silence"))] = "speech"
 
     @model_validator(mode="after")
-    def _check_place(self) -> Self:
+    def _check_possible(self) -> Self:
         if self.turn == len(TURNS):
             raise ValueError(f"the caller has no question after turn {self.turn} to barge in with")
         if self.after > Scenario.patience:
@@ -134,54 +165,86 @@ class _BargeInTable(_Table):
         return self
 
 
-class Drill(_Table):
-    about: Annotated[str, BeforeValidator(_line)] = ""
-    faults: Annotated[list[_FaultTable], BeforeValidator(_tables)] = Field(default_factory=list)
+class Drill(_TomlTable):
+    """A scenario as its file gives it: what breaks, and which kind of outcome is right.
+
+    A drill knows nothing of the user's settings. `fit_drill` combines the two into a `Scenario`
+    that the simulator can play.
+    """
+
+    about: Annotated[str, BeforeValidator(_to_printable_line)] = ""
+    """One line that describes it in the list and the report."""
+    faults: Annotated[list[_FaultTable], BeforeValidator(_to_table_list)] = Field(
+        default_factory=list
+    )
     barge_in: _BargeInTable | None = None
     realtime_models: Count | None = None
+    """By default there are two if a fault is for a realtime model, and otherwise none."""
     pipeline: Switch | None = None
-    turns: _Turn = 0
-    """If it is left out, as many as the faults and the barge-in need."""
+    """By default there is one if the call has no realtime models, or if a fault needs it."""
+    turns: _TurnNumber = 0
+    """How many questions the caller asks. By default, as many as the faults and barge-in need."""
     expect: Annotated[_Expectation, _one_of(get_args(_Expectation))] = "answer"
+    """The kind of outcome that passes. The `targets` module says what each one requires."""
     caller: Annotated[str, _one_of(("insists", "waits"))] = "insists"
+    """In an escalation, whether the caller asks again after the agent apologises for trouble."""
     longest_silence: Duration | None = None
+    """A fixed target, in place of the one that follows from the user's settings."""
     ending: Annotated[str, _one_of(("handed_off", "error"))] | None = None
+    """How an escalation must end. By default that follows from the user's handoffs."""
 
-    # Not keys of the table: its name, and what the others come to.
+    # These are not keys. `name` is the table's name, and the others are worked out from the keys.
     name: str = Field(default="", exclude=True)
-    stack: InstanceOf[Stack] = Field(default=Stack(), exclude=True)
+    layout: InstanceOf[Stack] = Field(default=Stack(), exclude=True)
     outages: tuple[InstanceOf[ScriptedOutage], ...] = Field(default=(), exclude=True)
 
     @model_validator(mode="after")
-    def _plan_outages(self) -> Self:
+    def _resolve(self) -> Self:
+        """Fill in what the file left out, and check that the keys agree with each other."""
         if self.expect == "healthy" and self.faults:
             raise ValueError('expect = "healthy" is for a call with no faults')
         if self.expect != "healthy" and not self.faults:
             raise ValueError(f"add faults, as in {EXAMPLE}")
-        self.stack = self._stack()
-        least = self.barge_in.turn + 1 if self.barge_in else 1
-        self.turns = self.turns or max([least, *(fault.turns_needed for fault in self.faults)])
-        if self.turns < least:
-            raise ValueError(f"the caller barges in with question {least}; raise turns to that")
+
+        self.layout = self._resolve_layout()
+        self.turns = self._resolve_turns()
         if self.barge_in and self.expect in ("apology", "escalation"):
             raise ValueError(f'barge_in is not for expect = "{self.expect}"')
+
         for number, fault in enumerate(self.faults, 1):
             with values.within(f"fault {number}"):
-                self.outages += (fault.outage(self.turns, self.stack),)
-        for key in ("caller", "ending"):
-            if key in self.model_fields_set and self.expect != "escalation":
-                raise ValueError(f'{key} is only for expect = "escalation"')
-        if self.expect == "escalation" and all(outage.lasts for outage in self.outages):
-            raise ValueError("an escalation needs a fault that does not end; remove lasts")
+                self.outages += (fault.to_outage(self.turns, self.layout),)
+
+        self._check_escalation_keys()
         return self
 
-    def _stack(self) -> Stack:
-        """What is left out is as much as the faults need."""
-        faulty = {fault.modality for fault in self.faults}
-        models = self.realtime_models
+    def _resolve_layout(self) -> Stack:
+        faulty_modalities = {fault.modality for fault in self.faults}
+
+        realtime_models = self.realtime_models
+        if realtime_models is None:
+            realtime_models = len(STAND_INS) if "realtime" in faulty_modalities else 0
+
         pipeline = self.pipeline
-        if models is None:
-            models = len(PROVIDERS) if "realtime" in faulty else 0
         if pipeline is None:
-            pipeline = not models or not faulty.isdisjoint(PIPELINE)
-        return Stack(models, pipeline)
+            pipeline = not realtime_models or not faulty_modalities.isdisjoint(PIPELINE)
+
+        return Stack(realtime_models, pipeline)
+
+    def _resolve_turns(self) -> int:
+        # The caller barges in with the next question, so that needs one more turn.
+        fewest = self.barge_in.turn + 1 if self.barge_in else 1
+        turns = self.turns or max([fewest, *(fault.turns_needed for fault in self.faults)])
+        if turns < fewest:
+            raise ValueError(f"the caller barges in with question {fewest}; raise turns to that")
+        return turns
+
+    def _check_escalation_keys(self) -> None:
+        if self.expect == "escalation":
+            if all(outage.lasts for outage in self.outages):
+                raise ValueError("an escalation needs a fault that does not end; remove lasts")
+            return
+
+        for key in ("caller", "ending"):
+            if key in self.model_fields_set:
+                raise ValueError(f'{key} is only for expect = "escalation"')

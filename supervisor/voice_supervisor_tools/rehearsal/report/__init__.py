@@ -1,1 +1,1 @@
-"""The page that shows how rehearsed calls went."""
+"""The HTML report of the demo or a drill, with a timeline and an audio player for each call."""

@@ -1,4 +1,8 @@
-"""The simulated caller, who goes only by what comes down the line."""
+"""The person on the phone in a simulated call, who asks the script's questions.
+
+The caller reacts only to the audio that the session plays and to the call being closed, as a real
+caller would. It never looks at the session's transcripts or the supervisor's records.
+"""
 
 import asyncio
 from collections.abc import Sequence
@@ -17,11 +21,24 @@ from .scenario import BargeIn, Scenario
 from .script import ScriptedTurn, words_of
 from .voices import Clip
 
-_POLL = 0.05
-_PAUSE = 0.3  # of quiet, before the caller speaks again
+_POLL_SECONDS = 0.05
+# The caller waits for this much quiet after an answer or a notice before speaking again.
+_PAUSE_SECONDS = 0.3
 
 
 class SimulatedCaller:
+    """Speaks into a session's microphone, and recognises the words that its speaker plays.
+
+    Args:
+        timeline: Receives an event for everything that the caller says and hears.
+        scenario: Says how long the caller waits, and when it repeats a question.
+        notices: The recordings of the notices, if they are not the shipped ones.
+
+    Attributes:
+        sounds: The words and notices that the caller has recognised so far.
+        close_reason: LiveKit's reason for closing the session, or None while it is open.
+    """
+
     def __init__(
         self,
         session: AgentSession[Any],
@@ -36,64 +53,79 @@ class SimulatedCaller:
         self._timeline = timeline
         self._scenario = scenario
         self._notices = notices
-        self._heard_until = self._played_until = 0.0
+        self._recognised_until = 0.0
+        self._played_until = 0.0
+
         session.on("close", self._on_close)
         io.speaker.on("playback_finished", self._on_playback_finished)
 
     async def take_turn(self, turn: ScriptedTurn) -> None:
-        """Ask, and ask again on a cue, until the answer ends or does not come."""
+        """Ask a question and wait for its answer, repeating it on any of the scenario's cues."""
         deadline = self._io.now() + self._scenario.longest_turn
         for _ in range(self._scenario.most_asks):
             await self._ask(turn)
-            if not await self._is_cued_to_repeat(turn, deadline):
+            should_repeat = await self._wait_for_answer(turn, deadline)
+            if not should_repeat:
                 return
 
-    async def lose_patience(self, turn: ScriptedTurn, barge_in: BargeIn) -> None:
-        """Ask, and listen only until it is time to barge in."""
+    async def ask_and_interrupt(self, turn: ScriptedTurn, barge_in: BargeIn) -> None:
+        """Ask a question, and return at the moment when the next one should barge in."""
         await self._ask(turn)
-        io = self._io
+
         asked_at = self._io.now()
-        while barge_in.during == "speech" and not hearing.audible(io.heard(asked_at)).size:
-            if self.close_reason or io.now() - asked_at > self._scenario.patience:
+        while barge_in.during == "speech" and not hearing.has_sound(self._io.heard(asked_at)):
+            if self.close_reason or self._io.now() - asked_at > self._scenario.patience:
                 return
-            await asyncio.sleep(_POLL)
+            await asyncio.sleep(_POLL_SECONDS)
+
         await asyncio.sleep(barge_in.after)
 
-    async def take_in(self, until: float) -> list[RecognisedSound]:
-        """Make out what has been played since the last time."""
-        start = self._heard_until
-        self._heard_until = until
+    async def recognise_until(self, until: float) -> list[RecognisedSound]:
+        """Recognise, record and return the sounds played between the last call and `until`."""
+        start = self._recognised_until
+        self._recognised_until = until
         pcm = self._io.speaker.track.read(round(start * RATE), round(until * RATE))
-        sounds = await asyncio.to_thread(hearing.listen, pcm, start, self._notices)
+        sounds = await asyncio.to_thread(hearing.find_agent_speech, pcm, start, self._notices)
+
         self.sounds += sounds
-        for notice, run in groupby(sounds, lambda sound: sound.is_notice):
-            text = " ".join(sound.text for sound in run)
-            self._timeline.add("notice" if notice else "heard", text)
+        for is_notice, phrase in groupby(sounds, lambda sound: sound.is_notice):
+            text = " ".join(sound.text for sound in phrase)
+            self._timeline.add("notice" if is_notice else "heard", text)
         return sounds
 
     async def _ask(self, turn: ScriptedTurn) -> None:
         self._timeline.add("said", turn.question)
         await self._io.microphone.play(voices.speak(turn.question, "caller"))
 
-    async def _is_cued_to_repeat(self, turn: ScriptedTurn, deadline: float) -> bool:
-        io = self._io
+    async def _wait_for_answer(self, turn: ScriptedTurn, deadline: float) -> bool:
+        """Listen until it is the caller's turn again. Return whether to repeat the question."""
         asked_at = self._io.now()
         cues = self._scenario.asks_again_after
-        answered = repeat = False
-        while not self.close_reason and io.now() < deadline:
-            await asyncio.sleep(_POLL)
-            if self._played_until > self._heard_until:
-                for sound in await self.take_in(self._played_until):
-                    answered |= words_of(sound.text) == words_of(turn.answer)[-1:]
-                    repeat = sound.source in cues
-            quiet = io.now() - max(io.speaker.track.end / RATE, asked_at)
-            if quiet >= (_PAUSE if answered or repeat else self._scenario.patience):
-                repeat |= "silence" in cues and not answered
-                return repeat and not self.close_reason
+        last_word = words_of(turn.answer)[-1:]
+        is_answered = False
+        is_cued = False
+
+        while not self.close_reason and self._io.now() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
+            if self._played_until > self._recognised_until:
+                for sound in await self.recognise_until(self._played_until):
+                    if words_of(sound.text) == last_word:
+                        is_answered = True
+                    # A cue counts only if it is the last thing that the caller heard.
+                    is_cued = sound.source in cues
+
+            quiet_since = max(self._io.speaker.track.end / RATE, asked_at)
+            wait = _PAUSE_SECONDS if is_answered or is_cued else self._scenario.patience
+            if self._io.now() - quiet_since >= wait:
+                if "silence" in cues and not is_answered:
+                    is_cued = True
+                return is_cued and not self.close_reason
+
         return False
 
     def _on_playback_finished(self, event: object) -> None:
-        self._played_until = self._io.now()  # no word is in progress here
+        # No word is in progress at this moment, so the audio can be cut here for recognition.
+        self._played_until = self._io.now()
 
     def _on_close(self, event: CloseEvent) -> None:
         self.close_reason = event.reason.value

@@ -1,4 +1,7 @@
-"""What a drill compares the supervisor with."""
+"""Sessions without a supervisor, which drills and benchmarks compare the supervisor with.
+
+`bare` and `adapters` are each a `Setup` for `place_call`.
+"""
 
 from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
@@ -11,36 +14,44 @@ from .record import Timeline
 
 
 @asynccontextmanager
-async def bare(parts: CallComponents, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
-    """The first choices alone, with their defaults."""
-    if parts.realtime:
-        async with aclosing(parts.realtime[0]()) as model:
-            yield session_of(parts, llm=model)
-    else:
-        yield session_of(parts, stt=parts.stt[0], llm=parts.llm[0], tts=parts.tts[0])
+async def bare(components: CallComponents, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
+    """Make a session on the first provider of each chain, with no backups."""
+    if components.realtime:
+        async with aclosing(components.realtime[0]()) as model:
+            yield session_of(components, llm=model)
+        return
+
+    yield session_of(
+        components, stt=components.stt[0], llm=components.llm[0], tts=components.tts[0]
+    )
 
 
 @asynccontextmanager
-async def adapters(parts: CallComponents, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
-    """LiveKit's adapters, with their defaults. The realtime one cannot use a pipeline."""
-    if parts.realtime:
-        async with aclosing(_realtime_adapter(parts)) as model:
-            yield session_of(parts, llm=model)
+async def adapters(components: CallComponents, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
+    """Make a session on LiveKit's fallback adapters, with their default options.
+
+    The realtime adapter cannot fall back to a pipeline, so a realtime call leaves that unused.
+    """
+    if components.realtime:
+        async with aclosing(_realtime_adapter(components)) as model:
+            yield session_of(components, llm=model)
         return
+
     async with (
-        aclosing(stt.FallbackAdapter(parts.stt, vad=parts.vad)) as ears,
-        aclosing(llm.FallbackAdapter(parts.llm)) as mind,
-        aclosing(tts.FallbackAdapter(parts.tts)) as voice,
+        aclosing(stt.FallbackAdapter(components.stt, vad=components.vad)) as stt_adapter,
+        aclosing(llm.FallbackAdapter(components.llm)) as llm_adapter,
+        aclosing(tts.FallbackAdapter(components.tts)) as tts_adapter,
     ):
-        yield session_of(parts, stt=ears, llm=mind, tts=voice)
+        yield session_of(components, stt=stt_adapter, llm=llm_adapter, tts=tts_adapter)
 
 
-def session_of(parts: CallComponents, **options: Any) -> AgentSession[Any]:
-    return AgentSession(**{"vad": parts.vad, **parts.session_options, **options})
+def session_of(components: CallComponents, **options: Any) -> AgentSession[Any]:
+    """Make a session with the call's VAD and session options, which `options` override."""
+    return AgentSession(**{"vad": components.vad, **components.session_options, **options})
 
 
-def _realtime_adapter(parts: CallComponents) -> llm.RealtimeModelFallbackAdapter:
-    """It swaps only once a plugin gives up, so all but the last are told to give up at once."""
-    *earlier, last = parts.realtime
+def _realtime_adapter(components: CallComponents) -> llm.RealtimeModelFallbackAdapter:
+    # The adapter swaps only when a plugin gives up, so all but the last must give up at once.
+    *earlier, last = components.realtime
     models = [make(conn_options=APIConnectOptions(max_retry=0)) for make in earlier]
     return llm.RealtimeModelFallbackAdapter([*models, last()])

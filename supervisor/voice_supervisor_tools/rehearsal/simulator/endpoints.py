@@ -1,12 +1,15 @@
-"""Transcriptions, chat completions and speech, as OpenAI and Groq put them on the wire."""
+"""Writes the responses of a simulated vendor's HTTP endpoints, as OpenAI and Groq send them.
+
+There is one function each for transcriptions, chat completions and speech. The vendor passes in
+the healthy content, and the function spoils it in the way that the request's fault requires.
+"""
 
 import asyncio
 import base64
 import json
 import math
 import uuid
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,114 +19,153 @@ from voice_supervisor._faults.useless_replies import FILLER, rewrite, tokens
 from . import audio
 from .audio import RATE, Pcm
 from .script import Reply
-from .wire import DONE, SSE, Exchange, event, reject
+from .wire import SSE, SSE_DONE, HttpExchange, Json, reject, sse_event
 
-Json = Mapping[str, Any]
+SPEECH_CHUNK_SECONDS = 0.2
+"""How much audio each chunk of synthesized speech holds."""
 
 _USAGE = {"prompt_tokens": 100, "completion_tokens": 12, "total_tokens": 112}
 _STREAM_ERROR = fault_kinds.Rejection(
     500, "server_error", None, "The server had an error part-way."
 )
-SPEECH_CHUNK_SECONDS = 0.2
-_SPEECH_TYPES = {"wav": "audio/wav", "mp3": "audio/mpeg", "pcm": "audio/pcm"}
-_GROQ_SPEECH_MODELS = "canopylabs/"
-_GROQ_SPEECH_RATE = 48_000
-_GROQ_SPEECH_CHARACTERS = 200
+_SPEECH_CONTENT_TYPES = {"wav": "audio/wav", "mp3": "audio/mpeg", "pcm": "audio/pcm"}
+
+# Groq's voices send WAV at a higher sample rate than OpenAI's, and refuse long texts.
+_GROQ_VOICE_PREFIX = "canopylabs/"
+_GROQ_WAV_RATE = 48_000
+_GROQ_MAX_CHARACTERS = 200
 
 
-async def send_transcript(exchange: Exchange, text: str) -> None:
-    body = json.dumps({"text": "" if exchange.kind == "empty" else text}).encode()
-    await exchange.open("application/json")
-    if exchange.kind in fault_kinds.PART_WAY:
+async def send_transcript(exchange: HttpExchange, text: str) -> None:
+    """Answer a transcription request. A part-way fault strikes half-way through the body."""
+    if exchange.fault_kind == "empty":
+        text = ""
+    body = json.dumps({"text": text}).encode()
+
+    await exchange.begin_body("application/json")
+    if exchange.fault_kind in fault_kinds.PART_WAY:
         await exchange.send(body[: len(body) // 2])
         await exchange.break_off()
     await exchange.send(body)
 
 
-async def send_completion(exchange: Exchange, request: Json, reply: Reply, pace: float) -> None:
-    head = {
+async def send_completion(exchange: HttpExchange, request: Json, reply: Reply, pace: float) -> None:
+    """Stream a chat completion, waiting for `pace` seconds after each chunk."""
+    fault = exchange.fault_kind
+    envelope = {
         "id": f"chatcmpl-{uuid.uuid4().hex}",
         "object": "chat.completion.chunk",
         "created": 0,
         "model": request["model"],
     }
 
-    def chunk(delta: Json, finish: str | None = None) -> bytes:
-        return event({**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
+    def chunk(delta: Json, finish_reason: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+        return sse_event({**envelope, "choices": [choice]})
 
-    await exchange.open(SSE)
-    role = chunk({"role": "assistant", "content": ""})
-    if exchange.kind == "role-only":
-        await exchange.repeat(role)
-    await exchange.send(role)
+    await exchange.begin_body(SSE)
+    role_chunk = chunk({"role": "assistant", "content": ""})
+    if fault == "role-only":
+        await exchange.send_forever(role_chunk)
+    await exchange.send(role_chunk)
 
-    reply = Reply() if exchange.kind == "empty" else reply
-    reply = Reply(*rewrite(exchange.kind, reply.text, reply.tool_calls))
-    breaks = exchange.kind in fault_kinds.PART_WAY
-    deltas = list(_deltas(reply, exchange.kind))
-    for delta in deltas[: int(exchange.after)] if breaks else deltas:
+    if fault == "empty":
+        reply = Reply()
+    reply = Reply(*rewrite(fault, reply.text, reply.tool_calls))
+    deltas = list(_deltas(reply, fault))
+    breaks_off = fault in fault_kinds.PART_WAY
+    if breaks_off:
+        deltas = deltas[: int(exchange.fault_after)]
+
+    for delta in deltas:
         await exchange.send(chunk(delta))
         await asyncio.sleep(pace)
-    if exchange.kind == "filler":
-        await exchange.repeat(chunk({"content": FILLER}))
-    if exchange.kind == "error-event":
-        await exchange.send(event({"error": _STREAM_ERROR.body}))
-    if breaks:
+
+    if fault == "filler":
+        await exchange.send_forever(chunk({"content": FILLER}))
+    if fault == "error-event":
+        await exchange.send(sse_event({"error": _STREAM_ERROR.body}))
+    if breaks_off:
         await exchange.break_off()
 
     await exchange.send(chunk({}, "tool_calls" if reply.tool_calls else "stop"))
-    if exchange.kind == "drop-after-tool" and reply.tool_calls:
+    if fault == "drop-after-tool" and reply.tool_calls:
         await exchange.break_off()
-    await exchange.send(event({**head, "choices": [], "usage": _USAGE}) + DONE)
+    await exchange.send(sse_event({**envelope, "choices": [], "usage": _USAGE}) + SSE_DONE)
 
 
 def _deltas(reply: Reply, fault: str | None) -> Iterator[Json]:
+    """Yield a delta for each word, and three for each tool call: its name and two halves."""
     for word in tokens(reply.text):
         yield {"content": word}
+
     for index, call in enumerate(reply.tool_calls):
         name = fault_kinds.UNKNOWN_TOOL if fault == "unknown-tool" else call.name
         arguments = fault_kinds.BAD_TOOL_ARGUMENTS if fault == "bad-tool-json" else call.arguments
-        opening = {"id": f"call_{uuid.uuid4().hex[:12]}", "type": "function"}
+        call_id = f"call_{uuid.uuid4().hex[:12]}"
         half = len(arguments) // 2
-        for part in (
-            {**opening, "function": {"name": name, "arguments": ""}},
+        parts: list[Json] = [
+            {"id": call_id, "type": "function", "function": {"name": name, "arguments": ""}},
             {"function": {"arguments": arguments[:half]}},
             {"function": {"arguments": arguments[half:]}},
-        ):
+        ]
+        for part in parts:
             yield {"tool_calls": [{"index": index, **part}]}
 
 
-async def send_speech(exchange: Exchange, request: Json, pcm: Pcm, pace: float) -> None:
+async def send_speech(exchange: HttpExchange, request: Json, pcm: Pcm, pace: float) -> None:
+    """Stream speech in the requested format, waiting for at least `pace` seconds between chunks."""
     codec = request.get("response_format", "mp3")
-    sse = request.get("stream_format") == "sse"
-    groq = request["model"].startswith(_GROQ_SPEECH_MODELS)
-    if codec not in _SPEECH_TYPES:
-        reject(fault_kinds.invalid(f"response_format must be one of {list(_SPEECH_TYPES)}."))
-    if groq and len(request["input"]) > _GROQ_SPEECH_CHARACTERS:
-        reject(fault_kinds.invalid(f"input must be at most {_GROQ_SPEECH_CHARACTERS} characters."))
+    uses_sse = request.get("stream_format") == "sse"
+    is_groq = request["model"].startswith(_GROQ_VOICE_PREFIX)
+    if codec not in _SPEECH_CONTENT_TYPES:
+        codecs = list(_SPEECH_CONTENT_TYPES)
+        reject(fault_kinds.invalid(f"response_format must be one of {codecs}."))
+    if is_groq and len(request["input"]) > _GROQ_MAX_CHARACTERS:
+        reject(fault_kinds.invalid(f"input must be at most {_GROQ_MAX_CHARACTERS} characters."))
 
-    damage = exchange.damage
-    rate = _GROQ_SPEECH_RATE if groq and codec == "wav" else RATE
-    kept = 0 if exchange.kind == "empty" else round(min(len(pcm), damage.ends_at * RATE))
-    speech = audio.at_rate((pcm[:kept] * damage.gain).astype(np.int16), rate)
-    pcm = audio.join([speech, np.frombuffer(damage.tail(rate), np.int16)])
-    await exchange.open(SSE if sse else _SPEECH_TYPES[codec])
-    for data in _speech_chunks(pcm, codec, rate):
-        delta = {"type": "speech.audio.delta", "audio": base64.b64encode(data).decode()}
-        await exchange.send(event(delta) if sse else data)
-        await asyncio.sleep(max(pace, damage.delay * SPEECH_CHUNK_SECONDS))
-    if exchange.kind in fault_kinds.PART_WAY:
+    rate = _GROQ_WAV_RATE if is_groq and codec == "wav" else RATE
+    pcm = damage_speech(pcm, exchange, rate)
+    pause = max(pace, exchange.damage.delay * SPEECH_CHUNK_SECONDS)
+
+    await exchange.begin_body(SSE if uses_sse else _SPEECH_CONTENT_TYPES[codec])
+    for data in _encode_in_chunks(pcm, codec, rate):
+        if uses_sse:
+            encoded = base64.b64encode(data).decode()
+            await exchange.send(sse_event({"type": "speech.audio.delta", "audio": encoded}))
+        else:
+            await exchange.send(data)
+        await asyncio.sleep(pause)
+
+    if exchange.fault_kind in fault_kinds.PART_WAY:
         await exchange.break_off()
-    if sse:
-        await exchange.send(event({"type": "speech.audio.done"}) + DONE)
+    if uses_sse:
+        await exchange.send(sse_event({"type": "speech.audio.done"}) + SSE_DONE)
 
 
-def _speech_chunks(pcm: Pcm, codec: str, rate: int) -> list[bytes]:
+def damage_speech(pcm: Pcm, exchange: HttpExchange, rate: int) -> Pcm:
+    """Resample speech to `rate`, and shorten, quieten or extend it as the fault requires."""
+    damage = exchange.damage
+    kept_samples = round(min(len(pcm), damage.ends_at * RATE))
+    if exchange.fault_kind == "empty":
+        kept_samples = 0
+
+    speech = (pcm[:kept_samples] * damage.gain).astype(np.int16)
+    tail = np.frombuffer(damage.tail(rate), np.int16)
+    return audio.join([audio.at_rate(speech, rate), tail])
+
+
+def _encode_in_chunks(pcm: Pcm, codec: str, rate: int) -> list[bytes]:
+    """Encode the audio, and cut the file into chunks of about `SPEECH_CHUNK_SECONDS`."""
     if not len(pcm):
         return []
+
     if codec == "wav":
         data = audio.to_streamed_wav(pcm, rate)
+    elif codec == "mp3":
+        data = audio.to_mp3(pcm)
     else:
-        data = audio.to_mp3(pcm) if codec == "mp3" else pcm.tobytes()
+        data = pcm.tobytes()
+
     size = math.ceil(len(data) * SPEECH_CHUNK_SECONDS * rate / len(pcm))
     return [data[start : start + size] for start in range(0, len(data), size)]

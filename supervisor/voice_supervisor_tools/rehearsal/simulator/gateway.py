@@ -1,15 +1,15 @@
-"""A streaming STT and a streaming voice, on the websockets of LiveKit Inference.
+"""A simulated vendor's streaming STT and TTS, on the websocket protocol of LiveKit Inference.
 
-Its plugins come with LiveKit, and have what other vendors' do: interim transcripts with times, and
-word timings. As in `conversation`, speech is any loud audio.
+That gateway stands in for every vendor that streams. Its plugins come with LiveKit, and they have
+the features that matter to failover: interim transcripts, transcripts with times, and word timings.
 """
 
 import asyncio
 import base64
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from typing import Any
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from aiohttp import web
@@ -18,173 +18,245 @@ from voice_supervisor._base.fault_kinds import PART_WAY, Fault
 
 from . import audio, hearing, voices
 from .audio import RATE, Pcm
-from .endpoints import SPEECH_CHUNK_SECONDS, Json
-from .wire import Ended, Exchange, VendorLatency
+from .endpoints import SPEECH_CHUNK_SECONDS
+from .wire import ExchangeEnded, HttpExchange, Json, TrackRequest, VendorLatency
 
-_ENDPOINTING = 0.35
-_INTERIM_EVERY = 0.3
-_MOST_UNREAD = 4096  # messages: over three minutes of audio
+# Any loud audio is speech, and this much quiet ends an utterance.
+_ENDPOINTING_SECONDS = 0.35
+# The interval between interim transcripts, and between keep-alive messages.
+_UPDATE_SECONDS = 0.3
+_MAX_UNREAD_MESSAGES = 4096  # over three minutes of audio
 _KEEPALIVE = {"type": "keepalive"}
 
+Opening = TypeVar("Opening")
 
-class Gateway(ABC):
-    """One socket. `serving` logs a request while it is entered, and gives the fault it meets."""
+
+class GatewaySession(ABC, Generic[Opening]):
+    """One websocket, which serves one request after another.
+
+    A subclass defines what a request is. `Opening` is the input that begins one.
+
+    Args:
+        request: The HTTP request that opened the socket.
+        track_request: Records a request with the vendor, and gives the fault for it.
+    """
 
     def __init__(
         self,
         request: web.Request,
         socket: web.WebSocketResponse,
         latency: VendorLatency,
-        serving: Callable[[], AbstractContextManager[Fault | None]],
+        track_request: TrackRequest,
     ) -> None:
         self._request = request
         self._socket = socket
         self._latency = latency
-        self._serving = serving
-        self._inbox = asyncio.Queue[Json](_MOST_UNREAD)
+        self._track_request = track_request
+        self._inbox = asyncio.Queue[Json](_MAX_UNREAD_MESSAGES)
         self._options: Json = {}
 
     async def run(self) -> None:
-        """The socket is read apart from the work, which must end when the client leaves."""
+        """Serve the socket until the client leaves."""
+        # Serving has its own task, so that even a request that hangs ends when the client leaves.
         async with asyncio.TaskGroup() as tasks:
-            work = tasks.create_task(self._work())
+            serving = tasks.create_task(self._serve_requests())
             async for message in self._socket:
-                if (frame := message.json())["type"] == "session.create":
+                frame = message.json()
+                if frame["type"] == "session.create":
                     self._options = frame
                 else:
                     await self._inbox.put(frame)
-            work.cancel()
+            serving.cancel()
 
     @abstractmethod
-    async def _next_request(self) -> Any:
-        """Wait for what begins one."""
+    async def _wait_for_request(self) -> Opening:
+        """Wait for the input that begins the next request, and return it."""
 
     @abstractmethod
-    async def _serve(self, beginning: Any, fault: Fault | None) -> None: ...
+    async def _serve(self, opening: Opening, fault: Fault | None) -> None:
+        """Serve one request to its end, acting out its fault."""
 
-    async def _work(self) -> None:
-        with suppress(Ended, ConnectionError):
+    async def _serve_requests(self) -> None:
+        """Serve requests until a fault ends the session, and then close the socket."""
+        with suppress(ExchangeEnded, ConnectionError):
             while True:
-                beginning = await self._next_request()
-                with self._serving() as fault:
-                    if fault and (error := fault.rejection):
-                        words = "MaxGatewayCredits" if fault.kind == "no-credit" else error.message
-                        await self._send("error", code=error.status, message=words)
+                opening = await self._wait_for_request()
+                with self._track_request() as fault:
+                    if fault and fault.rejection:
+                        message = fault.rejection.message
+                        if fault.kind == "no-credit":
+                            message = "MaxGatewayCredits"
+                        await self._send("error", code=fault.rejection.status, message=message)
                         break
                     if fault and fault.kind == "crash":
                         await self._socket.send_str("{not json")
-                    await self._serve(beginning, fault)
+                    await self._serve(opening, fault)
         await self._socket.close()
 
     async def _send(self, kind: str, **fields: Any) -> None:
         await self._socket.send_json({"type": kind, "session_id": "simulated", **fields})
 
 
-class Transcriber(Gateway):
-    """A request is one utterance. A fault that silences it leaves the socket fit for the next."""
+class STTGatewaySession(GatewaySession[Pcm]):
+    """A streaming STT, for which each utterance is one request.
 
-    def __init__(self, *arguments: Any, transcribe: Callable[[Pcm], str]) -> None:
-        super().__init__(*arguments)
+    A fault that only withholds a transcript leaves the socket open for the next utterance.
+    """
+
+    def __init__(
+        self,
+        request: web.Request,
+        socket: web.WebSocketResponse,
+        latency: VendorLatency,
+        track_request: TrackRequest,
+        *,
+        transcribe: Callable[[Pcm], str],
+    ) -> None:
+        super().__init__(request, socket, latency, track_request)
         self._transcribe = transcribe
-        self._samples = 0
+        self._samples_received = 0
 
-    async def _next_request(self) -> Pcm:
-        lead_in = audio.silence(0)  # a word may begin too softly to count
-        while not hearing.audible(pcm := await self._next_audio()).size:
+    async def _wait_for_request(self) -> Pcm:
+        # A word may begin too softly to count, so the last quiet chunk is kept.
+        lead_in = audio.silence(0)
+        while True:
+            pcm = await self._receive_audio()
+            if hearing.has_sound(pcm):
+                return audio.join([lead_in, pcm])
             lead_in = pcm
-        return audio.join([lead_in, pcm])
 
-    async def _serve(self, beginning: Pcm, fault: Fault | None) -> None:
-        exchange = Exchange(self._request, fault)
-        start = self._samples - len(beginning)
-        is_mute = exchange.kind in ("hang", "keepalive", "stall")
-        if exchange.kind not in ("hang", "slow"):
-            await exchange.admit(0)
-        speech = beginning
-        quiet = 0
-        reported = 0
+    async def _serve(self, opening: Pcm, fault: Fault | None) -> None:
+        exchange = HttpExchange(self._request, fault)
+        kind = exchange.fault_kind
+        start = (self._samples_received - len(opening)) / RATE
+        # A delay must not stop the audio from being read, so `hang` and `slow` strike later.
+        if kind not in ("hang", "slow"):
+            await exchange.wait_to_answer(0)
 
-        async def report(kind: str, text: str) -> None:
-            seconds = (len(speech) - quiet) / RATE
-            await self._send(kind, transcript=text, start=start / RATE, duration=seconds)
-
-        # Only a healthy stream gives interims, or one whose fault is yet to strike.
-        while quiet < _ENDPOINTING * RATE and (pcm := await self._next_audio()).size:
-            speech = audio.join([speech, pcm])
-            quiet = 0 if hearing.audible(pcm).size else quiet + len(pcm)
-            is_well = not fault or len(speech) < fault.after * RATE
-            if not is_well and exchange.kind in ("drop", "cut"):
-                break
-            if len(speech) - reported >= _INTERIM_EVERY * RATE:
-                reported = len(speech)
-                if is_well:
-                    await report("interim_transcript", self._transcribe(speech))
-                elif exchange.kind == "keepalive":
-                    await self._socket.send_json(_KEEPALIVE)
-        if is_mute:
+        speech, duration = await self._receive_utterance(opening, start, fault)
+        if kind in ("hang", "keepalive", "stall"):
             return
-        if exchange.kind in PART_WAY:
+        if kind in PART_WAY:
             await exchange.break_off()
-        await exchange.admit(self._latency.stt)
-        await report(
-            "final_transcript", "" if exchange.kind == "empty" else self._transcribe(speech)
-        )
 
-    async def _next_audio(self) -> Pcm:
-        """Empty if the client asks for what there is so far."""
-        while (frame := await self._inbox.get())["type"] not in ("input_audio", "session.finalize"):
-            pass
+        await exchange.wait_to_answer(self._latency.stt)
+        text = "" if kind == "empty" else self._transcribe(speech)
+        await self._send("final_transcript", transcript=text, start=start, duration=duration)
+
+    async def _receive_utterance(
+        self, opening: Pcm, start: float, fault: Fault | None
+    ) -> tuple[Pcm, float]:
+        """Read an utterance to its end, sending interim transcripts until its fault strikes.
+
+        Returns its audio, and its length in seconds without the quiet at its end.
+        """
+        kind: str | None = fault.kind if fault else None
+        speech = opening
+        quiet_samples = 0
+        reported_samples = 0
+
+        while quiet_samples < _ENDPOINTING_SECONDS * RATE:
+            pcm = await self._receive_audio()
+            if not pcm.size:
+                break
+            speech = audio.join([speech, pcm])
+            quiet_samples = 0 if hearing.has_sound(pcm) else quiet_samples + len(pcm)
+
+            has_fault_struck = fault is not None and len(speech) >= fault.after * RATE
+            if has_fault_struck and kind in ("drop", "cut"):
+                break
+            if len(speech) - reported_samples < _UPDATE_SECONDS * RATE:
+                continue
+
+            reported_samples = len(speech)
+            if not has_fault_struck:
+                await self._send(
+                    "interim_transcript",
+                    transcript=self._transcribe(speech),
+                    start=start,
+                    duration=(len(speech) - quiet_samples) / RATE,
+                )
+            elif kind == "keepalive":
+                await self._socket.send_json(_KEEPALIVE)
+
+        return speech, (len(speech) - quiet_samples) / RATE
+
+    async def _receive_audio(self) -> Pcm:
+        """Return the next chunk, which is empty if the client asks for a final transcript."""
+        frame = await self._inbox.get()
+        while frame["type"] not in ("input_audio", "session.finalize"):
+            frame = await self._inbox.get()
+
         pcm = np.frombuffer(base64.b64decode(frame.get("audio", "")), np.int16)
-        self._samples += len(pcm)
+        self._samples_received += len(pcm)
         return pcm
 
 
-class Voice(Gateway):
-    """A request is all the text up to a flush. It times its words if the client asks it to."""
+class TTSGatewaySession(GatewaySession[Json]):
+    """A streaming TTS, for which all the text up to a flush is one request.
 
-    def __init__(self, *arguments: Any, voice: voices.Voice) -> None:
-        super().__init__(*arguments)
+    It sends word timings if the client asked for them when it created the session.
+    """
+
+    def __init__(
+        self,
+        request: web.Request,
+        socket: web.WebSocketResponse,
+        latency: VendorLatency,
+        track_request: TrackRequest,
+        *,
+        voice: voices.Voice,
+    ) -> None:
+        super().__init__(request, socket, latency, track_request)
         self._voice: voices.Voice = voice
+        self._samples_sent = 0  # in the current request
 
-    async def _next_request(self) -> Json:
+    async def _wait_for_request(self) -> Json:
         return await self._inbox.get()
 
-    async def _serve(self, beginning: Json, fault: Fault | None) -> None:
-        exchange = Exchange(self._request, fault)
-        frame = beginning
-        sent = 0
-        await exchange.admit(self._latency.tts)
-        while exchange.kind == "keepalive":
+    async def _serve(self, opening: Json, fault: Fault | None) -> None:
+        exchange = HttpExchange(self._request, fault)
+        await exchange.wait_to_answer(self._latency.tts)
+        while exchange.fault_kind == "keepalive":
             await self._socket.send_json(_KEEPALIVE)
-            await asyncio.sleep(_INTERIM_EVERY)
+            await asyncio.sleep(_UPDATE_SECONDS)
+
+        self._samples_sent = 0
+        frame = opening
         while frame["type"] != "session.flush":
-            sent = await self._say(frame["transcript"], sent, exchange)
+            await self._speak_sentence(frame["transcript"], exchange)
             frame = await self._inbox.get()
-        if exchange.kind in PART_WAY:
+
+        if exchange.fault_kind in PART_WAY:
             await exchange.break_off()
         await self._send("done")
 
-    async def _say(self, sentence: str, sent: int, exchange: Exchange) -> int:
-        """`sent`, like the result, is how many samples this request has been given."""
+    async def _speak_sentence(self, sentence: str, exchange: HttpExchange) -> None:
+        """Send a sentence a word at a time, up to the point where the fault ends the audio."""
         damage = exchange.damage
-        ends_at = 0 if exchange.kind == "empty" else damage.ends_at * RATE
+        sample_limit = 0 if exchange.fault_kind == "empty" else damage.ends_at * RATE
+
         for word, pcm in voices.speak_words(sentence, self._voice):
-            if sent >= ends_at:
+            start = self._samples_sent
+            if start >= sample_limit:
                 break
             if self._options["extra"].get("add_timestamps"):
-                times = {"start": sent / RATE, "end": (sent + len(pcm)) / RATE}
+                times = {"start": start / RATE, "end": (start + len(pcm)) / RATE}
                 await self._send("output_alignment", words=[{"word": word.strip(), **times}])
-            kept = pcm[: round(min(len(pcm), ends_at - sent))]
-            sent += await self._play((kept * damage.gain).astype(np.int16), damage.delay)
-        if sent >= ends_at and exchange.kind in PART_WAY:
-            await exchange.break_off()
-        return sent + await self._play(np.frombuffer(damage.tail(RATE), np.int16), damage.delay)
 
-    async def _play(self, pcm: Pcm, delay: float) -> int:
-        size = round(SPEECH_CHUNK_SECONDS * RATE)
+            kept = pcm[: round(min(len(pcm), sample_limit - start))]
+            await self._send_audio((kept * damage.gain).astype(np.int16), damage.delay)
+
+        if self._samples_sent >= sample_limit and exchange.fault_kind in PART_WAY:
+            await exchange.break_off()
+        await self._send_audio(np.frombuffer(damage.tail(RATE), np.int16), damage.delay)
+
+    async def _send_audio(self, pcm: Pcm, delay: float) -> None:
+        """Send audio in chunks, taking at least `delay` seconds for each second of it."""
+        chunk_size = round(SPEECH_CHUNK_SECONDS * RATE)
         pace = max(self._latency.per_chunk / SPEECH_CHUNK_SECONDS, delay)
-        for start in range(0, len(pcm), size):
-            chunk = pcm[start : start + size]
+        for start in range(0, len(pcm), chunk_size):
+            chunk = pcm[start : start + chunk_size]
             await self._send("output_audio", audio=base64.b64encode(chunk.tobytes()).decode())
             await asyncio.sleep(pace * len(chunk) / RATE)
-        return len(pcm)
+        self._samples_sent += len(pcm)

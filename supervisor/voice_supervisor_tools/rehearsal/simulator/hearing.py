@@ -1,13 +1,17 @@
-"""Finds the shipped recordings in audio, by their waveforms.
+"""Finds the simulator's recorded words and notices in audio, by matching their waveforms.
 
-This is no speech recogniser. It knows only those clips, and so it can be exact about them: which
-words came through whole, in which voice, when, and how many times.
+The simulated STT uses this to transcribe the caller, and the caller uses it to hear the agent. It
+is not speech recognition: it knows only the recorded clips. That lets it be exact about which words
+came through whole, in which voice, when, and how many times.
+
+The method is a matched filter. The audio and each clip are reduced to a low-rate analytic signal,
+and a clip is found wherever its normalised cross-correlation with the audio passes a threshold.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,26 +20,35 @@ from . import voices
 from .audio import RATE, Pcm
 from .voices import Clip
 
-Signal = NDArray[np.complex64]
+AnalyticSignal = NDArray[np.complex64]
 
-_STEP = 8  # samples of audio to one of a signal
-_FINER = 4  # a clip may begin between two of them
-_MATCH = 0.89  # correlation: a clip scores over 0.95 with itself, and under 0.83 with others
-_EDGE = 12  # samples at each end of a clip's signal, which ring from the cut
-_OVERLAP = 0.02  # seconds that two neighbouring matches may share
-_DROPOUT = RATE // 200
-_SUDDEN_DROPOUT = 3  # samples: a recording's own zeros are reached gradually, from under `_SUDDEN`
-_SUDDEN = 8
-_FRAME = RATE // 100
-_AUDIBLE = 100  # the RMS of a frame, about -50 dBFS
+# An analytic signal has one sample for this many samples of audio.
+_DECIMATION = 8
+# A clip may begin between two samples of a signal, so correlations are interpolated this finely.
+_OVERSAMPLING = 4
+# A clip's correlation is over 0.95 with itself, and under 0.83 with any other clip.
+_MATCH_THRESHOLD = 0.89
+# These samples at each end of a clip's signal are dropped, because they ring from the cut.
+_EDGE_SAMPLES = 12
+_MAX_OVERLAP_SECONDS = 0.02  # between two neighbouring matches
+
+# A dropout is a run of zeros where playback paused. A recording has zeros of its own, but reaches
+# them gradually. So a much shorter run counts if a sample beside it is over `_ABRUPT_LEVEL`.
+_DROPOUT_SAMPLES = RATE // 200
+_ABRUPT_DROPOUT_SAMPLES = 3
+_ABRUPT_LEVEL = 8
+
+_FRAME_SAMPLES = RATE // 100
+_AUDIBLE_RMS = 100  # about -50 dBFS
 
 
 @dataclass(frozen=True)
 class RecognisedSound:
-    """A clip that was found. Times are in seconds."""
+    """A word or a notice that was found in audio, with its start and end in seconds."""
 
     text: str
     source: str
+    """The voice that spoke the word, or the name of the notice."""
     start: float
     end: float
 
@@ -44,100 +57,143 @@ class RecognisedSound:
         return self.source not in get_args(voices.Voice)
 
 
+class _ClipMatch(NamedTuple):
+    """A place where a clip fits the audio. `first` and `last` index the audio's signal."""
+
+    score: float
+    clip: Clip
+    first: int
+    last: int
+
+
 def prepare() -> None:
-    """Decode the recordings now, so that no turn of a call pays for it."""
+    """Decode and cache the recordings in advance, so that doing so delays no turn of a call."""
     for clip in (*voices.words("caller"), *_agent_clips()):
         _template(clip)
 
 
 def transcribe(pcm: Pcm) -> str:
-    """The caller's words in `pcm`."""
-    return " ".join(sound.text for sound in _find(pcm, voices.words("caller"), 0))
+    """Return the caller's words in the audio."""
+    return " ".join(sound.text for sound in find_clips(pcm, voices.words("caller"), 0))
 
 
-def listen(
+def find_agent_speech(
     pcm: Pcm, start: float = 0, notices: Iterable[Clip] | None = None
 ) -> list[RecognisedSound]:
-    """The agent's words and the notices in `pcm`, which began at `start`."""
-    return _find(pcm, _agent_clips(notices), start)
+    """Return the agent's words and the notices in audio that began at `start` seconds.
+
+    `notices` are the recordings to look for in place of the shipped ones.
+    """
+    return find_clips(pcm, _agent_clips(notices), start)
 
 
-def audible(pcm: Pcm) -> NDArray[np.floating]:
-    """The times, 10 ms apart, at which there is any sound at all."""
-    frames = pcm[: len(pcm) // _FRAME * _FRAME].reshape(-1, _FRAME).astype(np.float32)
-    return np.flatnonzero(np.mean(frames**2, axis=1) > _AUDIBLE**2) * (_FRAME / RATE)
-
-
-def dropouts(pcm: Pcm, sound: RecognisedSound) -> float:
-    """For how many seconds playback paused within a sound."""
-    span = pcm[round(sound.start * RATE) : round(sound.end * RATE)]
-    return (len(span) - len(_without_dropouts(span))) / RATE
-
-
-def _agent_clips(notices: Iterable[Clip] | None = None) -> tuple[Clip, ...]:
-    notices = voices.notices() if notices is None else notices
-    return *voices.words("primary"), *voices.words("backup"), *notices
-
-
-def _find(pcm: Pcm, clips: Iterable[Clip], start: float) -> list[RecognisedSound]:
-    kept = _without_dropouts(pcm)
-    if len(kept) < _FRAME:
+def find_clips(pcm: Pcm, clips: Iterable[Clip], start: float) -> list[RecognisedSound]:
+    """Return every occurrence of the clips, in order, in audio that began at `start` seconds."""
+    # A word is heard whole even if playback paused in it, so the pauses are taken out.
+    kept = _indices_outside_dropouts(pcm)
+    if len(kept) < _FRAME_SAMPLES:
         return []
-    times = start + kept[::_STEP] / RATE
+    times = start + kept[::_DECIMATION] / RATE
+
+    # The best matches go first, so that a word which only sounds like another gives way to it.
+    matches = sorted(_match_clips(pcm[kept], clips), key=lambda match: -match.score)
     found: list[RecognisedSound] = []
-    # Best first, so that a word which merely sounds like another gives way to it.
-    for _, clip, first, last in sorted(_matches(pcm[kept], clips), key=lambda m: -m[0]):
-        begins, ends = np.take(times, [first, last], mode="clip").tolist()
-        if all(min(ends, other.end) - max(begins, other.start) < _OVERLAP for other in found):
-            found.append(RecognisedSound(clip.text, clip.source, begins, ends))
+    for match in matches:
+        begins, ends = np.take(times, [match.first, match.last], mode="clip").tolist()
+        overlaps = (min(ends, other.end) - max(begins, other.start) for other in found)
+        if all(overlap < _MAX_OVERLAP_SECONDS for overlap in overlaps):
+            found.append(RecognisedSound(match.clip.text, match.clip.source, begins, ends))
+
     return sorted(found, key=lambda sound: sound.start)
 
 
-def _matches(pcm: Pcm, clips: Iterable[Clip]) -> Iterator[tuple[float, Clip, int, int]]:
-    """Each peak of a clip's normalised correlation with the audio, and the span that it has."""
-    signal = _signal(np.pad(pcm, (0, _FRAME)))
-    size = _fast_size(len(signal))
+def audible_times(pcm: Pcm) -> NDArray[np.floating]:
+    """Return the start, in seconds, of each 10 ms frame that holds any sound at all."""
+    whole_length = len(pcm) // _FRAME_SAMPLES * _FRAME_SAMPLES
+    frames = pcm[:whole_length].reshape(-1, _FRAME_SAMPLES).astype(np.float32)
+    is_audible = np.mean(frames**2, axis=1) > _AUDIBLE_RMS**2
+    return np.flatnonzero(is_audible) * (_FRAME_SAMPLES / RATE)
+
+
+def has_sound(pcm: Pcm) -> bool:
+    return audible_times(pcm).size > 0
+
+
+def dropout_seconds(pcm: Pcm, sound: RecognisedSound) -> float:
+    """Return how long playback paused for in the middle of a sound."""
+    span = pcm[round(sound.start * RATE) : round(sound.end * RATE)]
+    return (len(span) - len(_indices_outside_dropouts(span))) / RATE
+
+
+def _agent_clips(notices: Iterable[Clip] | None = None) -> tuple[Clip, ...]:
+    if notices is None:
+        notices = voices.notices()
+    return (*voices.words("primary"), *voices.words("backup"), *notices)
+
+
+def _match_clips(pcm: Pcm, clips: Iterable[Clip]) -> Iterator[_ClipMatch]:
+    """Yield each peak of each clip's normalised correlation that passes the threshold."""
+    signal = _analytic_signal(np.pad(pcm, (0, _FRAME_SAMPLES)))
+    size = _fft_size(len(signal))
     spectrum = np.fft.fft(signal, size)
-    energy = np.concatenate([[0], np.cumsum(np.abs(signal) ** 2, dtype=np.float64)])
+    running_energy = np.concatenate([[0], np.cumsum(np.abs(signal) ** 2, dtype=np.float64)])
+
     for clip in clips:
         template = _template(clip)
-        if (length := len(template)) > len(signal):
+        length = len(template)
+        if length > len(signal):
             continue
-        windows = energy[length:] - energy[:-length]
-        product = spectrum * np.fft.fft(template, size).conj()
-        between = np.abs(np.fft.ifft(product, _FINER * size)) * _FINER
-        best = np.maximum.reduce([between[step::_FINER] for step in range(_FINER)])
-        scores = best[: len(windows)] / np.sqrt(windows + length)  # a floor, for silence
-        while scores[peak := int(scores.argmax())] > _MATCH:
-            yield float(scores[peak]), clip, peak, peak + length - 1
+
+        cross_spectrum = spectrum * np.fft.fft(template, size).conj()
+        fine = np.abs(np.fft.ifft(cross_spectrum, _OVERSAMPLING * size)) * _OVERSAMPLING
+        phases = [fine[offset::_OVERSAMPLING] for offset in range(_OVERSAMPLING)]
+        correlation = np.maximum.reduce(phases)
+
+        # Adding `length` puts a floor under the energy, so that silence cannot score highly.
+        window_energy = running_energy[length:] - running_energy[:-length]
+        scores = correlation[: len(window_energy)] / np.sqrt(window_energy + length)
+
+        peak = int(scores.argmax())
+        while scores[peak] > _MATCH_THRESHOLD:
+            yield _ClipMatch(float(scores[peak]), clip, peak, peak + length - 1)
             scores[max(0, peak - length // 2) : peak + length // 2] = 0
+            peak = int(scores.argmax())
 
 
 @cache
-def _template(clip: Clip) -> Signal:
-    signal = _signal(clip.pcm[_without_dropouts(clip.pcm)])[_EDGE:-_EDGE]
+def _template(clip: Clip) -> AnalyticSignal:
+    """Return a clip's signal, scaled to unit energy."""
+    pcm = clip.pcm[_indices_outside_dropouts(clip.pcm)]
+    signal = _analytic_signal(pcm)[_EDGE_SAMPLES:-_EDGE_SAMPLES]
     return (signal / np.linalg.norm(signal)).astype(np.complex64)
 
 
-def _signal(pcm: Pcm) -> Signal:
-    """The analytic signal, whose correlations do not mind a shift of part of a sample."""
-    size = _fast_size(len(pcm))
-    spectrum = np.fft.rfft(pcm.astype(np.float32), size)[: size // _STEP]
-    # Keeps a telephone's band, but little of the lowest harmonics: they are alike in all words.
+def _analytic_signal(pcm: Pcm) -> AnalyticSignal:
+    """Return the audio's analytic signal, whose correlations survive a sub-sample shift."""
+    size = _fft_size(len(pcm))
+    spectrum = np.fft.rfft(pcm.astype(np.float32), size)[: size // _DECIMATION]
+    # This keeps a telephone's band, but little of the lowest harmonics, which all words share.
     spectrum *= np.hanning(len(spectrum))
-    return np.fft.ifft(spectrum)[: len(pcm) // _STEP].astype(np.complex64)
+    return np.fft.ifft(spectrum)[: len(pcm) // _DECIMATION].astype(np.complex64)
 
 
-def _without_dropouts(pcm: Pcm) -> NDArray[np.intp]:
-    """The indices outside runs of zeros. A word that playback paused in was still heard whole."""
-    edges = np.flatnonzero(np.diff(pcm == 0, prepend=False, append=False)).reshape(-1, 2)
-    keep = np.ones(len(pcm), bool)
-    beside = np.pad(pcm, 1).astype(np.int32)[edges + np.array([0, 1])]
-    shortest = np.where(np.abs(beside).max(axis=1) > _SUDDEN, _SUDDEN_DROPOUT, _DROPOUT)
-    for start, end in edges[edges[:, 1] - edges[:, 0] >= shortest]:
-        keep[start:end] = False
-    return np.flatnonzero(keep)
+def _indices_outside_dropouts(pcm: Pcm) -> NDArray[np.intp]:
+    """Return the indices of the samples that are not part of a dropout."""
+    # Each row holds the start and the end of one run of zeros.
+    runs = np.flatnonzero(np.diff(pcm == 0, prepend=False, append=False)).reshape(-1, 2)
+    lengths = runs[:, 1] - runs[:, 0]
+
+    # The padding shifts every index by one, so these are the samples on each side of a run.
+    neighbours = np.pad(pcm, 1).astype(np.int32)[runs + np.array([0, 1])]
+    is_abrupt = np.abs(neighbours).max(axis=1) > _ABRUPT_LEVEL
+    min_lengths = np.where(is_abrupt, _ABRUPT_DROPOUT_SAMPLES, _DROPOUT_SAMPLES)
+
+    is_kept = np.ones(len(pcm), bool)
+    for start, end in runs[lengths >= min_lengths]:
+        is_kept[start:end] = False
+    return np.flatnonzero(is_kept)
 
 
-def _fast_size(length: int) -> int:
+def _fft_size(length: int) -> int:
+    """Return the next power of two above `length`, for which the FFT is fastest."""
     return 1 << length.bit_length()

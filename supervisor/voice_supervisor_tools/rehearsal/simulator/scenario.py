@@ -1,4 +1,8 @@
-"""What goes wrong in a simulated call, and how the call should go all the same."""
+"""Describes a simulated call: what fails, how the caller behaves, and how the call should go.
+
+`place_call` plays a `Scenario`, and `grade_call` checks the result against its `Expected`. Turns
+are the script's questions, counted from 1, and all durations are in seconds.
+"""
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field
@@ -8,13 +12,17 @@ from voice_supervisor._base.fault_kinds import Fault, check_faults
 from voice_supervisor._base.records import Modality, Notice
 
 from .script import TURNS
-from .stack import PROVIDERS, Provider, Stack
+from .stack import STAND_INS, Stack, StandIn
 
 HUNG_UP = "hung_up"
+"""The ending of a call that was still open when the caller had finished."""
 HANDED_OFF = "handed_off"
+"""The ending of a call that a hook took."""
 ESCALATED = "escalated"
+"""An expected ending that accepts whatever the hooks decide, provided that a limit trips."""
 
 Cue = Literal["repeat", "trouble", "silence"]
+"""What may make the caller repeat a question: one of two notices, or getting no answer at all."""
 
 
 @dataclass(frozen=True)
@@ -25,15 +33,20 @@ class ScriptedOutage:
     fault: Fault
     _: KW_ONLY
     turns: Collection[int]
-    """The script's turns, counted from 1. A question that is asked again is the same turn."""
-    providers: Collection[Provider] = PROVIDERS[:1]
+    """The turns in which it strikes. A question that is asked again is the same turn."""
+    providers: Collection[StandIn] = STAND_INS[:1]
+    """The stand-ins that fail. By default only the primary does."""
     lasts: float | None = None
-    """Seconds from the start of each of those turns. None is the whole turn."""
+    """How long it lasts from the start of each of those turns. None means the whole turn."""
 
     def __post_init__(self) -> None:
         check_faults(self.modality, [self.fault])
-        if not self.providers or not set(self.providers) <= set(PROVIDERS):
-            raise ValueError(f"providers must be among {list(PROVIDERS)}, not {self.providers!r}")
+        if not self.providers or not set(self.providers) <= set(STAND_INS):
+            raise ValueError(f"providers must be among {list(STAND_INS)}, not {self.providers!r}")
+
+    def is_active(self, turn: int, elapsed: float) -> bool:
+        """Return whether the outage is in force `elapsed` seconds into a turn."""
+        return turn in self.turns and (self.lasts is None or elapsed < self.lasts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,50 +54,57 @@ class BargeIn:
     """The caller asks the next question without waiting for the end of this turn's answer."""
 
     turn: int
+    """The turn whose answer is interrupted."""
     after: float
+    """How long the caller waits before interrupting."""
     during: Literal["speech", "silence"] = "speech"
-    """`after` counts from the first sound that the caller hears, or from the question's end."""
+    """Whether that wait begins at the agent's first sound, or at the end of the question."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Expected:
-    """The defaults describe a call in which the caller notices nothing."""
+    """What a call must achieve to pass. The defaults describe one that the caller finds normal."""
 
     unanswered: Collection[int] = ()
     """The turns that need no answer. Every other is answered whole, and its tool runs once."""
     extra_words: int = 0
     """How many words an answer may repeat or add."""
     fluent: Collection[int] = ()
-    """The turns whose answers may not stutter."""
+    """The turns whose answers must not stutter."""
     longest_silence: float = 4.0
+    """How long both sides may be silent at once."""
     longest_overlap: float = 1.3
-    """For how long the agent may talk on over a caller who barges in."""
+    """How long the agent may go on talking over a caller who barges in."""
     notices: Collection[Notice] = ()
-    """The caller hears these, and no others apart from `may_hear`."""
-    may_hear: tuple[Notice, ...] = ("hold",)  # which a slow machine may cause
+    """The notices that the caller must hear."""
+    may_hear: tuple[Notice, ...] = ("hold",)
+    """The other notices that are allowed. A slow machine is enough to cause `hold`."""
     last_words: str = ""
+    """What the caller must hear last, if that matters."""
     ending: str = HUNG_UP
-    """`hung_up` by the caller, `handed_off`, LiveKit's close reason, or `escalated`: a limit
-    trips, and the call goes as the hooks decide."""
+    """`HUNG_UP`, `HANDED_OFF`, `ESCALATED`, or LiveKit's reason for closing the session."""
     swaps: Collection[Modality] = ()
     """The modalities that must change provider."""
     is_untouched: bool = False
-    """No provider is blamed or swapped."""
+    """Whether the call must pass without any provider being blamed or swapped."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scenario:
+    """Everything that defines one simulated call, apart from the session under test."""
+
     name: str
     turns: int
     """How many of the script's questions the caller asks."""
     patience: float = 12.0
     """The silence after which the caller gives up on an answer."""
     asks_again_after: tuple[Cue, ...] = ("repeat",)
-    """The notices, or the end of `patience`, that make the caller repeat a question."""
+    """What makes the caller repeat a question. `silence` means that `patience` has run out."""
     most_asks: int = 12
+    """How many times the caller asks one question at most."""
     longest_turn: float = 90.0
-    """For one question, however often it is asked and however much else is said."""
-    stack: Stack = field(default_factory=Stack)
+    """The time limit for one question, however often it is asked and whatever else is said."""
+    layout: Stack = field(default_factory=Stack)
     outages: tuple[ScriptedOutage, ...] = ()
     barge_in: BargeIn | None = None
     expected: Expected = field(default_factory=Expected)
@@ -94,6 +114,7 @@ class Scenario:
             raise ValueError(f"turns must be from 1 to {len(TURNS)}, not {self.turns}")
         if self.barge_in and not 1 <= self.barge_in.turn < self.turns:
             raise ValueError("a barge-in needs its turn, and one more for the next question")
+
         for outage in self.outages:
             if not any(turn in outage.turns for turn in range(1, self.turns + 1)):
                 raise ValueError(
@@ -101,18 +122,18 @@ class Scenario:
                     f"strike: the call has turns 1 to {self.turns}"
                 )
 
-    def is_answered(self, turn: int) -> bool:
-        """Whether the caller is to hear the whole of this turn's answer."""
+    def expects_answer(self, turn: int) -> bool:
+        """Return whether the caller must hear the whole of this turn's answer."""
         is_interrupted = self.barge_in is not None and self.barge_in.turn == turn
         return not is_interrupted and turn not in self.expected.unanswered
 
     def faults(
-        self, turn: int, provider: Provider, modality: Modality, elapsed: float = 0.0
+        self, turn: int, stand_in: StandIn, modality: Modality, elapsed: float = 0.0
     ) -> list[Fault]:
-        """Those in force once `elapsed` seconds of the turn have passed."""
-        return [
-            outage.fault
-            for outage in self.outages
-            if turn in outage.turns and provider in outage.providers and modality == outage.modality
-            if outage.lasts is None or elapsed < outage.lasts
-        ]
+        """Return the faults that one provider has, `elapsed` seconds into a turn."""
+        faults = []
+        for outage in self.outages:
+            hits_provider = outage.modality == modality and stand_in in outage.providers
+            if hits_provider and outage.is_active(turn, elapsed):
+                faults.append(outage.fault)
+        return faults

@@ -1,4 +1,4 @@
-"""Puts a `Supervisor` on a simulated call, and its records on the timeline."""
+"""Runs a simulated call under a `Supervisor`, and copies what that does to the call's timeline."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,17 +19,19 @@ from .call import CallComponents, Setup
 from .record import Timeline
 
 H = TypeVar("H", bound=HandoffHook)
-Prepare = Callable[[Supervisor, Timeline], Awaitable[None]]
 
-_DECISIONS = {
+Prepare = Callable[[Supervisor, Timeline], Awaitable[None]]
+"""Adds hooks to a simulated call's supervisor, before its session is made."""
+
+_DECISION_TEXTS = {
     "declined": "no hook took the call, so it goes on",
     "unhandled": "no hook took the call",
     "hung_up": "the caller hung up first",
 }
 
 
-class _Rehearsed(Supervisor):
-    """Puts each run of a handoff hook on the timeline."""
+class _HookTimingSupervisor(Supervisor):
+    """A supervisor that adds each run of a handoff hook to the timeline, with its duration."""
 
     timeline: Timeline
 
@@ -37,7 +39,7 @@ class _Rehearsed(Supervisor):
         name = getattr(checked(hook), "__name__", type(hook).__name__)
 
         @wraps(hook)
-        async def timed(incident: records.Incident) -> records.Decision | None:
+        async def timed_hook(incident: records.Incident) -> records.Decision | None:
             started = now()
             try:
                 result = hook(incident)
@@ -45,32 +47,44 @@ class _Rehearsed(Supervisor):
             finally:
                 self.timeline.add("hook", name, duration=now() - started)
 
-        timed.__qualname__ = name  # for the log, since an object has none to copy
-        super().on_handoff(timed)
+        # The log names a hook by this, and `wraps` finds none to copy from a callable object.
+        timed_hook.__qualname__ = name
+        super().on_handoff(timed_hook)
         return hook
 
 
 def supervised(settings: Settings, *hooks: HandoffHook, prepare: Prepare | None = None) -> Setup:
-    """`prepare` is awaited before the session is made. Ready-made handoffs only pretend."""
+    """Return a `Setup` that makes a supervised session, with these settings and handoff hooks.
+
+    Ready-made handoffs, such as a SIP transfer, only report what they would have done.
+    """
 
     @asynccontextmanager
-    async def setup(parts: CallComponents, timeline: Timeline) -> AsyncIterator[AgentSession[Any]]:
-        supervisor = _Rehearsed(**parts.chains, vad=parts.vad, settings=settings)
+    async def setup(
+        components: CallComponents, timeline: Timeline
+    ) -> AsyncIterator[AgentSession[Any]]:
+        supervisor = _HookTimingSupervisor(
+            **components.chains, vad=components.vad, settings=settings
+        )
         supervisor.timeline = timeline
-        supervisor._observe(partial(_note, timeline))
+        supervisor._observe(partial(_add_to_timeline, timeline))
+
         with pretending(partial(timeline.add, "pretended")):
             async with aclosing(supervisor):
                 for hook in hooks:
                     supervisor.on_handoff(hook)
                 if prepare:
                     await prepare(supervisor, timeline)
-                yield supervisor.session(**parts.session_options)
+                yield supervisor.session(**components.session_options)
 
     return setup
 
 
-def _note(timeline: Timeline, record: records.Record) -> None:
-    """Notices are left to the caller, who reports the ones that really played."""
+def _add_to_timeline(timeline: Timeline, record: records.Record) -> None:
+    """Turn one of the supervisor's records into an event.
+
+    Notices are left out, because the caller reports those that were really played.
+    """
     match record:
         case records.Attempt(modality=modality, provider=provider):
             timeline.add(
@@ -95,4 +109,4 @@ def _note(timeline: Timeline, record: records.Record) -> None:
         case records.EscalationEnded(outcome="resume"):
             timeline.add("resumed", "a hook resumed the call")
         case records.EscalationEnded():
-            timeline.add("decision", _DECISIONS[record.outcome])
+            timeline.add("decision", _DECISION_TEXTS[record.outcome])

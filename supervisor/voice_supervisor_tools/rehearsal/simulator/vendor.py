@@ -1,8 +1,13 @@
 """A scripted vendor on 127.0.0.1, which the real OpenAI, Groq and Inference plugins can talk to.
 
-with Vendor(latency=INSTANT) as vendor:
-    model = groq.LLM(base_url=vendor.url, api_key="any")
-    vendor.set_faults("llm", Fault("500", requests=[1]))
+Simulated calls, tests and benchmarks use it in place of a real vendor:
+
+    with SimulatedVendor(latency=INSTANT) as vendor:
+        model = groq.LLM(base_url=vendor.url, api_key="any")
+        vendor.set_faults("llm", Fault("500", requests=[1]))
+
+This module routes and records requests, and assigns each its fault. The protocols themselves are
+in `endpoints` (HTTP), `gateway`, `scripted_conversation` and `read_aloud` (websockets).
 """
 
 import asyncio
@@ -21,45 +26,69 @@ from voice_supervisor._base.fault_kinds import FILTERED, Fault, check_faults, fi
 from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._faults.useless_replies import HistoryFilter
 
-from . import audio, endpoints, gateway, hearing, voices
+from . import audio, endpoints, hearing, voices
 from .audio import Pcm
-from .endpoints import Json
-from .realtime import NO_NEW_SOCKETS, ScriptedConversation
+from .gateway import STTGatewaySession, TTSGatewaySession
+from .read_aloud import ReadAloudSession
 from .script import Reply, callers_messages, scripted_reply
-from .wire import Ended, Exchange, VendorLatency, api_key, reject
+from .scripted_conversation import ScriptedConversation
+from .wire import (
+    HANDSHAKE_FAULTS,
+    ExchangeEnded,
+    HttpExchange,
+    Json,
+    TrackRequest,
+    VendorLatency,
+    api_key,
+    reject,
+)
 
 _HOST = "127.0.0.1"
-_MAX_UPLOAD = 25 << 20
+_MAX_UPLOAD_BYTES = 25 * 1024 * 1024
+# A request that hangs on purpose is not worth waiting for.
+_SHUTDOWN_SECONDS = 0.01
 
-_Serving = Callable[[], AbstractContextManager[Fault | None]]
+_Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
+_ServeSocket = Callable[[web.Request, web.WebSocketResponse, TrackRequest], Awaitable[None]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordedRequest:
+    """A request that a simulated vendor received."""
+
     modality: Modality | None
-    """None for a GET, such as a plugin's warm-up."""
+    """None for a request that is not to a model, such as a plugin's warm-up."""
     path: str
     at: float
-    """On the monotonic clock, which is also the event loop's."""
+    """When it arrived, on the monotonic clock, which is also the event loop's."""
     key: str = field(repr=False)
+    """The API key that came with it."""
     body: Json
-    """The JSON or the form. An upload is under `file`, as bytes."""
+    """Its JSON, its form or a websocket's query. An upload is under `file`, as bytes."""
     fault: Fault | None
+    """The fault that it met."""
 
 
 class SimulatedVendor:
-    """Serves every modality at `url`. The public attributes may be changed at any time.
+    """Serves every modality at `url` while it is entered. Its attributes may change at any time.
 
-    It runs on a thread of its own, so it also serves a process that its owner is blocked on, and
-    its tasks are never taken for the call's. The three callables run on that thread.
+    The server runs on a thread of its own. It can therefore serve a subprocess that its owner is
+    blocked on, and its tasks are never mistaken for the call's. `transcribe`, `reply` and `speak`
+    run on that thread.
 
     Args:
-        voice: The recordings that the websockets and the default `speak` use.
-        transcribe: Given the uploaded audio. By default it finds the simulated caller's words.
-        reply: Given the request's JSON. By default it follows the script.
-        speak: Given the text. All audio here is 16-bit mono at 24 kHz.
+        voice: The recordings that the streaming TTS, conversations and the default `speak` use.
+        latency: How long healthy requests take.
+        transcribe: Returns the words in some audio. By default it finds the simulated caller's.
+        reply: Returns the answer to a chat completion request. By default it follows the script.
+        speak: Returns the audio for a text. All audio here is 16-bit mono at 24 kHz.
         models: What `GET /models` lists. Requests for other models are served all the same.
-        converses: Whether it has a Realtime API. That cannot read aloud for OpenAI's voice.
+        converses: Whether its Realtime API is a speech-to-speech model. Otherwise that API reads
+            text aloud, as it does for OpenAI's default voice, and counts as its TTS.
+
+    Attributes:
+        requests: Every request so far, in order of arrival.
+        finished: Each request to a model that has ended, and the time at which it ended.
     """
 
     def __init__(
@@ -82,115 +111,138 @@ class SimulatedVendor:
         self.converses = converses
         self.requests: list[RecordedRequest] = []
         self.finished: list[tuple[RecordedRequest, float]] = []
-        """Each request to a model that has ended, and when."""
+        # Faults and their request counter are one value, so that another thread sees both change.
         self._faults: dict[Modality, tuple[tuple[Fault, ...], Iterator[int]]] = {}
-        self._filter = HistoryFilter()
+        self._history_filter = HistoryFilter()
         self.heal()
 
     def set_faults(self, modality: Modality, *faults: Fault) -> None:
-        """Replace a modality's faults. Their `requests` are counted from the next one."""
+        """Replace a modality's faults. Their `requests` are counted from the next request."""
         check_faults(modality, faults)
-        self._faults[modality] = faults, count(1)
+        self._faults[modality] = (faults, count(1))
 
     def heal(self) -> None:
+        """Remove the faults of every modality."""
         for modality in MODALITIES:
             self.set_faults(modality)
 
     def __enter__(self) -> Self:
-        with ExitStack() as stack:
-            self._loop = stack.enter_context(closing(asyncio.SelectorEventLoop()))
+        with ExitStack() as cleanup:
+            self._loop = cleanup.enter_context(closing(asyncio.SelectorEventLoop()))
             thread = threading.Thread(target=self._loop.run_forever, name="vendor", daemon=True)
             thread.start()
-            stack.callback(thread.join)
-            stack.callback(self._loop.call_soon_threadsafe, self._loop.stop)
-            self._run(self._listen())
-            self._shutdown = stack.pop_all()
+            cleanup.callback(thread.join)
+            cleanup.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+
+            self._run_on_server_thread(self._start_server())
+            self._stop_thread = cleanup.pop_all()
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        with self._shutdown:
-            self._run(self._runner.cleanup())
+        with self._stop_thread:
+            self._run_on_server_thread(self._runner.cleanup())
 
-    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+    def _run_on_server_thread(self, work: Coroutine[Any, Any, None]) -> None:
         asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
-    async def _listen(self) -> None:
-        app = web.Application(client_max_size=_MAX_UPLOAD)
+    async def _start_server(self) -> None:
+        app = web.Application(client_max_size=_MAX_UPLOAD_BYTES)
         app.add_routes(
             [
-                web.post("/v1/audio/transcriptions", self._handler("stt", self._transcribe)),
-                web.post("/v1/chat/completions", self._handler("llm", self._complete)),
-                web.post("/v1/audio/speech", self._handler("tts", self._synthesize)),
-                web.get("/v1/realtime", self._socket_handler("realtime", self._converse)),
-                web.get("/v1/stt", self._socket_handler("stt", self._stream_transcripts)),
-                web.get("/v1/tts", self._socket_handler("tts", self._stream_speech)),
+                web.post("/v1/audio/transcriptions", self._http_handler("stt", self._transcribe)),
+                web.post("/v1/chat/completions", self._http_handler("llm", self._complete)),
+                web.post("/v1/audio/speech", self._http_handler("tts", self._synthesize)),
+                web.get("/v1/realtime", self._handle_realtime),
+                web.get("/v1/stt", partial(self._handle_socket, "stt", self._stream_transcripts)),
+                web.get("/v1/tts", partial(self._handle_socket, "tts", self._stream_speech)),
                 web.get("/v1/models", self._list_models),
-                web.get("/v1/", self._list_models),  # OpenAI's TTS warms its connection here
+                web.get("/v1/", self._list_models),  # OpenAI's TTS warms its connection here.
             ]
         )
         self._runner = web.AppRunner(
-            app, access_log=None, handler_cancellation=True, shutdown_timeout=0.01
+            app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_SECONDS
         )
         await self._runner.setup()
         await web.TCPSite(self._runner, _HOST, 0).start()
-        self.url = f"http://{_HOST}:{self._runner.addresses[0][1]}/v1"
 
-    def _handler(
-        self, modality: Modality, serve: Callable[[Exchange, Json], Awaitable[None]]
-    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
+        port = self._runner.addresses[0][1]
+        self.url = f"http://{_HOST}:{port}/v1"
+
+    # HTTP endpoints
+
+    def _http_handler(
+        self, modality: Modality, serve: Callable[[HttpExchange, Json], Awaitable[None]]
+    ) -> _Handler:
+        """Wrap `serve` in the steps that all requests share: recording, faults and latency."""
+
         async def handle(request: web.Request) -> web.StreamResponse:
-            body = await (_read_form(request) if modality == "stt" else request.json())
-            with self._serving(request, modality, body) as fault:
-                exchange = Exchange(request, fault)
+            body = await _read_form(request) if modality == "stt" else await request.json()
+            with self._track_request(request, modality, body) as fault:
+                exchange = HttpExchange(request, fault)
                 try:
-                    await exchange.admit(getattr(self.latency, modality))
+                    await exchange.wait_to_answer(getattr(self.latency, modality))
                     await serve(exchange, body)
-                except Ended as ended:
+                except ExchangeEnded as ended:
                     return ended.response
                 except ConnectionError:
-                    pass  # the client has gone, as the loser of a race does
+                    pass  # The client has gone, as it does when another provider answers first.
                 return exchange.response
 
         return handle
 
-    @contextmanager
-    def _serving(
-        self, request: web.Request, modality: Modality, body: Json
-    ) -> Iterator[Fault | None]:
-        """Counts and logs one request, and gives the fault that it meets."""
-        faults, numbers = self._faults[modality]
-        logged = self._log(request, modality, body, first_hit(faults, next(numbers)))
-        try:
-            yield logged.fault
-        finally:
-            self.finished.append((logged, time.monotonic()))
+    async def _transcribe(self, exchange: HttpExchange, body: Json) -> None:
+        text = self.transcribe(audio.decode(body["file"]))
+        await endpoints.send_transcript(exchange, text)
 
-    def _socket_handler(
-        self,
-        modality: Modality,
-        serve: Callable[[web.Request, web.WebSocketResponse, _Serving], Awaitable[None]],
-    ) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        async def handle(request: web.Request) -> web.StreamResponse:
-            if modality == "realtime" and not self.converses:
-                raise web.HTTPNotFound
-            serving = partial(self._serving, request, modality, dict(request.query))
-            faults, _ = self._faults[modality]
-            if any(fault.kind in NO_NEW_SOCKETS and fault.requests is None for fault in faults):
-                with serving() as fault:
-                    try:
-                        await Exchange(request, fault).admit(0)
-                    except Ended as ended:
-                        return ended.response
-            await asyncio.sleep(self.latency.handshake)
-            socket = web.WebSocketResponse()
-            await socket.prepare(request)
-            await serve(request, socket, serving)
-            return socket
+    async def _complete(self, exchange: HttpExchange, body: Json) -> None:
+        filters_history = exchange.fault_kind == "filtered-history"
+        if filters_history and self._history_filter.refuses(callers_messages(body)):
+            reject(FILTERED)
+        if exchange.fault_kind == "restart":
+            body = {**body, "messages": _without_partial_reply(body["messages"])}
+        await endpoints.send_completion(exchange, body, self.reply(body), self.latency.per_chunk)
 
-        return handle
+    async def _synthesize(self, exchange: HttpExchange, body: Json) -> None:
+        pcm = self.speak(body["input"])
+        await endpoints.send_speech(exchange, body, pcm, self.latency.per_chunk)
+
+    async def _list_models(self, request: web.Request) -> web.Response:
+        self._record_request(request, None, {}, None)
+        models = [{"id": model, "object": "model", "created": 0} for model in self.models]
+        return web.json_response({"object": "list", "data": models})
+
+    # Websocket endpoints
+
+    async def _handle_realtime(self, request: web.Request) -> web.StreamResponse:
+        if self.converses:
+            return await self._handle_socket("realtime", self._converse, request)
+        return await self._handle_socket("tts", self._read_aloud, request)
+
+    async def _handle_socket(
+        self, modality: Modality, serve: _ServeSocket, request: web.Request
+    ) -> web.StreamResponse:
+        """Accept a websocket and pass it to `serve`, unless a fault refuses the handshake."""
+
+        def track_request(**fields: Any) -> AbstractContextManager[Fault | None]:
+            return self._track_request(request, modality, {**request.query, **fields})
+
+        # A fault for numbered requests waits for one of those, since a handshake has no number.
+        faults, _ = self._faults[modality]
+        if any(fault.kind in HANDSHAKE_FAULTS and fault.requests is None for fault in faults):
+            with track_request() as fault:
+                try:
+                    await HttpExchange(request, fault).wait_to_answer(0)
+                except ExchangeEnded as ended:
+                    return ended.response
+
+        await asyncio.sleep(self.latency.handshake)
+        socket = web.WebSocketResponse()
+        await socket.prepare(request)
+        await serve(request, socket, track_request)
+        return socket
 
     async def _converse(
-        self, request: web.Request, socket: web.WebSocketResponse, serving: _Serving
+        self, request: web.Request, socket: web.WebSocketResponse, track: TrackRequest
     ) -> None:
         conversation = ScriptedConversation(
             socket,
@@ -198,47 +250,48 @@ class SimulatedVendor:
             voice=self.voice,
             transcribe=self.transcribe,
             reply=self.reply,
-            request=serving,
+            track_request=track,
         )
         with closing(conversation):
             await conversation.open()
             async for message in socket:
-                await conversation.take(message.json())
+                await conversation.handle_event(message.json())
+
+    async def _read_aloud(
+        self, request: web.Request, socket: web.WebSocketResponse, track: TrackRequest
+    ) -> None:
+        await ReadAloudSession(request, socket, self.latency, track, speak=self.speak).run()
 
     async def _stream_transcripts(
-        self, request: web.Request, socket: web.WebSocketResponse, serving: _Serving
+        self, request: web.Request, socket: web.WebSocketResponse, track: TrackRequest
     ) -> None:
-        arguments = request, socket, self.latency, serving
-        await gateway.Transcriber(*arguments, transcribe=self.transcribe).run()
+        stt = STTGatewaySession(request, socket, self.latency, track, transcribe=self.transcribe)
+        await stt.run()
 
     async def _stream_speech(
-        self, request: web.Request, socket: web.WebSocketResponse, serving: _Serving
+        self, request: web.Request, socket: web.WebSocketResponse, track: TrackRequest
     ) -> None:
-        await gateway.Voice(request, socket, self.latency, serving, voice=self.voice).run()
+        await TTSGatewaySession(request, socket, self.latency, track, voice=self.voice).run()
 
-    async def _transcribe(self, exchange: Exchange, body: Json) -> None:
-        await endpoints.send_transcript(exchange, self.transcribe(audio.decode(body["file"])))
+    # The record of requests
 
-    async def _complete(self, exchange: Exchange, body: Json) -> None:
-        if exchange.kind == "filtered-history" and self._filter.refuses(callers_messages(body)):
-            reject(FILTERED)
-        if exchange.kind == "restart":
-            body = {**body, "messages": _without_half_said_reply(body["messages"])}
-        await endpoints.send_completion(exchange, body, self.reply(body), self.latency.per_chunk)
+    @contextmanager
+    def _track_request(
+        self, request: web.Request, modality: Modality, body: Json
+    ) -> Iterator[Fault | None]:
+        """Count a request, record when it begins and ends, and give the fault that it meets."""
+        faults, request_numbers = self._faults[modality]
+        fault = first_hit(faults, next(request_numbers))
+        recorded = self._record_request(request, modality, body, fault)
+        try:
+            yield fault
+        finally:
+            self.finished.append((recorded, time.monotonic()))
 
-    async def _synthesize(self, exchange: Exchange, body: Json) -> None:
-        pcm = self.speak(body["input"])
-        await endpoints.send_speech(exchange, body, pcm, self.latency.per_chunk)
-
-    async def _list_models(self, request: web.Request) -> web.Response:
-        self._log(request, None, {}, None)
-        models = [{"id": model, "object": "model", "created": 0} for model in self.models]
-        return web.json_response({"object": "list", "data": models})
-
-    def _log(
+    def _record_request(
         self, request: web.Request, modality: Modality | None, body: Json, fault: Fault | None
     ) -> RecordedRequest:
-        logged = RecordedRequest(
+        recorded = RecordedRequest(
             modality=modality,
             path=request.path,
             at=time.monotonic(),
@@ -246,8 +299,8 @@ class SimulatedVendor:
             body=body,
             fault=fault,
         )
-        self.requests.append(logged)
-        return logged
+        self.requests.append(recorded)
+        return recorded
 
 
 async def _read_form(request: web.Request) -> Json:
@@ -258,7 +311,12 @@ async def _read_form(request: web.Request) -> Json:
     }
 
 
-def _without_half_said_reply(messages: list[Json]) -> list[Json]:
-    """The chat as a model that starts again reads it: its latest words are not there."""
-    spoke = [m for m in messages[-2:] if m["role"] == "assistant" and not m.get("tool_calls")]
-    return [message for message in messages if all(message is not m for m in spoke)]
+def _without_partial_reply(messages: list[Json]) -> list[Json]:
+    """Remove the half-said reply from the end of a chat, so that the model starts it again."""
+    kept = messages[:-2]
+    # A request to continue may follow the reply, so the reply is one of the last two messages.
+    for message in messages[-2:]:
+        is_speech = message["role"] == "assistant" and not message.get("tool_calls")
+        if not is_speech:
+            kept.append(message)
+    return kept

@@ -80,7 +80,7 @@ async def test_options_that_only_the_speech_api_had_become_the_nearest(caplog):
 async def test_closing_a_stream_cancels_its_response_and_keeps_the_socket(has_begun):
     asked = asyncio.Event()
     go_on = asyncio.Event()
-    take = realtime.Connection.take
+    take = realtime.Connection.handle_event
 
     async def take_when_told(connection, event):
         if event["type"] == "response.create" and not has_begun:
@@ -89,7 +89,7 @@ async def test_closing_a_stream_cancels_its_response_and_keeps_the_socket(has_be
         await take(connection, event)
 
     voice, server = await voice_on(realtime.Reader())
-    with mock.patch.object(realtime.Connection, "take", take_when_told):
+    with mock.patch.object(realtime.Connection, "handle_event", take_when_told):
         async with stream(voice, TEXT * 9) as speech:
             await (anext(speech) if has_begun else asked.wait())
         go_on.set()

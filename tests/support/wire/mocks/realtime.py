@@ -113,7 +113,7 @@ class Model:
         try:
             await connection.open()
             async for message in received(request, connection.socket):
-                await connection.take(message)
+                await connection.handle_event(message)
         finally:
             connection.close()
         return connection.socket
@@ -177,13 +177,13 @@ class Connection(Conversation):
             for item in self.items.values()
         ]
 
-    async def take(self, event):
+    async def handle_event(self, event):
         if mistake := _mistake_in(event) or self._clash(event):
             self.model.mistakes.append(mistake)
             error = {"type": "invalid_request_error", "code": "invalid_value", "message": mistake}
             await self.send("error", error={**error, "event_id": event.get("event_id")})
-        elif event["type"] != "input_audio_buffer.append" or not await self.fails("audio"):
-            await super().take(event)
+        elif event["type"] != "input_audio_buffer.append" or not await self.inject_fault("audio"):
+            await super().handle_event(event)
 
     async def transcribe(self, pcm):
         return tones.text_of(await tones.hear(pcm.tobytes(), RATE))
@@ -199,7 +199,7 @@ class Connection(Conversation):
             for word in re.findall(r"\S+\s*", text)
         ]
 
-    async def fails(self, moment, seconds=0):
+    async def inject_fault(self, moment, seconds=0):
         fault = self.model.fault
         if not fault or fault.moment != moment or seconds < PART_WAY.get(moment, 0):
             return False

@@ -15,14 +15,14 @@ from voice_supervisor import Settings
 from voice_supervisor.testing import TURN_HANDLING, FakeSTT, FakeTTS, FakeVAD
 from voice_supervisor_plugins.defaults import PROVIDERS
 from voice_supervisor_tools.rehearsal.drill import DrillError
-from voice_supervisor_tools.rehearsal.drill.own_code import Application, Source
-from voice_supervisor_tools.rehearsal.drill.own_session import OwnSession, TurnTaking
-from voice_supervisor_tools.rehearsal.drill.own_settings import own_settings
-from voice_supervisor_tools.rehearsal.drill.placing import plan_calls
-from voice_supervisor_tools.rehearsal.drill.scenarios import choose
-from voice_supervisor_tools.rehearsal.drill.survey import Survey, survey
+from voice_supervisor_tools.rehearsal.drill.planning import plan_calls
+from voice_supervisor_tools.rehearsal.drill.scenario_files import select_drills
+from voice_supervisor_tools.rehearsal.drill.user_code import CodeReference, UserApplication
+from voice_supervisor_tools.rehearsal.drill.user_config import UserConfig, inspect_user_config
+from voice_supervisor_tools.rehearsal.drill.user_session import TurnTiming, UserSessionOptions
+from voice_supervisor_tools.rehearsal.drill.user_settings import load_user_settings
 from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
-from voice_supervisor_tools.rehearsal.simulator.stack import Styles
+from voice_supervisor_tools.rehearsal.simulator.stack import StreamingModes
 
 AGENT = """
 from livekit.plugins import cartesia, deepgram
@@ -45,18 +45,18 @@ def trap():
         assert not select.select([server], [], [], 0)[0]
 
 
-def surveyed(factory=None, options=None):
+def inspected(factory=None, options=None):
     """In this process, where the command would use one of its own."""
     Path("my_agent.py").write_text(
         AGENT.format(body=factory) + f"def options():\n    return {options}\n"
     )
-    application = Application(
-        agent=Source.parse("--agent", factory and "my_agent.py"),
-        session=Source.parse("--session", options and "my_agent.py:options"),
+    application = UserApplication(
+        agent=CodeReference.parse("--agent", factory and "my_agent.py"),
+        session=CodeReference.parse("--session", options and "my_agent.py:options"),
     )
     try:
         with mock.patch.object(sys, "path", sys.path.copy()):
-            return survey(application, own_settings())
+            return inspect_user_config(application, load_user_settings())
     finally:
         logging.disable(logging.NOTSET)
         sys.modules.pop("my_agent", None)
@@ -71,19 +71,19 @@ def named(trap, **chains):
         for modality, chain in chains.items()
     )
     Path(".env").write_text("".join(lines))
-    return surveyed()
+    return inspected()
 
 
 def test_the_default_chains_are_those_that_a_drill_runs_unasked(trap):
     found = named(trap, stt=PROVIDERS["stt"], tts=PROVIDERS["tts"])
-    assert (found.styles, found.notes) == (Styles(), ())
+    assert (found.modes, found.notes) == (StreamingModes(), ())
 
 
 def test_named_chains_give_each_stand_in_its_style_with_no_keys(trap):
     found = named(
         trap, stt="groq,livekit/deepgram/nova-3", tts="cartesia?api_key_env=MINE,deepgram,groq"
     )
-    assert found.styles == Styles(stt=("batch", "streaming"), tts=("timed", "streaming"))
+    assert found.modes == StreamingModes(stt=("batch", "streaming"), tts=("timed", "streaming"))
     assert found.notes == ()
 
 
@@ -92,36 +92,36 @@ def test_named_chains_give_each_stand_in_its_style_with_no_keys(trap):
 )
 def test_a_mistake_in_a_named_chain_is_noted_and_stops_no_drill(trap, chain, note):
     found = named(trap, stt=chain, tts="cartesia")
-    assert found.styles == Styles(tts=("timed", "timed"))
+    assert found.modes == StreamingModes(tts=("timed", "timed"))
     assert [note in each for each in found.notes] == [True]
 
 
 def test_a_factory_gives_its_chains_and_limits_with_no_keys(trap):
-    found = surveyed(
+    found = inspected(
         f"return Supervisor(stt=[deepgram.STT(base_url='{trap}')],"
         f" tts=[cartesia.TTS(base_url='{trap}'), FakeTTS()],"
         " settings=Settings(swap_after=7, health_url='sqlite:///health.db'))"
     )
-    assert found.styles == Styles(stt=("streaming", "streaming"), tts=("timed", "batch"))
+    assert found.modes == StreamingModes(stt=("streaming", "streaming"), tts=("timed", "batch"))
     assert (found.settings.swap_after, found.settings.health_url.is_shared) == (7, False)
     assert not Path("health.db").exists()
 
 
 def test_a_factory_cannot_connect_to_anything(trap):
     with pytest.raises(DrillError, match=r"make_supervisor\(\) raised .* makes no connection"):
-        surveyed(f"import socket; socket.socket().connect(('127.0.0.1', {trap.split(':')[2]}))")
+        inspected(f"import socket; socket.socket().connect(('127.0.0.1', {trap.split(':')[2]}))")
 
 
 def test_nor_can_the_session_options(trap):
     with pytest.raises(DrillError, match=r"options\(\) raised .* makes no connection"):
-        surveyed(options=f"__import__('urllib.request').request.urlopen('{trap}', timeout=1)")
+        inspected(options=f"__import__('urllib.request').request.urlopen('{trap}', timeout=1)")
 
 
 def test_a_model_among_the_session_options_goes_first():
-    found = surveyed(
+    found = inspected(
         "return Supervisor(stt=[FakeSTT()])", "{'stt': FakeSTT(streaming=True), 'tools': []}"
     )
-    assert found.styles.stt == ("streaming", "batch")
+    assert found.modes.stt == ("streaming", "batch")
     assert found.notes == ("These session options are left out: tools.",)
 
 
@@ -140,7 +140,7 @@ def test_a_model_among_the_session_options_goes_first():
 )
 def test_bad_session_options_are_refused_with_the_cause(options, message):
     with pytest.raises(DrillError, match=f"^--session: .*{message}"):
-        surveyed(options=options)
+        inspected(options=options)
 
 
 def parts(*, streaming):
@@ -151,7 +151,7 @@ def parts(*, streaming):
 
 
 async def test_options_that_could_reach_a_service_are_left_out():
-    own = OwnSession(
+    own = UserSessionOptions(
         {
             "userdata": "mine",
             "tts": FakeTTS(),
@@ -163,7 +163,7 @@ async def test_options_that_could_reach_a_service_are_left_out():
             },
         }
     )
-    applied = own.applied_to(parts(streaming=True))
+    applied = own.apply_to(parts(streaming=True))
     handling = applied.session_options["turn_handling"]
     assert applied.session_options.keys() == {"userdata", "turn_handling"}
     assert isinstance(applied.vad, FakeVAD) and handling["turn_detection"] == "vad"
@@ -174,30 +174,34 @@ async def test_options_that_could_reach_a_service_are_left_out():
 @pytest.mark.parametrize(("streaming", "detection"), [(True, "stt"), (False, "vad")])
 async def test_the_older_options_and_a_local_vad_are_kept(streaming, detection):
     vad = inference.VAD(model="silero")
-    own = OwnSession({"turn_detection": "stt", "min_endpointing_delay": 2, "vad": vad})
-    applied = own.applied_to(parts(streaming=streaming))
+    own = UserSessionOptions({"turn_detection": "stt", "min_endpointing_delay": 2, "vad": vad})
+    applied = own.apply_to(parts(streaming=streaming))
     handling = applied.session_options["turn_handling"]
     assert (handling["turn_detection"], handling["endpointing"]) == (detection, {"min_delay": 2})
-    assert (applied.vad, own.turn_taking, own.left_out) == (vad, TurnTaking(delay=2), [])
+    assert (applied.vad, own.turn_timing, own.left_out) == (
+        vad,
+        TurnTiming(endpointing_delay=2),
+        [],
+    )
 
 
 @pytest.mark.parametrize(("silence", "delay"), [(0.25, 0.8), (1.6, 1.6)])
 async def test_a_turn_ends_once_both_the_vad_and_the_endpointing_have_waited(silence, delay):
     vad = inference.VAD(model="silero", min_silence_duration=silence)
-    own = OwnSession({"vad": vad, "turn_handling": {"endpointing": {"min_delay": 0.8}}})
-    assert own.turn_taking.delay == delay
+    own = UserSessionOptions({"vad": vad, "turn_handling": {"endpointing": {"min_delay": 0.8}}})
+    assert own.turn_timing.endpointing_delay == delay
 
 
 async def test_targets_follow_conn_options_unless_a_setting_is_there():
     slow = APIConnectOptions(timeout=25)
     given = SessionConnectOptions(stt_conn_options=slow, max_unrecoverable_errors=9)
-    limits = OwnSession({"conn_options": given}).limits
+    limits = UserSessionOptions({"conn_options": given}).limits
 
     def scenario(limits, **settings):
-        found = Survey(settings=Settings(**settings), session_limits=limits)
-        return plan_calls(choose(["stt-down"], []), Application(), found, compare=False)[0][
+        found = UserConfig(settings=Settings(**settings), session_limits=limits)
+        return plan_calls(select_drills(["stt-down"], []), UserApplication(), found, compare=False)[
             0
-        ].scenario
+        ][0].scenario
 
     assert scenario(limits).most_asks > 9 > scenario({}).most_asks
     assert scenario(limits).longest_turn > scenario(limits, turn_deadline=10).longest_turn

@@ -7,6 +7,7 @@ import pytest
 
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
+from voice_supervisor_tools.rehearsal.simulator.grading import grade_call
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event
 from voice_supervisor_tools.rehearsal.simulator.scenario import (
     HUNG_UP,
@@ -16,7 +17,6 @@ from voice_supervisor_tools.rehearsal.simulator.scenario import (
     ScriptedOutage,
 )
 from voice_supervisor_tools.rehearsal.simulator.script import HANDOFF_LINE, TURNS
-from voice_supervisor_tools.rehearsal.simulator.verdict import judge
 
 ANSWER = TURNS[0].answer
 BOOKED = Event(at=0, kind="tool", text="book_table")
@@ -37,7 +37,7 @@ def call_with(*reply):
         scenario=Scenario(name="test", turns=1),
         events=(),
         turn_starts=(0.0,),
-        sounds=tuple(hearing.listen(heard)),
+        sounds=tuple(hearing.find_agent_speech(heard)),
         ending=HUNG_UP,
         said=np.pad(question, (0, len(heard) - len(question))),
         heard=heard,
@@ -46,7 +46,7 @@ def call_with(*reply):
 
 def failures(call, turns=1, **expected):
     scenario = Scenario(name="test", turns=turns, expected=Expected(**expected))
-    verdict = judge(replace(call, scenario=scenario))
+    verdict = grade_call(replace(call, scenario=scenario))
     failed = [check.name for check in verdict.checks if not check.passed]
     assert verdict.passed == (not failed)
     return failed
@@ -109,7 +109,7 @@ def test_an_interrupted_answer_must_stop_soon_and_for_good(after, talks_on, come
     asked_for = len(say(TURNS[0].question, "caller")) / audio.RATE
     scenario = Scenario(name="test", turns=2, barge_in=BargeIn(turn=1, after=after))
     call = replace(call, scenario=scenario, turn_starts=(0, asked_for + after), events=(BOOKED,))
-    assert [check.name for check in judge(call).checks if not check.passed] == failed
+    assert [check.name for check in grade_call(call).checks if not check.passed] == failed
 
 
 def test_noise_is_no_answer():
@@ -163,7 +163,7 @@ def test_every_recorded_word_is_found_and_no_other():
 
 
 def text_of(pcm):
-    return " ".join(sound.text for sound in hearing.listen(pcm))
+    return " ".join(sound.text for sound in hearing.find_agent_speech(pcm))
 
 
 @pytest.mark.parametrize("samples", [10, 110, 1000])
