@@ -153,7 +153,7 @@ class UserCode:
             return functions[reference.function]
 
         closest = did_you_mean(reference.function, functions)
-        hint = f"did you mean {closest}?" if closest else "add one, as in docs/drills.md"
+        hint = f"did you mean {closest}?" if closest else "add one, as in docs/testing.md"
         file = reference.path.name
         raise DrillError(f"{reference.option}: {file} has no function {reference.function}; {hint}")
 
