@@ -14,6 +14,7 @@ from support.doctor import PATIENT, doctor, write_agent
 from support.fake_livekit import FakeLiveKit
 from support.wire.guard import loopback_only  # noqa: F401
 from voice_supervisor import _start_up
+from voice_supervisor._livekit import probe
 from voice_supervisor._preflight import inspecting
 from voice_supervisor.worker import SupervisedServer
 from voice_supervisor_tools.agent_file import inspect_agent_file
@@ -95,6 +96,12 @@ async def test_doctor_checks_the_files_chains_and_starts_no_worker(form, runner)
     assert (status, livekit.registration, runner.called) == (0, None, False)
     assert f"ok Chains those of the Supervisor in {file}" in output
     assert "ok LLM fake/mine answered in" in output
+
+
+def test_loading_a_file_hides_none_of_livekits_members_from_the_probe():
+    probe._missing.cache_clear()  # as in a new process
+    start(ENTRYPOINT + FORMS["module's server"])
+    assert probe.Feature.CRASHES_AND_DRAINS.is_available
 
 
 def test_what_the_file_sets_up_around_run_app_lasts_while_it_is_served(runner):

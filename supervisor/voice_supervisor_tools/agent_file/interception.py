@@ -11,6 +11,7 @@ file's code runs, three of LiveKit's functions are replaced:
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import wraps
 from pathlib import Path
 from typing import Any, NoReturn
 from unittest.mock import patch
@@ -51,6 +52,9 @@ def intercept_worker(
             server = ConvertedServer.from_server_options(server)
         on_run_app(server)
 
+    # The probe of LiveKit's private members reads the real method's code, through `__wrapped__`.
+    # Without that, it would find them missing, and turn off the handling of crashes for good.
+    @wraps(AgentServer.run)
     async def run(server: AgentServer, **_options: object) -> NoReturn:
         on_run(server)
 
