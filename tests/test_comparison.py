@@ -79,7 +79,7 @@ async def test_an_error_before_any_output(modality, theirs):
 async def test_a_hang(modality, theirs):
     async def first_word(contender, latency):
         primary = FAKES[modality]("primary", latency=latency)
-        primary._times_out = True  # the adapters' best case
+        primary._obeys_timeout = True  # the adapters' best case
         async with contender(**{modality: [primary, FAKES[modality]()]}) as call:
             await call.ask(patience=PATIENCE)
         return next((sound.start for sound in call.caller.sounds if sound.word), math.inf)

@@ -92,7 +92,7 @@ async def test_the_callers_wait_counts_from_their_last_sound(monkeypatch):
 @pytest.mark.parametrize("needs_flush", [False, True])
 @virtual
 async def test_the_live_stream_says_whether_it_needs_flushing(needs_flush, monkeypatch):
-    monkeypatch.setattr(_fake_stt._Stream, "manual_flush", needs_flush, raising=False)
+    monkeypatch.setattr(_fake_stt.FakeSTTStream, "manual_flush", needs_flush, raising=False)
     only = fake("stt", "only", streaming=True)
     only.capabilities.manual_flush = not needs_flush
     async with models(stt=[only]) as call, call.session.stt.stream() as stream:

@@ -144,7 +144,7 @@ class Part:
 
     def is_busy(self):
         session = self.session
-        return self.speaker.busy or session.current_speech or session.agent_state != "listening"
+        return self.speaker.is_busy or session.current_speech or session.agent_state != "listening"
 
     def repeats(self):
         return sum(name == "repeat" for name, _ in self.outcome.notices)

@@ -1,4 +1,4 @@
-"""A simulated caller, who goes by what comes down the line."""
+"""A simulated caller, who speaks to a session and reports the audio that comes back."""
 
 import asyncio
 from typing import Any, Self
@@ -13,19 +13,32 @@ from ._audio_io import AudioIO
 from ._tones import DecodedSound
 
 TURN_HANDLING: TurnHandlingOptions = {"turn_detection": "vad", "interruption": {"mode": "vad"}}
-"""A session's `turn_handling` that needs no model and no network."""
+"""A session's `turn_handling` that needs no model and no network, since the VAD decides it all.
 
-_POLL_SECONDS = 0.1
+With a realtime model, copy it and set `turn_detection` to "realtime_llm". Otherwise the session
+takes the turns, and the model does not.
+"""
+
+_POLL_SECONDS = 0.1  # how often `ask` looks to see whether the answer is over
+_SHORTEST_WAIT_SECONDS = 1e-3  # any less time left is a rounding error
 
 
 class Caller:
-    """Becomes the session's audio input and output. Leaving `async with` hangs up, which closes
-    the session. Times are in seconds since the caller was made.
+    """The person at the other end of a call, who becomes the session's audio input and output.
+
+    The caller knows only the audio that was played to it, so a test sees what a person would have
+    heard, whatever the session's history says. It understands `FakeTTS` and `FakeRealtime`. Any
+    other audio, such as a recorded notice, is a sound with no words.
+
+    Create it inside a running event loop, before the session starts. Use it with `async with`:
+    leaving the block hangs up, which closes the session. Times are in seconds since the caller
+    was created.
 
     Args:
-        synchronized: Pace the transcript by the audio, as a room does, so that the history of an
-            interrupted reply ends within a word or two of what was played.
-        sample_rate: The line's rate in both directions.
+        session: The session to call.
+        synchronized: Whether to pace the transcript by the audio, as a room does, so that the
+            history of an interrupted reply ends within a word or two of what was played.
+        sample_rate: The line's sample rate in both directions, in Hz.
     """
 
     def __init__(
@@ -34,8 +47,9 @@ class Caller:
         self.sample_rate = sample_rate
         self._session = session
         self._io = AudioIO(sample_rate)
-        self._closed = False
+        self._is_session_closed = False
         self._synchronizer: TranscriptSynchronizer | None = None
+
         session.on("close", self._on_close)
         self._io.attach(session)
         if synchronized:
@@ -58,57 +72,93 @@ class Caller:
 
     @property
     def now(self) -> float:
+        """The seconds since the caller was created."""
         return self._io.now()
 
     @property
     def audio(self) -> Pcm:
-        """All that the caller has heard, as 16-bit mono samples."""
+        """All that the caller has heard, as 16-bit mono samples at `sample_rate`."""
         return self._io.heard()
 
     @property
     def sounds(self) -> list[DecodedSound]:
-        """Each word or other sound heard, with its `word` (or None), `start` and `end`."""
+        """Each word or other sound that the caller has heard, in order.
+
+        Each has a `start` and an `end` in seconds, and a `word`, which is None for other sounds.
+        """
         return self._sounds_since(0)
 
     @property
     def heard(self) -> str:
-        """The words heard, in lower case and without punctuation."""
+        """All the words that the caller has heard, in lower case and without punctuation."""
         return _tones.text_of(self.sounds)
 
     async def say(self, text: str) -> None:
-        """Speak, at four words a second."""
+        """Speak at four words a second, and return after the last word.
+
+        Args:
+            text: The words to say. Case and punctuation are not conveyed.
+        """
         await self._io.microphone.play(_tones.encode(text, self.sample_rate))
 
     async def noise(self, seconds: float) -> None:
-        """Make a sound that the VAD takes for speech, with no words in it."""
+        """Make a sound that the VAD takes for speech, with no words in it, and return after it.
+
+        Args:
+            seconds: How long the sound lasts.
+        """
         await self._io.microphone.play(_tones.hum(seconds, self.sample_rate))
 
     async def wait(self, seconds: float) -> None:
+        """Stay on the line and say nothing.
+
+        Args:
+            seconds: How long to wait.
+        """
         await asyncio.sleep(seconds)
 
     async def ask(self, text: str, *, patience: float = 30.0, quiet: float = 1.0) -> str:
-        """Speak, then return the words heard in answer.
+        """Speak, and listen until the agent has answered or the session has closed.
 
-        The caller listens until the agent has made a sound and then been idle for `quiet`
-        seconds, until the session closes, or for `patience` seconds at most.
+        Args:
+            text: The words to say.
+            patience: The most seconds to listen for, counted from the end of `text`.
+            quiet: The answer is over once the agent has made a sound and then been idle for this
+                many seconds. An agent that is thinking or speaking is not idle.
+
+        Returns:
+            The words heard after the end of `text`, in lower case and without punctuation. The
+            string is empty if there were none.
         """
         await self.say(text)
-        speaker = self._io.speaker
-        asked_at = active_at = self.now
-        asked_position = speaker.track.position
-        while not self._closed and (left := asked_at + patience - self.now) > 1e-3:
-            await asyncio.sleep(min(left, _POLL_SECONDS))
-            if speaker.busy or self._session.agent_state in ("thinking", "speaking"):
-                active_at = self.now
-            elif (end := speaker.track.end) > asked_position:
-                active_at = max(active_at, end / self.sample_rate)
-                if self.now - active_at >= quiet:
-                    break
+        asked_at = self.now
+        await self._wait_for_answer(asked_at, patience=patience, quiet=quiet)
         return _tones.text_of(self._sounds_since(asked_at))
 
+    async def _wait_for_answer(self, asked_at: float, *, patience: float, quiet: float) -> None:
+        speaker = self._io.speaker
+        asked_position = speaker.track.position
+        last_active_at = asked_at
+
+        while not self._is_session_closed:
+            seconds_left = asked_at + patience - self.now
+            if seconds_left <= _SHORTEST_WAIT_SECONDS:
+                return
+            await asyncio.sleep(min(seconds_left, _POLL_SECONDS))
+
+            if speaker.is_busy or self._session.agent_state in ("thinking", "speaking"):
+                last_active_at = self.now
+                continue
+
+            audio_end = speaker.track.end
+            if audio_end > asked_position:
+                last_active_at = max(last_active_at, audio_end / self.sample_rate)
+                if self.now - last_active_at >= quiet:
+                    return
+
     def _sounds_since(self, start: float) -> list[DecodedSound]:
-        """Their times count from `start`."""
+        """Return the sounds heard since `start`, with their times counted from `start`."""
         return _tones.decode(self._io.heard(start), self.sample_rate)
 
     def _on_close(self, _: object) -> None:
-        self._closed = True
+        self._is_session_closed = True

@@ -1,4 +1,4 @@
-"""What the fakes share."""
+"""The base classes of the fakes, which give them their names and their latency."""
 
 import asyncio
 
@@ -7,27 +7,36 @@ from livekit.agents import APIConnectOptions, APITimeoutError
 from voice_supervisor._faults.latency import Latency, draw
 
 
-class Fake:
+class FakeModel:
+    """Gives a fake the names that LiveKit asks of a model, so logs call it `fake/<model>`."""
+
     _model: str
 
     @property
     def model(self) -> str:
+        """The name of the model."""
         return self._model
 
     @property
     def provider(self) -> str:
+        """The name of the vendor, which is always "fake"."""
         return "fake"
 
 
-class FakeProvider(Fake):
-    latency: Latency
-    _times_out = False
-    """Give up at a request's timeout, which LiveKit's adapters rely on. Streams of text or audio
-    into a provider never do."""
+class FakeProvider(FakeModel):
+    """A fake STT, LLM or TTS, which waits for its `latency` before it answers a request."""
 
-    async def _wait(self, options: APIConnectOptions) -> None:
+    latency: Latency
+    _obeys_timeout = False
+    """Whether a request that is slower than its timeout raises `APITimeoutError`.
+
+    LiveKit's fallback adapters rely on that, so comparisons with them turn it on. It has no effect
+    on a streaming STT's or TTS's `stream()`.
+    """
+
+    async def _wait_for_latency(self, options: APIConnectOptions) -> None:
         seconds = draw(self.latency)
-        if self._times_out and seconds > options.timeout:
+        if self._obeys_timeout and seconds > options.timeout:
             await asyncio.sleep(options.timeout)
             raise APITimeoutError
         await asyncio.sleep(seconds)

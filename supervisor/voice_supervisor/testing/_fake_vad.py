@@ -1,4 +1,7 @@
-"""A VAD that goes by loudness. LiveKit's own would not take the fakes' chords for speech."""
+"""A fake voice activity detector (VAD), which takes any loud audio for speech.
+
+The fakes need it because LiveKit's own VAD would not take their chords for speech.
+"""
 
 from collections import deque
 
@@ -8,14 +11,19 @@ from livekit.agents import vad
 from voice_supervisor._base.audio import to_frame
 
 from . import _tones
-from ._fake import Fake
+from ._fake import FakeModel
 
-_PREFIX_SECONDS = 0.5
-_LONGEST_SPEECH_SECONDS = 60.0
+# Both are the defaults of LiveKit's own VAD.
+_PREFIX_SECONDS = 0.5  # how much of the audio before an utterance is given along with it
+_MAX_SPEECH_SECONDS = 60.0  # how much of an utterance's audio is kept
 
 
-class FakeVAD(Fake, vad.VAD):
-    """Takes any loud audio for speech, which ends after `min_silence` seconds of quiet."""
+class FakeVAD(FakeModel, vad.VAD):
+    """A VAD that takes any loud audio for speech, including the words and noises of `Caller`.
+
+    Args:
+        min_silence: The seconds of quiet audio that end an utterance.
+    """
 
     def __init__(self, min_silence: float = 0.55) -> None:
         super().__init__(capabilities=vad.VADCapabilities(update_interval=_tones.STEP_SECONDS))
@@ -23,80 +31,113 @@ class FakeVAD(Fake, vad.VAD):
         self.min_silence_duration = min_silence
 
     def stream(self) -> vad.VADStream:
-        return _Stream(self)
+        """Open a stream that takes audio and yields events, as LiveKit's `VAD.stream` does."""
+        return _FakeVADStream(self)
 
 
-class _Stream(vad.VADStream):
+class _FakeVADStream(vad.VADStream):
+    """One stream of a `FakeVAD`. A flush makes it forget all earlier audio, and start again."""
+
     _vad: FakeVAD
 
     async def _main_task(self) -> None:
-        detector = _Detector(self._vad.min_silence_duration)
+        detector = _LoudnessDetector(self._vad.min_silence_duration)
         async for frame in self._input_ch:
-            if not isinstance(frame, rtc.AudioFrame):  # a flush is a hard boundary
-                detector = _Detector(self._vad.min_silence_duration)
+            if not isinstance(frame, rtc.AudioFrame):  # a flush
+                detector = _LoudnessDetector(self._vad.min_silence_duration)
                 continue
-            for pcm, loud in _tones.steps(frame):
-                for event in detector.hear(to_frame(pcm, frame.sample_rate), loud=loud):
+
+            for pcm, is_loud in _tones.steps(frame):
+                for event in detector.process(to_frame(pcm, frame.sample_rate), is_loud=is_loud):
                     self._event_ch.send_nowait(event)
 
 
-class _Detector:
-    """Counts as LiveKit's bundled VAD does: an inference event does not yet reflect its frame."""
+class _LoudnessDetector:
+    """Turns loud and quiet frames into VAD events.
+
+    Speech starts with the first loud frame, and ends after `min_silence` seconds of quiet ones.
+    Every frame also gives an inference event. As with LiveKit's bundled VAD, that event's
+    `speaking` and `raw_accumulated_*` fields do not yet reflect its own frame.
+    """
 
     def __init__(self, min_silence: float) -> None:
         self._min_silence = min_silence
-        self._kept: deque[rtc.AudioFrame] = deque()
-        self._kept_seconds = 0.0
-        self._speaking = False
-        self._samples = 0
-        self._elapsed = self._speech = self._silence = self._loud_run = self._quiet_run = 0.0
+        self._is_speaking = False
+        # The utterance so far, and the audio just before it.
+        self._buffer: deque[rtc.AudioFrame] = deque()
+        self._buffered_seconds = 0.0
+        # All the audio that has been processed.
+        self._total_samples = 0
+        self._total_seconds = 0.0
+        # The length of the present utterance, or of the silence since the last one.
+        self._speech_seconds = 0.0
+        self._silence_seconds = 0.0
+        # The length of the present unbroken run of loud frames, or of quiet ones.
+        self._loud_run_seconds = 0.0
+        self._quiet_run_seconds = 0.0
 
-    def hear(self, frame: rtc.AudioFrame, *, loud: bool) -> list[vad.VADEvent]:
+    def process(self, frame: rtc.AudioFrame, *, is_loud: bool) -> list[vad.VADEvent]:
+        """Return the frame's inference event, followed by any start or end of speech."""
         seconds = frame.duration
-        self._samples += frame.samples_per_channel
-        self._elapsed += seconds
-        self._keep(frame)
-        if self._speaking:
-            self._speech += seconds
+        self._total_samples += frame.samples_per_channel
+        self._total_seconds += seconds
+        self._add_to_buffer(frame)
+        if self._is_speaking:
+            self._speech_seconds += seconds
         else:
-            self._silence += seconds
-        inference = self._event(vad.VADEventType.INFERENCE_DONE, frame)
-        inference.probability = float(loud)
-        inference.raw_accumulated_speech = self._loud_run
-        inference.raw_accumulated_silence = self._quiet_run
+            self._silence_seconds += seconds
 
-        self._loud_run = self._loud_run + seconds if loud else 0.0
-        self._quiet_run = 0.0 if loud else round(self._quiet_run + seconds, 6)
-        if loud and not self._speaking:
-            self._speaking = True
-            self._speech = seconds
-            self._silence = 0.0
-            return [inference, self._boundary(vad.VADEventType.START_OF_SPEECH)]
-        if self._speaking and not loud and self._quiet_run >= self._min_silence:
-            self._speaking, self._silence = False, self._quiet_run
-            self._speech -= self._quiet_run
-            end = self._boundary(vad.VADEventType.END_OF_SPEECH)
-            self._speech = 0.0
-            return [inference, end]
+        inference = self._event(vad.VADEventType.INFERENCE_DONE, frame)
+        inference.probability = 1.0 if is_loud else 0.0
+        inference.raw_accumulated_speech = self._loud_run_seconds
+        inference.raw_accumulated_silence = self._quiet_run_seconds
+
+        if is_loud:
+            self._loud_run_seconds += seconds
+            self._quiet_run_seconds = 0.0
+            if not self._is_speaking:
+                return [inference, self._start_speech(seconds)]
+        else:
+            self._loud_run_seconds = 0.0
+            self._quiet_run_seconds = round(self._quiet_run_seconds + seconds, _tones.TIME_DIGITS)
+            if self._is_speaking and self._quiet_run_seconds >= self._min_silence:
+                return [inference, self._end_speech()]
         return [inference]
 
-    def _keep(self, frame: rtc.AudioFrame) -> None:
-        while not self._speaking and round(self._kept_seconds, 6) > _PREFIX_SECONDS:
-            self._kept_seconds -= self._kept.popleft().duration
-        if self._kept_seconds < _PREFIX_SECONDS + _LONGEST_SPEECH_SECONDS:
-            self._kept.append(frame)
-            self._kept_seconds += frame.duration
+    def _start_speech(self, first_frame_seconds: float) -> vad.VADEvent:
+        self._is_speaking = True
+        self._speech_seconds = first_frame_seconds
+        self._silence_seconds = 0.0
+        return self._event(vad.VADEventType.START_OF_SPEECH, self._buffered_audio())
 
-    def _boundary(self, kind: vad.VADEventType) -> vad.VADEvent:
-        return self._event(kind, rtc.combine_audio_frames(list(self._kept)))
+    def _end_speech(self) -> vad.VADEvent:
+        self._is_speaking = False
+        # The quiet that ended the utterance was counted as speech while it lasted.
+        self._silence_seconds = self._quiet_run_seconds
+        self._speech_seconds -= self._quiet_run_seconds
+
+        event = self._event(vad.VADEventType.END_OF_SPEECH, self._buffered_audio())
+        self._speech_seconds = 0.0
+        return event
+
+    def _add_to_buffer(self, frame: rtc.AudioFrame) -> None:
+        if not self._is_speaking:
+            while round(self._buffered_seconds, _tones.TIME_DIGITS) > _PREFIX_SECONDS:
+                self._buffered_seconds -= self._buffer.popleft().duration
+        if self._buffered_seconds < _PREFIX_SECONDS + _MAX_SPEECH_SECONDS:
+            self._buffer.append(frame)
+            self._buffered_seconds += frame.duration
+
+    def _buffered_audio(self) -> rtc.AudioFrame:
+        return rtc.combine_audio_frames(list(self._buffer))
 
     def _event(self, kind: vad.VADEventType, audio: rtc.AudioFrame) -> vad.VADEvent:
         return vad.VADEvent(
             type=kind,
-            samples_index=self._samples,
-            timestamp=self._elapsed,
-            speech_duration=self._speech,
-            silence_duration=self._silence,
+            samples_index=self._total_samples,
+            timestamp=self._total_seconds,
+            speech_duration=self._speech_seconds,
+            silence_duration=self._silence_seconds,
             frames=[audio],
-            speaking=self._speaking,
+            speaking=self._is_speaking,
         )

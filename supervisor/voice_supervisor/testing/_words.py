@@ -1,7 +1,12 @@
-"""Splits text into the words that a fake voice says."""
+"""Splits text into words, which are the units in which the fakes stream, speak and hear.
+
+A word is a run of letters and digits, with any apostrophes and combining marks in it. In a script
+that is written without spaces, each character counts as a word.
+"""
 
 import re
 import unicodedata
+from itertools import pairwise
 
 # Thai, Lao, Myanmar, Khmer, kana and Han are written without spaces.
 _UNSPACED = re.compile(
@@ -11,30 +16,43 @@ _APOSTROPHES = "'\u2019"
 
 
 def pieces(text: str) -> list[str]:
-    """Cut `text` before each word but the first. The pieces add up to `text`."""
-    starts: list[int] = []
-    in_word = False
-    for index, char in enumerate(text):
-        if char.isalnum():
-            alone = bool(_UNSPACED.match(char))
-            if alone or not in_word:
-                starts.append(index)
-            in_word = not alone
-        elif char not in _APOSTROPHES and not _is_mark(char):
-            in_word = False
-    cuts = [0, *starts[1:]]
-    return [text[a:b] for a, b in zip(cuts, [*cuts[1:], len(text)], strict=True) if a < b]
+    """Cut `text` into pieces of one word each, which join up to give `text` again.
+
+    Spaces and punctuation stay with the word before them, so "Yes, sir." gives "Yes, " and "sir.".
+    """
+    if not text:
+        return []
+
+    # The first piece also takes whatever comes before the first word.
+    cuts = [0, *_word_starts(text)[1:], len(text)]
+    return [text[start:end] for start, end in pairwise(cuts)]
 
 
 def words(text: str) -> list[str]:
-    """The words of `text`, in lower case and without punctuation."""
-    return [
-        "".join(char for char in piece.lower() if char.isalnum() or _is_mark(char))
-        for piece in pieces(text)
-        if any(char.isalnum() for char in piece)
-    ]
+    """Return the words of `text`, in lower case and without punctuation."""
+    return [_normalise(piece) for piece in pieces(text) if any(map(str.isalnum, piece))]
 
 
-def _is_mark(char: str) -> bool:
-    # Variation selectors count as marks, but they belong to an emoji and not to a word.
-    return unicodedata.category(char) in ("Mn", "Mc") and not "\ufe00" <= char <= "\ufe0f"
+def _word_starts(text: str) -> list[int]:
+    """Return the index of each word's first character."""
+    starts = []
+    is_in_word = False
+    for index, char in enumerate(text):
+        if char.isalnum():
+            is_whole_word = bool(_UNSPACED.match(char))
+            if is_whole_word or not is_in_word:
+                starts.append(index)
+            is_in_word = not is_whole_word
+        elif char not in _APOSTROPHES and not _is_combining_mark(char):
+            is_in_word = False
+    return starts
+
+
+def _normalise(piece: str) -> str:
+    return "".join(char for char in piece.lower() if char.isalnum() or _is_combining_mark(char))
+
+
+def _is_combining_mark(char: str) -> bool:
+    # Unicode counts variation selectors as marks, but they belong to an emoji and not to a word.
+    is_variation_selector = "\ufe00" <= char <= "\ufe0f"
+    return unicodedata.category(char) in ("Mn", "Mc") and not is_variation_selector

@@ -37,7 +37,7 @@ class Part(caller.Part):
 
         def is_said():
             nonlocal has_news
-            is_playing = self.speaker.busy
+            is_playing = self.speaker.is_busy
             looks = is_cutting if is_playing else has_news  # decoding is slow
             has_news = is_playing
             return looks and words(text)[-1] in {sound.word for sound in self.words_heard()}

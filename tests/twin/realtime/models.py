@@ -15,10 +15,10 @@ def scripted_realtime(plan, position, mind):
     model = FakeRealtime(f"realtime{position}", reply, **options)
 
     class Session(model._session_type):
-        def _on_turn(self, turn):
+        def _on_turn_ended(self, turn):
             if invents and not turn.text:
                 turn.sounds.append(_tones.DecodedSound(INVENTED, 0.0, 0.25))
-            super()._on_turn(turn)
+            super()._on_turn_ended(turn)
 
         async def _say(self, response, message, piece):
             if pause := plan.hesitation("".join(words(piece)), "realtime", position):
