@@ -1,4 +1,8 @@
-"""Runs the parts and prints their tables. A part is a module with `measure(scale) -> Result`."""
+"""The command `python -m bench`, which runs the parts and prints their tables.
+
+A part is a module with a function `measure(scale) -> PartResult`, where `scale` is the share of its
+usual work to do. The command exits with 1 if any target is missed.
+"""
 
 import os
 import platform
@@ -13,10 +17,12 @@ import typer
 
 from voice_supervisor_tools.rehearsal.simulator.isolation import isolated
 
-from .report import Result
+from .harness.report import PartResult
 
 
-class Part(StrEnum):
+class BenchPart(StrEnum):
+    """The parts, by the names of their modules, in the order in which they run."""
+
     healthy = "healthy"
     tail = "tail"
     hung = "hung"
@@ -30,7 +36,7 @@ class Part(StrEnum):
 
 
 def main(
-    parts: Annotated[list[Part] | None, typer.Argument(help="All, if none is named.")] = None,
+    parts: Annotated[list[BenchPart] | None, typer.Argument(help="All, if none is named.")] = None,
     scale: Annotated[
         float, typer.Option(min=0.01, help="Run this share of the calls, for a quick look.")
     ] = 1.0,
@@ -43,18 +49,26 @@ def main(
         f"livekit-agents {version('livekit-agents')}, Python {platform.python_version()}, "
         f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     )
+
     missed = []
     with isolated():
-        for part in parts or Part:
-            started = time.monotonic()
-            result: Result = import_module(f"{__package__}.{part}").measure(scale)
-            print(f"\n## {part} ({time.monotonic() - started:.0f} s)\n\n{result}", flush=True)
-            for name, text in result.files.items():
-                (output / name).write_text(text, "utf-8")
-                print(f"\nWrote {output / name}")
+        for part in parts or BenchPart:
+            result = _run_part(part, scale, output)
             missed += [target.name for target in result.targets if not target.is_met]
     if missed:
         raise SystemExit(f"\nMissed: {'; '.join(missed)}")
+
+
+def _run_part(part: BenchPart, scale: float, output: Path) -> PartResult:
+    """Run one part, print its result, and write its files to `output`."""
+    started = time.monotonic()
+    result: PartResult = import_module(f"{__package__}.{part}").measure(scale)
+    print(f"\n## {part} ({time.monotonic() - started:.0f} s)\n\n{result}", flush=True)
+
+    for name, text in result.files.items():
+        (output / name).write_text(text, "utf-8")
+        print(f"\nWrote {output / name}")
+    return result
 
 
 if __name__ == "__main__":

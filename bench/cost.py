@@ -1,7 +1,23 @@
-"""CPU, memory and first word of a healthy call: real plugins, the real VAD and real time.
+"""Measures the CPU time, the memory and the first word of a healthy call, in real time.
 
-Each call has a fresh process, as in a worker, and the vendors are in this one. A round's calls run
-side by side, so that they share whatever else the machine is doing.
+Method: a call lasts 58 s and has 9 turns. It runs in a fresh process, as in a worker, with
+LiveKit's VAD and its Groq and OpenAI plugins. The vendors are simulated on loopback, in the
+benchmark's own process. There is one case with a batch STT, and one with OpenAI's websocket.
+
+A round has one call for each case and contender. They run side by side, so that they share whatever
+else the machine is doing. Each figure is the median of two rounds, which is also their mean.
+
+- CPU is the process's, from building the providers to closing them.
+- Peak RSS is the highest of the readings that are taken after each turn.
+- The first word is the call's quickest. The vendors' delays are fixed, so whatever another turn
+  adds to that is the machine's noise.
+
+Targets: over a bare session, the supervisor takes at most 1.10 times the CPU and the memory, and at
+most 1.02 times as long to the first word.
+
+Caveats: every contender starts from what our worker's fork server leaves, with imports done and
+certificates loaded. Without that worker, each backup's client loads its own certificates, which
+raises the CPU ratio. There is no room, so the cost of WebRTC is in no row.
 """
 
 from __future__ import annotations
@@ -10,14 +26,13 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from itertools import product
 from statistics import median
 from threading import Barrier
+from typing import NamedTuple
 
 import numpy as np
 import psutil
@@ -31,133 +46,170 @@ from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
-from .calls import calling
-from .contenders import BARE, CONTENDERS, SUPERVISOR
-from .plugins import Urls, real_parts
-from .processes import SPAWN, pool
-from .report import Result, Target
-from .transcriber import transcriber
+from .harness.calls import open_call
+from .harness.contenders import BARE, CONTENDERS, SUPERVISOR
+from .harness.plugins import VendorUrls, open_real_plugins
+from .harness.processes import SPAWN, START_TIMEOUT_SECONDS, process_pool
+from .harness.report import BenchTarget, PartResult
+from .harness.transcriber import LOUD_AMPLITUDE, serve_transcriber
 
 _ROUNDS = 2
 _TURNS = 9
-_STEP = 0.8  # a whole number of frames and of VAD windows, so that every turn meets them alike
-_TURN_SECONDS = 8 * _STEP
-_LONGEST_START = 300.0
-_LOUD = 500
+# A whole number of audio frames and of VAD windows, so that every turn is aligned with them alike.
+_SLOT_SECONDS = 0.8
+_TURN_SECONDS = 8 * _SLOT_SECONDS  # one slot for each call of a round
+_MAX_CPU_RATIO = 1.10
+_MAX_MEMORY_RATIO = 1.10
+_MAX_FIRST_WORD_RATIO = 1.02
 
-Build = Callable[[Urls, Urls | None], AbstractAsyncContextManager[CallComponents]]
-"""Makes a call's parts from the addresses of its primaries, and of any backups."""
+ComponentsFactory = Callable[
+    [VendorUrls, VendorUrls | None], AbstractAsyncContextManager[CallComponents]
+]
+"""Opens a call's components, given the addresses of its primaries and of any backups."""
 
 
-@dataclass(frozen=True)
-class Cost:
-    cpu: float
-    memory: float
+class _CallCost(NamedTuple):
+    """What was measured in one call."""
+
+    cpu_seconds: float
+    megabytes: float
     first_word: float
 
 
-def measure(scale: float) -> Result:
-    builds: dict[str, Build] = {"Batch": _pipeline, "Streaming": partial(_pipeline, streaming=True)}
-    return compare("STT", builds, list(CONTENDERS), scale)
+def measure(scale: float) -> PartResult:
+    """Run this share of the rounds, and return a row for each kind of STT and contender."""
+    cases: dict[str, ComponentsFactory] = {
+        "Batch": _open_pipeline,
+        "Streaming": partial(_open_pipeline, streaming=True),
+    }
+    return compare_costs("STT", cases, list(CONTENDERS), scale)
 
 
-def compare(
-    heading: str, builds: Mapping[str, Build], contenders: Sequence[str], scale: float
-) -> Result:
-    runs = list(product(builds, contenders))
-    rounds = [asyncio.run(_round(runs, builds)) for _ in range(math.ceil(_ROUNDS * scale))]
+def compare_costs(
+    heading: str, cases: Mapping[str, ComponentsFactory], contenders: Sequence[str], scale: float
+) -> PartResult:
+    """Measure every contender in every case. The `realtime_cost` part uses this too.
 
-    def figure(kind: str, name: str, field: str) -> float:
-        return float(median(getattr(costs[kind, name], field) for costs in rounds))
+    Args:
+        heading: What differs between the cases, such as "STT".
+        cases: What opens the components of each case, by the case's name.
+        contenders: Those to compare, which must include the bare session and the supervisor.
+        scale: The share of the rounds to run.
+    """
+    runs = list(product(cases, contenders))
+    rounds = [asyncio.run(_run_round(runs, cases)) for _ in range(math.ceil(_ROUNDS * scale))]
+    medians = {run: _median_of([costs[run] for costs in rounds]) for run in runs}
 
-    def ratio(kind: str, name: str, field: str) -> float:
-        return figure(kind, name, field) / figure(kind, BARE, field)
+    rows = []
+    targets = []
+    for case, contender in runs:
+        cost = medians[case, contender]
+        bare = medians[case, BARE]
+        cpu_ratio = cost.cpu_seconds / bare.cpu_seconds
+        memory_ratio = cost.megabytes / bare.megabytes
+        first_word_ratio = cost.first_word / bare.first_word
 
-    formats = {"cpu": "{:.2f} s", "memory": "{:.0f} MB", "first_word": "{:.3f} s"}
-    rows = [
-        [
-            *run,
-            *(
-                f"{form.format(figure(*run, f))} ({ratio(*run, f):.2f})"
-                for f, form in formats.items()
-            ),
-        ]
-        for run in runs
-    ]
-    limits = {"cpu": 1.10, "memory": 1.10, "first_word": 1.02}
-    targets = [
-        Target(
-            f"{f.replace('_', ' ')} over bare, {kind.lower()} {heading}",
-            ratio(kind, SUPERVISOR, f),
-            limit,
-        )
-        for kind in builds
-        for f, limit in limits.items()
-    ]
-    return Result([heading, "", "CPU", "Peak RSS", "First word"], rows, targets)
+        cpu = f"{cost.cpu_seconds:.2f} s ({cpu_ratio:.2f})"
+        memory = f"{cost.megabytes:.0f} MB ({memory_ratio:.2f})"
+        first_word = f"{cost.first_word:.3f} s ({first_word_ratio:.2f})"
+        rows.append([case, contender, cpu, memory, first_word])
+
+        if contender == SUPERVISOR:
+            suffix = f"over bare, {case.lower()} {heading}"
+            targets += [
+                BenchTarget(f"cpu {suffix}", cpu_ratio, _MAX_CPU_RATIO),
+                BenchTarget(f"memory {suffix}", memory_ratio, _MAX_MEMORY_RATIO),
+                BenchTarget(f"first word {suffix}", first_word_ratio, _MAX_FIRST_WORD_RATIO),
+            ]
+    return PartResult([heading, "", "CPU", "Peak RSS", "First word"], rows, targets)
 
 
-def _pipeline(
-    primary: Urls, backup: Urls | None, *, streaming: bool = False
+def _median_of(costs: Sequence[_CallCost]) -> _CallCost:
+    return _CallCost(
+        median(cost.cpu_seconds for cost in costs),
+        median(cost.megabytes for cost in costs),
+        median(cost.first_word for cost in costs),
+    )
+
+
+def _open_pipeline(
+    primary: VendorUrls, backup: VendorUrls | None, *, streaming: bool = False
 ) -> AbstractAsyncContextManager[CallComponents]:
-    return real_parts(primary, backup, inference.VAD(model="silero"), streaming=streaming)
+    return open_real_plugins(primary, backup, inference.VAD(model="silero"), streaming=streaming)
 
 
-async def _round(
-    runs: Sequence[tuple[str, str]], builds: Mapping[str, Build]
-) -> dict[tuple[str, str], Cost]:
+async def _run_round(
+    runs: Sequence[tuple[str, str]], cases: Mapping[str, ComponentsFactory]
+) -> dict[tuple[str, str], _CallCost]:
+    """Serve the vendors, and place one call for each case and contender, in a process each."""
     question = voices.speak(TURNS[0].question, "caller")
     with (
         SimulatedVendor(converses=True) as vendor,
         SPAWN.Manager() as manager,
-        pool(len(runs)) as workers,
+        process_pool(len(runs)) as pool,
     ):
-        async with transcriber(TURNS[0].question) as ears:
-            urls = Urls(ears, vendor.url, vendor.url)
-            ready = manager.Barrier(len(runs))
-            calls: list[Future[Cost]] = [
-                workers.submit(_run, place, builds[kind], contender, urls, question, ready)
-                for place, (kind, contender) in enumerate(runs)
+        async with serve_transcriber(TURNS[0].question) as stt_url:
+            urls = VendorUrls(stt_url, vendor.url, vendor.url)
+            all_ready = manager.Barrier(len(runs))
+            calls = [
+                pool.submit(_run_call, slot, cases[case], contender, urls, question, all_ready)
+                for slot, (case, contender) in enumerate(runs)
             ]
             costs = await asyncio.gather(*map(asyncio.wrap_future, calls))
     return dict(zip(runs, costs, strict=True))
 
 
-def _run(
-    place: int, build: Build, contender: str, urls: Urls, question: Pcm, ready: Barrier
-) -> Cost:
+def _run_call(
+    slot: int,
+    open_components: ComponentsFactory,
+    contender: str,
+    urls: VendorUrls,
+    question: Pcm,
+    all_ready: Barrier,
+) -> _CallCost:
+    """Prepare this process, wait for the round's other processes, and place the call."""
     if contender == SUPERVISOR:
-        _ = voice_supervisor.Supervisor
-    _do_as_a_fork_server()
-    ready.wait(_LONGEST_START)
-    time.sleep(_STEP * place)  # so that no two answer at once
-    return asyncio.run(_call(build, contender, urls, question))
+        _ = voice_supervisor.Supervisor  # The first use imports it, which a worker has done.
+    _imitate_fork_server()
+
+    all_ready.wait(START_TIMEOUT_SECONDS)
+    time.sleep(_SLOT_SECONDS * slot)  # so that no two calls answer at once
+    return asyncio.run(_converse(open_components, contender, urls, question))
 
 
-def _do_as_a_fork_server() -> None:
-    """What a worker does once, and no call pays for. It is the same for every contender."""
+def _imitate_fork_server() -> None:
+    """Do the work that a worker does once for all its calls. It is the same for every contender."""
     fork_server.warm_up()
     import_module("livekit.agents.ipc._preload")
     import_module("livekit.agents.ipc._preload_freeze")
 
 
-async def _call(build: Build, contender: str, urls: Urls, question: Pcm) -> Cost:
+async def _converse(
+    open_components: ComponentsFactory, contender: str, urls: VendorUrls, question: Pcm
+) -> _CallCost:
     process = psutil.Process()
-    started = time.process_time()
-    backup = None if contender == BARE else urls
-    memory = 0
-    waits = []
-    async with build(urls, backup) as parts, calling(contender, parts, RATE) as caller:
-        first = caller.now + _STEP
+    cpu_at_start = time.process_time()
+    backup_urls = None if contender == BARE else urls
+    peak_bytes = 0
+    first_words = []
+
+    async with (
+        open_components(urls, backup_urls) as components,
+        open_call(contender, components, RATE) as caller,
+    ):
+        first_turn_at = caller.now + _SLOT_SECONDS
         for turn in range(_TURNS):
-            # Put on the track ahead of its time, so that a late timer cannot shift it.
-            start = first + turn * _TURN_SECONDS
+            # The question goes on the track ahead of time, so that a late timer cannot shift it.
+            # For that, each turn's wait stops half a slot before the next turn begins.
+            start = first_turn_at + turn * _TURN_SECONDS
             caller.io.microphone.track.record(round(start * RATE), question.tobytes())
-            await asyncio.sleep(start + _TURN_SECONDS - _STEP / 2 - caller.now)
-            sound = np.flatnonzero(caller.io.heard(start + len(question) / RATE) > _LOUD)
-            if not sound.size:
+            await asyncio.sleep(start + _TURN_SECONDS - _SLOT_SECONDS / 2 - caller.now)
+
+            answer = caller.io.heard(since=start + len(question) / RATE)
+            loud_samples = np.flatnonzero(answer > LOUD_AMPLITUDE)
+            if not loud_samples.size:
                 raise RuntimeError(f"{contender}: no answer to question {turn + 1}")
-            waits.append(float(sound[0]) / RATE)
-            memory = max(memory, process.memory_info().rss)
-    # The vendors take fixed times, so whatever a turn adds to the quickest is the machine's noise.
-    return Cost(time.process_time() - started, memory / 1e6, min(waits))
+            first_words.append(float(loud_samples[0]) / RATE)
+            peak_bytes = max(peak_bytes, process.memory_info().rss)
+
+    return _CallCost(time.process_time() - cpu_at_start, peak_bytes / 1e6, min(first_words))

@@ -1,76 +1,125 @@
-"""The turn that first meets a hung STT or LLM, over the same turn when healthy, on virtual time."""
+"""Measures how much longer the caller waits in the first turn that meets a hung STT or LLM.
+
+Method: for each case in the table, each contender takes 24 calls with fake providers on virtual
+time. The reply has two sentences. After 550 ms of endpointing, latencies are log-normal (medians:
+STT 200 ms, LLM 400 ms, TTS 150 ms; sigma 0.4), with no outliers. Every second call mirrors the
+draws of the one before, slow for quick, so that fewer calls give a steady mean.
+
+The supervisor first has eight turns from which to learn its deadlines. Then one turn is played
+twice with the same draws: once healthy, and once with the primary hung. A hung request obeys its
+timeout, and a hung stream stays open and says nothing.
+
+Each ratio is the contender's mean first word in the hung turn, over its own mean in the healthy
+one. The column "Healthy" is the supervisor's mean. "No answer" means that in at least one call no
+word came within a minute.
+
+Target: with a standby, every ratio is at most 1.2.
+
+Caveats: a hung STT stream shows no words, and so may be hearing a noise. No backup may answer for
+it until it is also late with its control question, which a standby does not make quicker. On the
+paced stack the backup only streams, and takes audio at 1.25 times real time, so replaying the
+question adds to the wait. A backup that also takes whole utterances avoids that.
+"""
 
 from __future__ import annotations
 
 import math
 import random
+from collections.abc import Iterable
 from functools import partial
 from itertools import product
 from statistics import fmean
+from typing import NamedTuple
 
 from voice_supervisor.testing._fake import FakeProvider
 
 from . import virtual_time
-from .calls import LONG_ANSWER, STREAM_QUIET, calling
-from .contenders import BARE, SETUPS, STANDBY, SUPERVISOR
-from .fakes import SIGMA, Draws
-from .processes import pool
-from .report import Result, Target
-from .stacks import BATCH, PACED, STREAMING, stack_parts
+from .harness.calls import LONG_ANSWER, STREAM_SILENCE_SECONDS, open_call
+from .harness.contenders import ADAPTERS, STANDBY, SUPERVISOR, TUNED_ADAPTERS
+from .harness.latencies import SIGMA, LatencyDraws
+from .harness.processes import process_pool
+from .harness.report import BenchTarget, PartResult
+from .harness.stacks import BATCH, PACED, STREAMING, build_stack
 
 _CALLS = 24
-_TURNS_BEFORE = 8
+_LEARNING_TURNS = 8
+# Each case is a stack, and the modality whose primary hangs.
 _CASES = [(BATCH, "llm"), (BATCH, "stt"), (STREAMING, "llm"), (STREAMING, "stt"), (PACED, "stt")]
-_CONTENDERS = [name for name in SETUPS if name != BARE]
-_HUNG_FOR = 90.0
-_MOST_DELAY = 1.2
+_CONTENDERS = (ADAPTERS, TUNED_ADAPTERS, SUPERVISOR, STANDBY)
+_HANG_SECONDS = 90.0  # longer than the caller waits
+_MAX_STANDBY_RATIO = 1.2
 
 
-def measure(scale: float) -> Result:
+class _TurnPair(NamedTuple):
+    """The first word of the same turn when healthy and when hung, in seconds."""
+
+    healthy: float
+    hung: float
+
+    @property
+    def ratio(self) -> float:
+        return self.hung / self.healthy
+
+
+def measure(scale: float) -> PartResult:
+    """Run this share of the calls, and return a row for each case."""
     calls = range(math.ceil(_CALLS * scale))
-    with pool() as workers:
-        started = {
-            (case, name): workers.map(partial(_play, *case, name), calls)
-            for case, name in product(_CASES, _CONTENDERS)
+    with process_pool() as pool:
+        running = {
+            (case, contender): pool.map(partial(_run_call, *case, contender), calls)
+            for case, contender in product(_CASES, _CONTENDERS)
         }
-        means = {run: [*map(fmean, zip(*each, strict=True))] for run, each in started.items()}
-    ratios = {run: hung / healthy for run, (healthy, hung) in means.items()}
+        means = {key: _mean_of(pairs) for key, pairs in running.items()}
+
     rows = []
     targets = []
     for case in _CASES:
-        stack = case[0]
-        modality = case[1].upper()
-        shown = (_shown(ratios[case, name]) for name in _CONTENDERS)
-        rows.append([stack, modality, f"{means[case, SUPERVISOR][0]:.2f} s", *shown])
-        name = f"hung {modality} with a standby ({stack.lower()})"
-        targets.append(Target(name, ratios[case, STANDBY], _MOST_DELAY))
-    return Result(["Stack", "Hung", "Healthy", *_CONTENDERS], rows, targets)
+        stack, modality = case
+        healthy = f"{means[case, SUPERVISOR].healthy:.2f} s"
+        ratios = [_format_ratio(means[case, contender].ratio) for contender in _CONTENDERS]
+        rows.append([stack, modality.upper(), healthy, *ratios])
+
+        name = f"hung {modality.upper()} with a standby ({stack.lower()})"
+        targets.append(BenchTarget(name, means[case, STANDBY].ratio, _MAX_STANDBY_RATIO))
+    return PartResult(["Stack", "Hung", "Healthy", *_CONTENDERS], rows, targets)
 
 
-def _shown(ratio: float) -> str:
+def _mean_of(pairs: Iterable[_TurnPair]) -> _TurnPair:
+    healthy, hung = zip(*pairs, strict=True)
+    return _TurnPair(fmean(healthy), fmean(hung))
+
+
+def _format_ratio(ratio: float) -> str:
     return f"{ratio:.2f}" if math.isfinite(ratio) else "No answer"
 
 
-def _play(stack: str, modality: str, contender: str, number: int) -> tuple[float, float]:
-    random.seed(number)  # the supervisor's jitter
-    # Every second call mirrors the one before, slow for quick, so that fewer give a steady mean.
-    draws = Draws(number // 2, sigma=-SIGMA if number % 2 else SIGMA)
-    return virtual_time.run(_call(stack, modality, contender, draws))
+def _run_call(stack: str, modality: str, contender: str, number: int) -> _TurnPair:
+    random.seed(number)  # so that the supervisor's jitter is the same in every run
+    is_mirrored = number % 2 == 1
+    draws = LatencyDraws(number // 2, sigma=-SIGMA if is_mirrored else SIGMA)
+    return virtual_time.run(_converse(stack, modality, contender, draws))
 
 
-async def _call(stack: str, modality: str, contender: str, draws: Draws) -> tuple[float, float]:
-    """The wait in a healthy turn, and in the next, which has the same draws but for the hang."""
-    parts = stack_parts(stack, draws)
-    primary: FakeProvider = getattr(parts, modality)[0]
-    learns = contender in (SUPERVISOR, STANDBY)
-    async with calling(contender, parts) as caller:
-        for turn in range(0 if learns else _TURNS_BEFORE, _TURNS_BEFORE + 1):
-            draws.turn = turn
-            healthy = await caller.ask_for(LONG_ANSWER, mute_after=STREAM_QUIET)
-        usual = primary.latency
-        primary.latency = _HUNG_FOR
-        primary._times_out = True
-        hung = await caller.ask_for(LONG_ANSWER, mute_after=STREAM_QUIET)
-        primary.latency = usual
-        await caller.wait(_HUNG_FOR)  # or the adapters' probes outlive the call
-    return healthy.first_word, hung.first_word
+async def _converse(stack: str, modality: str, contender: str, draws: LatencyDraws) -> _TurnPair:
+    components = build_stack(stack, draws)
+    primary: FakeProvider = getattr(components, modality)[0]
+
+    async with open_call(contender, components) as caller:
+        ask = partial(caller.time_answer, LONG_ANSWER, mute_after=STREAM_SILENCE_SECONDS)
+        if contender in (SUPERVISOR, STANDBY):  # The adapters learn nothing from earlier turns.
+            for turn in range(_LEARNING_TURNS):
+                draws.turn = turn
+                await ask()
+
+        draws.turn = _LEARNING_TURNS
+        healthy = await ask()
+
+        usual_latency = primary.latency
+        primary.latency = _HANG_SECONDS
+        primary._obeys_timeout = True
+        hung = await ask()
+
+        # Let the primary recover, or the adapters' probes of it would outlive the call.
+        primary.latency = usual_latency
+        await caller.wait(_HANG_SECONDS)
+    return _TurnPair(healthy.first_word, hung.first_word)

@@ -1,16 +1,34 @@
-"""The first word of a realtime call, healthy and in a fault: OpenAI's plugin, in real time."""
+"""Measures the first word of a call on a realtime model, both healthy and when that model fails.
+
+Method: calls run in real time, with OpenAI's plugin and the drills' scripted model on loopback. The
+adapter and the supervisor have two models. In the last column the supervisor has one, and then an
+STT, an LLM and a TTS.
+
+The first model's fault strikes in the second turn, and the caller does not ask again. "No answer"
+means that the whole answer had not come after 15 s of silence. A healthy call has four more turns
+after its first, and its figure is from the quickest of them. Each figure in the table is the median
+of three calls, and each ratio is over the healthy bare session.
+
+Targets: when healthy, the supervisor takes at most 1.02 times as long as a bare session. After each
+of the four errors, a second model adds at most 1 s, since that needs only a new socket and a new
+request. A hang and deafness give no error, and have no target: a backup is asked only after a
+deadline, or after a control question has proved the first model deaf.
+
+Caveats: the scripted model's timings are made up. Six calls run at once, so on a small machine a
+difference of 0.01 in a ratio is noise.
+"""
 
 from __future__ import annotations
 
 import asyncio
 import math
-from functools import partial
+from collections.abc import Mapping
 from itertools import product
 from statistics import fmean, median
 from threading import Barrier
 
 from voice_supervisor.testing import Fault
-from voice_supervisor.testing._audio_io import AudioIO
+from voice_supervisor.testing._audio_io import AudioIO, Microphone
 from voice_supervisor_tools.rehearsal.simulator import hearing
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.call import opened, parts_of
@@ -21,102 +39,144 @@ from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
 from voice_supervisor_tools.rehearsal.simulator.stack import Stack
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
-from .calls import calling
-from .contenders import BARE, SUPERVISOR
-from .processes import SPAWN, pool
-from .report import Result, Target
+from .harness.calls import open_call
+from .harness.contenders import ADAPTERS, BARE, SUPERVISOR
+from .harness.processes import SPAWN, START_TIMEOUT_SECONDS, process_pool
+from .harness.report import BenchTarget, PartResult
 
 _CALLS = 3
+_CALLS_AT_ONCE = 6
 _HEALTHY_TURNS = 4
-_AT_ONCE = 6
-_TWO_MODELS = Stack(2, pipeline=False)
-_PIPELINE_BEHIND = Stack(1, pipeline=True)
+_PICK_UP_SECONDS = 1  # time for the session to start reading its input
+_MAX_HEALTHY_RATIO = 1.02
+_MAX_ADDED_SECONDS = 1.0
+
+# The table's columns, each with its contender and its models.
+_TO_PIPELINE = "Supervisor, to a pipeline"
+_TWO_MODELS = Stack(realtime_models=2, pipeline=False)
 _COLUMNS = {
     BARE: (BARE, _TWO_MODELS),
-    "Adapter": ("Adapters", _TWO_MODELS),
+    "Adapter": (ADAPTERS, _TWO_MODELS),
     SUPERVISOR: (SUPERVISOR, _TWO_MODELS),
-    "Supervisor, to a pipeline": (SUPERVISOR, _PIPELINE_BEHIND),
+    _TO_PIPELINE: (SUPERVISOR, Stack(realtime_models=1, pipeline=True)),
 }
+
+# The table's rows, each with the first model's fault.
+_HEALTHY = "None"
 _ERRORS = {
     "Socket drops in the question": Fault("drop-in-speech", after=0.6, requests=[1]),
     "Socket drops just before the reply": Fault("drop", requests=[1]),
     "Response fails": Fault("500"),
     "Out of credit": Fault("no-credit"),
 }
-_FAULTS = {"None": None, **_ERRORS, "Response hangs": Fault("hang"), "Deaf": Fault("deaf")}
-_PATIENT = Scenario(name="bench", turns=1, patience=15, most_asks=1)
-_FRAME = RATE // 20
-_LONGEST_START = 300.0
+_ROWS = {_HEALTHY: None, **_ERRORS, "Response hangs": Fault("hang"), "Deaf": Fault("deaf")}
+
+# This sets only the caller's manners: ask once, and give up after 15 s of silence.
+_ASK_ONCE = Scenario(name="bench", turns=1, patience=15, most_asks=1)
 
 
-def measure(scale: float) -> Result:
-    calls = math.ceil(_CALLS * scale)
-    with SPAWN.Manager() as manager, pool(_AT_ONCE) as workers:
-        list(workers.map(_warm_up, [manager.Barrier(_AT_ONCE)] * _AT_ONCE))
-        started = {
-            case: [workers.submit(_run, *case) for _ in range(calls)]
-            for case in product(_FAULTS, _COLUMNS)
-        }
-        waits = {case: median(run.result() for run in runs) for case, runs in started.items()}
-    shown = partial(_shown, healthy=waits["None", BARE])
-    rows = [[fault, *(shown(waits[fault, name]) for name in _COLUMNS)] for fault in _FAULTS]
-    healthy = waits["None", BARE]
-    ours = [SUPERVISOR, "Supervisor, to a pipeline"]
-    targets = [
-        Target(f"first word over bare, {name.lower()}", waits["None", name] / healthy, 1.02)
-        for name in ours
-    ]
+def measure(scale: float) -> PartResult:
+    """Run this share of the calls, and return a row for each fault."""
+    first_words = _run_calls(math.ceil(_CALLS * scale))
+    baseline = first_words[_HEALTHY, BARE]
+
+    rows = []
+    for row in _ROWS:
+        cells = [_format_cell(first_words[row, column], baseline) for column in _COLUMNS]
+        rows.append([row, *cells])
+    return PartResult(["Fault", *_COLUMNS], rows, _targets(first_words))
+
+
+def _targets(first_words: Mapping[tuple[str, str], float]) -> list[BenchTarget]:
+    targets = []
+    for column in (SUPERVISOR, _TO_PIPELINE):
+        name = f"first word over bare, {column.lower()}"
+        ratio = first_words[_HEALTHY, column] / first_words[_HEALTHY, BARE]
+        targets.append(BenchTarget(name, ratio, _MAX_HEALTHY_RATIO))
+
     for error in _ERRORS:
-        delay = waits[error, SUPERVISOR] - waits["None", SUPERVISOR]
-        targets.append(Target(f"seconds added, {error.lower()}", delay, 1.0))
-    return Result(["Fault", *_COLUMNS], rows, targets)
+        added = first_words[error, SUPERVISOR] - first_words[_HEALTHY, SUPERVISOR]
+        targets.append(BenchTarget(f"seconds added, {error.lower()}", added, _MAX_ADDED_SECONDS))
+    return targets
 
 
-def _shown(wait: float, healthy: float) -> str:
-    return f"{wait:.3f} s ({wait / healthy:.2f})" if math.isfinite(wait) else "No answer"
+def _format_cell(first_word: float, baseline: float) -> str:
+    if not math.isfinite(first_word):
+        return "No answer"
+    return f"{first_word:.3f} s ({first_word / baseline:.2f})"
 
 
-def _warm_up(ready: Barrier) -> None:
-    """So that no call is timed while another process is still starting."""
+def _run_calls(count: int) -> dict[tuple[str, str], float]:
+    """Place `count` calls for each row and column, and return each cell's median first word."""
+    with SPAWN.Manager() as manager, process_pool(_CALLS_AT_ONCE) as pool:
+        all_ready = manager.Barrier(_CALLS_AT_ONCE)
+        list(pool.map(_warm_up, [all_ready] * _CALLS_AT_ONCE))
+
+        running = {}
+        for row, column in product(_ROWS, _COLUMNS):
+            running[row, column] = [pool.submit(_run_call, row, column) for _ in range(count)]
+        return {cell: median(call.result() for call in calls) for cell, calls in running.items()}
+
+
+def _warm_up(all_ready: Barrier) -> None:
+    """Prepare this process and wait for the others, so that no call is timed while one starts."""
     hearing.prepare()
-    ready.wait(_LONGEST_START)
+    all_ready.wait(START_TIMEOUT_SECONDS)
 
 
-def _run(fault: str, column: str) -> float:
-    return asyncio.run(_call(_FAULTS[fault], *_COLUMNS[column]))
+def _run_call(row: str, column: str) -> float:
+    contender, stack = _COLUMNS[column]
+    return asyncio.run(_converse(_ROWS[row], contender, stack))
 
 
-async def _call(fault: Fault | None, contender: str, stack: Stack) -> float:
+async def _converse(fault: Fault | None, contender: str, stack: Stack) -> float:
+    """Return the first word of the turn that meets the fault, or of a healthy call's best turns."""
     with (
-        SimulatedVendor(converses=True) as first,
-        SimulatedVendor(voice="backup", converses=True) as second,
+        SimulatedVendor(converses=True) as primary,
+        SimulatedVendor(voice="backup", converses=True) as backup,
     ):
-        parts = parts_of(stack, {"groq": first.url, "openai": second.url})
-        async with opened(parts), calling(contender, parts, RATE) as line:
-            caller = SimulatedCaller(line.session, line.io, Timeline(line.io.now, None), _PATIENT)
-            ask = partial(_ask, caller, line.io)
-            await line.wait(1)
-            await ask(0)
+        components = parts_of(stack, {"groq": primary.url, "openai": backup.url})
+        async with opened(components), open_call(contender, components, RATE) as line:
+            # The scripted model uses recorded speech, which only the drills' caller understands.
+            io = line.io
+            caller = SimulatedCaller(line.session, io, Timeline(io.now, None), _ASK_ONCE)
+            await line.wait(_PICK_UP_SECONDS)
+            await _time_turn(caller, io, parity=0)
+
             if fault:
-                first.set_faults("realtime", fault)
-                return await ask(0)
-            waits = [await ask(turn % 2) for turn in range(_HEALTHY_TURNS)]
+                primary.set_faults("realtime", fault)
+                return await _time_turn(caller, io, parity=0)
+
+            by_parity: dict[int, list[float]] = {0: [], 1: []}
+            for turn in range(_HEALTHY_TURNS):
+                parity = turn % 2
+                by_parity[parity].append(await _time_turn(caller, io, parity))
+
     # The vendor takes fixed times, so whatever a turn adds to the quickest is the machine's noise.
-    return fmean([min(waits[::2]), min(waits[1::2])])
+    return fmean(min(first_words) for first_words in by_parity.values())
 
 
-async def _ask(caller: SimulatedCaller, io: AudioIO, parity: int) -> float:
-    """Seconds to the first word, or infinity unless the whole answer comes.
+async def _time_turn(caller: SimulatedCaller, io: AudioIO, parity: int) -> float:
+    """Ask once, and return the seconds to the first word, or infinity unless all the answer comes.
 
-    The plugin sends frames in pairs, so the wait depends on which of a pair the question starts in.
+    The plugin sends frames in pairs, so the wait depends on which frame of a pair the question
+    starts in. `parity` chooses that frame.
     """
-    microphone = io.microphone
-    heard_before = len(caller.sounds)
-    assert microphone._delivered is not None
-    frames = 2 + (microphone._delivered // _FRAME + parity) % 2
-    start = microphone._delivered + frames * _FRAME
-    await asyncio.sleep((start - microphone.track.position) / RATE)
+    sounds_before = len(caller.sounds)
+    await _wait_for_frame(io.microphone, parity)
     await caller.take_turn(TURNS[0])
-    words = [sound for sound in caller.sounds[heard_before:] if not sound.is_notice]
-    is_whole = words_of(" ".join(word.text for word in words)) == words_of(TURNS[0].answer)
-    return words[0].start - microphone.track.end / RATE if is_whole else math.inf
+
+    words = [sound for sound in caller.sounds[sounds_before:] if not sound.is_notice]
+    heard = " ".join(word.text for word in words)
+    if words_of(heard) != words_of(TURNS[0].answer):
+        return math.inf
+    return words[0].start - io.microphone.track.end / RATE
+
+
+async def _wait_for_frame(microphone: Microphone, parity: int) -> None:
+    """Sleep until an even frame (parity 0) or an odd one (parity 1) begins, two or three ahead."""
+    next_start = microphone.next_frame_start
+    assert next_start is not None
+    frames_ahead = 2 + (next_start // microphone.frame_size + parity) % 2
+    start = next_start + frames_ahead * microphone.frame_size
+    await asyncio.sleep((start - microphone.track.position) / RATE)

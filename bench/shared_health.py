@@ -1,9 +1,19 @@
-"""What a known outage costs new calls, in real time.
+"""Measures what an outage costs new calls, once one call has recorded it in a shared health store.
 
-One process meets a hung TTS. Then 20 others start a call together, and each greets its caller as
-soon as its session has started, which leaves the least time to hear of the outage. The providers
-are fakes, since building a real plugin would only give the store a head start. First words
-are timed on 20 more such calls, which alternate with 20 whose provider is healthy.
+Method: calls run in real time, each in a process of its own, with fake providers. Real plugins take
+time to build, which would only give the store a head start. Each call greets its caller as soon as
+its session has started, which leaves it the least time to hear of the outage. There is a row for
+no store, for SQLite, and for Redis on loopback if `redis-server` is installed.
+
+- Requests: one call meets a hung TTS. Then 20 calls start together, and their requests to that TTS
+  are added up. The table has the worst of three such rounds, or the one round with no store.
+- First word: after one call has met the hung TTS, 20 more alternate with 20 whose TTS is healthy.
+  Each group's figure is its median, timed from building the supervisor.
+
+Targets: with a store, the hung TTS gets at most 2 requests, and the first word in the outage takes
+at most 1.1 times as long as a healthy one.
+
+Caveat: the calls compete for the machine's cores, so compare times only within a row.
 """
 
 from __future__ import annotations
@@ -13,13 +23,14 @@ import logging
 import math
 import multiprocessing
 import os
-import statistics
 import tempfile
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from multiprocessing.queues import Queue
 from multiprocessing.synchronize import Barrier
+from statistics import median
+from typing import NamedTuple
 
 from livekit.agents import Agent
 from tests.support import ROOT, redis_server
@@ -36,46 +47,135 @@ from voice_supervisor.testing import (
     with_faults,
 )
 
-from .report import Result, Target
+from .harness.report import BenchTarget, PartResult
 
 _CALLS = 20
 _ROUNDS = 3
-_APART = 0.3
-_Outcome = tuple[bool, float, int]  # whether the primary was dead, the first word, its requests
+_NO_STORE = "None"
+_TIMED_CALL_INTERVAL_SECONDS = 0.3  # Calls that started together would time the queue for the CPU.
+_LINGER_SECONDS = 1  # after the greeting, so that a probe of the primary has time to end
+_RESULT_TIMEOUT_SECONDS = 120
+_MAX_REQUESTS = 2
+_MAX_FIRST_WORD_RATIO = 1.1
 
 # As in LiveKit's worker, each call's process is forked from one that has done the imports.
-_FORKING = multiprocessing.get_context("forkserver")
+_FORK_SERVER = multiprocessing.get_context("forkserver")
 
 
-def measure(scale: float) -> Result:
-    os.environ["PYTHONPATH"] = str(ROOT)  # or the fork server cannot preload this module
-    _FORKING.set_forkserver_preload([__name__, "voice_supervisor_plugins.stores.redis"])
+class _GreetingPlan(NamedTuple):
+    """One call to place."""
+
+    model: str
+    """The name of its primary TTS. Calls with the same name share a health record."""
+    is_hung: bool
+    delay: float = 0
+    """The seconds that it waits, once all the processes are ready, before it starts."""
+
+
+class _GreetingOutcome(NamedTuple):
+    """What was measured in one call."""
+
+    is_hung: bool
+    first_word: float
+    """The seconds from building the supervisor to the first word of the greeting."""
+    primary_requests: int
+
+
+def measure(scale: float) -> PartResult:
+    """Run this share of the rounds, and return a row for each store."""
+    os.environ["PYTHONPATH"] = str(ROOT)  # or the fork server could not preload this module
+    _FORK_SERVER.set_forkserver_preload([__name__, "voice_supervisor_plugins.stores.redis"])
+
     rows = []
-    targets: list[Target] = []
+    targets = []
+    with _open_stores() as stores:
+        for name, url in stores.items():
+            rounds = 1 if name == _NO_STORE else math.ceil(_ROUNDS * scale)
+            requests = max(_count_requests(url, f"dead-{number}") for number in range(rounds))
+            healthy, in_outage = _time_first_words(url)
+
+            rows.append([name, str(requests), f"{healthy:.2f} s", f"{in_outage:.2f} s"])
+            if name != _NO_STORE:
+                targets += _targets(name, requests, in_outage / healthy)
+
+    columns = ["Store", "Requests to the dead provider", "First word, healthy", "In the outage"]
+    return PartResult(columns, rows, targets)
+
+
+def _targets(store: str, requests: int, ratio: float) -> list[BenchTarget]:
+    return [
+        BenchTarget(f"requests to a dead provider, {store}", requests, _MAX_REQUESTS),
+        BenchTarget(f"first word in an outage over healthy, {store}", ratio, _MAX_FIRST_WORD_RATIO),
+    ]
+
+
+@contextmanager
+def _open_stores() -> Iterator[dict[str, str]]:
+    """Yield the URL of each store by its name, and remove the stores afterwards."""
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
-        stores = {"None": "memory://", "SQLite": f"sqlite:///{folder}/health.db"}
+        stores = {_NO_STORE: "memory://", "SQLite": f"sqlite:///{folder}/health.db"}
         if redis_server.IS_INSTALLED:
             stores["Redis"] = stack.enter_context(redis_server.RedisServer()).url
         else:
             print("Redis is left out: redis-server is not on PATH.")
-        for name, url in stores.items():
-            rounds = 1 if name == "None" else math.ceil(_ROUNDS * scale)
-            requests, healthy, outage = _compare(url, rounds)
-            rows.append([name, str(max(requests)), f"{healthy:.2f} s", f"{outage:.2f} s"])
-            if name != "None":
-                targets += [
-                    Target(f"requests to a dead provider, {name}", max(requests), 2),
-                    Target(f"first word in an outage over healthy, {name}", outage / healthy, 1.1),
-                ]
-    columns = ["Store", "Requests to the dead provider", "First word, healthy", "In the outage"]
-    return Result(columns, rows, targets)
+        yield stores
 
 
-async def _greet(url: str, model: str, is_dead: bool) -> tuple[float, int]:
-    """Seconds from the start of the call to its first word, and the primary's requests."""
-    primary = with_faults(FakeTTS(model), *([Fault("hang")] if is_dead else []))
-    began = time.monotonic()
+def _count_requests(url: str, model: str) -> int:
+    """Let one call find that `model` hangs. Return how often the next calls, together, ask it."""
+    plan = _GreetingPlan(model, is_hung=True)
+    _place_calls(url, [plan])
+    return sum(outcome.primary_requests for outcome in _place_calls(url, [plan] * _CALLS))
+
+
+def _time_first_words(url: str) -> tuple[float, float]:
+    """Return the median first word of healthy calls, and of calls in an outage that is known."""
+    well = _GreetingPlan("well", is_hung=False)
+    dead = _GreetingPlan("dead", is_hung=True)
+    _place_calls(url, [dead])
+
+    plans = [
+        plan._replace(delay=position * _TIMED_CALL_INTERVAL_SECONDS)
+        for position, plan in enumerate([well, dead] * _CALLS)
+    ]
+    outcomes = _place_calls(url, plans)
+    healthy = median(outcome.first_word for outcome in outcomes if not outcome.is_hung)
+    in_outage = median(outcome.first_word for outcome in outcomes if outcome.is_hung)
+    return healthy, in_outage
+
+
+def _place_calls(url: str, plans: Sequence[_GreetingPlan]) -> list[_GreetingOutcome]:
+    """Place each call in a process of its own, and return the outcomes in the order they end."""
+    all_ready = _FORK_SERVER.Barrier(len(plans))
+    results: Queue[_GreetingOutcome] = _FORK_SERVER.Queue()
+    processes = [
+        _FORK_SERVER.Process(target=_run_call, args=(all_ready, results, url, plan))
+        for plan in plans
+    ]
+
+    for process in processes:
+        process.start()
+    outcomes = [results.get(timeout=_RESULT_TIMEOUT_SECONDS) for _ in processes]
+    for process in processes:
+        process.join()
+    return outcomes
+
+
+def _run_call(
+    all_ready: Barrier, results: Queue[_GreetingOutcome], url: str, plan: _GreetingPlan
+) -> None:
+    logging.disable(logging.WARNING)
+    all_ready.wait()
+    time.sleep(plan.delay)
+    results.put(asyncio.run(_greet(url, plan)))
+
+
+async def _greet(url: str, plan: _GreetingPlan) -> _GreetingOutcome:
+    faults = [Fault("hang")] if plan.is_hung else []
+    primary = with_faults(FakeTTS(plan.model), *faults)
+
+    began_at = time.monotonic()
     supervisor = Supervisor(
         stt=[FakeSTT()],
         llm=[FakeLLM()],
@@ -87,48 +187,9 @@ async def _greet(url: str, model: str, is_dead: bool) -> tuple[float, int]:
     async with Caller(session) as caller:
         await session.start(Agent(instructions=""))
         await session.say("Hello there.")
-        first_word = time.monotonic() - caller.now + caller.sounds[0].start - began
-        await asyncio.sleep(1)  # a test of the primary has time to end
+        line_opened_at = time.monotonic() - caller.now  # The caller's times count from here.
+        first_word_at = line_opened_at + caller.sounds[0].start
+        await asyncio.sleep(_LINGER_SECONDS)
     await supervisor.aclose()
-    return first_word, primary.requests
 
-
-def _job(
-    together: Barrier, results: Queue[_Outcome], url: str, model: str, is_dead: bool, delay: float
-) -> None:
-    logging.disable(logging.WARNING)
-    together.wait()
-    time.sleep(delay)
-    results.put((is_dead, *asyncio.run(_greet(url, model, is_dead))))
-
-
-def _place_calls(url: str, calls: Sequence[tuple[str, bool, float]]) -> list[_Outcome]:
-    """Each call is a model's name, whether it is dead, and how long after the others it starts."""
-    together = _FORKING.Barrier(len(calls))
-    results = _FORKING.Queue()
-    jobs = [_FORKING.Process(target=_job, args=(together, results, url, *call)) for call in calls]
-    for each in jobs:
-        each.start()
-    outcomes = [results.get(timeout=120) for _ in jobs]
-    for each in jobs:
-        each.join()
-    return outcomes
-
-
-def _compare(url: str, rounds: int) -> tuple[list[int], float, float]:
-    """Each round's requests to the dead provider, and the median first words."""
-    requests = []
-    for number in range(rounds):
-        dead = (f"dead-{number}", True, 0)
-        _place_calls(url, [dead])
-        requests.append(sum(count for *_, count in _place_calls(url, [dead] * _CALLS)))
-
-    # Calls that start together would time the queue for the CPU, so these take turns.
-    _place_calls(url, [("dead", True, 0)])
-    models = ["well", "dead"] * _CALLS
-    calls = _place_calls(url, [(m, m == "dead", n * _APART) for n, m in enumerate(models)])
-    healthy, outage = (
-        statistics.median(seconds for is_dead, seconds, _ in calls if is_dead == wanted)
-        for wanted in (False, True)
-    )
-    return requests, healthy, outage
+    return _GreetingOutcome(plan.is_hung, first_word_at - began_at, primary.requests)

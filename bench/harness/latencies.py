@@ -1,63 +1,58 @@
-"""The test kit's fakes with random latencies, which are the same for every contender."""
+"""Random latencies for the fake providers, which are the same for every contender.
+
+Latencies are log-normal, with a sigma of 0.4 and medians of 200 ms for the STT, 400 ms for the LLM
+and 150 ms for the TTS. They come on top of the fake VAD's 550 ms of endpointing. A part may also
+make some of each primary's requests *outliers*, which take 5 to 25 s.
+"""
 
 from __future__ import annotations
 
 import math
 import random
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 
-from livekit.agents import llm
+PRIMARY = "primary"
+BACKUP = "backup"
+"""The model names of the two fakes in every chain."""
 
-from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, FakeVAD
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
-
-from .calls import RATE
-from .contenders import SESSION_OPTIONS
-
-NAMES = ("primary", "backup")
-MEDIANS = {"stt": 0.2, "llm": 0.4, "tts": 0.15}
 SIGMA = 0.4
-OUTLIER_SECONDS = (5.0, 25.0)
+_MEDIAN_SECONDS = {"stt": 0.2, "llm": 0.4, "tts": 0.15}
+_OUTLIER_RANGE_SECONDS = (5.0, 25.0)
 
 
 @dataclass
-class Draws:
-    """One call's latencies. Each depends on the turn, and not on what was drawn in earlier ones."""
+class LatencyDraws:
+    """The source of one call's latencies.
+
+    Each draw is seeded by the call, the turn and the provider, and not by earlier draws. So two
+    contenders meet the same latencies, however many requests each of them has made.
+    """
 
     call: int
-    outliers: float = 0.0
-    """The share of each primary's requests. A backup has none."""
+    """The call's number."""
+    outlier_share: float = 0.0
+    """The share of each primary's requests that are outliers. A backup has none."""
     sigma: float = SIGMA
+    """The spread. Its negative mirrors every draw, so that a slow one becomes a quick one."""
     turn: int = 0
+    """The turn that is under way. The part sets it before each question."""
     requests: Counter[tuple[int, str, str]] = field(default_factory=Counter)
+    """How often `for_next_request` has been called, by turn, modality and model."""
 
-    def latency(self, modality: str, name: str, nth: int = 0) -> float:
-        draw = random.Random(f"{self.call} {self.turn} {modality} {name} {nth}")
-        usual = draw.lognormvariate(math.log(MEDIANS[modality]), self.sigma)
-        is_outlier = name == "primary" and draw.random() < self.outliers
-        return draw.uniform(*OUTLIER_SECONDS) if is_outlier else usual
+    def for_turn(self, modality: str, model: str) -> float:
+        """Return the provider's latency in this turn, which is the same for each request."""
+        return self._draw(modality, model, request=0)
 
-    def next_request(self, modality: str, name: str) -> float:
-        """A retry within the turn gets a draw of its own."""
-        nth = self.requests[key := (self.turn, modality, name)]
+    def for_next_request(self, modality: str, model: str) -> float:
+        """Count a request, and return its latency. A retry gets a draw of its own."""
+        key = (self.turn, modality, model)
+        request = self.requests[key]
         self.requests[key] += 1
-        return self.latency(modality, name, nth)
+        return self._draw(modality, model, request)
 
-
-def fake_parts(draws: Draws, reply: str | Callable[[llm.ChatContext], str]) -> CallComponents:
-    """Batch providers that give all their output at once, or give up at the request's timeout.
-
-    That is the adapters' best case: OpenAI's STT and TTS plugins apply it only to connecting.
-    """
-    wait = partial(partial, draws.next_request)
-    stts = [FakeSTT(n, latency=wait("stt", n), timestamps=False) for n in NAMES]
-    llms = [FakeLLM(n, reply, latency=wait("llm", n), chunk_interval=0) for n in NAMES]
-    ttss = [FakeTTS(n, latency=wait("tts", n), sample_rate=RATE, speed=math.inf) for n in NAMES]
-    for fake in (*stts, *llms, *ttss):
-        fake._times_out = True
-    return CallComponents(
-        stt=[*stts], llm=[*llms], tts=[*ttss], vad=FakeVAD(), session_options=SESSION_OPTIONS
-    )
+    def _draw(self, modality: str, model: str, request: int) -> float:
+        rng = random.Random(f"{self.call} {self.turn} {modality} {model} {request}")
+        usual = rng.lognormvariate(math.log(_MEDIAN_SECONDS[modality]), self.sigma)
+        is_outlier = model == PRIMARY and rng.random() < self.outlier_share
+        return rng.uniform(*_OUTLIER_RANGE_SECONDS) if is_outlier else usual

@@ -1,4 +1,4 @@
-"""An STT that only streams, and takes audio little faster than it was spoken, as vendors' do."""
+"""A fake STT that takes audio little faster than it was spoken, as vendors' streams do."""
 
 from __future__ import annotations
 
@@ -12,12 +12,14 @@ from livekit.agents.utils import aio
 
 from voice_supervisor._faults.latency import Latency
 from voice_supervisor.testing import FakeSTT
-from voice_supervisor.testing._fake_stt import _Stream
+from voice_supervisor.testing._fake_stt import FakeSTTStream
 
-SPEED = 1.25  # times real time
+_SPEED = 1.25  # times real time
 
 
 class PacedSTT(FakeSTT):
+    """An STT that only streams, at a limited speed, so that replaying speech to it takes time."""
+
     def __init__(self, model: str, *, latency: Latency) -> None:
         super().__init__(model, latency=latency, streaming=True)
         self.capabilities.offline_recognize = False
@@ -27,13 +29,15 @@ class PacedSTT(FakeSTT):
         *,
         language: NotGivenOr[str] = NOT_GIVEN,
         conn_options: APIConnectOptions = DEFAULT_API_CONNECT_OPTIONS,
-    ) -> _Stream:
-        stream = _Stream(self, language, conn_options)
+    ) -> FakeSTTStream:
+        stream = FakeSTTStream(self, language, conn_options)
         stream._input_ch = _PacedInput()
         return stream
 
 
 class _PacedInput(aio.Chan[Any]):
+    """A stream's input channel, which lets its reader have frames no faster than `_SPEED`."""
+
     async def __aiter__(self) -> AsyncIterator[Any]:
         loop = asyncio.get_running_loop()
         while not (self.closed and self.empty()):
@@ -41,8 +45,8 @@ class _PacedInput(aio.Chan[Any]):
                 item = await self.recv()
             except aio.ChanClosed:
                 return
-            free_at = loop.time() + (
-                item.duration / SPEED if isinstance(item, rtc.AudioFrame) else 0
-            )
+
+            seconds = item.duration / _SPEED if isinstance(item, rtc.AudioFrame) else 0
+            next_item_at = loop.time() + seconds
             yield item
-            await asyncio.sleep(free_at - loop.time())
+            await asyncio.sleep(next_item_at - loop.time())

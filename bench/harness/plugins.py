@@ -1,4 +1,4 @@
-"""The real Groq and OpenAI plugins, pointed at loopback vendors."""
+"""Builds LiveKit's real Groq and OpenAI plugins, pointed at simulated vendors on loopback."""
 
 from __future__ import annotations
 
@@ -16,35 +16,51 @@ from .contenders import SESSION_OPTIONS
 _KEY = "simulated-key"
 
 
-class Urls(NamedTuple):
+class VendorUrls(NamedTuple):
+    """The base URL of the simulated vendor for each stage."""
+
     stt: str
     llm: str
     tts: str
 
 
 @asynccontextmanager
-async def real_parts(
-    primary: Urls, backup: Urls | None, vad: VAD, *, streaming: bool = False
+async def open_real_plugins(
+    primary: VendorUrls, backup: VendorUrls | None, vad: VAD, *, streaming: bool = False
 ) -> AsyncIterator[CallComponents]:
-    def openai_stt(url: str) -> openai.STT:
-        model = "gpt-4o-mini-transcribe"  # it has a VAD at the vendor, and so runs none here
-        return openai.STT(base_url=url, api_key=_KEY, model=model, use_realtime=streaming)
+    """Yield a call's components, with Groq's plugins first and OpenAI's behind, and close them.
 
-    parts = CallComponents(
-        stt=[
-            openai_stt(primary.stt) if streaming else groq.STT(base_url=primary.stt, api_key=_KEY)
-        ],
+    Args:
+        primary: Where the primaries send their requests.
+        backup: Where the backups send theirs, or None to build no backups.
+        vad: The session's VAD.
+        streaming: Whether the STTs stream. Groq's cannot, so both are then OpenAI's.
+    """
+    if streaming:
+        primary_stt = _openai_stt(primary.stt, streaming=True)
+    else:
+        primary_stt = groq.STT(base_url=primary.stt, api_key=_KEY)
+    components = CallComponents(
+        stt=[primary_stt],
         llm=[groq.LLM(base_url=primary.llm, api_key=_KEY, model="openai/gpt-oss-120b")],
         tts=[groq.TTS(base_url=primary.tts, api_key=_KEY)],
         vad=vad,
         session_options=SESSION_OPTIONS,
     )
     if backup:
-        parts.stt.append(openai_stt(backup.stt))
-        parts.llm.append(openai.LLM(base_url=backup.llm, api_key=_KEY, model="gpt-5.6-luna"))
-        parts.tts.append(openai.TTS(base_url=backup.tts, api_key=_KEY, response_format="pcm"))
+        components.stt.append(_openai_stt(backup.stt, streaming=streaming))
+        components.llm.append(openai.LLM(base_url=backup.llm, api_key=_KEY, model="gpt-5.6-luna"))
+        components.tts.append(openai.TTS(base_url=backup.tts, api_key=_KEY, response_format="pcm"))
+
     async with AsyncExitStack() as stack:
-        for ears in parts.stt:
-            assert isinstance(ears, openai.STT)  # as Groq's is too
-            stack.push_async_callback(ears._client.close)  # its `aclose` leaves this open
-        yield await stack.enter_async_context(opened(parts))
+        for plugin in components.stt:
+            # Groq's STT is a subclass of OpenAI's, whose `aclose` leaves its HTTP client open.
+            assert isinstance(plugin, openai.STT)
+            stack.push_async_callback(plugin._client.close)
+        yield await stack.enter_async_context(opened(components))
+
+
+def _openai_stt(url: str, *, streaming: bool) -> openai.STT:
+    # This model has a VAD at the vendor, so the plugin runs none of its own to add to the CPU time.
+    model = "gpt-4o-mini-transcribe"
+    return openai.STT(base_url=url, api_key=_KEY, model=model, use_realtime=streaming)

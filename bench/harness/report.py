@@ -1,21 +1,23 @@
-"""What a part returns, and how it is printed: as Markdown, for docs/benchmarks.md."""
+"""What a part returns. It prints as Markdown, so that its table can be pasted into the manual."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Target:
+class BenchTarget:
+    """A measured figure, and the limit that it should not exceed."""
+
     name: str
     measured: float
     at_most: float
 
     @property
     def is_met(self) -> bool:
-        return self.measured <= self.at_most  # false for NaN
+        """Whether the figure is within the limit. NaN is not."""
+        return self.measured <= self.at_most
 
     def __str__(self) -> str:
         verdict = "met" if self.is_met else "MISSED"
@@ -23,18 +25,20 @@ class Target:
 
 
 @dataclass(frozen=True)
-class Result:
+class PartResult:
+    """One part's table, and the targets that it was held to."""
+
     columns: Sequence[str]
     rows: Sequence[Sequence[object]]
-    targets: Sequence[Target]
+    targets: Sequence[BenchTarget]
     files: Mapping[str, str] = field(default_factory=dict)
+    """The text of any files for the output folder, by name."""
 
     def __str__(self) -> str:
-        rows = [self.columns, ["---"] * len(self.columns), *self.rows]
-        table = [f"| {' | '.join(map(str, row))} |" for row in rows]
+        rule = ["---"] * len(self.columns)
+        table = [_markdown_row(row) for row in (self.columns, rule, *self.rows)]
         return "\n".join([*table, "", *map(str, self.targets)])
 
 
-def percentile(values: Sequence[float], rank: float) -> float:
-    """By nearest rank, so that a turn with no answer can count as infinitely late."""
-    return sorted(values)[math.ceil(len(values) * rank / 100) - 1]
+def _markdown_row(cells: Sequence[object]) -> str:
+    return f"| {' | '.join(map(str, cells))} |"

@@ -1,4 +1,7 @@
-"""A loopback STT vendor with OpenAI's two routes. It always hears the same words."""
+"""A simulated STT vendor for the `cost` part, with OpenAI's batch and websocket routes.
+
+It decodes nothing: every utterance gets the same transcript, after a fixed delay.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +9,7 @@ import asyncio
 import base64
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 
 import numpy as np
 from aiohttp import web
@@ -14,43 +18,53 @@ from aiohttp.test_utils import TestServer
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.wire import VendorLatency
 
-_ENDPOINTING = 0.35  # what the plugin asks of the vendor's VAD
-_LOUD = 500
+LOUD_AMPLITUDE = 500
+"""A 16-bit sample above this is speech."""
+_ENDPOINTING_SECONDS = 0.35  # the silence that the plugin asks the vendor's VAD to wait for
 
 
 @asynccontextmanager
-async def transcriber(words: str) -> AsyncIterator[str]:
-    """Yields its base URL."""
-
-    async def batch(request: web.Request) -> web.Response:
-        await request.read()
-        await asyncio.sleep(VendorLatency().stt)
-        return web.json_response({"text": words})
-
-    async def realtime(request: web.Request) -> web.WebSocketResponse:
-        socket = web.WebSocketResponse()
-        await socket.prepare(request)
-
-        async def send(kind: str, **fields: str) -> None:
-            await socket.send_json({"type": kind, "item_id": "1", **fields})
-
-        quiet: float | None = None  # seconds since the last sound of an open utterance
-        async for message in socket:
-            pcm = np.frombuffer(base64.b64decode(message.json().get("audio", "")), np.int16)
-            if np.any(pcm > _LOUD):
-                if quiet is None:
-                    await send("input_audio_buffer.speech_started")
-                quiet = 0.0
-            elif quiet is not None and (quiet := quiet + len(pcm) / RATE) >= _ENDPOINTING:
-                quiet = None
-                await send("input_audio_buffer.speech_stopped")
-                await asyncio.sleep(VendorLatency().stt)
-                await send(
-                    "conversation.item.input_audio_transcription.completed", transcript=words
-                )
-        return socket
-
+async def serve_transcriber(transcript: str) -> AsyncIterator[str]:
+    """Run the vendor on a free loopback port, and yield its base URL."""
     app = web.Application()
-    app.add_routes([web.post("/v1/audio/transcriptions", batch), web.get("/v1/realtime", realtime)])
+    app.router.add_post("/v1/audio/transcriptions", partial(_transcribe_upload, transcript))
+    app.router.add_get("/v1/realtime", partial(_transcribe_stream, transcript))
     async with TestServer(app, host="127.0.0.1") as server:
         yield str(server.make_url("/v1"))
+
+
+async def _transcribe_upload(transcript: str, request: web.Request) -> web.Response:
+    await request.read()
+    await asyncio.sleep(VendorLatency().stt)
+    return web.json_response({"text": transcript})
+
+
+async def _transcribe_stream(transcript: str, request: web.Request) -> web.WebSocketResponse:
+    """Find the utterances in a websocket's audio by loudness, and send the transcript for each."""
+    socket = web.WebSocketResponse()
+    await socket.prepare(request)
+
+    async def send(kind: str, **fields: str) -> None:
+        await socket.send_json({"type": kind, "item_id": "1", **fields})
+
+    is_in_utterance = False
+    quiet_seconds = 0.0
+    async for message in socket:
+        audio = base64.b64decode(message.json().get("audio", ""))
+        pcm = np.frombuffer(audio, np.int16)
+        if np.any(pcm > LOUD_AMPLITUDE):
+            if not is_in_utterance:
+                await send("input_audio_buffer.speech_started")
+            is_in_utterance = True
+            quiet_seconds = 0.0
+            continue
+
+        quiet_seconds += len(pcm) / RATE
+        if is_in_utterance and quiet_seconds >= _ENDPOINTING_SECONDS:
+            is_in_utterance = False
+            await send("input_audio_buffer.speech_stopped")
+            await asyncio.sleep(VendorLatency().stt)
+            await send(
+                "conversation.item.input_audio_transcription.completed", transcript=transcript
+            )
+    return socket

@@ -1,0 +1,1 @@
+"""What the benchmark's parts share: contenders, providers, a timed caller and the report."""
