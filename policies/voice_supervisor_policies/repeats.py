@@ -15,7 +15,6 @@ from io import StringIO
 
 from .cut_reply import DISTINCTIVE_WORDS, MAX_STEPS_BACK, CutReply
 from .text import APOSTROPHES, is_letter, is_number, is_unspaced, letters, spell
-from .transcript_overlap import drop_heard as drop_heard
 
 # It takes this many characters to see whether digits are written apart.
 _DIGIT_LOOK_AHEAD = len("0, 0")

@@ -6,7 +6,7 @@ earlier speech, which is then marked for a second try. The package's docstring h
 
 from dataclasses import replace
 
-from voice_supervisor_policies.repeats import drop_heard
+from voice_supervisor_policies.transcript_overlap import drop_heard
 
 from .span import SHORTEST_GAP, SHORTEST_PHRASE, SHORTEST_WORD, Span, SpanState, TranscriptSource
 from .stream_progress import StreamProgress

@@ -12,6 +12,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
 from voice_supervisor_policies.budget import Limit as Limit
+from voice_supervisor_policies.escalation import EscalationOutcome
 from voice_supervisor_policies.race.attempts import Outcome as Outcome
 
 if TYPE_CHECKING:
@@ -190,7 +191,6 @@ class Silence:
     seconds: float
 
 
-EscalationOutcome = Literal["handed_off", "resume", "declined", "unhandled", "hung_up"]
 """How an escalation ended.
 
 `handed_off` and `resume` are a hook's decision. If no hook decides, the call either goes on

@@ -18,7 +18,8 @@ from livekit.agents import APIConnectOptions, LanguageCode
 from voice_supervisor._base.audio import excerpt, level, to_frame
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._notices import clips
-from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
 
 SYNTHESIS_TIMEOUT = 3.0

@@ -27,7 +27,7 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Attempt
 from voice_supervisor._base.tasks import Alarm, Tasks, now
 from voice_supervisor._notices.scheduler import NoticeScheduler
-from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import (
     AllProvidersFailed,
     Diagnosis,
@@ -35,6 +35,7 @@ from voice_supervisor._providers.diagnosis import (
     NoOutput,
     diagnose,
 )
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor._providers.streams import BRIEFLY
 from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.race import commands

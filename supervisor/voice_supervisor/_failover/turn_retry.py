@@ -21,8 +21,9 @@ from livekit.agents.voice import SpeechHandle
 from voice_supervisor._base.log import log_own_failure
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit.required import current_speech, until_scheduled
-from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import AllProvidersFailed, Doubtful, diagnose
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor_policies.race.attempts import RaceRules
 from voice_supervisor_policies.turns import OwedReply, ReplyState, Situation
 

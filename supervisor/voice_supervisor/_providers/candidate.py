@@ -40,8 +40,7 @@ from .building import accepted_options, build
 from .error_details import remember_retry_after
 from .plugin_types import check_plugin_type, is_plugin
 from .profile import LastResort, Vendor, profile_named, profile_of, vendor_of
-from .sharing import intercept, is_supervised, set_unshared, supervising
-from .sharing import metrics_sink as metrics_sink
+from .sharing import intercept, is_supervised, metrics_sink, set_unshared, supervising
 
 _OVERRIDABLE_LIMITS = ("hedge_after", "swap_after", "turn_deadline")
 _REQUEST_METHODS = {"stt": ("stream", "recognize"), "tts": ("stream", "synthesize")}

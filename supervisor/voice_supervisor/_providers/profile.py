@@ -19,7 +19,7 @@ from livekit.agents import llm
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Modality
-from voice_supervisor._livekit.classes import package_of as package_of
+from voice_supervisor._livekit.classes import package_of
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor_policies.failures import Failure, Kind
 

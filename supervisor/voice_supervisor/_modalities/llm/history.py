@@ -18,7 +18,7 @@ from voice_supervisor._providers.profile import profiles
 from voice_supervisor_policies.cut_reply import quote_last_words
 from voice_supervisor_policies.silence import TurnSoFar
 
-from .provenance import Origins as Origins
+from .provenance import Origins
 
 # Nine letters and digits is the strictest form of tool call id that any vendor asks for.
 _CALL_ID_LENGTH = 9

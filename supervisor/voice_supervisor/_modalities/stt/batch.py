@@ -12,8 +12,9 @@ from livekit import rtc
 from livekit.agents import APIConnectOptions, NotGivenOr, stt
 
 from voice_supervisor._failover.work import AttemptReporter
-from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Doubtful, diagnose
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor._providers.streams import StreamCloser
 from voice_supervisor_policies.failures import Kind
 

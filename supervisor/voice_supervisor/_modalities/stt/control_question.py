@@ -22,8 +22,9 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.control_phrase import SYNTHESIS_TIMEOUT, Frames
 from voice_supervisor._failover.work import AttemptReporter
-from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor_policies.race.hedging import Timeouts
 
 from .batch import empty_transcript, transcribe, try_recognize

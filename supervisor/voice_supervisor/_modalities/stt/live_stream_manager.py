@@ -32,8 +32,9 @@ from livekit.agents import APIConnectOptions, NotGivenOr, stt, utils
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
-from voice_supervisor._providers.candidate import Candidate, metrics_sink
+from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput, diagnose
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.race.retries import RetrySchedule
 

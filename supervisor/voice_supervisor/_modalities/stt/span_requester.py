@@ -22,10 +22,10 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.repeats import drop_heard
 from voice_supervisor_policies.spans import Span, waiting
 from voice_supervisor_policies.spans.span import TranscriptSource
 from voice_supervisor_policies.spans.transcript import count_words, is_looping
+from voice_supervisor_policies.transcript_overlap import drop_heard
 
 from .batch import empty_transcript, hold_metrics, looping_transcript, transcribe
 from .components import StreamComponents

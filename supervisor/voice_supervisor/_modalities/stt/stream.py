@@ -28,7 +28,7 @@ from voice_supervisor._livekit import models, timeline
 from voice_supervisor._livekit.optional import restart_vad, sessions_vad_stream
 from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._modalities.audio_input.vad_runner import VadRunner
-from voice_supervisor._providers.candidate import metrics_sink
+from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor_policies.spans import Spans, waiting
 from voice_supervisor_policies.spans.span import SpanState, TranscriptSource
 

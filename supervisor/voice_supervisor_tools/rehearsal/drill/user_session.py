@@ -16,7 +16,7 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 from voice_supervisor._base.records import PIPELINE
 from voice_supervisor._config.settings import Limits
 from voice_supervisor._config.values import suggestion
-from voice_supervisor._providers.profile import package_of
+from voice_supervisor._livekit.classes import package_of
 from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, Setup
 from voice_supervisor_tools.rehearsal.simulator.isolation import offline
 from voice_supervisor_tools.rehearsal.simulator.record import Timeline
