@@ -42,7 +42,7 @@ import voice_supervisor
 from voice_supervisor._livekit import fork_server
 from voice_supervisor_tools.rehearsal.simulator import voices
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE, Pcm
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 

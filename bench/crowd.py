@@ -33,8 +33,8 @@ from voice_supervisor import Supervisor
 from voice_supervisor._base.records import PIPELINE
 from voice_supervisor.testing import FakeVAD, _tones
 from voice_supervisor_tools.rehearsal.simulator import audio
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
-from voice_supervisor_tools.rehearsal.simulator.script import Reply
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.script import SimulatedReply
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
 from . import virtual_time

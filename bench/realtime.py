@@ -31,12 +31,12 @@ from voice_supervisor.testing import Fault
 from voice_supervisor.testing._audio_io import AudioIO, Microphone
 from voice_supervisor_tools.rehearsal.simulator import hearing
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
-from voice_supervisor_tools.rehearsal.simulator.call import opened, parts_of
 from voice_supervisor_tools.rehearsal.simulator.caller import SimulatedCaller
+from voice_supervisor_tools.rehearsal.simulator.components import build_components, open_components
+from voice_supervisor_tools.rehearsal.simulator.layout import ProviderLayout
 from voice_supervisor_tools.rehearsal.simulator.record import Timeline
 from voice_supervisor_tools.rehearsal.simulator.scenario import Scenario
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 
 from .harness.calls import open_call

@@ -24,8 +24,12 @@ from typing import Any
 
 from livekit.agents import NOT_GIVEN
 
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, opened, parts_of
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack
+from voice_supervisor_tools.rehearsal.simulator.components import (
+    CallComponents,
+    build_components,
+    open_components,
+)
+from voice_supervisor_tools.rehearsal.simulator.layout import ProviderLayout
 
 from .cost import ComponentsFactory, compare_costs
 from .harness.contenders import ADAPTERS, BARE, SESSION_OPTIONS, SUPERVISOR

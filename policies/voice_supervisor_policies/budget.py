@@ -11,7 +11,8 @@ and none succeeds. Real output ends both an outage and a run of lost turns.
                               `RATE_WINDOW`, as when a provider flaps
 
 Where a bare session would go on, so does this one: the call is only *offered* to the hooks. The
-runtime's `ModalityBudget` keeps one `Budget` for each modality, and trips the other limits itself.
+runtime's `ModalityBudget` keeps one `ErrorBudget` for each modality, and trips the other limits
+itself.
 """
 
 from __future__ import annotations
@@ -37,7 +38,7 @@ _RATE_MULTIPLE = 2  # times the tolerance, which is how many lost turns that win
 
 
 @dataclass(frozen=True)
-class Budget:
+class ErrorBudget:
     """The lost turns and the outage so far. Each `after_` method returns an updated copy."""
 
     tolerated: int
@@ -54,12 +55,12 @@ class Budget:
     is_only_rate_limited: bool = False
     """Whether every failure of this outage has been a rate limit."""
 
-    def after_loss(self, now: float) -> Budget:
+    def after_loss(self, now: float) -> ErrorBudget:
         """Count a lost turn."""
         recent = (at for at in self.recent_losses if at > now - RATE_WINDOW)
         return replace(self, in_a_row=self.in_a_row + 1, recent_losses=(*recent, now))
 
-    def after_failure(self, since: float, now: float, *, is_rate_limit: bool) -> Budget:
+    def after_failure(self, since: float, now: float, *, is_rate_limit: bool) -> ErrorBudget:
         """Begin or extend the outage, with a request that has been failing from `since` to now."""
         if self.down_since is None:
             return replace(
@@ -75,19 +76,19 @@ class Budget:
             is_only_rate_limited=self.is_only_rate_limited and is_rate_limit,
         )
 
-    def after_output(self) -> Budget:
+    def after_output(self) -> ErrorBudget:
         """End the outage and the run of lost turns."""
         return replace(self, in_a_row=0, down_since=None)
 
-    def after_right_silence(self) -> Budget:
+    def after_right_silence(self) -> ErrorBudget:
         """End the outage, since a provider is up. Only real output ends the run of lost turns."""
         return replace(self, down_since=None)
 
-    def after_late_answer(self) -> Budget:
+    def after_late_answer(self) -> ErrorBudget:
         """Take back the latest lost turn, which has been answered after all."""
         return replace(self.after_output(), recent_losses=self.recent_losses[:-1])
 
-    def after_offer(self, limit: Limit) -> Budget:
+    def after_offer(self, limit: Limit) -> ErrorBudget:
         """Restart the limit for which the call was offered to the hooks. The others run on."""
         if limit == "lost_turn_rate":
             return replace(self, recent_losses=())
@@ -95,9 +96,9 @@ class Budget:
             return replace(self, down_since=None)
         return self
 
-    def after_resume(self) -> Budget:
+    def after_resume(self) -> ErrorBudget:
         """Start afresh with the same limits, since a hook has resumed the call."""
-        return Budget(self.tolerated, self.max_outage)
+        return ErrorBudget(self.tolerated, self.max_outage)
 
     def tripped_limit(self, now: float) -> Limit | None:
         """Return the limit that has been passed, if any.

@@ -41,7 +41,7 @@ from .failures import Failure, Kind
 _STRIKES_TO_BENCH = 2  # in a row, since one failure may be a blip
 _PROBATION_SUCCESSES = 3  # in a row, after which earlier benchings are forgotten
 
-LONGEST_COOL_DOWN = 300.0
+MAX_COOL_DOWN = 300.0
 """The seconds at which the cool-down stops doubling."""
 
 _MAX_DOUBLINGS = 16  # keeps the power small, however often the provider has been benched
@@ -151,7 +151,7 @@ class Health:
             first = max(first, _COOL_DOWN_AFTER_STUTTER)
 
         doubled: float = first * 2 ** min(self.benchings, _MAX_DOUBLINGS)
-        capped = min(doubled, max(first, LONGEST_COOL_DOWN))
+        capped = min(doubled, max(first, MAX_COOL_DOWN))
         jittered = capped * (1 - _JITTER_SHARE + _JITTER_SHARE * jitter)
         return max(jittered, failure.retry_after)
 

@@ -140,7 +140,7 @@ class SpeechRate:
         rate = max((sample.with_pauses for sample in self._samples(length)), default=_ORDINARY_RATE)
         return min(1.0, seconds / (length.min_beats * rate))
 
-    def said_in(self, text: str, seconds: float) -> str:
+    def trim_to_audio(self, text: str, seconds: float) -> str:
         """Cut a transcript down to the whole words that `seconds` of audio can hold.
 
         This is for a realtime model, which may send its transcript well ahead of its audio.

@@ -17,7 +17,7 @@ _MIN_SECONDS_BEHIND = 0.3
 
 
 @dataclass(frozen=True)
-class Lag:
+class PlaybackLag:
     """A measurement of a voice's output, from the first gap in it onwards."""
 
     gaps: int = 0
@@ -33,11 +33,11 @@ class Lag:
         seconds_behind = self.elapsed_seconds - self.audio_seconds
         return self.gaps >= _MIN_GAPS and seconds_behind >= _MIN_SECONDS_BEHIND
 
-    def followed_by(self, request: "Lag") -> "Lag":
+    def followed_by(self, request: "PlaybackLag") -> "PlaybackLag":
         """Return the total after one more request, which is zero if that request kept pace."""
         if request.audio_seconds >= _MIN_HEALTHY_SPEED * request.elapsed_seconds:
-            return Lag()
-        return Lag(
+            return PlaybackLag()
+        return PlaybackLag(
             gaps=self.gaps + request.gaps,
             audio_seconds=self.audio_seconds + request.audio_seconds,
             elapsed_seconds=self.elapsed_seconds + request.elapsed_seconds,

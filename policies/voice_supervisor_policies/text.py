@@ -104,7 +104,7 @@ def past_punctuation(text: str, index: int) -> int:
     return index
 
 
-def fit(text: str, limit: int) -> int:
+def length_that_fits(text: str, limit: int) -> int:
     """Return how many characters of `text` to send to a voice that takes at most `limit`.
 
     A text that is too long is cut at its last pause, or else between words, or else at the limit.

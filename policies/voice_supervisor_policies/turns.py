@@ -41,7 +41,7 @@ class ReplyState(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Situation:
+class ReplySituation:
     """The facts about the session that decide whether a lost reply is worth waiting for."""
 
     is_live: bool
@@ -71,7 +71,7 @@ class OwedReply:
         """Whether a loss would be this turn's first in this modality."""
         return self._modality not in self._lost_in_turn
 
-    def answered(self) -> bool:
+    def record_answer(self) -> bool:
         """Record that output has come. Return whether a lost turn is to be given back."""
         is_refund_due = self._has_cost_a_turn
         if is_refund_due:
@@ -82,7 +82,7 @@ class OwedReply:
         self._has_cost_a_turn = False
         return is_refund_due
 
-    def lost(self, *, has_cost: bool, outage_ends_at: float) -> None:
+    def record_loss(self, *, has_cost: bool, outage_ends_at: float) -> None:
         """Record that no provider could serve. `has_cost` says whether the budget counted that."""
         self.state = ReplyState.LOST
         self.give_up_at = min(self.give_up_at, outage_ends_at)
@@ -90,15 +90,15 @@ class OwedReply:
         if has_cost:
             self._has_cost_a_turn = True
 
-    def is_worth_waiting(self, situation: Situation, now: float) -> bool:
+    def is_worth_waiting(self, situation: ReplySituation, now: float) -> bool:
         """Whether to keep the reply open, in the hope that a provider comes back."""
         # The caller could not end the wait for a speech that cannot be interrupted.
         can_wait = situation.is_live and situation.can_be_interrupted
         is_unwanted = situation.is_agent_leaving or situation.is_in_the_way
         return can_wait and not is_unwanted and now < self.give_up_at
 
-    def retry_after(
-        self, retry: int, situation: Situation, now: float, *, may_pass: bool, jitter: float
+    def pause_before_retry(
+        self, retry: int, situation: ReplySituation, now: float, *, may_pass: bool, jitter: float
     ) -> float | None:
         """Return the seconds to pause before another try, or None to give the reply up.
 

@@ -24,11 +24,11 @@ from ._base.records import MODALITIES, Modality
 from ._config.settings import Settings, SettingsError
 from ._providers.building import MisnamedProvider
 from ._providers.candidate import Candidate
-from ._providers.configured import ConfiguredChains
+from ._providers.configured_chains import ConfiguredChains
 from ._providers.language import CallLanguage
-from ._supervisor import Supervisor, inspected
+from ._supervisor import Supervisor, inspected_supervisors
 
-Factory = Callable[[], Supervisor]
+SupervisorFactory = Callable[[], Supervisor]
 """The application's function that makes each call's `Supervisor`."""
 
 # A plugin that will not close must not hold up the worker's start.
@@ -59,11 +59,11 @@ class Preflight:
     @property
     def callers_language(self) -> LanguageCode | None:
         """The language that callers are expected to speak, if it is known."""
-        return self.language.callers()
+        return self.language.for_caller()
 
 
 @asynccontextmanager
-async def inspecting(factory: Factory | None) -> AsyncIterator[Preflight]:
+async def open_preflight(factory: SupervisorFactory | None) -> AsyncIterator[Preflight]:
     """Build the factory's providers, or those of the settings, and close them afterwards.
 
     They are built as a job would build them, with a running event loop and an HTTP session. Call
@@ -74,7 +74,11 @@ async def inspecting(factory: Factory | None) -> AsyncIterator[Preflight]:
             chain holds something that is not a provider of its modality.
     """
     async with http_context.open():
-        configured = ConfiguredChains.of(Settings()) if factory is None else _call_factory(factory)
+        configured = (
+            ConfiguredChains.from_settings(Settings())
+            if factory is None
+            else _call_factory(factory)
+        )
         chains = {modality: _new_candidates(configured, modality) for modality in MODALITIES}
         preflight = Preflight(configured, chains, CallLanguage(configured.language, log))
         try:
@@ -116,7 +120,7 @@ def is_library_file(file: str) -> bool:
     return file.startswith("<") or any(Path(file).is_relative_to(folder) for folder in folders)
 
 
-def _call_factory(factory: Factory) -> ConfiguredChains:
+def _call_factory(factory: SupervisorFactory) -> ConfiguredChains:
     """Call the application's factory, and return the chains that it gave its `Supervisor`."""
     if isinstance(factory, Supervisor):
         raise _bad_factory("a Supervisor serves only one call")
@@ -125,7 +129,7 @@ def _call_factory(factory: Factory) -> ConfiguredChains:
 
     name = f"{getattr(factory, '__name__', type(factory).__name__)}()"
     made: list[Supervisor] = []
-    token = inspected.set(made)
+    token = inspected_supervisors.set(made)
     try:
         result: object = factory()
     except SettingsError:
@@ -134,7 +138,7 @@ def _call_factory(factory: Factory) -> ConfiguredChains:
         cause = describe_application_error(error)
         raise SettingsError(f"supervisor=: {name} raised {cause}") from None
     finally:
-        inspected.reset(token)
+        inspected_supervisors.reset(token)
 
     if inspect.iscoroutine(result):
         result.close()

@@ -14,11 +14,11 @@ from ._base.log import log
 from ._base.records import MODALITIES, Modality
 from ._call.handoffs import configured_handoffs
 from ._config.settings import Settings, SettingsError
-from ._faults.inject import check_faults
+from ._faults.inject import check_fault_settings
 from ._livekit import certificates
 from ._livekit.loop_monitor import blocking_allowed
-from ._notices.clips import Clips
-from ._preflight import Factory, Preflight, inspecting, is_configuration_mistake
+from ._notices.clips import NoticeClips
+from ._preflight import Preflight, SupervisorFactory, is_configuration_mistake, open_preflight
 from ._providers import building
 from ._providers.candidate import Candidate
 
@@ -50,7 +50,7 @@ class Preload:
         certificates.load_ahead(self.provider_count)
 
 
-async def check(factory: Factory | None) -> tuple[Settings, Preload]:
+async def check(factory: SupervisorFactory | None) -> tuple[Settings, Preload]:
     """Build each provider once, and check the settings and the recorded notices.
 
     Returns:
@@ -62,12 +62,12 @@ async def check(factory: Factory | None) -> tuple[Settings, Preload]:
     """
     # Imports block the event loop, and so do constructors that load certificates.
     with blocking_allowed():
-        async with inspecting(factory) as preflight:
+        async with open_preflight(factory) as preflight:
             _check_preflight(preflight)
 
     # A factory that uses `Supervisor.from_env` has already logged this warning.
     if factory is None:
-        preflight.configured.warn_of_left_out()
+        preflight.configured.warn_of_missing_spares()
 
     settings = preflight.settings
     vendors = [candidate.spec.vendor for candidate in preflight.candidates if candidate.spec]
@@ -96,7 +96,7 @@ def check_settings(preflight: Preflight) -> None:
         return [candidate.name for candidate in preflight.chains[modality]]
 
     configured_handoffs(preflight.settings)
-    check_faults(preflight.settings, provider_names)
+    check_fault_settings(preflight.settings, provider_names)
 
 
 def _import_plugins(vendors: Iterable[str]) -> None:
@@ -108,7 +108,7 @@ def _import_plugins(vendors: Iterable[str]) -> None:
 
 def _check_preflight(preflight: Preflight) -> None:
     """Raise `SettingsError` for a problem that would stop every call, and log the lesser ones."""
-    clips = Clips(preflight.settings)
+    clips = NoticeClips(preflight.settings)
     check_settings(preflight)
     for modality in MODALITIES:
         _check_chain(preflight, modality)

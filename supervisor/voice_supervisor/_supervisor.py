@@ -43,7 +43,7 @@ from ._livekit.probe import check_livekit
 from ._modalities.llm.model import SupervisedLLM
 from ._modalities.llm.typed_run import run_typed
 from ._providers.building import preload
-from ._providers.configured import ConfiguredChains
+from ._providers.configured_chains import ConfiguredChains
 from ._wiring import CallWiring
 
 P = ParamSpec("P")
@@ -61,7 +61,7 @@ if TYPE_CHECKING:
 else:
     _DefaultTypedSession = AgentSession
 
-inspected: ContextVar[list["Supervisor"] | None] = ContextVar(
+inspected_supervisors: ContextVar[list["Supervisor"] | None] = ContextVar(
     "voice_supervisor_inspected", default=None
 )
 """Set by code that calls an application's factory only to learn how it configures a `Supervisor`.
@@ -132,11 +132,11 @@ class Supervisor:
             "tts": _as_list(tts),
             "realtime": _as_list(realtime),
         }
-        with values.within("language"):
+        with values.error_prefix("language"):
             language = settings.language if language is None else values.language(language)
         self._configured = ConfiguredChains(settings, chains, language)
 
-        being_inspected = inspected.get()
+        being_inspected = inspected_supervisors.get()
         if being_inspected is not None:
             being_inspected.append(self)
             settings = settings.model_copy(update=_INSPECTION_SETTINGS)
@@ -168,8 +168,8 @@ class Supervisor:
             SettingsError: A setting in the environment or in `.env` is invalid.
         """
         settings = Settings()
-        configured = ConfiguredChains.of(settings)
-        configured.warn_of_left_out()
+        configured = ConfiguredChains.from_settings(settings)
+        configured.warn_of_missing_spares()
 
         chains = {str(modality): chain for modality, chain in configured.entries.items()}
         supervisor = cls(**chains, language=language, vad=vad, settings=settings)

@@ -37,12 +37,12 @@ from ._modalities.llm.model import SupervisedLLM
 from ._modalities.realtime.model import SupervisedRealtime
 from ._modalities.stt.model import SupervisedSTT
 from ._modalities.tts.model import SupervisedTTS
-from ._notices.clips import Clips
+from ._notices.clips import NoticeClips
 from ._notices.scheduler import NoticeScheduler
 from ._providers.candidate import Candidate
 from ._providers.language import CallLanguage
 from ._providers.pool import ProviderPool
-from ._providers.streams import StreamCloser
+from ._providers.stream_closer import StreamCloser
 
 # The `error` event that a session reports for each modality.
 _ERROR_TYPES: dict[Modality, type[ModelError]] = {
@@ -81,9 +81,9 @@ class CallWiring:
         self.health = HealthTracker(settings, self._log)
         self._language = CallLanguage(language, self._log)
         self._control_phrase = ControlPhrase(
-            self._ready_voices, self._language.callers, self._tasks
+            self._ready_voices, self._language.for_caller, self._tasks
         )
-        clips = Clips(settings, self._language.callers)
+        clips = NoticeClips(settings, self._language.for_caller)
         self._notices = NoticeScheduler(clips, settings.hold_after, self.hooks.emit, self._tasks)
         handoffs = configured_handoffs(settings)
         self._escalation = Escalation(
@@ -97,7 +97,8 @@ class CallWiring:
             modality: HedgeBudget(settings._limits_for(modality).hedge_ratio) for modality in chains
         }
         self._chains = {
-            modality: self._pools[modality].enlist(entries) for modality, entries in chains.items()
+            modality: self._pools[modality].add_chain(entries)
+            for modality, entries in chains.items()
         }
         # An `Agent` may bring a model of its own, so a modality can have several supervised models:
         # one for each distinct list of providers.
@@ -142,7 +143,7 @@ class CallWiring:
 
     async def aclose(self) -> None:
         """Stop the call's tasks and close its providers. The session must have closed already."""
-        self._handle.is_over = True
+        self._handle.is_supervisor_closed = True
         with log_and_suppress("agents"):
             if self._agents:
                 self._agents.release()
@@ -155,14 +156,14 @@ class CallWiring:
     def _put_first(self, modality: Modality, model: object) -> None:
         """Put a model at the head of a chain, moving it there if the chain already has it."""
         chain = self._chains[modality]
-        chain[:] = dict.fromkeys([*self._pools[modality].enlist([model]), *chain])
+        chain[:] = dict.fromkeys([*self._pools[modality].add_chain([model]), *chain])
         self._language.use(chain)
 
     def _set_error_limit(self, modality: Modality, sessions_limit: int) -> None:
         """Use the session's `max_unrecoverable_errors`, unless the user has set ours."""
-        set_by_user = self._settings._set_for(modality)
+        set_by_user = self._settings._limits_set_for(modality)
         limit = set_by_user.get("max_unrecoverable_errors", sessions_limit)
-        self._budgets[modality].tolerate(limit)
+        self._budgets[modality].set_tolerance(limit)
 
     def _session_models(self, *, has_own_stt: bool) -> dict[str, object]:
         """Return the `stt`, `llm` and `tts` arguments for the session."""
@@ -189,13 +190,13 @@ class CallWiring:
             return voice.plugin is not None and voice.speaks_language and not voice.last_resort
 
         def is_unhealthy(voice: Candidate) -> bool:
-            return self.health.standing(voice) is not CircuitState.HEALTHY
+            return self.health.circuit_state(voice) is not CircuitState.HEALTHY
 
         return sorted(filter(is_ready, self._pools["tts"].candidates), key=is_unhealthy)
 
     def _new_pool(self, modality: Modality) -> ProviderPool:
         pool = ProviderPool(modality, self._settings, self._language, self._tasks, self._log)
-        pool.on_built.append(self.health.enlist)
+        pool.on_built.append(self.health.add_provider)
         return pool
 
     def _new_budget(self, modality: Modality) -> ModalityBudget:
@@ -221,7 +222,7 @@ class CallWiring:
 
         `own_model`, which an `Agent` may bring, is tried ahead of the call's chain.
         """
-        head = [] if own_model is None else self._pools[modality].enlist([own_model])
+        head = [] if own_model is None else self._pools[modality].add_chain([own_model])
         candidates = tuple(dict.fromkeys([*head, *self._chains[modality]]))
         if not candidates:
             return None

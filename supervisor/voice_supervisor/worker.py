@@ -23,8 +23,8 @@ from . import _start_up
 from ._base import secrets
 from ._call.handoffs import configured_handoffs
 from ._config.environment import export_env_file
-from ._config.settings import Settings, SettingsError, variable
-from ._events.hooks import CrashHook, checked, metric_observers
+from ._config.settings import Settings, SettingsError, variable_name
+from ._events.hooks import CrashHook, metric_observers, validate_hook
 from ._health.store import default_worker_url
 from ._jobs.crash_handler import CrashHandler
 from ._jobs.drain import Drain
@@ -34,7 +34,7 @@ from ._livekit import worker_channel
 from ._livekit.credentials import export_credentials
 from ._livekit.probe import check_livekit
 from ._livekit.server import drain_timeout, lacks_entrypoint, watching_jobs
-from ._preflight import Factory
+from ._preflight import SupervisorFactory
 
 __all__ = ["SupervisedServer"]
 
@@ -60,7 +60,7 @@ class SupervisedServer(AgentServer):
     - exits with status 1 and a one-line reason when it cannot go on.
     """
 
-    def __init__(self, *, supervisor: Factory | None = None, **options: Any) -> None:
+    def __init__(self, *, supervisor: SupervisorFactory | None = None, **options: Any) -> None:
         """Create a server. Bad settings are reported by `run`, and not here.
 
         Args:
@@ -91,7 +91,7 @@ class SupervisedServer(AgentServer):
 
     @classmethod
     def from_server_options(
-        cls, options: WorkerOptions, *, supervisor: Factory | None = None
+        cls, options: WorkerOptions, *, supervisor: SupervisorFactory | None = None
     ) -> Self:
         """Create a server from LiveKit's `WorkerOptions`, which is also called `ServerOptions`.
 
@@ -124,7 +124,7 @@ class SupervisedServer(AgentServer):
         Returns:
             The hook, so that this method can be used as a decorator.
         """
-        self._crash_hooks.append(checked(hook))
+        self._crash_hooks.append(validate_hook(hook))
         return hook
 
     async def run(self, *, devmode: bool = False, unregistered: bool = False) -> None:
@@ -196,9 +196,9 @@ class SupervisedServer(AgentServer):
 
         # Settings reach the jobs' processes through the environment.
         if "health_url" not in Settings().model_fields_set:
-            os.environ[variable("health_url")] = default_worker_url()
+            os.environ[variable_name("health_url")] = default_worker_url()
         if self._serves_metrics:
-            os.environ[variable("metrics")] = "true"
+            os.environ[variable_name("metrics")] = "true"
 
         settings, preload = await _start_up.check(self._make_supervisor)
         # LiveKit checks for an entrypoint too, but can then neither drain nor close.

@@ -5,7 +5,7 @@ import pytest
 
 from voice_supervisor_policies.sound import is_not_audio
 from voice_supervisor_policies.speech_rate import SpeechRate, measure
-from voice_supervisor_policies.stutter import Lag
+from voice_supervisor_policies.stutter import PlaybackLag
 
 PROSE = measure("I have moved your appointment to Tuesday morning.")
 CHINESE = measure("我已经把您的预约改到星期二上午了")
@@ -71,15 +71,15 @@ def test_a_tag_may_take_any_time():
 @pytest.mark.parametrize(
     ("requests", "is_stutter"),
     [
-        ([Lag(gaps=5, audio_seconds=2, elapsed_seconds=3)], True),
-        ([Lag(gaps=1, audio_seconds=2, elapsed_seconds=5)], False),
-        ([Lag(gaps=9, audio_seconds=20, elapsed_seconds=21)], False),
-        ([Lag(gaps=1, audio_seconds=0.3, elapsed_seconds=0.5)] * 3, True),
+        ([PlaybackLag(gaps=5, audio_seconds=2, elapsed_seconds=3)], True),
+        ([PlaybackLag(gaps=1, audio_seconds=2, elapsed_seconds=5)], False),
+        ([PlaybackLag(gaps=9, audio_seconds=20, elapsed_seconds=21)], False),
+        ([PlaybackLag(gaps=1, audio_seconds=0.3, elapsed_seconds=0.5)] * 3, True),
         (
             [
-                Lag(gaps=2, audio_seconds=1, elapsed_seconds=2),
-                Lag(),
-                Lag(gaps=2, audio_seconds=1, elapsed_seconds=2),
+                PlaybackLag(gaps=2, audio_seconds=1, elapsed_seconds=2),
+                PlaybackLag(),
+                PlaybackLag(gaps=2, audio_seconds=1, elapsed_seconds=2),
             ],
             False,
         ),
@@ -87,7 +87,7 @@ def test_a_tag_may_take_any_time():
     ids=["gap_after_gap", "one_hiccup", "drift", "short_requests", "keeps_pace_between"],
 )
 def test_a_stutter_is_gap_after_gap(requests, is_stutter):
-    lag = Lag()
+    lag = PlaybackLag()
     for request in requests:
         lag = lag.followed_by(request)
     assert lag.is_stutter == is_stutter

@@ -1,9 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from voice_supervisor_policies.budget import Budget
+from voice_supervisor_policies.budget import ErrorBudget
 
-BUDGET = Budget(tolerated=2, max_outage=30)
+BUDGET = ErrorBudget(tolerated=2, max_outage=30)
 
 
 def lose(budget, since, now=None, *, is_rate_limit=False):
@@ -16,7 +16,7 @@ turns = st.lists(st.tuples(st.booleans(), st.integers(1, 60), st.integers(0, 40)
 
 @given(st.integers(0, 4), turns)
 def test_the_budget_trips_exactly_when_a_rule_is_broken(tolerated, turns):
-    budget = Budget(tolerated, max_outage=90)
+    budget = ErrorBudget(tolerated, max_outage=90)
     now = 0
     losses = []
     run = []

@@ -11,7 +11,7 @@ def test_hedges_stay_within_their_share(wishes):
     hedge_budget = HedgeBudget(0.1)
     hedges = 0
     for wish in wishes:
-        hedge_budget.earn()
+        hedge_budget.record_request()
         if wish and hedge_budget.has_hedge:
             hedge_budget.spend_hedge()
             hedges += 1

@@ -5,13 +5,13 @@ import time
 import pytest
 
 from voice_supervisor_policies import text as words
+from voice_supervisor_policies.continuation_joiner import ContinuationJoiner
 from voice_supervisor_policies.cut_reply import quote_last_words
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.filler_detector import FillerDetector
 from voice_supervisor_policies.loop_detector import LoopDetector
 from voice_supervisor_policies.markup_filter import MarkupFilter, kinds_shown_in
 from voice_supervisor_policies.preamble_filter import PreambleFilter
-from voice_supervisor_policies.repeats import Join
 from voice_supervisor_policies.transcript_overlap import drop_heard
 
 RUNS = ["7", "0 ", "a", "Go on. ", ".", ".)", " ", "<", "[", "<a", "<think>x</think>", "to=", "零"]
@@ -38,7 +38,7 @@ def join(text, chunks):
     said = f"It is {text}"
     quote_last_words(said)
     for start in ("", "It is "):
-        for part in (Join(said), PreambleFilter(said)):
+        for part in (ContinuationJoiner(said), PreambleFilter(said)):
             for chunk in (start, *chunks):
                 part.feed(chunk)
             part.finish()
@@ -54,7 +54,7 @@ def fill(text, chunks):
 def read(text, chunks):
     for reader in (words.ends_sentence, words.is_number, words.without_tags, kinds_shown_in):
         reader(f"{text}x")
-    words.fit(text, len(text) // 2)
+    words.length_that_fits(text, len(text) // 2)
     drop_heard(text, f"x {text}")
 
 

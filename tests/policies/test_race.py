@@ -11,19 +11,19 @@ from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.health import CircuitState
 from voice_supervisor_policies.race import commands
 from voice_supervisor_policies.race.attempts import (
+    AttemptActivity,
     DoubtKind,
     Entrant,
-    Need,
     RaceRules,
+    RequestProgress,
     Role,
-    Stance,
 )
 from voice_supervisor_policies.race.hedging import HedgeBudget, Timeouts
 from voice_supervisor_policies.race.policy import RacePolicy, RaceState
 
-PACE = Timeouts(late=1, rare=1.5, swap=2.5, deadline=10)
+PACE = Timeouts(late=1, very_late=1.5, swap=2.5, deadline=10)
 RULES = RaceRules(rounds=4, retry_window=2, max_outage=30)
-STANDBY = replace(PACE, grace=0.6)
+STANDBY = replace(PACE, standby_grace=0.6)
 HANGS = (math.inf, "answers")
 PASSES = (0.2, None)
 FAILS = (0.2, Kind.MISS)
@@ -73,7 +73,7 @@ def play(
     `controls` says how each provider meets a control question, which by default it passes. It shows
     among the starts as `?a`. `acting` and `convicted` name providers.
 
-    An outcome is a `Kind` of failure, the `Stance` of a live stream, or one of these:
+    An outcome is a `Kind` of failure, the `AttemptActivity` of a live stream, or one of these:
 
         answers  It gives output and finishes.
         thinks   The same, and it shows life until then.
@@ -84,7 +84,7 @@ def play(
         flawed   It ends with an answer that has failed a check.
         ends     It ends, and is sure that there was nothing to give.
     """
-    needs = {0: Need(), **(needs or {})}
+    needs = {0: RequestProgress(), **(needs or {})}
     names = "abc"[: len(scripts)]
     circuit_state = dict(zip(names, circuit_states, strict=False))
     role = dict(zip(names, roles, strict=False))
@@ -118,7 +118,7 @@ def play(
                     story.asked.append((name, round(now, 2)))
                     due[attempt] = now + delay, outcome, *rest
                     attempt.alive_until = now + delay if outcome == "thinks" else -math.inf
-                    if isinstance(outcome, Stance):
+                    if isinstance(outcome, AttemptActivity):
                         attempt.activity = outcome
                     if attempt.began_as_standby:
                         held[attempt] = due.pop(attempt)
@@ -393,7 +393,7 @@ def test_a_conviction_holds_so_that_the_next_silence_costs_nothing():
     assert (story.starts(), story.end, story.blamed) == ("a@0 b@0", ("served", 0.4), ["a failed"])
 
 
-@pytest.mark.parametrize("stance", [Stance.LISTENING, Stance.DECLINING])
+@pytest.mark.parametrize("stance", [AttemptActivity.LISTENING, AttemptActivity.DECLINING])
 @pytest.mark.parametrize(
     ("again", "control", "winners", "end", "blamed"),
     [
@@ -437,17 +437,17 @@ def test_a_request_that_may_act_is_not_left_running_when_the_caller_moves_on():
 
 
 def test_a_pause_counts_from_when_the_caller_runs_out_of_words():
-    story = play([(0.3, "stalls")], INVENTS, needs={0.5: Need(heard_until=8)})
+    story = play([(0.3, "stalls")], INVENTS, needs={0.5: RequestProgress(heard_until=8)})
     assert (story.starts(), story.end) == ("a@0 b@10", ("served", 11))
 
 
 def test_output_that_stays_slower_than_speech_is_a_stall_at_once():
-    story = play([(0.3, "stalls")], INVENTS, needs={0.5: Need(has_stalled=True)})
+    story = play([(0.3, "stalls")], INVENTS, needs={0.5: RequestProgress(has_stalled=True)})
     assert (story.end, story.blamed) == (("served", 0.8), ["a outrun"])
 
 
 def test_a_second_opinion_does_not_hold_up_later_requests():
-    story = play([(0.3, "flawed")], [HANGS], needs={2: Need(is_blocking=True)})
+    story = play([(0.3, "flawed")], [HANGS], needs={2: RequestProgress(is_blocking=True)})
     assert (story.end, story.blamed) == (("agreed", 2), [])
 
 
@@ -531,9 +531,13 @@ def test_an_unfit_backup_does_not_start_beside_the_first(role, starts):
 @pytest.mark.parametrize(
     ("needs", "starts", "end"),
     [
-        ({0.5: Need(owed_since=5)}, "a@0 b@7", ("served", 8)),
-        ({0.5: Need(owed_since=None), 20: Need(owed_since=20)}, "a@0 b@22", ("served", 23)),
-        ({0.5: Need(is_settled=True)}, "a@0", ("served", 10.3)),
+        ({0.5: RequestProgress(owed_since=5)}, "a@0 b@7", ("served", 8)),
+        (
+            {0.5: RequestProgress(owed_since=None), 20: RequestProgress(owed_since=20)},
+            "a@0 b@22",
+            ("served", 23),
+        ),
+        ({0.5: RequestProgress(is_settled=True)}, "a@0", ("served", 10.3)),
     ],
 )
 def test_a_pause_is_raced_only_while_more_is_needed(needs, starts, end):
@@ -591,7 +595,13 @@ def test_a_wait_is_unusual_when_late_or_after_a_failure_but_not_for_a_second_opi
         ((0.2, "flawed"), (0.1, "flawed"), [], ("agreed", 0.2), []),
         ((0.2, Kind.FILTERED), (0.1, "answers"), [], ("lost", 0.2), ["a failed"]),
         ((0.9, "answers"), (0.1, Kind.FILTERED), ["a"], ("served", 0.9), ["b failed"]),
-        ((math.inf, Stance.HEARING), (0.1, "answers"), ["b"], ("served", 0.6), ["a failed"]),
+        (
+            (math.inf, AttemptActivity.HEARING),
+            (0.1, "answers"),
+            ["b"],
+            ("served", 0.6),
+            ["a failed"],
+        ),
     ],
 )
 def test_a_standby_is_used_only_if_the_first_is_late_or_fails(a, b, winners, end, blamed):
@@ -636,7 +646,7 @@ paces = st.sampled_from([PACE, STANDBY])
 lines = st.tuples(
     st.sampled_from([0, 0.3, 1.2, 4, 12, math.inf]),
     st.sampled_from(
-        ["answers", "thinks", "stalls", *DOUBTS, Kind.SERVER, Kind.AUTH, Stance.LISTENING]
+        ["answers", "thinks", "stalls", *DOUBTS, Kind.SERVER, Kind.AUTH, AttemptActivity.LISTENING]
     ),
 )
 scripts = st.lists(st.lists(lines, min_size=1, max_size=3), min_size=1, max_size=3)

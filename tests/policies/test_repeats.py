@@ -5,14 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.surplus import seeds
+from voice_supervisor_policies.continuation_joiner import ContinuationJoiner
 from voice_supervisor_policies.cut_reply import quote_last_words
-from voice_supervisor_policies.repeats import Join
-from voice_supervisor_policies.text import fit
+from voice_supervisor_policies.text import length_that_fits
 from voice_supervisor_policies.transcript_overlap import drop_heard
 
 
 def joined(said, new, size=3):
-    join = Join(said)
+    join = ContinuationJoiner(said)
     fed = "".join(join.feed(new[n : n + size]) for n in range(0, len(new), size))
     return said + fed + join.finish()
 
@@ -135,7 +135,7 @@ def test_an_obedient_model_mends_a_run_that_is_longer_than_the_quote():
 
 
 def test_text_is_passed_on_once_it_cannot_be_a_repeat():
-    join = Join("We open at")
+    join = ContinuationJoiner("We open at")
     assert [join.feed(text) for text in ("We open", " at nine", ".")] == ["", " nine", "."]
     assert join.finish() == ""
 
@@ -180,5 +180,5 @@ def test_a_transcript_keeps_the_rest_of_a_run(text):
 
 @given(st.text("ab ,.字", min_size=1), st.integers(1, 30))
 def test_fitting_always_makes_progress_within_the_limit(text, limit):
-    end = fit(text, limit)
+    end = length_that_fits(text, limit)
     assert end > 0 and len(text[:end].rstrip()) <= limit

@@ -13,12 +13,12 @@ def test_everyone_is_tried_once_and_retried_within_the_bounds(size, rounds, data
     schedule = RetrySchedule(rounds=rounds, window=2)
     now = 0.0
     tried = []
-    while schedule.earliest(provider := min(range(size), key=schedule.earliest)) < math.inf:
-        now = max(now, schedule.earliest(provider))
+    while schedule.next_try_at(provider := min(range(size), key=schedule.next_try_at)) < math.inf:
+        now = max(now, schedule.next_try_at(provider))
         tried.append(provider)
-        schedule.started(provider, now)
+        schedule.record_start(provider, now)
         failure = data.draw(st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 1, 20])))
-        schedule.failed(provider, failure, now, data.draw(st.floats(0, 1)))
+        schedule.record_failure(provider, failure, now, data.draw(st.floats(0, 1)))
     assert tried[:size] == list(range(size))
     assert len(tried) <= size * rounds and now < 2
 
@@ -27,12 +27,12 @@ def tries(failure, *, took=0.0, pauses=(0.1, 2, 2), jitter=1):
     schedule = RetrySchedule(rounds=4, window=2, livekit_pauses=pauses)
     now = 0.0
     times = []
-    while schedule.earliest("a") < math.inf:
-        now = max(now, schedule.earliest("a"))
+    while schedule.next_try_at("a") < math.inf:
+        now = max(now, schedule.next_try_at("a"))
         times.append(round(now, 2))
-        schedule.started("a", now)
+        schedule.record_start("a", now)
         now += took
-        schedule.failed("a", failure, now, jitter)
+        schedule.record_failure("a", failure, now, jitter)
     return times
 
 
@@ -51,18 +51,18 @@ def test_a_wait_that_a_provider_asks_for_is_kept(wait, times):
 
 def test_a_new_round_does_not_cut_such_a_wait_short():
     schedule = RetrySchedule(rounds=4, window=2)
-    schedule.failed("a", Failure(Kind.RATE_LIMIT, 60), 0, 1)
+    schedule.record_failure("a", Failure(Kind.RATE_LIMIT, 60), 0, 1)
     schedule.start_new_round()
-    assert schedule.earliest("a") == 60
+    assert schedule.next_try_at("a") == 60
 
 
 def test_a_try_that_is_slow_to_fail_does_not_use_up_livekits_later_ones():
     schedule = RetrySchedule(rounds=4, window=2, livekit_pauses=(0.1, 2, 2))
     took = iter([0, 5])
     now = 0.0
-    while schedule.earliest("a") < math.inf:
-        now = max(now, schedule.earliest("a"))
-        schedule.started("a", now)
+    while schedule.next_try_at("a") < math.inf:
+        now = max(now, schedule.next_try_at("a"))
+        schedule.record_start("a", now)
         now += next(took, 0)
-        schedule.failed("a", Failure(Kind.SERVER), now, 1)
+        schedule.record_failure("a", Failure(Kind.SERVER), now, 1)
     assert now == pytest.approx(0.1 + 5 + 2 + 2)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from voice_supervisor_policies.race.attempts import Stance
-from voice_supervisor_policies.spans import Spans, SpanState, waiting
+from voice_supervisor_policies.race.attempts import AttemptActivity
+from voice_supervisor_policies.spans import SpanState, SpanTracker, waiting
 from voice_supervisor_policies.spans.matcher import TranscriptMatcher
 from voice_supervisor_policies.spans.span import TranscriptSource
 from voice_supervisor_policies.spans.transcript import Transcript
@@ -13,7 +13,7 @@ VAD_DELAY = 0.55
 
 class Call:
     def __init__(self, *, has_stream=True):
-        self.spans = Spans(60)
+        self.spans = SpanTracker(60)
         self.matcher = TranscriptMatcher(self.spans)
         self.passed_on = []
         if has_stream:
@@ -194,7 +194,10 @@ def test_a_sound_of_any_length_is_owed_an_answer():
         span = call.speaks(at, at + 0.1)
         call.matcher.close_turn(at + 0.8, at + 0.8)
         call.until(at + 4)
-        assert (call.spans.owed, waiting.stance_on(call.spans, span)) == ([span], Stance.DECLINING)
+        assert (call.spans.owed, waiting.stance_on(call.spans, span)) == (
+            [span],
+            AttemptActivity.DECLINING,
+        )
         call.spans.settle(span.end, SpanState.WORDLESS)
 
 

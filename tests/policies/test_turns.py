@@ -2,14 +2,14 @@ import math
 
 import pytest
 
-from voice_supervisor_policies.turns import OwedReply, ReplyState, Situation
+from voice_supervisor_policies.turns import OwedReply, ReplySituation, ReplyState
 
 LIVE = {"is_live": True, "can_be_interrupted": True, "is_agent_leaving": False}
 
 
 def lost(turn=None, *, has_cost=True):
     reply = OwedReply("llm", set() if turn is None else turn)
-    reply.lost(has_cost=has_cost, outage_ends_at=30)
+    reply.record_loss(has_cost=has_cost, outage_ends_at=30)
     return reply
 
 
@@ -22,7 +22,7 @@ def test_a_turn_costs_one_in_each_modality():
 @pytest.mark.parametrize("has_cost", [True, False])
 def test_an_answer_in_the_end_gives_back_what_the_turn_cost(has_cost):
     reply = lost(has_cost=has_cost)
-    assert reply.answered() == has_cost == reply.would_cost_a_turn
+    assert reply.record_answer() == has_cost == reply.would_cost_a_turn
     assert (reply.state, reply.give_up_at) == (ReplyState.ANSWERED, math.inf)
 
 
@@ -40,5 +40,5 @@ def test_an_answer_in_the_end_gives_back_what_the_turn_cost(has_cost):
     ],
 )
 def test_when_a_lost_reply_is_tried_again(change, now, may_pass, pause):
-    situation = Situation(**LIVE | change)
-    assert lost().retry_after(1, situation, now, may_pass=may_pass, jitter=1) == pause
+    situation = ReplySituation(**LIVE | change)
+    assert lost().pause_before_retry(1, situation, now, may_pass=may_pass, jitter=1) == pause

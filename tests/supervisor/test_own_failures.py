@@ -13,7 +13,7 @@ from voice_supervisor import Decision
 from voice_supervisor._health.tracker import HealthTracker
 from voice_supervisor.testing import FakeSTT, FakeVAD, Fault
 from voice_supervisor_policies.race.policy import RacePolicy
-from voice_supervisor_policies.spans import Spans
+from voice_supervisor_policies.spans import SpanTracker
 
 
 def broken(*_, **__):
@@ -86,7 +86,7 @@ async def test_the_hooks_run_though_the_session_cannot_be_interrupted():
         (HealthTracker, "record_success"),
         (RacePolicy, "advance"),
         (RacePolicy, "on_output"),
-        (Spans, "record_pause"),
+        (SpanTracker, "record_pause"),
     ],
 )
 @pytest.mark.parametrize("streaming", [False, True])

@@ -17,7 +17,7 @@ from support.wire.mocks.server import serve, status
 from support.wire.plugins import plugin
 from support.wire.running import in_real_time
 from voice_supervisor import Provider, Settings, Supervisor
-from voice_supervisor._preflight import inspecting
+from voice_supervisor._preflight import open_preflight
 from voice_supervisor.testing import FakeLLM, FakeRealtime, FakeSTT, FakeTTS
 from voice_supervisor_tools.doctor.chains import check_chains
 
@@ -31,7 +31,7 @@ def has_tool_result(body):
 
 
 async def examined(*, timeout=30, settings=PATIENT, **options):
-    async with inspecting(lambda: Supervisor(settings=settings, **options)) as inspection:
+    async with open_preflight(lambda: Supervisor(settings=settings, **options)) as inspection:
         findings = await check_chains(inspection, timeout=timeout, today=date(2026, 1, 1))
     return [f"{f.level} {f.subject}: {f.text}" for f in findings if "no chain" not in f.text]
 

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from support.recorded import requests_to
 from voice_supervisor import Settings
-from voice_supervisor._notices.clips import NOTICES, Clips
+from voice_supervisor._notices.clips import NOTICES, NoticeClips
 from voice_supervisor.testing import Fault, _tones
 from voice_supervisor_tools.cli import app
 from voice_supervisor_tools.rehearsal.simulator import audio
@@ -47,7 +47,7 @@ def refusal(*arguments):
 
 
 def played(notice):
-    frame = Clips(Settings()).get(notice, audio.RATE)
+    frame = NoticeClips(Settings()).get(notice, audio.RATE)
     return _tones.text_of(_tones.decode(_tones.mono(frame), audio.RATE))
 
 

@@ -15,7 +15,7 @@ from support.fake_livekit import FakeLiveKit
 from support.wire.guard import loopback_only  # noqa: F401
 from voice_supervisor import _start_up
 from voice_supervisor._livekit import probe
-from voice_supervisor._preflight import inspecting
+from voice_supervisor._preflight import open_preflight
 from voice_supervisor.worker import SupervisedServer
 from voice_supervisor_tools.agent_file import inspect_agent_file
 from voice_supervisor_tools.cli import app
@@ -178,7 +178,7 @@ async def test_the_chains_are_known_only_if_they_need_no_job(body, is_known):
     agent = inspect_agent_file(Path(write_agent(code)))
     assert agent.has_unknown_chains != is_known
     if is_known:
-        async with inspecting(agent.factory) as preflight:
+        async with open_preflight(agent.factory) as preflight:
             assert preflight.chains["llm"]
 
 

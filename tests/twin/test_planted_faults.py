@@ -12,7 +12,7 @@ from voice_supervisor._modalities.llm.completion import Completion
 from voice_supervisor._modalities.llm.text_checks import TextChecks
 from voice_supervisor._notices.output import NoticeOutput
 from voice_supervisor._notices.scheduler import NoticeScheduler
-from voice_supervisor_policies.budget import Budget
+from voice_supervisor_policies.budget import ErrorBudget
 from voice_supervisor_policies.race.control import ControlState
 from voice_supervisor_policies.race.doubts import DoubtChecker
 from voice_supervisor_policies.race.hedging import LatencyEstimate
@@ -114,7 +114,7 @@ def keep_a_reply_that_was_not_heard(patch):
 
 
 def hand_off_at_the_first_loss(patch):
-    patch(Budget, "tripped_limit", lambda *_: "lost_turn_rate")
+    patch(ErrorBudget, "tripped_limit", lambda *_: "lost_turn_rate")
 
 
 def hold_a_late_answer_back(patch):

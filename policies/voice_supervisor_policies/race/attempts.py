@@ -1,8 +1,8 @@
 """What a race is given: its rules, its providers, and the state of the request and each attempt.
 
-The runtime builds `RaceRules`, `Entrant` and `Need`. `RacePolicy` creates each `RunningAttempt`.
-Durations are in seconds, and a name that ends in `_at`, `_since` or `_until` is a time on the
-driver's clock.
+The runtime builds `RaceRules`, `Entrant` and `RequestProgress`. `RacePolicy` creates each
+`RunningAttempt`. Durations are in seconds, and a name that ends in `_at`, `_since` or `_until` is a
+time on the driver's clock.
 """
 
 import math
@@ -55,7 +55,7 @@ class RaceRules:
 
 
 @dataclass(frozen=True)
-class Need:
+class RequestProgress:
     """How far a request has got, and how urgently it needs more output."""
 
     owed_since: float | None = -math.inf
@@ -85,7 +85,7 @@ class Role(Enum):
     """It lacks something that the request needs, such as the language, so it waits for evidence."""
 
 
-class Stance(Enum):
+class AttemptActivity(Enum):
     """What an attempt is doing about the request while it gives no output.
 
     All but `WORKING` describe a live STT stream. Unlike a request, a stream never has to answer,
@@ -148,7 +148,7 @@ class RunningAttempt(Generic[P]):
     began_as_standby: bool = False
     try_number: int = 0
     """Which of its provider's tries it is, counting from 1."""
-    activity: Stance = Stance.WORKING
+    activity: AttemptActivity = AttemptActivity.WORKING
     alive_until: float = -math.inf
     """Until when the provider is known to be at work on output that it cannot show yet."""
     owed_since: float = math.inf
@@ -182,12 +182,12 @@ class RunningAttempt(Generic[P]):
     @property
     def may_hear_a_noise(self) -> bool:
         """Whether it is a live stream that shows no words. Its lateness then brings no hedge."""
-        return self.activity in (Stance.LISTENING, Stance.DECLINING)
+        return self.activity in (AttemptActivity.LISTENING, AttemptActivity.DECLINING)
 
     @property
     def owes_first_output(self) -> bool:
         """Whether it is an ordinary request that has given nothing yet."""
-        return self.output_at is None and self.activity is Stance.WORKING
+        return self.output_at is None and self.activity is AttemptActivity.WORKING
 
     @property
     def timeouts(self) -> Timeouts:
@@ -208,12 +208,12 @@ class RunningAttempt(Generic[P]):
     @property
     def very_late_at(self) -> float:
         """When it is late enough for a hedge that changes the voice."""
-        return self.silent_since + self.timeouts.rare
+        return self.silent_since + self.timeouts.very_late
 
     @property
     def grace_ends_at(self) -> float:
         """When it is late enough for a standby to be admitted."""
-        return self.silent_since + (self.timeouts.grace or self.timeouts.late)
+        return self.silent_since + (self.timeouts.standby_grace or self.timeouts.late)
 
     @property
     def swap_at(self) -> float:
@@ -223,7 +223,7 @@ class RunningAttempt(Generic[P]):
     @property
     def unusual_at(self) -> float:
         """When the wait becomes unusual to the caller, who may then hear a hold notice."""
-        if self.activity is Stance.WORKING:
+        if self.activity is AttemptActivity.WORKING:
             # Signs of life do not count, since the caller hears nothing while a model reasons.
             return self.owed_since + self.timeouts.late
         # They do count for a live stream, which may be holding the caller's turn open.

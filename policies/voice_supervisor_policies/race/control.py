@@ -28,7 +28,7 @@ from .attempts import P, RunningAttempt
 CONTROL_PROMPT = "Reply with the word OK."
 """The control question for a model that has given an empty reply."""
 
-LONG_SILENCE = 3
+LONG_SILENCE_TURNS = 3
 """After this many empty replies to spoken turns in a row, a backup is asked in any case.
 
 Some models pass the control question, yet go empty on one particular conversation.

@@ -12,7 +12,7 @@ be checked stands as it is, as it would in a bare session.
 
 from typing import Generic
 
-from .attempts import DoubtKind, Entrant, P, RunningAttempt, Stance
+from .attempts import AttemptActivity, DoubtKind, Entrant, P, RunningAttempt
 from .commands import AskControlQuestion
 from .control import ControlCheck, ControlState
 from .hedging import HedgeBudget
@@ -66,7 +66,7 @@ class DoubtChecker(Generic[P]):
         for attempt in ledger.waiting:
             is_late = ledger.now >= min(attempt.late_at, attempt.grace_ends_at)
             is_late_and_wordless = is_late and attempt.may_hear_a_noise
-            is_stream = attempt.activity is not Stance.WORKING
+            is_stream = attempt.activity is not AttemptActivity.WORKING
             is_sound_in_doubt = is_stream and bool(ledger.doubted)
             if is_late_and_wordless or is_sound_in_doubt:
                 self.doubt(attempt, DoubtKind.SILENCE, has_ended=False)
@@ -88,7 +88,7 @@ class DoubtChecker(Generic[P]):
 
     def record_answer(self) -> None:
         """Record that real output has come, which refunds any check that led to it."""
-        self._hedge_budget.answered(after_doubt=self._has_paid)
+        self._hedge_budget.record_answer(after_doubt=self._has_paid)
         self._has_paid = False
 
     def ranked_answers(self) -> list[RunningAttempt[P]]:
@@ -114,7 +114,7 @@ class DoubtChecker(Generic[P]):
         if self._ledger.overdue or not entrant.is_repeatable:
             return False
         if not (self._has_paid or self._ledger.is_closed_to_others):
-            self._has_paid = self._hedge_budget.take_opinion()
+            self._has_paid = self._hedge_budget.try_spend_check()
         return self._has_paid
 
     def _needs_control(self, entrant: Entrant[P]) -> bool:
@@ -144,7 +144,7 @@ class DoubtChecker(Generic[P]):
             # longer than a stream that may be.
             timeout = max(entrant.first_output.swap, _CONTROL_SLOWDOWN * silent.longest_wait)
         else:
-            timeout = entrant.first_output.rare
+            timeout = entrant.first_output.very_late
 
         question = RunningAttempt(entrant, ledger.now, is_hedge=True)
         question.restart_wait(ledger.now, ledger.now)

@@ -129,7 +129,7 @@ class Timeouts:
 
     late: float
     """After this a hedge starts, if the hedge budget has one."""
-    rare: float
+    very_late: float
     """After this a hedge may start even though it changes the voice."""
     swap: float
     """After this another provider is asked, even if the hedge budget is spent."""
@@ -137,7 +137,7 @@ class Timeouts:
     """After this the silence is evidence that the provider has failed."""
     is_firm: bool = False
     """Whether the user set the deadline, so that the turn is lost as soon as it passes."""
-    grace: float | None = None
+    standby_grace: float | None = None
     """After this a standby's answer is used. None if this provider is to have no standby."""
     stall: float = _DEFAULT_STALL
     """After the caller has had this much silence in mid-reply, another provider may finish it."""
@@ -186,7 +186,9 @@ def timeouts_for(
     is_firm = deadline is not None
     if deadline is None:
         deadline = max(max(DEFAULT_DEADLINE, session_timeout) * weight, learned_late)
-    return Timeouts(late, very_late, swap, deadline, is_firm=is_firm, grace=grace, stall=stall)
+    return Timeouts(
+        late, very_late, swap, deadline, is_firm=is_firm, standby_grace=grace, stall=stall
+    )
 
 
 _INITIAL_HEDGES = 2.0
@@ -212,7 +214,7 @@ class HedgeBudget:
     def has_hedge(self) -> bool:
         return self._hedges >= 1
 
-    def earn(self) -> None:
+    def record_request(self) -> None:
         """Add one request's share to both buckets."""
         self._hedges = min(_BUCKET_SIZE, self._hedges + self._ratio)
         self._checks = min(_BUCKET_SIZE, self._checks + self._ratio)
@@ -220,7 +222,7 @@ class HedgeBudget:
     def spend_hedge(self) -> None:
         self._hedges -= 1
 
-    def take_opinion(self) -> bool:
+    def try_spend_check(self) -> bool:
         """Pay for a check on a doubted answer. Return False if that answer must go unchecked.
 
         With the bucket empty, every third doubted answer in a row is still checked. A provider
@@ -234,7 +236,7 @@ class HedgeBudget:
         self._unchecked_in_a_row = 0
         return True
 
-    def answered(self, *, after_doubt: bool = False) -> None:
+    def record_answer(self, *, after_doubt: bool = False) -> None:
         """Record that a provider gave real output. `after_doubt` says that a check led to it."""
         self._unchecked_in_a_row = 0
         if after_doubt:

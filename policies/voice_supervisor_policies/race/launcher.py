@@ -32,7 +32,7 @@ class AttemptLauncher(Generic[P]):
                 self.start(entrant)
 
         running = self._ledger.running
-        wants_standby = len(running) == 1 and running[0].timeouts.grace is not None
+        wants_standby = len(running) == 1 and running[0].timeouts.standby_grace is not None
         if wants_standby:
             self.start_standby()
 
@@ -52,7 +52,7 @@ class AttemptLauncher(Generic[P]):
             attempt = self._send_request(entrant)
 
         ledger.running.append(attempt)
-        ledger.retries.started(entrant, ledger.now)
+        ledger.retries.record_start(entrant, ledger.now)
         attempt.try_number = ledger.retries.tries[entrant]
 
     def start_standby(self) -> None:
@@ -62,7 +62,7 @@ class AttemptLauncher(Generic[P]):
 
     def _may_start_first(self, entrant: Entrant[P]) -> bool:
         ledger = self._ledger
-        if ledger.retries.earliest(entrant) > ledger.now:
+        if ledger.retries.next_try_at(entrant) > ledger.now:
             return False
         if not ledger.running:
             return True

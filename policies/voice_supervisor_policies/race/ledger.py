@@ -13,10 +13,10 @@ from typing import Generic
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import CircuitState
 
-from .attempts import DoubtKind, Entrant, Need, Outcome, P, RaceRules, RunningAttempt
+from .attempts import DoubtKind, Entrant, Outcome, P, RaceRules, RequestProgress, RunningAttempt
 from .commands import CancelAttempt, Command, RecordLatency, RecordOutcome
 from .control import ControlCheck, ControlState
-from .retries import LONGEST_WAIT, RetrySchedule
+from .retries import MAX_RETRY_WAIT, RetrySchedule
 
 
 @dataclass
@@ -38,7 +38,7 @@ class RaceLedger(Generic[P]):
     def __init__(self, entrants: Sequence[Entrant[P]], rules: RaceRules, now: float) -> None:
         self.entrants = entrants
         """The providers, best first."""
-        self.progress = Need()
+        self.progress = RequestProgress()
         self.commands: list[Command[P]] = []
 
         self.now = now
@@ -67,7 +67,7 @@ class RaceLedger(Generic[P]):
         self.retries = RetrySchedule(rules.rounds, rules.retry_window, rules.livekit_pauses)
         for entrant in entrants:
             # A long wait is sat out only in a turn that is already lost, which has a time limit.
-            is_too_long = entrant.not_before > now + LONGEST_WAIT and rules.give_up_at == math.inf
+            is_too_long = entrant.not_before > now + MAX_RETRY_WAIT and rules.give_up_at == math.inf
             self.retries.bar(entrant, math.inf if is_too_long else entrant.not_before)
 
     # Attempts

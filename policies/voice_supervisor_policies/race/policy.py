@@ -79,7 +79,7 @@ from typing import Generic
 from voice_supervisor_policies.failures import Failure, Kind
 
 from . import deadlines
-from .attempts import DoubtKind, Entrant, Need, P, RaceResult, RaceRules, RunningAttempt
+from .attempts import DoubtKind, Entrant, P, RaceResult, RaceRules, RequestProgress, RunningAttempt
 from .blame import BlameAssigner
 from .commands import (
     Apologise,
@@ -155,7 +155,7 @@ class RacePolicy(Generic[P]):
         self._launcher = AttemptLauncher(ledger, self._scheduler, self._blame)
         self._doubts = DoubtChecker(ledger, self._launcher, hedge_budget)
 
-        hedge_budget.earn()
+        hedge_budget.record_request()
         self._launcher.start_first(entrants[:starters])
 
     # What the driver may read
@@ -194,7 +194,7 @@ class RacePolicy(Generic[P]):
 
     # Events
 
-    def update(self, now: float, progress: Need) -> None:
+    def update(self, now: float, progress: RequestProgress) -> None:
         """Set the clock and the state of the request. Call this before any other event."""
         ledger = self._ledger
         ledger.now = now
@@ -225,7 +225,7 @@ class RacePolicy(Generic[P]):
         ledger.evidence_at = math.inf
         ledger.overdue = None
         ledger.failing.clear()
-        ledger.retries.progressed()
+        ledger.retries.record_output()
         return True
 
     def on_finished(self, attempt: RunningAttempt[P]) -> None:
@@ -350,7 +350,7 @@ class RacePolicy(Generic[P]):
         entrant = attempt.entrant
         ledger.failing.add(entrant)
         ledger.record_evidence()
-        ledger.retries.failed(
+        ledger.retries.record_failure(
             entrant, failure, ledger.now, self._jitter(), is_repeatable=entrant.is_repeatable
         )
         if attempt is ledger.lead and self.state is RaceState.LEADING:
@@ -469,7 +469,7 @@ class RacePolicy(Generic[P]):
 
         lead = ledger.running[0]
         timeouts = lead.timeouts
-        shortest_timeout = min(timeouts.late, timeouts.rare, timeouts.swap, timeouts.deadline)
+        shortest_timeout = min(timeouts.late, timeouts.very_late, timeouts.swap, timeouts.deadline)
         calm_until = lead.owed_since + shortest_timeout
         for straggler in self._stragglers.running.values():
             calm_until = min(calm_until, straggler.deadline)

@@ -13,7 +13,7 @@ from collections.abc import Hashable, Sequence
 
 from voice_supervisor_policies.failures import Failure
 
-LONGEST_WAIT = 10.0
+MAX_RETRY_WAIT = 10.0
 """The longest `Retry-After` that is sat out, in seconds.
 
 A provider that asks for more is given up on for this request, so that the caller is told.
@@ -65,7 +65,7 @@ class RetrySchedule:
         """Whether a bare session would not have given up yet."""
         return bool(self._livekit_would_retry)
 
-    def earliest(self, provider: Hashable) -> float:
+    def next_try_at(self, provider: Hashable) -> float:
         """When the provider may next be asked: minus infinity for at once, infinity for never."""
         has_try_left = self.tries[provider] < self._rounds
         retry_at = self._retry_at.get(provider, -math.inf if has_try_left else math.inf)
@@ -75,7 +75,7 @@ class RetrySchedule:
         """Keep the provider from being asked before this time, even in a new round."""
         self._barred_until[provider] = until
 
-    def started(self, provider: Hashable, now: float) -> None:
+    def record_start(self, provider: Hashable, now: float) -> None:
         """Record the start of a try."""
         self.tries[provider] += 1
         self._started_at[provider] = now
@@ -85,7 +85,7 @@ class RetrySchedule:
         """Give back a try that the supervisor itself cancelled."""
         self.tries[provider] = max(0, self.tries[provider] - 1)
 
-    def failed(
+    def record_failure(
         self,
         provider: Hashable,
         failure: Failure,
@@ -105,7 +105,7 @@ class RetrySchedule:
             self.bar(provider, now + failure.retry_after)
         self._livekit_would_retry.discard(provider)
 
-        if not failure.kind.is_worth_retrying or failure.retry_after > LONGEST_WAIT:
+        if not failure.kind.is_worth_retrying or failure.retry_after > MAX_RETRY_WAIT:
             self._retry_at[provider] = math.inf
             return
 
@@ -124,7 +124,7 @@ class RetrySchedule:
         is_in_window = quick_at < self._failing_since + self._window
         self._retry_at[provider] = quick_at if has_quick_try and is_in_window else livekit_at
 
-    def progressed(self) -> None:
+    def record_output(self) -> None:
         """Record that output is flowing again, so that a later failure gets a window of its own."""
         self._failing_since = None
         self._livekit_would_retry.clear()

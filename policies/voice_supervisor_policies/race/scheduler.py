@@ -57,7 +57,7 @@ class AttemptScheduler(Generic[P]):
             is_fit = entrant.role is Role.ABLE and entrant.is_repeatable
             is_benched = entrant.circuit_state is CircuitState.BENCHED
             is_well = not is_benched and entrant not in ledger.failing
-            is_free = entrant not in asked and ledger.retries.earliest(entrant) == -math.inf
+            is_free = entrant not in asked and ledger.retries.next_try_at(entrant) == -math.inf
             if is_fit and is_well and is_free:
                 return entrant
         return None
@@ -108,7 +108,7 @@ class AttemptScheduler(Generic[P]):
 
     def _may_join(self, entrant: Entrant[P], asked: set[Entrant[P]]) -> bool:
         ledger = self._ledger
-        if ledger.retries.earliest(entrant) == math.inf:
+        if ledger.retries.next_try_at(entrant) == math.inf:
             return False
         if entrant in asked:
             # Past the deadline, a provider is asked again while its earlier attempt runs on.
@@ -136,7 +136,7 @@ class AttemptScheduler(Generic[P]):
         return bool(ledger.failing) and not may_yet_serve
 
     def _joins_at(self, entrant: Entrant[P]) -> float:
-        return max([self._ledger.retries.earliest(entrant), *self._late_enough_times(entrant)])
+        return max([self._ledger.retries.next_try_at(entrant), *self._late_enough_times(entrant)])
 
     def _late_enough_times(self, entrant: Entrant[P]) -> list[float]:
         """When each attempt that holds this provider back will be late enough to let it join."""
@@ -184,20 +184,20 @@ class AttemptScheduler(Generic[P]):
 
         is_latest_try = ledger.retries.tries[entrant] == doubted.try_number
         is_running = any(attempt.entrant is entrant for attempt in ledger.running)
-        return is_latest_try and not is_running and ledger.retries.earliest(entrant) == -math.inf
+        return is_latest_try and not is_running and ledger.retries.next_try_at(entrant) == -math.inf
 
     def _second_request_at(self, attempt: RunningAttempt[P], *, has_backup: bool) -> float:
         """When the provider of the only awaited attempt is asked again. Infinite if it is not."""
         ledger = self._ledger
         entrant = attempt.entrant
-        if ledger.retries.tries[entrant] != 1 or ledger.retries.earliest(entrant) == math.inf:
+        if ledger.retries.tries[entrant] != 1 or ledger.retries.next_try_at(entrant) == math.inf:
             return math.inf
         if entrant.role is Role.LAST_RESORT or attempt.may_hear_a_noise:
             return math.inf
 
         # A change of voice is heard, so the same voice is hedged first if there is time for that.
         can_afford_hedge = ledger.is_speculative and self._hedge_budget.has_hedge
-        has_time = attempt.output_at is None and attempt.timeouts.late < attempt.timeouts.rare
+        has_time = attempt.output_at is None and attempt.timeouts.late < attempt.timeouts.very_late
         if self._keeps_voice and can_afford_hedge and has_time:
             return attempt.late_at
 

@@ -38,7 +38,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from voice_supervisor_policies.spans import Span, Spans, SpanState
+from voice_supervisor_policies.spans import Span, SpanState, SpanTracker
 
 BARGE_IN_SECONDS = 0.48
 """How much sound interrupts a reply, as in LiveKit, where no model has heard that sound."""
@@ -95,7 +95,9 @@ class TurnLedger:
     which audio to replay, and when a silence has lasted too long.
     """
 
-    def __init__(self, spans: Spans, is_muted: Callable[[], bool], *, takes_turns: bool) -> None:
+    def __init__(
+        self, spans: SpanTracker, is_muted: Callable[[], bool], *, takes_turns: bool
+    ) -> None:
         self.takes_turns = takes_turns
         """True if the model detects turns. False if the session commits each and asks to reply."""
         self.model_state = ModelTurnState.QUIET
@@ -141,7 +143,7 @@ class TurnLedger:
         """
         if self._open_span:
             return 0.0
-        latest = self._spans.latest
+        latest = self._spans.last_ended
         return position - latest.speech_end if latest else position
 
     def has_missed_speech(self, position: float) -> bool:
@@ -438,7 +440,7 @@ class TurnLedger:
         The line may be muted at a commit, before the VAD has heard a pause.
         """
         span = self._spans.speaking
-        return None if span is None or span.is_idle else span
+        return None if span is None or span.is_placeholder else span
 
     @property
     def _is_listening(self) -> bool:
@@ -482,7 +484,7 @@ class TurnLedger:
 
 def _voice_in(span: Span, start: float, end: float) -> float:
     """Return the seconds of voice that the span has between these positions."""
-    return max(0.0, span.unanswered(end)) - max(0.0, span.unanswered(start))
+    return max(0.0, span.unclaimed_voice(end)) - max(0.0, span.unclaimed_voice(start))
 
 
 def _is_over(turn: UserTurn, now: float) -> bool:

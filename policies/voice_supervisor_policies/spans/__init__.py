@@ -48,6 +48,6 @@ The modules:
 """
 
 from .span import Span, SpanState
-from .tracker import Spans
+from .tracker import SpanTracker
 
-__all__ = ["Span", "SpanState", "Spans"]
+__all__ = ["Span", "SpanState", "SpanTracker"]

@@ -10,7 +10,7 @@ from voice_supervisor_policies.transcript_overlap import drop_heard
 
 from .span import SHORTEST_GAP, SHORTEST_PHRASE, SHORTEST_WORD, Span, SpanState, TranscriptSource
 from .stream_progress import StreamProgress
-from .tracker import IDLE_AUDIO, Spans
+from .tracker import IDLE_AUDIO, SpanTracker
 from .transcript import Transcript, is_looping
 
 # A turn that a stream opens within this many seconds of new speech is about that speech.
@@ -25,7 +25,7 @@ class TranscriptMatcher:
     event arrived, and `now` is the time on the clock.
     """
 
-    def __init__(self, spans: Spans) -> None:
+    def __init__(self, spans: SpanTracker) -> None:
         self._spans = spans
         self._finals = spans.finals
 
@@ -159,7 +159,7 @@ class TranscriptMatcher:
         for span in self._spans.claimable:
             if span.speech_end <= start + SHORTEST_WORD / 2:
                 self._skip(span)
-            elif span.unanswered(start) >= SHORTEST_PHRASE and not span.untimed_words:
+            elif span.unclaimed_voice(start) >= SHORTEST_PHRASE and not span.untimed_words:
                 self._skip_head(span, start)
 
     def skip_gaps_within(self, transcript: Transcript, position: float) -> None:
@@ -204,7 +204,7 @@ class TranscriptMatcher:
             pauses=inside,
             is_gap=True,
         )
-        if gap.unanswered() < SHORTEST_GAP:
+        if gap.unclaimed_voice() < SHORTEST_GAP:
             return
 
         # The gap becomes a pause of the span's, so that it is asked about only once.

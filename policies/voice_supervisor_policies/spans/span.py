@@ -64,7 +64,7 @@ class Span:
     """Whether the stream's provider was sent it a second time, and found no words."""
     is_gap: bool = False
     """Whether it lies inside another span, between two of a transcript's words."""
-    is_idle: bool = False
+    is_placeholder: bool = False
     """Whether it only holds the place after a flush, and no voice has been heard in it yet."""
 
     @property
@@ -75,10 +75,10 @@ class Span:
     @property
     def is_scrap(self) -> bool:
         """Whether all that is left of it is a little voice after a final's range or a flush."""
-        is_remainder = self.is_partly_claimed or self.is_idle
-        return is_remainder and self.unanswered() < SHORTEST_PHRASE
+        is_remainder = self.is_partly_claimed or self.is_placeholder
+        return is_remainder and self.unclaimed_voice() < SHORTEST_PHRASE
 
-    def unanswered(self, until: float = math.inf) -> float:
+    def unclaimed_voice(self, until: float = math.inf) -> float:
         """Return the seconds of voice before `until` that no final has claimed.
 
         The result is negative if the claims reach beyond that voice.
@@ -98,7 +98,7 @@ class Span:
             for start, end in self.pauses.items()
             if end - start >= _SHORTEST_ENDING and start < until
         ]
-        totals = [max(0.0, self.unanswered(cut)) for cut in (*cuts, until)]
+        totals = [max(0.0, self.unclaimed_voice(cut)) for cut in (*cuts, until)]
         return [later - earlier for earlier, later in pairwise([0.0, *totals])]
 
     def claim(self, until: float) -> None:

@@ -21,7 +21,7 @@ BUFFER_NEARLY_FULL = 0.8
 _SCRAP_LIFETIME = 3.0  # seconds of quiet, after which no final will come for a scrap
 
 
-class Spans:
+class SpanTracker:
     """The open spans of one audio stream, oldest first.
 
     `CallerAudio` feeds it the VAD's events, and `TranscriptMatcher` applies a live stream's events
@@ -34,7 +34,7 @@ class Spans:
         """The seconds of audio that the replay buffer holds."""
         self.speaking: Span | None = None
         """The span that has started and not yet ended."""
-        self.latest: Span | None = None
+        self.last_ended: Span | None = None
         """The last span that ended, whatever has become of it."""
         self.ended: list[Span] = []
         """The spans that have ended and are still open."""
@@ -62,7 +62,7 @@ class Spans:
     @property
     def unclaimed(self) -> list[Span]:
         """The claimable spans that have voice in them, which the next final may be about."""
-        return [span for span in self.claimable if not span.is_idle]
+        return [span for span in self.claimable if not span.is_placeholder]
 
     @property
     def is_blocked(self) -> bool:
@@ -102,7 +102,7 @@ class Spans:
     def start_speech(self, start: float, speech_start: float) -> None:
         """Open a span. `start` includes the padding before the voice."""
         turn = self._turn_of(speech_start)
-        start = max(start, self.latest.end if self.latest else 0.0)
+        start = max(start, self.last_ended.end if self.last_ended else 0.0)
         awaits = TranscriptSource.STREAM if self.stream else TranscriptSource.REQUEST
         span = Span(start, max(start, speech_start), turn, awaits)
         self.speaking = span
@@ -120,7 +120,7 @@ class Spans:
         if span is None:
             return
         if start >= span.speech_start + SHORTEST_WORD:
-            span.is_idle = False
+            span.is_placeholder = False
         if end - start >= SHORTEST_WORD:
             span.pauses[round(start, 2)] = end
 
@@ -139,7 +139,7 @@ class Spans:
         span.speech_end = speech_end
         span.end = end
         span.ended_at = now
-        self.latest = span
+        self.last_ended = span
         self.pause_heard_at = now if is_flushed else None
         self.ended.append(span)
         self.close_claimed()
@@ -149,7 +149,7 @@ class Spans:
         self.end_speech(position, position, now, is_flushed=is_flushed)
         self.start_speech(position, position)
         assert self.speaking is not None
-        self.speaking.is_idle = is_flushed
+        self.speaking.is_placeholder = is_flushed
 
     def record_flush(self, now: float) -> None:
         """Record that the stream has been told that the speech is over."""
@@ -158,10 +158,10 @@ class Spans:
     def advance(self, position: float, now: float) -> bool:
         """Move on to `position`. Return True if the wait for the stream's words begins with it."""
         self.position = position
-        if self.speaking or not self.ended or self.latest is None:
+        if self.speaking or not self.ended or self.last_ended is None:
             return False
 
-        quiet = position - self.latest.speech_end
+        quiet = position - self.last_ended.speech_end
         if self.pause_heard_at is None and quiet >= TURN_GAP:
             self.pause_heard_at = now
             return True
@@ -221,7 +221,7 @@ class Spans:
         """Close each ended span whose voice the live stream's finals have claimed in full."""
         is_unfinished = self.stream is not None and self.stream.is_unfinished
         for span in list(self.ended):
-            is_claimed = span.is_partly_claimed and span.unanswered() <= SHORTEST_WORD
+            is_claimed = span.is_partly_claimed and span.unclaimed_voice() <= SHORTEST_WORD
             may_lack_last_words = is_unfinished and bool(span.untimed_words)
             if is_claimed and not may_lack_last_words:
                 self.close([span], SpanState.TRANSCRIBED)
@@ -242,12 +242,12 @@ class Spans:
     @property
     def _idle_start(self) -> float:
         """The earliest position at which speech may have begun that the VAD has yet to report."""
-        last_end = self.latest.end if self.latest else 0.0
+        last_end = self.last_ended.end if self.last_ended else 0.0
         return max(self.position - IDLE_AUDIO, last_end, min(self.finals.timed_to, self.position))
 
     def _turn_of(self, speech_start: float) -> int:
         """Return the number of the turn to which speech that starts there belongs."""
-        last = self.latest
+        last = self.last_ended
         if last is None:
             return 0
         is_new_turn = speech_start - last.speech_end >= TURN_GAP
@@ -270,4 +270,4 @@ def _blocks_later_finals(span: Span) -> bool:
     if span.was_silent_again:
         return False
     # Most turns have a moment's sound that the stream skips, so that is not waited for.
-    return span.unanswered() >= SHORTEST_PHRASE
+    return span.unclaimed_voice() >= SHORTEST_PHRASE

@@ -7,10 +7,10 @@ audio elsewhere. They only read the `SpanTracker`.
 
 from dataclasses import replace
 
-from voice_supervisor_policies.race.attempts import Stance
+from voice_supervisor_policies.race.attempts import AttemptActivity
 
 from .span import SHORTEST_PHRASE, Span, TranscriptSource
-from .tracker import BUFFER_NEARLY_FULL, TURN_GAP, Spans
+from .tracker import BUFFER_NEARLY_FULL, TURN_GAP, SpanTracker
 from .transcript import contains_most_words, contains_phrase
 
 TURN_HOLD = 3.0
@@ -21,18 +21,18 @@ LONGEST_HOLD = 10.0
 _FIRST_HOLD = 0.35  # seconds more for a stream that is showing words, until its latency is known
 
 
-def owed_since(spans: Spans, span: Span, *, has_standby: bool = False) -> float | None:
+def owed_since(spans: SpanTracker, span: Span, *, has_standby: bool = False) -> float | None:
     """Return when the wait for the span's words began, or None while silence may be right.
 
     `has_standby` says that a backup has been sent the same speech already.
     """
     stream = spans.stream
-    last = spans.latest
+    last = spans.last_ended
     if span.awaits is not TranscriptSource.STREAM or stream is None or last is None:
         return span.ended_at
 
     # A stream may wait out a pause that the VAD took for an ending.
-    if spans.speaking and not spans.speaking.is_idle:
+    if spans.speaking and not spans.speaking.is_placeholder:
         was_ignored = stream.noticed_to < span.speech_start
         is_nearly_lost = spans.position - span.start > BUFFER_NEARLY_FULL * spans.capacity
         is_earlier_turn = spans.speaking.turn > span.turn
@@ -48,7 +48,9 @@ def owed_since(spans: Spans, span: Span, *, has_standby: bool = False) -> float 
     return max(last.ended_at, spans.pause_heard_at - TURN_GAP / 2, updated_at)
 
 
-def extra_wait(spans: Spans, span: Span, *, takes_turns: bool, is_latency_known: bool) -> float:
+def extra_wait(
+    spans: SpanTracker, span: Span, *, takes_turns: bool, is_latency_known: bool
+) -> float:
     """Return the seconds for which a stream that has begun on the span may be holding the turn.
 
     `takes_turns` says that the session leaves it to the STT to end the caller's turn.
@@ -62,19 +64,19 @@ def extra_wait(spans: Spans, span: Span, *, takes_turns: bool, is_latency_known:
     return _FIRST_HOLD if has_shown_words and not is_latency_known else 0.0
 
 
-def stance_on(spans: Spans, span: Span) -> Stance:
+def stance_on(spans: SpanTracker, span: Span) -> AttemptActivity:
     """Return what the live stream makes of the span, which tells the race whether it may hedge."""
     stream = spans.stream
     if stream is None:
-        return Stance.LISTENING
+        return AttemptActivity.LISTENING
     if stream.interim:
-        return Stance.HEARING if stream.has_interim_grown else Stance.LISTENING
+        return AttemptActivity.HEARING if stream.has_interim_grown else AttemptActivity.LISTENING
     if not stream.is_turn_open and stream.declined_to > span.speech_start:
-        return Stance.DECLINING
-    return Stance.LISTENING
+        return AttemptActivity.DECLINING
+    return AttemptActivity.LISTENING
 
 
-def is_sound_wordless(spans: Spans, seconds: float) -> bool:
+def is_sound_wordless(spans: SpanTracker, seconds: float) -> bool:
     """Whether the stream has shown no words for the last sound, or for this much of its voice."""
     if spans.stream is None:
         return False
@@ -87,22 +89,22 @@ def is_sound_wordless(spans: Spans, seconds: float) -> bool:
     if words_to < span.speech_start and not span.is_partly_claimed:
         return True
     since_last_words = replace(span, claimed_to=words_to)
-    return since_last_words.unanswered(spans.position) >= seconds
+    return since_last_words.unclaimed_voice(spans.position) >= seconds
 
 
-def may_lose_words(spans: Spans) -> bool:
+def may_lose_words(spans: SpanTracker) -> bool:
     """Whether dropping the ended spans would lose more than a noise that a stream declined."""
     for span in spans.ended:
-        if span.unanswered() < SHORTEST_PHRASE:
+        if span.unclaimed_voice() < SHORTEST_PHRASE:
             continue
         if span.awaits is TranscriptSource.REQUEST:
             return True
-        if stance_on(spans, span) is not Stance.DECLINING:
+        if stance_on(spans, span) is not AttemptActivity.DECLINING:
             return True
     return False
 
 
-def has_stream_given(spans: Spans, span: Span, text: str, held_text: str) -> bool:
+def has_stream_given(spans: SpanTracker, span: Span, text: str, held_text: str) -> bool:
     """Whether the live stream did give `text` for the span after all, under times that misled.
 
     `held_text` is the text of the stream's finals that are being held back.

@@ -106,7 +106,7 @@ def mono(frame: rtc.AudioFrame) -> Pcm:
     return pcm if channels == 1 else pcm.reshape(-1, channels).mean(axis=1).astype(np.int16)
 
 
-def level(frame: rtc.AudioFrame) -> float:
+def rms_level(frame: rtc.AudioFrame) -> float:
     """Return the frame's loudness as the root mean square of its samples, from 0 to 32,768."""
     samples = np.frombuffer(frame.data, np.int16).astype(np.float32)
     return math.sqrt(samples.dot(samples) / len(samples)) if len(samples) else 0.0

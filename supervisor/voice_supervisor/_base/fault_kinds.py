@@ -42,7 +42,7 @@ class Rejection:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Damage:
+class AudioDamage:
     """How a fault spoils the audio of a TTS request. The defaults leave it unharmed."""
 
     gain: float = 1
@@ -77,19 +77,19 @@ class FaultTraits:
     """The argument of `Fault` that applies to this kind, if one does."""
     needs_wire: bool = False
     """Whether it needs a real connection, in which case only the simulator offers it."""
-    damage: Damage = field(default_factory=Damage)
+    damage: AudioDamage = field(default_factory=AudioDamage)
 
 
-def invalid(message: str, code: str | None = None, status: int = 400) -> Rejection:
+def invalid_request(message: str, code: str | None = None, status: int = 400) -> Rejection:
     """Build a rejection of the type `invalid_request_error`."""
     return Rejection(status, "invalid_request_error", code, message)
 
 
-def _tts_fault(damage: Damage) -> FaultTraits:
+def _tts_fault(damage: AudioDamage) -> FaultTraits:
     return FaultTraits(only_for="tts", damage=damage)
 
 
-FILTERED = invalid("The content was filtered.", "content_filter")
+FILTERED = invalid_request("The content was filtered.", "content_filter")
 # Played as samples, this lasts a second or more, so that it does not merely count as too short.
 _ERROR_BODY = b'{"error": {"message": "%s"}}\n' % (b"The voice is not available now. " * 4000)
 
@@ -98,12 +98,12 @@ KINDS = {
     "429": FaultTraits(
         Rejection(429, "requests", "rate_limit_exceeded", "Rate limit reached."), takes="seconds"
     ),
-    "401": FaultTraits(invalid("The API key is not valid.", "invalid_api_key", 401)),
-    "403": FaultTraits(invalid("Access is denied.", "permission_denied", 403)),
+    "401": FaultTraits(invalid_request("The API key is not valid.", "invalid_api_key", 401)),
+    "403": FaultTraits(invalid_request("Access is denied.", "permission_denied", 403)),
     "no-credit": FaultTraits(
         Rejection(429, "insufficient_quota", "insufficient_quota", "No credit is left.")
     ),
-    "model-gone": FaultTraits(invalid("The model does not exist.", "model_not_found", 404)),
+    "model-gone": FaultTraits(invalid_request("The model does not exist.", "model_not_found", 404)),
     "refused": FaultTraits(),
     "hang": FaultTraits(),
     "slow": FaultTraits(takes="seconds"),
@@ -112,7 +112,9 @@ KINDS = {
     "drop": FaultTraits(takes="after"),
     "stall": FaultTraits(takes="after"),
     "cut": FaultTraits(takes="after"),
-    "too-long": FaultTraits(invalid("The context is too long.", "context_length_exceeded"), "llm"),
+    "too-long": FaultTraits(
+        invalid_request("The context is too long.", "context_length_exceeded"), "llm"
+    ),
     "filtered": FaultTraits(FILTERED, "llm"),
     "bad-tool-json": FaultTraits(only_for="llm"),
     "unknown-tool": FaultTraits(only_for="llm"),
@@ -122,12 +124,12 @@ KINDS = {
     "filler": FaultTraits(only_for="llm", takes="after"),
     "ellipsis": FaultTraits(only_for="llm"),
     "filtered-history": FaultTraits(only_for="llm"),
-    "silent": _tts_fault(Damage(gain=0)),
-    "faint": _tts_fault(Damage(gain=0.001)),
-    "stutter": _tts_fault(Damage(delay=1.6)),
-    "runs-on": _tts_fault(Damage(silence_after=60)),
-    "too-short": _tts_fault(Damage(ends_at=0.15)),
-    "not-audio": _tts_fault(Damage(ends_at=0, bytes_after=_ERROR_BODY)),
+    "silent": _tts_fault(AudioDamage(gain=0)),
+    "faint": _tts_fault(AudioDamage(gain=0.001)),
+    "stutter": _tts_fault(AudioDamage(delay=1.6)),
+    "runs-on": _tts_fault(AudioDamage(silence_after=60)),
+    "too-short": _tts_fault(AudioDamage(ends_at=0.15)),
+    "not-audio": _tts_fault(AudioDamage(ends_at=0, bytes_after=_ERROR_BODY)),
     "deaf": FaultTraits(only_for="realtime", takes="after"),
     "drop-in-speech": FaultTraits(only_for="realtime", takes="after"),
     "drop-in-tool": FaultTraits(only_for="realtime"),
@@ -139,16 +141,16 @@ KINDS = {
     # an error event inside the stream
     "error-event": FaultTraits(only_for="llm", takes="after", needs_wire=True),
     "tool-use-failed": FaultTraits(
-        invalid("Failed to call a function.", "tool_use_failed"), "llm", needs_wire=True
+        invalid_request("Failed to call a function.", "tool_use_failed"), "llm", needs_wire=True
     ),
     "drop-after-tool": FaultTraits(only_for="llm", needs_wire=True),  # once a tool call is whole
     "restart": FaultTraits(only_for="llm", needs_wire=True),  # a half-said reply begins again
-    "400": FaultTraits(invalid("The request is not valid."), needs_wire=True),
+    "400": FaultTraits(invalid_request("The request is not valid."), needs_wire=True),
 }
 """Every kind of fault, by name. `Fault` describes those that need no real connection."""
 PLUGIN_KINDS = [name for name, kind in KINDS.items() if not kind.needs_wire]
 """The kinds that a wrapper around a plugin can act out."""
-PART_WAY = [name for name, kind in KINDS.items() if kind.takes == "after"]
+MID_STREAM_KINDS = [name for name, kind in KINDS.items() if kind.takes == "after"]
 """The kinds that strike part-way through a stream, at the point that `after` gives."""
 _DEFAULT_RETRY_AFTER_SECONDS = 20.0
 
@@ -208,9 +210,13 @@ class Fault:
         return {"Retry-After": f"{seconds:g}"}
 
     @property
-    def damage(self) -> Damage:
+    def damage(self) -> AudioDamage:
         """What the fault does to the audio of a TTS."""
-        return Damage(ends_at=self.after) if self.kind in PART_WAY else KINDS[self.kind].damage
+        return (
+            AudioDamage(ends_at=self.after)
+            if self.kind in MID_STREAM_KINDS
+            else KINDS[self.kind].damage
+        )
 
     def hits(self, request: int) -> bool:
         """Whether the fault applies to the request with this number, counted from 1."""
@@ -226,8 +232,8 @@ class Fault:
 
     def _check_after(self) -> None:
         _check_amount("after", self.after)
-        if self.after and self.kind not in PART_WAY:
-            part_way = [kind for kind in PART_WAY if kind in self._kinds]
+        if self.after and self.kind not in MID_STREAM_KINDS:
+            part_way = [kind for kind in MID_STREAM_KINDS if kind in self._kinds]
             raise ValueError(f"after= is for the faults {part_way}, not {self.kind!r}")
 
     def _check_seconds(self) -> None:

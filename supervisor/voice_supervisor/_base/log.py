@@ -36,7 +36,7 @@ log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
 )
 
 
-def describe(error: BaseException, *, with_message: bool = False) -> dict[str, str]:
+def exception_fields(error: BaseException, *, with_message: bool = False) -> dict[str, str]:
     """Return log fields that give an exception's type and where it was raised.
 
     Its message may quote the caller, so it is included, with keys masked, only if `with_message`.
@@ -49,9 +49,9 @@ def describe(error: BaseException, *, with_message: bool = False) -> dict[str, s
     return fields
 
 
-def log_own_failure(part: str, error: BaseException) -> None:
+def log_internal_error(part: str, error: BaseException) -> None:
     """Log an unexpected error in the supervisor itself. `part` says where it happened."""
-    log.error("internal_error", part=part, **describe(error))
+    log.error("internal_error", part=part, **exception_fields(error))
 
 
 @contextmanager
@@ -66,6 +66,6 @@ def log_and_suppress(part: str) -> Iterator[None]:
         task = asyncio.current_task()
         if task and task.cancelling():
             raise
-        log_own_failure(part, error)  # Something that the block awaited was cancelled.
+        log_internal_error(part, error)  # Something that the block awaited was cancelled.
     except Exception as error:
-        log_own_failure(part, error)
+        log_internal_error(part, error)

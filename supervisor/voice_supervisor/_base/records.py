@@ -12,7 +12,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, Literal
 
 from voice_supervisor_policies.budget import Limit as Limit
-from voice_supervisor_policies.escalation import EscalationOutcome
+from voice_supervisor_policies.escalation import EscalationOutcome as EscalationOutcome
 from voice_supervisor_policies.race.attempts import Outcome as Outcome
 
 if TYPE_CHECKING:

@@ -81,19 +81,19 @@ def causes(error: BaseException | None, *, contexts: bool = True) -> Iterator[Ba
         error = error.__cause__ or (error.__context__ if contexts else None)
 
 
-def scrub(error: BaseException) -> None:
+def mask_exception(error: BaseException) -> None:
     """Mask secrets in an exception and its causes.
 
     This is done in place, because LiveKit and the application are given this very exception.
     """
     for cause in causes(error):
-        cause.args = masked(cause.args)
+        cause.args = mask_value(cause.args)
         for name in _ERROR_FIELDS:
             if name in vars(cause):
-                setattr(cause, name, masked(getattr(cause, name)))
+                setattr(cause, name, mask_value(getattr(cause, name)))
 
 
-def masked(value: Any) -> Any:
+def mask_value(value: Any) -> Any:
     """Return a copy of a string, container, SDK model or aiohttp request with secrets masked.
 
     Any other value is returned as it is.
@@ -101,11 +101,11 @@ def masked(value: Any) -> Any:
     if isinstance(value, str):
         return mask(value)
     if isinstance(value, dict):
-        return {masked(key): masked(item) for key, item in value.items()}
+        return {mask_value(key): mask_value(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(masked, value))
+        return type(value)(map(mask_value, value))
     if isinstance(value, BaseModel):
-        return value.model_copy(update={name: masked(item) for name, item in value if item})
+        return value.model_copy(update={name: mask_value(item) for name, item in value if item})
     if hasattr(value, "real_url") and hasattr(value, "_replace"):  # aiohttp's `RequestInfo`
         url = type(value.url)(mask(str(value.url)), encoded=True)
         return value._replace(url=url, real_url=url, headers={})
@@ -122,15 +122,15 @@ def mask_log_record(record: logging.LogRecord) -> bool:
         _mask_message(record)
         _mask_extra_fields(record)
     except Exception:  # The record is malformed. Raising would break the code that logged it.
-        record.msg = masked(record.msg)
-        record.args = masked(record.args)
+        record.msg = mask_value(record.msg)
+        record.args = mask_value(record.args)
     return True
 
 
 def _mask_traceback(record: logging.LogRecord) -> None:
     if not record.exc_info or not record.exc_info[1]:
         return
-    scrub(record.exc_info[1])
+    mask_exception(record.exc_info[1])
 
     # Scrubbing cannot reach notes, exception groups or a custom `__str__`. If a secret is left, the
     # exception is replaced by its text, which is then masked along with the extra fields.

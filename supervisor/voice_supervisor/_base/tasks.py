@@ -10,7 +10,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
-from .log import describe, log
+from .log import exception_fields, log
 
 T = TypeVar("T")
 
@@ -137,4 +137,4 @@ class Tasks:
         if task.cancelled():
             return
         if error := task.exception():
-            log.error("task_failed", **describe(error))
+            log.error("task_failed", **exception_fields(error))

@@ -9,7 +9,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-UNICODE = ("utf-8", "utf-16le", "utf-16be")
+UNICODE_ENCODINGS = ("utf-8", "utf-16le", "utf-16be")
 """The encodings that `read_text` accepts by default."""
 _MAX_DEPTH = 16  # No real file comes near this.
 
@@ -19,7 +19,9 @@ _KEY_PART = r"""[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 _DEEP_KEY = re.compile(rf"(?:^|[\[{{,])(?:{_KEY_PART}\.){{{_MAX_DEPTH}}}", re.M)
 
 
-def read_text(file: Path, *, largest_kb: int, encodings: tuple[str, ...] = UNICODE) -> str:
+def read_text(
+    file: Path, *, largest_kb: int, encodings: tuple[str, ...] = UNICODE_ENCODINGS
+) -> str:
     """Return a file's text, with every line ending turned into a newline.
 
     Args:

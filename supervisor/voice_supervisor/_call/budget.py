@@ -14,13 +14,13 @@ from typing import Any
 from livekit.agents import APIError, ErrorEvent
 from structlog.stdlib import BoundLogger
 
-from voice_supervisor._base.log import describe
+from voice_supervisor._base.log import exception_fields
 from voice_supervisor._base.records import Attempt, LostTurn, Modality, Record
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Limits
 from voice_supervisor._livekit.required import ModelError, SessionHandle
 from voice_supervisor._providers.diagnosis import AllProvidersFailed
-from voice_supervisor_policies.budget import RATE_WINDOW, Budget, Limit
+from voice_supervisor_policies.budget import RATE_WINDOW, ErrorBudget, Limit
 from voice_supervisor_policies.failures import Kind
 
 from .escalation import Escalation
@@ -63,7 +63,7 @@ class ModalityBudget:
         self.served_at = -math.inf
         """When a turn was last served."""
 
-        self._budget = Budget(limits.max_unrecoverable_errors, limits.max_outage_seconds)
+        self._budget = ErrorBudget(limits.max_unrecoverable_errors, limits.max_outage_seconds)
         self._error_type = error_type
         self._handle = handle
         self._escalation = escalation
@@ -81,7 +81,7 @@ class ModalityBudget:
         """Whether the call is with the hooks for any reason, or has been handed off or ended."""
         return self._escalation.is_under_way
 
-    def tolerate(self, lost_turns: int) -> None:
+    def set_tolerance(self, lost_turns: int) -> None:
         """Set how many turns in a row may be lost."""
         self._budget = replace(self._budget, tolerated=lost_turns)
 
@@ -94,12 +94,12 @@ class ModalityBudget:
 
     # What the models report
 
-    def served(self) -> None:
+    def record_served(self) -> None:
         """Record a turn that got real output, which ends any outage and run of lost turns."""
         self._budget = self._budget.after_output()
         self.served_at = now()
 
-    def was_rightly_silent(self) -> None:
+    def end_outage(self) -> None:
         """Record that a provider is up, though it may have had nothing to say. An outage ends."""
         self._budget = self._budget.after_right_silence()
 
@@ -107,7 +107,7 @@ class ModalityBudget:
         """Take back the latest lost turn, which has been answered after all."""
         self._budget = self._budget.after_late_answer()
 
-    def lose(self, lost: AllProvidersFailed, model: Any, *, counts: bool) -> bool:
+    def record_loss(self, lost: AllProvidersFailed, model: Any, *, counts: bool) -> bool:
         """Record that no provider could serve a request. Return whether that cost a turn.
 
         Args:
@@ -138,7 +138,7 @@ class ModalityBudget:
             self._escalate("known_outage")
         return counts
 
-    def break_down(self, error: Exception, model: Any) -> None:
+    def escalate_internal_error(self, error: Exception, model: Any) -> None:
         """Escalate the call, because a failure of our own has stopped this modality for good."""
         self._internal_error = error
         self._model = model
@@ -192,7 +192,7 @@ class ModalityBudget:
         try:
             session.emit("error", ErrorEvent(error=error, source=self._model))
         except TypeError as bug:  # the only kind that LiveKit lets out of a handler
-            self._log.error("hook_failed", hook="session.on('error')", **describe(bug))
+            self._log.error("hook_failed", hook="session.on('error')", **exception_fields(bug))
         return error.recoverable
 
     def _is_down_for_other_calls(self, lost: AllProvidersFailed) -> bool:

@@ -24,7 +24,7 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Attempt, Decision, EscalationEnded, Incident, Source
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._events.hooks import HandoffHook, Hooks
-from voice_supervisor._livekit.required import ModelError, SessionHandle, leave_for_others
+from voice_supervisor._livekit.required import ModelError, SessionHandle, prepare_for_takeover
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Limit
 from voice_supervisor_policies.escalation import EscalationPolicy, EscalationState
@@ -187,7 +187,7 @@ class Escalation:
         """Close the session, and keep the room for whoever has the caller."""
         session = self._handle.session
         with log_and_suppress("escalation"):
-            leave_for_others(session)
+            prepare_for_takeover(session)
         session.shutdown(drain=True)  # whatever the hook said is heard to its end
 
     async def _end_call(self, source: EscalationSource, incident: Incident) -> None:

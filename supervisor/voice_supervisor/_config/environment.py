@@ -14,7 +14,7 @@ from dotenv.main import DotEnv
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-from voice_supervisor._base.text_files import UNICODE, read_text
+from voice_supervisor._base.text_files import UNICODE_ENCODINGS, read_text
 
 from .values import unquote
 
@@ -59,7 +59,9 @@ def _read_env_file() -> dict[str, str]:
 
     try:
         # Windows PowerShell's `>` writes UTF-16, and older editors write the ANSI code page.
-        text = read_text(Path(".env"), largest_kb=_MAX_ENV_FILE_KB, encodings=(*UNICODE, "cp1252"))
+        text = read_text(
+            Path(".env"), largest_kb=_MAX_ENV_FILE_KB, encodings=(*UNICODE_ENCODINGS, "cp1252")
+        )
     except (FileNotFoundError, IsADirectoryError):  # a virtualenv is sometimes called .env
         return {}
     except OSError as error:

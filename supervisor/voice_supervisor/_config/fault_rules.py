@@ -50,9 +50,9 @@ class FaultRule:
 def parse_rules(value: object) -> tuple[FaultRule, ...]:
     """Parse a list of rules. An item such as `off` stands for no rule."""
     rules = []
-    for position, item in enumerate(values.items(value), start=1):
+    for position, item in enumerate(values.parse_list(value), start=1):
         if str(item).lower() not in ("off", "none", "false"):
-            with values.within(f"fault {position}"):
+            with values.error_prefix(f"fault {position}"):
                 rules.append(_parse_rule(str(item)))
     return tuple(rules)
 

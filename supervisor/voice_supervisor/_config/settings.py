@@ -28,7 +28,7 @@ from .values import Count, Duration, DurationOrZero, HedgeAfter, PositiveCount, 
 
 __all__ = ["Limits", "Settings", "SettingsError"]
 
-Check = Literal[
+OutputCheck = Literal[
     "faint", "stutter", "runs_on", "too_short", "not_audio",
     "tool_markup", "reasoning", "loop", "filler", "filtered_history",
 ]  # fmt: skip
@@ -42,7 +42,7 @@ def _default_providers(modality: Modality) -> tuple[ProviderSpec, ...]:
 
 def _parse_subset(choices: tuple[str, ...], value: object) -> frozenset[str]:
     """Parse a list of some of the choices, or `all`, or `none`."""
-    names = frozenset(str(item).lower().replace("-", "_") for item in values.items(value))
+    names = frozenset(str(item).lower().replace("-", "_") for item in values.parse_list(value))
     if not names <= {*choices, "all", "none"}:
         raise ValueError(f"use all, or any of {', '.join(choices)}")
     return frozenset(choices) if "all" in names else names - {"none"}
@@ -79,7 +79,9 @@ _Providers = Annotated[tuple[ProviderSpec, ...], BeforeValidator(parse_specs)]
 _Phone = Annotated[str, BeforeValidator(addresses.phone)]
 _Store = Annotated[StoreURL, pydantic.PlainValidator(StoreURL.parse), pydantic.PlainSerializer(str)]
 _Notices = Annotated[frozenset[Notice], BeforeValidator(partial(_parse_subset, get_args(Notice)))]
-_Checks = Annotated[frozenset[Check], BeforeValidator(partial(_parse_subset, get_args(Check)))]
+_Checks = Annotated[
+    frozenset[OutputCheck], BeforeValidator(partial(_parse_subset, get_args(OutputCheck)))
+]
 
 # Each key is a setting that is required once the setting beside it is set.
 _NEEDED_BY = {"dial_trunk_id": "dial_to", "webhook_secret": "webhook_url"}
@@ -248,11 +250,11 @@ class Settings(pydantic.BaseModel):
                 raise SettingsError(f"{name}: {_no_such_setting(name, spell=str)}")
 
         try:
-            super().__init__(**from_environment(type(self)) | values)
+            super().__init__(**read_raw_settings(type(self)) | values)
         except pydantic.ValidationError as error:
             first_error = error.errors()[0]
             name = str(first_error["loc"][0])
-            as_typed = name if name in values else variable(name)
+            as_typed = name if name in values else variable_name(name)
             fix = first_error["msg"].removeprefix("Value error, ")
             raise SettingsError(f"{as_typed}: {fix}") from None
 
@@ -268,9 +270,9 @@ class Settings(pydantic.BaseModel):
 
     def _limits_for(self, modality: Modality) -> Limits:
         """Return one modality's limits, with defaults for those that the user has not set."""
-        return Limits(**self._set_for(modality))
+        return Limits(**self._limits_set_for(modality))
 
-    def _set_for(self, modality: Modality) -> dict[str, Any]:
+    def _limits_set_for(self, modality: Modality) -> dict[str, Any]:
         """Return only those of a modality's limits that the user has set, by name."""
         limits = {}
         for limit in fields(Limits):
@@ -285,7 +287,7 @@ class Settings(pydantic.BaseModel):
         return cast("tuple[ProviderSpec, ...]", getattr(self, f"{modality}_providers"))
 
 
-def variable(name: str) -> str:
+def variable_name(name: str) -> str:
     """Return the name of the environment variable for a field of `Settings`."""
     return PREFIX + name.upper()
 
@@ -297,7 +299,7 @@ _KUBERNETES_NAME = re.compile(
 )
 
 
-def from_environment(settings: type[Settings] = Settings) -> dict[str, str]:
+def read_raw_settings(settings: type[Settings] = Settings) -> dict[str, str]:
     """Return the unparsed text of each setting in the environment or `.env`, by field name.
 
     Unlike pydantic-settings, this raises `SettingsError` for a misspelt name, which would
@@ -311,8 +313,8 @@ def from_environment(settings: type[Settings] = Settings) -> dict[str, str]:
                 continue
 
             name = match["name"].lower()
-            if name not in settings.model_fields or typed_name.upper() != variable(name):
-                raise SettingsError(f"{match[0]}: {_no_such_setting(name, spell=variable)}")
+            if name not in settings.model_fields or typed_name.upper() != variable_name(name):
+                raise SettingsError(f"{match[0]}: {_no_such_setting(name, spell=variable_name)}")
             if text:
                 texts[name] = text
     return texts

@@ -78,7 +78,7 @@ def parse_spec(text: str) -> ProviderSpec:
 
 def parse_specs(value: object) -> tuple[ProviderSpec, ...]:
     """Parse a chain: a list of at least one provider, or `off` for an empty chain."""
-    items = values.items(value)
+    items = values.parse_list(value)
     if not items:
         raise ValueError("name at least one provider, as vendor/model, or write off")
     if len(items) == 1 and str(items[0]).lower() == "off":
@@ -86,7 +86,7 @@ def parse_specs(value: object) -> tuple[ProviderSpec, ...]:
 
     specs = []
     for position, item in enumerate(items, start=1):
-        with values.within(f"provider {position}"):
+        with values.error_prefix(f"provider {position}"):
             specs.append(item if isinstance(item, ProviderSpec) else parse_spec(str(item)))
     return tuple(specs)
 
@@ -142,5 +142,5 @@ class Provider:
         for option, parse in OWN_OPTIONS.items():
             value = getattr(self, option)
             if value is not None:
-                with values.within(f"Provider({option}=...)"):
+                with values.error_prefix(f"Provider({option}=...)"):
                     object.__setattr__(self, option, parse(value))  # the dataclass is frozen

@@ -52,7 +52,7 @@ class StoreURL(SecretStr):
         """Whether other processes can see the store, which is true of all but `memory://`."""
         return self.scheme != "memory"
 
-    def hide_in(self, text: str) -> str:
+    def mask_password_in(self, text: str) -> str:
         """Return the text, such as a client's error message, with this URL's password masked."""
         if self.scheme == "sqlite":
             return text

@@ -53,7 +53,7 @@ def text_of(value: object) -> str:
 
 
 @contextmanager
-def within(place: str) -> Iterator[None]:
+def error_prefix(place: str) -> Iterator[None]:
     """Put `place` in front of the message of any `ValueError` that the block raises."""
     try:
         yield
@@ -61,7 +61,7 @@ def within(place: str) -> Iterator[None]:
         raise ValueError(f"{place}: {error}") from None
 
 
-def items(value: object) -> list[object]:
+def parse_list(value: object) -> list[object]:
     """Return a list's items, from a collection or from text split at commas and line breaks."""
     if isinstance(value, list | tuple | set | frozenset):
         return list(value)
@@ -95,7 +95,7 @@ def parse_options(query: str, parse_value: Callable[[str, str], object]) -> dict
         if name in options:
             raise ValueError(f"{name} is given twice; remove one")
 
-        with within(name):
+        with error_prefix(name):
             value = parse_value(name, percent_decode(unquote(text)))
         if value is not None:
             options[name] = value

@@ -14,7 +14,7 @@ from contextvars import Context, ContextVar, copy_context
 from typing import Any, TypeVar
 
 from voice_supervisor._base.entry_points import installed
-from voice_supervisor._base.log import describe, log
+from voice_supervisor._base.log import exception_fields, log
 from voice_supervisor._base.records import Crash, Decision, Incident, Record
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._config.settings import Settings
@@ -74,11 +74,11 @@ class Hooks:
         self._context = self._context or copy_context()
 
     def add_handoff(self, hook: HandoffHook) -> None:
-        self.handoffs.append(checked(hook))
+        self.handoffs.append(validate_hook(hook))
 
     def observe(self, observer: Observer, wants: Callable[[Record], bool] = lambda _: True) -> None:
         """Add an observer of each record for which `wants` returns true."""
-        self._observers.append((wants, checked(observer)))
+        self._observers.append((wants, validate_hook(observer)))
 
     def emit(self, record: Record) -> None:
         """Give a record to its observers. Sync ones run at once, and async ones in tasks."""
@@ -147,7 +147,7 @@ class Hooks:
         return self._tasks.spawn(await_result(), context)
 
     def _log_error(self, event: str, hook: Observer, error: BaseException) -> None:
-        fields = describe(error, with_message=self._settings.log_transcripts)
+        fields = exception_fields(error, with_message=self._settings.log_transcripts)
         self._log.error(event, hook=_name_of(hook), **fields)
 
 
@@ -156,7 +156,7 @@ def seconds_needed(hook: object) -> float:
     return hook.needs_seconds if isinstance(hook, SlowHook) else 0.0
 
 
-def checked(hook: Observer) -> Any:
+def validate_hook(hook: Observer) -> Any:
     """Return the hook, or raise `TypeError` if it cannot be called with one argument.
 
     Such a mistake would otherwise show only in an outage, when the hook is first called.
@@ -182,7 +182,7 @@ def metric_observers(settings: Settings) -> list[Callable[[Record], None]]:
     try:
         return [entry.load()() for entry in installed("observers").values()]
     except Exception as error:  # such as a full disk under PROMETHEUS_MULTIPROC_DIR
-        log.error("metrics_failed", **describe(error, with_message=True))
+        log.error("metrics_failed", **exception_fields(error, with_message=True))
         return []
 
 

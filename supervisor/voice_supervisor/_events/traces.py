@@ -46,4 +46,4 @@ class TraceSpans:
 def _start_span(name: str, **fields: str | int) -> Span:
     """Start a span whose name and attributes have our prefix, with any keys masked."""
     attributes = {_PREFIX + field: value for field, value in fields.items()}
-    return tracer.start_span(_PREFIX + name, attributes=secrets.masked(attributes))
+    return tracer.start_span(_PREFIX + name, attributes=secrets.mask_value(attributes))

@@ -9,7 +9,7 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.tasks import Alarm, now
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
-from voice_supervisor_policies.race.attempts import RunningAttempt, Stance
+from voice_supervisor_policies.race.attempts import AttemptActivity, RunningAttempt
 
 from .work import AttemptReporter
 
@@ -22,8 +22,8 @@ class AttemptTask(AttemptReporter[T]):
     """The task that runs one attempt for a `RaceDriver`, and the reporter that it is given.
 
     It also holds back a *standby*, which is an attempt that was started ahead of need. The task
-    waits in `admitted`, so its answer stays unread in the plugin's own stream. Its metrics are kept
-    here, and the session sees them only if the standby is admitted.
+    waits in `wait_until_admitted`, so its answer stays unread in the plugin's own stream. Its
+    metrics are kept here, and the session sees them only if the standby is admitted.
     """
 
     task: asyncio.Task[None]
@@ -55,7 +55,7 @@ class AttemptTask(AttemptReporter[T]):
 
     # For the attempt
 
-    async def admitted(self) -> None:
+    async def wait_until_admitted(self) -> None:
         if self.is_standby:
             await self._admission.wait()
 
@@ -65,7 +65,7 @@ class AttemptTask(AttemptReporter[T]):
     def alive(self, seconds: float = 0.0) -> None:
         self.attempt.alive_until = now() + seconds
 
-    def stance(self, stance: Stance) -> None:
+    def set_activity(self, stance: AttemptActivity) -> None:
         self.attempt.activity = stance
         self._alarm.ring_soon()
 

@@ -62,7 +62,7 @@ class Chain:
         self.modality = candidates[0].modality
         self.limits = settings._limits_for(self.modality)
         """This modality's limits, with the defaults filled in."""
-        self.set_by_user = settings._set_for(self.modality)
+        self.set_by_user = settings._limits_set_for(self.modality)
         """Only those of the limits that the user has set, by name."""
         self.rules = RaceRules(
             rounds=self.limits.max_rounds,
@@ -99,7 +99,7 @@ class Chain:
         return self.serving or self.built[0]
 
     @property
-    def kept(self) -> Candidate | None:
+    def preferred(self) -> Candidate | None:
         """The provider to stay with where the caller would notice a change, as of a voice.
 
         That is the serving one, unless it only beat a provider that has proved slow by nature.
@@ -112,13 +112,13 @@ class Chain:
     @property
     def has_standby(self) -> bool:
         """Whether the settings give each request to the current provider a standby."""
-        return len(self.built) > 1 and self.chosen_for(self.current).get("hedge_after") == 0
+        return len(self.built) > 1 and self.user_limits_for(self.current).get("hedge_after") == 0
 
-    def standing(self, candidate: Candidate) -> CircuitState:
+    def circuit_state(self, candidate: Candidate) -> CircuitState:
         """The state of the provider's circuit breaker, for this call."""
-        return self._health.standing(candidate)
+        return self._health.circuit_state(candidate)
 
-    def is_pace_known(self, candidate: Candidate) -> bool:
+    def is_latency_known(self, candidate: Candidate) -> bool:
         """Whether the provider's first output has ever been timed, in this call or another."""
         return self._health.entry(candidate).first_output.samples > 0
 
@@ -156,9 +156,9 @@ class Chain:
         self._wake_last_resorts()
 
         order, starters = order_by_health(
-            [self.standing(candidate) for candidate in fit],
+            [self.circuit_state(candidate) for candidate in fit],
             prefer=fit.index(prefer) if prefer in fit else None,
-            race_suspects=self.chosen_for(fit[0]).get("hedge_after") != "off",
+            race_suspects=self.user_limits_for(fit[0]).get("hedge_after") != "off",
         )
         return Lineup([fit[index] for index in order] + unfit, starters)
 
@@ -168,7 +168,7 @@ class Chain:
             return self.rules
         return replace(self.rules, livekit_pauses=retry_pauses(options))
 
-    def chosen_for(self, candidate: Candidate) -> dict[str, Any]:
+    def user_limits_for(self, candidate: Candidate) -> dict[str, Any]:
         """Return the limits that the user has set for this provider or its modality, by name."""
         return self.set_by_user | candidate.own_limits
 
@@ -180,7 +180,7 @@ class Chain:
         `timeout` is that of the request's `conn_options`, and `weight` is its `Work.weight`.
         """
         entry = self._health.entry(candidate)
-        chosen = self.chosen_for(candidate)
+        chosen = self.user_limits_for(candidate)
         limits_from = partial(
             timeouts_for,
             weight=weight,
@@ -196,7 +196,7 @@ class Chain:
     def conn_options(self, candidate: Candidate, asked: APIConnectOptions) -> APIConnectOptions:
         """Return the options to give the provider's plugin in place of those that were `asked`."""
         timeout = max(asked.timeout, candidate.profile.least_timeout)
-        deadline = self.chosen_for(candidate).get("turn_deadline")
+        deadline = self.user_limits_for(candidate).get("turn_deadline")
         if deadline is not None:
             timeout = max(timeout, deadline + _PLUGIN_TIMEOUT_MARGIN)
         # Only the supervisor retries. A plugin's own retries would multiply, and repeat a reply.
@@ -204,7 +204,9 @@ class Chain:
 
     # Latency
 
-    def learn(self, candidate: Candidate, seconds: float, *, was_beaten: bool = False) -> None:
+    def record_first_output(
+        self, candidate: Candidate, seconds: float, *, was_beaten: bool = False
+    ) -> None:
         """Record the time to a first output. `was_beaten` says that a hedge answered sooner."""
         with log_and_suppress("health"):
             self._health.record_first_output(candidate, seconds, was_beaten=was_beaten)
@@ -214,7 +216,7 @@ class Chain:
         with log_and_suppress("health"):
             self._health.record_longest_gap(candidate, seconds)
 
-    def overtaken(self, candidate: Candidate) -> None:
+    def record_overtaken(self, candidate: Candidate) -> None:
         """Record that the provider has lost to a hedge.
 
         It is taken to be in a brownout, and so gets a standby, until its own answer shows that it
@@ -227,7 +229,7 @@ class Chain:
 
     # Swaps
 
-    def took_over(self, candidate: Candidate, *, covers: bool = False) -> None:
+    def record_takeover(self, candidate: Candidate, *, covers: bool = False) -> None:
         """Record that this provider is now serving, and report the swap if it is one.
 
         `covers` says that it served as a standby. A standby that covers for a healthy provider is
@@ -248,7 +250,7 @@ class Chain:
             return
 
         with log_and_suppress("health"):
-            if is_cover and not cause and self.standing(previous) is CircuitState.HEALTHY:
+            if is_cover and not cause and self.circuit_state(previous) is CircuitState.HEALTHY:
                 self._covered = previous
             else:
                 cause = cause or self._blameless_swap_cause(previous, candidate)
@@ -265,11 +267,11 @@ class Chain:
             return "overdue"
         if self.candidates.index(new) < self.candidates.index(old):
             return "recovered"
-        return "benched" if self.standing(old) is CircuitState.BENCHED else "slower"
+        return "benched" if self.circuit_state(old) is CircuitState.BENCHED else "slower"
 
     # Outcomes
 
-    def judge(
+    def record_outcome(
         self,
         candidate: Candidate,
         outcome: Outcome,
@@ -333,7 +335,7 @@ class Chain:
                 self._strike(each, diagnosis)
 
         if candidate is self._covered:
-            self.took_over(self.current)  # the standby's cover has become a swap
+            self.record_takeover(self.current)  # the standby's cover has become a swap
 
     def _strike(self, candidate: Candidate, diagnosis: Diagnosis) -> None:
         """Count a failure against a provider's breaker, and report it if that benches it."""
@@ -360,7 +362,7 @@ class Chain:
         if not last_resorts:
             return
 
-        states = [self.standing(each) for each in self.built if not each.last_resort]
+        states = [self.circuit_state(each) for each in self.built if not each.last_resort]
         if CircuitState.BENCHED in states and states.count(CircuitState.HEALTHY) <= 1:
             for last_resort in last_resorts:
                 with log_and_suppress("last resort"):

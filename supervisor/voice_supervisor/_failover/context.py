@@ -12,7 +12,7 @@ from voice_supervisor._config.settings import Settings
 from voice_supervisor._livekit.required import SessionHandle
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor._providers.pool import ProviderPool
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._providers.stream_closer import StreamCloser
 
 from .chain import Chain
 from .control_phrase import ControlPhrase

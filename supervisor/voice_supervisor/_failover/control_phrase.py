@@ -15,7 +15,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from livekit import rtc
 from livekit.agents import APIConnectOptions, LanguageCode
 
-from voice_supervisor._base.audio import excerpt, level, to_frame
+from voice_supervisor._base.audio import excerpt, rms_level, to_frame
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._notices import clips
 from voice_supervisor._providers.candidate import Candidate
@@ -53,7 +53,7 @@ _GREETINGS = {
     "zh": "你好，你今天怎么样？",  # noqa: RUF001
 }
 _COUNTING = "1, 2, 3, 4, 5."  # a voice reads these in its own language
-_RECORDING = clips.SHIPPED / "hold.wav"
+_RECORDING = clips.SHIPPED_FOLDER / "hold.wav"
 _WORD_IN_RECORDING = "moment"
 
 Frames = list[rtc.AudioFrame]
@@ -97,7 +97,7 @@ class ControlPhrase:
         phrase = self._caller.phrase() or self._agent.phrase() or await self._greeting()
         return phrase or None
 
-    def callers_own(self) -> Frames | None:
+    def last_caller_phrase(self) -> Frames | None:
         """Return the caller's last phrase as it was transcribed: surer, but perhaps longer."""
         self._forget_if_language_changed()
         return list(self._caller.last) or None
@@ -114,7 +114,7 @@ class ControlPhrase:
         if language and language.language != "en":
             return None
 
-        frames = _windows(to_frame(clips.load(_RECORDING), clips.RATE))
+        frames = _windows(to_frame(clips.load_recording(_RECORDING), clips.CLIP_SAMPLE_RATE))
         if not self._is_recording_understood:
             text = await transcribe(frames)
             self._is_recording_understood = _WORD_IN_RECORDING in text.lower()
@@ -228,7 +228,7 @@ def _best_phrase_in(frames: Frames) -> Frames:
     same_rate = [frame for frame in frames if frame.sample_rate == frames[0].sample_rate]
     windows = _windows(rtc.combine_audio_frames(same_rate))
 
-    levels = [level(window) for window in windows]
+    levels = [rms_level(window) for window in windows]
     threshold = max(FAINT_LEVEL, _VOICED_SHARE * max(levels, default=0.0))
     voiced = [index for index, rms in enumerate(levels) if rms >= threshold]
 

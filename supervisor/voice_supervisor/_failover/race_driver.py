@@ -31,20 +31,20 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import (
     AllProvidersFailed,
     Diagnosis,
-    Doubtful,
     NoOutput,
+    UnconfirmedOutput,
     diagnose,
 )
 from voice_supervisor._providers.sharing import metrics_sink
-from voice_supervisor._providers.streams import BRIEFLY
+from voice_supervisor._providers.stream_closer import CLOSE_WAIT_SECONDS
 from voice_supervisor_policies.failures import Failure, Kind
 from voice_supervisor_policies.race import commands
 from voice_supervisor_policies.race.attempts import (
     DoubtKind,
     Entrant,
-    Need,
     RaceResult,
     RaceRules,
+    RequestProgress,
     RunningAttempt,
 )
 from voice_supervisor_policies.race.policy import RacePolicy
@@ -101,7 +101,7 @@ class RaceDriver(Generic[T]):
         tasks: Tasks,
     ) -> None:
         self.is_heard = callbacks.is_heard
-        self.doubts: list[Attempt] = []
+        self.silent_attempts: list[Attempt] = []
         """The records of the attempts that ended with the outcome `silent`."""
 
         self._chain = chain
@@ -145,7 +145,7 @@ class RaceDriver(Generic[T]):
         Raises:
             AllProvidersFailed: No provider could serve the request.
         """
-        self._work.changed = self._alarm.ring_soon
+        self._work.notify_changed = self._alarm.ring_soon
         try:
             self._dispatch()
             result = await self._result
@@ -178,7 +178,7 @@ class RaceDriver(Generic[T]):
         tasks = (each.task for each in self._attempt_tasks.values())
         closing = [task for task in tasks if task.cancelling() and not task.done()]
         if closing:
-            await asyncio.wait(closing, timeout=BRIEFLY)
+            await asyncio.wait(closing, timeout=CLOSE_WAIT_SECONDS)
 
     def _unbeaten_answer(self) -> Any:
         """Return the doubted answer that stands, or None if there is nothing to pass on."""
@@ -186,7 +186,10 @@ class RaceDriver(Generic[T]):
             diagnosis = self._attempt_tasks[attempt].diagnosis
             if diagnosis is None:
                 return None  # it rightly had nothing to give
-            if isinstance(diagnosis.error, Doubtful) and diagnosis.error.answer is not None:
+            if (
+                isinstance(diagnosis.error, UnconfirmedOutput)
+                and diagnosis.error.answer is not None
+            ):
                 return diagnosis.error.answer
         return None
 
@@ -202,7 +205,7 @@ class RaceDriver(Generic[T]):
             candidate,
             first_output,
             next_output,
-            circuit_state=chain.standing(candidate),
+            circuit_state=chain.circuit_state(candidate),
             role=work.role(candidate),
             is_repeatable=work.is_repeatable(candidate),
             is_convicted=chain.is_convicted(candidate),
@@ -214,7 +217,9 @@ class RaceDriver(Generic[T]):
     def _dispatch(self, event: Callable[[], None] | None = None) -> None:
         """Bring the policy up to date, call `event` on it, and carry out its commands."""
         try:
-            self._policy.update(now(), self._work.need if self._policy.is_open else Need())
+            self._policy.update(
+                now(), self._work.progress if self._policy.is_open else RequestProgress()
+            )
             if event:
                 event()
             self._advance()
@@ -224,14 +229,16 @@ class RaceDriver(Generic[T]):
     def _on_output(self, attempt: RunningAttempt[Candidate], item: T) -> None:
         """Do as `_dispatch` does for one item of output, and pass it on if it is the lead's."""
         try:
-            self._policy.update(now(), self._work.need if self._policy.is_open else Need())
+            self._policy.update(
+                now(), self._work.progress if self._policy.is_open else RequestProgress()
+            )
             if self._policy.on_output(attempt):
                 # The item changes what is owed, so it is accepted before the policy looks ahead.
                 for command in self._policy.take_commands():
                     self._carry_out(command)
                 self._work.accept(item)
                 self._callbacks.on_output()
-                self._policy.update(now(), self._work.need)
+                self._policy.update(now(), self._work.progress)
             self._advance()
         except Exception as error:
             self._abort(error)
@@ -265,11 +272,13 @@ class RaceDriver(Generic[T]):
                 self._attempt_tasks[attempt].cancel()
             case commands.SwitchLead(attempt):
                 self._work.rewind()
-                self._chain.took_over(attempt.entrant.provider, covers=attempt.began_as_standby)
+                self._chain.record_takeover(
+                    attempt.entrant.provider, covers=attempt.began_as_standby
+                )
             case commands.RecordLatency():
                 self._record_latency(command)
             case commands.RecordOvertaken(attempt):
-                self._chain.overtaken(attempt.entrant.provider)
+                self._chain.record_overtaken(attempt.entrant.provider)
             case commands.RecordOutcome():
                 self._record_outcome(command)
             case commands.Apologise():
@@ -284,7 +293,7 @@ class RaceDriver(Generic[T]):
         if attempt_task.is_timed:
             provider = command.attempt.entrant.provider
             seconds = command.seconds / attempt_task.weight
-            self._chain.learn(provider, seconds, was_beaten=command.was_beaten)
+            self._chain.record_first_output(provider, seconds, was_beaten=command.was_beaten)
 
     def _record_outcome(self, command: commands.RecordOutcome[Candidate]) -> None:
         attempt = command.attempt
@@ -293,7 +302,7 @@ class RaceDriver(Generic[T]):
         if outcome == "cancelled" and attempt.first_owed_at == math.inf:
             return  # it had not been asked for anything
 
-        record = self._chain.judge(
+        record = self._chain.record_outcome(
             provider,
             outcome,
             self._diagnosis_for(command),
@@ -305,7 +314,7 @@ class RaceDriver(Generic[T]):
         if outcome == "served" and attempt.longest_gap is not None:
             self._chain.record_longest_gap(provider, attempt.longest_gap)
         elif outcome == "silent":
-            self.doubts.append(record)
+            self.silent_attempts.append(record)
         elif outcome in _BLAMED_OUTCOMES:
             self._failures.append(record)
             # While a slow lead is still writing, a backup's failure has cost the caller no time.
@@ -315,14 +324,14 @@ class RaceDriver(Generic[T]):
     def _diagnosis_for(self, command: commands.RecordOutcome[Candidate]) -> Diagnosis | None:
         """Return what to report as wrong with an attempt: the race's finding, or else its own."""
         if command.kind:
-            found = Diagnosis.of_silence(command.kind, _CAUSES[command.kind])
+            found = Diagnosis.without_error(command.kind, _CAUSES[command.kind])
             failure = replace(found.failure, is_conviction=command.is_conviction)
             return replace(found, failure=failure)
 
         own = self._attempt_tasks[command.attempt].diagnosis
         was_only_silent = own is None or own.failure.kind is Kind.MISS
         if was_only_silent and command.outcome in _BLAMED_OUTCOMES:
-            return Diagnosis.of_silence(Kind.EMPTY, "still says nothing")
+            return Diagnosis.without_error(Kind.EMPTY, "still says nothing")
         return own
 
     # The attempts' tasks
@@ -352,7 +361,7 @@ class RaceDriver(Generic[T]):
             is_long = self._work.is_long_silence(candidate)
             doubt = DoubtKind.LONG_SILENCE if is_long else DoubtKind.SILENCE
             self._dispatch(partial(self._policy.on_doubtful_answer, attempt, doubt))
-        elif isinstance(diagnosis.error, Doubtful):
+        elif isinstance(diagnosis.error, UnconfirmedOutput):
             self._dispatch(partial(self._policy.on_doubtful_answer, attempt, DoubtKind.FLAW))
         else:
             self._on_failure(attempt, diagnosis)
@@ -361,7 +370,7 @@ class RaceDriver(Generic[T]):
         """Put the control question to one provider, and tell the policy how that ended."""
         question = attempt_task.attempt
         metrics_sink.set(None)  # the question is no part of the conversation
-        request = self._work.control(question.entrant.provider, attempt_task)
+        request = self._work.ask_control_question(question.entrant.provider, attempt_task)
         if await self._run_to_end(request, attempt_task):
             failure = attempt_task.diagnosis.failure if attempt_task.diagnosis else None
             self._dispatch(partial(self._policy.on_control_ended, question, failure))
@@ -371,9 +380,9 @@ class RaceDriver(Generic[T]):
         try:
             await self._work.attempt(candidate, attempt_task)
         except Exception:
-            await attempt_task.admitted()
+            await attempt_task.wait_until_admitted()
             raise
-        await attempt_task.admitted()
+        await attempt_task.wait_until_admitted()
 
     async def _run_to_end(self, request: Awaitable[None], attempt_task: AttemptTask[T]) -> bool:
         """Await a request, and diagnose any error. Return False if the race has cancelled it."""
@@ -390,7 +399,7 @@ class RaceDriver(Generic[T]):
                     self.abandon()
                 raise
             # Nobody cancelled this task. The plugin awaited something that had been cancelled.
-            attempt_task.diagnosis = Diagnosis.of_silence(Kind.CUT, "cancelled from within")
+            attempt_task.diagnosis = Diagnosis.without_error(Kind.CUT, "cancelled from within")
 
         is_still_wanted = not attempt_task.is_over
         attempt_task.is_over = True

@@ -18,14 +18,14 @@ from typing import Any, Self, TypeVar
 
 from livekit.agents.voice import SpeechHandle
 
-from voice_supervisor._base.log import log_own_failure
+from voice_supervisor._base.log import log_internal_error
 from voice_supervisor._base.tasks import now
-from voice_supervisor._livekit.required import current_speech, until_scheduled
+from voice_supervisor._livekit.required import current_speech, wait_until_scheduled
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import AllProvidersFailed, Doubtful, diagnose
+from voice_supervisor._providers.diagnosis import AllProvidersFailed, UnconfirmedOutput, diagnose
 from voice_supervisor._providers.sharing import metrics_sink
 from voice_supervisor_policies.race.attempts import RaceRules
-from voice_supervisor_policies.turns import OwedReply, ReplyState, Situation
+from voice_supervisor_policies.turns import OwedReply, ReplySituation, ReplyState
 
 from .context import ModalityContext
 from .race_driver import RaceCallbacks, RaceDriver
@@ -73,7 +73,7 @@ class TurnRetry:
     @property
     def is_live(self) -> bool:
         """Whether a caller is waiting for the stream, and not a program such as `session.run`."""
-        return self._speech is not None and not self._handle.is_awaited
+        return self._speech is not None and not self._handle.has_pending_run
 
     def __enter__(self) -> Self:
         return self
@@ -85,7 +85,7 @@ class TurnRetry:
         if self._apology and self._speech and self._speech.interrupted:
             self._notices.withdraw(self._apology)
         if self._reply.state is ReplyState.ANSWERED:
-            self._budget.served()
+            self._budget.record_served()
 
     async def serve(self, work: Work[Any], prefer: Candidate | None) -> None:
         """Get the request answered, by `prefer` first if that provider is in service.
@@ -104,7 +104,7 @@ class TurnRetry:
 
             if self._speech is not None:
                 # A preemptive reply may be thrown away, so it is no loss until it is scheduled.
-                await until_scheduled(self._speech)
+                await wait_until_scheduled(self._speech)
                 self._record_loss(lost)
                 if await self._wait_to_retry(self._speech, work, lost, retry):
                     continue
@@ -126,7 +126,7 @@ class TurnRetry:
             build_more=self._pool.rebuild_now,
         )
         while True:
-            if self._handle.is_over:
+            if self._handle.is_supervisor_closed:
                 raise RuntimeError("this supervisor is closed")
 
             rules = self._rules_for(work, is_retry=is_retry)
@@ -142,7 +142,7 @@ class TurnRetry:
                 if not is_worth_another_race:
                     raise
             except Exception as error:
-                log_own_failure("race", error)
+                log_internal_error("race", error)
                 await self._serve_without_race(work)
                 return
             finally:
@@ -172,7 +172,9 @@ class TurnRetry:
             await _attempt_directly(work, candidate)
         except Exception as error:
             diagnosis = diagnose(error, candidate.profile)
-            failed = self._chain.judge(candidate, "failed", diagnosis, started_at=started_at)
+            failed = self._chain.record_outcome(
+                candidate, "failed", diagnosis, started_at=started_at
+            )
             raise AllProvidersFailed(self._chain.modality, [failed], started_at) from None
         self._on_output()
 
@@ -184,7 +186,7 @@ class TurnRetry:
 
     def _on_output(self) -> None:
         self._failing_since = math.inf
-        is_refund_due = self._reply.answered()
+        is_refund_due = self._reply.record_answer()
         if is_refund_due:
             self._budget.refund()
         if self._apology:
@@ -194,7 +196,7 @@ class TurnRetry:
         if self._reply.state is ReplyState.LOST:
             self._on_output()  # it has been answered after all, if only with nothing
         # With or without output, a provider is up, so any outage is over.
-        self._budget.was_rightly_silent()
+        self._budget.end_outage()
 
     def _on_overdue(self) -> None:
         is_caller_waiting = self._is_heard() and self.is_live
@@ -221,8 +223,8 @@ class TurnRetry:
         self._failing_since = min(self._failing_since, lost.since)
         lost.since = self._failing_since
 
-        has_cost = self._budget.lose(lost, self._model, counts=self._reply.would_cost_a_turn)
-        self._reply.lost(has_cost=has_cost, outage_ends_at=self._budget.outage_ends_at(lost))
+        has_cost = self._budget.record_loss(lost, self._model, counts=self._reply.would_cost_a_turn)
+        self._reply.record_loss(has_cost=has_cost, outage_ends_at=self._budget.outage_ends_at(lost))
 
     async def _wait_to_retry(
         self, speech: SpeechHandle, work: Work[Any], lost: AllProvidersFailed, retry: int
@@ -232,7 +234,7 @@ class TurnRetry:
             return False
 
         may_pass = lost.is_outage and work.can_wait
-        pause = self._reply.retry_after(
+        pause = self._reply.pause_before_retry(
             retry, self._situation(), now(), may_pass=may_pass, jitter=random.random()
         )
         if pause is None:
@@ -266,8 +268,8 @@ class TurnRetry:
     def _is_worth_waiting(self) -> bool:
         return self._reply.is_worth_waiting(self._situation(), now())
 
-    def _situation(self) -> Situation:
-        return Situation(
+    def _situation(self) -> ReplySituation:
+        return ReplySituation(
             is_live=self.is_live,
             can_be_interrupted=bool(self._speech and self._speech.allow_interruptions),
             is_agent_leaving=self._handle.is_closing or self._handle.is_changing_agent,
@@ -275,7 +277,7 @@ class TurnRetry:
         )
 
     def _apologise(self, speech: SpeechHandle) -> None:
-        if not (speech.interrupted or self._handle.is_over):
+        if not (speech.interrupted or self._handle.is_supervisor_closed):
             self._apology = self._notices.announce("trouble")
 
 
@@ -293,6 +295,6 @@ async def _attempt_directly(work: Work[T], candidate: Candidate) -> None:
     """Make one attempt outside any race. With nobody to better it, a doubtful answer stands."""
     try:
         await work.attempt(candidate, _DirectReporter(work))
-    except Doubtful as doubtful:
+    except UnconfirmedOutput as doubtful:
         if doubtful.answer is not None:
             work.accept(doubtful.answer)

@@ -15,7 +15,7 @@ from livekit.agents import APIConnectOptions
 
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import AllProvidersFailed
-from voice_supervisor_policies.race.attempts import Need, Role, Stance
+from voice_supervisor_policies.race.attempts import AttemptActivity, RequestProgress, Role
 
 T = TypeVar("T")
 """One item of output, such as a chunk of text, some audio or a transcript."""
@@ -29,7 +29,7 @@ class AttemptReporter(ABC, Generic[T]):
     is_standby = False
     """True while its answer is being held back. It must then change nothing in the `Work`."""
 
-    async def admitted(self) -> None:
+    async def wait_until_admitted(self) -> None:
         """Wait until the attempt's answer is wanted, which is at once unless it is a standby.
 
         Await this after sending the request, and before using the answer.
@@ -45,7 +45,7 @@ class AttemptReporter(ABC, Generic[T]):
         This puts off a hedge and the deadline, within limits.
         """
 
-    def stance(self, stance: Stance) -> None:
+    def set_activity(self, stance: AttemptActivity) -> None:
         """Report what a live STT stream makes of the sound so far."""
 
 
@@ -59,8 +59,8 @@ class Work(ABC, Generic[T]):
     def __init__(self, options: APIConnectOptions) -> None:
         self.options = options
         """The connection options that the session, or the application, gave with the request."""
-        self.changed: Callable[[], None] = lambda: None
-        """The subclass calls this when `need` has changed, to have the race look at it again."""
+        self.notify_changed: Callable[[], None] = lambda: None
+        """The subclass calls this when `progress` has changed, so that the race reads it."""
         self.not_before: defaultdict[Candidate, float] = defaultdict(lambda: -math.inf)
         """When each provider may next be sent this request, in this race or in a later one."""
 
@@ -71,8 +71,9 @@ class Work(ABC, Generic[T]):
         The attempt may lose the race, so it must pass nothing to the session itself.
 
         Raises:
-            Doubtful: The answer may be wrong. With the kind `MISS` it is empty, and `control`
-                settles whether that is right. With any other, it stands unless it is bettered.
+            UnconfirmedOutput: The answer may be wrong. With the kind `MISS` it is empty, and
+                the control question settles whether that is right. With any other, it stands
+                unless it is bettered.
             Exception: The provider failed.
         """
 
@@ -83,7 +84,7 @@ class Work(ABC, Generic[T]):
     def rewind(self) -> None:
         """Forget whatever was accepted but held back, because the lead is changing hands."""
 
-    async def control(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
+    async def ask_control_question(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
         """Ask a silent provider a question whose answer is known, and throw the reply away.
 
         Raise if it gives no answer. Return if it gives one, or if there is no such question to
@@ -109,9 +110,9 @@ class Work(ABC, Generic[T]):
         return False
 
     @property
-    def need(self) -> Need:
+    def progress(self) -> RequestProgress:
         """How far the request has got. The race reads this at every event."""
-        return Need()
+        return RequestProgress()
 
     @property
     def can_wait(self) -> bool:

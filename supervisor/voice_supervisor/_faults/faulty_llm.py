@@ -15,12 +15,17 @@ from livekit.agents import (
     utils,
 )
 
-from voice_supervisor._base.fault_kinds import BAD_TOOL_ARGUMENTS, PART_WAY, UNKNOWN_TOOL, Fault
+from voice_supervisor._base.fault_kinds import (
+    BAD_TOOL_ARGUMENTS,
+    MID_STREAM_KINDS,
+    UNKNOWN_TOOL,
+    Fault,
+)
 from voice_supervisor._livekit import stand_ins
 
 from .errors import break_off, raise_if_refused
 from .faulty_provider import FaultyProvider, no_retries
-from .useless_replies import FILLER, REWRITTEN_KINDS, HistoryFilter, rewrite, tokens
+from .useless_replies import FILLER, REWRITTEN_KINDS, HistoryFilter, rewrite_reply, split_tokens
 
 _FILLER_INTERVAL = 0.05  # seconds between chunks
 _REPLACED_KINDS = ("empty", "bad-tool-json", "unknown-tool")  # the real LLM is not asked at all
@@ -91,7 +96,7 @@ class _FaultyLLMStream(llm.LLMStream):
                 await self._send_rewritten(fault)
             elif fault.kind == "filtered-history" and self._is_history_refused():
                 raise_if_refused(Fault("filtered"))
-            elif fault.kind in PART_WAY:
+            elif fault.kind in MID_STREAM_KINDS:
                 await self._fail_part_way(fault)
             else:
                 await self._pass_on()
@@ -127,14 +132,14 @@ class _FaultyLLMStream(llm.LLMStream):
         async with self._open_stream() as stream:
             chunks = [chunk async for chunk in stream]
         deltas = [chunk.delta for chunk in chunks if chunk.delta]
-        text, calls = rewrite(
+        text, calls = rewrite_reply(
             fault.kind,
             "".join(delta.content or "" for delta in deltas),
             [call for delta in deltas for call in delta.tool_calls],
         )
 
         request_id = chunks[0].id if chunks else utils.shortuuid()
-        for token in tokens(text):
+        for token in split_tokens(text):
             self._send(request_id, content=token)
         if calls:
             self._send(request_id, tool_calls=list(calls))

@@ -28,7 +28,7 @@ from livekit import rtc
 from livekit.agents import llm
 from livekit.agents.llm.realtime import EventTypes
 
-from voice_supervisor._base.audio import level
+from voice_supervisor._base.audio import rms_level
 from voice_supervisor._base.fault_kinds import Fault, check_faults, first_hit
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._livekit import stand_ins
@@ -135,7 +135,7 @@ class FaultyRealtimeSession(llm.RealtimeSession[Any]):
             return
 
         fault = self._model._next_fault()
-        if fault and fault.kind in _IN_SPEECH_KINDS and level(frame) > _SPEECH_LEVEL:
+        if fault and fault.kind in _IN_SPEECH_KINDS and rms_level(frame) > _SPEECH_LEVEL:
             self._speech_seconds += frame.duration
             if round(self._speech_seconds, 6) > fault.after:
                 self._fail_in_speech(fault)

@@ -16,7 +16,7 @@ from livekit.agents import (
 )
 
 from voice_supervisor._base.audio import excerpt
-from voice_supervisor._base.fault_kinds import PART_WAY, Fault
+from voice_supervisor._base.fault_kinds import MID_STREAM_KINDS, Fault
 from voice_supervisor._livekit import stand_ins, timeline
 
 from .errors import break_off, raise_if_refused
@@ -50,7 +50,7 @@ class FaultySTT(FaultyProvider[stt.STT[Any]], stand_ins.STTStandIn):
         conn_options: APIConnectOptions,
     ) -> stt.SpeechEvent:
         async with self._begin_request() as fault:
-            if fault and fault.kind in PART_WAY:
+            if fault and fault.kind in MID_STREAM_KINDS:
                 audio = rtc.combine_audio_frames(buffer)
                 if fault.after <= audio.duration:
                     await break_off(fault)

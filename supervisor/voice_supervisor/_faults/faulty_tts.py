@@ -9,7 +9,7 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts, 
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 
 from voice_supervisor._base.audio import to_frame
-from voice_supervisor._base.fault_kinds import PART_WAY, Damage, Fault
+from voice_supervisor._base.fault_kinds import MID_STREAM_KINDS, AudioDamage, Fault
 from voice_supervisor._livekit import stand_ins
 from voice_supervisor._livekit.models import start_audio
 
@@ -94,7 +94,7 @@ async def _pass_on_audio(
     voice: FaultyTTS,
 ) -> None:
     """Emit the real provider's audio and word timings, with the damage that the fault does."""
-    damage = fault.damage if fault else Damage()
+    damage = fault.damage if fault else AudioDamage()
     samples_left = np.round(
         damage.ends_at * voice.sample_rate
     )  # unlike `round`, it allows infinity
@@ -118,7 +118,7 @@ async def _pass_on_audio(
 
     if tail := damage.tail(voice.sample_rate, voice.num_channels):
         emitter.push(tail)
-    if fault and fault.kind in PART_WAY and not samples_left:
+    if fault and fault.kind in MID_STREAM_KINDS and not samples_left:
         emitter.flush()
         await asyncio.sleep(_EMITTER_DRAIN)  # an error would discard what it has yet to send
         await break_off(fault)

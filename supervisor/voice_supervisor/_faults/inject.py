@@ -12,7 +12,7 @@ from livekit.agents import llm, stt, tts
 from voice_supervisor._base.fault_kinds import Fault
 from voice_supervisor._base.log import log
 from voice_supervisor._base.records import Modality
-from voice_supervisor._config.settings import Settings, SettingsError, variable
+from voice_supervisor._config.settings import Settings, SettingsError, variable_name
 
 from .faulty_llm import FaultyLLM
 from .faulty_realtime import FaultyRealtime
@@ -29,7 +29,8 @@ def inject_faults(plugin: Any, *, modality: Modality, name: str, settings: Setti
     if not rules:
         return plugin
     log.warning(
-        f"FAULTS ARE ON: this provider will fail on purpose; unset {variable('faults')} to stop it",
+        "FAULTS ARE ON: this provider will fail on purpose; "
+        f"unset {variable_name('faults')} to stop it",
         modality=modality,
         provider=name,
         faults=[str(rule) for rule in rules],
@@ -37,7 +38,7 @@ def inject_faults(plugin: Any, *, modality: Modality, name: str, settings: Setti
     return with_faults(plugin, *(rule.fault for rule in rules))
 
 
-def check_faults(settings: Settings, names: ProviderNames) -> None:
+def check_fault_settings(settings: Settings, names: ProviderNames) -> None:
     """Raise `SettingsError` for a fault that matches no provider, so that no worker starts."""
     problem = next(_describe_unmatched(settings, names), None)
     if problem:
@@ -59,7 +60,7 @@ def _describe_unmatched(settings: Settings, names: ProviderNames) -> Iterator[st
         known = list(names(rule.modality))
         if not any(rule.matches(rule.modality, name) for name in known):
             yield (
-                f"{variable('faults')}: fault {position} matches no {rule.modality.upper()} "
+                f"{variable_name('faults')}: fault {position} matches no {rule.modality.upper()} "
                 f"provider; the chain has {', '.join(known) or 'none'}"
             )
 

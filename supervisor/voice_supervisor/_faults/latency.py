@@ -12,7 +12,7 @@ Latency = float | Callable[[], float]
 T = TypeVar("T")
 
 
-def draw(latency: Latency) -> float:
+def sample_latency(latency: Latency) -> float:
     """Return the seconds of one delay."""
     return latency() if callable(latency) else latency
 

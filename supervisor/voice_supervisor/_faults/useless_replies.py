@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Protocol, TypeVar
 
 REWRITTEN_KINDS = ("tool-markup", "reasoning", "loop", "ellipsis")
-"""The kinds of fault that `rewrite` acts out."""
+"""The kinds of fault that `rewrite_reply` acts out."""
 FILLER = "\n-"
 """An empty bullet, which the fault "filler" repeats for ever."""
 
@@ -31,7 +31,9 @@ class _RewritableToolCall(Protocol):
 CallT = TypeVar("CallT", bound=_RewritableToolCall)
 
 
-def rewrite(kind: str | None, text: str, calls: Sequence[CallT]) -> tuple[str, Sequence[CallT]]:
+def rewrite_reply(
+    kind: str | None, text: str, calls: Sequence[CallT]
+) -> tuple[str, Sequence[CallT]]:
     """Return a whole reply's text and tool calls, as a fault of this kind leaves them."""
     match kind:
         case "tool-markup":
@@ -47,7 +49,7 @@ def rewrite(kind: str | None, text: str, calls: Sequence[CallT]) -> tuple[str, S
     return text, calls
 
 
-def tokens(text: str) -> list[str]:
+def split_tokens(text: str) -> list[str]:
     """Cut the text into chunks to stream: one for each word, with the space before it."""
     return re.findall(r"\s*\S+|\s+", text)
 

@@ -78,12 +78,12 @@ def load_store(url: StoreURL) -> Store:
 
 def describe_store_error(url: StoreURL, error: Exception) -> str:
     """Return the error's message on one line, without the URL's password."""
-    message = url.hide_in(str(error))
+    message = url.mask_password_in(str(error))
     return " ".join(message.split()) or type(error).__name__
 
 
 @contextmanager
-def opened(url: StoreURL) -> Iterator[Store]:
+def open_store(url: StoreURL) -> Iterator[Store]:
     """Open a store for the length of the block, and turn any error in it into a `StoreError`."""
     try:
         with closing(load_store(url)) as store:
@@ -106,7 +106,7 @@ async def check_store(url: StoreURL | str) -> None:
 
 def _probe(url: StoreURL) -> None:
     key = f"{_PROBE_PREFIX}{uuid.uuid4().hex}"
-    with opened(url) as store:
+    with open_store(url) as store:
         store.swap(key, None, b"1", _PROBE_LIFETIME)
         # A call reads many keys at once, which a sharded store such as Redis Cluster refuses.
         _, values = store.read([key, f"{_PROBE_PREFIX}one", f"{_PROBE_PREFIX}two"])

@@ -27,7 +27,7 @@ PROVIDER_PREFIX = "voice-supervisor:1:provider:"
 ACCOUNT_PREFIX = "voice-supervisor:1:account:"
 DISABLED_PREFIX = "voice-supervisor:1:disabled:"
 
-LONGEST = 30 * 86400.0
+MAX_DISABLED_SECONDS = 30 * 86400.0
 """The most seconds for which an entry may disable or bench a provider, which is 30 days."""
 
 _RECORD_LIFETIME = 3600.0  # seconds after its last write, or after its benching ends
@@ -70,7 +70,7 @@ class DisabledRecord(StoredRecord):
 
     @model_validator(mode="after")
     def _check_plausible(self) -> Self:
-        if self.until > self.written_at + LONGEST + _CLOCK_SLACK:
+        if self.until > self.written_at + MAX_DISABLED_SECONDS + _CLOCK_SLACK:
             raise ValueError("out of range")
         return self
 
@@ -107,7 +107,7 @@ class HealthRecord(StoredRecord):
             all(0 <= count < _MAX_COUNT for count in counts),
             health.failed_at <= latest,
             health.down_for >= 0,
-            (health.benched_until or 0) <= latest + LONGEST,
+            (health.benched_until or 0) <= latest + MAX_DISABLED_SECONDS,
             self.lease is None or self.lease.until <= latest + LEASE_DURATION,
             _is_plausible_latency(self.first_output),
             _is_plausible_latency(self.longest_gap),

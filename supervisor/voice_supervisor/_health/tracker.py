@@ -95,7 +95,7 @@ class HealthTracker:
             # A supervisor whose constructor raises is never closed, yet the thread must end.
             weakref.finalize(self, self._sync.stop)
 
-    def enlist(self, candidate: Candidate) -> None:
+    def add_provider(self, candidate: Candidate) -> None:
         """Begin to track a provider whose plugin has been built."""
         self._candidates[candidate.key] = candidate
         with log_and_suppress("health"):
@@ -121,7 +121,7 @@ class HealthTracker:
             self._merge_views(self._sync)
         return self._entries[candidate.key]
 
-    def standing(self, candidate: Candidate) -> CircuitState:
+    def circuit_state(self, candidate: Candidate) -> CircuitState:
         """Return the state that this call should act on: the worse of the provider's breakers."""
         entry = self.entry(candidate)
         at = now()

@@ -28,7 +28,7 @@ from voice_supervisor._base.records import EscalationEnded, Incident
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._call.escalation import Escalation
 from voice_supervisor._events.hooks import Hooks
-from voice_supervisor._livekit.required import SessionHandle, leave_for_others
+from voice_supervisor._livekit.required import SessionHandle, prepare_for_takeover
 from voice_supervisor._livekit.server import Entrypoint, on_shutdown
 
 from .drain import Drain
@@ -117,7 +117,7 @@ class JobMonitor:
                 return
 
             for handle in stranded:
-                leave_for_others(handle.session)
+                prepare_for_takeover(handle.session)
             self._channel.send(self._job_id, replace(self._current_status(), has_raised=True))
             self._mark_over()
 

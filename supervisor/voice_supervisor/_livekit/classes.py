@@ -23,7 +23,7 @@ def is_under(cls: type, path: str) -> bool:
     return f"{cls.__module__}.{cls.__qualname__}.".startswith(f"{path}.")
 
 
-def package_of(kind: type) -> str | None:
+def plugin_package_of(kind: type) -> str | None:
     """Return the LiveKit plugin that a class comes or derives from, such as `openai`."""
     for cls in kind.__mro__:
         if match := re.match(r"livekit\.plugins\.(\w+)", cls.__module__):

@@ -47,7 +47,7 @@ class SynthesizeStream(_UnreportedStream, tts.SynthesizeStream):
     _tts_request_span_name: ClassVar[str] = "tts_supervisor"
     _tts_attempt_span_name: ClassVar[str | None] = None
 
-    def _date_first_request(self, at: float) -> None:
+    def _record_first_request(self, at: float) -> None:
         """Record the `perf_counter` time from which LiveKit measures the first audio."""
         self._started_time = getattr(self, "_started_time", None) or at
 
@@ -75,7 +75,7 @@ class RelaySTT(stt.STT[Any]):
     def _plugins(self) -> list[stt.STT[Any]]:
         """Return the providers' plugins that have been built so far."""
 
-    def _brief(self, plugin: stt.STT[Any]) -> None:
+    def _send_keyterms(self, plugin: stt.STT[Any]) -> None:
         """Give a plugin the session's keyterms, if there are any and it can use them."""
         if self._keyterms is not None and plugin.capabilities.keyterms:
             plugin._update_session_keyterms(self._keyterms)
@@ -83,7 +83,7 @@ class RelaySTT(stt.STT[Any]):
     def _update_session_keyterms(self, keyterms: list[str]) -> None:
         self._keyterms = list(keyterms)
         for plugin in self._plugins():
-            self._brief(plugin)
+            self._send_keyterms(plugin)
 
     def _push_conversation_item(self, ev: ConversationItemAddedEvent) -> None:
         for plugin in self._plugins():

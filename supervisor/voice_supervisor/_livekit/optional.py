@@ -33,7 +33,7 @@ from opentelemetry.trace import Span
 from voice_supervisor._base import secrets
 
 from . import stand_ins
-from .classes import package_of
+from .classes import plugin_package_of
 from .probe import Feature
 
 _MARKUP_FEATURES = (Feature.EXPRESSIVE_VOICES, Feature.MARKUP_DIALECTS, Feature.MARKUP_REMOVAL)
@@ -61,14 +61,14 @@ def prewarm_task(plugin: Any) -> asyncio.Task[Any] | None:
     """Return the task that the plugin's `prewarm` started. LLMs and some TTS plugins keep one."""
     plugin = unwrap(plugin)
     # In an application's own class, an attribute of that name could be anything.
-    if not isinstance(plugin, llm.LLM) and package_of(type(plugin)) is None:
+    if not isinstance(plugin, llm.LLM) and plugin_package_of(type(plugin)) is None:
         return None
 
     task = vars(plugin).get("_prewarm_task")
     return task if isinstance(task, asyncio.Task) else None
 
 
-def adapters_vad(plugin: stt.STT[Any]) -> vad.VAD | None:
+def vad_of_adapter(plugin: stt.STT[Any]) -> vad.VAD | None:
     """Return the VAD of an STT that is a `StreamAdapter`, or None for any other STT."""
     if isinstance(plugin, stt.StreamAdapter) and Feature.ADAPTERS_VAD.is_available:
         return plugin._vad
@@ -82,7 +82,7 @@ def restart_vad(session: AgentSession[Any]) -> None:
         recognition._update_vad(session._activity.vad)
 
 
-def sessions_vad_stream(session: AgentSession[Any], model: vad.VAD) -> vad.VADStream | None:
+def running_vad_stream(session: AgentSession[Any], model: vad.VAD) -> vad.VADStream | None:
     """Return the stream of `model` that the session is running, if `tap_vad` can tap it."""
     recognition = getattr(session._activity, "_audio_recognition", None)
     can_tap = Feature.SESSIONS_VAD.is_available and Feature.VAD_TAP.is_available
@@ -228,7 +228,7 @@ def mask_keys_in_spans() -> None:
 
     def mask_and_record(span: Span, exception: Exception, **options: Any) -> None:
         if span.is_recording():
-            secrets.scrub(exception)
+            secrets.mask_exception(exception)
         record(span, exception, **options)
 
     telemetry.utils.record_exception = mask_and_record

@@ -17,7 +17,7 @@ def conn_options_of(model: llm.RealtimeModel) -> APIConnectOptions:
     return found if isinstance(found, APIConnectOptions) else DEFAULT_API_CONNECT_OPTIONS
 
 
-def as_now_set(session: object, options: Mapping[str, Any]) -> dict[str, Any]:
+def with_current_values(session: object, options: Mapping[str, Any]) -> dict[str, Any]:
     """Return `options`, with each value replaced by the one that the session has at present.
 
     The application may have changed them through the model since they were set on the session.

@@ -40,16 +40,20 @@ class SessionHandle:
     """
 
     session: AgentSession[Any]
-    is_over = False
+    is_supervisor_closed = False
     """Whether the supervisor has been closed."""
 
     @property
     def is_closing(self) -> bool:
         """Whether the session or the supervisor has begun to close, or has closed."""
-        return self.is_over or self.session._closing or self.session._closing_task is not None
+        return (
+            self.is_supervisor_closed
+            or self.session._closing
+            or self.session._closing_task is not None
+        )
 
     @property
-    def is_awaited(self) -> bool:
+    def has_pending_run(self) -> bool:
         """Whether a program, such as a test, is waiting for the result of `session.run()`."""
         run = self.session._global_run_state
         return run is not None and not run.done()
@@ -65,12 +69,12 @@ class SessionHandle:
         return self._activity is None or self._activity.scheduling_paused
 
     @property
-    def stt_takes_turns(self) -> bool:
+    def stt_detects_turns(self) -> bool:
         """Whether the STT's end-of-speech events decide when the caller's turn ends."""
         return self._activity is not None and self._activity._turn_detection == "stt"
 
     @property
-    def vad_takes_turns(self) -> bool:
+    def vad_detects_turns(self) -> bool:
         """Whether the caller's turn ends by the VAD, as opposed to the STT or push-to-talk."""
         activity = self._activity
         return activity is not None and activity._turn_detection not in ("stt", "manual")
@@ -122,7 +126,7 @@ def current_speech() -> SpeechHandle | None:
     return None if speech is None or speech.done() else speech
 
 
-def outside_speech() -> Context:
+def context_outside_speech() -> Context:
     """Return a copy of this context in which a task does not belong to the current speech."""
     context = copy_context()
     context.run(agent_activity._SpeechHandleContextVar.set, cast("SpeechHandle", None))
@@ -149,7 +153,7 @@ def is_in_tool() -> bool:
     return info is not None and info.function_call is not None
 
 
-async def until_scheduled(speech: SpeechHandle) -> None:
+async def wait_until_scheduled(speech: SpeechHandle) -> None:
     """Wait until LiveKit has queued the speech to be played.
 
     A preemptive reply is generated before the caller's turn has ended. It becomes a real turn only
@@ -158,7 +162,7 @@ async def until_scheduled(speech: SpeechHandle) -> None:
     await speech._wait_for_scheduled()
 
 
-async def configure(session: llm.RealtimeSession[Any], **changes: Any) -> None:
+async def configure_realtime_session(session: llm.RealtimeSession[Any], **changes: Any) -> None:
     """Set instructions, history and tools in one step, which some plugins need to start."""
     await session._update_session(**changes)
 
@@ -179,7 +183,7 @@ def swap_delete_on_close(room_io: RoomIO, deletes: bool) -> bool:
     return previous
 
 
-def leave_for_others(session: AgentSession[Any]) -> None:
+def prepare_for_takeover(session: AgentSession[Any]) -> None:
     """Make the session keep its room when it closes, and not wait for a last transcript.
 
     This is for a call that someone else is about to take over.

@@ -30,17 +30,17 @@ from voice_supervisor._base.audio import decode, resample, to_frame
 from voice_supervisor._base.log import log
 from voice_supervisor._base.records import Notice
 from voice_supervisor._config.environment import SettingsError
-from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._config.settings import Settings, variable_name
 
-SHIPPED = Path(__file__).parent / "audio"
+SHIPPED_FOLDER = Path(__file__).parent / "audio"
 """The folder of the English recordings that come with the package."""
 NOTICES: tuple[Notice, ...] = get_args(Notice)
 
-RATE = 24000
+CLIP_SAMPLE_RATE = 24000
 """The sample rate to which every recording is decoded, as 16-bit mono."""
-LONGEST = 30.0
+MAX_CLIP_SECONDS = 30.0
 """The most seconds that a recording may last. A longer file is surely a mistake."""
-QUIET = 100
+SILENCE_AMPLITUDE = 100
 """The amplitude, out of 32,767, up to which a sample counts as silence."""
 
 _MAX_FILE_MB = 50  # enough for the longest recording, as 32-bit stereo at 192 kHz
@@ -52,7 +52,7 @@ _CHIME_NOTE_SECONDS = 0.3
 _CHIME_AMPLITUDE = 4000  # out of 32,767, which is soft
 
 
-class Clips:
+class NoticeClips:
     """The recordings for one call. `NoticeScheduler` plays them, and start-up checks them."""
 
     def __init__(
@@ -73,9 +73,9 @@ class Clips:
         self._language_folders: dict[LanguageCode, Path] = {}
 
         if folder := settings.notices_dir:
-            files = own_files(folder)
+            files = find_recordings(folder)
             for notice in files.keys() & self._enabled:
-                self._top_level[notice] = load(files[notice])
+                self._top_level[notice] = load_recording(files[notice])
             self._language_folders = _language_folders(folder)
 
     def __contains__(self, notice: Notice) -> bool:
@@ -84,19 +84,19 @@ class Clips:
 
     def get(self, notice: Notice, sample_rate: int) -> rtc.AudioFrame:
         """Return the best recording of a notice for the caller's language, as one frame."""
-        return resample(to_frame(self._choose(notice), RATE), sample_rate)
+        return resample(to_frame(self._choose(notice), CLIP_SAMPLE_RATE), sample_rate)
 
     def problems(self, language: LanguageCode | None) -> Iterator[str]:
         """Yield a warning for each bad language subfolder, and if `language` has no recordings."""
         spoken = language.language if language else "en"
         if self._enabled and not self._has_recordings(spoken):
-            where = f"{variable('notices_dir')}/{spoken}/"
+            where = f"{variable_name('notices_dir')}/{spoken}/"
             yield f"there are no recordings in {where}, so a chime will play"
 
         for folder in self._language_folders.values():
             try:
-                for path in own_files(folder).values():
-                    load(path)
+                for path in find_recordings(folder).values():
+                    load_recording(path)
             except (SettingsError, OSError) as error:
                 yield f"in {folder.name}/, {error}"
 
@@ -112,7 +112,7 @@ class Clips:
         if pcm := self._from_language_folder(notice, language):
             return pcm
         if language.language == "en":
-            return self._top_level.get(notice) or load(SHIPPED / f"{notice}.wav")
+            return self._top_level.get(notice) or load_recording(SHIPPED_FOLDER / f"{notice}.wav")
         if not self._language_folders and notice in self._top_level:
             return self._top_level[notice]
         return _chime()
@@ -124,14 +124,14 @@ class Clips:
         for code in codes:
             folder = self._language_folders[code]
             try:
-                if path := own_files(folder).get(notice):
-                    return load(path)
+                if path := find_recordings(folder).get(notice):
+                    return load_recording(path)
             except (SettingsError, OSError) as error:
                 log.warning("notice_unusable", cause=f"in {folder.name}/, {error}")
         return None
 
 
-def own_files(folder: Path) -> dict[Notice, Path]:
+def find_recordings(folder: Path) -> dict[Notice, Path]:
     """Return the recording of each notice in one of the application's folders.
 
     Raises:
@@ -152,8 +152,8 @@ def own_files(folder: Path) -> dict[Notice, Path]:
     return files
 
 
-def load(path: Path) -> bytes:
-    """Return a recording as 16-bit mono PCM at `RATE`, without the silence at either end.
+def load_recording(path: Path) -> bytes:
+    """Return a recording as 16-bit mono PCM at `CLIP_SAMPLE_RATE`, trimmed of silence.
 
     Raises:
         SettingsError: The file is unreadable, silent, too large or too long.
@@ -174,17 +174,19 @@ def _decode_and_trim(path: Path, modified_at: int) -> bytes:
     """`modified_at` is only a part of the cache's key, so that a changed file is read again."""
     try:
         with path.open("rb") as file:
-            samples = decode(file, RATE, LONGEST)
+            samples = decode(file, CLIP_SAMPLE_RATE, MAX_CLIP_SECONDS)
     except (av.FFmpegError, OSError, IndexError, ValueError):
         raise _file_error(path, "is not readable audio; use WAV, MP3, Ogg, FLAC or M4A") from None
-    if len(samples) > RATE * LONGEST:
-        raise _file_error(path, f"is longer than {LONGEST:.0f} s; shorten it")
+    if len(samples) > CLIP_SAMPLE_RATE * MAX_CLIP_SECONDS:
+        raise _file_error(path, f"is longer than {MAX_CLIP_SECONDS:.0f} s; shorten it")
 
-    audible = np.flatnonzero((samples > QUIET) | (samples < -QUIET))
+    audible = np.flatnonzero((samples > SILENCE_AMPLITUDE) | (samples < -SILENCE_AMPLITUDE))
     if not audible.size:
-        raise _file_error(path, f"is silent; to turn a notice off, use {variable('notices_off')}")
+        raise _file_error(
+            path, f"is silent; to turn a notice off, use {variable_name('notices_off')}"
+        )
 
-    margin = int(_TRIM_MARGIN * RATE)
+    margin = int(_TRIM_MARGIN * CLIP_SAMPLE_RATE)
     return samples[max(0, audible[0] - margin) : audible[-1] + margin].tobytes()
 
 
@@ -202,11 +204,11 @@ def _language_folders(folder: Path) -> dict[LanguageCode, Path]:
 @cache
 def _chime() -> bytes:
     """Return two soft notes, which tell the caller only that the line is alive."""
-    time = np.arange(round(_CHIME_NOTE_SECONDS * RATE)) / RATE
+    time = np.arange(round(_CHIME_NOTE_SECONDS * CLIP_SAMPLE_RATE)) / CLIP_SAMPLE_RATE
     envelope = _CHIME_AMPLITUDE * np.sin(np.pi * time / _CHIME_NOTE_SECONDS)
     notes = [envelope * np.sin(2 * np.pi * pitch * time) for pitch in _CHIME_PITCHES]
     return np.concatenate(notes).astype(np.int16).tobytes()
 
 
 def _file_error(path: Path, problem: str) -> SettingsError:
-    return SettingsError(f"{variable('notices_dir')}: {path.name} {problem}")
+    return SettingsError(f"{variable_name('notices_dir')}: {path.name} {problem}")

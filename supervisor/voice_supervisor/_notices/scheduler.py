@@ -28,7 +28,7 @@ from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import audio_tail, is_playing
 from voice_supervisor_policies.notices import CallerWait, NoticeTiming
 
-from .clips import Clips
+from .clips import NoticeClips
 from .output import NoticeOutput
 
 # Seconds between looks at the line, made only while a notice is waiting for its moment.
@@ -55,7 +55,7 @@ class NoticeScheduler:
     """Plays the notices of one call. All its supervised models and its escalation share it."""
 
     def __init__(
-        self, clips: Clips, hold_after: float, emit: Callable[[Record], None], tasks: Tasks
+        self, clips: NoticeClips, hold_after: float, emit: Callable[[Record], None], tasks: Tasks
     ) -> None:
         """`hold_after` is the seconds of silence that the first hold notice needs."""
         self._clips = clips

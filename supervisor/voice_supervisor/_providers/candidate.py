@@ -33,7 +33,7 @@ from voice_supervisor._faults.inject import inject_faults
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._livekit.probe import check_vendor
 from voice_supervisor_policies.speech_rate import SpeechRate
-from voice_supervisor_policies.stutter import Lag
+from voice_supervisor_policies.stutter import PlaybackLag
 
 from .borrowed_options import BorrowedOptions
 from .building import accepted_options, build
@@ -92,11 +92,11 @@ class Candidate:
         """Whether the LLM has ended a reply with token counts, so that their lack is suspicious."""
         self.silent_turns: set[str] = set()
         """The caller's turns that the LLM has answered with nothing, since its last output."""
-        self.limits_streams = False
+        self.needs_single_stream = False
         """Whether the voice has hit a rate limit, and so gets one stream at a time."""
         self.speech_rate = SpeechRate()
         """How quickly the voice speaks."""
-        self.lag = Lag()
+        self.lag = PlaybackLag()
         """How far the voice's audio has fallen behind real time."""
 
         # Its language and other options
@@ -170,7 +170,7 @@ class Candidate:
             plugin = self._factory()
             check_plugin_type(self.modality, plugin)
         except Exception as error:
-            secrets.scrub(error)
+            secrets.mask_exception(error)
             self.build_error = error
             return None
         return plugin

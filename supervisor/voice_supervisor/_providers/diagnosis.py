@@ -58,7 +58,7 @@ class NoOutput(APIError):
         self.kind = kind
 
 
-class Doubtful(NoOutput):
+class UnconfirmedOutput(NoOutput):
     """An attempt gave an answer that may be wrong, such as a silence or one that failed a check.
 
     The race keeps the answer in reserve. It is used if no provider has a better one, and counts as
@@ -124,14 +124,14 @@ class Diagnosis:
     error: Exception
 
     @classmethod
-    def of_silence(cls, kind: Kind, cause: str) -> Diagnosis:
+    def without_error(cls, kind: Kind, cause: str) -> Diagnosis:
         """Return the diagnosis for a failure in which nothing was raised, such as a hang."""
         return diagnose(NoOutput(kind, cause))
 
 
 def diagnose(error: Exception, profile: Vendor | None = None) -> Diagnosis:
     """Classify an error from a provider with this profile, and mask any secrets in the error."""
-    secrets.scrub(error)
+    secrets.mask_exception(error)
     if isinstance(error, NoOutput):
         return Diagnosis(Failure(error.kind), error.message, error)
 

@@ -68,7 +68,7 @@ def remember_retry_after(error: Exception) -> None:
     Call this from the plugin's `error` event. By the time the error is raised to us, its response
     is gone.
     """
-    secrets.scrub(error)
+    secrets.mask_exception(error)
     if isinstance(error, APIError):
         _remembered_waits[error] = _wait_in_headers(error)
 

@@ -37,7 +37,7 @@ class CallLanguage:
         """
         self._warned: set[tuple[Candidate, str]] = set()
 
-    def callers(self) -> LanguageCode | None:
+    def for_caller(self) -> LanguageCode | None:
         """Return the language in which to speak to the caller, if it is known."""
         latest_switch = next(reversed(self._switched_to.values()), None)
         return latest_switch or self._language_of("stt") or self._language_of("tts")

@@ -36,7 +36,7 @@ def is_proofreading() -> bool:
     return _is_proofreading.get()
 
 
-class Misreadings:
+class MisreadingTracker:
     """Counts the failures on one reply's current sentence, to decide when proofreading stops."""
 
     def __init__(self) -> None:

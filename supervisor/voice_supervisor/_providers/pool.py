@@ -14,7 +14,7 @@ from livekit.agents import NOT_GIVEN, utils
 from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base import secrets
-from voice_supervisor._base.log import describe, log_and_suppress
+from voice_supervisor._base.log import exception_fields, log_and_suppress
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import Pulse, Tasks
 from voice_supervisor._config.settings import Settings
@@ -61,7 +61,7 @@ class ProviderPool:
         self._rebuild_requested = asyncio.Event()
         self._rebuild_round_ended = Pulse()
 
-    def enlist(self, entries: Sequence[object]) -> list[Candidate]:
+    def add_chain(self, entries: Sequence[object]) -> list[Candidate]:
         """Add a chain's entries to the pool, build them, and return their candidates in order.
 
         One that cannot be built stays in the chain, to be tried later. Raises `ValueError` if none
@@ -207,7 +207,9 @@ class ProviderPool:
             async with asyncio.timeout(_CLOSE_TIMEOUT_SECONDS):
                 await candidate.aclose()
         except Exception as error:
-            self._log.warning("provider_close_failed", provider=candidate.name, **describe(error))
+            self._log.warning(
+                "provider_close_failed", provider=candidate.name, **exception_fields(error)
+            )
 
 
 def _copy_update(options: dict[str, Any], first: Candidate, backup: Candidate) -> None:

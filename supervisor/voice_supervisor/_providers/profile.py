@@ -19,7 +19,7 @@ from livekit.agents import llm
 from voice_supervisor._base.entry_points import installed
 from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Modality
-from voice_supervisor._livekit.classes import package_of
+from voice_supervisor._livekit.classes import plugin_package_of
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor_policies.failures import Failure, Kind
 
@@ -383,7 +383,7 @@ def profile_named(name: str) -> Vendor:
 def profile_of(plugin: Any) -> Vendor:
     """Return the most specific profile that claims a plugin, or the default one if none does."""
     plugin = unwrap(plugin)
-    package = package_of(type(plugin))
+    package = plugin_package_of(type(plugin))
     claims = [profile for profile in profiles() if _recognises(profile, plugin)]
     claims += [profile for profile in profiles() if profile.name == package]
 
@@ -407,7 +407,7 @@ def is_empty_reply(error: Exception) -> bool:
 def vendor_of(plugin: Any) -> str:
     """Return a name for the vendor of a plugin whose profile has none."""
     plugin = unwrap(plugin)
-    if package := package_of(type(plugin)):
+    if package := plugin_package_of(type(plugin)):
         return package
     return type(plugin).__name__ if plugin.provider == "unknown" else str(plugin.provider)
 

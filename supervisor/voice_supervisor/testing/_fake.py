@@ -4,7 +4,7 @@ import asyncio
 
 from livekit.agents import APIConnectOptions, APITimeoutError
 
-from voice_supervisor._faults.latency import Latency, draw
+from voice_supervisor._faults.latency import Latency, sample_latency
 
 
 class FakeModel:

@@ -16,7 +16,7 @@ from livekit.agents.stt import SpeechEventType
 from livekit.agents.types import TimedString
 
 from voice_supervisor._base.audio import Pcm, mono
-from voice_supervisor._faults.latency import DelayLine, Latency, draw
+from voice_supervisor._faults.latency import DelayLine, Latency, sample_latency
 
 from . import _tones
 from ._fake import FakeProvider

@@ -9,7 +9,7 @@ from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, tts
 from livekit.agents.types import TimedString
 
 from voice_supervisor._base.audio import to_frame
-from voice_supervisor._faults.latency import DelayLine, Latency, draw
+from voice_supervisor._faults.latency import DelayLine, Latency, sample_latency
 from voice_supervisor._livekit.models import start_audio
 
 from . import _tones

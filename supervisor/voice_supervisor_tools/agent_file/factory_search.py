@@ -22,10 +22,10 @@ from collections.abc import Iterator
 from types import CodeType, FunctionType
 
 from voice_supervisor import Supervisor
-from voice_supervisor._preflight import Factory, is_library_file
+from voice_supervisor._preflight import SupervisorFactory, is_library_file
 
 
-def find_factory(entrypoint: object) -> Factory | None:
+def find_factory(entrypoint: object) -> SupervisorFactory | None:
     """Return a function that makes the entrypoint's `Supervisor`, or None if that is not known."""
     function = _as_function(entrypoint)
     if function is None:

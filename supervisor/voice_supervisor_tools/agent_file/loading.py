@@ -27,10 +27,10 @@ from livekit.agents.cli.discover import get_app_name, get_module_data_from_path
 from voice_supervisor import Supervisor
 from voice_supervisor._base.log import log
 from voice_supervisor._base.records import MODALITIES
-from voice_supervisor._config.settings import SettingsError, from_environment
+from voice_supervisor._config.settings import SettingsError, read_raw_settings
 from voice_supervisor._livekit.credentials import export_credentials
 from voice_supervisor._livekit.server import lacks_entrypoint
-from voice_supervisor._preflight import Factory, describe_application_error
+from voice_supervisor._preflight import SupervisorFactory, describe_application_error
 from voice_supervisor.worker import SupervisedServer
 
 from .factory_search import find_factory
@@ -58,7 +58,7 @@ class AgentFile:
     path: Path
     """The file's absolute path, which stays valid if its code changes the working directory."""
     server: AgentServer
-    factory: Factory | None
+    factory: SupervisorFactory | None
     """The function that makes each call's `Supervisor`, if the file declares or reveals one."""
 
     @property
@@ -97,7 +97,7 @@ def inspect_agent_file(path: Path) -> AgentFile:
     return agent
 
 
-def factory_in(path: Path) -> Factory | None:
+def factory_in(path: Path) -> SupervisorFactory | None:
     """Return a file's factory, for a drill, which has no use for the server's entrypoint.
 
     Raises:
@@ -250,13 +250,13 @@ class _AgentFileLoader:
         return not is_from_this_file or top_level_name in self._imported_names
 
 
-def _factory_for_unknown_chains() -> Factory | None:
+def _factory_for_unknown_chains() -> SupervisorFactory | None:
     """Return what the start-up checks should examine when a file's own chains are not known.
 
     Chains that are set in the environment are checked, for which the factory is None. The default
     ones are not: the file may never use them, and must not be refused for lacking their keys.
     """
-    settings_in_use = from_environment()
+    settings_in_use = read_raw_settings()
     if any(f"{modality}_providers" in settings_in_use for modality in MODALITIES):
         return None
 

@@ -43,7 +43,7 @@ def check_python_file(file: Path) -> None:
         raise SystemExit(f"voice-supervisor: {file} is not a Python file; check its path")
 
 
-def read_timeout(text: str) -> float:
+def parse_timeout(text: str) -> float:
     """Parse the `--timeout` option into seconds."""
     try:
         return values.duration(text)

@@ -16,7 +16,7 @@ from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor_tools.doctor.findings import Finding
 from voice_supervisor_tools.doctor.settings_table import settings_in_force
 
-from .common import check_python_file, exit_on, load_environment, plain_console, read_timeout
+from .common import check_python_file, exit_on, load_environment, parse_timeout, plain_console
 
 _STYLE_BY_LEVEL = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 
@@ -39,7 +39,7 @@ def doctor(
 
     Exits with 1 if a call could not work.
     """
-    seconds = read_timeout(timeout)
+    seconds = parse_timeout(timeout)
     if file:
         check_python_file(file)
     load_environment()

@@ -58,7 +58,7 @@ def _providers_to_fetch(
 ) -> list[tuple[Modality | None, ProviderSpec]]:
     """Return the named providers, whose modality is unknown, or else those of the settings."""
     if names:
-        return [(None, parse_spec(str(name))) for name in values.items(",".join(names))]
+        return [(None, parse_spec(str(name))) for name in values.parse_list(",".join(names))]
     return [
         (modality, spec) for modality in MODALITIES for spec in settings._providers_for(modality)
     ]

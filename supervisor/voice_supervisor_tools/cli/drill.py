@@ -15,7 +15,7 @@ from voice_supervisor._config.environment import SettingsError
 from voice_supervisor_tools.rehearsal.drill import DrillError
 from voice_supervisor_tools.rehearsal.simulator.isolation import isolated
 
-from .common import plain_console, read_timeout
+from .common import parse_timeout, plain_console
 
 _EXIT_TARGET_MISSED = 1
 _EXIT_CANNOT_RUN = 2
@@ -85,7 +85,7 @@ def drill(
 
     Exits with 1 if a supervised call misses its target, and with 2 if the drill cannot run.
     """
-    timeout_seconds = None if timeout is None else read_timeout(timeout)
+    timeout_seconds = None if timeout is None else parse_timeout(timeout)
 
     # LiveKit reads some variables as it is imported, so the user's must be hidden by then.
     with isolated():

@@ -17,9 +17,9 @@ from voice_supervisor._base.records import MODALITIES
 from voice_supervisor._config import values
 from voice_supervisor._config.settings import Settings, SettingsError
 from voice_supervisor._config.store_url import StoreURL
-from voice_supervisor._health.control import StoreStatus, read_status, set_disabled
-from voice_supervisor._health.store import StoreError, default_worker_url, opened
-from voice_supervisor._health.stored import LONGEST
+from voice_supervisor._health.admin import StoreStatus, read_status, set_disabled
+from voice_supervisor._health.store import StoreError, default_worker_url, open_store
+from voice_supervisor._health.stored import MAX_DISABLED_SECONDS
 
 ProviderName = Annotated[
     str,
@@ -43,7 +43,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
     """Show what calls have learned about each provider."""
-    with _workers_store() as (_, url), opened(url) as store:
+    with _workers_store() as (_, url), open_store(url) as store:
         health = read_status(store)
 
     if as_json:
@@ -71,7 +71,7 @@ def disable(
     """Steer calls away from a provider. They still try it when all the others have failed."""
     seconds = _parse_duration(duration)
     name = _normalize_name(name)
-    with _workers_store() as (settings, url), opened(url) as store:
+    with _workers_store() as (settings, url), open_store(url) as store:
         health = read_status(store)
         known = _known_names(settings, health)
         if name not in known and not (force and name):
@@ -86,7 +86,7 @@ def disable(
 def enable(name: ProviderName) -> None:
     """Undo `disable`. A provider that is failing stays benched."""
     name = _normalize_name(name)
-    with _workers_store() as (settings, url), opened(url) as store:
+    with _workers_store() as (settings, url), open_store(url) as store:
         health = read_status(store)
         known = _known_names(settings, health)
         if name not in known:
@@ -175,7 +175,7 @@ def _parse_duration(text: str) -> float:
 
     units = [unit for _, unit in parts]
     lacks_last_unit = len(units) > 1 and not units[-1]  # as in 1h30, which is ambiguous
-    if text[:1].isalpha() or lacks_last_unit or not 0 < seconds <= LONGEST:
+    if text[:1].isalpha() or lacks_last_unit or not 0 < seconds <= MAX_DISABLED_SECONDS:
         raise _refusal("--for: use a time such as 90s, 10m or 1h30m, of at most 30d")
     return seconds
 

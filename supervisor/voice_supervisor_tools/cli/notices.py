@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 from voice_supervisor._config.environment import export_env_file
-from voice_supervisor._config.settings import Settings, SettingsError, variable
+from voice_supervisor._config.settings import Settings, SettingsError, variable_name
 
 notices = typer.Typer(help="The recordings that play when providers fail.", no_args_is_help=True)
 
@@ -71,4 +71,4 @@ def record(
         # The terminal's encoding may lack the characters of the notices' language.
         shown = text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding)
         typer.echo(f"  {notice + '.wav':<12}{seconds[notice]:4.1f} s  {shown}")
-    typer.echo(f"Listen to them, then set {variable('notices_dir')}={folder.resolve()}")
+    typer.echo(f"Listen to them, then set {variable_name('notices_dir')}={folder.resolve()}")

@@ -12,7 +12,7 @@ from datetime import date
 from voice_supervisor._base.records import PIPELINE, Modality
 from voice_supervisor._preflight import Preflight
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.configured import ConfiguredChains
+from voice_supervisor._providers.configured_chains import ConfiguredChains
 
 from .findings import Finding, fatal
 from .hedging import check_first_choice_speed, check_repeatable
@@ -55,8 +55,8 @@ async def check_chains(preflight: Preflight, *, timeout: float, today: date) -> 
         findings += chain.findings
         findings += _judge_chain(modality, preflight.configured, working)
 
-    if preflight.configured.left_out:
-        findings.append(Finding("warn", "Pipeline", preflight.configured.left_out))
+    if preflight.configured.missing_spares_advice:
+        findings.append(Finding("warn", "Pipeline", preflight.configured.missing_spares_advice))
     findings.append(describe_language(preflight))
     return findings
 

@@ -14,9 +14,9 @@ from datetime import date
 from pathlib import Path
 
 from voice_supervisor._config.settings import SettingsError
-from voice_supervisor._notices.clips import Clips
-from voice_supervisor._preflight import Preflight, inspecting
-from voice_supervisor._providers.configured import ConfiguredChains
+from voice_supervisor._notices.clips import NoticeClips
+from voice_supervisor._preflight import Preflight, open_preflight
+from voice_supervisor._providers.configured_chains import ConfiguredChains
 from voice_supervisor._start_up import check_settings
 from voice_supervisor_tools.agent_file import DECLARE_CHAINS, AgentFile, inspect_agent_file
 
@@ -53,7 +53,7 @@ def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
 async def _examine(
     file: Path | None, agent: AgentFile | None, timeout: float, today: date
 ) -> Examination:
-    async with inspecting(agent.factory if agent else None) as preflight:
+    async with open_preflight(agent.factory if agent else None) as preflight:
         chains, store, livekit = await asyncio.gather(
             check_chains(preflight, timeout=timeout, today=today),
             check_health_store(preflight.settings, timeout),
@@ -105,7 +105,7 @@ def _has_unbuildable_default_chain(preflight: Preflight) -> bool:
 
 def _check_notices(preflight: Preflight) -> list[Finding]:
     try:
-        problems = Clips(preflight.settings).problems(preflight.callers_language)
+        problems = NoticeClips(preflight.settings).problems(preflight.callers_language)
         return [Finding("warn", "Notices", problem) for problem in problems]
     except SettingsError as error:
         return [fatal("Notices", str(error))]

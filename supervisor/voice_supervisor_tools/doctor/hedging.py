@@ -11,8 +11,8 @@ from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 
-from voice_supervisor._config.settings import Settings, variable
-from voice_supervisor._modalities.realtime.succession import UNRACED
+from voice_supervisor._config.settings import Settings, variable_name
+from voice_supervisor._modalities.realtime.reply_timeouts import BACKUP_CONNECT_SECONDS
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.repeatable import is_repeatable
 from voice_supervisor_policies.race.hedging import LatencyEstimate, timeouts_for
@@ -46,7 +46,7 @@ async def check_first_choice_speed(
     if not _can_be_hedged(first):
         return []
 
-    limits = settings._set_for(first.modality) | first.own_limits
+    limits = settings._limits_set_for(first.modality) | first.own_limits
     backup_delay = _seconds_until_backup(first, limits)
     if first_timing.first_sign_seconds <= backup_delay or not backup_timing.is_timed:
         return []
@@ -114,13 +114,13 @@ def _seconds_until_backup(first: Candidate, limits: Mapping[str, Any]) -> float:
         session_timeout=DEFAULT_API_CONNECT_OPTIONS.timeout,
     )
     if first.modality == "realtime":
-        return timeouts.swap + (0.0 if "swap_after" in limits else UNRACED)
+        return timeouts.swap + (0.0 if "swap_after" in limits else BACKUP_CONNECT_SECONDS)
 
-    has_no_hedges = limits.get("hedge_ratio") == 0 and timeouts.grace is None
+    has_no_hedges = limits.get("hedge_ratio") == 0 and timeouts.standby_grace is None
     if has_no_hedges:
         return timeouts.swap
     # A TTS is hedged later than the others, because its backup would change the voice.
-    return timeouts.rare if first.modality == "tts" else timeouts.late
+    return timeouts.very_late if first.modality == "tts" else timeouts.late
 
 
 def _setting_to_raise(first: Candidate, limits: Mapping[str, Any]) -> str:
@@ -129,4 +129,4 @@ def _setting_to_raise(first: Candidate, limits: Mapping[str, Any]) -> str:
     limit = "hedge_after" if is_raced else "swap_after"
     if limit in first.own_limits:
         return f"its {limit}"
-    return variable(f"{first.modality}_{limit}")
+    return variable_name(f"{first.modality}_{limit}")

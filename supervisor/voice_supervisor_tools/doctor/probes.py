@@ -15,7 +15,7 @@ from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.records import Modality
 from voice_supervisor._base.tasks import now
 from voice_supervisor._modalities.llm import history
-from voice_supervisor._modalities.llm.provenance import Origins
+from voice_supervisor._modalities.llm.provenance import HistoryProvenance
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor._providers.profile import Vendor, readers_for
@@ -152,7 +152,7 @@ async def _time_completion(
 ) -> ProbeTiming:
     """Time an LLM's first text or tool call. Either passes, since the choice is the model's."""
     # The history is adapted to the vendor as it would be in a call.
-    chat_ctx = history.rebuild(items, candidate, Origins())
+    chat_ctx = history.rebuild(items, candidate, HistoryProvenance())
     stream = candidate.plugin.chat(chat_ctx=chat_ctx, tools=tools, conn_options=options)
     reader = attach_reader(
         stream, readers_for(candidate.profile), stopwatch.record_sign_of_life, lambda: None

@@ -17,15 +17,21 @@ from voice_supervisor._base import secrets
 from voice_supervisor._base.audio import AudioConverter, AudioFormat, to_frame
 from voice_supervisor._base.records import Notice
 from voice_supervisor._base.tasks import now
-from voice_supervisor._config.settings import Settings, SettingsError, variable
-from voice_supervisor._modalities.tts.script import Script
-from voice_supervisor._modalities.tts.voice import SynthesisRequest
-from voice_supervisor._notices.clips import LONGEST, QUIET, RATE, load, own_files
+from voice_supervisor._config.settings import Settings, SettingsError, variable_name
+from voice_supervisor._modalities.tts.reply_text import ReplyText
+from voice_supervisor._modalities.tts.synthesis_request import SynthesisRequest
+from voice_supervisor._notices.clips import (
+    CLIP_SAMPLE_RATE,
+    MAX_CLIP_SECONDS,
+    SILENCE_AMPLITUDE,
+    find_recordings,
+    load_recording,
+)
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput, diagnose
 from voice_supervisor_policies.failures import Kind
 
-_FORMAT = AudioFormat(RATE, 1)
+_FORMAT = AudioFormat(CLIP_SAMPLE_RATE, 1)
 _BYTES_PER_SAMPLE = 2
 
 
@@ -40,7 +46,7 @@ class NoticeRecorder:
         """`position` picks a voice from the TTS chain, counting from 1."""
         chain = settings._providers_for("tts")
         if not chain:
-            raise CannotRecord(f"{variable('tts_providers')} is off; name a voice in it")
+            raise CannotRecord(f"{variable_name('tts_providers')} is off; name a voice in it")
 
         choices = {n: f"--provider {n} for {spec.name}" for n, spec in enumerate(chain, start=1)}
         if position not in choices:
@@ -101,13 +107,13 @@ class NoticeRecorder:
                 f"so nothing was saved; try again{self._alternatives}"
             ) from None
 
-        draft.write_bytes(to_frame(pcm, RATE).to_wav_bytes())
+        draft.write_bytes(to_frame(pcm, CLIP_SAMPLE_RATE).to_wav_bytes())
         # The length is measured as a worker will load the file, with its silence trimmed.
-        return _FORMAT.seconds(load(draft))
+        return _FORMAT.seconds(load_recording(draft))
 
     async def _synthesize(self, text: str) -> bytes:
         """Return a text's audio, from several requests if the voice cannot take it in one."""
-        script = Script(has_markup=False)
+        script = ReplyText(has_markup=False)
         script.add(text)
         script.end()
 
@@ -117,7 +123,9 @@ class NoticeRecorder:
             request = SynthesisRequest(
                 self._candidate, script, cursor, self._candidate.conn_options(self._limits)
             )
-            pcm += await self._read_audio(request, max_seconds=LONGEST - _FORMAT.seconds(pcm))
+            pcm += await self._read_audio(
+                request, max_seconds=MAX_CLIP_SECONDS - _FORMAT.seconds(pcm)
+            )
             cursor = request.end
         return pcm
 
@@ -131,11 +139,11 @@ class NoticeRecorder:
             async for frame in frames:
                 deadline.reschedule(now() + stall_seconds)
                 pcm += converter.push(frame)
-                if len(pcm) > _BYTES_PER_SAMPLE * RATE * max_seconds:
-                    raise NoOutput(Kind.REJECTED, f"longer than {LONGEST:.0f} s")
+                if len(pcm) > _BYTES_PER_SAMPLE * CLIP_SAMPLE_RATE * max_seconds:
+                    raise NoOutput(Kind.REJECTED, f"longer than {MAX_CLIP_SECONDS:.0f} s")
         pcm += converter.flush()
 
-        if not np.any(np.frombuffer(pcm, np.int16) > QUIET):
+        if not np.any(np.frombuffer(pcm, np.int16) > SILENCE_AMPLITUDE):
             raise NoOutput(Kind.EMPTY, "no audio")
         if not request.has_all_its_text:
             raise NoOutput(Kind.CUT, "the audio ended early")
@@ -152,7 +160,7 @@ def _publish(draft: Path, folder: Path, previous: Path | None) -> None:
 def _recordings_in(folder: Path) -> dict[Notice, Path]:
     """Return the folder's recordings, or raise `CannotRecord` if a worker would refuse it."""
     try:
-        return own_files(folder) if folder.exists() else {}
+        return find_recordings(folder) if folder.exists() else {}
     except SettingsError as error:
-        problem = str(error).removeprefix(f"{variable('notices_dir')}: ")
+        problem = str(error).removeprefix(f"{variable_name('notices_dir')}: ")
         raise CannotRecord(f"{folder}: {problem}, or record into a new folder") from None

@@ -11,7 +11,7 @@ from pathlib import Path
 from voice_supervisor._base.records import Notice
 from voice_supervisor._base.text_files import parse_toml, read_text
 from voice_supervisor._config.environment import SettingsError
-from voice_supervisor._notices.clips import NOTICES, SHIPPED
+from voice_supervisor._notices.clips import NOTICES, SHIPPED_FOLDER
 from voice_supervisor_policies.text import is_pronounceable
 
 # This many characters take about as long to say as a notice may last.
@@ -22,7 +22,7 @@ _MAX_FILE_KB = 64
 
 def read_texts(file: Path | None, options: Mapping[str, str]) -> dict[Notice, str]:
     """Return the text of every notice. Raises `SettingsError` for a bad file or option."""
-    texts = _read_file(SHIPPED / "notices.toml")
+    texts = _read_file(SHIPPED_FOLDER / "notices.toml")
     if file is not None:
         texts |= _read_file(file)
     return texts | _parse_texts(options, where="--")

@@ -12,11 +12,11 @@ from voice_supervisor._base.records import PIPELINE, Decision, Incident, Modalit
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._config.specs import ProviderSpec
 
+from .simulator.layout import STAND_INS, ProviderLayout
 from .simulator.record import CallRecord, Event
 from .simulator.runner import place_call
 from .simulator.scenario import HANDED_OFF, Expected, Scenario, ScriptedOutage
 from .simulator.script import HANDOFF_LINE
-from .simulator.stack import STAND_INS, Stack
 from .simulator.supervised import supervised
 
 # The default budget of 3 would make a long call.
@@ -38,7 +38,7 @@ def make_scenario() -> Scenario:
     return Scenario(
         name="demo",
         turns=4,
-        layout=Stack(specs=default_chains()),
+        layout=ProviderLayout(specs=default_chains()),
         outages=(
             ScriptedOutage("stt", Fault("500"), turns=[1]),
             ScriptedOutage("llm", Fault("hang"), turns=[2]),

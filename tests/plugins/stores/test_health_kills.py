@@ -12,8 +12,8 @@ import pytest
 from support import ROOT, redis_server
 from support.calls import ANSWER, calling, fake, pair
 from voice_supervisor._config.store_url import StoreURL
-from voice_supervisor._health.control import read_status
-from voice_supervisor._health.store import opened
+from voice_supervisor._health.admin import read_status
+from voice_supervisor._health.store import open_store
 from voice_supervisor._health.stored import PROVIDER_PREFIX, HealthRecord
 from voice_supervisor.testing import Fault
 
@@ -69,7 +69,7 @@ async def until(condition):
 
 
 def lease_in(url):
-    with opened(url) as store:
+    with open_store(url) as store:
         if not (keys := store.keys(PROVIDER_PREFIX)):
             return None
         now, values = store.read(keys)
@@ -78,7 +78,7 @@ def lease_in(url):
 
 
 def state_of(provider, url):
-    with opened(url) as store:
+    with open_store(url) as store:
         states = {each.name: each.state for each in read_status(store).providers}
     return states.get(f"{provider.provider}/{provider.model}")
 

@@ -25,8 +25,8 @@ from support.realtime_calls import model, ringing
 from voice_supervisor import Settings, SettingsError, Supervisor
 from voice_supervisor._config.store_url import StoreURL
 from voice_supervisor._health import sync_thread as courier
-from voice_supervisor._health.control import read_status
-from voice_supervisor._health.store import StoreError, check_store, default_worker_url, opened
+from voice_supervisor._health.admin import read_status
+from voice_supervisor._health.store import StoreError, check_store, default_worker_url, open_store
 from voice_supervisor.testing import Fault
 from voice_supervisor_plugins.stores.sqlite import SQLiteStore
 from voice_supervisor_tools.cli import health
@@ -71,7 +71,7 @@ def quick_pair(*faults):
 
 
 def benched(url):
-    with opened(url) as store:
+    with open_store(url) as store:
         return [each.name for each in read_status(store).providers if each.state == "benched"]
 
 
@@ -80,7 +80,7 @@ def events(caplog, name):
 
 
 def test_a_swap_needs_the_value_that_it_read(url):
-    with opened(url) as store:
+    with open_store(url) as store:
         assert store.swap("a:1", None, b"one", 60) and store.swap("b:1", None, b"other", 60)
         assert not store.swap("a:1", None, b"two", 60)
         assert not store.swap("a:1", b"stale", None, 60)
@@ -96,7 +96,7 @@ def test_one_of_many_that_open_a_new_store_together_wins_a_swap(url):
     together = threading.Barrier(8)
 
     def claim(number):
-        with opened(url) as store:
+        with open_store(url) as store:
             together.wait()
             return store.swap("lease", None, b"%d" % number, 60)
 
@@ -215,7 +215,7 @@ async def test_processes_killed_as_they_write_cost_no_turn(url):
                     writer.kill()
             assert await complete(call)
         await until(lambda: benched(url))
-    with opened(url) as store:
+    with open_store(url) as store:
         assert store.read(["busy"])[1]["busy"] in (b"a" * 500_000, b"b" * 500_000)
 
 

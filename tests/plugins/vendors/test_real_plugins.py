@@ -16,7 +16,7 @@ from support.calls import STORY, calling, chat, models, plain
 from support.recorded import requests_to
 from voice_supervisor import Decision, Provider
 from voice_supervisor.testing import FakeLLM, Fault, _tones
-from voice_supervisor_tools.rehearsal.simulator.script import Reply, ToolCall
+from voice_supervisor_tools.rehearsal.simulator.script import SimulatedReply, ToolCall
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, HttpExchange, WireFault
 
@@ -28,7 +28,7 @@ PATIENT = {"hedge_after": 20, "swap_after": 20, "turn_deadline": 60}  # the mach
 def vendors():
     options = {
         "latency": INSTANT,
-        "reply": lambda request: Reply(STORY),
+        "reply": lambda request: SimulatedReply(STORY),
         "speak": lambda text: _tones.encode(text, 24000),
         "transcribe": lambda pcm: _tones.text_of(_tones.decode(pcm, 24000)),
     }
@@ -111,7 +111,7 @@ async def test_a_tool_call_is_passed_on_once_when_the_connection_breaks_after_it
     async def book() -> None:
         """Book a table."""
 
-    vendors[0].reply = lambda request: Reply(tool_calls=[ToolCall("book", "{}")])
+    vendors[0].reply = lambda request: SimulatedReply(tool_calls=[ToolCall("book", "{}")])
     vendors[0].set_faults("llm", WireFault("drop-after-tool"))
     async with wired(vendors, "llm") as call:
         reply = await call.session.llm.chat(chat_ctx=chat(), tools=[book]).collect()

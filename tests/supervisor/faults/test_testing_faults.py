@@ -32,7 +32,7 @@ from voice_supervisor.testing import (
     Fault,
     with_faults,
 )
-from voice_supervisor_tools.rehearsal.simulator.script import Reply
+from voice_supervisor_tools.rehearsal.simulator.script import SimulatedReply
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
@@ -320,7 +320,7 @@ async def test_an_open_stream_stalls_mends_and_drops_with_its_times_right():
 
 
 async def test_a_real_plugin_can_be_wrapped():
-    with SimulatedVendor(latency=INSTANT, reply=lambda _: Reply(TEXT)) as vendor:
+    with SimulatedVendor(latency=INSTANT, reply=lambda _: SimulatedReply(TEXT)) as vendor:
         real = groq.LLM(model="m", base_url=vendor.url, api_key="any")
         async with with_faults(real, Fault("drop", after=2, requests=[1])) as provider:
             events, error = await request(provider)

@@ -12,7 +12,7 @@ from support.wire.mocks import realtime
 from support.wire.mocks.server import serve, status
 from support.wire.running import in_real_time
 from voice_supervisor import SettingsError, Supervisor, _start_up
-from voice_supervisor._preflight import inspecting
+from voice_supervisor._preflight import open_preflight
 from voice_supervisor.testing import FakeVAD
 from voice_supervisor_tools.doctor.chains import check_chains
 
@@ -30,7 +30,7 @@ async def only_a_realtime_model():
 
 async def doctors_problems():
     os.environ[f"{P}TURN_DEADLINE"] = "60"
-    async with inspecting(None) as inspection:
+    async with open_preflight(None) as inspection:
         findings = await check_chains(inspection, timeout=30, today=date(2027, 1, 1))
     assert findings[0].level == "ok"
     return {f.subject: (f.text, f.stops_calls) for f in findings if f.level != "ok"}

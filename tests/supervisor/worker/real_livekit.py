@@ -10,7 +10,7 @@ from livekit import api, rtc
 
 from support.fake_livekit import free_port
 from support.fake_livekit.server import KEY, SECRET
-from voice_supervisor_tools.rehearsal.simulator import hearing, voices
+from voice_supervisor_tools.rehearsal.simulator import recognition, voices
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
 
@@ -153,7 +153,7 @@ class Client:
 
 def transcribe(pcm):
     """The scripted question that has the most words in common with what was found."""
-    found = set(words_of(hearing.transcribe(pcm)))
+    found = set(words_of(recognition.transcribe(pcm)))
     shared, question = max((len(found & set(words_of(t.question))), t.question) for t in TURNS)
     return question if shared else ""
 
@@ -176,7 +176,7 @@ def hears(recording, *parts):
         voices.Clip(str(number), "", piece)
         for number, pcm in enumerate(wanted)
         for start in range(0, max(1, len(pcm) - _PIECE), _PIECE // 2)
-        if len(hearing.audible_times(piece := pcm[start : start + _PIECE]))
+        if len(recognition.audible_times(piece := pcm[start : start + _PIECE]))
     ]
-    found = iter(int(sound.text) for sound in hearing.find_clips(recording, pieces, 0))
+    found = iter(int(sound.text) for sound in recognition.find_clips(recording, pieces, 0))
     return all(number in found for number in range(len(wanted)))

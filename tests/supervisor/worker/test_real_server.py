@@ -10,7 +10,7 @@ from real_livekit import Client, hears, run_server, transcribe
 from support.fake_livekit import OUR_START, run_worker
 from support.recorded import requests_to
 from voice_supervisor.testing import Fault
-from voice_supervisor_tools.rehearsal.simulator import hearing
+from voice_supervisor_tools.rehearsal.simulator import recognition
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 
 pytestmark = [
@@ -47,7 +47,7 @@ def assistant(env, tmp_path):
 
 
 def nothing_twice(recording):
-    sounds = [sound.text for sound in hearing.find_agent_speech(recording)]
+    sounds = [sound.text for sound in recognition.find_agent_speech(recording)]
     return len(sounds) == len(set(sounds))
 
 

@@ -19,7 +19,7 @@ from support.recorded import requests_to
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.cli import app
 from voice_supervisor_tools.cli.start import start
-from voice_supervisor_tools.rehearsal.simulator.script import TURNS, Reply
+from voice_supervisor_tools.rehearsal.simulator.script import TURNS, SimulatedReply
 from voice_supervisor_tools.rehearsal.simulator.wire import WireFault
 
 AGENT = str(ROOT / "agent.py")
@@ -112,7 +112,7 @@ async def test_the_plain_assistant_needs_one_key_and_ends_with_its_call(
     openai, livekit, env, tmp_path
 ):
     del env["GROQ_API_KEY"]
-    openai.reply = lambda request: Reply("Our garage.")
+    openai.reply = lambda request: SimulatedReply("Our garage.")
     env |= {
         "VOICE_SUPERVISOR_AGENT_NAME": "bistro",
         "VOICE_SUPERVISOR_INSTRUCTIONS": "You take bookings.",
@@ -141,7 +141,7 @@ async def test_realtime_models_alone_take_a_call(file, groq, openai, livekit, tm
     first.converses = True
     second.converses = True
     first.set_faults("realtime", Fault("no-credit", requests=[2]))
-    first.reply = lambda request: Reply("Yes.")
+    first.reply = lambda request: SimulatedReply("Yes.")
     second.reply = first.reply
     env = livekit.env | {
         "OWN_KEY": "planted-own-key",  # no default provider reads it

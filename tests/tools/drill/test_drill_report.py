@@ -16,7 +16,8 @@ import pytest
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.drill.results import CallInfo, CallResult, DrillRun
 from voice_supervisor_tools.rehearsal.report import html
-from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
+from voice_supervisor_tools.rehearsal.simulator import audio, recognition, voices
+from voice_supervisor_tools.rehearsal.simulator.layout import ProviderLayout
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event
 from voice_supervisor_tools.rehearsal.simulator.scenario import (
     HUNG_UP,
@@ -25,7 +26,6 @@ from voice_supervisor_tools.rehearsal.simulator.scenario import (
     ScriptedOutage,
 )
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack
 
 HOSTILE = (
     """"'></title></span><script>alert(1)</script><img src=x onerror=alert(1)> $body {0}&lt;"""
@@ -50,7 +50,7 @@ def call():
         ),
         requests=(Event(at=2, kind="request", provider="groq", text="500", **llm),),
         turn_starts=(0.0,),
-        sounds=tuple(hearing.find_agent_speech(heard)),
+        sounds=tuple(recognition.find_agent_speech(heard)),
         ending=HUNG_UP,
         said=np.pad(question, (0, len(heard) - len(question))),
         heard=heard,
@@ -93,7 +93,7 @@ def test_each_mark_is_in_its_own_lane(result):
 
 
 def test_a_realtime_call_has_a_lane_for_each_model_though_one_name_begins_the_other(call):
-    scenario = Scenario(name="test", turns=1, layout=Stack(2, pipeline=False))
+    scenario = Scenario(name="test", turns=1, layout=ProviderLayout(2, pipeline=False))
     events = [
         Event(at=2, kind=kind, text="", modality="realtime", provider=f"openai/{model}")
         for kind, model in [("failed", "gpt-realtime-2.1"), ("served", "gpt-realtime-2.1-mini")]
@@ -133,8 +133,8 @@ def test_the_page_holds_the_whole_call_and_fetches_nothing(result):
     [source] = [attributes["src"] for _, attributes in tags if "src" in attributes]
     assert not [tag for tag, _ in tags if tag == "link"]
     pcm = audio.decode(base64.b64decode(source.removeprefix("data:audio/mpeg;base64,")))
-    assert hearing.transcribe(pcm) == TURNS[0].question
-    assert " ".join(sound.text for sound in hearing.find_agent_speech(pcm)) == TURNS[0].answer
+    assert recognition.transcribe(pcm) == TURNS[0].question
+    assert " ".join(sound.text for sound in recognition.find_agent_speech(pcm)) == TURNS[0].answer
 
 
 def test_hostile_text_stays_text(call):

@@ -17,8 +17,8 @@ from voice_supervisor_tools.rehearsal.drill.user_code import UserApplication
 from voice_supervisor_tools.rehearsal.drill.user_config import UserConfig
 from voice_supervisor_tools.rehearsal.drill.user_session import TurnTiming
 from voice_supervisor_tools.rehearsal.drill.user_settings import load_user_settings
+from voice_supervisor_tools.rehearsal.simulator.layout import ProviderLayout, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.scenario import BargeIn
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack, StreamingModes
 
 MANUAL = page("reference.md")
 [EXAMPLE] = blocks(page("testing.md"), "toml")
@@ -115,12 +115,12 @@ def test_a_bad_file_is_refused_in_one_line_with_the_cause(text, message):
 @pytest.mark.parametrize(
     ("keys", "stack"),
     [
-        (HANG, Stack(0, pipeline=True)),
-        (DEAF, Stack(2, pipeline=False)),
-        (f"{DEAF}\nrealtime_models = 1", Stack(1, pipeline=False)),
-        (f"{DEAF}\npipeline = true", Stack(2, pipeline=True)),
-        (f"{HANG}\nrealtime-models = 1", Stack(1, pipeline=True)),
-        ('expect = "healthy"', Stack(0, pipeline=True)),
+        (HANG, ProviderLayout(0, pipeline=True)),
+        (DEAF, ProviderLayout(2, pipeline=False)),
+        (f"{DEAF}\nrealtime_models = 1", ProviderLayout(1, pipeline=False)),
+        (f"{DEAF}\npipeline = true", ProviderLayout(2, pipeline=True)),
+        (f"{HANG}\nrealtime-models = 1", ProviderLayout(1, pipeline=True)),
+        ('expect = "healthy"', ProviderLayout(0, pipeline=True)),
     ],
 )
 def test_a_call_runs_on_what_its_faults_need_unless_it_says_otherwise(keys, stack):

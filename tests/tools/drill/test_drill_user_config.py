@@ -21,8 +21,8 @@ from voice_supervisor_tools.rehearsal.drill.user_code import CodeReference, User
 from voice_supervisor_tools.rehearsal.drill.user_config import UserConfig, inspect_user_config
 from voice_supervisor_tools.rehearsal.drill.user_session import TurnTiming, UserSessionOptions
 from voice_supervisor_tools.rehearsal.drill.user_settings import load_user_settings
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
-from voice_supervisor_tools.rehearsal.simulator.stack import StreamingModes
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.layout import StreamingModes
 
 AGENT = """
 from livekit.plugins import cartesia, deepgram

@@ -9,11 +9,15 @@ from livekit.agents import APIConnectOptions, APIError
 from livekit.agents.types import USERDATA_TIMED_TRANSCRIPT
 
 from voice_supervisor._base.audio import to_frame
-from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
+from voice_supervisor_tools.rehearsal.simulator import audio, recognition, voices
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
-from voice_supervisor_tools.rehearsal.simulator.call import opened, parts_of
+from voice_supervisor_tools.rehearsal.simulator.components import build_components, open_components
+from voice_supervisor_tools.rehearsal.simulator.layout import (
+    STAND_INS,
+    ProviderLayout,
+    StreamingModes,
+)
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
-from voice_supervisor_tools.rehearsal.simulator.stack import STAND_INS, Stack, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, WireFault
 
@@ -30,7 +34,9 @@ def vendor():
 
 def plugins(vendor):
     modes = StreamingModes(stt=("streaming", "streaming"), tts=("timed", "streaming"))
-    return opened(parts_of(Stack(modes=modes), dict.fromkeys(STAND_INS, vendor.url)))
+    return open_components(
+        build_components(ProviderLayout(modes=modes), dict.fromkeys(STAND_INS, vendor.url))
+    )
 
 
 async def listen(vendor, *questions):
@@ -93,7 +99,7 @@ async def test_any_other_fault_ends_the_stream_before_its_final(vendor, fault):
 
 async def test_only_a_timed_voice_says_when_each_word_is_spoken(vendor):
     pcm, timed = await speak(vendor)
-    sounds = hearing.find_agent_speech(pcm)
+    sounds = recognition.find_agent_speech(pcm)
     assert [word.strip() for word in timed] == [sound.text for sound in sounds] == ANSWER.split()
     assert [w.start_time for w in timed] == pytest.approx([s.start for s in sounds], abs=0.02)
 

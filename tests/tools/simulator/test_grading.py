@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from voice_supervisor.testing import Fault
-from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
+from voice_supervisor_tools.rehearsal.simulator import audio, recognition, voices
 from voice_supervisor_tools.rehearsal.simulator.grading import grade_call
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event
 from voice_supervisor_tools.rehearsal.simulator.scenario import (
@@ -37,7 +37,7 @@ def call_with(*reply):
         scenario=Scenario(name="test", turns=1),
         events=(),
         turn_starts=(0.0,),
-        sounds=tuple(hearing.find_agent_speech(heard)),
+        sounds=tuple(recognition.find_agent_speech(heard)),
         ending=HUNG_UP,
         said=np.pad(question, (0, len(heard) - len(question))),
         heard=heard,
@@ -155,7 +155,7 @@ def test_an_escalation_needs_a_limit_to_trip_and_a_decision(clean):
 @pytest.mark.slow
 def test_every_recorded_word_is_found_and_no_other():
     for voice, lines, hear in [
-        ("caller", [turn.question for turn in TURNS], hearing.transcribe),
+        ("caller", [turn.question for turn in TURNS], recognition.transcribe),
         *((voice, [turn.answer for turn in TURNS], text_of) for voice in ("primary", "backup")),
     ]:
         for line in lines:
@@ -163,7 +163,7 @@ def test_every_recorded_word_is_found_and_no_other():
 
 
 def text_of(pcm):
-    return " ".join(sound.text for sound in hearing.find_agent_speech(pcm))
+    return " ".join(sound.text for sound in recognition.find_agent_speech(pcm))
 
 
 @pytest.mark.parametrize("samples", [10, 110, 1000])

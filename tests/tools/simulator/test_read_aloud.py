@@ -10,7 +10,7 @@ from livekit.agents import APIConnectOptions, APIError
 from support.recorded import requests_to
 from voice_supervisor.testing import Fault
 from voice_supervisor_plugins.vendors.openai_voice import TTS
-from voice_supervisor_tools.rehearsal.simulator import audio, hearing
+from voice_supervisor_tools.rehearsal.simulator import audio, recognition
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, WireFault
@@ -41,7 +41,7 @@ async def read(voice, text, timeout=30):
                 parts.append(np.asarray(event.frame.data))
     except APIError as raised:
         error = raised
-    sounds = hearing.find_agent_speech(audio.join(parts))
+    sounds = recognition.find_agent_speech(audio.join(parts))
     return " ".join(sound.text for sound in sounds), error
 
 

@@ -12,7 +12,7 @@ from livekit.plugins import openai
 from support.recorded import requests_to
 from voice_supervisor._base.audio import to_frame
 from voice_supervisor.testing import Fault
-from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
+from voice_supervisor_tools.rehearsal.simulator import audio, recognition, voices
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
@@ -46,7 +46,9 @@ class Line:
         """The words in its audio, and the tools that it calls."""
         reply = await asyncio.wait_for(self.replies.get(), 30)
         frames = [frame async for each in reply.message_stream async for frame in each.audio_stream]
-        sounds = hearing.find_agent_speech(audio.join([np.asarray(frame.data) for frame in frames]))
+        sounds = recognition.find_agent_speech(
+            audio.join([np.asarray(frame.data) for frame in frames])
+        )
         calls = [call.name async for call in reply.function_stream]
         return " ".join(sound.text for sound in sounds), calls
 

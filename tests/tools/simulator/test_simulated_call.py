@@ -8,6 +8,7 @@ from voice_supervisor import Settings
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.rehearsal.simulator.contenders import adapters, bare
 from voice_supervisor_tools.rehearsal.simulator.grading import grade_call
+from voice_supervisor_tools.rehearsal.simulator.layout import ProviderLayout, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.runner import place_call
 from voice_supervisor_tools.rehearsal.simulator.scenario import (
     BargeIn,
@@ -15,7 +16,6 @@ from voice_supervisor_tools.rehearsal.simulator.scenario import (
     Scenario,
     ScriptedOutage,
 )
-from voice_supervisor_tools.rehearsal.simulator.stack import Stack, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.supervised import supervised
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
@@ -55,7 +55,7 @@ async def test_a_dropped_realtime_reply_is_finished_where_a_bare_session_stops()
     scenario = Scenario(
         name="realtime-drop",
         turns=1,
-        layout=Stack(realtime_models=2, pipeline=False),
+        layout=ProviderLayout(realtime_models=2, pipeline=False),
         outages=(drop,),
         expected=Expected(swaps=["realtime"], longest_silence=60),
     )
@@ -69,7 +69,7 @@ async def test_a_dropped_realtime_reply_is_finished_where_a_bare_session_stops()
 
 async def test_livekits_realtime_adapter_is_set_up_to_swap_at_the_first_drop():
     drop = ScriptedOutage("realtime", Fault("drop", after=2, requests=[1]), turns=[1])
-    stack = Stack(realtime_models=2, pipeline=False)
+    stack = ProviderLayout(realtime_models=2, pipeline=False)
     call = await place_call(Scenario(name="drop", turns=1, layout=stack, outages=(drop,)), adapters)
     assert call.sounds[-1].source == "backup"
 
@@ -78,7 +78,9 @@ async def test_a_caller_barges_in_on_the_voice_that_took_over_from_a_timed_one()
     scenario = Scenario(
         name="barge-in",
         turns=2,
-        layout=Stack(modes=StreamingModes(stt=("streaming", "batch"), tts=("timed", "timed"))),
+        layout=ProviderLayout(
+            modes=StreamingModes(stt=("streaming", "batch"), tts=("timed", "timed"))
+        ),
         outages=(
             ScriptedOutage("tts", Fault("drop", after=1), turns=[1]),
         ),  # past its long first word

@@ -13,8 +13,8 @@ from livekit.plugins import groq, openai
 
 from support.recorded import requests_to
 from voice_supervisor.testing import Fault
-from voice_supervisor_tools.rehearsal.simulator import audio, hearing, voices
-from voice_supervisor_tools.rehearsal.simulator.script import BOOKING_RESULT, TURNS, Reply
+from voice_supervisor_tools.rehearsal.simulator import audio, recognition, voices
+from voice_supervisor_tools.rehearsal.simulator.script import BOOKING_RESULT, TURNS, SimulatedReply
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, WireFault
 
@@ -92,7 +92,7 @@ async def test_the_transcript_is_of_the_audio_that_was_sent(vendor):
 async def test_speech_comes_through_each_plugin_word_for_word(vendor, plugin):
     frames, error = await synthesize(plugin, vendor, "at seven. The kitchen shuts late.")
     assert error is None
-    heard = hearing.find_agent_speech(pcm_of(frames))
+    heard = recognition.find_agent_speech(pcm_of(frames))
     assert " ".join(sound.text for sound in heard) == "at seven. The kitchen shuts late."
 
 
@@ -190,7 +190,7 @@ async def test_closing_ends_a_request_that_hangs():
 
 
 async def test_the_log_has_each_request_and_the_fault_that_it_met(vendor, model):
-    vendor.reply = lambda request: Reply(request["messages"][-1]["content"].upper())
+    vendor.reply = lambda request: SimulatedReply(request["messages"][-1]["content"].upper())
     fault = WireFault("echo-key", requests=[1])
     vendor.set_faults("llm", fault)
     _, _, error = await ask(model, chat("one"))

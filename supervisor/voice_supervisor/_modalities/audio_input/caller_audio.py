@@ -6,10 +6,10 @@ from collections.abc import Callable
 from livekit import rtc
 from livekit.agents import vad
 
-from voice_supervisor._base.audio import duration_of, level
+from voice_supervisor._base.audio import duration_of, rms_level
 from voice_supervisor._base.tasks import now
 from voice_supervisor_policies.sound import FAINT_LEVEL
-from voice_supervisor_policies.spans.tracker import BUFFER_NEARLY_FULL, Spans
+from voice_supervisor_policies.spans.tracker import BUFFER_NEARLY_FULL, SpanTracker
 
 from .replay_buffer import ReplayBuffer
 
@@ -29,7 +29,7 @@ class CallerAudio:
     def __init__(self, capacity: float) -> None:
         """`capacity` is the most seconds of audio to keep."""
         self.replay_buffer = ReplayBuffer(capacity)
-        self.spans = Spans(capacity)
+        self.spans = SpanTracker(capacity)
         self.examined_to = 0.0
         """The position that the VAD has reached, if it reports its progress."""
         self.is_vad_position_known: bool | None = None
@@ -68,7 +68,7 @@ class CallerAudio:
         """Take the next frame of the caller's audio."""
         self.replay_buffer.append(frame)
         if self.spans.finals.untimed_to:  # the level is needed only to judge finals without times
-            self._record_level(level(frame))
+            self._record_level(rms_level(frame))
         if self.is_vad_position_known is False:
             self._advance()
 
@@ -125,9 +125,9 @@ class CallerAudio:
         if spans.speaking and self.is_vad_position_known:
             # It must hear some of the speech in progress, or it could not end it.
             start = min(start, self._voiced_to - _PADDING)
-        elif spans.latest and not spans.speaking:
+        elif spans.last_ended and not spans.speaking:
             # It must hear none of the speech that has ended, or it would report that again.
-            start = max(start, spans.latest.end)
+            start = max(start, spans.last_ended.end)
 
         self.examined_to = max(self.replay_buffer.start, start)
         return self.examined_to

@@ -22,8 +22,8 @@ from contextlib import suppress
 from livekit import rtc
 from livekit.agents import utils, vad
 
-from voice_supervisor._base.log import log_own_failure
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._base.log import log_internal_error
+from voice_supervisor._providers.stream_closer import StreamCloser
 
 from .caller_audio import CallerAudio
 from .session_vad import SessionVad, VadOutcome
@@ -90,7 +90,7 @@ class VadRunner:
     async def _run_with_retries(self) -> None:
         start = self._audio.replay_buffer.start
         while error := await self._run_until_failure(start):
-            log_own_failure("vad", error)
+            log_internal_error("vad", error)
             self._failures += 1
             self.error = error if self._failures >= _MAX_FAILURES else None
             if self._audio.is_input_over:

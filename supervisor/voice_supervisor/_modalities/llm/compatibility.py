@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from livekit.agents import llm
 
-from voice_supervisor._livekit.classes import package_of
+from voice_supervisor._livekit.classes import plugin_package_of
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 
@@ -28,11 +28,13 @@ def missing_tools(
     """
     plugin_class = type(unwrap(candidate.plugin))
     is_same_class = plugin_class is type(unwrap(first.plugin))
-    if candidate is first or (is_same_class and package_of(plugin_class)):
+    if candidate is first or (is_same_class and plugin_package_of(plugin_class)):
         return []
 
     provider_tools = (tool for tool in tools if isinstance(tool, llm.ProviderTool))
-    return [tool for tool in provider_tools if package_of(type(tool)) in (None, first.vendor)]
+    return [
+        tool for tool in provider_tools if plugin_package_of(type(tool)) in (None, first.vendor)
+    ]
 
 
 def missing_options(candidate: Candidate, options: Mapping[str, object]) -> list[str]:

@@ -7,12 +7,12 @@ cursor: a later attempt is asked only for the rest of it. An attempt ends in one
     The response                        The attempt
     has sound output                    reports it and returns
     only repeats what was said          asks the same model again, from the start
-    fails a check, or may be a silence  raises `Doubtful`, which carries the response as it came
+    fails a check, or may be a silence  raises `UnconfirmedOutput`, with the response as it came
     fails, or is wrongly empty          raises that error, or `NoOutput`
 
 Two invariants hold:
 
-- A check never loses a turn. The caller gets a `Doubtful` response unless a model does better.
+- A check never loses a turn. The caller gets the doubted response unless a model does better.
 - An attempt that runs as a standby changes nothing here until the race admits it.
 """
 
@@ -23,15 +23,15 @@ from io import StringIO
 from livekit.agents import llm
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._config.settings import Check
+from voice_supervisor._config.settings import OutputCheck
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter, Work
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import AllProvidersFailed, Doubtful, diagnose
+from voice_supervisor._providers.diagnosis import AllProvidersFailed, UnconfirmedOutput, diagnose
 from voice_supervisor._providers.repeatable import is_repeatable
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import CircuitState
-from voice_supervisor_policies.race.attempts import Need, Role
+from voice_supervisor_policies.race.attempts import RequestProgress, Role
 from voice_supervisor_policies.text import ends_sentence
 
 from . import control, empty_replies
@@ -113,14 +113,14 @@ class Completion(Work[ChunkBatch]):
     # What the race asks
 
     @property
-    def need(self) -> Need:
+    def progress(self) -> RequestProgress:
         has_begun = self._has_passed_tool_call or self._said.tell() > 0
         # A reply is not continued after a tool call. The model's next step sees the tool's result,
         # and can ask for whatever is missing.
         is_settled = self._has_passed_tool_call or any(
             response.taken_at is not None for response in self._awaiting_usage
         )
-        return Need(
+        return RequestProgress(
             is_settled=is_settled,
             heard_until=self._notices.reply_ends_at if has_begun else None,
             has_stalled=self._slow_replies.stalled is not None,
@@ -141,7 +141,7 @@ class Completion(Work[ChunkBatch]):
     def is_long_silence(self, candidate: Candidate) -> bool:
         return not self.said and control.count_silent_turn(candidate, self._request.items)
 
-    async def control(self, candidate: Candidate, report: _Reporter) -> None:
+    async def ask_control_question(self, candidate: Candidate, report: _Reporter) -> None:
         await control.ask_control_question(
             candidate,
             self._chain.conn_options(candidate, self._request.conn_options),
@@ -190,7 +190,7 @@ class Completion(Work[ChunkBatch]):
                     if await self._request_once(candidate, report):
                         return
                 except Exception as error:
-                    await report.admitted()
+                    await report.wait_until_admitted()
                     self._origins.mark_out_of_sync(candidate)
                     is_refusal = self._record_refusal(candidate, error)
                     # A first refusal fails the attempt, so that others get the whole history first.
@@ -203,7 +203,7 @@ class Completion(Work[ChunkBatch]):
 
     def _record_refusal(self, candidate: Candidate, error: Exception) -> bool:
         """Tell the shortener if the error is a refusal of the history, and return whether it is."""
-        if isinstance(error, Doubtful) or not self.is_repeatable(candidate):
+        if isinstance(error, UnconfirmedOutput) or not self.is_repeatable(candidate):
             return False
         kind = diagnose(error, candidate.profile).failure.kind
         is_refusal = kind is Kind.TOO_LONG or (kind is Kind.FILTERED and not self.said)
@@ -228,7 +228,7 @@ class Completion(Work[ChunkBatch]):
         defect = defect or self._duplicate_calls.find_defect(response)
         if defect:
             self._pending_defect = self._pending_defect or defect.kind
-            raise Doubtful(defect.kind, defect.cause, response.original())
+            raise UnconfirmedOutput(defect.kind, defect.cause, response.original())
 
         has_nothing_new = not (response.has_output or response.checks.removed_kind)
         is_worth_starting_over = has_nothing_new and (response.has_words or self._pending_defect)
@@ -266,7 +266,7 @@ class Completion(Work[ChunkBatch]):
             accepts_unknown_tool=self._pending_defect is Kind.TOOL_MARKUP,
         )
 
-    def _checks_for(self, candidate: Candidate, *, may_ask_again: bool) -> set[Check]:
+    def _checks_for(self, candidate: Candidate, *, may_ask_again: bool) -> set[OutputCheck]:
         checks = set(self._request.checks)
         if not may_ask_again:  # nothing is gained by holding its text back
             checks -= {"loop", "filler"}
@@ -364,7 +364,7 @@ class Completion(Work[ChunkBatch]):
         if self._duplicate_calls.should_hold(response):
             return True
         if self._slow_replies.should_hold(response):
-            self.changed()  # `need` reports the stall
+            self.notify_changed()  # `need` reports the stall
             return True
         return False
 
@@ -384,5 +384,5 @@ class Completion(Work[ChunkBatch]):
         return (
             self.role(candidate) is Role.ABLE
             and self.is_repeatable(candidate)
-            and self._chain.standing(candidate) is not CircuitState.BENCHED
+            and self._chain.circuit_state(candidate) is not CircuitState.BENCHED
         )

@@ -15,13 +15,13 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor._providers.profile import is_empty_reply, readers_for
 from voice_supervisor._providers.reply_reader import attach_reader
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._providers.stream_closer import StreamCloser
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.race.control import CONTROL_PROMPT, LONG_SILENCE
+from voice_supervisor_policies.race.control import CONTROL_PROMPT, LONG_SILENCE_TURNS
 from voice_supervisor_policies.text import is_pronounceable
 
 from .history import is_message_from
-from .provenance import Origins
+from .provenance import HistoryProvenance
 
 # A gateway may turn away a request that lacks the application's own headers or query.
 _ROUTING_FIELDS = ("extra_headers", "extra_query")
@@ -31,7 +31,7 @@ async def ask_control_question(
     candidate: Candidate,
     options: APIConnectOptions,
     streams: StreamCloser,
-    origins: Origins,
+    origins: HistoryProvenance,
     report: AttemptReporter[Any],
     *,
     arguments: Mapping[str, Any],
@@ -72,11 +72,11 @@ def count_silent_turn(candidate: Candidate, items: Sequence[llm.ChatItem]) -> bo
     if not (dialogue and is_message_from(dialogue[-1], "user")):
         return False  # only silence to the caller's own words counts
 
-    if len(candidate.silent_turns) < LONG_SILENCE:
+    if len(candidate.silent_turns) < LONG_SILENCE_TURNS:
         # A turn is known by what came before it, since LiveKit may ask early and then ask again.
         turn_id = dialogue[-2].id if len(dialogue) > 1 else ""
         candidate.silent_turns.add(turn_id)
-    return len(candidate.silent_turns) >= LONG_SILENCE
+    return len(candidate.silent_turns) >= LONG_SILENCE_TURNS
 
 
 def _routing_arguments(arguments: Mapping[str, Any]) -> dict[str, Any]:

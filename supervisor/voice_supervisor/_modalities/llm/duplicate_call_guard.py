@@ -14,7 +14,7 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.failures import Kind
 
 from . import history, tool_calls
-from .provenance import Origins
+from .provenance import HistoryProvenance
 from .response_buffer import ResponseBuffer, ResponseDefect
 from .running_attempts import RunningAttempts
 
@@ -25,7 +25,7 @@ class DuplicateCallGuard:
     def __init__(
         self,
         items: Sequence[llm.ChatItem],
-        origins: Origins,
+        origins: HistoryProvenance,
         running: RunningAttempts,
         silent_models: Set[Candidate],
     ) -> None:

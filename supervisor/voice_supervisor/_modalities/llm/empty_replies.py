@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from livekit.agents import llm
 
-from voice_supervisor._providers.diagnosis import Doubtful, NoOutput
+from voice_supervisor._providers.diagnosis import NoOutput, UnconfirmedOutput
 from voice_supervisor_policies import silence
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.text import is_pronounceable, without_tags
@@ -64,8 +64,8 @@ def error_for(kind: Kind, response: ResponseBuffer, items: Sequence[llm.ChatItem
         original = response.original()
         if removed is Kind.REASONING:
             original = replace(original, without_reasoning=response.remainder().chunks)
-        return Doubtful(removed, CAUSES[removed], original)
+        return UnconfirmedOutput(removed, CAUSES[removed], original)
 
     if kind is Kind.MISS:
-        return Doubtful(kind, "empty completion", response.remainder())
+        return UnconfirmedOutput(kind, "empty completion", response.remainder())
     return NoOutput(kind, "empty completion")

@@ -18,7 +18,7 @@ from voice_supervisor._providers.profile import profiles
 from voice_supervisor_policies.cut_reply import quote_last_words
 from voice_supervisor_policies.silence import TurnSoFar
 
-from .provenance import Origins
+from .provenance import HistoryProvenance
 
 # Nine letters and digits is the strictest form of tool call id that any vendor asks for.
 _CALL_ID_LENGTH = 9
@@ -38,7 +38,7 @@ _IndexedItems = Sequence[tuple[int, llm.ChatItem]]
 
 
 def rebuild(
-    items: Sequence[llm.ChatItem], candidate: Candidate, origins: Origins
+    items: Sequence[llm.ChatItem], candidate: Candidate, origins: HistoryProvenance
 ) -> llm.ChatContext:
     """Return a copy of the history that `candidate` will accept.
 
@@ -118,7 +118,7 @@ def is_message_from(item: llm.ChatItem, *roles: str) -> TypeGuard[llm.ChatMessag
 
 
 def _assign_call_ids(
-    items: _IndexedItems, candidate: Candidate, origins: Origins
+    items: _IndexedItems, candidate: Candidate, origins: HistoryProvenance
 ) -> dict[int, str]:
     """Map the index of each answered tool call, and of its result, to the id to send for both."""
     result_indexes = _pair_calls_with_results(items)
@@ -155,7 +155,9 @@ def _replacement_id(call: llm.FunctionCall) -> str:
     return hashlib.sha256(f"{call.id}/{call.call_id}".encode()).hexdigest()[:_CALL_ID_LENGTH]
 
 
-def _adopt_calls(items: list[llm.ChatItem], candidate: Candidate, origins: Origins) -> None:
+def _adopt_calls(
+    items: list[llm.ChatItem], candidate: Candidate, origins: HistoryProvenance
+) -> None:
     """Let the profiles adapt other models' tool calls in place, as by adding a signature."""
     for index in reversed(range(len(items))):
         item = items[index]

@@ -4,14 +4,14 @@ from dataclasses import dataclass, field
 
 from voice_supervisor._providers.candidate import Candidate
 
-from .provenance import Origins
+from .provenance import HistoryProvenance
 
 
 @dataclass(frozen=True)
 class LLMMemory:
     """The state that all of one call's supervised LLMs share, and hand to each `Completion`."""
 
-    origins: Origins = field(default_factory=Origins)
+    origins: HistoryProvenance = field(default_factory=HistoryProvenance)
     """Which provider made each tool call and private field in the history."""
     slow_writers: set[Candidate] = field(default_factory=set)
     """The models that wrote more slowly than speech, or could not overtake one that did."""

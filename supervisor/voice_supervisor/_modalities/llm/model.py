@@ -10,7 +10,7 @@ from typing import Any
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS, APIConnectOptions, llm, utils
 
-from voice_supervisor._config.settings import Check
+from voice_supervisor._config.settings import OutputCheck
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.turn_retry import TurnRetry
 from voice_supervisor._livekit import models
@@ -48,7 +48,7 @@ class SupervisedLLM(SupervisedStage, llm.LLM[Any]):
         is_reply = current_speech() is not None and not is_in_tool()
         return self._open_stream(chat_ctx, tools or [], conn_options, given, is_reply=is_reply)
 
-    def _reply(
+    def _chat_as_reply(
         self, chat_ctx: llm.ChatContext, tools: list[llm.Tool], arguments: dict[str, Any]
     ) -> llm.LLMStream:
         """Start a request that the caller will hear, though it is made outside any speech.
@@ -72,7 +72,7 @@ class SupervisedLLM(SupervisedStage, llm.LLM[Any]):
     ) -> llm.LLMStream:
         items = list(chat_ctx.items)
 
-        checks: set[Check] = set()
+        checks: set[OutputCheck] = set()
         if is_reply:  # any other answer is for a program, which gets it as it came
             may_be_edited = self._handle.may_edit_replies
             checks = choose_checks(items, tools, arguments, may_be_edited=may_be_edited)

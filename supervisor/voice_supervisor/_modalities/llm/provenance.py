@@ -1,8 +1,8 @@
 """Remembers which provider produced each part of a call's history.
 
 After a failover, the history mixes several vendors' output, and vendors refuse each other's tool
-call ids and private fields (the keys of an item's `extra`). `history.rebuild` asks `Origins` which
-of these a provider can be sent.
+call ids and private fields (the keys of an item's `extra`). `history.rebuild` asks
+`HistoryProvenance` which of these a provider can be sent.
 
 Some plugins also keep the conversation on the vendor's server, and send only what is new. Such a
 plugin is *out of sync* once it has given a reply that went unused, or missed one from another
@@ -22,7 +22,7 @@ from voice_supervisor._providers.profile import profiles
 _PORTABLE_CALL_ID = re.compile(r"[\w-]{1,40}", re.ASCII)
 
 
-class Origins:
+class HistoryProvenance:
     """The authors of one call's tool calls and private fields, and which plugins are in sync."""
 
     def __init__(self) -> None:

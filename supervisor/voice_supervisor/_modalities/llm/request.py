@@ -6,7 +6,7 @@ from typing import Any
 
 from livekit.agents import APIConnectOptions, llm
 
-from voice_supervisor._config.settings import Check
+from voice_supervisor._config.settings import OutputCheck
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +19,7 @@ class ChatRequest:
     conn_options: APIConnectOptions
     arguments: dict[str, Any]
     """The other keyword arguments that `chat()` was given, such as `tool_choice`."""
-    checks: Collection[Check]
+    checks: Collection[OutputCheck]
     """The checks on output that apply to this request."""
     is_reply: bool
     """Whether the caller will hear the answer. A request from inside a tool is not a reply."""

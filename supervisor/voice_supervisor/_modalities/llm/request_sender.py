@@ -14,7 +14,7 @@ from voice_supervisor_policies.failures import Kind
 
 from . import compatibility, history
 from .history_shortener import HistoryShortener
-from .provenance import Origins
+from .provenance import HistoryProvenance
 from .request import ChatRequest
 
 
@@ -25,7 +25,7 @@ class RequestSender:
         self,
         context: ModalityContext,
         request: ChatRequest,
-        origins: Origins,
+        origins: HistoryProvenance,
         shortener: HistoryShortener,
     ) -> None:
         self.asked: set[Candidate] = set()

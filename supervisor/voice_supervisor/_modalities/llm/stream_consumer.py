@@ -16,7 +16,7 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import NoOutput
 from voice_supervisor._providers.profile import is_empty_reply, readers_for
 from voice_supervisor._providers.reply_reader import ReplyReader, attach_reader
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._providers.stream_closer import StreamCloser
 from voice_supervisor_policies.failures import Kind
 
 from .response_buffer import ChunkBatch, ResponseBuffer, ResponseDefect
@@ -77,7 +77,7 @@ class StreamConsumer:
         has_usage = False
         try:
             async with self._streams.using(stream), self._usage_timeout:
-                await report.admitted()
+                await report.wait_until_admitted()
                 on_admitted(candidate)
                 if reader.has_ended:  # it ended while it was a standby
                     self._on_reply_ended()

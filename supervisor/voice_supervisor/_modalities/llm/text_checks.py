@@ -4,7 +4,7 @@ Each check is a policy of its own. The text passes through four of them in order
 
 1. `MarkupFilter` takes out leaked tool calls and reasoning.
 2. `PreambleFilter` drops an apology from the start of a continuation.
-3. `Join` drops what a continuation repeats of the words already said.
+3. `ContinuationJoiner` drops what a continuation repeats of the words already said.
 4. `LoopDetector` holds back a phrase that comes over and over.
 
 A fifth, `FillerDetector`, changes nothing, and only says whether the text is progress.
@@ -15,13 +15,13 @@ from typing import Any, get_args
 
 from livekit.agents import llm
 
-from voice_supervisor._config.settings import Check
+from voice_supervisor._config.settings import OutputCheck
+from voice_supervisor_policies.continuation_joiner import ContinuationJoiner
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.filler_detector import FillerDetector
 from voice_supervisor_policies.loop_detector import LoopDetector
 from voice_supervisor_policies.markup_filter import MarkupFilter, kinds_shown_in
 from voice_supervisor_policies.preamble_filter import PreambleFilter
-from voice_supervisor_policies.repeats import Join
 
 from . import history
 
@@ -33,7 +33,7 @@ CAUSES = {
 }
 """The phrase that is logged for each defect that these checks can find."""
 
-_CHECKS_ON_TEXT: set[Check] = {"tool_markup", "reasoning", "loop", "filler"}
+_CHECKS_ON_TEXT: set[OutputCheck] = {"tool_markup", "reasoning", "loop", "filler"}
 
 
 def choose_checks(
@@ -42,12 +42,12 @@ def choose_checks(
     arguments: Mapping[str, Any],
     *,
     may_be_edited: bool,
-) -> set[Check]:
+) -> set[OutputCheck]:
     """Return the checks that suit a request for a reply.
 
     `may_be_edited` says whether the application's own code stands between the LLM and the voice.
     """
-    checks: set[Check] = set(get_args(Check))
+    checks: set[OutputCheck] = set(get_args(OutputCheck))
 
     # Structured output is for a program to read, so it is left as it is.
     if arguments.get("response_format") or "response_format" in arguments.get("extra_kwargs", ()):
@@ -67,7 +67,7 @@ def choose_checks(
 class TextChecks:
     """The chain of checks for a single response. Its `ResponseBuffer` feeds it."""
 
-    def __init__(self, checks: Collection[Check], said: str, *, may_call: bool) -> None:
+    def __init__(self, checks: Collection[OutputCheck], said: str, *, may_call: bool) -> None:
         """Set up the chain.
 
         Args:
@@ -78,7 +78,7 @@ class TextChecks:
         kinds = [kind for kind in (Kind.TOOL_MARKUP, Kind.REASONING) if kind.value in checks]
         self._markup = MarkupFilter(kinds, may_call=may_call)
         self._preamble = PreambleFilter(said)
-        self._join = Join(said)
+        self._join = ContinuationJoiner(said)
         self._loop = LoopDetector(said) if "loop" in checks else None
         self._filler = FillerDetector(said) if "filler" in checks else None
 

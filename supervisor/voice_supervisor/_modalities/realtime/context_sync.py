@@ -7,8 +7,8 @@ from typing import Any
 from livekit.agents import llm
 
 from voice_supervisor._livekit.optional import unwrap
-from voice_supervisor._livekit.realtime_options import as_now_set
-from voice_supervisor._livekit.required import SessionHandle, configure
+from voice_supervisor._livekit.realtime_options import with_current_values
+from voice_supervisor._livekit.required import SessionHandle, configure_realtime_session
 from voice_supervisor._providers.candidate import Candidate
 
 from .model_connection import ModelConnection
@@ -52,7 +52,7 @@ class ContextSync:
     def save_plugin_options(self, connection: ModelConnection) -> None:
         """Read a departing connection's options back, as its model may have changed them."""
         if options := self.plugin_options.get(connection.candidate):
-            options.update(as_now_set(unwrap(connection.session), options))
+            options.update(with_current_values(unwrap(connection.session), options))
 
     def history(self) -> list[llm.ChatItem]:
         """Return the agent's history, with the items that LiveKit has yet to add to it.
@@ -114,7 +114,7 @@ class ContextSync:
             sent = current
             instructions, tools, history = current
             chat = translate_history(history, connection)
-            await configure(
+            await configure_realtime_session(
                 connection.session, instructions=instructions, chat_ctx=chat, tools=tools
             )
 

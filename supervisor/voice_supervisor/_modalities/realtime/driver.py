@@ -16,7 +16,7 @@ from typing import Any
 
 from livekit.agents import APIError, llm
 
-from voice_supervisor._base.log import log_and_suppress, log_own_failure
+from voice_supervisor._base.log import log_and_suppress, log_internal_error
 from voice_supervisor._base.tasks import Alarm, Tasks, now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
@@ -65,7 +65,7 @@ class RealtimeDriver:
         self._selector = selector
         self._emit = emit
         self._alarm = Alarm(self._check)
-        self._state = DriverStateMachine(on_unforeseen=partial(log_own_failure, "realtime"))
+        self._state = DriverStateMachine(on_unforeseen=partial(log_internal_error, "realtime"))
 
         parts = self._build_parts(takes_turns=takes_turns)
         self._parts = parts
@@ -196,7 +196,7 @@ class RealtimeDriver:
                 self._on_error(connection, event)
             case "session_reconnected" if replies.is_reply_owed or user_turns.is_speaking:
                 # The plugin's own reconnect has lost the turn that was under way.
-                diagnosis = Diagnosis.of_silence(Kind.CONNECTION, "reconnected in a turn")
+                diagnosis = Diagnosis.without_error(Kind.CONNECTION, "reconnected in a turn")
                 self._reconnector.fail_over(connection, diagnosis)
             case "renewal_due":
                 pass  # the check that follows will see it
@@ -253,7 +253,7 @@ class RealtimeDriver:
     def _on_operation_crash(self, error: Exception) -> None:
         # With a model serving, the call can carry on as an unsupervised one would.
         if self.slot.serving is None:
-            self._context.budget.break_down(error, self._model)
+            self._context.budget.escalate_internal_error(error, self._model)
 
     # The check of deadlines
 

@@ -7,7 +7,7 @@ from livekit import rtc
 
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._failover.context import ModalityContext
-from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._livekit.required import context_outside_speech
 from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._modalities.audio_input.vad_runner import VadRunner
 from voice_supervisor_policies.spans import Span
@@ -41,7 +41,7 @@ class InputRecorder:
 
         vad = context.handle.vad or context.vad
         self._vad_runner = VadRunner(vad, self._audio, context.streams, lambda: None, lambda: None)
-        tasks.spawn(self._vad_runner.run(), outside_speech())
+        tasks.spawn(self._vad_runner.run(), context_outside_speech())
 
     @property
     def position(self) -> float:
@@ -63,8 +63,8 @@ class InputRecorder:
 
         span = self.spans.speaking
         was_idle = self._was_idle
-        self._was_idle = span is not None and span.is_idle
-        if was_idle and span and not span.is_idle:
+        self._was_idle = span is not None and span.is_placeholder
+        if was_idle and span and not span.is_placeholder:
             # The caller spoke on after a flush. The VAD heard no pause, so it reports no start.
             self._audio.on_boundary()
 
@@ -97,7 +97,7 @@ class InputRecorder:
         It holds nothing from before `earliest`, and nothing that `speech_frames` returns.
         """
         speaking = self.spans.speaking
-        last_ended = self.spans.latest
+        last_ended = self.spans.last_ended
         wanted_from = speaking.start if speaking else self.position - _VAD_LAG_SECONDS
         replayed_to = last_ended.speech_end + _PADDING_SECONDS if last_ended else 0.0
         start = max(earliest, wanted_from, replayed_to)

@@ -13,7 +13,7 @@ from livekit.agents import llm
 from livekit.agents.llm.realtime import EventTypes
 
 from voice_supervisor._base.audio import silence
-from voice_supervisor._base.log import log_and_suppress, log_own_failure
+from voice_supervisor._base.log import log_and_suppress, log_internal_error
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
@@ -25,7 +25,7 @@ from voice_supervisor_policies.realtime.connection_state import (
 )
 
 from .pipeline import PipelineSession
-from .succession import LONGEST_TURN_WAIT_SECONDS
+from .reply_timeouts import LONGEST_TURN_WAIT_SECONDS
 
 STANDARD_EVENTS: tuple[str, ...] = get_args(EventTypes)
 """The events that LiveKit defines for every realtime session. A plugin may add its own."""
@@ -240,7 +240,7 @@ class ModelConnection:
             self.listener(name, event)
 
     def _transition(self, event: ConnectionEvent) -> None:
-        on_unforeseen = partial(log_own_failure, "realtime")
+        on_unforeseen = partial(log_internal_error, "realtime")
         self.state = CONNECTION_TRANSITIONS.next_state(self.state, event, on_unforeseen)
 
 

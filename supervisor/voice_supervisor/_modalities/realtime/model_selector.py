@@ -17,11 +17,11 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import AllProvidersFailed, Diagnosis
 from voice_supervisor._providers.repeatable import has_tools_that_act
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.health import LONGEST_COOL_DOWN, CircuitState
-from voice_supervisor_policies.race.retries import LONGEST_WAIT, RetrySchedule
+from voice_supervisor_policies.health import MAX_COOL_DOWN, CircuitState
+from voice_supervisor_policies.race.retries import MAX_RETRY_WAIT, RetrySchedule
 
 from .model_connection import ModelConnection
-from .succession import NO_TIMEOUTS, UNRACED, ReplyTimeouts
+from .reply_timeouts import BACKUP_CONNECT_SECONDS, NO_TIMEOUTS, ReplyTimeouts
 
 # A model that has proved to be slow is allowed this many times the wait that it took.
 _SLOW_MODEL_HEADROOM = 1.5
@@ -168,12 +168,12 @@ class ModelSelector:
             return NO_TIMEOUTS
 
         usual, _ = self._chain.timeouts(candidate, self.session_timeout, 1.0)
-        unusual = usual.rare
+        unusual = usual.very_late
         late = usual.swap
-        if "swap_after" not in self._chain.chosen_for(candidate):
+        if "swap_after" not in self._chain.user_limits_for(candidate):
             proven = _SLOW_MODEL_HEADROOM * self._proven_wait.get(candidate, 0.0)
             unusual = max(unusual, proven)
-            late = max(late + UNRACED, proven)
+            late = max(late + BACKUP_CONNECT_SECONDS, proven)
         late = min(late, usual.deadline)
 
         has_backup = any(each is not candidate and self._is_fresh(each) for each in self._order())
@@ -204,14 +204,14 @@ class ModelSelector:
         if candidate is self._failback_to:
             self._failback_to = None
         for schedule in self._schedules.values():
-            schedule.progressed()
+            schedule.record_output()
 
-        self._budget.served()
+        self._budget.record_served()
         self._record_takeover(connection)
         if not connection.is_pipeline:
-            self._chain.learn(candidate, now() - started_at)
-            self._chain.hedge_budget.earn()
-            self._chain.hedge_budget.answered()
+            self._chain.record_first_output(candidate, now() - started_at)
+            self._chain.hedge_budget.record_request()
+            self._chain.hedge_budget.record_answer()
         self.on_answer()
 
     def record_served(self, connection: ModelConnection, started_at: float) -> None:
@@ -219,28 +219,28 @@ class ModelSelector:
         self.begin_round()
         if not connection.is_pipeline:
             candidate = connection.candidate
-            self._chain.judge(candidate, "served", started_at=started_at, has_output=True)
+            self._chain.record_outcome(candidate, "served", started_at=started_at, has_output=True)
 
     def record_empty_reply(self, connection: ModelConnection, seconds: float) -> None:
         """Learn from a slow empty reply. A quick one does not show how long a real one takes."""
         if self.timeouts(connection.candidate).unusual < seconds and not connection.is_closed:
-            self._chain.learn(connection.candidate, seconds)
+            self._chain.record_first_output(connection.candidate, seconds)
 
     def record_right_silence(self, candidate: Candidate, started_at: float) -> None:
-        self._budget.was_rightly_silent()
-        self._chain.judge(candidate, "silent", started_at=started_at)
+        self._budget.end_outage()
+        self._chain.record_outcome(candidate, "silent", started_at=started_at)
 
     def record_overtaken(self, candidate: Candidate) -> None:
         """Record that another model answered first, which is no evidence against this one."""
-        self._chain.overtaken(candidate)
+        self._chain.record_overtaken(candidate)
         self._swap_cause = "overdue"
         self._postpone_failback()
 
     def record_slow_answer(self, candidate: Candidate, started_at: float, seconds: float) -> None:
         """Record that an overtaken model did answer, and fail back if it is always so slow."""
-        self._chain.judge(candidate, "cancelled", started_at=started_at)
-        self._chain.learn(candidate, seconds, was_beaten=True)
-        if self._chain.kept is not candidate:
+        self._chain.record_outcome(candidate, "cancelled", started_at=started_at)
+        self._chain.record_first_output(candidate, seconds, was_beaten=True)
+        if self._chain.preferred is not candidate:
             return  # it has been quick before, so this is a brownout
 
         self._proven_wait[candidate] = seconds
@@ -253,8 +253,8 @@ class ModelSelector:
         """Blame a model for a failure, and count that as one of its tries in this round."""
         self._failed_attempts.append(self.blame(candidate, diagnosis, started_at))
         schedule = self._schedule_for(candidate)
-        schedule.started(candidate, started_at)
-        schedule.failed(
+        schedule.record_start(candidate, started_at)
+        schedule.record_failure(
             candidate,
             diagnosis.failure,
             now(),
@@ -276,7 +276,9 @@ class ModelSelector:
         self.begin_round()
         self.has_changed = True
         if not connection.is_pipeline:
-            self._chain.judge(connection.candidate, "cancelled", diagnosis, started_at=now())
+            self._chain.record_outcome(
+                connection.candidate, "cancelled", diagnosis, started_at=now()
+            )
         return True
 
     def record_renewal(self, connection: ModelConnection) -> None:
@@ -307,7 +309,7 @@ class ModelSelector:
                 error=diagnosis.error,
             )
 
-        attempt = self._chain.judge(candidate, "failed", diagnosis, started_at=started_at)
+        attempt = self._chain.record_outcome(candidate, "failed", diagnosis, started_at=started_at)
         self._retry_after[candidate] = _RetryAfter(now() + diagnosis.failure.retry_after, attempt)
         return attempt
 
@@ -316,7 +318,7 @@ class ModelSelector:
         candidate = connection.candidate
         previous = self._last_heard
         if self.pipeline not in (candidate, previous):
-            self._chain.took_over(candidate)
+            self._chain.record_takeover(candidate)
         elif candidate is not previous:
             # The chain does not know the pipeline, so it cannot see this swap for itself.
             cause = "recovered" if previous is self.pipeline else self._swap_cause or "benched"
@@ -327,7 +329,7 @@ class ModelSelector:
 
     def _postpone_failback(self) -> None:
         wait = self._chain.limits.cool_down * 2 ** min(self._failbacks, _MOST_DOUBLINGS)
-        self._failback_at = now() + min(wait, LONGEST_COOL_DOWN)
+        self._failback_at = now() + min(wait, MAX_COOL_DOWN)
 
     def _schedule_for(self, candidate: Candidate) -> RetrySchedule:
         """Each model has its own, since each plugin would have reconnected by its own options."""
@@ -352,11 +354,11 @@ class ModelSelector:
         """
         retry_after = self._retry_after.get(candidate)
         allowed_at = retry_after.until if retry_after else -math.inf
-        if allowed_at > now() + LONGEST_WAIT:
+        if allowed_at > now() + MAX_RETRY_WAIT:
             return math.inf
 
         schedule = self._schedules.get(candidate)
-        return max(allowed_at, schedule.earliest(candidate)) if schedule else allowed_at
+        return max(allowed_at, schedule.next_try_at(candidate)) if schedule else allowed_at
 
     def _is_fresh(self, candidate: Candidate) -> bool:
         """Whether the model is in service, and has not failed in this round."""
@@ -386,7 +388,7 @@ class ModelSelector:
 
     def _is_benched(self, candidate: Candidate) -> bool:
         is_model = candidate is not self.pipeline
-        return is_model and self._chain.standing(candidate) is CircuitState.BENCHED
+        return is_model and self._chain.circuit_state(candidate) is CircuitState.BENCHED
 
     def _is_fit(self, candidate: Candidate) -> bool:
         """Whether the model can serve this session. The first time that it cannot is logged."""

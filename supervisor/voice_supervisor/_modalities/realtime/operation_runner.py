@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from voice_supervisor._base.log import log_own_failure
+from voice_supervisor._base.log import log_internal_error
 from voice_supervisor._base.tasks import Tasks
-from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._livekit.required import context_outside_speech
 from voice_supervisor_policies.realtime.driver_state import DriverEvent, DriverStateMachine
 
 from .reply import RealtimeReply
@@ -39,7 +39,7 @@ class OperationRunner:
             self._task.cancel()
         self.late_reply = None
         self._state.handle(event)
-        self._task = self._tasks.spawn(operation, outside_speech())
+        self._task = self._tasks.spawn(operation, context_outside_speech())
         self._task.add_done_callback(self._on_done)
 
     def start_second_opinion(
@@ -65,7 +65,7 @@ class OperationRunner:
         if not isinstance(error, Exception):
             return
 
-        log_own_failure("realtime", error)
+        log_internal_error("realtime", error)
         if self.late_reply:
             self.late_reply.was_hedged = True  # or the same hedge would be started again at once
         self.finish_second_opinion()

@@ -11,7 +11,7 @@ from livekit.agents.voice import SpeechHandle
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._providers.diagnosis import AllProvidersFailed
-from voice_supervisor_policies.turns import OwedReply, Situation
+from voice_supervisor_policies.turns import OwedReply, ReplySituation
 
 # Once a turn is lost, the budget is consulted this often for as long as a model hangs.
 _RECHECK_SECONDS = 1.0
@@ -99,18 +99,18 @@ class OutageTracker:
             return None
 
         self._retries += 1
-        situation = Situation(
-            is_live=not self._handle.is_awaited,
+        situation = ReplySituation(
+            is_live=not self._handle.has_pending_run,
             can_be_interrupted=turn.speech is None or turn.speech.allow_interruptions,
             is_agent_leaving=self._handle.is_changing_agent,
         )
-        return reply.retry_after(
+        return reply.pause_before_retry(
             self._retries, situation, now(), may_pass=failures.is_outage, jitter=random.random()
         )
 
     def record_answer(self) -> None:
         """End the outage. A turn that is answered in the end was not lost, so it is refunded."""
-        if self._lost_reply and self._lost_reply.answered():
+        if self._lost_reply and self._lost_reply.record_answer():
             self._budget.refund()
         self.reset()
 
@@ -154,8 +154,8 @@ class OutageTracker:
         # The pauses between rounds belong to the outage too.
         self._failing_since = min(self._failing_since, failures.since)
         failures.since = self._failing_since
-        has_cost = budget.lose(failures, self._model, counts=reply.would_cost_a_turn)
-        reply.lost(has_cost=has_cost, outage_ends_at=budget.outage_ends_at(failures))
+        has_cost = budget.record_loss(failures, self._model, counts=reply.would_cost_a_turn)
+        reply.record_loss(has_cost=has_cost, outage_ends_at=budget.outage_ends_at(failures))
 
         if is_new:
             self._apology = self._notices.announce("trouble")

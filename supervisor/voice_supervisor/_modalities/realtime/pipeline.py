@@ -15,7 +15,7 @@ from livekit.agents import NOT_GIVEN, NotGivenOr, llm, utils
 
 from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks
-from voice_supervisor._livekit.required import SessionHandle, outside_speech
+from voice_supervisor._livekit.required import SessionHandle, context_outside_speech
 from voice_supervisor._modalities.llm.model import SupervisedLLM
 from voice_supervisor._modalities.stt.model import SupervisedSTT
 from voice_supervisor._providers.repeatable import is_repeatable
@@ -211,7 +211,9 @@ class PipelineSession(llm.RealtimeSession[Any]):
     ) -> llm.GenerationCreatedEvent:
         self.interrupt()
         generation = GenerationWriter(utils.shortuuid("reply_"), user_initiated=user_initiated)
-        self._reply_task = self._tasks.spawn(self._generate(generation, options), outside_speech())
+        self._reply_task = self._tasks.spawn(
+            self._generate(generation, options), context_outside_speech()
+        )
         self._reply_task.add_done_callback(lambda _: generation.end())
         self.emit("generation_created", generation.event)
         return generation.event
@@ -229,7 +231,7 @@ class PipelineSession(llm.RealtimeSession[Any]):
         items = [*_as_system(self._instructions), *self._items, *_as_system(reply_instructions)]
         chat = llm.ChatContext(items)
         try:
-            async with self._model.llm._reply(chat, tools, arguments) as stream:
+            async with self._model.llm._chat_as_reply(chat, tools, arguments) as stream:
                 await self._forward(stream, generation)
         except Exception as error:
             self.on_error(error)

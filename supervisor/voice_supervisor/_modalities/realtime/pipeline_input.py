@@ -11,10 +11,10 @@ from livekit import rtc
 from livekit.agents import utils
 
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._livekit.required import SessionHandle, outside_speech
+from voice_supervisor._livekit.required import SessionHandle, context_outside_speech
 from voice_supervisor._modalities.stt.events import FINAL, text_of
 from voice_supervisor._modalities.stt.model import SupervisedSTT
-from voice_supervisor._modalities.stt.stream import Stream
+from voice_supervisor._modalities.stt.stream import SupervisedSTTStream
 from voice_supervisor_policies.realtime.turn_ledger import BARGE_IN_SECONDS
 
 # How often a turn is checked for its end. Nothing is polled between turns.
@@ -93,7 +93,7 @@ class PipelineInput:
         self._listener = listener
         self._tasks = tasks
         self._takes_turns = takes_turns
-        self._stream: Stream | None = None
+        self._stream: SupervisedSTTStream | None = None
         self._read_task: asyncio.Task[None] | None = None
         self._closing = Tasks()
         self._turn: _PipelineTurn | None = None
@@ -102,7 +102,7 @@ class PipelineInput:
     def push(self, frame: rtc.AudioFrame) -> None:
         # The stream opens only for live audio, which a second opinion never needs.
         if self._stream is None:
-            self._stream = outside_speech().run(self._open_stream)
+            self._stream = context_outside_speech().run(self._open_stream)
         self._stream.push_frame(frame)
         if self._stream.spans.speaking and self._takes_turns:
             self._ensure_turn()
@@ -118,7 +118,7 @@ class PipelineInput:
 
         index = len(turn.transcripts)
         turn.transcripts.append("")
-        self._tasks.spawn(self._recognize_replay(turn, index, speech), outside_speech())
+        self._tasks.spawn(self._recognize_replay(turn, index, speech), context_outside_speech())
 
     def commit(self) -> None:
         """End the turn as soon as its words are in."""
@@ -153,9 +153,9 @@ class PipelineInput:
         self._close_stream()
         await self._closing.aclose(grace=_CLOSE_TIMEOUT_SECONDS)
 
-    def _open_stream(self) -> Stream:
+    def _open_stream(self) -> SupervisedSTTStream:
         options = self._handle.session.conn_options.stt_conn_options
-        stream = cast("Stream", self._model.stream(conn_options=options))
+        stream = cast("SupervisedSTTStream", self._model.stream(conn_options=options))
         self._read_task = self._tasks.spawn(self._read_stream(stream))
         return stream
 
@@ -166,7 +166,7 @@ class PipelineInput:
             self._read_task.cancel()
             self._closing.spawn(stream.aclose())
 
-    async def _read_stream(self, stream: Stream) -> None:
+    async def _read_stream(self, stream: SupervisedSTTStream) -> None:
         try:
             async for event in stream:
                 if text := text_of(event):
@@ -195,7 +195,9 @@ class PipelineInput:
         """Return the open turn, opening one if there is none."""
         if self._turn is None:
             self._turn = _PipelineTurn()
-            self._turn_task = self._tasks.spawn(self._end_when_over(self._turn), outside_speech())
+            self._turn_task = self._tasks.spawn(
+                self._end_when_over(self._turn), context_outside_speech()
+            )
         return self._turn
 
     def _announce(self, turn: _PipelineTurn) -> None:
@@ -220,12 +222,12 @@ class PipelineInput:
         """Update the turn from the stream's VAD, and return whether the turn looks over."""
         if stream := self._stream:
             speaking = stream.spans.speaking
-            if speaking and not speaking.is_idle:
-                if speaking.unanswered(stream.position) >= BARGE_IN_SECONDS:
+            if speaking and not speaking.is_placeholder:
+                if speaking.unclaimed_voice(stream.position) >= BARGE_IN_SECONDS:
                     self._announce(turn)
                 return False
 
-            if last := stream.spans.latest:
+            if last := stream.spans.last_ended:
                 padding = last.end - last.speech_end
                 turn.quiet_since = max(turn.quiet_since, last.ended_at - padding)
             if stream.spans.owed:

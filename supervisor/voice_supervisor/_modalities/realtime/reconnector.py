@@ -75,7 +75,7 @@ class Reconnector:
     def time_out(self, connection: ModelConnection) -> None:
         """Replace a connection that has been silent for too long."""
         may_have_acted = not self._selector.is_repeatable(connection.candidate)
-        self.fail_over(connection, Diagnosis.of_silence(Kind.TIMEOUT, "timed out"))
+        self.fail_over(connection, Diagnosis.without_error(Kind.TIMEOUT, "timed out"))
         if may_have_acted:
             # It may have run a tool of its own, so no other model may answer this turn.
             self._parts.outage.record_lost_round(self._selector.failures, self._replies.owed_turn)

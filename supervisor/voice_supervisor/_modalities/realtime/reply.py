@@ -12,8 +12,8 @@ from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._livekit.required import outside_speech
-from voice_supervisor_policies.repeats import Join
+from voice_supervisor._livekit.required import context_outside_speech
+from voice_supervisor_policies.continuation_joiner import ContinuationJoiner
 from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.text import ends_sentence
 
@@ -154,7 +154,9 @@ class RealtimeReply:
         if future is None:
             return
 
-        self._task = self._tasks.spawn(self._await_reply(connection, future), outside_speech())
+        self._task = self._tasks.spawn(
+            self._await_reply(connection, future), context_outside_speech()
+        )
         # A callback, since the task may be cancelled before it ever runs.
         self._task.add_done_callback(lambda _: future.cancel())
 
@@ -162,7 +164,7 @@ class RealtimeReply:
         """Pass on a reply that the model began by itself."""
         self._attach(connection)
         self._open(source)
-        self._task = self._tasks.spawn(self._forward(connection, source), outside_speech())
+        self._task = self._tasks.spawn(self._forward(connection, source), context_outside_speech())
 
     def detach(self) -> bool:
         """Part from a model that has failed. Returns whether a successor has more to say."""
@@ -176,7 +178,7 @@ class RealtimeReply:
             if self.connection and last.audio_seconds and last.ended_at == math.inf:
                 # A transcript may run ahead of its audio, so keep only what was spoken.
                 speech_rate = self.connection.candidate.speech_rate
-                last.text = speech_rate.said_in(last.text, last.audio_seconds)
+                last.text = speech_rate.trim_to_audio(last.text, last.audio_seconds)
 
         self._stop_forwarding()
         self.connection = None
@@ -303,7 +305,7 @@ class RealtimeReply:
 
         # A successor may repeat words that the transcript already has, which the join drops.
         is_continuation = bool(self.text) and self.output_at is None
-        join = Join(self.text) if is_continuation else None
+        join = ContinuationJoiner(self.text) if is_continuation else None
         connection.own_ids.add(source.message_id)
         message = _ReplyMessage(self.generation.add_message(source.message_id, modalities))
         self._messages.append(message)
@@ -324,7 +326,7 @@ class RealtimeReply:
         connection: ModelConnection,
         source: llm.MessageGeneration,
         message: _ReplyMessage,
-        join: Join | None,
+        join: ContinuationJoiner | None,
     ) -> None:
         async for text in source.text_stream:
             if self._is_fed_by(connection):

@@ -76,7 +76,7 @@ class ReplyTracker:
     def owed_turn(self) -> OwedTurn:
         """Identifies the turn that the caller is waiting in."""
         requested = (reply.speech for reply in self.wanted if reply.future)
-        last_span = self._user_turns.recorder.spans.latest
+        last_span = self._user_turns.recorder.spans.last_ended
         return OwedTurn(next(requested, None), last_span.turn if last_span else None)
 
     @property

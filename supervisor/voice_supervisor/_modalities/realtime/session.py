@@ -11,7 +11,7 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit import models
-from voice_supervisor._livekit.required import configure
+from voice_supervisor._livekit.required import configure_realtime_session
 
 from .context_sync import translate_history
 from .driver import RealtimeDriver
@@ -109,7 +109,7 @@ class SupervisedRealtimeSession(models.RealtimeSession):
         if connection := self._slot.serving:
             if "chat_ctx" in changes:
                 changes["chat_ctx"] = self._translate(changes["chat_ctx"], connection)
-            await connection.wait_for(configure(connection.session, **changes))
+            await connection.wait_for(configure_realtime_session(connection.session, **changes))
 
     def update_options(self, **options: Any) -> None:
         """Set options. Any but `tool_choice` are the plugin's own, and are kept for that model."""

@@ -5,10 +5,10 @@ import math
 from dataclasses import replace
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._livekit.required import context_outside_speech
 from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.race.control import LONG_SILENCE
+from voice_supervisor_policies.race.control import LONG_SILENCE_TURNS
 from voice_supervisor_policies.realtime.driver_state import DriverEvent
 from voice_supervisor_policies.spans import Span
 
@@ -85,7 +85,7 @@ class SilenceHandler:
         # A sound in which it shows no words may be a noise, whatever the application has set.
         if limits.silence_is_failure and not doubt.is_of_hearing:
             self._user_turns.presume_turn()
-            self._reconnector.fail_over(connection, Diagnosis.of_silence(Kind.EMPTY, "no reply"))
+            self._reconnector.fail_over(connection, Diagnosis.without_error(Kind.EMPTY, "no reply"))
         elif self._selector.is_repeatable(candidate) and self._pay_for_second_opinion():
             self._parts.operations.start_second_opinion(self._run_silence_check(connection, doubt))
         else:
@@ -96,7 +96,7 @@ class SilenceHandler:
         controls = self._parts.controls
         is_already_suspect = self._parts.state.is_recovering or controls.has_failure
         is_free = is_already_suspect or controls.is_testing_hearing
-        return is_free or self._hedge_budget.take_opinion()
+        return is_free or self._hedge_budget.try_spend_check()
 
     def _describe_doubt(self, connection: ModelConnection) -> SilenceDoubt:
         ledger = self._ledger
@@ -115,7 +115,7 @@ class SilenceHandler:
             is_of_hearing=self._user_turns.has_audio_only_turn and not (has_heard or is_pending),
             may_be_working=is_pending or bool(self._replies.wanted),
             empty_reply_seconds=self._replies.empty_reply_seconds,
-            is_long=has_words and self._selector.silent_turns + 1 >= LONG_SILENCE,
+            is_long=has_words and self._selector.silent_turns + 1 >= LONG_SILENCE_TURNS,
         )
 
     async def _run_silence_check(self, connection: ModelConnection, doubt: SilenceDoubt) -> None:
@@ -125,7 +125,7 @@ class SilenceHandler:
         self._parts.operations.finish_second_opinion()
 
         if result.winner:
-            self._hedge_budget.answered(after_doubt=True)
+            self._hedge_budget.record_answer(after_doubt=True)
             self._promote_winner(connection, result, started_at)
         elif result.verdict is ModelVerdict.CLEARED or result.was_backup_silent:
             self._accept_silence(connection, started_at)
@@ -139,7 +139,7 @@ class SilenceHandler:
         opened_at = [reply.started_at for reply in self._replies.wanted]
         began_at = min([*opened_at, self._ledger.reply_due_since or now()])
         # A reply may have stayed open since before the caller's last sound.
-        last_sound = self._recorder.spans.latest
+        last_sound = self._recorder.spans.last_ended
         return max(began_at, last_sound.ended_at) if last_sound else began_at
 
     async def _wait_until_deadline(self, connection: ModelConnection, started_at: float) -> None:
@@ -167,7 +167,7 @@ class SilenceHandler:
 
         Returns the seconds until this is to be called again.
         """
-        sound = self._recorder.spans.speaking or self._recorder.spans.latest
+        sound = self._recorder.spans.speaking or self._recorder.spans.last_ended
         if self._parts.controls.is_testing_hearing or sound is self._last_ignored_sound:
             return math.inf
         due_in = self._parts.stall_detector.seconds_until_seems_deaf(connection)
@@ -175,7 +175,10 @@ class SilenceHandler:
             return due_in
 
         self._last_ignored_sound = sound
-        if self._selector.is_repeatable(connection.candidate) and self._hedge_budget.take_opinion():
+        if (
+            self._selector.is_repeatable(connection.candidate)
+            and self._hedge_budget.try_spend_check()
+        ):
             self._parts.controls.start_hearing_test(connection)
         return math.inf
 
@@ -238,7 +241,7 @@ class SilenceHandler:
 
         if is_overtaken:
             self._slot.deactivate(loser)
-            parts.tasks.spawn(run_trial(unheard, self._selector), outside_speech())
+            parts.tasks.spawn(run_trial(unheard, self._selector), context_outside_speech())
         else:
             self._slot.close(loser)
             if unheard.reply:
@@ -247,5 +250,5 @@ class SilenceHandler:
 
 def _conviction() -> Diagnosis:
     """Return the diagnosis of a silent model that has also failed a control question."""
-    silence = Diagnosis.of_silence(Kind.EMPTY, "no reply, and failed a control question")
+    silence = Diagnosis.without_error(Kind.EMPTY, "no reply, and failed a control question")
     return replace(silence, failure=replace(silence.failure, is_conviction=True))

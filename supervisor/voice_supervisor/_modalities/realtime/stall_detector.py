@@ -11,13 +11,13 @@ from voice_supervisor_policies.realtime.turn_ledger import ModelTurnState
 from .model_connection import ModelConnection
 from .model_selector import ModelSelector
 from .reply import RealtimeReply
-from .reply_tracker import ReplyTracker
-from .succession import (
+from .reply_timeouts import (
     CONNECT_SECONDS,
     LONGEST_PIPELINE_WAIT_SECONDS,
     LONGEST_TURN_WAIT_SECONDS,
     ReplyTimeouts,
 )
+from .reply_tracker import ReplyTracker
 from .user_turn_tracker import UserTurnTracker
 
 # A model that reports speech as it starts has done so by this long after a sound began.

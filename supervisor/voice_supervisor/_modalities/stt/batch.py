@@ -13,9 +13,9 @@ from livekit.agents import APIConnectOptions, NotGivenOr, stt
 
 from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Doubtful, diagnose
+from voice_supervisor._providers.diagnosis import UnconfirmedOutput, diagnose
 from voice_supervisor._providers.sharing import metrics_sink
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._providers.stream_closer import StreamCloser
 from voice_supervisor_policies.failures import Kind
 
 from .stream_replay import transcribe_by_stream
@@ -83,11 +83,11 @@ def hold_metrics(candidate: Candidate) -> list[Any]:
     return held
 
 
-def empty_transcript(answer: object = None) -> Doubtful:
+def empty_transcript(answer: object = None) -> UnconfirmedOutput:
     """Return the error for a result with no words, which a control question then settles."""
-    return Doubtful(Kind.MISS, "empty transcript", answer)
+    return UnconfirmedOutput(Kind.MISS, "empty transcript", answer)
 
 
-def looping_transcript(answer: object) -> Doubtful:
+def looping_transcript(answer: object) -> UnconfirmedOutput:
     """Return the error for a result that repeats itself. `answer` stands if nobody does better."""
-    return Doubtful(Kind.LOOP, "more words than the speech could hold", answer)
+    return UnconfirmedOutput(Kind.LOOP, "more words than the speech could hold", answer)

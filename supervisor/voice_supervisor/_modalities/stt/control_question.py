@@ -65,7 +65,7 @@ class STTControlQuestion:
 
     def patience(self, candidate: Candidate) -> float:
         """Return the seconds that a fresh stream may show no words, once it has all its audio."""
-        return max(_MIN_PATIENCE, self.timeouts(candidate).rare)
+        return max(_MIN_PATIENCE, self.timeouts(candidate).very_late)
 
     async def ask_by_request(self, candidate: Candidate, report: AttemptReporter[Any]) -> None:
         """Ask a provider that has answered a request with nothing. The race keeps the time."""
@@ -74,7 +74,7 @@ class STTControlQuestion:
         if self.has_backup:
             frames = await self._find_phrase(candidate)
         else:
-            frames = self._phrase.callers_own()
+            frames = self._phrase.last_caller_phrase()
         if frames is None:
             return
 
@@ -107,7 +107,7 @@ class STTControlQuestion:
                 lateness. The question then runs on until the provider's deadline.
         """
         metrics_sink.set(None)
-        callers_phrase = None if self.has_backup else self._phrase.callers_own()
+        callers_phrase = None if self.has_backup else self._phrase.last_caller_phrase()
         frames = callers_phrase or await self._find_phrase(candidate)
         if frames is None:
             return
@@ -167,7 +167,7 @@ class STTControlQuestion:
                         interim_to = event.alternatives[0].end_time
                     elif event.type == END and self._is_usual_wait_enough(candidate):
                         # It has connected and heard the phrase, so only its usual latency is left.
-                        expect_by(now() + max(_MIN_FINAL_WAIT, self.timeouts(candidate).rare))
+                        expect_by(now() + max(_MIN_FINAL_WAIT, self.timeouts(candidate).very_late))
         finally:
             self._streams.close(stream)
 
@@ -175,7 +175,7 @@ class STTControlQuestion:
         return interim_to >= duration_of(frames) + _INTO_THE_PAUSE
 
     def _is_usual_wait_enough(self, candidate: Candidate) -> bool:
-        return self._chain.is_pace_known(candidate) and self.has_backup
+        return self._chain.is_latency_known(candidate) and self.has_backup
 
 
 async def failure_of(

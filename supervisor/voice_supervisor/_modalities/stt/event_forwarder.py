@@ -194,12 +194,12 @@ class EventForwarder:
         spans = self._spans
         if spans.speaking or spans.owed:
             return False
-        return self._boundaries.needs_end(spans.latest)
+        return self._boundaries.needs_end(spans.last_ended)
 
     @property
     def end_due_at(self) -> float:
         """When to stop waiting for the live stream to send that end of speech itself."""
-        return self._boundaries.end_due_at(self._spans.latest, self._spans.updated_at)
+        return self._boundaries.end_due_at(self._spans.last_ended, self._spans.updated_at)
 
     def send_start_of_speech(self) -> None:
         """Tell the session that the caller has started, unless it knows."""
@@ -208,7 +208,7 @@ class EventForwarder:
 
     def send_end_of_speech(self) -> None:
         """Tell the session that the caller has stopped, unless it knows."""
-        last_span = self._spans.latest
+        last_span = self._spans.last_ended
         if last_span and self._boundaries.record_end(self._audio.replay_buffer.end):
             self._send(stt.SpeechEvent(END, speech_end_time=wall_clock_end(last_span)))
 

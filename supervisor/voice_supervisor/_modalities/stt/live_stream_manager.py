@@ -155,7 +155,7 @@ class LiveStreamManager:
         """Open the provider's stream, and replay any speech in progress to it."""
         options = self._chain.conn_options(candidate, self._options)
         self._connect_at = math.inf
-        self._retries.started(candidate, now())
+        self._retries.record_start(candidate, now())
 
         token = metrics_sink.set((candidate, self._chain.on_metrics))  # for the stream's own tasks
         try:
@@ -271,13 +271,15 @@ class LiveStreamManager:
         diagnosis = diagnose(error, candidate.profile)
         retries = self._retries
         if not is_recorded:
-            self._chain.judge(candidate, "failed", diagnosis, started_at=now())
+            self._chain.record_outcome(candidate, "failed", diagnosis, started_at=now())
         if wait := diagnosis.failure.retry_after:
             self.not_before[candidate] = now() + wait
-        retries.failed(candidate, diagnosis.failure, now(), random.random())
+        retries.record_failure(candidate, diagnosis.failure, now(), random.random())
 
-        soonest = min(self._order, key=lambda each: (retries.earliest(each), retries.tries[each]))
-        at = retries.earliest(soonest)
+        soonest = min(
+            self._order, key=lambda each: (retries.next_try_at(each), retries.tries[each])
+        )
+        at = retries.next_try_at(soonest)
         self.switch_to(soonest if at < math.inf else None, at=at)
 
     def _new_retries(self) -> RetrySchedule:

@@ -20,7 +20,7 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.race.attempts import Stance
+from voice_supervisor_policies.race.attempts import AttemptActivity
 from voice_supervisor_policies.spans import waiting
 from voice_supervisor_policies.spans.span import TranscriptSource
 from voice_supervisor_policies.spans.tracker import REPLAY_TIME_RATIO
@@ -112,13 +112,13 @@ class LiveStreamWatch:
         extra_wait = waiting.extra_wait(
             self._spans,
             span,
-            takes_turns=self._handle.stt_takes_turns,
-            is_latency_known=self._chain.is_pace_known(self.live.candidate),
+            takes_turns=self._handle.stt_detects_turns,
+            is_latency_known=self._chain.is_latency_known(self.live.candidate),
         )
         owed_since = self._selection.owed_since() or now()
         report.alive(owed_since + extra_wait - now())
-        report.stance(
-            Stance.LISTENING if self._is_doubted else waiting.stance_on(self._spans, span)
+        report.set_activity(
+            AttemptActivity.LISTENING if self._is_doubted else waiting.stance_on(self._spans, span)
         )
 
     async def _wait_for_late_final(self) -> bool:
@@ -157,7 +157,7 @@ class LiveStreamWatch:
         if not self._selection.has_listened(candidate) or self._forwarder.looping_final:
             return False
         stance = waiting.stance_on(self._spans, self._selection.first)
-        is_hedge = not self._is_doubted and stance is Stance.HEARING
+        is_hedge = not self._is_doubted and stance is AttemptActivity.HEARING
         # If its streams are known to be deaf, `recognize` is the only way left.
         return not is_hedge and not self._chain.is_convicted(candidate)
 

@@ -16,11 +16,11 @@ from livekit.agents import (
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.turn_retry import TurnRetry
 from voice_supervisor._livekit import models
-from voice_supervisor._livekit.optional import adapters_vad
+from voice_supervisor._livekit.optional import vad_of_adapter
 from voice_supervisor._modalities.supervised import SupervisedStage
 
 from .recognize_work import RecognizeWork
-from .stream import Stream
+from .stream import SupervisedSTTStream
 from .stream_history import StreamHistory
 
 
@@ -35,7 +35,7 @@ class SupervisedSTT(SupervisedStage, models.RelaySTT):
         self._attach(context)
         self._vad = context.vad
         self._history = StreamHistory(context.chain)
-        self._pool.on_built.append(lambda candidate: self._brief(candidate.plugin))
+        self._pool.on_built.append(lambda candidate: self._send_keyterms(candidate.plugin))
 
     @property
     def capabilities(self) -> stt.STTCapabilities:
@@ -54,8 +54,8 @@ class SupervisedSTT(SupervisedStage, models.RelaySTT):
         """Open a stream that stays open through its providers' failures."""
         # A `StreamAdapter` brings its own VAD, and the audio must be cut as that would cut it.
         first_choice = self._chain.built[0].plugin
-        vad = adapters_vad(first_choice) or self._handle.vad or self._vad
-        return Stream(self, self._context, self._history, vad, language, conn_options)
+        vad = vad_of_adapter(first_choice) or self._handle.vad or self._vad
+        return SupervisedSTTStream(self, self._context, self._history, vad, language, conn_options)
 
     async def _recognize_impl(
         self,

@@ -49,7 +49,7 @@ class RecognizeWork(Work[stt.SpeechEvent]):
         event = await transcribe(
             self._streams, candidate, self._frames, self._language, options, report
         )
-        await report.admitted()
+        await report.wait_until_admitted()
 
         if not text_of(event):
             self._silent.add(candidate)
@@ -58,7 +58,9 @@ class RecognizeWork(Work[stt.SpeechEvent]):
             self._chain.on_metrics(metrics)
         report.output(event)
 
-    async def control(self, candidate: Candidate, report: AttemptReporter[stt.SpeechEvent]) -> None:
+    async def ask_control_question(
+        self, candidate: Candidate, report: AttemptReporter[stt.SpeechEvent]
+    ) -> None:
         await self._question.ask_by_request(candidate, report)
 
     def accept(self, item: stt.SpeechEvent) -> None:

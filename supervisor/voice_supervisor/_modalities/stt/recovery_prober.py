@@ -35,14 +35,14 @@ class RecoveryProber:
         """Whether its stream failed without an error, so that only the caller would notice more."""
         chain = self._chain
         has_hung = (
-            chain.has_strikes(candidate) and chain.standing(candidate) is CircuitState.SUSPECT
+            chain.has_strikes(candidate) and chain.circuit_state(candidate) is CircuitState.SUSPECT
         )
         return candidate.streams and (has_hung or chain.is_convicted(candidate))
 
     def start_probe(self, candidate: Candidate) -> None:
         """Ask it the control question, if its cool-down is over. A pass restores its health."""
         is_under_way = candidate in self._probes and not self._probes[candidate].done()
-        if not is_under_way and self._chain.standing(candidate) is not CircuitState.BENCHED:
+        if not is_under_way and self._chain.circuit_state(candidate) is not CircuitState.BENCHED:
             self._probes[candidate] = self._tasks.spawn(self._probe(candidate))
 
     def adopt_question(
@@ -60,27 +60,27 @@ class RecoveryProber:
     ) -> None:
         failure = await question
         if failure is None:
-            self._chain.learn(candidate, now() - asked_at)
-            self._chain.judge(candidate, "served", started_at=now(), has_output=True)
+            self._chain.record_first_output(candidate, now() - asked_at)
+            self._chain.record_outcome(candidate, "served", started_at=now(), has_output=True)
 
     async def _probe(self, candidate: Candidate) -> None:
         started_at = now()
         # One that has never been timed may be slow by nature, so it has until its deadline.
-        is_untimed = not self._chain.is_pace_known(candidate)
+        is_untimed = not self._chain.is_latency_known(candidate)
         on_due = _ignore_due_time if is_untimed else None
         ask = partial(self._question.ask_by_stream, needs_final=True, on_due=on_due)
         diagnosis = await failure_of(ask, candidate)
 
         if diagnosis is None:
             if is_untimed:
-                self._chain.learn(candidate, now() - started_at)
-            self._chain.judge(candidate, "served", started_at=started_at, has_output=True)
+                self._chain.record_first_output(candidate, now() - started_at)
+            self._chain.record_outcome(candidate, "served", started_at=started_at, has_output=True)
             return
 
         if diagnosis.failure.kind in (Kind.MISS, Kind.TIMEOUT):
-            diagnosis = Diagnosis.of_silence(Kind.EMPTY, "failed a control question")
+            diagnosis = Diagnosis.without_error(Kind.EMPTY, "failed a control question")
             diagnosis = replace(diagnosis, failure=replace(diagnosis.failure, is_conviction=True))
-        self._chain.judge(candidate, "failed", diagnosis, started_at=started_at)
+        self._chain.record_outcome(candidate, "failed", diagnosis, started_at=started_at)
 
 
 def _ignore_due_time(_: float) -> None:

@@ -30,7 +30,7 @@ from voice_supervisor._failover.chain import Chain
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.race.control import convicts
-from voice_supervisor_policies.spans import Spans, waiting
+from voice_supervisor_policies.spans import SpanTracker, waiting
 
 from .control_question import STTControlQuestion, failure_of
 from .provider_stream import ProviderStream
@@ -60,7 +60,7 @@ class SilenceMonitor:
         question: STTControlQuestion,
         history: StreamHistory,
         prober: RecoveryProber,
-        spans: Spans,
+        spans: SpanTracker,
         tasks: Tasks,
         changed: Pulse,
     ) -> None:
@@ -99,7 +99,7 @@ class SilenceMonitor:
         is_due = now() >= max(self._wordless_since, live.caught_up_at) + gap
         if is_due and self._question.has_backup and waiting.is_sound_wordless(self._spans, gap):
             self._was_gap_noticed = True
-            if self._history.hedge_budget.take_opinion():
+            if self._history.hedge_budget.try_spend_check():
                 self._ask(live)
 
     def on_words(self, live: ProviderStream, *, is_final: bool) -> None:
@@ -110,9 +110,9 @@ class SilenceMonitor:
         gap = max(0.0, now() - self._wordless_since) if is_worth_learning else 0.0
         history.record_words(live.candidate, gap=gap, is_final=is_final)
 
-        history.hedge_budget.answered(after_doubt=was_false_alarm)
+        history.hedge_budget.record_answer(after_doubt=was_false_alarm)
         if is_final:
-            history.hedge_budget.earn()
+            history.hedge_budget.record_request()
 
         self.forget()
         self._wordless_since = now() if self._spans.unclaimed else math.inf
@@ -168,7 +168,7 @@ class SilenceMonitor:
         """Drop the question, since the sound that it was about has been dealt with."""
         if asked := self._asked:
             candidate = asked.live.candidate
-            may_be_slow = not asked.task.done() and not self._chain.is_pace_known(candidate)
+            may_be_slow = not asked.task.done() and not self._chain.is_latency_known(candidate)
             if may_be_slow and self._chain.is_convicted(candidate):
                 self._prober.adopt_question(candidate, asked.task, asked.asked_at)
             else:

@@ -123,7 +123,7 @@ class SpanRequester:
 
     async def _ask(self, candidate: Candidate, report: AttemptReporter[SpanAnswer]) -> None:
         if self._selection.is_beyond_replay:
-            await report.admitted()
+            await report.wait_until_admitted()
             self._on_dead_end()
             return
 
@@ -140,7 +140,7 @@ class SpanRequester:
             self._changed.send()
 
         if was_standby:
-            await report.admitted()
+            await report.wait_until_admitted()
             if ranges != self._selection.ranges:  # the caller, or the live stream, has moved on
                 await self._ask(candidate, report)
                 return
@@ -235,7 +235,7 @@ class SpanRequester:
         race withdraws the hedge.
         """
         while self._first_choice and self._first_choice is not candidate:
-            if not self.may_be_noise or self._chain.is_pace_known(self._first_choice):
+            if not self.may_be_noise or self._chain.is_latency_known(self._first_choice):
                 return
 
             span = self._selection.first

@@ -28,7 +28,7 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.chain import Lineup
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.race_driver import RaceCallbacks, RaceDriver
-from voice_supervisor._livekit.commits import last_commit
+from voice_supervisor._livekit.push_to_talk import last_commit_task
 from voice_supervisor._providers.diagnosis import AllProvidersFailed
 from voice_supervisor_policies.race.attempts import RaceResult
 from voice_supervisor_policies.spans import waiting
@@ -79,13 +79,13 @@ class SpanScheduler:
     def on_change(self) -> None:
         """Have the race look again, since the spans or the live stream have changed."""
         if self._work:
-            self._work.changed()
+            self._work.notify_changed()
             self._defer_check_for_later_speech()
 
     def on_boundary(self) -> None:
         """Note that the caller has started or stopped speaking."""
         if self._spans.speaking:
-            self._earlier_commit = last_commit(self._handle.session)
+            self._earlier_commit = last_commit_task(self._handle.session)
         if self._race and self._is_overdue:  # asked to repeat, the caller has moved on
             self._race.abandon()
 
@@ -93,7 +93,7 @@ class SpanScheduler:
         """Tell the budget of lost turns that the session has been given words."""
         if self._may_refund_loss:
             self._budget.refund()
-        self._budget.served()
+        self._budget.record_served()
         self._was_last_sound_wordless = False
         self._may_refund_loss = False
 
@@ -118,7 +118,7 @@ class SpanScheduler:
         if result is None:  # the race was abandoned
             self._give_up(work)
         elif result is RaceResult.AGREED:
-            self._accept_silence(work, race.doubts)
+            self._accept_silence(work, race.silent_attempts)
         if work.came_too_late and not self._handle.is_closing:
             self._notices.announce("repeat")
 
@@ -202,7 +202,7 @@ class SpanScheduler:
         """Whether `commit_user_turn` has stopped waiting for the speech that is owed its words."""
         if not self._components.is_push_to_talk():
             return False
-        commit = last_commit(self._handle.session)
+        commit = last_commit_task(self._handle.session)
         return commit is not None and commit is not self._earlier_commit and commit.done()
 
     # Ending a race early
@@ -249,7 +249,7 @@ class SpanScheduler:
 
         # The end of the speech could mislead without its start, so none of it is passed on.
         self._forwarder.is_dropping_words = True
-        while self._spans.speaking and not self._spans.speaking.is_idle:
+        while self._spans.speaking and not self._spans.speaking.is_placeholder:
             await self._changed.wait()
         self._spans.settle(math.inf, SpanState.GIVEN_UP)
         if live := self._live_streams.live:  # reopened, as it has yet to give the last words
@@ -273,14 +273,14 @@ class SpanScheduler:
             self._give_up(work)
         elif selection.live is None or selection.is_unanswered:
             self._spans.settle(spans[-1].end, SpanState.WORDLESS)
-            self._budget.was_rightly_silent()
+            self._budget.end_outage()
             if result := work.requester.wordless_result:
                 self._forwarder.forward_from_request(result)
 
     async def _handle_failure(self, work: SpanWork, failure: AllProvidersFailed) -> None:
         """Act on a race in which every provider failed."""
         speaking = self._spans.speaking
-        if speaking and speaking.is_idle:  # push-to-talk has been released
+        if speaking and speaking.is_placeholder:  # push-to-talk has been released
             speaking = None
 
         is_turn_going_on = speaking is not None and speaking.turn == work.selection.first.turn
@@ -303,7 +303,7 @@ class SpanScheduler:
         turn = work.selection.first.turn
         is_new_turn = turn != self._last_lost_turn
         self._last_lost_turn = turn
-        was_charged = self._budget.lose(failure, self._model, counts=is_new_turn)
+        was_charged = self._budget.record_loss(failure, self._model, counts=is_new_turn)
         if was_charged and is_refundable:
             self._may_refund_loss = True
 
@@ -323,4 +323,4 @@ class SpanScheduler:
 def _is_whole_utterance(span: Span) -> bool:
     """Whether the span is long enough to be speech, and is no remnant of speech that had words."""
     is_remnant = span.is_partly_claimed or span.is_gap
-    return not is_remnant and span.unanswered() >= SHORTEST_PHRASE
+    return not is_remnant and span.unclaimed_voice() >= SHORTEST_PHRASE

@@ -15,7 +15,7 @@ from livekit.agents import stt
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter, Work
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor_policies.race.attempts import Need
+from voice_supervisor_policies.race.attempts import RequestProgress
 from voice_supervisor_policies.spans.span import SpanState, TranscriptSource
 from voice_supervisor_policies.spans.transcript import contains_most_words
 
@@ -64,7 +64,7 @@ class SpanWork(Work[SpanAnswer]):
         self._owed_since: float | None = None
 
     @property
-    def need(self) -> Need:
+    def progress(self) -> RequestProgress:
         selection = self.selection
         owed = self._spans.owed
         # Once a request has been sent, the caller's later speech does not put off its deadline.
@@ -74,10 +74,10 @@ class SpanWork(Work[SpanAnswer]):
         if selection.first.awaits is TranscriptSource.SECOND_TRY:
             # Words that the stream skipped may reverse the meaning of the rest, so they are worth
             # having even if later speech is waiting.
-            return Need(self._owed_since, is_blocking=False)
+            return RequestProgress(self._owed_since, is_blocking=False)
         has_later_spans = not set(owed) <= set(selection.spans)
         is_blocking = has_later_spans or bool(self._forwarder.held_text)
-        return Need(self._owed_since, is_blocking=is_blocking)
+        return RequestProgress(self._owed_since, is_blocking=is_blocking)
 
     @property
     def weight(self) -> float:
@@ -93,7 +93,9 @@ class SpanWork(Work[SpanAnswer]):
         else:
             await self.requester.attempt(candidate, report)
 
-    async def control(self, candidate: Candidate, report: AttemptReporter[SpanAnswer]) -> None:
+    async def ask_control_question(
+        self, candidate: Candidate, report: AttemptReporter[SpanAnswer]
+    ) -> None:
         """Ask the control question by the route that the doubted audio took."""
         if self._watch and self.selection.has_listened(candidate):
             await self._watch.ask_control_question(report, lambda: self.requester.may_be_noise)

@@ -21,15 +21,15 @@ from typing import Any
 from livekit import rtc
 from livekit.agents import APIConnectionError, APIConnectOptions, NotGivenOr, stt, utils, vad
 
-from voice_supervisor._base.log import log_and_suppress, log_own_failure
+from voice_supervisor._base.log import log_and_suppress, log_internal_error
 from voice_supervisor._base.tasks import Pulse, now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._livekit import models, timeline
-from voice_supervisor._livekit.optional import restart_vad, sessions_vad_stream
+from voice_supervisor._livekit.optional import restart_vad, running_vad_stream
 from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._modalities.audio_input.vad_runner import VadRunner
 from voice_supervisor._providers.sharing import metrics_sink
-from voice_supervisor_policies.spans import Spans, waiting
+from voice_supervisor_policies.spans import SpanTracker, waiting
 from voice_supervisor_policies.spans.span import SpanState, TranscriptSource
 
 from .components import StreamComponents
@@ -45,7 +45,7 @@ from .stream_history import StreamHistory
 _DEAF_CHECK_INTERVAL = 1.0  # seconds between checks that the call can hear, while the VAD is down
 
 
-class Stream(models.RecognizeStream):
+class SupervisedSTTStream(models.RecognizeStream):
     """A LiveKit STT stream that is served by a chain of providers. `SupervisedSTT` opens it."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Stream(models.RecognizeStream):
         self._scheduler = SpanScheduler(context, components, model)
 
     @property
-    def spans(self) -> Spans:
+    def spans(self) -> SpanTracker:
         """The caller's open speech, by which a pipeline that backs a realtime model takes turns."""
         return self._spans
 
@@ -133,7 +133,7 @@ class Stream(models.RecognizeStream):
         try:
             await self._run_supervised()
         except Exception as error:
-            log_own_failure("stt", error)
+            log_internal_error("stt", error)
             if self._spans.owed or self._spans.speaking:
                 self._notices.announce("repeat")
             await self._run_unsupervised()
@@ -171,7 +171,7 @@ class Stream(models.RecognizeStream):
             self._notices.announce("repeat")  # the next agent listens on a stream of its own
 
     async def _serve_spans(self) -> None:
-        while not self._handle.is_over:
+        while not self._handle.is_supervisor_closed:
             if self._spans.owed:
                 await self._serve_first_span()
             elif self._audio.ended_at < math.inf and not self._live_streams.live:
@@ -237,12 +237,12 @@ class Stream(models.RecognizeStream):
                 # With no VAD and no stream, nothing can hear the caller.
                 if self._live_streams.choice is None and now() >= next_escalation_at:
                     next_escalation_at = now() + self._chain.limits.max_outage_seconds
-                    self._budget.break_down(error, self._model)
+                    self._budget.escalate_internal_error(error, self._model)
             await self._changed.wait_until(wake_at)
 
     def _end_of_speech_due_at(self) -> float:
         """Return when to end a turn for the live stream, if the session is waiting for that."""
-        is_awaited = self._forwarder.is_end_owed and self._handle.stt_takes_turns
+        is_awaited = self._forwarder.is_end_owed and self._handle.stt_detects_turns
         return self._forwarder.end_due_at if is_awaited else math.inf
 
     def _close_due_at(self) -> float:
@@ -268,7 +268,7 @@ class Stream(models.RecognizeStream):
 
     def _on_speech_start(self, turn: int) -> None:
         self._monitor.on_speech()
-        last_span = self._spans.latest
+        last_span = self._spans.last_ended
         is_new_turn = last_span is None or turn > last_span.turn
         if self._live_streams.choice is None or (is_new_turn and self._spans.is_at_rest):
             self._live_streams.choose(needs_stream=self._vad_runner.error is not None)
@@ -277,12 +277,12 @@ class Stream(models.RecognizeStream):
 
     def _on_speech_end(self) -> None:
         live = self._live_streams.live
-        last_span = self._spans.latest
+        last_span = self._spans.last_ended
         if not live:
             self._forwarder.send_end_of_speech()
         elif last_span and last_span.state is SpanState.TRANSCRIBED:
             # Its final came before the VAD's end, so there will be no race to time it.
-            self._chain.learn(live.candidate, 0.0)
+            self._chain.record_first_output(live.candidate, 0.0)
 
     def _on_new_words(self, event: stt.SpeechEvent) -> None:
         if live := self._live_streams.live:
@@ -292,26 +292,26 @@ class Stream(models.RecognizeStream):
         """Credit the live stream's provider with a final that has gone to the session."""
         live = self._live_streams.live
         assert live is not None
-        self._chain.took_over(live.candidate)
+        self._chain.record_takeover(live.candidate)
         self._scheduler.record_words()
         if not live.is_watched:  # or else the race that is watching it does the rest
-            self._chain.hedge_budget.earn()
-            self._chain.hedge_budget.answered()
-            self._chain.judge(live.candidate, "served", started_at=now(), has_output=True)
+            self._chain.hedge_budget.record_request()
+            self._chain.hedge_budget.record_answer()
+            self._chain.record_outcome(live.candidate, "served", started_at=now(), has_output=True)
 
     def _is_push_to_talk(self) -> bool:
-        return not (self._handle.vad_takes_turns or self._handle.stt_takes_turns)
+        return not (self._handle.vad_detects_turns or self._handle.stt_detects_turns)
 
     def _find_shared_vad(self) -> vad.VADStream | None:
         # In LiveKit too, a batch provider's audio is cut by a VAD stream of its own.
         if self._live_streams.live is None:
             return None
-        return sessions_vad_stream(self._handle.session, self._vad_model)
+        return running_vad_stream(self._handle.session, self._vad_model)
 
     def _on_vad_break(self) -> None:
         """Restart the session's VAD stream too, since it is likely to have broken with ours."""
         session = self._handle.session
-        if session.user_state == "speaking" and self._handle.vad_takes_turns:
+        if session.user_state == "speaking" and self._handle.vad_detects_turns:
             self._is_turn_stuck = True
         with log_and_suppress("vad"):
             restart_vad(session)
@@ -339,7 +339,7 @@ class Stream(models.RecognizeStream):
             if not self._input_ch.closed:
                 raise APIConnectionError("the stream ended")
         except Exception as error:
-            self._budget.break_down(error, self._model)
+            self._budget.escalate_internal_error(error, self._model)
             raise APIConnectionError from None  # for this kind, LiveKit opens a new stream
         finally:
             await adapter.aclose()

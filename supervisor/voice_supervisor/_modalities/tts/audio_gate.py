@@ -25,7 +25,7 @@ from livekit import rtc
 
 from voice_supervisor._base.audio import AudioConverter, AudioFormat
 from voice_supervisor._base.tasks import now
-from voice_supervisor._providers.diagnosis import Doubtful, NoOutput
+from voice_supervisor._providers.diagnosis import NoOutput, UnconfirmedOutput
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.omissions import Omission
 from voice_supervisor_policies.speech_rate import MAX_SILENCE_SECONDS
@@ -33,9 +33,9 @@ from voice_supervisor_policies.speech_rate import MAX_SILENCE_SECONDS
 from .audio_validator import AudioValidator, Truncation
 from .check_history import AudioCheckHistory
 from .playout import Caption
-from .script import Script
+from .reply_text import ReplyText
 from .stall_baseline import StallBaseline
-from .voice import SynthesisRequest, is_timed
+from .synthesis_request import SynthesisRequest, is_timed
 from .word_timings import WordTimings
 
 # Each fault's kind, and the cause that is logged for it.
@@ -94,7 +94,7 @@ class AudioGate:
     def __init__(
         self,
         request: SynthesisRequest,
-        reply: Script,
+        reply: ReplyText,
         audio_format: AudioFormat,
         options: AudioCheckOptions,
         history: AudioCheckHistory,
@@ -201,7 +201,7 @@ class AudioGate:
             A chunk whose `is_last` is false if the voice broke off before the end of its text.
 
         Raises:
-            Doubtful: A check doubts the audio.
+            UnconfirmedOutput: A check doubts the audio.
             NoOutput: There is no audio that could be played.
         """
         request = self.request
@@ -251,7 +251,9 @@ class AudioGate:
             raise self._reject(kind, cause, may_be_heard)
         if self._buffer and not is_strict:
             # The audio is all here, so it can be played as it is if nobody does better.
-            raise Doubtful(kind, cause, self.release(is_last=True, truncation=audio.truncation))
+            raise UnconfirmedOutput(
+                kind, cause, self.release(is_last=True, truncation=audio.truncation)
+            )
         raise NoOutput(kind, cause)
 
     def _finish_at_omission(self, omission: Omission, may_be_heard: bool) -> SpeechChunk:
@@ -274,8 +276,8 @@ class AudioGate:
         truncation = Truncation(omission.seconds, omission.text_end, kind)
         return self.release(is_last=True, truncation=truncation)
 
-    def _reject(self, kind: Kind, cause: str, may_be_heard: bool) -> Doubtful:
+    def _reject(self, kind: Kind, cause: str, may_be_heard: bool) -> UnconfirmedOutput:
         """Build the error for audio that is thrown away, and note the rejection in the history."""
         if may_be_heard:
             self._history.record_rejection()
-        return Doubtful(kind, cause)
+        return UnconfirmedOutput(kind, cause)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from livekit import rtc
 
-from voice_supervisor._base.audio import excerpt, level
+from voice_supervisor._base.audio import excerpt, rms_level
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
 from voice_supervisor_policies.speech_rate import (
@@ -22,9 +22,9 @@ from voice_supervisor_policies.speech_rate import (
 )
 
 from .playout import Caption
-from .script import Script
+from .reply_text import ReplyText
 from .stall_baseline import StallBaseline
-from .voice import SynthesisRequest
+from .synthesis_request import SynthesisRequest
 from .word_timings import WordTimings
 
 # A truncation keeps this much after the last word, so that the word is not clipped.
@@ -53,7 +53,7 @@ class AudioValidator:
     def __init__(
         self,
         request: SynthesisRequest,
-        reply: Script,
+        reply: ReplyText,
         timings: WordTimings,
         checks_off: Collection[str],
     ) -> None:
@@ -117,7 +117,7 @@ class AudioValidator:
             self.is_not_audio = is_not_audio(frame.data.tobytes())
 
         duration = frame.duration
-        loudness = level(frame)
+        loudness = rms_level(frame)
         self.seconds += duration
         self._peak_level = max(self._peak_level, loudness)
         self._last_frame = frame
@@ -149,7 +149,7 @@ class AudioValidator:
 
         size = frame.samples_per_channel
         ending = excerpt(frame, max(0, size - int(_ENDING_SECONDS * frame.sample_rate)), size)
-        if level(ending) > _DIED_AWAY_SHARE * self._peak_level:
+        if rms_level(ending) > _DIED_AWAY_SHARE * self._peak_level:
             return None  # it broke off in mid-word
 
         seconds = self.sound_end - max(since, self._sound_start)
@@ -238,7 +238,7 @@ class AudioValidator:
         samples_after = (self.sound_end - seconds) * last_sound.sample_rate
         if samples_after >= size:
             return True
-        return level(excerpt(last_sound, size - int(samples_after), size)) > self._faint_level
+        return rms_level(excerpt(last_sound, size - int(samples_after), size)) > self._faint_level
 
     def _length(self, start: int, end: int) -> SpokenLength:
         if (start, end) not in self._length_cache:

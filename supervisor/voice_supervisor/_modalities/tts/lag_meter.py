@@ -10,7 +10,7 @@ short timer going, and subtracts the time by which that timer is late.
 import asyncio
 
 from voice_supervisor._base.tasks import now
-from voice_supervisor_policies.stutter import Lag
+from voice_supervisor_policies.stutter import PlaybackLag
 
 # A shorter wait for audio is not counted as a gap.
 _MIN_GAP_SECONDS = 0.005
@@ -19,7 +19,7 @@ _TICK_SECONDS = 0.02
 
 
 class LagMeter:
-    """Produces the `Lag` of one request. `RequestReader` feeds it, and must call `stop`."""
+    """Produces the `PlaybackLag` of one request. `RequestReader` feeds it, and must call `stop`."""
 
     def __init__(self) -> None:
         self._gaps = 0
@@ -53,12 +53,12 @@ class LagMeter:
         if self._timer:
             self._excused_seconds += seconds
 
-    def stop(self) -> Lag:
+    def stop(self) -> PlaybackLag:
         """Cancel the timer, and return the measurement."""
         if self._timer:
             self._timer.cancel()
         elapsed = self._last_frame_at - self._started_at - self._excused_seconds
-        return Lag(self._gaps, self._audio_seconds, elapsed)
+        return PlaybackLag(self._gaps, self._audio_seconds, elapsed)
 
     def _tick(self) -> None:
         """Note whether the event loop was blocked since the last tick, and set the next one."""

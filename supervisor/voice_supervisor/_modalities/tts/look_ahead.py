@@ -8,10 +8,10 @@ would fall between two short sentences, and the caller would hear a gap.
 from collections.abc import Callable
 
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._providers.stream_closer import StreamCloser
 
-from .script import Script
-from .voice import SynthesisRequest
+from .reply_text import ReplyText
+from .synthesis_request import SynthesisRequest
 
 # Vendors limit concurrent requests. With the current one, this makes four.
 _MAX_REQUESTS_AHEAD = 3
@@ -34,7 +34,7 @@ class LookAhead:
 
     def __init__(
         self,
-        reply: Script,
+        reply: ReplyText,
         streams: StreamCloser,
         new_request: Callable[[Candidate, int], SynthesisRequest],
     ) -> None:
@@ -56,7 +56,7 @@ class LookAhead:
 
         # Until the current request plays, its own text counts as being ahead.
         ahead_from = current.end if is_playing else current.start
-        while len(self._queue) < _MAX_REQUESTS_AHEAD and not current.candidate.limits_streams:
+        while len(self._queue) < _MAX_REQUESTS_AHEAD and not current.candidate.needs_single_stream:
             start = self._queue[-1].end if self._queue else current.end
             if start - ahead_from >= _ENOUGH_CHARS_AHEAD:
                 return

@@ -19,9 +19,9 @@ from voice_supervisor._modalities.supervised import SupervisedStage
 
 from .history_trimmer import HistoryTrimmer
 from .playout import Playout
-from .script import Script
+from .reply_text import ReplyText
 from .synthesis import Synthesis
-from .voice import streams_by_sentence
+from .synthesis_request import streams_by_sentence
 
 _BYTES_PER_SAMPLE = 2
 
@@ -66,7 +66,7 @@ class SupervisedTTS(SupervisedStage, models.RelayTTS):
 
     async def _speak(
         self,
-        reply: Script,
+        reply: ReplyText,
         emitter: tts.AudioEmitter,
         options: APIConnectOptions,
         on_first_audio: Callable[[float], None] = lambda _: None,
@@ -80,7 +80,7 @@ class SupervisedTTS(SupervisedStage, models.RelayTTS):
             self._context, reply, playout, options, on_first_audio, is_live=retry.is_live
         )
         if trims_history:
-            self._history_trimmer.watch(synthesis.progress.heard_text)
+            self._history_trimmer.watch(synthesis.speech_progress.heard_text)
 
         try:
             with retry:
@@ -100,12 +100,12 @@ class SupervisedTTS(SupervisedStage, models.RelayTTS):
         playout.finish(len(reply.text))
 
     async def _race_until_spoken(
-        self, reply: Script, synthesis: Synthesis, retry: TurnRetry
+        self, reply: ReplyText, synthesis: Synthesis, retry: TurnRetry
     ) -> None:
         """Run one race for each request that the reply needs, waiting for text in between."""
         chain = self._chain
-        while not reply.is_spoken(synthesis.progress.cursor):
-            cursor = synthesis.progress.cursor
+        while not reply.is_spoken(synthesis.speech_progress.cursor):
+            cursor = synthesis.speech_progress.cursor
             if chain.current.streams and not cursor:
                 # A streaming voice starts on the first word, as it does in a bare session.
                 if not reply.has_words(cursor):
@@ -118,7 +118,7 @@ class SupervisedTTS(SupervisedStage, models.RelayTTS):
             if cursor:
                 preferred = chain.serving  # a reply that has begun keeps its voice
             elif self._keeps_voice:
-                preferred = chain.kept
+                preferred = chain.preferred
             else:
                 preferred = None
             await retry.serve(synthesis, preferred)
@@ -136,7 +136,7 @@ class _SupervisedChunkedStream(models.ChunkedStream):
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         models.start_audio(output_emitter, self._model, stream=False)
-        reply = Script(has_markup=False)
+        reply = ReplyText(has_markup=False)
         reply.add(self.input_text)
         reply.end()
         await self._model._speak(reply, output_emitter, self._options)
@@ -149,7 +149,7 @@ class _SupervisedSynthesizeStream(models.SynthesizeStream):
         super().__init__(tts=model, conn_options=models.NO_RETRY)
         self._model = model
         self._options = options
-        self._reply = Script(has_markup=optional.is_expressive(model))
+        self._reply = ReplyText(has_markup=optional.is_expressive(model))
 
     async def _run(self, output_emitter: tts.AudioEmitter) -> None:
         models.start_audio(output_emitter, self._model, stream=True)
@@ -159,7 +159,7 @@ class _SupervisedSynthesizeStream(models.SynthesizeStream):
                 self._reply,
                 output_emitter,
                 self._options,
-                self._date_first_request,
+                self._record_first_request,
                 trims_history=True,
             )
         finally:

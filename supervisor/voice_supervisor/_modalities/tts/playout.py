@@ -24,7 +24,7 @@ from livekit.agents.types import TimedString
 from voice_supervisor._base.audio import AudioFormat, Pcm, to_frame
 from voice_supervisor._base.tasks import now
 
-from .script import Script
+from .reply_text import ReplyText
 
 # Audio that is not final is sent this far ahead of playback, and topped up at the low mark.
 _LEAD_SECONDS = 0.4
@@ -50,7 +50,9 @@ class Caption(NamedTuple):
 class Playout:
     """The output buffer of one reply. `SpeechProgress` fills it, and a timer drains it."""
 
-    def __init__(self, emitter: tts.AudioEmitter, reply: Script, audio_format: AudioFormat) -> None:
+    def __init__(
+        self, emitter: tts.AudioEmitter, reply: ReplyText, audio_format: AudioFormat
+    ) -> None:
         self.format = audio_format
         self.sends_only_final = False
         """Set this to send nothing that might be replaced, even if that leaves a silence."""

@@ -15,20 +15,20 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter
 from voice_supervisor._providers.candidate import Candidate
-from voice_supervisor._providers.diagnosis import Diagnosis, Doubtful, NoOutput, diagnose
+from voice_supervisor._providers.diagnosis import Diagnosis, NoOutput, UnconfirmedOutput, diagnose
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import CircuitState
-from voice_supervisor_policies.stutter import Lag
+from voice_supervisor_policies.stutter import PlaybackLag
 from voice_supervisor_policies.text import ends_sentence
 
 from .audio_gate import AudioCheckOptions, AudioGate, SpeechChunk
 from .check_history import AudioCheckHistory
 from .lag_meter import LagMeter
 from .playout import Playout
-from .script import Script
+from .reply_text import ReplyText
 from .speech_progress import SpeechProgress
 from .stall_baseline import StallBaseline
-from .voice import SynthesisRequest
+from .synthesis_request import SynthesisRequest
 
 # A stream that has given all the audio expected of it is over after this long with no more.
 _IDLE_SECONDS = 0.5
@@ -51,7 +51,7 @@ class RequestReader:
     def __init__(
         self,
         context: ModalityContext,
-        reply: Script,
+        reply: ReplyText,
         playout: Playout,
         progress: SpeechProgress,
         check_history: AudioCheckHistory,
@@ -81,7 +81,7 @@ class RequestReader:
         """Report a request's audio as it arrives. With a `baseline`, only longer audio counts.
 
         Raises:
-            Doubtful: A check doubts the audio, and another voice should be asked.
+            UnconfirmedOutput: A check doubts the audio, and another voice should be asked.
             NoOutput: The audio is missing, or ended early. The voice's own errors are raised too.
         """
         options = AudioCheckOptions(
@@ -112,7 +112,7 @@ class RequestReader:
             if lag.gaps or is_fair_test:
                 self._check_for_stutter(request.candidate, lag)
 
-        await report.admitted()
+        await report.wait_until_admitted()
         self._report_ending(gate, report)
 
     async def _read_frames(
@@ -126,7 +126,7 @@ class RequestReader:
         progress = self._progress
         async with aclosing(gate.request.frames(self._streams)) as frames:
             async for frame in frames:
-                await report.admitted()
+                await report.wait_until_admitted()
                 gate.add(frame)
                 if gate.has_tripped:
                     return
@@ -208,7 +208,7 @@ class RequestReader:
             gate.audio.learn_rate()
         report.output(ending)
 
-    def _doubt_short_audio(self, gate: AudioGate, ending: SpeechChunk) -> Doubtful:
+    def _doubt_short_audio(self, gate: AudioGate, ending: SpeechChunk) -> UnconfirmedOutput:
         """Build the error for audio that seems too short, and keep it in case it stands."""
         progress = self._progress
         if gate.request is progress.playing:
@@ -217,7 +217,7 @@ class RequestReader:
         # The race passes on the error's answer, which must not repeat audio that was played.
         is_first_answer = not (gate.is_open or progress.doubted_ending)
         answer = ending if is_first_answer else None
-        return Doubtful(Kind.TOO_SHORT, "the audio is far too short for its text", answer)
+        return UnconfirmedOutput(Kind.TOO_SHORT, "the audio is far too short for its text", answer)
 
     def _measure_lag(self, request: SynthesisRequest, seconds: float, meter: LagMeter) -> None:
         """Tell the meter of a frame of `seconds`, and of how long the caller waited for it."""
@@ -231,21 +231,23 @@ class RequestReader:
             gap = 0.0
         meter.add(seconds, gap=gap)
 
-    def _check_for_stutter(self, voice: Candidate, lag: Lag) -> None:
+    def _check_for_stutter(self, voice: Candidate, lag: PlaybackLag) -> None:
         """Add a request's lag to its voice's total, and blame the voice if that is a stutter."""
         if not self._is_live or Kind.STUTTER in self._checks_off:
             return
 
         voice.lag = voice.lag.followed_by(lag)
         if voice.lag.is_stutter and self._has_replacement(voice):
-            voice.lag = Lag()
-            diagnosis = Diagnosis.of_silence(Kind.STUTTER, "slower than real time")
-            self._chain.judge(voice, "failed", diagnosis, started_at=now() - lag.elapsed_seconds)
+            voice.lag = PlaybackLag()
+            diagnosis = Diagnosis.without_error(Kind.STUTTER, "slower than real time")
+            self._chain.record_outcome(
+                voice, "failed", diagnosis, started_at=now() - lag.elapsed_seconds
+            )
 
     def _has_replacement(self, voice: Candidate) -> bool:
         """Whether another voice is fit to speak. A stuttering voice is better than none."""
         return any(
-            other.speaks_language and self._chain.standing(other) is not CircuitState.BENCHED
+            other.speaks_language and self._chain.circuit_state(other) is not CircuitState.BENCHED
             for other in self._chain.built
             if other is not voice
         )

@@ -13,7 +13,7 @@ from contextlib import suppress
 from livekit.agents import APIStatusError
 
 from voice_supervisor._base.tasks import Tasks
-from voice_supervisor._livekit.pools import IdleConnections
+from voice_supervisor._livekit.idle_connections import IdleConnections
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
 from voice_supervisor_policies.failures import Kind

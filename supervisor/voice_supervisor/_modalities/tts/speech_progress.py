@@ -24,17 +24,17 @@ from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base.tasks import now
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.race.attempts import Need
+from voice_supervisor_policies.race.attempts import RequestProgress
 from voice_supervisor_policies.speech_rate import measure
 
 from .audio_gate import AudioGate, SpeechChunk
 from .audio_validator import Truncation
 from .history_trimmer import HeardText
 from .playout import Caption, Playout
-from .script import Script
+from .reply_text import ReplyText
 from .stall_baseline import StallBaseline
+from .synthesis_request import SynthesisRequest
 from .text_timeline import TextTimeline, start_of_word
-from .voice import SynthesisRequest
 
 # A voice owes more audio this long before the queued audio runs out. The time is shorter while a
 # request is playing, because a voice that takes over in mid-sentence may repeat words.
@@ -54,7 +54,7 @@ class SpeechProgress:
     trimmer calls `heard_text` when the reply is over.
     """
 
-    def __init__(self, reply: Script, playout: Playout, log: BoundLogger) -> None:
+    def __init__(self, reply: ReplyText, playout: Playout, log: BoundLogger) -> None:
         self.cursor = 0
         self.playing: SynthesisRequest | None = None
         self.playing_gate: AudioGate | None = None
@@ -81,7 +81,7 @@ class SpeechProgress:
         self._unsaid_from: int | None = None  # the start of an ending that no voice would say
 
     @property
-    def need(self) -> Need:
+    def need(self) -> RequestProgress:
         """Say from when a voice owes audio: once there is text, and the queued audio runs low."""
         reply = self._reply
         if self.playing and self.playing.takes_whole_reply:
@@ -92,13 +92,13 @@ class SpeechProgress:
         if ready_at is None:
             ready_at = reply.ended_at
         if ready_at is None:
-            return Need(owed_since=None)
+            return RequestProgress(owed_since=None)
 
         runs_out_at = self._playout.runs_out_at
         head_start = _MID_REQUEST_HEAD_START_SECONDS if self.playing else _HEAD_START_SECONDS
         # An attempt whose audio is held only for comparison is working, and has not stalled too.
         heard_until = max(runs_out_at, self.last_compared_at)
-        return Need(
+        return RequestProgress(
             max(ready_at, runs_out_at - head_start),
             is_settled=reply.is_spoken(self.cursor),
             heard_until=heard_until if self._playout.duration else None,

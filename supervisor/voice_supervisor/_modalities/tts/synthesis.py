@@ -16,24 +16,24 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter, Work
-from voice_supervisor._livekit.pools import IdleConnections
+from voice_supervisor._livekit.idle_connections import IdleConnections
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
-from voice_supervisor._providers.misreadings import Misreadings
-from voice_supervisor._providers.streams import BRIEFLY
+from voice_supervisor._providers.misreadings import MisreadingTracker
+from voice_supervisor._providers.stream_closer import CLOSE_WAIT_SECONDS
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.race.attempts import Need
+from voice_supervisor_policies.race.attempts import RequestProgress
 
 from .audio_gate import SpeechChunk
 from .check_history import AudioCheckHistory
 from .look_ahead import LookAhead
 from .playout import Playout
+from .reply_text import ReplyText
 from .request_reader import RequestReader
-from .script import Script
 from .sockets import SurplusSockets, may_be_closed_socket
 from .speech_progress import SpeechProgress
 from .stall_baseline import StallBaseline
-from .voice import SynthesisRequest, streams_by_sentence
+from .synthesis_request import SynthesisRequest, streams_by_sentence
 
 
 class Synthesis(Work[SpeechChunk]):
@@ -52,7 +52,7 @@ class Synthesis(Work[SpeechChunk]):
     def __init__(
         self,
         context: ModalityContext,
-        reply: Script,
+        reply: ReplyText,
         playout: Playout,
         options: APIConnectOptions,
         on_first_audio: Callable[[float], None],
@@ -60,7 +60,7 @@ class Synthesis(Work[SpeechChunk]):
         is_live: bool,
     ) -> None:
         super().__init__(options)
-        self.progress = SpeechProgress(reply, playout, context.log)
+        self.speech_progress = SpeechProgress(reply, playout, context.log)
         self._reply = reply
         self._playout = playout
         self._chain = context.chain
@@ -69,40 +69,40 @@ class Synthesis(Work[SpeechChunk]):
         self._is_closed = False
 
         self._check_history = AudioCheckHistory()
-        self._misreadings = Misreadings()
+        self._misreadings = MisreadingTracker()
         self._sockets = SurplusSockets(context.tasks)
         self._look_ahead = LookAhead(reply, context.streams, self._new_request)
         self._reader = RequestReader(
             context,
             reply,
             playout,
-            self.progress,
+            self.speech_progress,
             self._check_history,
             on_first_audio=self._report_first_audio,
             on_playing=self._top_up_look_ahead,
             is_live=is_live,
         )
         # Each race replaces `changed`, so it must be looked up at every call.
-        reply.on_sentence = lambda: self.changed()
+        reply.on_sentence = lambda: self.notify_changed()
 
     @property
-    def need(self) -> Need:
-        return self.progress.need
+    def progress(self) -> RequestProgress:
+        return self.speech_progress.need
 
     def accept(self, item: SpeechChunk) -> None:
-        if item.request is not self.progress.playing:
+        if item.request is not self.speech_progress.playing:
             self._look_ahead.discard_unless_after(item.request)
         self._check_history.record_acceptance()
-        self.progress.accept(item)
+        self.speech_progress.accept(item)
 
     def rewind(self) -> None:
-        self.progress.rewind()
+        self.speech_progress.rewind()
 
     def finish_race(self) -> None:
         """Settle what the checks doubted. If no voice did better, the doubted audio was right."""
-        if self.progress.doubted_ending:
-            self.accept(self.progress.doubted_ending)
-        self._check_history.record_race_end(self.progress.cursor)
+        if self.speech_progress.doubted_ending:
+            self.accept(self.speech_progress.doubted_ending)
+        self._check_history.record_race_end(self.speech_progress.cursor)
 
     def close(self) -> None:
         """Stop all work on the reply, whether it was finished or interrupted."""
@@ -114,15 +114,15 @@ class Synthesis(Work[SpeechChunk]):
     async def attempt(self, candidate: Candidate, report: AttemptReporter[SpeechChunk]) -> None:
         if not report.is_standby:
             self._attempt_count += 1
-        start = self.progress.cursor
+        start = self.speech_progress.cursor
 
         try:
             with self._misreadings.attempt(candidate, start, self._chain.built):
                 await self._ask_voice(candidate, report)
         except Exception:
-            await report.admitted()
-            if self.progress.cursor == start:
-                self.progress.record_failure()
+            await report.wait_until_admitted()
+            if self.speech_progress.cursor == start:
+                self.speech_progress.record_failure()
             raise
 
     async def _ask_voice(self, candidate: Candidate, report: AttemptReporter[SpeechChunk]) -> None:
@@ -131,8 +131,8 @@ class Synthesis(Work[SpeechChunk]):
         Two failures say nothing about the voice, so it is asked again without blame: a rate limit
         that our look-ahead ran into, and a pooled socket that was closed while it lay idle.
         """
-        start = self.progress.cursor
-        baseline = self.progress.stall_baseline()
+        start = self.speech_progress.cursor
+        baseline = self.speech_progress.stall_baseline()
         opened_ahead = None if baseline else self._look_ahead.pop(candidate, start)
         request = opened_ahead or self._new_request(candidate, start)
         if opened_ahead:
@@ -142,7 +142,7 @@ class Synthesis(Work[SpeechChunk]):
             await self._read_with_look_ahead(request, baseline, report)
             return
         except Exception as error:
-            if request.has_audio or self.progress.cursor != start or self._is_closed:
+            if request.has_audio or self.speech_progress.cursor != start or self._is_closed:
                 raise
             kind = diagnose(error, candidate.profile).failure.kind
             has_too_many_streams = opened_ahead is not None and kind is Kind.RATE_LIMIT
@@ -154,8 +154,8 @@ class Synthesis(Work[SpeechChunk]):
         report.is_timed = False
         if has_too_many_streams:
             # A bare session opens one stream at a time, and would not have met the limit.
-            candidate.limits_streams = True
-            await asyncio.sleep(BRIEFLY)  # lets the discarded streams close
+            candidate.needs_single_stream = True
+            await asyncio.sleep(CLOSE_WAIT_SECONDS)  # lets the discarded streams close
         else:
             # The pool's other sockets have been idle for just as long.
             IdleConnections(candidate.plugin).discard()
@@ -183,7 +183,7 @@ class Synthesis(Work[SpeechChunk]):
     async def _keep_looking_ahead(
         self, request: SynthesisRequest, report: AttemptReporter[SpeechChunk]
     ) -> None:
-        await report.admitted()
+        await report.wait_until_admitted()
         while True:
             await asyncio.sleep(0)  # lets the request's own text be sent first
             self._top_up_look_ahead(request)
@@ -192,15 +192,15 @@ class Synthesis(Work[SpeechChunk]):
     def _top_up_look_ahead(self, request: SynthesisRequest) -> None:
         if streams_by_sentence(request.candidate) and self._is_playing_or_next(request):
             with log_and_suppress("look-ahead"):
-                self._look_ahead.top_up(request, is_playing=request is self.progress.playing)
+                self._look_ahead.top_up(request, is_playing=request is self.speech_progress.playing)
 
     def _is_playing_or_next(self, request: SynthesisRequest) -> bool:
         """False while another request plays, and for one that has lost and is only being timed."""
         if self._is_closed:
             return False
-        if self.progress.playing is None:
-            return request.start == self.progress.cursor
-        return request is self.progress.playing
+        if self.speech_progress.playing is None:
+            return request.start == self.speech_progress.cursor
+        return request is self.speech_progress.playing
 
     def _new_request(self, candidate: Candidate, start: int) -> SynthesisRequest:
         self._sockets.record_use(candidate)

@@ -20,7 +20,7 @@ from voice_supervisor_policies.sound import FAINT_LEVEL
 from voice_supervisor_policies.text import is_pronounceable
 
 from .playout import Caption
-from .script import Script
+from .reply_text import ReplyText
 
 _STEPS_PER_SECOND = 100
 # About -41 dBFS. A voice that is never louder may say its softest words below `FAINT_LEVEL`.
@@ -71,7 +71,7 @@ class WordTimings:
 
     def __init__(
         self,
-        reply: Script,
+        reply: ReplyText,
         start: int,
         *,
         detects_omissions: bool,

@@ -14,8 +14,8 @@ from voice_supervisor._base.records import Modality
 from voice_supervisor_tools.rehearsal.simulator import voices
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.grading import silences
+from voice_supervisor_tools.rehearsal.simulator.layout import STAND_INS, ProviderLayout, StandIn
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event
-from voice_supervisor_tools.rehearsal.simulator.stack import STAND_INS, Stack, StandIn
 
 _MIN_SILENCE_SECONDS = 1.0  # A caller would not notice a shorter one.
 _MAX_CALLER_PAUSE_SECONDS = 3.0  # the longest that the caller takes to go on after an answer
@@ -97,7 +97,7 @@ def make_chart(call: CallRecord) -> Chart:
     return Chart(call.duration, tuple(lanes))
 
 
-def _lane_name(layout: Stack, modality: Modality, stand_in: StandIn) -> str:
+def _lane_name(layout: ProviderLayout, modality: Modality, stand_in: StandIn) -> str:
     """Name a provider's lane after its vendor, or by position if the chain has only one vendor."""
     if spec := layout.spec_of(stand_in, modality):
         return spec.vendor

@@ -14,9 +14,9 @@ from voice_supervisor._base.fault_kinds import KINDS, PLUGIN_KINDS, Fault
 from voice_supervisor._base.records import MODALITIES, PIPELINE, Modality
 from voice_supervisor._config import values
 from voice_supervisor._config.values import Count, Duration, DurationOrZero, PositiveCount, Switch
+from voice_supervisor_tools.rehearsal.simulator.layout import STAND_INS, ProviderLayout
 from voice_supervisor_tools.rehearsal.simulator.scenario import Scenario, ScriptedOutage
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS
-from voice_supervisor_tools.rehearsal.simulator.stack import STAND_INS, Stack
 from voice_supervisor_tools.rehearsal.simulator.wire import WireFault
 
 EXAMPLE = '[my-outage], and under it faults = [{ modality = "llm", kind = "hang" }]'
@@ -58,7 +58,7 @@ def _check_turn_exists(turn: int) -> int:
 
 def _to_number_list(value: object) -> list[object]:
     """Accept a list of numbers, or a single one."""
-    items = values.items(value)
+    items = values.parse_list(value)
     if not items:
         raise ValueError("list at least one, as in [1, 2]")
     return items
@@ -124,7 +124,7 @@ class _FaultTable(_TomlTable):
         first_possible = _BOOKING_TURN if self.kind in _TOOL_FAULTS else 1
         return max([*self.turns, first_possible])
 
-    def to_outage(self, last_turn: int, layout: Stack) -> ScriptedOutage:
+    def to_outage(self, last_turn: int, layout: ProviderLayout) -> ScriptedOutage:
         """Return the simulator's form of the fault. Raises ValueError if it cannot strike."""
         chain = layout.chains.get(self.modality, ())
         stand_ins = tuple(each for each in _STAND_INS_BY_ROLE[self.provider] if each in chain)
@@ -195,7 +195,7 @@ class Drill(_TomlTable):
 
     # These are not keys. `name` is the table's name, and the others are worked out from the keys.
     name: str = Field(default="", exclude=True)
-    layout: InstanceOf[Stack] = Field(default=Stack(), exclude=True)
+    layout: InstanceOf[ProviderLayout] = Field(default=ProviderLayout(), exclude=True)
     outages: tuple[InstanceOf[ScriptedOutage], ...] = Field(default=(), exclude=True)
 
     @model_validator(mode="after")
@@ -212,13 +212,13 @@ class Drill(_TomlTable):
             raise ValueError(f'barge_in is not for expect = "{self.expect}"')
 
         for number, fault in enumerate(self.faults, 1):
-            with values.within(f"fault {number}"):
+            with values.error_prefix(f"fault {number}"):
                 self.outages += (fault.to_outage(self.turns, self.layout),)
 
         self._check_escalation_keys()
         return self
 
-    def _resolve_layout(self) -> Stack:
+    def _resolve_layout(self) -> ProviderLayout:
         faulty_modalities = {fault.modality for fault in self.faults}
 
         realtime_models = self.realtime_models
@@ -229,7 +229,7 @@ class Drill(_TomlTable):
         if pipeline is None:
             pipeline = not realtime_models or not faulty_modalities.isdisjoint(PIPELINE)
 
-        return Stack(realtime_models, pipeline)
+        return ProviderLayout(realtime_models, pipeline)
 
     def _resolve_turns(self) -> int:
         # The caller barges in with the next question, so that needs one more turn.

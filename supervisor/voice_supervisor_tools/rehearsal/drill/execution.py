@@ -9,7 +9,7 @@ from contextvars import ContextVar
 
 from voice_supervisor._call import handoffs
 from voice_supervisor_tools.rehearsal.simulator import contenders
-from voice_supervisor_tools.rehearsal.simulator.call import Setup
+from voice_supervisor_tools.rehearsal.simulator.components import Setup
 from voice_supervisor_tools.rehearsal.simulator.runner import place_call
 from voice_supervisor_tools.rehearsal.simulator.supervised import supervised
 

@@ -25,7 +25,7 @@ from typing import Generic, TypeVar
 
 from livekit.agents.utils.hw import get_cpu_monitor
 
-from voice_supervisor_tools.rehearsal.simulator import hearing
+from voice_supervisor_tools.rehearsal.simulator import recognition
 from voice_supervisor_tools.rehearsal.simulator.isolation import isolated
 
 from . import DrillError
@@ -121,7 +121,7 @@ def run_calls(
     `timeout` replaces each plan's own time limit. `on_tick` is called several times a second, so
     that a progress bar needs no thread, which would be unsafe in a process that forks.
     """
-    hearing.prepare()  # Forked children inherit the decoded recordings.
+    recognition.prepare()  # Forked children inherit the decoded recordings.
     waiting = deque(plans)
     infos: dict[_ChildProcess[CallResult], CallInfo] = {}
     running: list[_ChildProcess[CallResult]] = []

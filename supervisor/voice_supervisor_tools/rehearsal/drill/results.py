@@ -10,9 +10,9 @@ from typing import Any, Literal, Self
 
 from voice_supervisor_tools.rehearsal.simulator import audio
 from voice_supervisor_tools.rehearsal.simulator.grading import Check, grade_call, longest_silence
+from voice_supervisor_tools.rehearsal.simulator.layout import StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event, EventKind
 from voice_supervisor_tools.rehearsal.simulator.scenario import HUNG_UP
-from voice_supervisor_tools.rehearsal.simulator.stack import StreamingModes
 
 from .chart import Chart, make_chart
 

@@ -16,12 +16,13 @@ from dataclasses import replace
 
 from livekit.agents import DEFAULT_API_CONNECT_OPTIONS
 
-from voice_supervisor._base.fault_kinds import PART_WAY
+from voice_supervisor._base.fault_kinds import MID_STREAM_KINDS
 from voice_supervisor._base.records import Modality, Notice
 from voice_supervisor._call.handoffs import configured_handoffs
 from voice_supervisor._config.settings import Limits, Settings
 from voice_supervisor._notices.clips import NOTICES
 from voice_supervisor_policies.notices import HOLD_AGAIN_AFTER
+from voice_supervisor_tools.rehearsal.simulator.layout import STAND_INS, StreamingModes
 from voice_supervisor_tools.rehearsal.simulator.scenario import (
     ESCALATED,
     HANDED_OFF,
@@ -32,7 +33,6 @@ from voice_supervisor_tools.rehearsal.simulator.scenario import (
     ScriptedOutage,
 )
 from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
-from voice_supervisor_tools.rehearsal.simulator.stack import STAND_INS, StreamingModes
 
 from .drill import Drill
 from .user_session import TurnTiming
@@ -56,7 +56,7 @@ _MAX_LOOP_REPEATS = 3
 # These faults raise no error, so the supervisor must wait for a deadline to notice them.
 _SILENT_FAULTS = ("hang", "slow", "stall", "keepalive", "role-only", "filler", "deaf")
 _FILTER_FAULTS = ("filtered", "filtered-history")
-_CUTTING_FAULTS = (*PART_WAY, "loop", "too-short")
+_CUTTING_FAULTS = (*MID_STREAM_KINDS, "loop", "too-short")
 _APOLOGY_NOTICES: tuple[Notice, ...] = ("hold", "repeat", "trouble")
 
 
@@ -353,7 +353,7 @@ def _longest_wait(settings: Settings, modality: Modality, *, loses_turns: bool) 
 def _turn_deadline(settings: Settings, modality: Modality) -> float:
     """Return the user's turn deadline, or else the longer of ours and the session's timeout."""
     default = max(Limits.turn_deadline, DEFAULT_API_CONNECT_OPTIONS.timeout)
-    return float(settings._set_for(modality).get("turn_deadline", default))
+    return float(settings._limits_set_for(modality).get("turn_deadline", default))
 
 
 def _fluent_turns(drill: Drill) -> Collection[int]:

@@ -23,7 +23,7 @@ import livekit.plugins
 from voice_supervisor._base import secrets
 from voice_supervisor._config.environment import PREFIX, SettingsError, export_env_file
 from voice_supervisor._config.values import did_you_mean
-from voice_supervisor._preflight import Factory
+from voice_supervisor._preflight import SupervisorFactory
 from voice_supervisor._providers.profile import profiles
 from voice_supervisor_tools.agent_file import factory_in
 from voice_supervisor_tools.rehearsal.simulator.isolation import forget_configuration
@@ -106,7 +106,7 @@ class UserCode:
 
     def __init__(self, application: UserApplication) -> None:
         self.application = application
-        self.factory: Factory | None = None
+        self.factory: SupervisorFactory | None = None
         self._environment = application.environment
 
         os.chdir(application.folder)

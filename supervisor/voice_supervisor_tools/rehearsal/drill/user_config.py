@@ -14,13 +14,17 @@ from typing import Any
 
 from voice_supervisor import Supervisor
 from voice_supervisor._base.records import Modality
-from voice_supervisor._config.settings import Settings, SettingsError, from_environment, variable
+from voice_supervisor._config.settings import (
+    Settings,
+    SettingsError,
+    read_raw_settings,
+)
 from voice_supervisor._config.specs import parse_specs
-from voice_supervisor._modalities.tts.voice import is_timed
-from voice_supervisor._preflight import inspecting
+from voice_supervisor._modalities.tts.synthesis_request import is_timed
+from voice_supervisor._preflight import open_preflight
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_tools.rehearsal.simulator.isolation import offline
-from voice_supervisor_tools.rehearsal.simulator.stack import (
+from voice_supervisor_tools.rehearsal.simulator.layout import (
     STAND_INS,
     StreamingMode,
     StreamingModes,
@@ -82,7 +86,7 @@ async def _inspect(code: UserCode, settings: Settings) -> UserConfig:
 
     try:
         with code.user_environment(), offline():
-            async with inspecting(make_supervisor) as preflight:
+            async with open_preflight(make_supervisor) as preflight:
                 stt = [*_session_model("stt", session), *preflight.chains["stt"]]
                 tts = [*_session_model("tts", session), *preflight.chains["tts"]]
                 modes = StreamingModes(stt=_modes_of(stt, notes), tts=_modes_of(tts, notes))
@@ -101,7 +105,7 @@ async def _inspect(code: UserCode, settings: Settings) -> UserConfig:
 
 def _chains_in_environment() -> dict[Modality, str]:
     """Return the text of `STT_PROVIDERS` and `TTS_PROVIDERS`, for those that are set."""
-    values = from_environment()
+    values = read_raw_settings()
     chains = {modality: values.get(f"{modality}_providers") for modality in _AUDIO_MODALITIES}
     return {modality: text for modality, text in chains.items() if text}
 
@@ -116,7 +120,7 @@ def _supervisor_from_env(settings: Settings, notes: list[str]) -> Supervisor:
         try:
             chains[modality] = parse_specs(text)
         except ValueError as error:
-            notes.append(f"{variable(f'{modality}_providers')} is not followed: {error}.")
+            notes.append(f"{variable_name(f'{modality}_providers')} is not followed: {error}.")
     return Supervisor(**chains, settings=settings)
 
 

@@ -7,7 +7,7 @@ a drill also tests what the user's code does in an outage.
 import logging
 
 from voice_supervisor import Supervisor
-from voice_supervisor._supervisor import inspected
+from voice_supervisor._supervisor import inspected_supervisors
 from voice_supervisor_tools.rehearsal.simulator.isolation import offline
 from voice_supervisor_tools.rehearsal.simulator.record import Timeline
 from voice_supervisor_tools.rehearsal.simulator.supervised import Prepare
@@ -50,12 +50,12 @@ def _copy_factory_hooks(code: UserCode, supervisor: Supervisor) -> None:
     if not code.factory or not agent:
         return
 
-    token = inspected.set([])
+    token = inspected_supervisors.set([])
     try:
         with code.user_environment(), offline(), agent.report_errors("making the supervisor"):
             user_hooks = code.factory()._hooks
     finally:
-        inspected.reset(token)
+        inspected_supervisors.reset(token)
 
     for hook in user_hooks.handoffs:
         supervisor.on_handoff(hook)

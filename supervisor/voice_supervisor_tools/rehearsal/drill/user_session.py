@@ -16,8 +16,8 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 from voice_supervisor._base.records import PIPELINE
 from voice_supervisor._config.settings import Limits
 from voice_supervisor._config.values import suggestion
-from voice_supervisor._livekit.classes import package_of
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, Setup
+from voice_supervisor._livekit.classes import plugin_package_of
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents, Setup
 from voice_supervisor_tools.rehearsal.simulator.isolation import offline
 from voice_supervisor_tools.rehearsal.simulator.record import Timeline
 
@@ -157,7 +157,7 @@ class UserSessionOptions:
     def _local_vad(self) -> Any:
         """The user's VAD if it is known to run on this machine, and otherwise None."""
         vad = self.options.get("vad")
-        is_local = isinstance(vad, inference.VAD) or package_of(type(vad)) == "silero"
+        is_local = isinstance(vad, inference.VAD) or plugin_package_of(type(vad)) == "silero"
         return vad if is_local else None
 
     def _check_types(self) -> None:

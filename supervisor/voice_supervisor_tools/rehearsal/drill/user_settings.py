@@ -10,8 +10,8 @@ from dataclasses import fields
 import numpy as np
 
 from voice_supervisor._base.records import MODALITIES
-from voice_supervisor._config.settings import Limits, Settings, from_environment, variable
-from voice_supervisor._notices.clips import NOTICES, Clips
+from voice_supervisor._config.settings import Limits, Settings, read_raw_settings, variable_name
+from voice_supervisor._notices.clips import NOTICES, NoticeClips
 from voice_supervisor_tools.rehearsal.simulator import voices
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.isolation import isolated
@@ -30,14 +30,14 @@ _SAFE_SETTINGS = {
 
 def load_user_settings() -> Settings:
     """Read the settings that are safe for a drill from the environment and `.env`."""
-    kept = {name: value for name, value in from_environment().items() if name in _SAFE_SETTINGS}
+    kept = {name: value for name, value in read_raw_settings().items() if name in _SAFE_SETTINGS}
     # The calls run in another working directory.
     if folder := kept.get("notices_dir"):
         kept["notices_dir"] = os.path.abspath(os.path.expanduser(folder))  # noqa: PTH100, PTH111
 
     # The values go through the environment, so that an error names the user's variable.
     with isolated():
-        os.environ.update({variable(name): value for name, value in kept.items()})
+        os.environ.update({variable_name(name): value for name, value in kept.items()})
         # No real person speaks, and the message of a hook's error is logged only with this on.
         return Settings(log_transcripts=True)
 
@@ -56,8 +56,8 @@ def load_notice_clips(settings: Settings) -> list[Clip]:
     if not settings.notices_dir:
         return list(voices.notices())
 
-    configured = Clips(settings)
-    shipped = Clips(settings.model_copy(update={"notices_dir": None}))
+    configured = NoticeClips(settings)
+    shipped = NoticeClips(settings.model_copy(update={"notices_dir": None}))
     clips = {clip.source: clip for clip in voices.notices()}
     for name in NOTICES:
         if name not in configured:

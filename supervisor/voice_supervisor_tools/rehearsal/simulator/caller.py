@@ -13,9 +13,9 @@ from livekit.agents import AgentSession, CloseEvent
 
 from voice_supervisor.testing._audio_io import AudioIO
 
-from . import hearing, voices
+from . import recognition, voices
 from .audio import RATE
-from .hearing import RecognisedSound
+from .recognition import RecognisedSound
 from .record import Timeline
 from .scenario import BargeIn, Scenario
 from .script import ScriptedTurn, words_of
@@ -73,7 +73,7 @@ class SimulatedCaller:
         await self._ask(turn)
 
         asked_at = self._io.now()
-        while barge_in.during == "speech" and not hearing.has_sound(self._io.heard(asked_at)):
+        while barge_in.during == "speech" and not recognition.has_sound(self._io.heard(asked_at)):
             if self.close_reason or self._io.now() - asked_at > self._scenario.patience:
                 return
             await asyncio.sleep(_POLL_SECONDS)
@@ -85,7 +85,7 @@ class SimulatedCaller:
         start = self._recognised_until
         self._recognised_until = until
         pcm = self._io.speaker.track.read(round(start * RATE), round(until * RATE))
-        sounds = await asyncio.to_thread(hearing.find_agent_speech, pcm, start, self._notices)
+        sounds = await asyncio.to_thread(recognition.find_agent_speech, pcm, start, self._notices)
 
         self.sounds += sounds
         for is_notice, phrase in groupby(sounds, lambda sound: sound.is_notice):

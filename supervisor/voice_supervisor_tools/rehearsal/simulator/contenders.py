@@ -9,7 +9,7 @@ from typing import Any
 
 from livekit.agents import AgentSession, APIConnectOptions, llm, stt, tts
 
-from .call import CallComponents
+from .components import CallComponents
 from .record import Timeline
 
 
@@ -18,10 +18,10 @@ async def bare(components: CallComponents, _: Timeline) -> AsyncIterator[AgentSe
     """Make a session on the first provider of each chain, with no backups."""
     if components.realtime:
         async with aclosing(components.realtime[0]()) as model:
-            yield session_of(components, llm=model)
+            yield make_session(components, llm=model)
         return
 
-    yield session_of(
+    yield make_session(
         components, stt=components.stt[0], llm=components.llm[0], tts=components.tts[0]
     )
 
@@ -34,7 +34,7 @@ async def adapters(components: CallComponents, _: Timeline) -> AsyncIterator[Age
     """
     if components.realtime:
         async with aclosing(_realtime_adapter(components)) as model:
-            yield session_of(components, llm=model)
+            yield make_session(components, llm=model)
         return
 
     async with (
@@ -42,10 +42,10 @@ async def adapters(components: CallComponents, _: Timeline) -> AsyncIterator[Age
         aclosing(llm.FallbackAdapter(components.llm)) as llm_adapter,
         aclosing(tts.FallbackAdapter(components.tts)) as tts_adapter,
     ):
-        yield session_of(components, stt=stt_adapter, llm=llm_adapter, tts=tts_adapter)
+        yield make_session(components, stt=stt_adapter, llm=llm_adapter, tts=tts_adapter)
 
 
-def session_of(components: CallComponents, **options: Any) -> AgentSession[Any]:
+def make_session(components: CallComponents, **options: Any) -> AgentSession[Any]:
     """Make a session with the call's VAD and session options, which `options` override."""
     return AgentSession(**{"vad": components.vad, **components.session_options, **options})
 

@@ -25,9 +25,9 @@ import numpy as np
 from aiohttp import web
 from livekit.agents.utils import shortuuid
 
-from . import audio, hearing
+from . import audio, recognition
 from .audio import RATE, Pcm
-from .script import Reply
+from .script import SimulatedReply
 from .wire import VendorLatency
 
 Item = dict[str, Any]
@@ -71,7 +71,7 @@ class Conversation(ABC):
         """Return the words in the caller's audio."""
 
     @abstractmethod
-    def answer(self, options: Mapping[str, Any], /) -> Reply:
+    def answer(self, options: Mapping[str, Any], /) -> SimulatedReply:
         """Choose the reply. `options` are those of `response.create`, if the client sent one."""
 
     @abstractmethod
@@ -170,7 +170,7 @@ class Conversation(ABC):
 
     async def _append_audio(self, pcm: Pcm) -> None:
         """Run turn detection on one chunk of the caller's audio."""
-        is_loud = hearing.has_sound(pcm)
+        is_loud = recognition.has_sound(pcm)
         if not self._speech.size:
             if not is_loud:
                 # A word may begin too softly to count, so the last quiet chunk is kept.
@@ -259,7 +259,7 @@ class Conversation(ABC):
                 await self.finish(task, status="cancelled")
 
     async def _generate(
-        self, response: Mapping[str, Any], options: Mapping[str, Any], reply: Reply
+        self, response: Mapping[str, Any], options: Mapping[str, Any], reply: SimulatedReply
     ) -> None:
         """Stream one response, from `response.created` to `response.done`."""
         latest_item = next(reversed(self.items.values()), {})
@@ -341,7 +341,7 @@ def text_of(item: Mapping[str, Any]) -> str:
     return item.get("output") or " ".join(parts).strip()
 
 
-def _output_items(reply: Reply) -> list[Item]:
+def _output_items(reply: SimulatedReply) -> list[Item]:
     """Return a reply's items: an empty message if it has text, and then its tool calls."""
     items: list[Item] = []
     if reply.text:

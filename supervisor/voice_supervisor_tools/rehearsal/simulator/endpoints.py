@@ -14,11 +14,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from voice_supervisor._base import fault_kinds
-from voice_supervisor._faults.useless_replies import FILLER, rewrite, tokens
+from voice_supervisor._faults.useless_replies import FILLER, rewrite_reply, split_tokens
 
 from . import audio
 from .audio import RATE, Pcm
-from .script import Reply
+from .script import SimulatedReply
 from .wire import SSE, SSE_DONE, HttpExchange, Json, reject, sse_event
 
 SPEECH_CHUNK_SECONDS = 0.2
@@ -43,13 +43,15 @@ async def send_transcript(exchange: HttpExchange, text: str) -> None:
     body = json.dumps({"text": text}).encode()
 
     await exchange.begin_body("application/json")
-    if exchange.fault_kind in fault_kinds.PART_WAY:
+    if exchange.fault_kind in fault_kinds.MID_STREAM_KINDS:
         await exchange.send(body[: len(body) // 2])
         await exchange.break_off()
     await exchange.send(body)
 
 
-async def send_completion(exchange: HttpExchange, request: Json, reply: Reply, pace: float) -> None:
+async def send_completion(
+    exchange: HttpExchange, request: Json, reply: SimulatedReply, pace: float
+) -> None:
     """Stream a chat completion, waiting for `pace` seconds after each chunk."""
     fault = exchange.fault_kind
     envelope = {
@@ -70,10 +72,10 @@ async def send_completion(exchange: HttpExchange, request: Json, reply: Reply, p
     await exchange.send(role_chunk)
 
     if fault == "empty":
-        reply = Reply()
-    reply = Reply(*rewrite(fault, reply.text, reply.tool_calls))
+        reply = SimulatedReply()
+    reply = SimulatedReply(*rewrite_reply(fault, reply.text, reply.tool_calls))
     deltas = list(_deltas(reply, fault))
-    breaks_off = fault in fault_kinds.PART_WAY
+    breaks_off = fault in fault_kinds.MID_STREAM_KINDS
     if breaks_off:
         deltas = deltas[: int(exchange.fault_after)]
 
@@ -94,9 +96,9 @@ async def send_completion(exchange: HttpExchange, request: Json, reply: Reply, p
     await exchange.send(sse_event({**envelope, "choices": [], "usage": _USAGE}) + SSE_DONE)
 
 
-def _deltas(reply: Reply, fault: str | None) -> Iterator[Json]:
+def _deltas(reply: SimulatedReply, fault: str | None) -> Iterator[Json]:
     """Yield a delta for each word, and three for each tool call: its name and two halves."""
-    for word in tokens(reply.text):
+    for word in split_tokens(reply.text):
         yield {"content": word}
 
     for index, call in enumerate(reply.tool_calls):
@@ -120,9 +122,11 @@ async def send_speech(exchange: HttpExchange, request: Json, pcm: Pcm, pace: flo
     is_groq = request["model"].startswith(_GROQ_VOICE_PREFIX)
     if codec not in _SPEECH_CONTENT_TYPES:
         codecs = list(_SPEECH_CONTENT_TYPES)
-        reject(fault_kinds.invalid(f"response_format must be one of {codecs}."))
+        reject(fault_kinds.invalid_request(f"response_format must be one of {codecs}."))
     if is_groq and len(request["input"]) > _GROQ_MAX_CHARACTERS:
-        reject(fault_kinds.invalid(f"input must be at most {_GROQ_MAX_CHARACTERS} characters."))
+        reject(
+            fault_kinds.invalid_request(f"input must be at most {_GROQ_MAX_CHARACTERS} characters.")
+        )
 
     rate = _GROQ_WAV_RATE if is_groq and codec == "wav" else RATE
     pcm = damage_speech(pcm, exchange, rate)
@@ -137,7 +141,7 @@ async def send_speech(exchange: HttpExchange, request: Json, pcm: Pcm, pace: flo
             await exchange.send(data)
         await asyncio.sleep(pause)
 
-    if exchange.fault_kind in fault_kinds.PART_WAY:
+    if exchange.fault_kind in fault_kinds.MID_STREAM_KINDS:
         await exchange.break_off()
     if uses_sse:
         await exchange.send(sse_event({"type": "speech.audio.done"}) + SSE_DONE)

@@ -14,9 +14,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from aiohttp import web
 
-from voice_supervisor._base.fault_kinds import PART_WAY, Fault
+from voice_supervisor._base.fault_kinds import MID_STREAM_KINDS, Fault
 
-from . import audio, hearing, voices
+from . import audio, recognition, voices
 from .audio import RATE, Pcm
 from .endpoints import SPEECH_CHUNK_SECONDS
 from .wire import ExchangeEnded, HttpExchange, Json, TrackRequest, VendorLatency
@@ -121,7 +121,7 @@ class STTGatewaySession(GatewaySession[Pcm]):
         lead_in = audio.silence(0)
         while True:
             pcm = await self._receive_audio()
-            if hearing.has_sound(pcm):
+            if recognition.has_sound(pcm):
                 return audio.join([lead_in, pcm])
             lead_in = pcm
 
@@ -136,7 +136,7 @@ class STTGatewaySession(GatewaySession[Pcm]):
         speech, duration = await self._receive_utterance(opening, start, fault)
         if kind in ("hang", "keepalive", "stall"):
             return
-        if kind in PART_WAY:
+        if kind in MID_STREAM_KINDS:
             await exchange.break_off()
 
         await exchange.wait_to_answer(self._latency.stt)
@@ -160,7 +160,7 @@ class STTGatewaySession(GatewaySession[Pcm]):
             if not pcm.size:
                 break
             speech = audio.join([speech, pcm])
-            quiet_samples = 0 if hearing.has_sound(pcm) else quiet_samples + len(pcm)
+            quiet_samples = 0 if recognition.has_sound(pcm) else quiet_samples + len(pcm)
 
             has_fault_struck = fault is not None and len(speech) >= fault.after * RATE
             if has_fault_struck and kind in ("drop", "cut"):
@@ -227,7 +227,7 @@ class TTSGatewaySession(GatewaySession[Json]):
             await self._speak_sentence(frame["transcript"], exchange)
             frame = await self._inbox.get()
 
-        if exchange.fault_kind in PART_WAY:
+        if exchange.fault_kind in MID_STREAM_KINDS:
             await exchange.break_off()
         await self._send("done")
 
@@ -247,7 +247,7 @@ class TTSGatewaySession(GatewaySession[Json]):
             kept = pcm[: round(min(len(pcm), sample_limit - start))]
             await self._send_audio((kept * damage.gain).astype(np.int16), damage.delay)
 
-        if self._samples_sent >= sample_limit and exchange.fault_kind in PART_WAY:
+        if self._samples_sent >= sample_limit and exchange.fault_kind in MID_STREAM_KINDS:
             await exchange.break_off()
         await self._send_audio(np.frombuffer(damage.tail(RATE), np.int16), damage.delay)
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
-from . import hearing, voices
+from . import recognition, voices
 from .audio import RATE
-from .hearing import RecognisedSound
+from .recognition import RecognisedSound
 from .record import CallRecord
 from .scenario import ESCALATED, HANDED_OFF, HUNG_UP
 from .script import TURNS, words_of
@@ -72,7 +72,7 @@ def longest_silence(call: CallRecord) -> float:
 def silences(call: CallRecord, longer_than: float) -> list[tuple[float, float]]:
     """Return the start and end of each silence on both sides, from the first question on."""
     first_question = min(call.turn_starts, default=0.0)
-    times = hearing.audible_times(call.mix_audio())
+    times = recognition.audible_times(call.mix_audio())
     edges = [first_question, *times[times >= first_question].tolist(), call.duration]
     return [(start, end) for start, end in pairwise(edges) if end - start > longer_than]
 
@@ -97,7 +97,7 @@ def _words_by_turn(call: CallRecord) -> list[list[RecognisedSound]]:
 
 def _time_agent_stopped(call: CallRecord, since: float) -> float:
     """Return the first time, from `since` on, at which the agent stopped talking."""
-    times = hearing.audible_times(call.heard)
+    times = recognition.audible_times(call.heard)
     edges = [since, *times[times >= since].tolist(), math.inf]
     return float(next(start for start, end in pairwise(edges) if end - start > _STOPPED_SECONDS))
 
@@ -155,7 +155,7 @@ def _check_barge_in(call: CallRecord) -> Iterator[Check]:
 def _check_fluency(call: CallRecord) -> Iterator[Check]:
     for number, words in enumerate(_words_by_turn(call), 1):
         if number in call.scenario.expected.fluent:
-            gaps = sum(hearing.dropout_seconds(call.heard, word) for word in words)
+            gaps = sum(recognition.dropout_seconds(call.heard, word) for word in words)
             finding = f"{gaps:.1f} s of gaps inside words"
             yield Check(f"fluency {number}", gaps <= _MAX_DROPOUT_SECONDS, finding)
 

@@ -12,7 +12,7 @@ from typing import Any
 from aiohttp import web
 from livekit.agents.utils import shortuuid
 
-from voice_supervisor._base.fault_kinds import PART_WAY, Fault
+from voice_supervisor._base.fault_kinds import MID_STREAM_KINDS, Fault
 
 from .audio import RATE, Pcm
 from .conversation import send_event, text_of
@@ -102,7 +102,7 @@ class ReadAloudSession:
 
         if exchange.fault_kind == "cut":
             return {"status": "incomplete"}
-        if exchange.fault_kind in PART_WAY:
+        if exchange.fault_kind in MID_STREAM_KINDS:
             await exchange.break_off()
         return {"status": "completed"}
 

@@ -13,7 +13,7 @@ from voice_supervisor._base.records import Outcome, Source
 
 from . import audio
 from .audio import Pcm
-from .hearing import RecognisedSound
+from .recognition import RecognisedSound
 from .scenario import Scenario
 
 EventKind = Outcome | Literal[

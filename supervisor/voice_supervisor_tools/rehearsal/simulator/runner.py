@@ -17,14 +17,14 @@ from livekit.agents.voice.transcription import TranscriptSynchronizer
 from voice_supervisor._base.records import MODALITIES
 from voice_supervisor.testing._audio_io import AudioIO
 
-from . import hearing
+from . import recognition
 from .audio import RATE
-from .call import Setup, opened, parts_of
 from .caller import SimulatedCaller
+from .components import Setup, build_components, open_components
+from .layout import ProviderLayout, StandIn
 from .record import CallRecord, Event, Timeline
 from .scenario import HANDED_OFF, HUNG_UP, Scenario, ScriptedOutage
 from .script import BOOKING_RESULT, BOOKING_TOOL, TURNS
-from .stack import Stack, StandIn
 from .vendor import SimulatedVendor
 from .voices import Clip, Voice
 from .wire import VendorLatency
@@ -62,13 +62,15 @@ async def place_call(
             vendors[stand_in] = cleanup.enter_context(vendor)
 
         urls = {stand_in: vendor.url for stand_in, vendor in vendors.items()}
-        components = await cleanup.enter_async_context(opened(parts_of(scenario.layout, urls)))
+        components = await cleanup.enter_async_context(
+            open_components(build_components(scenario.layout, urls))
+        )
         if scenario.barge_in:
             # LiveKit would ignore a barge-in during the first seconds, in case it is an echo.
             options = {**components.session_options, "aec_warmup_duration": None}
             components = replace(components, session_options=options)
 
-        await asyncio.to_thread(hearing.prepare)
+        await asyncio.to_thread(recognition.prepare)
         io = AudioIO(RATE)
         timeline = Timeline(io.now, watcher)
         session = await cleanup.enter_async_context(setup(components, timeline))
@@ -175,7 +177,7 @@ def _inject_faults(
         yield
 
 
-def _request_events(layout: Stack, vendors: _Vendors, io: AudioIO) -> Iterator[Event]:
+def _request_events(layout: ProviderLayout, vendors: _Vendors, io: AudioIO) -> Iterator[Event]:
     """Yield an event for each request to a model. A request that is still open ends at present."""
     now = io.started_at + io.now()
     for stand_in, vendor in vendors.items():

@@ -11,8 +11,8 @@ from typing import Literal
 from voice_supervisor._base.fault_kinds import Fault, check_faults
 from voice_supervisor._base.records import Modality, Notice
 
+from .layout import STAND_INS, ProviderLayout, StandIn
 from .script import TURNS
-from .stack import STAND_INS, Stack, StandIn
 
 HUNG_UP = "hung_up"
 """The ending of a call that was still open when the caller had finished."""
@@ -104,7 +104,7 @@ class Scenario:
     """How many times the caller asks one question at most."""
     longest_turn: float = 90.0
     """The time limit for one question, however often it is asked and whatever else is said."""
-    layout: Stack = field(default_factory=Stack)
+    layout: ProviderLayout = field(default_factory=ProviderLayout)
     outages: tuple[ScriptedOutage, ...] = ()
     barge_in: BargeIn | None = None
     expected: Expected = field(default_factory=Expected)

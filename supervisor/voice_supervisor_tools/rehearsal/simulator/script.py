@@ -46,7 +46,7 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
-class Reply:
+class SimulatedReply:
     """A simulated model's answer. The text is streamed a word at a time, before the tool calls."""
 
     text: str = ""
@@ -58,7 +58,7 @@ def words_of(text: str) -> list[str]:
     return re.findall(r"[\w']+", text.lower())
 
 
-def scripted_reply(request: Mapping[str, Any]) -> Reply:
+def scripted_reply(request: Mapping[str, Any]) -> SimulatedReply:
     """Answer the latest scripted question in a chat completion request.
 
     If the chat already holds the beginning of the answer, the reply is exactly the rest. A real
@@ -67,7 +67,7 @@ def scripted_reply(request: Mapping[str, Any]) -> Reply:
     messages = request["messages"]
     question = _find_latest_question(messages)
     if question is None:
-        return Reply(NOT_UNDERSTOOD)
+        return SimulatedReply(NOT_UNDERSTOOD)
     index, turn = question
 
     if turn.books and not any(BOOKING_RESULT in _text_of(message) for message in messages):
@@ -77,7 +77,7 @@ def scripted_reply(request: Mapping[str, Any]) -> Reply:
     said = words_of(" ".join(replies))
     is_continuation = words_of(turn.answer)[: len(said)] == said
     words_done = len(said) if is_continuation else 0
-    return Reply(" ".join(turn.answer.split()[words_done:]))
+    return SimulatedReply(" ".join(turn.answer.split()[words_done:]))
 
 
 def callers_messages(request: Mapping[str, Any]) -> list[str]:
@@ -100,12 +100,12 @@ def _find_latest_question(messages: Sequence[_ChatMessage]) -> tuple[int, Script
     return None
 
 
-def _book_table(request: Mapping[str, Any]) -> Reply:
+def _book_table(request: Mapping[str, Any]) -> SimulatedReply:
     """Call the booking tool, or apologise if the request does not allow that."""
     tools = [tool["function"]["name"] for tool in request.get("tools") or ()]
     if BOOKING_TOOL not in tools or request.get("tool_choice") == "none":
-        return Reply("I could not make that booking.")
-    return Reply(tool_calls=[ToolCall(BOOKING_TOOL, '{"party_size": 2}')])
+        return SimulatedReply("I could not make that booking.")
+    return SimulatedReply(tool_calls=[ToolCall(BOOKING_TOOL, '{"party_size": 2}')])
 
 
 def _normalise(text: str) -> str:

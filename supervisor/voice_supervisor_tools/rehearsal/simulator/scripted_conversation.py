@@ -12,7 +12,7 @@ from voice_supervisor._base.fault_kinds import Fault
 from . import voices
 from .audio import Pcm
 from .conversation import Conversation, Moment, text_of
-from .script import Reply
+from .script import SimulatedReply
 from .wire import UNREACHABLE_FAULTS, Json, TrackRequest, VendorLatency
 
 
@@ -36,7 +36,7 @@ class ScriptedConversation(Conversation):
         *,
         voice: voices.Voice,
         transcribe: Callable[[Pcm], str],
-        reply: Callable[[Json], Reply],
+        reply: Callable[[Json], SimulatedReply],
         track_request: TrackRequest,
     ) -> None:
         super().__init__(socket, latency)
@@ -52,7 +52,7 @@ class ScriptedConversation(Conversation):
     async def transcribe(self, pcm: Pcm) -> str:
         return self._transcribe(pcm)
 
-    def answer(self, options: Mapping[str, Any], /) -> Reply:
+    def answer(self, options: Mapping[str, Any], /) -> SimulatedReply:
         if not self._is_awaiting_response:
             self._begin_request()
         self._is_awaiting_response = False

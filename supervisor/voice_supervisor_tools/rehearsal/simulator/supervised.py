@@ -13,9 +13,9 @@ from voice_supervisor._base import records
 from voice_supervisor._base.tasks import now
 from voice_supervisor._call.handoffs import pretending
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._events.hooks import HandoffHook, checked
+from voice_supervisor._events.hooks import HandoffHook, validate_hook
 
-from .call import CallComponents, Setup
+from .components import CallComponents, Setup
 from .record import Timeline
 
 H = TypeVar("H", bound=HandoffHook)
@@ -36,7 +36,7 @@ class _HookTimingSupervisor(Supervisor):
     timeline: Timeline
 
     def on_handoff(self, hook: H) -> H:
-        name = getattr(checked(hook), "__name__", type(hook).__name__)
+        name = getattr(validate_hook(hook), "__name__", type(hook).__name__)
 
         @wraps(hook)
         async def timed_hook(incident: records.Incident) -> records.Decision | None:

@@ -26,11 +26,11 @@ from voice_supervisor._base.fault_kinds import FILTERED, Fault, check_faults, fi
 from voice_supervisor._base.records import MODALITIES, Modality
 from voice_supervisor._faults.useless_replies import HistoryFilter
 
-from . import audio, endpoints, hearing, voices
+from . import audio, endpoints, recognition, voices
 from .audio import Pcm
 from .gateway import STTGatewaySession, TTSGatewaySession
 from .read_aloud import ReadAloudSession
-from .script import Reply, callers_messages, scripted_reply
+from .script import SimulatedReply, callers_messages, scripted_reply
 from .scripted_conversation import ScriptedConversation
 from .wire import (
     HANDSHAKE_FAULTS,
@@ -96,8 +96,8 @@ class SimulatedVendor:
         *,
         voice: voices.Voice = "primary",
         latency: VendorLatency | None = None,
-        transcribe: Callable[[Pcm], str] = hearing.transcribe,
-        reply: Callable[[Json], Reply] = scripted_reply,
+        transcribe: Callable[[Pcm], str] = recognition.transcribe,
+        reply: Callable[[Json], SimulatedReply] = scripted_reply,
         speak: Callable[[str], Pcm] | None = None,
         models: tuple[str, ...] = (),
         converses: bool = False,

@@ -13,7 +13,7 @@ from typing import Literal
 
 import numpy as np
 
-from voice_supervisor._notices.clips import SHIPPED
+from voice_supervisor._notices.clips import SHIPPED_FOLDER
 
 from . import audio
 from .audio import RATE, Pcm
@@ -53,9 +53,9 @@ def words(voice: Voice) -> tuple[Clip, ...]:
 @cache
 def notices() -> tuple[Clip, ...]:
     """Return the notices that the supervisor ships with."""
-    texts = tomllib.loads((SHIPPED / "notices.toml").read_text("utf-8"))
+    texts = tomllib.loads((SHIPPED_FOLDER / "notices.toml").read_text("utf-8"))
     return tuple(
-        Clip(text, name, audio.decode((SHIPPED / f"{name}.wav").read_bytes()))
+        Clip(text, name, audio.decode((SHIPPED_FOLDER / f"{name}.wav").read_bytes()))
         for name, text in texts.items()
     )
 

@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 from aiohttp import web
 
-from voice_supervisor._base.fault_kinds import KINDS, Damage, Fault, Rejection, invalid
+from voice_supervisor._base.fault_kinds import KINDS, AudioDamage, Fault, Rejection, invalid_request
 
 Json = Mapping[str, Any]
 
@@ -97,7 +97,7 @@ class HttpExchange:
         self._fault = fault
         self.fault_kind: str | None = fault.kind if fault else None
         self.fault_after = fault.after if fault else 0
-        self.damage = fault.damage if fault else Damage()
+        self.damage = fault.damage if fault else AudioDamage()
         self.response = web.StreamResponse(headers={"x-request-id": uuid.uuid4().hex})
 
     async def wait_to_answer(self, latency: float) -> None:
@@ -109,7 +109,7 @@ class HttpExchange:
         match self.fault_kind:
             case "echo-key":
                 message = f"Incorrect API key provided: {api_key(self._request)}."
-                reject(invalid(message, "invalid_api_key", 401))
+                reject(invalid_request(message, "invalid_api_key", 401))
             case "html":
                 page = "<html><h1>Down for maintenance</h1></html>"
                 raise ExchangeEnded(web.Response(text=page, content_type="text/html"))

@@ -104,7 +104,11 @@ async def test_with_every_vendor_down_a_spoken_question_is_answered_aloud(
         supervisor = Supervisor(
             stt=[*remote, f"local/whisper?folder={folder}&max_calls=1"],
             llm=[llm],
-            tts=[*remote, f"local/piper?folder={steady_voice}&max_calls=1"],
+            tts=[
+                remote[0],
+                f"openai/tts-1?base_url={vendor.url}",
+                f"local/piper?folder={steady_voice}&max_calls=1",
+            ],
             # The machine may be busy, and no recording may pass for the answer.
             settings=Settings(turn_deadline=60, notices_off="all"),
         )

@@ -16,7 +16,7 @@ from voice_supervisor._config.specs import parse_spec
 from voice_supervisor._providers.building import MisnamedProvider, UnavailableProvider, build
 from voice_supervisor.testing import Fault
 from voice_supervisor_tools.cli.download import download_files
-from voice_supervisor_tools.rehearsal.simulator.script import Reply
+from voice_supervisor_tools.rehearsal.simulator.script import SimulatedReply
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT
 
@@ -158,7 +158,7 @@ async def test_a_self_hosted_llm_needs_no_key_and_is_asked_only_after_a_failure(
     monkeypatch.setenv("OPENAI_API_KEY", "the-real-key-0123456789")
     slow_then_down = [Fault("slow", seconds=0.3, requests=[1]), Fault("401")]
     remote = fake("llm", "remote", *slow_then_down, latency=0)
-    with SimulatedVendor(latency=INSTANT, reply=lambda _: Reply("From home.")) as server:
+    with SimulatedVendor(latency=INSTANT, reply=lambda _: SimulatedReply("From home.")) as server:
         chain = [remote, f"local/llama3.2:3b?base_url={server.url}&temperature=0.2"]
         async with models(llm=chain, hedge_after=0.01, swap_after=30, turn_deadline=60) as call:
             assert "You said" in (await call.session.llm.chat(chat_ctx=chat()).collect()).text

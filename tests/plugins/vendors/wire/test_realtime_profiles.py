@@ -19,7 +19,7 @@ from support.wire.mocks.server import frames, serve, status
 from support.wire.plugins import KEY, plugin
 from support.wire.running import in_real_time, until
 from voice_supervisor._config.specs import parse_spec
-from voice_supervisor._preflight import inspecting
+from voice_supervisor._preflight import open_preflight
 from voice_supervisor._providers.building import MisnamedProvider, build
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
@@ -49,7 +49,7 @@ async def examined(name, handler, *, timeout=30, **settings):
     settings |= {"realtime_providers": name, "turn_deadline": "60", **NO_PIPELINE}
     os.environ |= {f"VOICE_SUPERVISOR_{setting.upper()}": settings[setting] for setting in settings}
     before = clients_tasks()
-    async with inspecting(None) as inspection:
+    async with open_preflight(None) as inspection:
         *findings, _language = await check_chains(
             inspection, timeout=timeout, today=date(2027, 1, 1)
         )

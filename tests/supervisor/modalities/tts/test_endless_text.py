@@ -5,7 +5,7 @@ import time
 import pytest
 
 from support.virtual_time import virtual
-from voice_supervisor._modalities.tts.script import Script
+from voice_supervisor._modalities.tts.reply_text import ReplyText
 from voice_supervisor_policies.alignment import Alignment
 from voice_supervisor_policies.speech_rate import measure
 
@@ -29,7 +29,7 @@ def test_measuring(run):
 @pytest.mark.parametrize("size", [8, LONG])
 @virtual
 async def test_cutting_into_sentences(run, size):
-    script = Script(has_markup=False)
+    script = ReplyText(has_markup=False)
     for _ in range(LONG // size):
         script.add(run * (size // len(run)))
         script.mark_sentences()

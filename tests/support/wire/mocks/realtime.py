@@ -18,7 +18,7 @@ from support.wire.mocks.llm import openai_error
 from support.wire.mocks.server import accept, received
 from voice_supervisor_tools.rehearsal.simulator import conversation
 from voice_supervisor_tools.rehearsal.simulator.conversation import Conversation, text_of
-from voice_supervisor_tools.rehearsal.simulator.script import Reply, ToolCall
+from voice_supervisor_tools.rehearsal.simulator.script import SimulatedReply, ToolCall
 from voice_supervisor_tools.rehearsal.simulator.wire import VendorLatency
 
 RATE = 24000
@@ -190,7 +190,11 @@ class Connection(Conversation):
 
     def answer(self, asked):
         answer = self.model.answer(self, asked)
-        return Reply(tool_calls=[ToolCall("book")]) if answer is BOOK else Reply(answer)
+        return (
+            SimulatedReply(tool_calls=[ToolCall("book")])
+            if answer is BOOK
+            else SimulatedReply(answer)
+        )
 
     async def speak(self, text):
         self.model.answers.append(text)

@@ -18,7 +18,7 @@ from livekit.agents import llm
 from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._failover.control_phrase import ControlPhrase
-from voice_supervisor._livekit.required import configure
+from voice_supervisor._livekit.required import configure_realtime_session
 from voice_supervisor._modalities.realtime.model_connection import ConnectionFactory
 from voice_supervisor._modalities.realtime.reply import RealtimeReply
 from voice_supervisor._modalities.realtime.request import ReplyRequest
@@ -90,7 +90,7 @@ class ControlTester:
         """Return the longest speech that is known to hold words, if the call has had any."""
         # A short excerpt may hold only a noise beside the words. A longer one costs no time,
         # since a model takes audio in a burst.
-        whole_phrase = self._phrase.callers_own() or []
+        whole_phrase = self._phrase.last_caller_phrase() or []
         excerpt = await self._phrase.get() or []
         return max(whole_phrase, excerpt, key=duration_of)
 
@@ -129,7 +129,9 @@ async def _set_up(shadow: ShadowRequest, chat: llm.ChatContext, timeout: float) 
     connection = shadow.connection
     try:
         async with asyncio.timeout(timeout):
-            configuring = configure(connection.session, instructions="", chat_ctx=chat, tools=[])
+            configuring = configure_realtime_session(
+                connection.session, instructions="", chat_ctx=chat, tools=[]
+            )
             await connection.wait_for(configuring)
     except TimeoutError:
         return False

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from voice_supervisor._base.tasks import Tasks
-from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._livekit.required import context_outside_speech
 from voice_supervisor._modalities.realtime.model_connection import ModelConnection
 from voice_supervisor._modalities.realtime.model_selector import ModelSelector
-from voice_supervisor._modalities.realtime.succession import CONNECT_SECONDS
+from voice_supervisor._modalities.realtime.reply_timeouts import CONNECT_SECONDS
 from voice_supervisor._modalities.realtime.user_turn_tracker import UserTurnTracker
 
 from .control_tester import ControlOutcome, ControlTester
@@ -88,7 +88,7 @@ class ControlTracker:
 
         if ability is _Ability.HEARING:
             self._has_new_speech = False
-        question = self._tasks.spawn(self._run_question(silent, doubt), outside_speech())
+        question = self._tasks.spawn(self._run_question(silent, doubt), context_outside_speech())
         self._questions[ability] = question
         return question
 

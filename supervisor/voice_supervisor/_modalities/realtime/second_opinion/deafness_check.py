@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._failover.context import ModalityContext
-from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._livekit.required import context_outside_speech
 from voice_supervisor._modalities.realtime.model_connection import (
     ConnectionFactory,
     ModelConnection,
@@ -68,8 +68,11 @@ class DeafnessCheck:
             return due_in
 
         self._last_checked = turns[-1]
-        if self._selector.is_repeatable(connection.candidate) and self._hedge_budget.take_opinion():
-            self._task = self._tasks.spawn(self._test(connection, turns), outside_speech())
+        if (
+            self._selector.is_repeatable(connection.candidate)
+            and self._hedge_budget.try_spend_check()
+        ):
+            self._task = self._tasks.spawn(self._test(connection, turns), context_outside_speech())
         return math.inf
 
     def skip_turns_so_far(self) -> None:

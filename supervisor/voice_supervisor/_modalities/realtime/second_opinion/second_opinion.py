@@ -12,19 +12,19 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._livekit.required import outside_speech
+from voice_supervisor._livekit.required import context_outside_speech
 from voice_supervisor._modalities.realtime.context_sync import ContextSync
 from voice_supervisor._modalities.realtime.model_connection import (
     ConnectionFactory,
     ModelConnection,
 )
 from voice_supervisor._modalities.realtime.model_selector import ModelSelector
+from voice_supervisor._modalities.realtime.reply_timeouts import LONGEST_PIPELINE_WAIT_SECONDS
 from voice_supervisor._modalities.realtime.request import (
     CallFilter,
     ReplyRequest,
     allow_calls_except,
 )
-from voice_supervisor._modalities.realtime.succession import LONGEST_PIPELINE_WAIT_SECONDS
 from voice_supervisor._modalities.realtime.user_turn_tracker import UserTurnTracker
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
@@ -188,7 +188,7 @@ class SecondOpinion:
         is_retry: bool,
     ) -> asyncio.Task[None]:
         request = self._run_request(candidate, question, result, is_retry=is_retry)
-        return self._tasks.spawn(request, outside_speech())
+        return self._tasks.spawn(request, context_outside_speech())
 
     async def _run_request(
         self,
@@ -267,7 +267,7 @@ async def _wait_for_result(shadow: ShadowRequest, must_open_by: float, deadline:
         if not await shadow.wait_for_change(deadline if shadow.reply else must_open_by):
             # With no reply begun, the model may have rightly ignored a sound, so it has not failed.
             if shadow.reply:
-                shadow.failure = Diagnosis.of_silence(Kind.TIMEOUT, "timed out")
+                shadow.failure = Diagnosis.without_error(Kind.TIMEOUT, "timed out")
             return False
     return True
 

@@ -24,7 +24,7 @@ async def run_trial(late: ShadowRequest, selector: ModelSelector) -> None:
         if late.has_output or (late.has_ended and not late.failure):
             selector.record_slow_answer(candidate, late.started_at, now() - late.started_at)
         else:
-            failure = late.failure or Diagnosis.of_silence(Kind.TIMEOUT, "timed out")
+            failure = late.failure or Diagnosis.without_error(Kind.TIMEOUT, "timed out")
             selector.blame(candidate, failure, late.started_at)
     finally:
         late.close()

@@ -7,7 +7,7 @@ from typing import Any
 
 from voice_supervisor._base.tasks import Tasks
 
-BRIEFLY = 0.02
+CLOSE_WAIT_SECONDS = 0.02
 """Seconds to wait for a stream to close: enough for a healthy one, and too short to be heard."""
 
 # How long a stream is given to end by itself, and how long the end of a call waits for closes.
@@ -31,7 +31,7 @@ class StreamCloser:
             yield stream
             is_finished = True
         finally:
-            await asyncio.wait([self.close(stream, drain=is_finished)], timeout=BRIEFLY)
+            await asyncio.wait([self.close(stream, drain=is_finished)], timeout=CLOSE_WAIT_SECONDS)
 
     def close(self, stream: Any, *, drain: bool = False) -> asyncio.Task[None]:
         """Start to close the stream, and return the task that does so.

@@ -28,7 +28,7 @@ _LEADING_PUNCTUATION = re.compile(r"^[.,;:!?\u2026]+")
 _LEADING_SPACE_OR_ELLIPSIS = re.compile(r"^\s*(\.{3}|\u2026)?\s*")
 
 
-class Join:
+class ContinuationJoiner:
     """Filters a streamed continuation so that it reads on from what was said.
 
     Text is held back only while it could still be a repeat. The join is then made once, and all

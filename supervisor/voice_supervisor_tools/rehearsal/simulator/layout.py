@@ -2,7 +2,7 @@
 
 A call has two stand-ins: simulated vendors that answer in place of real ones. The first serves
 the primary provider of every chain, and the second serves the backup. They are named `groq` and
-`openai`, after the plugins that talk to them unless a `Stack` asks for others.
+`openai`, after the plugins that talk to them unless a `ProviderLayout` asks for others.
 """
 
 from collections.abc import Mapping, Sequence
@@ -55,7 +55,7 @@ class StreamingModes:
 
 
 @dataclass(frozen=True)
-class Stack:
+class ProviderLayout:
     """The chains of one simulated call: realtime models, a pipeline, or both."""
 
     realtime_models: int = 0

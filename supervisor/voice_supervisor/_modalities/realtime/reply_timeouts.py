@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 CONNECT_SECONDS = 1.5
 """The time that a new connection is allowed, on top of its model's usual wait."""
-UNRACED = CONNECT_SECONDS
+BACKUP_CONNECT_SECONDS = CONNECT_SECONDS
 """The seconds by which a realtime model may be later than an LLM, as its backup must connect."""
 LONGEST_TURN_WAIT_SECONDS = 8.0
 """The most that a model is allowed for deciding that a turn is over, whatever its settings."""

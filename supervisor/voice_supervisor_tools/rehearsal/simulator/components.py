@@ -29,8 +29,15 @@ from voice_supervisor._config.specs import ProviderSpec
 from voice_supervisor.testing import TURN_HANDLING
 
 from .audio import RATE
+from .layout import (
+    REALTIME_MODELS,
+    STAND_INS,
+    STREAMING_MODELS,
+    ProviderLayout,
+    StandIn,
+    StreamingMode,
+)
 from .record import Timeline
-from .stack import REALTIME_MODELS, STAND_INS, STREAMING_MODELS, Stack, StandIn, StreamingMode
 
 _KEY = "simulated-key"
 # A named provider can take its key only from an environment variable.
@@ -62,7 +69,7 @@ Setup = Callable[[CallComponents, Timeline], AbstractAsyncContextManager[AgentSe
 """Makes the session under test without starting it, and cleans up when the call is over."""
 
 
-def parts_of(layout: Stack, urls: Mapping[StandIn, str]) -> CallComponents:
+def build_components(layout: ProviderLayout, urls: Mapping[StandIn, str]) -> CallComponents:
     """Build the components that `layout` describes, given the address of each stand-in."""
     # The test kit's turn handling runs on this machine. Other modes would call LiveKit Cloud.
     turn_handling = TURN_HANDLING.copy()
@@ -90,7 +97,7 @@ def parts_of(layout: Stack, urls: Mapping[StandIn, str]) -> CallComponents:
 
 
 @asynccontextmanager
-async def opened(components: CallComponents) -> AsyncIterator[CallComponents]:
+async def open_components(components: CallComponents) -> AsyncIterator[CallComponents]:
     """Give the plugins the HTTP session and key that a job would, and close them afterwards."""
     async with AsyncExitStack() as cleanup:
         await cleanup.enter_async_context(http_context.open())

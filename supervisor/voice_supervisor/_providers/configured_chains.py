@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from voice_supervisor._base.log import log
 from voice_supervisor._base.records import MODALITIES, PIPELINE, Modality
 from voice_supervisor._config.environment import lookup
-from voice_supervisor._config.settings import Settings, variable
+from voice_supervisor._config.settings import Settings, variable_name
 
 from .building import key_variable
 
@@ -35,7 +35,7 @@ class ConfiguredChains:
     """The environment variables for lack of which providers were left out of the spares."""
 
     @classmethod
-    def of(cls, settings: Settings) -> "ConfiguredChains":
+    def from_settings(cls, settings: Settings) -> "ConfiguredChains":
         """Return the chains that the settings ask for."""
         entries = {modality: settings._providers_for(modality) for modality in MODALITIES}
         spares: tuple[Modality, ...] = ()
@@ -66,14 +66,14 @@ class ConfiguredChains:
         """Return the argument or variable with which the user would change a chain."""
         if self.is_in_code:
             return f"Supervisor({modality}=...)"
-        return variable(f"{modality}_providers")
+        return variable_name(f"{modality}_providers")
 
     def is_default(self, modality: Modality) -> bool:
         """Whether the user has left this chain at its default."""
         return not (self.is_in_code or _is_named_in(self.settings, modality))
 
     @property
-    def left_out(self) -> str | None:
+    def missing_spares_advice(self) -> str | None:
         """Advice for the user if a spare has no provider left, and otherwise None."""
         empty = [modality for modality in self.spares if not self.entries[modality]]
         if not empty:
@@ -85,10 +85,10 @@ class ConfiguredChains:
             f"set {' or '.join(self.missing_keys)}, or else set {settings}, if only to off"
         )
 
-    def warn_of_left_out(self) -> None:
+    def warn_of_missing_spares(self) -> None:
         """Log a warning if a spare has no provider left."""
-        if self.left_out:
-            log.warning("default_chains_left_out", advice=self.left_out)
+        if self.missing_spares_advice:
+            log.warning("default_chains_left_out", advice=self.missing_spares_advice)
 
 
 def _is_named_in(settings: Settings, modality: Modality) -> bool:

@@ -18,14 +18,14 @@ from livekit import rtc
 from livekit.agents import APIConnectOptions, APIError, tts, utils
 
 from voice_supervisor._livekit import optional
-from voice_supervisor._livekit.pools import IdleConnections
+from voice_supervisor._livekit.idle_connections import IdleConnections
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor._providers.diagnosis import diagnose
-from voice_supervisor._providers.streams import StreamCloser
+from voice_supervisor._providers.stream_closer import StreamCloser
 from voice_supervisor_policies.failures import Kind
-from voice_supervisor_policies.text import fit, is_pronounceable, without_tags
+from voice_supervisor_policies.text import is_pronounceable, length_that_fits, without_tags
 
-from .script import Script
+from .reply_text import ReplyText
 
 
 def is_timed(candidate: Candidate) -> bool:
@@ -46,7 +46,7 @@ class SynthesisRequest:
     """
 
     def __init__(
-        self, candidate: Candidate, reply: Script, start: int, options: APIConnectOptions
+        self, candidate: Candidate, reply: ReplyText, start: int, options: APIConnectOptions
     ) -> None:
         self.candidate = candidate
         self.start = start
@@ -138,7 +138,7 @@ class SynthesisRequest:
         part_start = self.start
         while True:
             nearby_text = self._reply.text[part_start : min(end, part_start + 2 * limit)]
-            part_end = part_start + fit(nearby_text, limit)
+            part_end = part_start + length_that_fits(nearby_text, limit)
             if self._reply.has_words(part_start, part_end) or part_end == end:
                 return part_start, part_end
             part_start = part_end

@@ -10,7 +10,7 @@ from typing import Any
 from livekit.agents import AgentSession
 
 
-def last_commit(session: AgentSession[Any]) -> asyncio.Task[None] | None:
+def last_commit_task(session: AgentSession[Any]) -> asyncio.Task[None] | None:
     """Return the task of the latest commit, which is done once the turn takes no more words."""
     recognition = getattr(session._activity, "_audio_recognition", None)
     task: asyncio.Task[None] | None = getattr(recognition, "_commit_user_turn_atask", None)

@@ -30,7 +30,7 @@ _TAG_START = re.compile(r"[<\[]")
 _LONG_SENTENCE_CHARS = 500
 
 
-class Script:
+class ReplyText:
     """The growing text of one reply. One task adds to it, and the reply's requests read from it.
 
     Args:
