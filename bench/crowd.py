@@ -126,9 +126,9 @@ async def _run_on_real_plugins(calls: int) -> _CrowdOutcome:
 def _chord_vendor() -> SimulatedVendor:
     """Build a simulated vendor that hears and speaks the test kit's chords, as the caller does."""
 
-    def reply(request: Mapping[str, Any]) -> Reply:
+    def reply(request: Mapping[str, Any]) -> SimulatedReply:
         said = [message["content"] for message in request["messages"] if message["role"] == "user"]
-        return Reply(faults.reply_to(said))
+        return SimulatedReply(faults.reply_to(said))
 
     return SimulatedVendor(
         transcribe=lambda pcm: _tones.text_of(_tones.decode(pcm, audio.RATE)),

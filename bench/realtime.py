@@ -53,12 +53,12 @@ _MAX_ADDED_SECONDS = 1.0
 
 # The table's columns, each with its contender and its models.
 _TO_PIPELINE = "Supervisor, to a pipeline"
-_TWO_MODELS = Stack(realtime_models=2, pipeline=False)
+_TWO_MODELS = ProviderLayout(realtime_models=2, pipeline=False)
 _COLUMNS = {
     BARE: (BARE, _TWO_MODELS),
     "Adapter": (ADAPTERS, _TWO_MODELS),
     SUPERVISOR: (SUPERVISOR, _TWO_MODELS),
-    _TO_PIPELINE: (SUPERVISOR, Stack(realtime_models=1, pipeline=True)),
+    _TO_PIPELINE: (SUPERVISOR, ProviderLayout(realtime_models=1, pipeline=True)),
 }
 
 # The table's rows, each with the first model's fault.
@@ -129,14 +129,14 @@ def _run_call(row: str, column: str) -> float:
     return asyncio.run(_converse(_ROWS[row], contender, stack))
 
 
-async def _converse(fault: Fault | None, contender: str, stack: Stack) -> float:
+async def _converse(fault: Fault | None, contender: str, stack: ProviderLayout) -> float:
     """Return the first word of the turn that meets the fault, or of a healthy call's best turns."""
     with (
         SimulatedVendor(converses=True) as primary,
         SimulatedVendor(voice="backup", converses=True) as backup,
     ):
-        components = parts_of(stack, {"groq": primary.url, "openai": backup.url})
-        async with opened(components), open_call(contender, components, RATE) as line:
+        components = build_components(stack, {"groq": primary.url, "openai": backup.url})
+        async with open_components(components), open_call(contender, components, RATE) as line:
             # The scripted model uses recorded speech, which only the drills' caller understands.
             io = line.io
             caller = SimulatedCaller(line.session, io, Timeline(io.now, None), _ASK_ONCE)

@@ -50,8 +50,8 @@ def _open_realtime(
     primary: VendorUrls, backup: VendorUrls | None, **session_options: Any
 ) -> AbstractAsyncContextManager[CallComponents]:
     """Open one realtime model, or two if there is a backup. Each uses its vendor's `llm` URL."""
-    stack = Stack(realtime_models=2 if backup else 1, pipeline=False)
+    stack = ProviderLayout(realtime_models=2 if backup else 1, pipeline=False)
     # The simulator calls its first vendor "groq" and its second "openai", whatever they serve.
-    components = parts_of(stack, {"groq": primary.llm, "openai": (backup or primary).llm})
+    components = build_components(stack, {"groq": primary.llm, "openai": (backup or primary).llm})
     options = {**SESSION_OPTIONS, **components.session_options, **session_options}
-    return opened(replace(components, session_options=options))
+    return open_components(replace(components, session_options=options))

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from support import surplus, virtual_time  # noqa: F401 (the clocks are replaced before LiveKit loads)
 
@@ -21,6 +22,9 @@ settings.register_profile("quick", settings.get_profile("repeatable"), max_examp
 settings.register_profile("full", settings.get_profile("repeatable"), max_examples=40)
 settings.register_profile("thorough", settings.get_profile("repeatable"), max_examples=400)
 settings.load_profile("quick")
+# Hypothesis also draws the constants of whichever modules are loaded, so that a seeded test's cases
+# would depend on the tests that ran before it.
+mock.patch.object(providers, "_get_local_constants", providers.Constants).start()
 
 # On import, so that fixtures of every scope are kept from the developer's settings and keys.
 for _name in list(os.environ):

@@ -14,7 +14,7 @@ from livekit.agents import Agent, AgentSession
 from voice_supervisor.testing import Caller
 from voice_supervisor.testing._tones import DecodedSound
 from voice_supervisor.testing._words import words
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, Setup
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents, Setup
 from voice_supervisor_tools.rehearsal.simulator.record import Timeline
 
 from .contenders import SETUPS

@@ -24,8 +24,8 @@ from livekit.agents.voice.agent_session import SessionConnectOptions
 
 import voice_supervisor
 from voice_supervisor.testing import TURN_HANDLING
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, Setup
-from voice_supervisor_tools.rehearsal.simulator.contenders import adapters, bare, session_of
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents, Setup
+from voice_supervisor_tools.rehearsal.simulator.contenders import adapters, bare, make_session
 from voice_supervisor_tools.rehearsal.simulator.record import Timeline
 
 BARE = "Bare session"
@@ -71,7 +71,7 @@ async def _tuned_adapters(
         aclosing(llm_adapter),
         aclosing(tts_adapter),
     ):
-        yield session_of(
+        yield make_session(
             components, stt=session_stt, llm=llm_adapter, tts=tts_adapter, conn_options=options
         )
 

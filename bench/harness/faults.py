@@ -14,7 +14,7 @@ from livekit.agents import llm
 
 from voice_supervisor._base.records import PIPELINE
 from voice_supervisor.testing import Fault, with_faults
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents
 
 from .calls import LONG_ANSWER, QUESTION
 from .latencies import LatencyDraws

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from livekit.agents.vad import VAD
 from livekit.plugins import groq, openai
 
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents, opened
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents, open_components
 
 from .contenders import SESSION_OPTIONS
 
@@ -57,7 +57,7 @@ async def open_real_plugins(
             # Groq's STT is a subclass of OpenAI's, whose `aclose` leaves its HTTP client open.
             assert isinstance(plugin, openai.STT)
             stack.push_async_callback(plugin._client.close)
-        yield await stack.enter_async_context(opened(components))
+        yield await stack.enter_async_context(open_components(components))
 
 
 def _openai_stt(url: str, *, streaming: bool) -> openai.STT:

@@ -19,7 +19,7 @@ from functools import partial
 from livekit.agents import llm
 
 from voice_supervisor.testing import FakeLLM, FakeSTT, FakeTTS, FakeVAD
-from voice_supervisor_tools.rehearsal.simulator.call import CallComponents
+from voice_supervisor_tools.rehearsal.simulator.components import CallComponents
 
 from .calls import FAKE_SAMPLE_RATE, LONG_ANSWER
 from .contenders import SESSION_OPTIONS

@@ -17,7 +17,9 @@ def test_everyone_is_tried_once_and_retried_within_the_bounds(size, rounds, data
         now = max(now, schedule.next_try_at(provider))
         tried.append(provider)
         schedule.record_start(provider, now)
-        failure = data.draw(st.builds(Failure, st.sampled_from(Kind), st.sampled_from([0, 1, 20])))
+        kind = data.draw(st.sampled_from(Kind))
+        # A bad sample is an answer, so it never comes with a Retry-After.
+        failure = Failure(kind, 0 if kind.is_bad_sample else data.draw(st.sampled_from([0, 1, 20])))
         schedule.record_failure(provider, failure, now, data.draw(st.floats(0, 1)))
     assert tried[:size] == list(range(size))
     assert len(tried) <= size * rounds and now < 2

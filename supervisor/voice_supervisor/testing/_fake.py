@@ -35,7 +35,7 @@ class FakeProvider(FakeModel):
     """
 
     async def _wait_for_latency(self, options: APIConnectOptions) -> None:
-        seconds = draw(self.latency)
+        seconds = sample_latency(self.latency)
         if self._obeys_timeout and seconds > options.timeout:
             await asyncio.sleep(options.timeout)
             raise APITimeoutError

@@ -29,7 +29,7 @@ from livekit.agents.metrics.base import Metadata, RealtimeModelMetrics
 from voice_supervisor._base.audio import to_frame
 from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks, now
-from voice_supervisor._faults.latency import Latency, draw
+from voice_supervisor._faults.latency import Latency, sample_latency
 
 from . import _tones
 from ._fake_llm import Reply, ReplyChunk
@@ -226,7 +226,7 @@ class FakeSession(llm.RealtimeSession[Any]):
                 self._end_turn()
 
     def _start_turn(self, sample_rate: int) -> None:
-        endpointing = draw(self._model_options.turn_wait or 0)
+        endpointing = sample_latency(self._model_options.turn_wait or 0)
         self._turn = FakeTurn(endpointing, _tones.UtteranceDecoder(0, sample_rate))
         if self.capabilities.turn_detection:
             self._on_speech_started()

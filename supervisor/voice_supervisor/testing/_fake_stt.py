@@ -189,4 +189,4 @@ class FakeSTTStream(stt.RecognizeStream):
 
     def _send(self, event: stt.SpeechEvent) -> None:
         """Deliver the event after the fake's latency, and never ahead of an earlier one."""
-        self._events.put(event, draw(self._fake.latency))
+        self._events.put(event, sample_latency(self._fake.latency))

@@ -175,4 +175,4 @@ class _FakeSynthesizeStream(tts.SynthesizeStream):
             for sentence in sentences:
                 if sentence:
                     self._mark_started()
-                    synthesizer.add_text(sentence, draw(self._tts.latency))
+                    synthesizer.add_text(sentence, sample_latency(self._tts.latency))

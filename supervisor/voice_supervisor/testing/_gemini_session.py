@@ -9,7 +9,7 @@ from livekit.agents import llm, utils
 
 from voice_supervisor._base.generation import GenerationWriter
 from voice_supervisor._base.tasks import now
-from voice_supervisor._faults.latency import draw
+from voice_supervisor._faults.latency import sample_latency
 
 from ._fake_llm import ReplyChunk
 from ._fake_session import FakeResponse, FakeSession, FakeTurn, to_function_call
@@ -136,9 +136,11 @@ class GeminiSession(FakeSession):
 
     async def _wait_for_first_output(self, response: FakeResponse) -> None:
         """Wait for the model's latency, and meanwhile send any transcript that is owed."""
-        seconds_left = draw(self._model_options.latency)
+        seconds_left = sample_latency(self._model_options.latency)
         if self._unreported_turns:
-            transcript_delay = min(seconds_left, draw(self._model_options.transcript_latency or 0))
+            transcript_delay = min(
+                seconds_left, sample_latency(self._model_options.transcript_latency or 0)
+            )
             await asyncio.sleep(transcript_delay)
             seconds_left -= transcript_delay
             self._open_generation(response)

@@ -9,7 +9,7 @@ from livekit.agents import NOT_GIVEN, APIError, NotGivenOr, llm
 from livekit.agents.voice.generation import remove_instructions
 
 from voice_supervisor._base.generation import GenerationWriter, Modalities
-from voice_supervisor._faults.latency import draw
+from voice_supervisor._faults.latency import sample_latency
 
 from . import _tones
 from ._fake_llm import ReplyChunk
@@ -114,7 +114,9 @@ class OpenAISession(FakeSession):
         message = llm.ChatMessage(id=turn.id, role="user", content=[])
         self._add_item(message)
         if transcript_latency is not None:
-            self._tasks.spawn(self._transcribe_later(turn, message, draw(transcript_latency)))
+            self._tasks.spawn(
+                self._transcribe_later(turn, message, sample_latency(transcript_latency))
+            )
 
         if self.capabilities.turn_detection:
             self._start_and_announce(FakeResponse(), "", may_call_tools=self._may_call_tools)
@@ -157,7 +159,7 @@ class OpenAISession(FakeSession):
         self._announce_generation(response, generation)
 
     async def _stream_response(self, response: FakeResponse, chunks: Sequence[ReplyChunk]) -> None:
-        await asyncio.sleep(draw(self._model_options.latency))
+        await asyncio.sleep(sample_latency(self._model_options.latency))
         generation = response.generation
         assert generation
 

@@ -241,7 +241,7 @@ def test_a_password_is_never_shown(text):
     shown = f"{settings!r} {settings.health_url} {settings.model_dump(include={'health_url'})}"
     assert "planted" not in shown and "127.0.0.1" in shown
     assert "planted" in settings.health_url.get_secret_value()
-    assert "planted" not in settings.health_url.hide_in("wrong password: plan@ted:planted")
+    assert "planted" not in settings.health_url.mask_password_in("wrong password: plan@ted:planted")
 
 
 @pytest.mark.parametrize(

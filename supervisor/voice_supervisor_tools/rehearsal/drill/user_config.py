@@ -18,6 +18,7 @@ from voice_supervisor._config.settings import (
     Settings,
     SettingsError,
     read_raw_settings,
+    variable_name,
 )
 from voice_supervisor._config.specs import parse_specs
 from voice_supervisor._modalities.tts.synthesis_request import is_timed
