@@ -159,18 +159,58 @@ _DEFAULT_RETRY_AFTER_SECONDS = 20.0
 class Fault:
     """One way for a provider to fail, and the requests that it hits.
 
+    Any provider can fail before it gives output:
+
+        500               A server error.
+        429               A rate limit, with a Retry-After of `seconds`.
+        401, 403          The key is not valid, or access is denied.
+        no-credit         A 429 which says that the account has no credit left.
+        model-gone        A 404 which says that the model does not exist.
+        refused           The connection is refused.
+        hang              No answer ever comes.
+        slow              The answer comes after `seconds`.
+        empty             The request succeeds, with no words or no audio.
+        crash             The plugin raises an exception that is no API error.
+
+    Any provider can fail part-way, at the point that `after` gives:
+
+        drop              The connection breaks.
+        stall             The stream stays open, and gives no more.
+        cut               The stream ends cleanly, but early.
+
+    Only an LLM:
+
+        too-long          The request is refused, as too long for the model's context.
+        filtered          A content filter refuses the request.
+        filtered-history  The caller's latest message is refused in the first request that the
+                          fault hits. After that, only chats that hold that message are refused.
+        bad-tool-json     The reply is a tool call whose arguments are not JSON.
+        unknown-tool      The reply is a call to a tool that does not exist.
+        tool-markup       Each tool call comes as text. Other replies are unchanged.
+        reasoning         A passage in `<thinking>` tags comes before the reply.
+        loop              The reply is its first sentence, 40 times.
+        filler            From `after` on, lines that hold only a dash come for ever.
+        ellipsis          The reply is "...".
+
+    Only a TTS:
+
+        silent            The audio is all zeros.
+        faint             The audio is 60 dB quieter.
+        stutter           Each second of audio takes 1.6 s to come.
+        runs-on           A minute of silence follows the speech.
+        too-short         The audio ends cleanly after 0.15 s.
+        not-audio         An error's JSON comes in place of the samples.
+
+    Only a realtime model:
+
+        deaf              Its session hears no more, from `after` on.
+        drop-in-speech    The connection breaks as the caller speaks, at `after`.
+        drop-in-tool      The connection breaks once a reply has called a tool.
+
+    Drills have further kinds, which need a real connection. docs/reference.md lists them.
+
     Args:
-        kind: For any provider: "500", "429", "401", "403", "no-credit", "model-gone", "refused"
-            (no connection), "hang", "slow", "empty" or "crash" (not an API error). Part-way
-            through a stream: "drop" (the connection breaks), "stall" (it stays open and says
-            nothing) or "cut" (it ends cleanly, early). For an LLM: "too-long", "filtered",
-            "bad-tool-json", "unknown-tool", "tool-markup" (its calls come as text), "reasoning"
-            (in the text), "loop", "filler" (endless empty bullets, part-way), "ellipsis" (only
-            "...") or "filtered-history" (one message is refused, and so is any chat that holds
-            it). For a TTS: "silent" (all zeros), "faint", "stutter" (slower than it plays),
-            "runs-on" (a minute of silence follows), "too-short" or "not-audio" (an error's body).
-            For a realtime model: "deaf" (its session hears no more), "drop-in-speech" (as the
-            caller speaks) or "drop-in-tool" (once a reply has called a tool).
+        kind: One of the names above, as a string.
         after: Where a part-way fault strikes: chunks for an LLM, seconds of audio given for a
             TTS, seconds of audio taken for a streaming STT. For a realtime model, seconds of the
             reply's audio (chunks, if it has none), or of the caller's speech where it strikes that.

@@ -1,7 +1,7 @@
 """Parses the `FAULTS` setting, which makes a staging worker's providers fail on purpose.
 
 The setting is a list of rules of the form `modality/provider=kind?option=value&option=value`, such
-as `llm/groq=hang?after=10s`. The provider and the options may be left out. The `_faults` package
+as `llm/groq=slow?seconds=3`. The provider and the options may be left out. The `_faults` package
 applies the rules to a call's providers.
 """
 

@@ -9,5 +9,5 @@ outage goes straight to a backup, and knows how quickly each provider usually an
     updates.py      what passes between the call and the store, and how it is merged
     stored.py       the format of the store's entries
     store.py        the interface of a store, and how one is opened and checked
-    control.py      what the `status`, `disable` and `enable` commands do to a store
+    admin.py        what the `status`, `disable` and `enable` commands do to a store
 """

@@ -2,7 +2,8 @@
 
 Each backup's profile is asked, now and then, to make a request that costs nothing. Only the serving
 provider is given LiveKit's `prewarm`, as in a bare session. That may open a websocket, and vendors
-count those against an account's limit.
+count those against an account's limit, which is five for voices on LiveKit Inference's
+free plan.
 """
 
 import asyncio

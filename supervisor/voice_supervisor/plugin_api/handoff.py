@@ -2,7 +2,8 @@
 
 A handoff hook is asked to take a call that the agent cannot continue. To build hooks from the
 settings, declare a function from `Settings` to hooks in the `voice_supervisor.handoffs` entry point
-group.
+group. It is called only when a setting turns one of the ready-made handoffs on. Its hooks are given
+an `Incident` in a call, and a `Crash` in the worker.
 
 - `SlowHook` is a base class for a hook that needs longer than the usual timeout.
 - `pretended` says that this is a drill, in which a hook must do nothing.

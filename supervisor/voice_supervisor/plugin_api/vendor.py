@@ -4,6 +4,12 @@ Any LiveKit plugin can be supervised as it is. A profile, which is a subclass of
 is particular to one vendor. Defining the class registers it, so either import its module or declare
 that module in the `voice_supervisor.profiles` entry point group.
 
+To have `acme/large` name a plugin of your own, set `module` in its profile, or declare the plugin's
+module as `acme` in the `voice_supervisor.vendors` entry point group. The module has any of `STT`,
+`LLM`, `TTS` and `RealtimeModel`, which are called with `model`, `api_key` and the name's options.
+It may set `API_KEY_ENV`. If it has files to fetch ahead of time, `download-files` calls its
+`download(modality, model, options)`.
+
 A profile may use:
 
 - `Failure`, `Kind`, `causes`, `classify` and `is_about_the_call`, to say what an error means.

@@ -42,7 +42,11 @@ _PRINTED_UNITS = {"d": _DAY_SECONDS, "h": _HOUR_SECONDS, "m": _MINUTE_SECONDS, "
 def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
 ) -> None:
-    """Show what calls have learned about each provider."""
+    """Show what calls have learned about each provider.
+
+    The ID tells apart keys and endpoints that share a name.
+    With --json, the keys are `store`, `providers` and `disabled`.
+    """
     with _workers_store() as (_, url), open_store(url) as store:
         health = read_status(store)
 

@@ -2,6 +2,14 @@
 
 A probe calls a plugin directly, with no retries and no failover, and stops at the first usable
 output. It raises whatever the plugin raises, or `NoOutput` if the answer holds nothing.
+
+    STT       A clip of English speech, in real time if it streams. One that is set to another
+              language need find no words in it.
+    LLM       A tool, and a turn in which another vendor's model has called it.
+    TTS       One word.
+    Realtime  A new session, and a request for a reply.
+
+The times include connecting, except for a streaming STT. A call's longer prompt takes longer.
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""A simulated vendor's speech-to-speech model, and how each kind of fault shows on its socket."""
+"""A simulated vendor's speech-to-speech model, and how each kind of fault shows on its socket.
+
+The model goes on exactly from a half-said reply in its history, which a real model may not do.
+"""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
