@@ -31,9 +31,11 @@ _MIN_RUN_LETTERS = 5
 _QUICK_WORD_SECONDS = 0.15
 # The oldest strays are forgotten beyond this many, which bounds the work for each word.
 _MAX_STRAYS = 24
-# Audio may be held back for this many strays, which is enough for a run to show an omission.
+# Audio may be held back while there are at most this many strays. That is enough words to tell
+# whether the voice left text out.
 _MAX_STRAYS_IN_DOUBT = 4
-# How far on each side of the position to look for a token that a voice may rewrite.
+# A number or symbol that the voice may rewrite is looked for this far on each side of the end of
+# the last placed word.
 _TOKEN_REACH_CHARS = 16
 # Digits, currency signs and the other symbols that a voice may report as words.
 _REWRITABLE = re.compile("[\\d$%&@#+=/<\u00a2-\u00a5\u00b0\u20a0-\u20bf]")
@@ -154,7 +156,10 @@ class Alignment:
         return found
 
     def _find_as_single_word(self) -> int | None:
-        """Find the newest stray if it is long, is near, and had time for the words before it."""
+        """Return the newest stray's index in the window, if that one word is evidence enough.
+
+        The word must be long and near, and the voice must have had time to say the text before it.
+        """
         stray = self._strays[-1]
         if len(stray.spelling) < _MIN_SINGLE_WORD_LETTERS:
             return None
@@ -175,8 +180,8 @@ class Alignment:
     def _find_as_end_of_run(self, token: str) -> int | None:
         """Find the newest stray by matching the last few strays together.
 
-        `token` is a number or symbol beside the position that the voice may be reading out, or
-        else is empty.
+        `token` is a number or symbol, next to the last placed word, that the voice may be reading
+        out. It is empty if there is none.
         """
         run = ""
         for count, stray in enumerate(reversed(self._strays), 1):
@@ -239,14 +244,14 @@ class Alignment:
         self._strays.clear()
 
     def _rewritable_token(self, text: str) -> str:
-        """Return the token just after or before the position, if it has a digit or a symbol."""
+        """Return the token on either side of `_position`, if it has a digit or a symbol."""
         position = self._position
         before = text[max(0, position - _TOKEN_REACH_CHARS) : position].split()[-1:]
         after = text[position : position + _TOKEN_REACH_CHARS].split()[:1]
         return next((token for token in after + before if _REWRITABLE.search(token)), "")
 
     def _update_window(self, text: str, *, word_length: int = 0) -> None:
-        """Make the window start at the position, with room for a word of `word_length`."""
+        """Make the window start after the last placed word, and fit a word of `word_length`."""
         size = max(_WINDOW_CHARS, word_length + _SINGLE_WORD_REACH_LETTERS)
         start = self._position
         end = min(len(text), start + size)

@@ -1,10 +1,10 @@
 """Joins a second model's continuation to a reply that was cut off, so that no word is said twice.
 
-A model that is asked for the rest of a reply may go straight on, repeat the last few words, or
-start again. Its repeats are dropped. But text has repeats of its own: after "4 0 0", a model that
-writes "0 0 7" may have stepped back or gone on. So an overlap is dropped only if it is the quote
-that the request asked for (see `cut_reply`), or if it could not well be the reply going on. In
-doubt, words are kept.
+A model that is asked for the rest of a reply may go straight on, *step back* to repeat the last few
+words, or start again. Its repeats are dropped. But text has repeats of its own: after "4 0 0", a
+model that writes "0 0 7" may have stepped back or gone on. So an overlap is dropped only if it is
+the *quote*, the last words that the request told the model to begin with (see `cut_reply`), or if
+the reply is unlikely to go on that way. In doubt, words are kept.
 
 Texts are compared by their spelling, so case, punctuation and spacing do not matter.
 """
@@ -16,7 +16,7 @@ from io import StringIO
 from .cut_reply import DISTINCTIVE_WORDS, MAX_STEPS_BACK, CutReply
 from .text import APOSTROPHES, is_letter, is_number, is_unspaced, letters, spell
 
-# It takes this many characters to see whether digits are written apart.
+# It takes this many characters to see whether digits are separated, as in "0, 0", or form a number.
 _DIGIT_LOOK_AHEAD = len("0, 0")
 
 # A continuation that starts like this is going on from the cut, and not stepping back.
@@ -41,7 +41,8 @@ class ContinuationJoiner:
         self._cut = cut
         self._is_joined = not cut.letters
 
-        # A short overlap that comes twice is the text's own pattern, so that is waited for too.
+        # A short overlap that comes twice in a row is part of the reply, and no repeat. Text is
+        # therefore also held while it may be such a doubled overlap.
         doubled = [cut.spelling[n:] * 2 for n in cut.word_starts if n > cut.quote_start]
         self._possible_repeats = " ".join([cut.spelling, *doubled])
         self._found_at = 0
@@ -159,7 +160,7 @@ class _Continuation:
         return self._is_step_back_to_distinctive_words(start, end)
 
     def _is_step_back_to_distinctive_words(self, start: int, end: int) -> bool:
-        """Take such words for a repeat, unless there is a sign that the reply is going on."""
+        """Whether a range that is unlikely to recur is a repeat, and not the reply going on."""
         cut = self._cut
         covers_quote = start <= cut.quote_start and end == cut.end
         if covers_quote:
@@ -172,7 +173,7 @@ class _Continuation:
         return not (self._reads_as_going_on(start) or is_cycle or comes_twice)
 
     def _is_step_back_to_common_words(self, start: int, end: int) -> bool:
-        """Take such words for a repeat only if they are the quote, or restart a sentence."""
+        """Whether a range that may well recur is a repeat. Only the quote or a restart can be."""
         cut = self._cut
         if self._reads_as_going_on(start):
             return False
@@ -206,7 +207,7 @@ def _split_at_first_letter(text: str) -> tuple[str, str]:
 
 
 def _drop_closing_punctuation(gap: str, words: str, *, follows_repeat: bool) -> str:
-    """Keep only the part of `gap` that opens `words`, since the text before it is closed."""
+    """Drop the punctuation in `gap` that closes earlier text, and keep what opens `words`."""
     if not words or (follows_repeat and is_unspaced(words[0])):
         return ""
     closing = _UP_TO_FIRST_SPACE if follows_repeat else _LEADING_PUNCTUATION
@@ -214,7 +215,7 @@ def _drop_closing_punctuation(gap: str, words: str, *, follows_repeat: bool) -> 
 
 
 def _needs_space(said: str, rest: str, *, is_new_word: bool) -> bool:
-    """Whether to put a space between the two.
+    """Whether to put a space between `said` and `rest`.
 
     `is_new_word` is true if `rest` is known to begin a word. Most models leave out the space
     before their first word, so the lack of one says little.

@@ -34,7 +34,7 @@ class CutReply:
         self.word_starts = [n for n, letter in enumerate(self.letters) if letter.starts_word]
         self.sentence_starts = [n for n in self.word_starts if self._starts_sentence(n)]
         self.restarts = sorted({*self.sentence_starts[:1], *self.sentence_starts[-MAX_STEPS_BACK:]})
-        """The sentences from which a model may start again."""
+        """The positions of the sentences from which a model may start again."""
 
         self.is_mid_sentence = not ends_sentence(text)
         may_be_decimal_point = re.search(r"\d\.$", text) is not None  # "It is 3." and "5 miles"

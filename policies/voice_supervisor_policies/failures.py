@@ -3,6 +3,9 @@
 A failure's kind decides whether it counts against the provider's circuit breaker, whether the
 request is retried, and whether other calls are told. The runtime's `diagnose` and the vendors'
 profiles use these functions to turn an exception into a `Failure`.
+
+A *benched* provider is one whose breaker is open, so that it is tried last. A *control question* is
+a request with a known answer, which tests a provider that has been silent.
 """
 
 import re
@@ -79,7 +82,10 @@ class Kind(StrEnum):
 
     @property
     def benches_at_once(self) -> bool:
-        """Whether one such failure opens the breaker, where most kinds need two in a row."""
+        """Whether one such failure benches the provider, which is then tried last.
+
+        Most kinds need two failures in a row.
+        """
         return self in _PERSISTENT or self in (Kind.RATE_LIMIT, Kind.STUTTER)
 
     @property
@@ -120,7 +126,7 @@ class Failure:
     is_about_the_call: bool = False
     """Whether the provider refused this call's voice or language, which others may not share."""
     is_conviction: bool = False
-    """Whether the provider failed a control question, which benches it without a second strike."""
+    """Whether the provider failed a control question, so that this one failure benches it."""
 
     @property
     def concerns_other_calls(self) -> bool:
@@ -201,7 +207,8 @@ def is_about_the_call(kind: Kind, message: str) -> bool:
         kind: The error's kind, as `classify` gives it.
         message: The error's text.
     """
-    # An error inside a stream has no status to say that it is a refusal, so its words must.
+    # An auth or model error is already a refusal, so it need only name the option. Any other error,
+    # such as one inside a stream, must also say in words that the option was refused.
     pattern = _NAMES_AN_OPTION if kind in (Kind.MODEL, Kind.AUTH) else _REFUSES_AN_OPTION
     return pattern.search(message, 0, _MAX_REFUSAL_LENGTH) is not None
 
@@ -232,7 +239,10 @@ def retry_after(headers: Mapping[str, str], unix_time: float) -> float:
 
 
 def wait_in_message(message: str) -> float:
-    """Return the seconds that an error's text asks for, or 0. One in a stream has no headers."""
+    """Return the seconds that an error's text asks the client to wait, or 0.
+
+    An error inside a stream has no headers, so its text is the only source.
+    """
     found = _ASKS_TO_WAIT.search(message)
     return min(_MAX_RETRY_AFTER, _parse_seconds(found[1])) if found else 0.0
 

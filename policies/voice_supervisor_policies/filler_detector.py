@@ -43,7 +43,10 @@ class FillerDetector:
 
     @property
     def has_trailed_off(self) -> bool:
-        """Whether a sentence was left unfinished for filler, which a token limit may have ended."""
+        """Whether a long run of filler has followed an unfinished sentence.
+
+        Such a reply counts as cut, since the model may have written filler up to its token limit.
+        """
         return (
             self._length_since_progress > _ENDLESS_CHARACTERS
             and bool(self._last_progress)
@@ -84,7 +87,7 @@ class FillerDetector:
         return bool(marks) and all(recent[period:] != recent[:-period] for period in periods)
 
     def _attach_punctuation(self, text: str) -> bool:
-        """Add wordless text to the last progress if it is its punctuation. Return whether it is."""
+        """Return whether wordless text punctuates the last progress, and if so append it there."""
         marks = text.strip()
         is_near = self._length_since_progress < _MAX_ATTACHED_CHARACTERS
         is_attached = is_near and not (self._has_space_since_progress or text[:1].isspace())

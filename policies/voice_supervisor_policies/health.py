@@ -53,8 +53,8 @@ _COOL_DOWN_AFTER_STUTTER = 120.0
 # Jitter takes up to this share off a cool-down, so that calls do not all test a provider at once.
 _JITTER_SHARE = 0.25
 
-# Seconds. Callers who are waiting meet a failure at least this often, so two failures that are
-# further apart are two blips, and not one outage.
+# Seconds. During an outage, a waiting caller's retries fail at least this often. So two failures
+# that are further apart are separate blips, and not one outage.
 _MAX_GAP_IN_OUTAGE = 15.0
 
 
@@ -75,7 +75,7 @@ class Health:
     """
 
     strikes: int = 0
-    """How many times in a row it has failed."""
+    """How many times in a row the provider has failed."""
     suspect: bool = False
     """Whether it has hung or stalled, and has not yet been cleared of that."""
     benched_until: float | None = None
@@ -87,7 +87,7 @@ class Health:
     failed_at: float = -math.inf
     """When it last failed."""
     down_for: float = 0.0
-    """The seconds up to `failed_at` in which it did nothing but fail."""
+    """For how many seconds before `failed_at` the provider had done nothing but fail."""
 
     def circuit_state(self, now: float) -> CircuitState:
         if self.benched_until is not None:
@@ -117,7 +117,7 @@ class Health:
             down_for=self._down_for_after(failure, now),
         )
         if self.benched_until is not None and now < self.benched_until:
-            # It was tried only for want of anything better, so the cool-down does not double.
+            # A benched provider is tried only as a last resort, so the cool-down does not double.
             return replace(struck, benched_until=max(self.benched_until, now + failure.retry_after))
 
         is_on_probation = self.benchings > 0
@@ -131,7 +131,7 @@ class Health:
     def after_success(self, started_at: float) -> Health:
         """Count an answer to a request that was made at `started_at`."""
         if started_at < self.failed_at:
-            return self  # it says nothing about the time since the failure
+            return self  # the request began before the failure, so it shows no recovery
         if not self.benchings or self.successes + 1 >= _PROBATION_SUCCESSES:
             return Health(failed_at=self.failed_at)
 

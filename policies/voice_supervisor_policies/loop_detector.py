@@ -1,8 +1,8 @@
 """Holds back an LLM's reply while it repeats the same words over and over.
 
 People repeat themselves too, so the first three copies pass. Further copies are held while those
-three are being spoken. If the reply moves on, however late, the held copies pass as well. So they
-do if it soon ends, as the answer to "say it ten times" does. Only a long run counts as a loop.
+three are being spoken. The held copies pass if the reply moves on, however late. They also pass if
+the reply soon ends, as the answer to "say it ten times" does. Only a long run counts as a loop.
 
 A repeat is found by its *period*, the number of words in one copy. For each likely period, the
 detector counts how many words in a row have equalled the word one period earlier.
@@ -25,7 +25,8 @@ _MAX_HELD_CHARACTERS = 100_000
 # A word is compared with only this many of its earlier uses, which keeps the work linear.
 _OCCURRENCES_COMPARED = 8
 
-# An opening bracket is a gap of its own, so that a repeated tag can be held from its start.
+# A gap is the text between words. An opening bracket is matched as a gap of its own, so that a
+# repeated tag can be held from its start.
 _WORDS_AND_GAPS = re.compile(r"(\w+)|([<[{]|[^\w<[{]+)")
 _OPENING_BRACKET = re.compile("[<[{]")
 

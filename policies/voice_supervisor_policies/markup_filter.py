@@ -15,8 +15,8 @@ already run.
 
 Two invariants hold:
 
-- Prose is delayed only by an end that may yet become an opening. That end is part of a word or a
-  tag, which no voice could say before the next chunk anyway.
+- Prose is delayed only when a chunk ends in something that may yet become an opening. That ending
+  is part of a word or a tag, which no voice could say before the next chunk anyway.
 - Until words pass again, `withheld` keeps all that was taken out, in case no model does better.
 """
 
@@ -84,7 +84,7 @@ class MarkupFilter:
 
     @property
     def withheld(self) -> str:
-        """The text as it came, from the start of the markup that no words have passed since."""
+        """The raw text since markup began. It is emptied once words pass or a real call comes."""
         return self._withheld.getvalue() if self._withheld else ""
 
     @property
@@ -123,7 +123,7 @@ class MarkupFilter:
         return waited
 
     def _is_call_a_quotation(self) -> bool:
-        """Whether one sentence runs on both sides of the written call, and so only quotes it."""
+        """Whether the written call is in the middle of a sentence, which is only quoting it."""
         after = self._words_after_call.getvalue()
         return self._is_call_mid_sentence and SENTENCE_GOES_ON.whole.match(after) is not None
 
@@ -211,7 +211,8 @@ class MarkupFilter:
         is_mid_sentence = before and before[-1] != "\n" and not ends_sentence(before)
         if is_mid_sentence:
             return False
-        # A token that begins a sentence is markup, unless it is that sentence's subject.
+        # A token that begins a sentence is markup, unless the sentence goes on in lower case, as in
+        # "<think> is a tag".
         return not _match(SENTENCE_GOES_ON, text, opening.end())
 
     def _enter_markup(self, form: MarkupForm, opening: re.Match[str]) -> None:
@@ -296,7 +297,7 @@ class _BracketMatcher:
 
 @lru_cache(maxsize=8)
 def kinds_shown_in(instructions: str) -> frozenset[Kind]:
-    """Return the kinds of markup whose tags appear in a prompt, as they do if it asks for them."""
+    """Return the kinds of markup whose tags appear in a prompt, which may be asking for them."""
     return frozenset(
         form.kind
         for place in re.finditer("<", instructions)

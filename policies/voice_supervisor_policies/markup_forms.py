@@ -39,9 +39,10 @@ class MarkupForm:
     closing: str
     """`END_OF_ARGUMENTS`, `NO_CLOSING`, or a pattern in which `{tag}` is the opening's group."""
     confirmation: StreamingPattern | None = None
-    """For an opening that a sentence might only mention, the text after it that proves it real.
+    """A pattern for the text after an opening that proves it is markup, and not just mentioned.
 
-    With None, the opening is markup wherever it appears.
+    Without that text, the opening's place in its sentence decides. If this is None, the opening is
+    markup wherever it appears.
     """
 
 
@@ -55,12 +56,13 @@ OPENING_WORDS = ("analysis", "assistant", "commentary", "function", "functools",
 SENTENCE_GOES_ON = StreamingPattern(r",? [a-z]")
 """Text after a token which shows that the token was a word in a sentence."""
 
-# Confirmations. With `_NEVER`, only the token's place in its sentence decides.
+# These are values for `confirmation`. `_NEVER` matches nothing, so with it only the token's place
+# in its sentence decides.
 _NEVER = StreamingPattern(r"[^\s\S]")
 _START_OF_CALL = StreamingPattern(r"\s*(?:[{\[<]|[\w.:-]+\n?[({\[<])")
 _START_OF_THOUGHT = StreamingPattern(r"[\w\r\n]| [A-Z]")
 
-# DeepSeek writes the second character of each pair, which looks like the first.
+# DeepSeek's tokens use Unicode look-alikes for "|" and "_", so both forms are matched.
 _BAR = "[|\uff5c]"
 _UNDERSCORE = "[_\u2581]"
 _CALL_TAG = "(?:\\w+:|\uff5cDSML\uff5c)?(?:tool_?calls?|tool_use|tool_code|function(?:_calls?)?)"

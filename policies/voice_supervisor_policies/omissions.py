@@ -30,7 +30,8 @@ from .alignment import TimedWord, end_of_letters
 from .speech_rate import without_asides
 from .text import APOSTROPHES, is_letter, is_unspaced, letters
 
-# The least sound that could hold untimed words: this for the first, and this for each further one.
+# Untimed words need at least this much sound to have been said. The first constant is for the first
+# word, and the second is for each further word.
 _MIN_FIRST_WORD_SECONDS = 0.04
 _MIN_NEXT_WORD_SECONDS = 0.08
 # How long a word is taken to last until this request has shown its own average.
@@ -38,7 +39,8 @@ _USUAL_WORD_SECONDS = 0.25
 _MIN_WORDS_FOR_AVERAGE = 3
 # How long a word with no end time is taken to last.
 _QUICK_WORD_SECONDS = 0.15
-# A word's timing may cover untimed neighbours if it is longer by this share of a word for each.
+# A word's timing may also cover untimed words next to it. It is taken to do so if it is longer than
+# a usual word by this share for each of them.
 _STRETCH_PER_UNTIMED_WORD = 0.6
 # A shorter word may be only a closing of the lips, so it is never taken to be muted.
 _MIN_MUTED_WORD_SECONDS = 0.1
@@ -95,8 +97,8 @@ class OmissionDetector:
         words: The request's timed words. The caller appends to this list as they arrive.
         sound: The request's audio, which also grows.
         is_retry: Whether an earlier request left out the words at `start`.
-        is_excused: Whether the words at `start` may be left out, because nobody did better.
-            Omissions further on still count.
+        is_excused: Whether the words at `start` may be left out, because no other request has
+            managed to say them. Omissions further on still count.
         detects_muted: Whether to look for muted words.
     """
 
@@ -138,9 +140,10 @@ class OmissionDetector:
         return self._times_go_back or (self._checked_count > 0 and self._first_silent != 0)
 
     def doubted_since(self, text: str) -> float | None:
-        """Return the next unchecked word's start, if it passes over text with no time for that.
+        """Return the next unchecked word's start time, if that word seems to follow a skip.
 
-        Such a word may show a skip once its audio is complete. Otherwise the result is None.
+        It seems to if untimed text lies before it, and the timings leave no gap for that text. The
+        skip can be confirmed only once the word's audio is complete. Otherwise the result is None.
         """
         if self._times_go_back or self._checked_count == len(self._words):
             return None

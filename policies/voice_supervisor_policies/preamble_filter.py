@@ -6,7 +6,8 @@ caller should not hear. But the reply itself may hold an apology, so the first w
 only on one of these signs:
 
 - They speak of the cut, as "Here is the rest:" does.
-- They are a courtesy, and the quoted words or the start of the reply come next.
+- They are a courtesy, such as "Sure" or "Sorry", and the quoted words or the start of the reply
+  come next.
 - They are a sentence of courtesy, and the cut sentence goes on after it, with no capital.
 - They are a sentence in any language, and the quoted words come next, with no capital.
 
@@ -89,7 +90,8 @@ class PreambleFilter:
         if len(held) < _LONGEST_COURTESY or _COURTESY.match(held):
             return True
 
-        # The only sign left is a whole sentence that is followed by the quote in lower case.
+        # The text opens with no known courtesy. It can now be a preamble only if it is a whole
+        # sentence that is followed by the quote in lower case.
         if not self._quote[:1].islower():
             return False
         for gap in _CLAUSE_BREAK.finditer(held):

@@ -1,9 +1,9 @@
 """The state of a provider's circuit breaker for one call, when calls share their health.
 
-After a failure, only the call that holds the provider's lease tests it (see `sharing.py`). Every
-other call treats the provider as benched, which means tried last, unless it has nothing better.
-A provider that an operator has disabled is benched for every call. The runtime's `HealthTracker`
-applies these rules.
+After a failure, only one call at a time may test the provider, and that right is a *lease* (see
+`sharing.py`). Every other call treats the provider as benched, which means tried last, unless it
+has nothing better. A provider that an operator has disabled is benched for every call. The
+runtime's `HealthTracker` applies these rules.
 """
 
 import math
@@ -59,14 +59,15 @@ def shared_circuit_state(
         if not provider.needs_lease(now):
             return state
         if now < provider.may_test_until:
-            # This call holds the lease. Either state has the provider raced against another.
+            # This call holds the lease. Both SUSPECT and DUE make the provider race another.
             return CircuitState.SUSPECT if is_closed else CircuitState.DUE
 
     others = list(others)
     if any(other.is_good_alternative(now) for other in others):
         return CircuitState.BENCHED
 
-    # There is nothing better to turn to, so the provider must still come before whatever is worse.
+    # The call has no good alternative, so this provider must still rank above worse ones, such as
+    # one that is disabled.
     if is_closed:
         return state
     is_another_disabled = any(now < other.disabled_until for other in others)

@@ -1,7 +1,8 @@
 """How calls pool a provider's health through a store, and which of them tests it after a failure.
 
-Each call keeps its own copy of a provider's `Health`, so two copies must be merged. The one with
-the later failure wins, which means that a success counts only against the failure that it knew of.
+Each call keeps its own copy of a provider's `Health`, so two copies must be merged. The copy with
+the later failure wins, so a success clears only a failure that its call knew of. As in `health.py`,
+a *strike* is a failure that is the provider's fault, and a *benched* provider is tried last.
 
 If every call tested a provider whose cool-down had ended, an outage would cost each of them a
 request. So only the call that holds the provider's *lease* tests it. The holder renews the lease
@@ -30,7 +31,8 @@ def merge_health(one: Health, other: Health) -> Health:
     if older.benched_until is None or not newer.strikes:
         return newer
 
-    # The later failure may not have known of the benching, and must not end it.
+    # The call that saw the later failure may not have known of the benching, so the benching is
+    # kept.
     return replace(
         newer,
         strikes=max(older.strikes, newer.strikes),
@@ -63,8 +65,9 @@ def without_others_strikes(shared: Health) -> Health:
     So such a call ignores other calls' strikes, unless they have led to a benching.
     """
     if is_in_doubt(shared) and not shared.benchings:
-        # The call's next success resets `successes`. That is a change, so it is written to the
-        # store, where it clears the strike for every call.
+        # `successes=1` makes sure that the call's next success, which resets that field, changes
+        # the health. Only a change is written to the store, and that write clears the strike for
+        # every call.
         return Health(successes=1, failed_at=shared.failed_at)
     return shared
 

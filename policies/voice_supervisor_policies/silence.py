@@ -3,7 +3,8 @@
 A model may be right to say nothing, so each function gives one of three answers:
 
 - None: the silence is right, and the request is over.
-- `Kind.MISS`: the silence may be right. The race settles that with a control question.
+- `Kind.MISS`: the silence may be right. The race settles that with a control question, which is a
+  one-line prompt that any working model answers.
 - Any other kind: the silence is a failure of that kind.
 """
 
@@ -31,7 +32,7 @@ class TurnSoFar:
 def judge_empty_continuation(said: str, *, only_repeated: bool) -> Kind | None:
     """Judge a model that was asked for the rest of `said`, and added nothing.
 
-    `only_repeated` is true if it wrote something, but only old words or filler.
+    `only_repeated` is true if the model wrote something, but only old words, white space or marks.
     """
     if ends_sentence(said):
         return None if only_repeated else Kind.MISS

@@ -1,9 +1,12 @@
 """Decides which start-of-speech and end-of-speech events the STT sends to the session.
 
-A session that leaves turn detection to the STT answers only after an end of speech. The live stream
-decides when that comes for as long as it shows life. If it dies or falls silent, the supervisor
-sends the end for it. Boundaries can therefore come from several sources in one turn, and the
-session must hear of each only once.
+A session that leaves turn detection to the STT answers only after an end of speech. The provider's
+live stream decides when that end comes, for as long as the stream keeps sending events. If the
+stream dies or falls silent, the supervisor sends the end in its place. Boundaries can therefore
+come from several sources in one turn, and the session must hear of each only once.
+
+A *final* is a final transcript, and a *span* is one stretch of speech that the VAD found. Each cell
+of this table says what happens to the event, and gives the next state.
 
     State          Meaning                           A start     A final        An end
     -------------  --------------------------------  ----------  -------------  ---------------
@@ -11,8 +14,8 @@ session must hear of each only once.
     open           A start has been sent             dropped     open           sent; ended
     words pending  A final came with no start        sent; open  words pending  sent; ended
 
-An end is also sent from the state "ended" if there has been none that the session can use: at the
-start of the call, and after `record_final` has found the last one used up.
+An end is also sent from the state "ended" in two cases: when no end has been sent yet in the call,
+and when the session has already used the last end to commit a final (see `record_final`).
 """
 
 import math
@@ -20,7 +23,9 @@ import math
 from .spans import Span
 from .spans.waiting import LONGEST_HOLD, TURN_HOLD
 
-_SHORTER_HOLD = 1.0  # seconds, for a stream whose last turn also had to be ended for it
+# If the supervisor had to end the stream's last turn, it waits only this many seconds for the
+# stream to end the next one.
+_SHORTER_HOLD = 1.0
 
 
 class SpeechBoundaries:
@@ -34,14 +39,15 @@ class SpeechBoundaries:
         self._was_ended_for_stream = False
 
     def record_start(self) -> bool:
-        """Return whether to send this start. After a swap, two providers may report the same."""
+        """Return whether to send this start. After a failover, two providers may both report it."""
         is_new = not self._is_open
         self._is_open = True
         return is_new
 
     def record_final(self, *, is_from_stream: bool = True) -> None:
         """Record that the session has been sent words."""
-        # An end commits one final, so words that a request finds later need an end of their own.
+        # The session commits one final for each end. So words that a separate request finds later,
+        # outside the live stream, need an end of their own.
         if self._is_end_used and not is_from_stream:
             self._ended_to = -math.inf
         self._has_words = True
@@ -71,9 +77,9 @@ class SpeechBoundaries:
         return self._is_open or has_words_without_end
 
     def end_due_at(self, last_span: Span | None, updated_at: float) -> float:
-        """Return when to end a turn that the stream has left open with all of its words given.
+        """Return when to end a turn that the stream has fully transcribed, but has not ended.
 
-        `updated_at` is the stream's last sign of life.
+        `updated_at` is when the stream last showed that it was working.
         """
         if last_span is None or not self.needs_end(last_span):
             return math.inf

@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 from .text import Letter, is_number, letters, past_punctuation, spell
 
-# After a difference, a place to resume is scored by how many of this many words agree from there.
+# After the texts differ, each place where they might match again is scored by comparing this many
+# words from there.
 _LOOK_AHEAD_WORDS = 6
-# How many words of each text one difference may span. Skipped words of the new transcript are lost
-# to the session, so fewer of those are allowed.
+# These limit how many words of each text one difference may cover. Skipped words of the new
+# transcript are lost to the session, so fewer of those are allowed.
 _MAX_HEARD_WORDS_SKIPPED = 12
 _MAX_NEW_WORDS_SKIPPED = 3
 

@@ -17,14 +17,14 @@ _QUICK_FACTOR = 2
 _UNSPACED_WEIGHT = 3
 # The pace is measured over about this many of the latest seconds.
 _WINDOW_SECONDS = 3.0
-# A healthy model may pause this often in a window, for however long.
+# A healthy model may pause now and then, so this many of a window's longest gaps are ignored.
 _PAUSES_ALLOWED = 2
-# The least evidence on which a model is called slow, and quick.
+# A model is called slow only after this many seconds, and quick only after this many characters.
 _MIN_SECONDS_FOR_SLOW = 1.0
 _MIN_CHARACTERS_FOR_QUICK = 12
 # This bounds the memory that a very quick model's window takes.
 _MAX_CHUNKS = 256
-# Text that comes within this many seconds of activity on the wire is taken to be that activity.
+# Text that comes within this many seconds of an event on the wire is taken to come from that event.
 _SAME_EVENT_SECONDS = 0.1
 
 
@@ -80,7 +80,10 @@ class WritingPace:
         return characters >= max(_MIN_CHARACTERS_FOR_QUICK, _QUICK_FACTOR * seconds * _SPEECH_RATE)
 
     def _window(self) -> list[tuple[float, int]]:
-        """Return the latest chunks, with enough that most are left once the pauses are dropped."""
+        """Return the chunks of the last few seconds.
+
+        Older ones are added if needed, so that most remain after `is_slow` drops the longest gaps.
+        """
         window: list[tuple[float, int]] = []
         seconds = 0.0
         for chunk in reversed(self._chunks):

@@ -32,8 +32,9 @@ A span has a `SpanState`, and while it is OPEN it awaits its words from one `Tra
 Invariants:
 
 - Only OPEN spans are tracked, oldest first, and no span opens again once it has left that state.
-- A sound of any length is owed an answer. The one exception is a scrap of voice at the edge of a
-  final's range or of a flush, since a VAD and an STT never agree on just where speech ends.
+- A sound of any length is *owed* an answer: a transcript, or a finding that it has no words. The
+  one exception is a *scrap*, which is a little voice at the edge of a final's range or of a flush,
+  since a VAD and an STT never agree on just where speech ends.
 - Audio before `SpanTracker.replay_from` is never needed again.
 
 The modules:

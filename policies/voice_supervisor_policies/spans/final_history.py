@@ -18,7 +18,8 @@ MAX_FINAL_LAG = 2.0
 _MEMORY = 32  # finals, and turns
 _TIME_TOLERANCE = 0.15  # seconds by which two finals' times for the same speech may differ
 _AT_ONCE = 0.1  # seconds. Nobody speaks a word in this time
-_SURE_WORDS = 3  # so many words, given again with no new speech, are taken for a copy
+# A final of this many words, given again with no new speech, is taken for a copy.
+_SURE_WORDS = 3
 _IN_ONE_BREATH = 0.75  # seconds between the finals of a short phrase said twice without a pause
 _STILL_OPEN = math.inf  # in place of the end of a turn that has not ended
 
@@ -33,7 +34,7 @@ class _PastFinal:
     position: float
     """How far the audio had got when it arrived."""
     may_have_claimed_too_much: bool
-    """Whether it may have claimed speech whose own final is still to come, unannounced."""
+    """Whether it may have claimed later speech, whose own final could come with no interims."""
 
 
 class FinalHistory:
@@ -52,11 +53,11 @@ class FinalHistory:
         self.sounded_to = 0.0
         """Where the line last rose above its background, whether or not the VAD noticed."""
         self._finals: deque[_PastFinal] = deque(maxlen=_MEMORY)
-        # Since the last final: None if the stream has shown nothing, "" if it has only opened a
-        # turn, and otherwise its interim words.
+        # What the stream has shown since the last final: None for nothing, "" if it has only opened
+        # a turn, and otherwise its interim words.
         self._announced: str | None = None
         self._is_turn_closed = False
-        # Where each of the stream's turns ended that has had no final yet.
+        # The end position of each of the stream's turns that has had no final yet.
         self._unanswered_turns: deque[float] = deque(maxlen=_MEMORY)
 
     @property
@@ -111,12 +112,14 @@ class FinalHistory:
         _, covered_end, _ = covered[-1]
         covered_text = " ".join(text for _, _, text in covered)
 
-        if final.end > covered_end + _TIME_TOLERANCE:  # it says them again, and then goes on
+        # The final may restate the earlier ones, and then go on.
+        if final.end > covered_end + _TIME_TOLERANCE:
             rest = text_after(covered_text, final.text) if has_usable_times else None
             return rest or final.text
 
         if contains_phrase(covered_text, final.text):
-            # Some clocks start again at each utterance, but then interims lead up to the final.
+            # Some vendors' clocks restart at each utterance, so new speech can seem to overlap old.
+            # Interim words that led up to this final show that it is new.
             if self._announced and contains_phrase(final.text, self._announced):
                 return final.text
             return ""
@@ -138,7 +141,8 @@ class FinalHistory:
     ) -> None:
         """Remember a final, of which the text `passed_on` went to the session.
 
-        `is_ambiguous` says that it claims several stretches of speech, and may be about only one.
+        `is_ambiguous` says that the final claims several stretches of speech, and may be about only
+        one.
         """
         self._answer_oldest_turn(position)
         may_owe_another = is_ambiguous or bool(self._unanswered_turns)
@@ -197,7 +201,7 @@ class FinalHistory:
         return is_long or self._is_turn_closed or self._has_been_silent(position)
 
     def _has_been_silent(self, position: float) -> bool:
-        """Whether nothing has sounded since the last final, and no other can still be due."""
+        """Whether nothing has sounded since the last final, and no further final can be due."""
         last = self._finals[-1].position
         before_last = self._finals[-2].position if len(self._finals) > 1 else -math.inf
         # In a run of finals, each may have claimed the speech of the next.

@@ -1,7 +1,9 @@
 """Works out which of the caller's speech each event of the live STT stream is about.
 
-A final claims the speech that it covers. Any event may also show that the stream has skipped
-earlier speech, which is then marked for a second try. The package's docstring has the rules.
+A *span* is one stretch of the caller's speech, and a *final* is a final transcript. A final
+*claims* the speech that it covers. Any event may also show that the stream has skipped earlier
+speech, which is then marked for a *second try*, to be sent again. The package's docstring has the
+rules.
 """
 
 from dataclasses import replace
@@ -36,7 +38,8 @@ class TranscriptMatcher:
         stream = self._record_life(now)
         speaking = self._spans.speaking
         if speaking and position - speaking.speech_start < _PROMPT_START:
-            # The turn is about the new speech, so earlier sounds that drew nothing were skipped.
+            # The turn is about the new speech, so any earlier sound to which the stream never
+            # reacted was skipped.
             for span in self._spans.claimable[:-1]:
                 was_ignored = stream.noticed_to < span.speech_start < position - _SLOWEST_START
                 if was_ignored and not span.is_partly_claimed:
@@ -63,7 +66,8 @@ class TranscriptMatcher:
     def record_interim(self, interim: Transcript, position: float, now: float) -> str:
         """Record an interim transcript. Return its text, less any that an earlier stream gave."""
         stream = self._record_life(now)
-        if not stream.interim:  # later ones may be a sliding window, whose start proves nothing
+        # A later interim may be a sliding window, so only the first one's start shows a skip.
+        if not stream.interim:
             self.skip_speech_before(interim, position)
         self.skip_gaps_within(interim, position)
 
@@ -80,9 +84,10 @@ class TranscriptMatcher:
         return new_text
 
     def record_empty_final(self, position: float) -> None:
-        """Record a final with no words. Some streams send these all through a silence.
+        """Record a final with no words.
 
-        For that reason it does not count as a sign of life.
+        Some streams send these all through a silence, so they do not show that the stream is
+        working.
         """
         stream = self._spans.stream
         if stream is None:
@@ -90,7 +95,7 @@ class TranscriptMatcher:
         stream.interim = ""
         stream.declined_to = position
         for span in self._spans.claimable:
-            # The stream may have gone blank just before the last word.
+            # An empty final after part of a span may mean that the stream dropped the last word.
             if span.is_partly_claimed and stream.is_turn_open:
                 span.has_gone_blank = True
 
@@ -128,7 +133,7 @@ class TranscriptMatcher:
         return text
 
     def is_looping(self, final: Transcript, position: float) -> bool:
-        """Whether a final repeats itself, into more words than the waiting speech could hold."""
+        """Whether a final repeats itself, and has more words than the waiting speech could hold."""
         unclaimed = self._spans.unclaimed
         if not unclaimed or any(span.untimed_words for span in unclaimed):
             return False
@@ -207,7 +212,8 @@ class TranscriptMatcher:
         if gap.unclaimed_voice() < SHORTEST_GAP:
             return
 
-        # The gap becomes a pause of the span's, so that it is asked about only once.
+        # The gap is recorded as a pause in the span, so that later transcripts do not mark it
+        # again.
         outside = {at: to for at, to in span.pauses.items() if at not in inside}
         span.pauses = outside | {start: end}
         self._spans.insert_before(span, gap)
@@ -236,7 +242,7 @@ class TranscriptMatcher:
         self._spans.close(earlier, SpanState.TRANSCRIBED)
 
     def _has_usable_times(self, transcript: Transcript, position: float) -> bool:
-        """Whether its times point at waiting speech. Vendors' clocks need not agree with ours."""
+        """Whether the transcript's times point at waiting speech. A vendor's clock may be off."""
         if transcript.end is None or (transcript.start or 0.0) > position:
             return False
         starts = (span.speech_start for span in self._spans.claimable)
@@ -244,7 +250,7 @@ class TranscriptMatcher:
         return earliest < transcript.end < position + IDLE_AUDIO
 
     def _record_life(self, now: float) -> StreamProgress:
-        """Record a sign of life from the live stream, and return its progress."""
+        """Record that the live stream has just shown activity, and return its progress."""
         stream = self._spans.stream
         assert stream is not None
         stream.updated_at = max(stream.updated_at, now)

@@ -1,4 +1,8 @@
-"""One stretch of the caller's sound, as the VAD cut it, and how much of it has been transcribed."""
+"""One stretch of the caller's sound, as the VAD cut it, and how much of it has been transcribed.
+
+A *final* is a final transcript from the live stream, and it *claims* the audio that it covers. A
+*position* is the seconds of audio since the stream began.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -10,7 +14,7 @@ SHORTEST_WORD = 0.15
 SHORTEST_PHRASE = 0.48
 """Seconds of voice. The VAD's times and a transcript's may differ by less than this."""
 SHORTEST_GAP = 0.7
-"""Seconds of voice between two timed words, from which words may be missing there."""
+"""Seconds. This much voice between two timed words suggests that words are missing there."""
 
 _SHORTEST_ENDING = 0.25  # seconds. No stream ends a turn on a shorter pause
 
@@ -57,15 +61,15 @@ class Span:
     untimed_words: str = ""
     """Words that were passed on for it without times, which a replay would produce again."""
     finals_before: int | None = None
-    """How many finals had come when the stream first claimed some of it by time, or skipped it."""
+    """The count of finals when the stream first claimed part of the span by time, or skipped it."""
     has_gone_blank: bool = False
-    """Whether the stream gave a part of it, and then an empty final in the same turn."""
+    """Whether the stream gave part of the span, and then an empty final in the same turn."""
     was_silent_again: bool = False
     """Whether the stream's provider was sent it a second time, and found no words."""
     is_gap: bool = False
     """Whether it lies inside another span, between two of a transcript's words."""
     is_placeholder: bool = False
-    """Whether it only holds the place after a flush, and no voice has been heard in it yet."""
+    """Whether the span was opened by a flush in mid-speech, and no voice has been heard in it."""
 
     @property
     def is_partly_claimed(self) -> bool:
@@ -92,7 +96,10 @@ class Span:
         return end - start - quiet
 
     def unclaimed_stretches(self, until: float) -> list[float]:
-        """Return the lengths of that voice, cut at each pause that could end a stream's turn."""
+        """Return the length of each stretch of unclaimed voice before `until`.
+
+        The voice is cut at each pause that is long enough to end a stream's turn.
+        """
         cuts = [
             start
             for start, end in self.pauses.items()

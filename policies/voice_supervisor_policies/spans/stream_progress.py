@@ -14,13 +14,16 @@ class StreamProgress:
     """
 
     updated_at: float
-    """When it last showed life. This lies ahead while it is still taking in replayed audio."""
+    """When the stream last showed activity. This is in the future while it takes in a replay."""
     replayed_words: str
     """Words that an earlier stream gave for audio that this one is about to hear again."""
     interim: str = ""
     """The interim words for which it still owes a final."""
     has_interim_grown: bool = False
-    """Whether its interim words have changed since they first showed. A noise may draw one set."""
+    """Whether its interim words have changed since they first showed.
+
+    One unchanging set of words may have been invented for a noise.
+    """
     words_to: float = -math.inf
     """Where it last showed new words."""
     is_turn_open: bool = False
@@ -29,7 +32,11 @@ class StreamProgress:
     declined_to: float = -math.inf
     """Where it last said that it had nothing more, by closing its turn or by an empty final."""
     closes_its_turns: bool = True
-    """False once a turn that it left open has proved to hold nothing more, until it closes one."""
+    """Whether the stream can be expected to close a turn that it has opened.
+
+    This is false from when a turn that it left open proves to hold nothing more, until the stream
+    next closes a turn.
+    """
 
     @property
     def has_ended_turn(self) -> bool:

@@ -1,6 +1,9 @@
 """Keeps the open spans of the caller's speech, and says which of them are owed their words.
 
-The package's docstring has the states of a span and the transitions between them.
+A *span* is one stretch of the caller's sound, and it is *owed* its words once it has ended without
+a transcript. A *scrap* is a little voice that is left after a final transcript or a flush, and
+usually needs no answer. The package's docstring has the states of a span and the transitions
+between them.
 """
 
 import math
@@ -76,7 +79,7 @@ class SpanTracker:
 
     @property
     def updated_at(self) -> float:
-        """When the live stream last showed life."""
+        """When the live stream last showed activity."""
         return self.stream.updated_at if self.stream else -math.inf
 
     @property
@@ -127,7 +130,8 @@ class SpanTracker:
     def end_speech(self, speech_end: float, end: float, now: float, *, is_flushed: bool) -> None:
         """End the span that is being spoken. `end` includes the silence after the voice.
 
-        `is_flushed` says that the stream has been told so, and needs no more silence to know.
+        `is_flushed` says that the stream has been told that the speech is over, and so needs no
+        more silence to know.
         """
         span = self.speaking
         self.speaking = None
@@ -188,7 +192,7 @@ class SpanTracker:
     def detach_stream(self) -> None:
         """Record that the live stream is gone, so that every open span needs a request."""
         self.stream = None
-        # The span around a gap is to be transcribed whole.
+        # A gap is dropped, since the span around it will now be transcribed whole.
         self.close([span for span in self.ended if span.is_gap], SpanState.WORDLESS)
         for span in self._open:
             span.awaits = TranscriptSource.REQUEST
@@ -257,7 +261,8 @@ class SpanTracker:
         """True for every span but a scrap that the live stream has finished with."""
         if span.awaits is not TranscriptSource.STREAM or self.stream is None:
             return True
-        # Sound after a final without times came after that final was sent, so it was not in it.
+        # Any sound that is left after a final without times came after that final was sent, so the
+        # final cannot have covered it.
         is_begun = self.stream.is_unfinished or bool(span.untimed_words)
         return is_begun or span.has_gone_blank or not span.is_scrap
 
@@ -265,8 +270,8 @@ class SpanTracker:
 def _blocks_later_finals(span: Span) -> bool:
     if span.awaits is not TranscriptSource.SECOND_TRY:
         return span.awaits is TranscriptSource.REQUEST
-    # After an empty second try only the control question is left, and a stream that gives later
-    # words can hear.
+    # After an empty second try, all that is left is to test whether the provider can hear. A stream
+    # that gives later words has shown that it can.
     if span.was_silent_again:
         return False
     # Most turns have a moment's sound that the stream skips, so that is not waited for.

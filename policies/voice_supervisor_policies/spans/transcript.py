@@ -10,7 +10,8 @@ from voice_supervisor_policies.text import letters, past_punctuation
 
 _FASTEST_SPEECH = 7.0  # words a second
 _SPARE_WORDS = 2  # allowed on top of that rate, which says little about a short sound
-_MOST_WORDS = 0.75  # one in four may differ, as when one STT writes "10" for another's "ten"
+# One word in four may differ, as when one STT writes "10" for another's "ten".
+_MOST_WORDS = 0.75
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ def count_words(text: str) -> int:
 
 
 def is_looping(transcript: Transcript, seconds: float) -> bool:
-    """Whether it is mostly repeats, and has more words than anyone says in so many seconds.
+    """Whether a transcript is mostly repeats, and has more words than fit in so many seconds.
 
     Many words alone prove nothing, since the VAD may have missed some quiet speech.
     """

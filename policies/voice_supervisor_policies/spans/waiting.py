@@ -1,8 +1,8 @@
 """Judges a live STT stream that has yet to give a span's words: is it late, or rightly silent?
 
-A stream owes nothing for a noise, may wait out a pause, and may hold a turn open while it decides
-whether the caller has finished. The STT asks these functions how long to wait before it sends the
-audio elsewhere. They only read the `SpanTracker`.
+A *span* is one stretch of the caller's sound. A stream owes nothing for a noise, may wait out a
+pause, and may hold a turn open while it decides whether the caller has finished. The STT asks these
+functions how long to wait before it sends the audio elsewhere. They only read the `SpanTracker`.
 """
 
 from dataclasses import replace
@@ -14,9 +14,9 @@ from .tracker import BUFFER_NEARLY_FULL, TURN_GAP, SpanTracker
 from .transcript import contains_most_words, contains_phrase
 
 TURN_HOLD = 3.0
-"""Seconds for which an STT that decides the turns may keep one open without a sign of life."""
+"""Seconds for which an STT that decides the turns may keep one open while showing nothing."""
 LONGEST_HOLD = 10.0
-"""Seconds after the speech until which a stream's updates keep putting off its final."""
+"""A stream's updates can put off its final for at most this many seconds after the speech."""
 
 _FIRST_HOLD = 0.35  # seconds more for a stream that is showing words, until its latency is known
 
@@ -41,7 +41,8 @@ def owed_since(spans: SpanTracker, span: Span, *, has_standby: bool = False) -> 
         return None
 
     updated_at = min(stream.updated_at, last.ended_at + LONGEST_HOLD)
-    if has_standby:  # its answer is paid for, so the stream is held to its own usual wait
+    # The backup's answer is already paid for, so the stream gets only its usual wait.
+    if has_standby:
         return max(last.ended_at, updated_at)
     if spans.pause_heard_at is None:  # the line was muted before the stream could hear the pause
         return None
@@ -65,7 +66,7 @@ def extra_wait(
 
 
 def stance_on(spans: SpanTracker, span: Span) -> AttemptActivity:
-    """Return what the live stream makes of the span, which tells the race whether it may hedge."""
+    """Return how the live stream has reacted to the span, which decides if a backup may answer."""
     stream = spans.stream
     if stream is None:
         return AttemptActivity.LISTENING
@@ -93,7 +94,7 @@ def is_sound_wordless(spans: SpanTracker, seconds: float) -> bool:
 
 
 def may_lose_words(spans: SpanTracker) -> bool:
-    """Whether dropping the ended spans would lose more than a noise that a stream declined."""
+    """Whether the ended spans may hold words, beyond any noise that the stream found empty."""
     for span in spans.ended:
         if span.unclaimed_voice() < SHORTEST_PHRASE:
             continue
@@ -105,7 +106,7 @@ def may_lose_words(spans: SpanTracker) -> bool:
 
 
 def has_stream_given(spans: SpanTracker, span: Span, text: str, held_text: str) -> bool:
-    """Whether the live stream did give `text` for the span after all, under times that misled.
+    """Whether the live stream already gave `text` for the span, though its times hid that.
 
     `held_text` is the text of the stream's finals that are being held back.
     """

@@ -28,7 +28,7 @@ class _SavedField(NamedTuple):
 
 
 class _OriginalOptions:
-    """What one plugin was set to at first. Every call that borrows the plugin shares this."""
+    """One plugin's options before any call changed them. All calls that borrow it share this."""
 
     def __init__(self) -> None:
         self.borrowers = WeakSet[object]()
@@ -79,7 +79,7 @@ class BorrowedOptions:
                     self._original.fields.setdefault((id(record), name), saved)
 
     def restore(self, update_options: Callable[..., object]) -> None:
-        """Undo the changes, unless another call still has the plugin. The last one undoes all."""
+        """Undo every call's changes, if this is the last call that is borrowing the plugin."""
         original = self._original
         original.borrowers.discard(self)
         if original.borrowers:
@@ -98,7 +98,7 @@ class BorrowedOptions:
             field.record[field.name] = field.value
 
     def _records(self) -> Iterator[_Fields]:
-        """Yield the places where a plugin keeps options: on itself, or in a plain record."""
+        """Yield the `__dict__` of the plugin, and of each dataclass or namespace that it holds."""
         yield vars(self._plugin)
         for member in vars(self._plugin).values():
             if dataclasses.is_dataclass(member) or isinstance(member, SimpleNamespace):

@@ -171,7 +171,8 @@ def _find_constructor(vendor: str, module: object, modality: Modality, model: st
 
 
 def _explain_missing_vendor(vendor: str) -> str:
-    # Only a package that LiveKit itself lists is advised, since anyone may register another.
+    # Advise installing a package only if LiveKit itself lists it, since anyone could publish a
+    # package under any other name.
     requirements = " ".join(requires("livekit-agents") or ())
     listed = re.findall(r"livekit-plugins-([\w-]+)", requirements)
     package = vendor.replace("_", "-")

@@ -1,7 +1,7 @@
 """One provider in one call's chain: its plugin, its identity and its options.
 
 A chain's entry is a `vendor/model` name, a factory function, or a plugin instance. The candidate
-hides the difference from the rest of the runtime, but it decides who owns the plugin:
+hides the difference from the rest of the runtime. The kind of entry decides who owns the plugin:
 
     Entry     Built by         May be shared  Closed by
     name      the supervisor   no             the supervisor
@@ -89,7 +89,7 @@ class Candidate:
 
         # What this call has seen of it
         self.sends_usage = False
-        """Whether the LLM has ended a reply with token counts, so that their lack is suspicious."""
+        """Whether the LLM has ever sent token counts, so that a reply without them may be cut."""
         self.silent_turns: set[str] = set()
         """The caller's turns that the LLM has answered with nothing, since its last output."""
         self.needs_single_stream = False
@@ -101,15 +101,15 @@ class Candidate:
 
         # Its language and other options
         self.own_language = single_language(spec.options.get("language")) if spec else None
-        """The language that the application, or the plugin's default, set it to."""
+        """The language that the application, or the plugin's default, set the provider to."""
         self.follows_language = spec is not None and not spec.has_own_language
-        """Whether it is set to the call's language, as a name with no language option is."""
+        """Whether the provider follows the call's language, as a name with no such option does."""
         self.speaks_language = True
         """False if it cannot serve in the call's language, and so is tried last."""
         self.is_update_target = False
-        """Whether the application's last `update_options` was for this provider, as the first."""
+        """Whether the application's last `update_options` was aimed at this provider."""
         self._language: LanguageCode | None = None
-        """The language that it was last given, which a borrowed plugin may not have yet."""
+        """The language that we last chose for it. A borrowed plugin may not have that yet."""
         self._borrowed: BorrowedOptions | None = None
         self._has_served = False
 
@@ -127,7 +127,7 @@ class Candidate:
 
     @property
     def repeatable(self) -> bool | None:
-        """Whether the application says that a request is safe to send twice. None if unsaid."""
+        """Whether the application says that a request is safe to send twice, or None if unset."""
         choice: bool | None = self._overrides.get("repeatable")
         return choice
 
@@ -194,7 +194,8 @@ class Candidate:
                 plugin, modality=self.modality, name=self.name, settings=settings
             )
         if self.plugin is not plugin:
-            # Scripted faults must not bench the provider for real calls that share a health store.
+            # Scripted faults get a health key of their own, so that they do not count against the
+            # provider in real calls that share the health store.
             self.key = _digest(self.key, "staging")
             self.account = None
 
@@ -335,7 +336,7 @@ class Candidate:
         return plugin.update_options(*arguments, **options)
 
     def follow_update(self, options: Mapping[str, Any]) -> None:
-        """Make a change of the supervisor's own, with the options that the plugin takes.
+        """Change options for the supervisor, leaving out any that the plugin does not take.
 
         If the plugin is a backup that the application owns, the change waits until it serves.
         """
@@ -381,7 +382,8 @@ class Candidate:
                 self.own_language = found or self.own_language
                 self._language = self.own_language
             elif found and found.language != self._language.language:
-                # It was built for another language, so its model or voice has fixed this one.
+                # We asked for one language and the plugin reports another, so its model or voice
+                # has a fixed language.
                 self.own_language = found
                 self._language = found
                 self.follows_language = False

@@ -32,7 +32,7 @@ class ConfiguredChains:
     """Whether the chains were given to `Supervisor(...)`, and not read from the settings."""
     spares: tuple[Modality, ...] = ()
     missing_keys: tuple[str, ...] = ()
-    """The environment variables for lack of which providers were left out of the spares."""
+    """The unset API key variables that caused providers to be left out of the spares."""
 
     @classmethod
     def from_settings(cls, settings: Settings) -> "ConfiguredChains":

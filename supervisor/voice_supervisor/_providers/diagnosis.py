@@ -1,7 +1,7 @@
 """The errors that an attempt can raise, and the diagnosis of any error as a kind of failure.
 
-The `Kind` of a failure decides whether the provider is asked again, and whether it is benched.
-`diagnose` takes the first of these that says anything:
+The `Kind` of a failure decides whether the provider is asked again, and whether it is *benched*,
+which means tried last for a while. `diagnose` takes the first of these that says anything:
 
 1. The kind that a `NoOutput` carries.
 2. The vendor's profile.
@@ -171,7 +171,8 @@ def _kind_by_code(codes: Sequence[str], profile: Vendor | None) -> Kind | None:
         for pattern, kind in table.items():
             if not fnmatch.filter(codes, pattern):
                 continue
-            # An error has both a code and a type, and any other kind says more than a rate limit.
+            # An error may match by both its code and its type. A rate limit is the least specific
+            # kind, so any other match is preferred.
             if kind is not Kind.RATE_LIMIT:
                 return kind
             found = kind
@@ -200,7 +201,7 @@ def _classify_exception(error: Exception) -> tuple[Kind, str]:
 
 
 def _classify_connection_error(error: Exception) -> tuple[Kind, str]:
-    """Go by the root cause, because the plugins call any unexpected error a connection error."""
+    """Classify by the root cause, since plugins call any unexpected error a connection error."""
     *_, root = secrets.causes(error, contexts=False)
 
     if isinstance(root, TypeError | ValueError) and (option := _UNKNOWN_OPTION.search(str(root))):

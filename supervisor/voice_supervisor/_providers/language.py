@@ -1,7 +1,7 @@
 """Works out a call's language, and keeps its STT and TTS backups set to it.
 
 A backup that listens or speaks in the wrong language is of no use. The language of a modality is
-the first of these that there is:
+the first of these that is set:
 
 1. The one that the application last gave to `update_options`.
 2. The one that was chosen for the call, in `Supervisor(language=...)` or the settings.
@@ -23,7 +23,10 @@ from .candidate import Candidate, single_language
 
 
 class CallLanguage:
-    """The language of one call. The provider pools keep it up to date, and notices follow it."""
+    """The language of one call, which the provider pools keep up to date.
+
+    The supervisor's own spoken messages, called notices, are in this language too.
+    """
 
     def __init__(self, chosen: str | None, log: BoundLogger) -> None:
         self._chosen = single_language(chosen)
@@ -54,7 +57,8 @@ class CallLanguage:
             return
         modality = chain[0].modality
 
-        # A switch was made on the old first choice, and a new one brings its own language.
+        # The application's last change of language was made on the old first choice. A new first
+        # choice brings its own language, so that change is forgotten.
         previous = self._chains.get(modality)
         if previous and previous[0] is not chain[0]:
             self._switched_to.pop(modality, None)
@@ -74,7 +78,7 @@ class CallLanguage:
         self.align()
 
     def align(self) -> None:
-        """Set each provider that follows the call's language, and mark those that lack it."""
+        """Give the call's language to each provider that follows it, and mark any that lack it."""
         for modality, chain in self._chains.items():
             built = [candidate for candidate in chain if candidate.plugin is not None]
             for candidate in built:
@@ -144,6 +148,6 @@ class CallLanguage:
         return own
 
     def _first_choice(self, modality: Modality) -> Candidate | None:
-        """Return the first provider that is built, or whose name says what language was meant."""
+        """Return the first provider that is built, or whose name has a language option."""
         chain = self._chains.get(modality, ())
         return next((each for each in chain if each.plugin is not None or each.own_language), None)

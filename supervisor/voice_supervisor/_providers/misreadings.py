@@ -13,7 +13,8 @@ from contextvars import ContextVar
 
 from .diagnosis import NoOutput
 
-# A voice is asked twice before it is changed, so a third request means that nobody did better.
+# A voice gets two tries before a backup does. So if it is asked a third time, no backup did better,
+# and its reading must stand.
 _MAX_MISREADINGS = 2
 
 _is_proofreading = ContextVar("voice_supervisor_is_proofreading", default=True)

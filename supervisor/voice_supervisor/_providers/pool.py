@@ -26,7 +26,7 @@ from .language import CallLanguage
 # The pause between tries to build a provider doubles from the first of these to the second.
 _FIRST_REBUILD_PAUSE_SECONDS = 2.0
 _MAX_REBUILD_PAUSE_SECONDS = 60.0
-# How long a caller, whom every built provider has failed, is kept waiting for one more to be built.
+# When every built provider has failed, the caller waits this long for another to be built.
 _URGENT_REBUILD_WAIT_SECONDS = 1.0
 # A plugin that hangs as it closes must not hold up the end of the call.
 _CLOSE_TIMEOUT_SECONDS = 3.0
@@ -104,7 +104,7 @@ class ProviderPool:
         self._warm_chain = chain
 
     def update_options(self, chain: Sequence[Candidate], *arguments: Any, **options: Any) -> Any:
-        """Apply the application's `update_options` to a chain, and return the first's result.
+        """Apply the application's `update_options` to a chain. Return the first provider's result.
 
         A language goes to every provider, and `model` to the first alone. Any other option goes to
         the first, and to the backups for which it means the same.
@@ -115,7 +115,7 @@ class ProviderPool:
             candidate.is_update_target = candidate is first
         result = first.update_for_application(*arguments, **options)
 
-        # A backup is there to be another model.
+        # `model` is not copied, since the point of a backup is to be a different model.
         shared = {name: value for name, value in options.items() if name != "model"}
         self._updates[first] = self._updates.get(first, {}) | shared
         for backup in backups:
@@ -131,7 +131,10 @@ class ProviderPool:
         return result
 
     async def rebuild_now(self) -> bool:
-        """Try the unbuilt providers at once, as the others have failed. True if one gets built."""
+        """Try at once to build the unbuilt providers, and return whether any was built.
+
+        This is called when all the other providers have failed.
+        """
         unbuilt = self._unbuilt
         if not unbuilt:
             return False

@@ -1,8 +1,8 @@
 """Decides whether a request to an LLM is *repeatable*, which means safe to send twice.
 
 An LLM may run tools inside `chat()`, as a LangGraph agent does, and nothing shows from outside that
-it has. A hedge or a retry could then book or pay twice. So a request is repeatable only if the
-application says so, or if both of these hold:
+it has. A retry, or a second request made because the first is late, could then book or pay twice.
+So a request is repeatable only if the application says so, or if both of these hold:
 
 - The plugin is known to do nothing but ask a model.
 - The request gives the vendor's server no tool that can change anything.
@@ -69,7 +69,7 @@ def _only_asks_a_model(plugin: object) -> bool:
 
 
 def _is_repeatable_class(plugin_class: type) -> bool:
-    """Whether a repeatable profile vouches for the code of this class's `chat()`."""
+    """Whether this class's `chat()` comes from a plugin whose profile is marked `repeatable`."""
     if issubclass(plugin_class, Repeatable):
         return True
 

@@ -15,7 +15,7 @@ from voice_supervisor_policies.text import is_pronounceable
 
 
 class ReplyReader:
-    """Reads the signs of life, and the ending, of one LLM reply.
+    """Detects that an LLM is still working on a reply (a *sign of life*), and how the reply ends.
 
     Subclass it for a vendor's protocol, and list the subclass in your profile's `readers`. Usually
     you set `method` and override `read`, which calls `note` for progress and `end` at the finish.
@@ -39,8 +39,8 @@ class ReplyReader:
     sees_the_end: bool = False
     """Whether a reply for which `end` was not called has been cut short.
 
-    Set it on reading an event that you recognise, since a stream's subclass may never call
-    `method`, and its every reply would then count as cut.
+    Set it only on reading an event that you recognise. A subclass of the stream may never call
+    `method`, and if this were always true, each of its replies would count as cut.
     """
     usage_is_an_end: ClassVar[bool] = False
     """Whether the vendor sends usage only after a whole reply, so that it stands in for `end`."""
@@ -60,7 +60,7 @@ class ReplyReader:
         self.watch(stream, self.method, self.read)
 
     def read(self, *arguments: Any) -> None:
-        """Examine one event. This gets the positional arguments of `method`, just before it."""
+        """Examine one event. This runs just before `method`, with its positional arguments."""
 
     def explain(self, error: APIError) -> None:
         """Add to the stream's error, in place, any status or body that the plugin left out."""

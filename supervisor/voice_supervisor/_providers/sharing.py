@@ -1,4 +1,4 @@
-"""Tells the supervisor's use of a plugin from anybody else's.
+"""Tells apart the supervisor's use of a plugin and anybody else's.
 
 The application may share a plugin, or its client, with a bare session, and may use it after the
 call. So what a profile changes in a plugin, such as turning its retries off, must take effect only
@@ -17,9 +17,9 @@ metrics_sink: ContextVar[tuple[Any, Callable[[Any], None]] | None] = ContextVar(
 )
 """Marks the current task as the supervisor's, and says where its provider's metrics go.
 
-Calls may share a plugin and so its events, but not the tasks that emit them. The value is the
-candidate that is being asked and a callback for its metrics, or None if the metrics are to be
-dropped. In anybody else's task, the variable is not set at all.
+Calls that share a plugin all receive its events, but each event is emitted in one call's task. The
+value is the candidate that is being asked and a callback for its metrics, or None if the metrics
+are to be dropped. In anybody else's task, the variable is not set at all.
 """
 
 # The plugins that only the supervisor uses, by their ids, since a plugin may not be hashable.

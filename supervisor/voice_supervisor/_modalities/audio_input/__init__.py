@@ -1,7 +1,8 @@
 """Keeps the caller's recent audio and finds the speech in it, for the STT and for realtime models.
 
 Both need to know what the caller has said that no provider has answered, and to play that audio to
-another provider. A position, here as in the spans, is the seconds of audio since the stream began.
+another provider. A *span* is one stretch of the caller's speech. A *position* is the seconds of
+audio since the stream began.
 
     caller_audio   Takes each frame and each event of the voice activity detector (VAD), and keeps
                    the replay buffer and the spans of speech up to date.

@@ -1,4 +1,7 @@
-"""Stores the caller's audio for replay, and turns the VAD's events into spans of speech."""
+"""Stores the caller's audio for replay, and turns the VAD's events into spans of speech.
+
+A *span* is one stretch of speech, and a *position* is the seconds of audio since the stream began.
+"""
 
 import math
 from collections.abc import Callable
@@ -36,14 +39,15 @@ class CallerAudio:
         """Whether a VAD is reporting its progress. None until its first event."""
         self.is_input_over = False
         self.ended_at = math.inf
-        """When the VAD had examined the last of the input."""
+        """When the VAD finished examining the input. It is infinite until then."""
         self.on_boundary: Callable[[], None] = lambda: None
         """Called when the caller has started or stopped speaking."""
         self.on_change: Callable[[], None] = lambda: None
-        """Called when the spans have changed in any other way that affects what is owed."""
+        """Called after any other change to the spans that affects which ones await a transcript."""
         self._span_start = 0.0
         self._voiced_to = 0.0
-        # Where a new VAD stream took over, until it has shown whether the caller is speaking.
+        # The position at which a new VAD stream took over. It is cleared once that stream has shown
+        # whether the caller is speaking.
         self._vad_changed_from: float | None = None
         self._background_level = math.inf
 
@@ -123,10 +127,10 @@ class CallerAudio:
 
         spans = self.spans
         if spans.speaking and self.is_vad_position_known:
-            # It must hear some of the speech in progress, or it could not end it.
+            # The new stream must hear some of the speech in progress, or it could not end it.
             start = min(start, self._voiced_to - _PADDING)
         elif spans.last_ended and not spans.speaking:
-            # It must hear none of the speech that has ended, or it would report that again.
+            # The new stream must hear no speech that has ended, or it would report that again.
             start = max(start, spans.last_ended.end)
 
         self.examined_to = max(self.replay_buffer.start, start)
@@ -159,7 +163,7 @@ class CallerAudio:
         self.replay_buffer.discard_before(self.spans.replay_from)
 
     def _split(self, *, is_flushed: bool) -> None:
-        """Start a new span here. To the session the caller speaks on, so it is no boundary."""
+        """Start a new span here, without telling the owner that speech has stopped or started."""
         self.spans.split(self.position, now(), is_flushed=is_flushed)
         self._span_start = self.position
         self.on_change()

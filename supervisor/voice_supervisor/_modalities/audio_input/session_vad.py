@@ -40,12 +40,12 @@ class SessionVad:
 
     @property
     def is_settled(self) -> bool:
-        """Whether it has heard enough quiet in our audio to take over from a stream of our own."""
+        """Whether the session's VAD has heard enough quiet in our audio to replace our stream."""
         return self._quiet_seconds >= _SETTLED_AFTER
 
     @property
     def backlog(self) -> float:
-        """The seconds of our audio that it has yet to examine. Negative if it is ahead of us."""
+        """The seconds of our audio that the session's VAD has yet to examine. Negative if ahead."""
         return self._unexamined_seconds - duration_of(self._unmatched)
 
     @property
@@ -55,13 +55,14 @@ class SessionVad:
     def share(self, listener: Callable[[vad.VADEvent], None]) -> VadOutcome:
         """Pass each of the VAD's events to `listener`, until the future that is returned ends."""
         self._sharing = asyncio.get_running_loop().create_future()
-        # Called from the stream's own task, since another hop for every window would show in CPU.
+        # The listener is called from the VAD stream's own task, since waking another task for every
+        # window of audio would cost noticeable CPU.
         context = copy_context()
         self._listener = lambda event: context.run(listener, event)
         return self._sharing
 
     def match(self, frame: rtc.AudioFrame) -> None:
-        """Check a frame of the STT's against the VAD's input, which gets each a moment earlier."""
+        """Stop sharing unless this STT frame is the one that the VAD got a moment earlier."""
         is_next = self._unmatched and self._unmatched[0] is frame
         if not is_next:
             self.stop_sharing()
@@ -88,7 +89,8 @@ class SessionVad:
     def _on_event(self, event: vad.VADEvent) -> None:
         if event.type == vad.VADEventType.INFERENCE_DONE:
             seconds = duration_of(event.frames)
-            # It also examines what it was given before we began to count.
+            # The VAD also examines audio from before the tap began, so the count is kept from going
+            # below zero.
             self._unexamined_seconds = max(0.0, self._unexamined_seconds - seconds)
             self._quiet_seconds += seconds
         if event.speaking or event.raw_accumulated_speech:
@@ -99,5 +101,6 @@ class SessionVad:
         if sharing := self._active_sharing:
             try:
                 self._listener(event)
-            except Exception as error:  # it is ours, so it must not break the session's VAD
+            # The listener is our code, so its errors must not break the session's VAD.
+            except Exception as error:
                 sharing.set_exception(error)

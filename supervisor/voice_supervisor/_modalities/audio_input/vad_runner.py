@@ -1,7 +1,7 @@
 """Keeps a VAD stream running on the caller's audio, and replaces one that raises or freezes.
 
-Without a voice activity detector (VAD) there are no spans, so nothing would show that an STT had
-missed some speech. The runner is always in one of three states:
+A voice activity detector (VAD) cuts the audio into *spans* of speech. Without those, nothing would
+show that an STT had missed some speech. The runner is always in one of three states:
 
     State    Source of events       Event                                       Next
     -------  ---------------------  ------------------------------------------  -------
@@ -52,7 +52,7 @@ class VadRunner:
         `on_break` is called before each retry, and as soon as `error` is set.
         """
         self.error: Exception | None = None
-        """The last failure, for as long as replacing the stream has not helped."""
+        """The last failure, once several have come in a row. None again when a stream works."""
         self._model = model
         self._audio = audio
         self._streams = streams
@@ -193,7 +193,8 @@ class VadRunner:
             done, _ = await asyncio.wait([outcome], timeout=_CHECK_INTERVAL)
             if done:
                 return await outcome
-            # It must be seen twice in one place, since a busy event loop also leaves a backlog.
+            # The VAD must be stuck at the same position for two checks, since a busy event loop
+            # also leaves a backlog.
             if self._audio.examined_to == stuck_at:
                 return TimeoutError("the VAD has stopped examining audio")
             stuck_at = self._audio.examined_to if self._may_be_frozen else None
@@ -208,6 +209,7 @@ class VadRunner:
             return False
         if self._reports_progress:
             return True
-        # A VAD that has sent no event may report only speech, so it is never given up on for that.
+        # A VAD that has sent no event may be of a kind that reports only speech. So it is replaced
+        # a few times, but never often enough to be declared down.
         has_sent_nothing = self._audio.is_vad_position_known is None
         return has_sent_nothing and self._failures < _MAX_FAILURES - 1

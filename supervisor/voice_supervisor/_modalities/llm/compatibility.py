@@ -1,7 +1,8 @@
 """Finds the tools and options of a request that a backup LLM cannot handle.
 
-A request is written for the chain's first choice. A backup that lacks part of it is never used as
-a hedge. After a failure it is asked without the missing tools, but a missing option rules it out.
+A request is written for the chain's first choice. A backup that lacks one of its tools or options
+is never used as a hedge, which is a request that is started because another is late. After a
+failure, a backup is asked without the tools that it lacks, but a missing option rules it out.
 """
 
 import inspect
@@ -24,7 +25,8 @@ def missing_tools(
 ) -> list[llm.Tool]:
     """Return the tools that the `first` choice's vendor runs itself, and `candidate` cannot.
 
-    Web search is such a tool. Only the same LiveKit plugin as the first choice is taken to have it.
+    Web search is such a tool. A backup is assumed to have it only if the backup uses the same
+    LiveKit plugin class as the first choice.
     """
     plugin_class = type(unwrap(candidate.plugin))
     is_same_class = plugin_class is type(unwrap(first.plugin))

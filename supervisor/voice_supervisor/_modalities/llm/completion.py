@@ -1,8 +1,8 @@
 """Serves one `chat()` request through all its attempts. This is the LLM's side of the race.
 
 The race decides which providers to ask, and when. It calls `Completion.attempt` for each, and
-`Completion.accept` with the output of the one that leads. The text that has been passed on is the
-cursor: a later attempt is asked only for the rest of it. An attempt ends in one of four ways:
+`Completion.accept` with the output of the one that leads. Once some text has been passed on, a
+later attempt is asked only for the rest of the reply. An attempt ends in one of four ways:
 
     The response                        The attempt
     has sound output                    reports it and returns
@@ -12,8 +12,10 @@ cursor: a later attempt is asked only for the rest of it. An attempt ends in one
 
 Two invariants hold:
 
-- A check never loses a turn. The caller gets the doubted response unless a model does better.
-- An attempt that runs as a standby changes nothing here until the race admits it.
+- A check never loses a turn. The race keeps a doubted response *in reserve*, and the caller gets
+  that response unless a model does better.
+- A *standby* is an attempt that is started before it is needed. It changes nothing here until the
+  race *admits* it, which means that its answer is now wanted.
 """
 
 import math
@@ -78,15 +80,15 @@ class Completion(Work[ChunkBatch]):
         self._said = StringIO()
         self._has_passed_tool_call = False
         self._pending_defect: Kind | None = None
-        """What is wrong with the response that the race holds in reserve, until output passes."""
+        """The defect of the response that the race holds in reserve, until output is accepted."""
         self._abandoned_for: Kind | None = None
-        """The defect for which a response was left unread, because too much of it was held."""
+        """The defect for which we stopped reading a response, because the checks held too much."""
         self._asked_from_start: set[Candidate] = set()
         """Models that added nothing when asked for the rest, and so get the original request."""
         self._silent_models: set[Candidate] = set()
         """Models that have answered this request with nothing."""
         self._awaiting_usage: set[ResponseBuffer] = set()
-        """Responses that are whole except for their token counts, which are not worth a hedge."""
+        """Responses that lack only their token counts, which are not worth starting a backup."""
 
         self._running = RunningAttempts()
         self._shortener = HistoryShortener(
@@ -149,7 +151,7 @@ class Completion(Work[ChunkBatch]):
             self._origins,
             report,
             arguments=self._request.arguments,
-            # Where nobody could do better, a model's "..." is not worth a lost turn.
+            # With no backup to ask, failing a model for answering "..." would only lose the turn.
             accepts_punctuation=len(self._chain.built) == 1,
         )
 
@@ -193,11 +195,13 @@ class Completion(Work[ChunkBatch]):
                     await report.wait_until_admitted()
                     self._origins.mark_out_of_sync(candidate)
                     is_refusal = self._record_refusal(candidate, error)
-                    # A first refusal fails the attempt, so that others get the whole history first.
+                    # A refusal of the whole history fails the attempt, so that the other models are
+                    # offered the whole history before this one is sent a shorter version.
                     may_retry = is_refusal and was_shortened
                     if not (may_retry and self._shortener.history_for(candidate)):
                         raise
-                report.is_timed = False  # its wait will span more than one request
+                # This attempt now makes more than one request, so its latency is not learned.
+                report.is_timed = False
 
     # One request to one model
 
@@ -228,7 +232,7 @@ class Completion(Work[ChunkBatch]):
         defect = defect or self._duplicate_calls.find_defect(response)
         if defect:
             self._pending_defect = self._pending_defect or defect.kind
-            raise UnconfirmedOutput(defect.kind, defect.cause, response.original())
+            raise UnconfirmedOutput(defect.kind, defect.cause, response.release_all())
 
         has_nothing_new = not (response.has_output or response.checks.removed_kind)
         is_worth_starting_over = has_nothing_new and (response.has_words or self._pending_defect)
@@ -243,7 +247,8 @@ class Completion(Work[ChunkBatch]):
         """Whether a model that adds nothing to `said` may then be sent the original request."""
         if not (said.strip() and self.is_repeatable(candidate)):
             return False
-        # Where the cut is only a guess, a second telling would spoil a reply that is whole.
+        # If we only guessed that the reply was cut, it may be whole, and starting over could make
+        # the caller hear it twice.
         return candidate not in self._asked_from_start and self._pending_defect is not Kind.CUT
 
     def _new_buffer(self, candidate: Candidate, said: str, *, needs_words: bool) -> ResponseBuffer:
@@ -262,16 +267,18 @@ class Completion(Work[ChunkBatch]):
             tool_choice,
             checks_tool_calls=may_ask_again,
             needs_words=needs_words,
-            # The response in reserve would have its markup read aloud, which is worse.
+            # Passing on a call to an unknown tool is better than using the response in reserve,
+            # whose markup would be read aloud.
             accepts_unknown_tool=self._pending_defect is Kind.TOOL_MARKUP,
         )
 
     def _checks_for(self, candidate: Candidate, *, may_ask_again: bool) -> set[OutputCheck]:
         checks = set(self._request.checks)
-        if not may_ask_again:  # nothing is gained by holding its text back
+        if not may_ask_again:  # the response cannot be replaced, so holding its text is no use
             checks -= {"loop", "filler"}
-        # Only part of an abandoned response is in reserve. So the same defect must pass this time,
-        # unless another model may yet do better.
+        # When we stopped reading a response, only part of it went into reserve. So the check that
+        # stopped it is skipped this time, to get a whole reply, unless another model is still
+        # running and may do better.
         if self._abandoned_for and not self._running.other_than(candidate):
             checks = {check for check in checks if check != self._abandoned_for.value}
         return checks
@@ -296,7 +303,7 @@ class Completion(Work[ChunkBatch]):
         rest = response.remainder()
         if response.has_output and any(chunk.has_response() for chunk in rest.chunks):
             report.output(rest)
-        elif response.has_output:  # it leads, and all that is left is its usage
+        elif response.has_output:  # this attempt already leads, and the rest has no text or call
             self.accept(rest)
         elif self._pending_defect is Kind.LOOP and response.has_words:
             report.output(rest)  # this model's version of the reply ends before the loop
@@ -364,12 +371,12 @@ class Completion(Work[ChunkBatch]):
         if self._duplicate_calls.should_hold(response):
             return True
         if self._slow_replies.should_hold(response):
-            self.notify_changed()  # `need` reports the stall
+            self.notify_changed()  # `progress` reports the stall
             return True
         return False
 
     def _has_caller_waited(self, response: ResponseBuffer) -> bool:
-        """Whether the caller has had all the silence that a possible loop is worth."""
+        """Whether the caller has had the longest silence allowed for holding a possible loop."""
         since = response.began_at if response.taken_at is None else response.taken_at
         return now() >= max(since, self._notices.reply_ends_at) + _MAX_SILENCE_FOR_LOOP_SECONDS
 

@@ -62,7 +62,7 @@ async def ask_control_question(
         origins.mark_out_of_sync(candidate)
         streams.close(stream)
 
-    if not reader.is_filtered:  # a refusal is an answer
+    if not reader.is_filtered:  # a refusal shows that the model works
         raise NoOutput(Kind.MISS, "empty completion")
 
 
@@ -73,7 +73,9 @@ def count_silent_turn(candidate: Candidate, items: Sequence[llm.ChatItem]) -> bo
         return False  # only silence to the caller's own words counts
 
     if len(candidate.silent_turns) < LONG_SILENCE_TURNS:
-        # A turn is known by what came before it, since LiveKit may ask early and then ask again.
+        # LiveKit may ask for a reply early, and ask again when the caller has finished. Both
+        # requests must count as one turn, so a turn is identified by the item before the caller's
+        # message.
         turn_id = dialogue[-2].id if len(dialogue) > 1 else ""
         candidate.silent_turns.add(turn_id)
     return len(candidate.silent_turns) >= LONG_SILENCE_TURNS

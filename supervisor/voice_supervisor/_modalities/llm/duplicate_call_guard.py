@@ -2,8 +2,8 @@
 
 A backup that is shown another model's tool call and its result may make that call again, and so
 book or pay twice. Such a response has a defect, and the model that made the first call is waited
-for, or retried. The duplicate may follow some words, so a hedge's output is held while that model
-is still running, until the hedge's whole response has been read.
+for, or retried. The duplicate may follow some words. So while that model is still running, a
+backup's output is held until the backup's whole response has been read.
 """
 
 from collections.abc import Sequence, Set
@@ -55,8 +55,8 @@ class DuplicateCallGuard:
     def find_defect(self, response: ResponseBuffer) -> ResponseDefect | None:
         """Return a defect if the response repeats a call that a bare session would not repeat.
 
-        A model may repeat a call of its own. That does not hold once it has been silent, because
-        a bare session would not have asked it again.
+        A model may repeat a call of its own, unless it has already answered this request with
+        nothing. A bare session would have accepted that silence, and never asked the model again.
         """
         for call in response.calls:
             authors = {

@@ -1,8 +1,8 @@
 """Decides what `Completion` does with a response that ended properly but gave no output.
 
 The rules are in the `silence` policy. This module gathers the facts for them, and turns the verdict
-into an error for the race. As there, a verdict of None means that the silence is right, and
-`Kind.MISS` that it may be.
+into an error for the race. A verdict of None means that the model was right to say nothing.
+`Kind.MISS` means that it may have been right, and any other kind is a failure.
 """
 
 from collections.abc import Sequence
@@ -61,7 +61,7 @@ def error_for(kind: Kind, response: ResponseBuffer, items: Sequence[llm.ChatItem
     may_be_right = removed is Kind.REASONING and history.turn_so_far(items).has_begun
 
     if removed and has_content_in_markup and not may_be_right:
-        original = response.original()
+        original = response.release_all()
         if removed is Kind.REASONING:
             original = replace(original, without_reasoning=response.remainder().chunks)
         return UnconfirmedOutput(removed, CAUSES[removed], original)

@@ -23,7 +23,7 @@ from .provenance import HistoryProvenance
 # Nine letters and digits is the strictest form of tool call id that any vendor asks for.
 _CALL_ID_LENGTH = 9
 
-# `PreambleFilter` recognises a model that reads these back, by their first words.
+# A model may read one of these requests back. `PreambleFilter` detects that by their first words.
 _CUT_MID_SENTENCE = (
     "(Your last message was cut off. Write the rest of it, beginning with its last words: "
     '"{tail}". Do not start again, apologise or mention this.)'

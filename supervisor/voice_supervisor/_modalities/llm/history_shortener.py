@@ -1,8 +1,9 @@
 """Makes shorter histories for an LLM that has refused the whole one.
 
 A model refuses a history because it is too long, or because a content filter objects to part of it.
-Every later turn would be refused in the same way, so the model is asked again with less. That
-happens only once no model has served the whole history, and holds for one model and one request.
+Every later turn would be refused in the same way, so the model is asked again with less. A shorter
+history is sent only after no model has served the whole one, and it applies to one model and one
+request.
 """
 
 from collections import deque
@@ -27,7 +28,7 @@ _Items = Sequence[llm.ChatItem]
 
 
 class ShortenedHistory(NamedTuple):
-    """A history with some items left out, and the kind of refusal that it answers."""
+    """A history with some items left out, and the kind of refusal that led to that."""
 
     items: _Items
     cause: Kind
@@ -106,7 +107,8 @@ def _histories_without_suspects(items: _Items) -> Iterator[ShortenedHistory]:
     if len(suspects) > 1:
         yield ShortenedHistory(_without(items, set(suspects)), Kind.FILTERED, len(suspects))
 
-    # The agent's own words may be the cause, so last of all drop everything up to the next turn.
+    # The agent's own words may be the cause. So the last version drops everything, except the
+    # instructions, before the caller's turn that follows the last suspect.
     later_indexes = range(suspects[-1] + 1, len(items))
     next_turn = next(n for n in later_indexes if is_message_from(items[n], "user"))
     kept = _keep_from(items, next_turn)
@@ -116,7 +118,10 @@ def _histories_without_suspects(items: _Items) -> Iterator[ShortenedHistory]:
 
 
 def _unanswered_indexes(items: _Items) -> list[int]:
-    """Find the caller's messages and tools' results after which the caller was next to speak."""
+    """Return the indexes of caller messages and tool results that the agent left unanswered.
+
+    An item is unanswered if the caller spoke again before the agent responded to it.
+    """
     unanswered: list[int] = []
     waiting: list[int] = []
     for index, item in enumerate(items):
@@ -125,7 +130,7 @@ def _unanswered_indexes(items: _Items) -> list[int]:
             waiting = [index]
         elif item.type == "function_call_output":
             waiting.append(index)
-        elif item.type == "function_call":  # it answers the caller, but not another tool's result
+        elif item.type == "function_call":  # a call answers the caller, but not a tool's result
             waiting = [n for n in waiting if items[n].type == "function_call_output"]
         elif is_message_from(item, "assistant"):
             waiting = []

@@ -54,18 +54,19 @@ class HistoryProvenance:
         self._is_in_sync[candidate] = True
 
     def author_of(self, call_id: str) -> Candidate | None:
-        """Return the provider that made a tool call, if it was made during this call."""
+        """Return the provider that made a tool call, or None if no output of ours included it."""
         return self._call_authors.get(call_id)
 
     def is_foreign_field(self, field: str, candidate: Candidate) -> bool:
-        """Whether this key of an item's `extra` must be kept from the provider."""
+        """Whether this key of an item's `extra` must be removed before the provider is sent it."""
         authors = self._field_authors.get(field, ())
         if any(_is_same_model(author, candidate) for author in authors):
             return False
         if authors and all(author.host != candidate.host for author in authors):
             return True
 
-        # Its author is unknown, or shares a gateway with this provider, so go by the field's name.
+        # The field's author is unknown, or shares a gateway with this provider, so the field's name
+        # decides.
         is_private = any(field in profile.private_fields for profile in profiles())
         return is_private and field not in _identity(candidate)
 

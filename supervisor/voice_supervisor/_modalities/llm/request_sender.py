@@ -29,7 +29,10 @@ class RequestSender:
         shortener: HistoryShortener,
     ) -> None:
         self.asked: set[Candidate] = set()
-        """The providers that have been sent the request, except for standbys never admitted."""
+        """The providers that have been sent the request.
+
+        A standby, which is asked ahead of need, is added only once the race wants its answer.
+        """
         self._chain = context.chain
         self._log = context.log
         self._request = request

@@ -1,8 +1,17 @@
 """Sorts the chunks of one LLM response into those that are ready to pass on and those that wait.
 
-The first attempt to give output wins the race, and output cannot be taken back. So a chunk becomes
-ready only when real progress arrives: words, their punctuation, or an acceptable tool call. White
-space, filler, usage and a bad tool call wait, in order, and go out ahead of the next progress.
+The first attempt to give output wins the race, and output cannot be taken back. So chunks wait, in
+order, until one arrives that is worth winning with. This module applies three tests to a chunk:
+
+- It is *progress* if its text, after the checks, has words, their punctuation, or varied marks.
+- It is *output* if it is progress or has a tool call. Such a chunk becomes ready, with all those
+  waiting before it, unless something is wrong with the response's use of tools.
+- It is a *sign of life* if it is progress, or has words that the checks held back or removed. A
+  sign of life wins nothing, and only stops the race from treating the model as stalled.
+
+Text that is not progress is *filler*. That means white space or repeated marks such as "-----", and
+never a spoken "um". A model is *padding* when it was asked to continue a reply that ends in a whole
+sentence, and writes a long run with no words.
 """
 
 from collections.abc import Sequence
@@ -20,7 +29,8 @@ from voice_supervisor_policies.writing_pace import WritingPace
 from . import tool_calls
 from .text_checks import CAUSES, TextChecks
 
-# Once this many chunks are waiting, further filler is dropped, so that it cannot fill memory.
+# Once this many chunks are waiting, further ones are dropped unless they are output or carry usage.
+# This keeps endless filler from using up memory.
 _MAX_HELD_CHUNKS = 4096
 _TOOL_REQUIRED = "answered in prose where a tool was required"
 
@@ -32,7 +42,11 @@ class ChunkBatch:
     candidate: Candidate
     chunks: Sequence[llm.ChatChunk]
     without_reasoning: Sequence[llm.ChatChunk] | None = None
-    """For a response of nothing but reasoning, what to pass on if silence proves to be right."""
+    """The same chunks without the reasoning, for a response that held nothing else.
+
+    They are passed on in place of `chunks` if another model has answered the request with nothing,
+    which suggests that this model meant to say nothing too.
+    """
 
 
 class ResponseDefect(NamedTuple):
@@ -44,7 +58,7 @@ class ResponseDefect(NamedTuple):
 
 
 class ResponseBuffer:
-    """One model's response as it streams in. `original` recovers whatever has been held back."""
+    """Holds the chunks of one model's response as it streams in, until they are taken."""
 
     def __init__(
         self,
@@ -65,8 +79,8 @@ class ResponseBuffer:
             tools: The tools that the request offers.
             tool_choice: The request's `tool_choice`, if it has one.
             checks_tool_calls: Whether a bad or missing tool call is a defect.
-            needs_words: Whether output must begin with new words, so that a model that repeats
-                what was said and adds a full stop has given none.
+            needs_words: Whether output must begin with new words. If so, a model that only repeats
+                what was said and adds a full stop has given no output.
             accepts_unknown_tool: Whether to pass on a call to an unknown tool, for LiveKit to
                 correct.
         """
@@ -82,7 +96,7 @@ class ResponseBuffer:
         self.is_after_sentence = False
         """Whether the latest text to pass the checks ended a sentence."""
         self.began_at = now()
-        """When its first words came, or until then when it was asked for."""
+        """When the model's first words came. Until they do, when the buffer was created."""
         self.taken_at: float | None = None
         """When output was last taken to be passed on."""
 
@@ -95,7 +109,7 @@ class ResponseBuffer:
         self._needs_call = checks_tool_calls and bool(tools) and is_call_required
 
         self._tool_problem: str | None = None
-        """What is wrong with the response's use of tools. While it is set, nothing gets ready."""
+        """What is wrong with the response's use of tools. While it is set, every chunk waits."""
         self._has_accepted_call = False
         self._ready: list[llm.ChatChunk] = []
         self._held: list[llm.ChatChunk] = []
@@ -108,11 +122,14 @@ class ResponseBuffer:
 
     @property
     def has_nothing_to_add(self) -> bool:
-        """Whether the model was asked to go on from a whole sentence, and gives only filler."""
+        """Whether the model is padding, has given no output, and has no problem with its tools."""
         return self.checks.is_padding and not (self.has_output or self._tool_problem)
 
     def add(self, chunk: llm.ChatChunk) -> bool:
-        """Check and buffer the next chunk. Return whether it is a sign of life."""
+        """Check and buffer the next chunk. Return whether its text is a sign of life.
+
+        A chunk with only a tool call returns False. The race learns of an accepted call as output.
+        """
         calls = chunk.delta.tool_calls if chunk.delta else []
         text = (chunk.delta.content or "") if chunk.delta else ""
         self._request_id = chunk.id
@@ -147,7 +164,8 @@ class ResponseBuffer:
 
         if self._tool_problem:
             return ResponseDefect(Kind.BAD_SAMPLE, self._tool_problem)
-        # A real tool call makes up for any defect in the text.
+        # Defects in the text are ignored once the model has made any tool call, good or bad. A bad
+        # call that was not accepted has been reported above.
         kind = None if self.calls else self.checks.defect
         return ResponseDefect(kind, CAUSES[kind]) if kind else None
 
@@ -162,8 +180,12 @@ class ResponseBuffer:
         """Return every chunk that has not been taken, without the text that the checks withhold."""
         return ChunkBatch(self.candidate, [*self._ready, *self._held])
 
-    def original(self) -> ChunkBatch:
-        """Return every chunk that has not been taken, and then the text that was withheld."""
+    def release_all(self) -> ChunkBatch:
+        """Return `remainder()`, followed by the looping text or markup that the checks withheld.
+
+        The caller hears this batch if no model does better. Chunks that were already taken are not
+        in it. Call this only once, since it empties the loop check of its held text.
+        """
         chunks = [*self._ready, *self._held]
         if withheld := self.checks.release_withheld():
             chunks.append(self._text_chunk(withheld))
@@ -177,8 +199,10 @@ class ResponseBuffer:
         problems = [tool_calls.find_problem(call, self._tools, self._tool_choice) for call in calls]
 
         if self._has_accepted_call:
-            # It is too late to ask again, but the model has a next step. So only a call that would
-            # run on half a value is dropped.
+            # An earlier call was accepted, so it is too late to ask again. Bad calls are passed on,
+            # and the model hears of their errors when LiveKit sends it the tools' results. Only a
+            # call whose arguments stop inside a string is dropped, because LiveKit would close the
+            # string and run the tool on, say, half an address.
             pairs = zip(calls, problems, strict=True)
             return [call for call, problem in pairs if problem != tool_calls.CUT_IN_A_VALUE]
 
@@ -193,10 +217,14 @@ class ResponseBuffer:
         return calls
 
     def _can_accept(self, problems: list[str | None]) -> bool:
-        """Whether to pass these calls on. LiveKit tells the model of a bad one at its next step."""
+        """Whether to pass on the calls of one chunk, given the problem with each.
+
+        A bad call may pass, since LiveKit sends the model an error as that call's result.
+        """
         if None in problems:  # one of them is good
             return True
-        # If words have been passed on, asking again would put them before the call in the history.
+        # After words have been passed on, a call to an unknown tool is left for LiveKit to correct.
+        # If we asked again, those words would come before the call in the history.
         may_pass_unknown = self.has_output or self._accepts_unknown_tool
         return may_pass_unknown and tool_calls.UNKNOWN_TOOL in problems
 

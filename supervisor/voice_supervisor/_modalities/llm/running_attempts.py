@@ -28,6 +28,9 @@ class RunningAttempts:
             del self._attempts[report]
 
     def other_than(self, candidate: Candidate) -> set[Candidate]:
-        """Return the other models that are running. Standbys are left out, as nobody reads them."""
+        """Return the other models that are running.
+
+        Standbys are left out. Those were started ahead of need, and nobody is reading them yet.
+        """
         running = {model for report, model in self._attempts.items() if not report.is_standby}
         return running - {candidate}

@@ -21,7 +21,7 @@ from voice_supervisor._providers.candidate import Candidate
 
 from .response_buffer import ResponseBuffer
 
-# The silence that the caller has had before a slow reply is a stall, as for any other stall.
+# A slow reply counts as a stall once the caller has had this much silence, as a paused one does.
 _STALL_SILENCE_SECONDS = 3.0
 # After this, held words pass whether or not a backup has proved quicker.
 _MAX_HOLD_SECONDS = 3.0
@@ -53,7 +53,7 @@ class SlowReplyMonitor:
         self._began_at = now()
         self._held_since = 0.0
         self._challengers: set[Candidate] = set()
-        """The models that could take over when the hold began."""
+        """The models that were able to take over at the moment when the hold began."""
 
     def should_hold(self, response: ResponseBuffer) -> bool:
         """Whether the response's output must wait. Call this whenever it has output ready."""
@@ -74,7 +74,7 @@ class SlowReplyMonitor:
         return False
 
     def record_end(self, response: ResponseBuffer) -> None:
-        """Record that a response has ended. A model that wrote it quickly stops being slow."""
+        """Record that a response has ended. If it came quickly, its model is no longer slow."""
         if response is self.stalled:
             self._end_hold(response)
         if response.candidate in self._slow_writers and response.pace.is_quick:
@@ -83,7 +83,8 @@ class SlowReplyMonitor:
     def _end_hold(self, response: ResponseBuffer) -> None:
         self.stalled = None
 
-        # Backups that have had their chance, or have failed, are not raced again at every turn.
+        # Backups that had time to overtake and did not, or that have failed, are marked as slow
+        # too, so that they are not raced again at every turn.
         are_all_down = not self._possible_hedges(response.candidate)
         if are_all_down or now() >= self._held_since + _FAIR_TRIAL_SECONDS:
             self._slow_writers |= self._challengers

@@ -30,7 +30,8 @@ _USAGE_WAIT_SECONDS = 2.0
 ChunkHandler = Callable[[llm.ChatChunk, ResponseBuffer, AttemptReporter[ChunkBatch], float], bool]
 """Adds a chunk to the response, and returns whether to keep reading.
 
-Its last argument is the seconds for which a pause after a sentence may be an unseen search.
+Its last argument is the seconds for which the model may pause after a sentence and still count as
+alive, because it may be running a web search.
 """
 
 
@@ -60,7 +61,9 @@ class StreamConsumer:
     ) -> ResponseDefect | None:
         """Read and close the stream. Return the response's defect, or raise if the provider fails.
 
-        A standby's stream is left unread until the race admits it. `on_admitted` is called then.
+        A standby is an attempt that was started ahead of need. Its stream is left unread until the
+        race admits it, which means that its answer is wanted. `on_admitted` is called at that
+        point, or at once for any other attempt.
         """
         response = self._response
         report = self._report
@@ -109,7 +112,8 @@ class StreamConsumer:
             return defect
         if reader.tool_calls_begun > len(response.calls):
             return ResponseDefect(Kind.BAD_SAMPLE, "a tool call was cut short")
-        # This is a guess, so it is only a defect: the reply stands unless a model adds to it.
+        # Missing usage only suggests a cut, so this is a defect and not a failure. The reply stands
+        # unless a model adds to it.
         if lacks_usage and response.candidate.sends_usage and not reader.sees_the_end:
             return ResponseDefect(Kind.CUT, "the stream ended early")
         return None

@@ -7,7 +7,8 @@ Each check is a policy of its own. The text passes through four of them in order
 3. `ContinuationJoiner` drops what a continuation repeats of the words already said.
 4. `LoopDetector` holds back a phrase that comes over and over.
 
-A fifth, `FillerDetector`, changes nothing, and only says whether the text is progress.
+A fifth, `FillerDetector`, changes nothing. It tells *progress*, such as words and their
+punctuation, from *filler*, which is white space or repeated marks such as "-----".
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -89,7 +90,7 @@ class TextChecks:
 
     @property
     def is_in_markup(self) -> bool:
-        """Whether the model is writing markup, or words that wait for a real tool call."""
+        """Whether the model is inside markup, or wrote a tool call as text and has not made it."""
         return self._markup.defect is not None
 
     @property

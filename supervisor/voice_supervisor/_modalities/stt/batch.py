@@ -1,7 +1,8 @@
 """Has one provider transcribe a finished piece of audio, for a race or a control question.
 
-It also has what the STT's two kinds of race share: how long a request should take, and the doubtful
-answers that an attempt may raise.
+A *control question* tests a provider with audio that is known to hold words. This module also has
+what `SpanWork` and `RecognizeWork` share: an estimate of how long a request should take, and the
+errors for a transcript that is empty or repeats itself.
 """
 
 import math
@@ -60,7 +61,8 @@ async def try_recognize(
             audio, language=language, conn_options=options
         )
     except Exception as error:
-        # Its model may be one that only streams, but a refused account is not asked twice.
+        # A streaming provider's model may not support `recognize`, so a stream is tried next. That
+        # is pointless if the vendor has refused the account.
         kind = diagnose(error, candidate.profile).failure.kind
         if not candidate.streams or kind in _ACCOUNT_REFUSALS:
             raise
@@ -76,7 +78,7 @@ def weight_of(seconds: float) -> float:
 def hold_metrics(candidate: Candidate) -> list[Any]:
     """Collect this task's metrics in the list that is returned, and keep them from the session.
 
-    It is for a request that a session without a supervisor would not have made.
+    Use this for a request that a session without a supervisor would not have made.
     """
     held: list[Any] = []
     metrics_sink.set((candidate, held.append))

@@ -6,7 +6,7 @@ streams may be deaf while its requests work.
 
 A provider with no backup has nothing to gain from a quick verdict, and a wrong one would ask the
 caller to repeat a noise. So it has until its deadline, and an empty answer counts against it only
-if the phrase was the caller's own.
+if the phrase that was played is a recording of the caller.
 """
 
 import asyncio
@@ -31,9 +31,11 @@ from .batch import empty_transcript, transcribe, try_recognize
 from .events import END, FINAL, text_of
 from .stream_replay import replay
 
-_INTO_THE_PAUSE = 0.25  # seconds past the phrase that interim words must reach to count as a final
+# Interim words count as a final if they reach this many seconds past the end of the phrase.
+_INTO_THE_PAUSE = 0.25
 _MIN_FINAL_WAIT = 0.85  # seconds after a stream's end of speech, however short `HEDGE_AFTER` is
-_MIN_PATIENCE = 1.2  # seconds. A learned latency leaves out the time that it takes to connect
+# A fresh stream gets at least this many seconds, since a learned latency leaves out connecting.
+_MIN_PATIENCE = 1.2
 _BACKUP_TIMEOUT = 3.0  # seconds for a backup to show that it understands our own recording
 
 
@@ -68,7 +70,7 @@ class STTControlQuestion:
         return max(_MIN_PATIENCE, self.timeouts(candidate).very_late)
 
     async def ask_by_request(self, candidate: Candidate, report: AttemptReporter[Any]) -> None:
-        """Ask a provider that has answered a request with nothing. The race keeps the time."""
+        """Ask a provider that has answered a request with nothing. The race judges lateness."""
         # The time that it takes to find a phrase is not the provider's.
         report.alive(SYNTHESIS_TIMEOUT + _BACKUP_TIMEOUT)
         if self.has_backup:
@@ -84,7 +86,7 @@ class STTControlQuestion:
         if event := await try_recognize(candidate, frames, self._language, options):
             has_words = bool(text_of(event))
         else:
-            report.alive(deadline)  # a stream keeps its own time
+            report.alive(deadline)  # `_stream_finds_words` has its own time limit
             has_words = await self._stream_finds_words(candidate, frames, needs_final=True)
         if not has_words:
             raise empty_transcript()
@@ -100,11 +102,11 @@ class STTControlQuestion:
         """Ask on a fresh stream. Raise `TimeoutError` if the answer is late.
 
         Args:
-            needs_final: Whether only a final will do, as when the live stream's interim words led
-                to none.
+            needs_final: Whether only a final transcript passes, as when the live stream has shown
+                interim words and no final.
             lead_in: The seconds of silence to play before the phrase.
-            on_due: Told when the answer is due, so that the caller of this method can judge
-                lateness. The question then runs on until the provider's deadline.
+            on_due: Called with the time at which the answer is due. If it is given, a late answer
+                does not raise, and the question runs on until the provider's deadline.
         """
         metrics_sink.set(None)
         callers_phrase = None if self.has_backup else self._phrase.last_caller_phrase()
@@ -121,7 +123,11 @@ class STTControlQuestion:
             raise empty_transcript()
 
     async def _find_phrase(self, doubted: Candidate) -> Frames | None:
-        """Return the call's control phrase, or else our recording if a backup understands it."""
+        """Return the phrase to play, or None if there is none.
+
+        If the call has no phrase of its own, the recording that ships with the package is used,
+        provided that a backup understands it.
+        """
         phrase = await self._phrase.get()
         others = (each for each in self._chain.lineup().order if each is not doubted)
         backup = next(others, None)
@@ -166,7 +172,8 @@ class STTControlQuestion:
                             return True
                         interim_to = event.alternatives[0].end_time
                     elif event.type == END and self._is_usual_wait_enough(candidate):
-                        # It has connected and heard the phrase, so only its usual latency is left.
+                        # The stream has connected and heard the phrase, so the final should come
+                        # within the provider's usual latency.
                         expect_by(now() + max(_MIN_FINAL_WAIT, self.timeouts(candidate).very_late))
         finally:
             self._streams.close(stream)

@@ -1,14 +1,16 @@
 """Passes speech events on to the session: each word once, and in the order that it was spoken.
 
-Events come from the live stream, and from the requests that races make for speech that the stream
-has missed. On a healthy call each of the stream's events goes straight out. Otherwise:
+Events come from the *live stream*, which is the provider's stream that is hearing the caller, and
+from the requests that races make for speech that the stream has missed. A *final* is a final
+transcript, and a *span* is one stretch of the caller's speech. On a healthy call each of the
+stream's events goes straight out. Otherwise:
 
 - A final that would overtake earlier speech is held, with all that follows it, until that speech
   has been settled or the wait is too long.
 - Words that the session has already had are cut from a final.
 - Words that a request finds in a gap between a stream's words are put back in their place.
 - A final that repeats itself is set aside, while a race asks for the speech again.
-- The starts and ends of speech are made to add up, whichever provider reports them.
+- Each start and end of speech is sent once, whichever providers report it.
 """
 
 import math
@@ -45,15 +47,15 @@ _MAX_HELD_EVENTS = 256
 
 @dataclass(frozen=True)
 class LoopingFinal:
-    """A final of the live stream's that repeats itself. It stands if no request does better."""
+    """A live stream's final that repeats itself. It is used if no request does better."""
 
     span: Span
-    """The first span that it is about."""
+    """The first span that the final covers."""
     event: stt.SpeechEvent
 
 
 class EventForwarder:
-    """The way out to the session for all of one supervised stream's events."""
+    """Sends all of one supervised stream's events to the session."""
 
     def __init__(
         self,
@@ -158,7 +160,7 @@ class EventForwarder:
         self._send(event)
 
     def fill_gap(self, gap: Span, event: stt.SpeechEvent) -> None:
-        """Put a gap's words inside the stream's next final, or send them alone if it has gone."""
+        """Put a gap's words into the stream's next final, or send them alone if it is too late."""
         if self._spans.finals.timed_to > gap.end:
             self.forward_from_request(event)
             return
@@ -175,7 +177,7 @@ class EventForwarder:
     def keep_control_phrase(
         self, final: stt.SpeechEvent, spans: Sequence[Span], offset: float
     ) -> None:
-        """Keep some of the speech of these spans, which the final shows to hold words.
+        """Save some of this speech, which the final shows to hold words, for testing providers.
 
         `offset` is the start of the audio, on the clock of the final's own times.
         """
@@ -215,7 +217,8 @@ class EventForwarder:
     # Passing on the stream's events
 
     def _hold_until(self) -> float:
-        # Push-to-talk's commit waits only briefly, and a final that misses it opens the next turn.
+        # Finals are not held for push-to-talk. Its commit waits only briefly, and a final that
+        # missed the commit would open the next turn.
         hold = 0.0 if self._is_push_to_talk() else _HOLD_IN_DOUBT
         return max(now() + hold, self._earlier_words_due_at)
 
@@ -279,7 +282,7 @@ class EventForwarder:
         return event
 
     def _send_finals(self) -> None:
-        """Send them as one, or a session whose caller has finished would answer the first alone."""
+        """Send the unsent finals as one, or the session might answer the first by itself."""
         finals = self._unsent_finals
         self._unsent_finals = []
         if finals:

@@ -1,7 +1,8 @@
 """Reads LiveKit's speech events, and makes adjusted copies of them. No event is changed in place.
 
-An event's times count from the start of the session. The spans count from the start of the audio,
-so an `offset` here is the session's time at which that audio starts.
+An event's times count from the start of the session. The *spans*, which are the stretches of the
+caller's speech, count from the start of the audio. So an `offset` here is the session's time at
+which that audio starts.
 """
 
 import copy

@@ -11,12 +11,13 @@ There is at most one live stream, whose events go to the session.
     by request  `choice` has no streams
     no choice   Every provider has failed
 
-`choose` and `switch_to` lead from any state to the one that suits the new provider. The first is
-called when the caller starts a turn, and the second when a race has found a better provider.
+`choose` and `switch_to` lead from any state to the one that suits the new provider. `choose` is
+called when the caller starts a turn, and `switch_to` when a race has found a better provider.
 A provider is retried for as long as the session's `conn_options` would retry it.
 
-A stream that has lost a race to a hedge may stay open as a shadow. It still gets the audio, but its
-events go nowhere. Its next final shows that it was only slow, so that it is timed and not blamed.
+When a backup answers for a late stream, that stream may stay open as a *shadow*. It still gets the
+audio, but its events go nowhere. If it then gives a final transcript, it was only slow, so its
+latency is recorded and it is not blamed.
 """
 
 import asyncio
@@ -45,7 +46,8 @@ from .recovery_prober import RecoveryProber
 
 _PROVEN_AFTER = 5.0  # seconds. A stream that fails later than this starts with fresh retries
 _JUST_PAST = 1e-4  # seconds, since a timer may fire a little before its time
-_CLOSED_SOCKET = (Kind.CONNECTION, Kind.CUT, Kind.SERVER)  # how plugins report one
+# Plugins report a closed socket as any of these kinds of failure.
+_CLOSED_SOCKET = (Kind.CONNECTION, Kind.CUT, Kind.SERVER)
 
 _Readers = dict[ProviderStream, asyncio.Task[None]]
 
@@ -192,7 +194,8 @@ class LiveStreamManager:
 
     async def run(self) -> None:
         """Read the open streams, and open the chosen one when its wait is over, until cancelled."""
-        # The readers outlast each change, since a stream cannot be read again once that is stopped.
+        # Readers are kept from one change to the next, since a stream cannot be read again once its
+        # reader has been cancelled.
         readers: _Readers = {}
         try:
             while True:
@@ -229,7 +232,7 @@ class LiveStreamManager:
             async for event in events:
                 is_final = event.type == FINAL and bool(text_of(event))
                 if stream is self.live:
-                    if is_final:  # as in LiveKit, its tries begin again
+                    if is_final:  # as in LiveKit, a final resets the count of retries
                         self._retries = self._new_retries()
                     self._outer.context = stream.stream.context
                     self._forwarder.forward_from_stream(event)
@@ -245,12 +248,13 @@ class LiveStreamManager:
     # Failures
 
     def _replace_ended(self, live: ProviderStream) -> None:
-        """Act on the end of the live stream, which is a failure unless we gave it cause."""
+        """Act on the end of the live stream. That is a failure, unless our input ended or idled."""
         if live.error is None and self._audio.is_input_over:
-            self.switch_to(live.candidate)  # which opens nothing, but lets requests go to it
+            self.switch_to(live.candidate)  # this opens no stream, but lets requests go to it
             return
 
-        if now() > live.opened_at + _PROVEN_AFTER:  # its tries were for an earlier failure
+        # The retries that have been used were for an earlier failure.
+        if now() > live.opened_at + _PROVEN_AFTER:
             self._retries = self._new_retries()
         error = live.error or NoOutput(Kind.CUT, "the stream ended")
         live.error = error

@@ -1,12 +1,13 @@
 """Represents the live STT stream in a race for speech that the stream has already been given.
 
 The stream's events go to the session by themselves, so its attempt sends no request. It only tells
-the race what the stream makes of the speech, from which the race decides what lateness means:
+the race how the stream has reacted to the speech, from which the race decides what lateness means:
 
-- A stream whose interim words have grown is only late. A hedge may answer for it, but only with
-  words that confirm those interim words.
-- Any other stream may be hearing a noise, and is in doubt. Its provider gets a second try and the
-  control question, each on a fresh stream.
+- A stream whose interim words have grown is only late. A *hedge*, which is a request that is made
+  because of that lateness, may answer for it, but only with words that confirm those interim words.
+- Any other stream may be hearing a noise, and is *in doubt*. Its provider gets a *second try* at
+  the same audio, and a *control question*, which is audio that is known to hold words. Each goes
+  through a fresh stream.
 """
 
 import asyncio
@@ -66,7 +67,7 @@ class LiveStreamWatch:
         self._language = components.language
         self._selection = selection
         self._is_doubted = False  # whether the control question is to settle this race
-        self._second_try_seconds = 0.0  # of audio, if it went through a stream
+        self._second_try_seconds = 0.0  # the length of its audio, if it went through a stream
         self._second_try_due_at = 0.0  # when that stream should end
         self._second_try_ended = asyncio.Event()
 
@@ -107,7 +108,7 @@ class LiveStreamWatch:
             raise empty_transcript()
 
     def _report_progress(self, report: AttemptReporter[SpanAnswer]) -> None:
-        """Tell the race how long the stream may rightly take, and what it makes of the sound."""
+        """Tell the race how long the stream may rightly take, and how it reacted to the sound."""
         span = self._selection.first
         extra_wait = waiting.extra_wait(
             self._spans,
@@ -138,7 +139,7 @@ class LiveStreamWatch:
         return not confirms_interim(text, self._spans.interim_text)
 
     def put_in_doubt(self) -> None:
-        """Leave the sound to the control question, for which the race withdraws other providers."""
+        """Let the control question decide. The race withdraws the other providers meanwhile."""
         self._is_doubted = True
         self._changed.send()
 
@@ -152,7 +153,8 @@ class LiveStreamWatch:
     def needs_fresh_stream(self, candidate: Candidate) -> bool:
         """Whether a request to this provider is a second try that should go through a stream.
 
-        A vendor's `recognize` may be another model, which invents what its streams rightly ignore.
+        A stream is preferred because a vendor's `recognize` may use another model, which invents
+        words for a noise that its streams rightly ignore.
         """
         if not self._selection.has_listened(candidate) or self._forwarder.looping_final:
             return False
@@ -200,14 +202,14 @@ class LiveStreamWatch:
     ) -> None:
         """Raise if the provider fails the question, which may have been asked already."""
         self._is_doubted = True
-        # The monitor keeps the time, so the race need not.
+        # `SilenceMonitor` judges whether the answer is late, so the race need not.
         report.alive(self._question.timeouts(self.live.candidate).deadline)
         has_passed = await self._monitor.check(self.live, may_be_noise)
         if has_passed and self._is_longer_question_useful():
             await self._ask_longer_question(may_be_noise)
 
     def _is_longer_question_useful(self) -> bool:
-        """Whether the second try was long, and there is time to ask as long a question."""
+        """Whether the second try was long, and there is time for a control question that long."""
         if self._second_try_seconds <= _SHORT_REPLAY or not self._question.has_backup:
             return False
         candidate = self.live.candidate
@@ -216,9 +218,10 @@ class LiveStreamWatch:
         return needed < self._question.timeouts(candidate).deadline
 
     async def _ask_longer_question(self, may_be_noise: Callable[[], bool]) -> None:
-        """If the second try hangs, ask again with the phrase as far into a stream as that went.
+        """If the second try hangs, ask a control question that is as long as that try's audio.
 
-        Streams that stall after a few seconds pass a short question, and yet drop the same speech.
+        The phrase is played after that much silence. A provider whose streams stall after a few
+        seconds would pass a short question, and yet lose the caller's longer speech every time.
         """
         ended = asyncio.create_task(self._second_try_ended.wait())
         tasks: list[asyncio.Task[bool]] = [ended]

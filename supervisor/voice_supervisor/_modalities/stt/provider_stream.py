@@ -45,12 +45,12 @@ class ProviderStream:
         self.stream = stream
         self.opened_at = now()
         self.caught_up_at = now() + REPLAY_TIME_RATIO * backlog
-        """When it should have taken in the replayed audio."""
+        """When the stream should have finished taking in the replayed audio."""
         self.error: Exception | None = None
         self.is_watched = False
-        """Whether it is an attempt in a race, in which case the race records how it does."""
+        """Whether the stream is an attempt in a race, in which case the race records its result."""
         self.has_late_final = False
-        """Whether it gave a final after a hedge had answered in its place."""
+        """Whether the stream gave a final transcript after a backup had answered in its place."""
         self._outer = outer
         self._start = start
         self._backlog = backlog
@@ -73,7 +73,7 @@ class ProviderStream:
         if not self._has_audio:  # the outer stream's offset is settled only by its first frame
             self._has_audio = True
             self._set_offset()
-        with suppress(RuntimeError):  # it has ended, which whoever reads it will find
+        with suppress(RuntimeError):  # the stream has ended, which its reader will find
             self.stream.push_frame(frame)
 
     def flush(self) -> None:
@@ -106,6 +106,7 @@ class ProviderStream:
     def _set_offset(self) -> None:
         """Work out the session's time for this stream's first frame, and tell the plugin."""
         self._offset = self._outer.start_time_offset + self._start
-        # Below zero, nothing would show whether the plugin had added it. So we add that ourselves.
+        # If the offset were negative, the plugin's times could not show whether it had been added.
+        # So the plugin is given zero, and `events` adds the offset.
         self._plugins_offset = max(0.0, self._offset)
         timeline.start_at(self.stream, self._plugins_offset, backlog=self._backlog)

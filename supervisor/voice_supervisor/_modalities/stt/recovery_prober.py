@@ -1,8 +1,8 @@
 """Checks in the background whether an STT provider that failed in silence can hear again.
 
 A stream that fails with an error can simply be tried again, since another error shows at once. One
-that went deaf or hung would make the caller wait a second time. So it must first pass a control
-question, which the caller never hears.
+that went deaf or hung would make the caller wait a second time. So it must first pass a *control
+question*, in which it is played audio that is known to hold words. The caller never hears that.
 """
 
 from collections.abc import Awaitable
@@ -32,7 +32,7 @@ class RecoveryProber:
         self._tasks = tasks
 
     def needs_probe(self, candidate: Candidate) -> bool:
-        """Whether its stream failed without an error, so that only the caller would notice more."""
+        """Whether the provider's stream failed silently, and so must be tested before use."""
         chain = self._chain
         has_hung = (
             chain.has_strikes(candidate) and chain.circuit_state(candidate) is CircuitState.SUSPECT
@@ -40,7 +40,7 @@ class RecoveryProber:
         return candidate.streams and (has_hung or chain.is_convicted(candidate))
 
     def start_probe(self, candidate: Candidate) -> None:
-        """Ask it the control question, if its cool-down is over. A pass restores its health."""
+        """Ask the control question, if the cool-down is over. A pass restores the provider."""
         is_under_way = candidate in self._probes and not self._probes[candidate].done()
         if not is_under_way and self._chain.circuit_state(candidate) is not CircuitState.BENCHED:
             self._probes[candidate] = self._tasks.spawn(self._probe(candidate))
@@ -50,7 +50,7 @@ class RecoveryProber:
     ) -> None:
         """Let a question that was judged late run on, and restore the provider if it answers.
 
-        It is for a provider that has never been timed, and so may only be slow by nature.
+        This is for a provider whose latency is not known yet, and which may simply be slow.
         """
         waiting = self._await_late_answer(candidate, question, asked_at)
         self._probes[candidate] = self._tasks.spawn(waiting)
@@ -65,7 +65,8 @@ class RecoveryProber:
 
     async def _probe(self, candidate: Candidate) -> None:
         started_at = now()
-        # One that has never been timed may be slow by nature, so it has until its deadline.
+        # A provider whose latency is not known yet may simply be slow, so it has until its
+        # deadline.
         is_untimed = not self._chain.is_latency_known(candidate)
         on_due = _ignore_due_time if is_untimed else None
         ask = partial(self._question.ask_by_stream, needs_final=True, on_due=on_due)

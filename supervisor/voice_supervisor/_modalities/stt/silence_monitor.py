@@ -1,8 +1,10 @@
 """Asks the live stream's provider the control question early, so that no turn has to wait for it.
 
-A race starts only when the caller has finished, and a question that began then would add a second
-or two of silence. So the provider is asked as soon as its words stop while the sound goes on, and
-the result is kept for the race. An answer that is late still counts until the race needs it.
+The *control question* plays the provider a phrase that is known to hold words, to tell a deaf
+provider from one that is hearing a noise. A race starts only when the caller has finished, and a
+question that began then would add a second or two of silence. So the provider is asked as soon as
+its words stop while the sound goes on, and the result is kept for the race. An answer that is late
+still counts until the race needs it.
 
 There is at most one question at a time:
 
@@ -44,7 +46,7 @@ class _AskedQuestion:
 
     live: ProviderStream
     task: asyncio.Task[Diagnosis | None]
-    """Its result is how the provider failed, or None if it passed."""
+    """The task that asks. Its result is how the provider failed, or None if it passed."""
     asked_at: float
 
 
@@ -208,8 +210,8 @@ class SilenceMonitor:
             gap = self._history.usual_gap(candidate)
             lag = min(lag, gap) if gap < math.inf else 0.0
         elif not may_be_noise:
-            # The live stream has had real speech all this while. So the extra wait for a first
-            # word, by which the question started later, is taken back.
+            # The live stream has had real speech all this while. The question was asked later than
+            # usual, to allow for a slow first word, so that allowance is now taken off.
             extra_wait = FIRST_WORD_GAP - MIN_WORD_GAP if self._was_gap_noticed else 0.0
             return self._due_at - extra_wait
         return self._due_at + max(0.0, lag - self._question.patience(candidate))

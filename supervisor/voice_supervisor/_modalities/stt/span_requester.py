@@ -1,13 +1,16 @@
 """Makes the requests of one STT race: it sends the spans' audio to a provider and vets the answer.
 
+A *span* is one stretch of the caller's speech. A *hedge* is a request that is made because another
+attempt is late. A *control question* tests a provider with audio that is known to hold words.
+
 A transcript is not simply believed, since a backup may invent words for a noise, and the live
 stream may have given some of the words already. Before an answer is offered to the race:
 
-1. An empty one is raised as a silence, which the control question settles.
-2. A hedge's few words wait for a first choice that has never been timed, and may be slow by nature.
+1. An empty answer is raised as a silence, which the control question settles.
+2. A hedge's answer of only a few words waits for the first choice, if that may simply be slow.
 3. A hedge's words wait for the control question if they do not confirm the live stream's.
 4. Words that the session already has are cut, and the times are put on the session's clock.
-5. One that repeats itself is raised as doubtful, and stands only if nobody does better.
+5. An answer that repeats itself is raised as doubtful, and is used only if nobody does better.
 """
 
 import asyncio
@@ -33,7 +36,8 @@ from .events import FINAL, shifted, text_of, transcript_of, wall_clock_end, with
 from .live_stream_watch import MAX_INVENTED_WORDS, LiveStreamWatch
 from .span_selection import SpanAnswer, SpanSelection
 
-_BEFORE_HOLD_NOTICE = 0.1  # seconds by which a hedge's held words go out ahead of that notice
+# A hedge's held words go out this many seconds before the caller would be asked to hold on.
+_BEFORE_HOLD_NOTICE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +80,7 @@ class SpanRequester:
         self.may_be_noise = True
         """False once a provider has found more words than it might invent for a noise."""
         self.wordless_result: stt.SpeechEvent | None = None
-        """A result such as ".", which a session without a supervisor would have been given."""
+        """A result such as ".", kept because a session without a supervisor would have got it."""
         self._chain = context.chain
         self._streams = context.streams
         self._hold_after = context.settings.hold_after
@@ -127,7 +131,8 @@ class SpanRequester:
             self._on_dead_end()
             return
 
-        # A standby must change nothing until the race admits it.
+        # A standby is an attempt that is started ahead of need. It must change nothing until the
+        # race admits it.
         was_standby = report.is_standby
         ranges = self._selection.ranges
         request = self._new_request(candidate)
@@ -176,7 +181,7 @@ class SpanRequester:
         candidate = request.candidate
         options = self._chain.conn_options(candidate, self._options)
         if self._selection.is_live_provider(candidate):
-            report.is_timed = False  # the latency that is learned for it is its live stream's
+            report.is_timed = False  # this provider's latency is learned from its live stream
         if self._selection.was_stream_keeping_up:
             # The race's timeouts suit the live stream, and do not allow for the audio's length.
             report.is_timed = False
@@ -229,7 +234,7 @@ class SpanRequester:
     async def _wait_for_first_choice(
         self, candidate: Candidate, report: AttemptReporter[SpanAnswer]
     ) -> None:
-        """Hold back a hedge's words while they may be invented, and the first choice only slow.
+        """Hold a hedge's words while they may be invented and the first choice may just be slow.
 
         The wait ends at about `SWAP_AFTER`. If the first choice finds no words before then, the
         race withdraws the hedge.
@@ -254,7 +259,8 @@ class SpanRequester:
         """Offer the race those of the transcript's words that the session has not been given."""
         first = request.spans[0]
         given = request.untimed_words
-        if first.awaits is TranscriptSource.STREAM:  # which may have given more in the meantime
+        # The stream may have given more words in the meantime.
+        if first.awaits is TranscriptSource.STREAM:
             given = f"{given} {self._spans.finals.words_since(request.finals_before)}"
         text = text_of(event)
         if given.strip():
@@ -288,7 +294,7 @@ class SpanRequester:
             event = replace(event, alternatives=[data])
         elif data.end_time:
             event = shifted(event, offset + start)
-        else:  # the result has no times, so the VAD's will do
+        else:  # the result has no times, so the VAD's are used
             began = offset + max(spans[0].speech_start, start)
             ended = offset + spans[-1].speech_end
             event = replace(event, alternatives=[replace(data, start_time=began, end_time=ended)])

@@ -1,6 +1,8 @@
 """Runs a race for each span of speech that is owed its words, and acts on how the race ends.
 
-One race runs at a time, for the oldest speech first, so that words reach the session in order.
+A *span* is one stretch of the caller's speech, and it is *owed* its words once it has ended without
+a transcript. One race runs at a time, for the oldest speech first, so that words reach the session
+in order.
 
     How the race ends                                 What becomes of its spans
     ------------------------------------------------  ---------------------------------------------
@@ -41,7 +43,7 @@ _MAX_DEFERRED_SPANS = 3  # wordless sounds that may be sent again with the next 
 
 
 class SpanScheduler:
-    """The races of one supervised stream, which calls `serve_next` while any span is owed."""
+    """Runs the races of one supervised stream, which calls `serve_next` while any span is owed."""
 
     def __init__(
         self, context: ModalityContext, components: StreamComponents, model: stt.STT[Any]
@@ -60,7 +62,7 @@ class SpanScheduler:
         self._monitor = components.monitor
         self._changed = components.changed
 
-        # About the present race, or else the last one.
+        # These describe the present race, or else the last one.
         self._work: SpanWork | None = None
         self._race: RaceDriver[Any] | None = None
         self._is_overdue = False  # its deadline has passed, and the caller has been asked to repeat
@@ -68,7 +70,7 @@ class SpanScheduler:
         self._is_set_aside = False  # it was ended so that its spans are raced afresh
         self._may_refund_loss = False  # its turn was counted as lost, but may yet be answered
 
-        # Carried from one race to the next.
+        # These are carried from one race to the next.
         self._deferred_spans = 0
         self._last_lost_turn: int | None = None
         self._was_last_sound_wordless = False
@@ -86,7 +88,7 @@ class SpanScheduler:
         """Note that the caller has started or stopped speaking."""
         if self._spans.speaking:
             self._earlier_commit = last_commit_task(self._handle.session)
-        if self._race and self._is_overdue:  # asked to repeat, the caller has moved on
+        if self._race and self._is_overdue:  # the caller has moved on since being asked to repeat
             self._race.abandon()
 
     def record_words(self) -> None:
@@ -214,7 +216,7 @@ class SpanScheduler:
             self._defer_check_for_later_speech()
 
     def _defer_check_for_later_speech(self) -> None:
-        """Stop checking a silence if later speech is waiting. The sound is sent again with that."""
+        """Stop testing an empty result if later speech is waiting, and send the two together."""
         work = self._work
         if work is None or self._is_overdue or self._is_set_aside:
             return
@@ -237,7 +239,11 @@ class SpanScheduler:
     # Speech that gets no words
 
     async def _serve_without_replay(self, span: Span) -> None:
-        """Wait for the live stream, which alone has all of this speech, or else drop all of it."""
+        """Handle speech whose start is no longer kept.
+
+        Only the live stream has heard all of it. If that stream does not answer, all of the speech
+        is dropped and the caller is asked to repeat it.
+        """
         while span.awaits is TranscriptSource.STREAM and span.state is SpanState.OPEN:
             since = waiting.owed_since(self._spans, span)
             deadline = math.inf if since is None else since + self._components.options.timeout
@@ -252,7 +258,7 @@ class SpanScheduler:
         while self._spans.speaking and not self._spans.speaking.is_placeholder:
             await self._changed.wait()
         self._spans.settle(math.inf, SpanState.GIVEN_UP)
-        if live := self._live_streams.live:  # reopened, as it has yet to give the last words
+        if live := self._live_streams.live:  # reopen it, or it would give the last words
             self._live_streams.switch_to(live.candidate)
         self._forwarder.is_dropping_words = False
         self._notices.announce("repeat")
@@ -314,7 +320,7 @@ class SpanScheduler:
         self._spans.settle(until, SpanState.GIVEN_UP)
 
         live = work.selection.live
-        if live and live is self._live_streams.live:  # reopened, or its words might come twice
+        if live and live is self._live_streams.live:  # reopen it, or its words might come twice
             self._live_streams.switch_to(live.candidate)
         if not self._is_overdue:
             self._notices.announce("repeat")

@@ -1,4 +1,7 @@
-"""Says which of the caller's spans one STT race is for, and since when their words are owed."""
+"""Says which of the caller's spans one STT race is for, and since when their words are owed.
+
+A *span* is one stretch of speech. It is *owed* its words once it has ended without a transcript.
+"""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -33,7 +36,7 @@ class SpanSelection:
     """
 
     def __init__(self, chain: Chain, components: StreamComponents, max_spans: int | None) -> None:
-        """`max_spans` leaves later spans for requests of their own."""
+        """`max_spans` is the most spans to select. Later ones get requests of their own."""
         self._chain = chain
         self._tracker = components.audio.spans
         self._replay_buffer = components.audio.replay_buffer

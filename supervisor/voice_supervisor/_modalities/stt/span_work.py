@@ -1,7 +1,8 @@
 """The STT's side of a race for the oldest speech that is owed its words.
 
-The race decides which provider to ask and when, in the same way for every modality. This module
-answers its calls, with the help of three parts:
+A *span* is one stretch of the caller's speech, and it is *owed* its words once it has ended without
+a transcript. The race decides which provider to ask and when, in the same way for every modality.
+This module answers its calls, with the help of three parts:
 
     SpanSelection    Which spans the race is for.
     LiveStreamWatch  The first attempt, if the live stream already has the speech. It only waits.
@@ -118,11 +119,11 @@ class SpanWork(Work[SpanAnswer]):
             self._spans.interim_text, text_of(item.event)
         )
         self._spans.settle(self.selection.spans[-1].end, SpanState.TRANSCRIBED)
-        if not is_too_late:  # or the words would open the caller's next turn
+        if not is_too_late:  # late words would open the caller's next turn
             self._forwarder.forward_from_request(item.event)
 
         live = self.selection.live
-        if live and live is self._live_streams.live:  # it might yet give the same words
+        if live and live is self._live_streams.live:  # the stream might yet give the same words
             if live.is_watched:
                 self._live_streams.demote_to_shadow()
             self._live_streams.switch_to(item.candidate)
@@ -135,7 +136,8 @@ class SpanWork(Work[SpanAnswer]):
         self._spans.settle(gap.end, SpanState.TRANSCRIBED)
         self._forwarder.fill_gap(gap, event)
 
-        # The stream has the words on either side, so it is kept unless another had to answer.
+        # The stream gave the words on either side of the gap, so it stays live unless another
+        # provider had to fill the gap.
         live = self.selection.live
         if live and live is self._live_streams.live and candidate is not live.candidate:
             self._live_streams.switch_to(candidate)

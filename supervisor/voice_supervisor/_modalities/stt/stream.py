@@ -111,7 +111,7 @@ class SupervisedSTTStream(models.RecognizeStream):
 
     @property
     def spans(self) -> SpanTracker:
-        """The caller's open speech, by which a pipeline that backs a realtime model takes turns."""
+        """The caller's open speech. A pipeline that backs a realtime model takes turns by it."""
         return self._spans
 
     @property
@@ -123,7 +123,8 @@ class SupervisedSTTStream(models.RecognizeStream):
     def manual_flush(self) -> bool:
         """Whether the live stream needs a flush to end a turn.
 
-        From 1.9 LiveKit asks the stream, whose need outlasts a change of its STT's options.
+        From version 1.9, LiveKit asks the stream and not the STT, since an open stream keeps this
+        need even if the STT's options change.
         """
         live = self._live_streams.live
         default = self._model.capabilities.manual_flush
@@ -160,7 +161,7 @@ class SupervisedSTTStream(models.RecognizeStream):
             await utils.aio.cancel_and_wait(*tasks)
 
     def _stop_listening(self) -> None:
-        """Close the providers' streams, and ask again for speech that a new agent would miss."""
+        """Close the providers' streams. Ask the caller to repeat what a new agent would miss."""
         may_lose_words = waiting.may_lose_words(self._spans)
         self._live_streams.close()
         self._monitor.forget()
@@ -185,7 +186,7 @@ class SupervisedSTTStream(models.RecognizeStream):
         await self._scheduler.serve_next()
         self._forwarder.release()
 
-        # Only a stream that had this speech, and is still live, will end the turn itself.
+        # The live stream will end the turn itself only if it had this speech and is still live.
         will_stream_end_turn = was_streamed and live is self._live_streams.live
         if not will_stream_end_turn and self._forwarder.is_end_owed:
             self._forwarder.send_end_of_speech()
@@ -294,7 +295,7 @@ class SupervisedSTTStream(models.RecognizeStream):
         assert live is not None
         self._chain.record_takeover(live.candidate)
         self._scheduler.record_words()
-        if not live.is_watched:  # or else the race that is watching it does the rest
+        if not live.is_watched:  # otherwise the race that is watching it records these
             self._chain.hedge_budget.record_request()
             self._chain.hedge_budget.record_answer()
             self._chain.record_outcome(live.candidate, "served", started_at=now(), has_output=True)
@@ -340,7 +341,7 @@ class SupervisedSTTStream(models.RecognizeStream):
                 raise APIConnectionError("the stream ended")
         except Exception as error:
             self._budget.escalate_internal_error(error, self._model)
-            raise APIConnectionError from None  # for this kind, LiveKit opens a new stream
+            raise APIConnectionError from None  # on this error, LiveKit opens a new stream
         finally:
             await adapter.aclose()
 

@@ -10,13 +10,13 @@ from voice_supervisor_policies.race.hedging import HedgeBudget
 MIN_WORD_GAP = 1.0
 """Seconds of sound without new words that are normal for any stream."""
 FIRST_WORD_GAP = 1.5
-"""The same, before a stream has shown any words. A vendor's first often takes over a second."""
+"""The same, before a stream has shown any words. A first word often takes over a second."""
 
 _GAP_MARGIN = 1.5  # a gap is unusual if it is this many times the longest that proved harmless
 
 
 class StreamHistory:
-    """The state behind the control questions that must last for the whole call.
+    """What the call has learned about when to test its STT providers with a control question.
 
     `SupervisedSTT` owns it, since push-to-talk opens a new stream for every turn. `SilenceMonitor`
     and `RecoveryProber` use it.
@@ -24,7 +24,7 @@ class StreamHistory:
 
     def __init__(self, chain: Chain) -> None:
         self.hedge_budget = HedgeBudget(chain.limits.hedge_ratio)
-        """Caps the questions that are asked early, of which the race may never learn."""
+        """Caps the control questions that are asked early, since a race may never learn of them."""
         self.probes: dict[Candidate, asyncio.Task[None]] = {}
         """The latest background check on each provider that has failed."""
         self._usual_gaps: dict[Candidate, float] = {}
@@ -42,9 +42,9 @@ class StreamHistory:
         return candidate in self._usual_gaps
 
     def record_words(self, candidate: Candidate, *, gap: float, is_final: bool) -> None:
-        """Record new words that came after `gap` seconds. Give zero to learn nothing from that."""
+        """Record new words that came after `gap` seconds. A `gap` of zero teaches nothing."""
         if is_final and candidate not in self._usual_gaps:
-            # No interim words led up to it, whatever the plugin's capabilities say.
+            # No interim words came before this final, whatever the plugin's capabilities say.
             self._usual_gaps[candidate] = math.inf
         elif candidate.plugin.capabilities.interim_results:
             known = self._usual_gaps.get(candidate, MIN_WORD_GAP)

@@ -28,7 +28,8 @@ _TRAILING_SILENCE = 1.0  # seconds after the audio, so that the stream hears the
 _MAX_WORDLESS_TAIL = 2.0  # seconds at the end of the audio that may hold no word
 _NEXT_FINAL_WITHIN = 1.0  # seconds of lull after a final
 _FIRST_FINAL_WITHIN = 7.0  # seconds of lull after a turn that has ended with no final yet
-_LAST_MOMENT = 0.25  # seconds of speech that a VAD may count and a final need not
+# A final may end this many seconds before the VAD's end of speech, and still cover all of it.
+_LAST_MOMENT = 0.25
 
 
 async def replay(stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame]) -> float:
@@ -37,7 +38,7 @@ async def replay(stream: stt.RecognizeStream, frames: Sequence[rtc.AudioFrame]) 
         _TRAILING_SILENCE, frames[0].sample_rate, frames[0].num_channels
     )
     await asyncio.sleep(0)  # some streams do nothing if their input ends before they have begun
-    with suppress(RuntimeError):  # it has failed already, and will say how
+    with suppress(RuntimeError):  # the stream has failed, and reading it will raise the error
         for frame in (*frames, pause):
             stream.push_frame(frame)
         stream.end_input()
@@ -58,8 +59,8 @@ async def transcribe_by_stream(
 
     Args:
         speech_end: The seconds into the audio at which the caller stops speaking.
-        patience: The seconds without words after which the stream is taken to have found none.
-            If it is None, the race keeps that time.
+        patience: The seconds without words after which the stream is taken to have found none. If
+            it is None, the race enforces its own time limit.
         on_words: Called for each event that has words.
         on_end: Called if the stream ends by itself.
     """
@@ -83,7 +84,8 @@ async def transcribe_by_stream(
                         lull.reschedule(lull_ends_at(patience))
                         report.alive(max(0.0, taken_in_at - now()))
                 elif transcript.final_to > max(0, speech_end - _LAST_MOMENT):
-                    lull.reschedule(now() + _LAST_MOMENT)  # by its own times, it has caught up
+                    # The final's times show that the stream has reached the end of the speech.
+                    lull.reschedule(now() + _LAST_MOMENT)
                 elif transcript.has_final:
                     lull.reschedule(lull_ends_at(_NEXT_FINAL_WITHIN))
                 else:  # some streams end a turn before they give its words

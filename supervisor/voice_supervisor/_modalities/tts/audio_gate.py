@@ -13,8 +13,10 @@ the voice reports. The gate buffers the audio and acts on what they find.
     Finished  `finish` has returned the last chunk, or
               has raised.
 
-A healthy request opens the gate with its first sound, so the checks add no wait. A rejection never
-loses the turn: `AudioCheckHistory` excuses the next request if no voice does better.
+A healthy request opens the gate with its first sound, so the checks add no wait. A *second opinion*
+is a request for text whose earlier audio seemed too short. A rejection never loses the turn. If no
+voice does better, `AudioCheckHistory` *excuses* the next request, which is then played even if it
+has the same fault.
 """
 
 import math
@@ -88,7 +90,8 @@ class AudioGate:
         audio_format: The format to which released audio is converted.
         options: How strictly to judge.
         history: What has been rejected in this reply. The gate adds its own rejections.
-        baseline: If given, the audio is released only if it turns out longer than this.
+        baseline: The length of an earlier request's audio for this text, if that request went
+            quiet. This request's audio is then released only if it turns out longer.
     """
 
     def __init__(
@@ -195,7 +198,7 @@ class AudioGate:
 
         Args:
             may_be_heard: False if the reply has moved on without this request. Its faults are then
-                kept out of the history, since they must not excuse a later request.
+                kept out of `AudioCheckHistory`, since they must not excuse a later request.
 
         Returns:
             A chunk whose `is_last` is false if the voice broke off before the end of its text.
@@ -221,7 +224,8 @@ class AudioGate:
             return self._finish_at_omission(timings.omission, may_be_heard)
 
         if self.baseline and not (self.is_open or self.baseline.is_exceeded_by(audio.sound_span)):
-            # The quiet request was complete, so the caller has already heard all of this.
+            # This audio is no longer than the baseline, so the earlier request was complete, and
+            # the caller has already heard all of the text.
             return SpeechChunk(request, b"", (), is_last=True)
 
         audio.finish()

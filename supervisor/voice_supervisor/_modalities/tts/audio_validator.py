@@ -108,7 +108,7 @@ class AudioValidator:
         request = self._request
         word = self._last_sounded_word()
         if word and (self.truncation or not self._reply.has_words(word.text_end, request.end)):
-            return False  # the timings say how far it got, which is better evidence
+            return False  # the timings show how far the voice got, which is better evidence
         return self.sound_end < self._rate.min_seconds(self._length(request.start, request.end))
 
     def add(self, frame: rtc.AudioFrame) -> None:
@@ -141,7 +141,7 @@ class AudioValidator:
             self.truncation = Truncation(self.sound_end + _TAIL_SECONDS, self._request.end)
 
     def stall_baseline(self, start: int, since: float) -> StallBaseline | None:
-        """Describe the audio after `since` seconds, if it may be all the text from `start` on."""
+        """Measure the audio after `since` seconds, if it may hold all the text from `start` on."""
         request = self._request
         frame = self._last_frame
         if not (request.has_all_its_text and frame and self.sound_end):
@@ -150,7 +150,7 @@ class AudioValidator:
         size = frame.samples_per_channel
         ending = excerpt(frame, max(0, size - int(_ENDING_SECONDS * frame.sample_rate)), size)
         if rms_level(ending) > _DIED_AWAY_SHARE * self._peak_level:
-            return None  # it broke off in mid-word
+            return None  # the audio broke off in mid-word
 
         seconds = self.sound_end - max(since, self._sound_start)
         if not self._rate.may_hold(self._length(start, request.end), seconds):
@@ -185,7 +185,7 @@ class AudioValidator:
         rest_start = word.text_end if word else request.start
         rest_since = (word.end or word.start) if word else 0.0
         allowed = self._rate.max_seconds(self._length(rest_start, request.end))
-        paused = min(self.seconds - self._sound_seconds, MAX_SILENCE_SECONDS)  # it said no text
+        paused = min(self.seconds - self._sound_seconds, MAX_SILENCE_SECONDS)  # pauses say no text
         length_limit = max(rest_since, self._seconds_before_text_end) + allowed + paused
 
         # With good timings a truncation loses no words, so less silence need be waited out.
@@ -202,7 +202,8 @@ class AudioValidator:
         if self.seconds > pause_limit:
             kept_seconds = min(self.sound_end + _TAIL_SECONDS, length_limit)
         elif self.seconds > length_limit:
-            # Nothing says where the words end and the noise begins, so the truncation errs late.
+            # Nothing says where the words end and the noise begins, so the cut is made late, to
+            # avoid losing words.
             kept_seconds = length_limit - allowed / 2
         else:
             self._next_run_on_check = min(pause_limit, length_limit, self.seconds + max_pause)

@@ -22,7 +22,8 @@ from voice_supervisor_policies.text import letters, past_punctuation
 # How far ahead in the message a spoken word is looked for. A text transform may have removed the
 # words in between from what the voice was given.
 _SEARCH_WORDS = 12
-# After a notice was cut off, the playback position that the output reports may be this much short.
+# After one of the supervisor's own spoken notices is cut off, the output may report a playback
+# position that is too early by this much.
 _PLAYBACK_SLACK_SECONDS = 0.25
 
 
@@ -33,11 +34,11 @@ class HeardText(NamedTuple):
     end: int
     """The caller heard the text up to this position."""
     has_failed: bool
-    """False if nothing went wrong, in which case LiveKit's own account stands."""
+    """False if nothing went wrong, in which case LiveKit's own message is left as it is."""
 
 
 HeardTextSource = Callable[[float | None], HeardText]
-"""Takes the most seconds that were played, or None if the stream was not interrupted."""
+"""Takes an upper bound on the seconds played, or None if the stream was not interrupted."""
 
 
 class HistoryTrimmer:

@@ -1,8 +1,8 @@
 """Requests a reply's next sentences from a streaming voice while it is still on the current one.
 
-In a bare session such a voice works on all the sentences in one stream. We give a voice with no
-word timings a stream for each sentence. If those ran one after another, the voice's whole latency
-would fall between two short sentences, and the caller would hear a gap.
+In a bare session such a voice works on all the sentences in one stream. Here, a voice that has no
+word timings gets a separate stream for each sentence. If those ran one after another, the voice's
+whole latency would fall between two short sentences, and the caller would hear a gap.
 """
 
 from collections.abc import Callable
@@ -54,7 +54,7 @@ class LookAhead:
         if self._reply.sentence_end(current.start, at_least=current.end) != current.end:
             return  # the current request is still being given its text
 
-        # Until the current request plays, its own text counts as being ahead.
+        # Until the current request plays, its own text counts towards the text requested ahead.
         ahead_from = current.end if is_playing else current.start
         while len(self._queue) < _MAX_REQUESTS_AHEAD and not current.candidate.needs_single_stream:
             start = self._queue[-1].end if self._queue else current.end

@@ -38,7 +38,7 @@ class SupervisedTTS(SupervisedStage, models.RelayTTS):
         super().__init__(sample_rate=first.sample_rate, num_channels=first.num_channels)
         self._attach(context)
         self._history_trimmer = HistoryTrimmer(context.handle)
-        # Callers notice a change of voice, so by default the one that last spoke goes on.
+        # Callers notice a change of voice, so by default the voice that last spoke is kept.
         self._keeps_voice = not context.settings.tts_return_to_primary
 
     @property

@@ -26,7 +26,8 @@ from voice_supervisor._base.tasks import now
 
 from .reply_text import ReplyText
 
-# Audio that is not final is sent this far ahead of playback, and topped up at the low mark.
+# Audio that is not final is sent `_LEAD_SECONDS` ahead of playback, and topped up when the lead has
+# fallen to `_LOW_WATER_SECONDS`.
 _LEAD_SECONDS = 0.4
 _LOW_WATER_SECONDS = 0.25
 # A smaller top-up is not worth a frame of its own.
@@ -154,8 +155,9 @@ class Playout:
                 lead_samples = round(shortfall * self._sample_rate)
         due_samples = max(self._final_samples - self._sent_samples, lead_samples)
 
-        # A tail is kept to fade out on, but not of the first frame: a resampler further on may need
-        # all of that before it gives any sound.
+        # The last few samples are kept back, so that there is something to fade out on. The first
+        # frame is sent whole, since a resampler further on may need all of it before it gives any
+        # sound.
         tail_samples = self._fade_samples if self._sent_samples else 0
         available_samples = len(self._held) - tail_samples
         self._send(min(due_samples, available_samples))

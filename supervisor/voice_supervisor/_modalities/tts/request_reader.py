@@ -78,7 +78,10 @@ class RequestReader:
         baseline: StallBaseline | None,
         report: AttemptReporter[SpeechChunk],
     ) -> None:
-        """Report a request's audio as it arrives. With a `baseline`, only longer audio counts.
+        """Report a request's audio as it arrives.
+
+        With a `baseline`, which is the length of an earlier request that went quiet, the audio is
+        reported only if it turns out longer.
 
         Raises:
             UnconfirmedOutput: A check doubts the audio, and another voice should be asked.
@@ -107,7 +110,8 @@ class RequestReader:
                 raise
         finally:
             lag = meter.stop()
-            # A request that had a head start does not show that the voice keeps up.
+            # A request that was sent ahead of time had a head start, so its lack of gaps does not
+            # show that the voice keeps up.
             is_fair_test = report.is_timed and gate.is_open
             if lag.gaps or is_fair_test:
                 self._check_for_stutter(request.candidate, lag)
@@ -162,14 +166,14 @@ class RequestReader:
         """Return how many seconds the caller has been without audio since `moment`.
 
         A bare session would have spent them playing the leading silence that the gate held back.
-        Skipping that much of the silence keeps the first word from being later than it would be.
+        Skipping that much of the silence makes the first word no later than in a bare session.
         """
         if not self._is_live:
             return 0.0
         return max(0.0, now() - max(moment, self._playout.runs_out_at))
 
     def _idle_deadline(self, gate: AudioGate) -> float | None:
-        """Return when to take an open stream to be over, or None while more audio is expected."""
+        """Return when to give up on a stream that stays open, or None while more audio is due."""
         request = gate.request
         if not request.has_all_its_text:
             return None
@@ -181,12 +185,12 @@ class RequestReader:
 
         progress = self._progress
         if request is progress.playing and not self._reply.has_words(progress.cursor, request.end):
-            # Its last timed word has arrived.
+            # The request's last timed word has arrived.
             return max(now() + _IDLE_SECONDS, self._playout.runs_out_at)
 
         stays_open = request.candidate in self._voices_that_stay_open
         if stays_open and gate.audio.stall_baseline(request.start, 0.0):
-            # Its audio looks complete. Ending early gives the next request time to start.
+            # The audio looks complete. Ending early gives the next request time to start.
             return max(now() + _IDLE_SECONDS, self._playout.runs_out_at - _IDLE_SECONDS)
         return None
 
@@ -209,7 +213,7 @@ class RequestReader:
         report.output(ending)
 
     def _doubt_short_audio(self, gate: AudioGate, ending: SpeechChunk) -> UnconfirmedOutput:
-        """Build the error for audio that seems too short, and keep it in case it stands."""
+        """Build the error for audio that seems too short. Keep the audio in case none is better."""
         progress = self._progress
         if gate.request is progress.playing:
             progress.doubted_ending = ending
@@ -227,7 +231,7 @@ class RequestReader:
 
         gap = 0.0 if self._playout.sends_only_final else now() - self._playout.runs_out_at
         if gap > 0 and ends_sentence(self._reply.text[request.start : self._progress.cursor]):
-            meter.excuse(gap)  # a wait between sentences is lateness, which the race handles
+            meter.excuse(gap)  # the race handles a wait between sentences, as lateness
             gap = 0.0
         meter.add(seconds, gap=gap)
 

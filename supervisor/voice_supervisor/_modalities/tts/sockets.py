@@ -1,7 +1,8 @@
 """Deals with the websockets that a TTS plugin keeps in its pool between requests.
 
-A bare session uses one socket at a time, but look-ahead may make a plugin open several. Vendors
-limit how many an account may hold, so the extra ones are closed after each reply.
+A bare session uses one socket at a time, but requesting sentences ahead of time may make a plugin
+open several. Vendors limit how many an account may hold, so the extra ones are closed after each
+reply.
 
 A vendor may also close a socket that lies idle, which the plugin finds out only by using it. That
 failure says nothing about the vendor's health, so `Synthesis` needs to recognise it.
@@ -26,7 +27,7 @@ _CLOSE_TIMEOUT_SECONDS = 5.0
 
 
 def may_be_closed_socket(error: Exception, candidate: Candidate) -> bool:
-    """Whether a request could have failed like this only because its socket had been closed."""
+    """Whether this error might mean only that the request's socket had already been closed."""
     # An HTTP status can come only from the handshake of a new connection.
     has_http_status = isinstance(error, APIStatusError) and 400 <= error.status_code < 600
     kind = diagnose(error, candidate.profile).failure.kind
@@ -51,7 +52,8 @@ class SurplusSockets:
     def close_soon(self) -> None:
         """Close the extra sockets in the background."""
         for candidate, idle_before in self._idle_before.items():
-            # A bare session leaves one open. A plugin that calls share may have had more already.
+            # A bare session leaves one socket open. A plugin that is shared between calls may have
+            # had more before this reply.
             keep = max(1, idle_before)
             self._tasks.spawn(_close_surplus(IdleConnections(candidate.plugin), keep=keep))
 

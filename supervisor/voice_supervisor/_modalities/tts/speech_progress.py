@@ -36,13 +36,14 @@ from .stall_baseline import StallBaseline
 from .synthesis_request import SynthesisRequest
 from .text_timeline import TextTimeline, start_of_word
 
-# A voice owes more audio this long before the queued audio runs out. The time is shorter while a
-# request is playing, because a voice that takes over in mid-sentence may repeat words.
+# More audio is due from a voice this long before the queued audio runs out. The time is shorter
+# while a request is playing, because a voice that takes over in mid-sentence may repeat words.
 _HEAD_START_SECONDS = 1.2
 _MID_REQUEST_HEAD_START_SECONDS = 0.6
 # This much silence is beyond any pause that a healthy voice makes.
 _STALL_SECONDS = 3.0
-# Once the caller has heard a sentence begin this often, it is played only when it is complete.
+# Once the caller has heard a sentence break off this many times, the sentence is played only when
+# all of its audio has arrived.
 _MAX_FALSE_STARTS = 2
 _ROUNDING_SECONDS = 1e-3
 
@@ -82,7 +83,7 @@ class SpeechProgress:
 
     @property
     def need(self) -> RequestProgress:
-        """Say from when a voice owes audio: once there is text, and the queued audio runs low."""
+        """When more audio became due: once there was text, and the queued audio ran low."""
         reply = self._reply
         if self.playing and self.playing.takes_whole_reply:
             # The voice may have said all that there is, and be waiting for the LLM.
@@ -96,7 +97,8 @@ class SpeechProgress:
 
         runs_out_at = self._playout.runs_out_at
         head_start = _MID_REQUEST_HEAD_START_SECONDS if self.playing else _HEAD_START_SECONDS
-        # An attempt whose audio is held only for comparison is working, and has not stalled too.
+        # An attempt whose audio is held for comparison with a baseline is still working, so its
+        # silence must not count as a second stall.
         heard_until = max(runs_out_at, self.last_compared_at)
         return RequestProgress(
             max(ready_at, runs_out_at - head_start),
@@ -202,8 +204,8 @@ class SpeechProgress:
         self.playing = request
         self._request_offset = duration - first_chunk.skipped_seconds
         self._cursor_seconds = duration
-        # Without timed words, the request's text is one caption. The chunk is asked as well as the
-        # request, because some voices claim to time their words and do not.
+        # Without timed words, the request's text is one caption. The chunk is checked as well as
+        # the request, because some voices claim to time their words and do not.
         if not (first_chunk.words or request.takes_whole_reply):
             self._playout.add_caption(Caption(request.end, duration))
 

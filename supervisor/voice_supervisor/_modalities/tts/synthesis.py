@@ -82,7 +82,7 @@ class Synthesis(Work[SpeechChunk]):
             on_playing=self._top_up_look_ahead,
             is_live=is_live,
         )
-        # Each race replaces `changed`, so it must be looked up at every call.
+        # Each race replaces `notify_changed`, so it must be looked up at every call.
         reply.on_sentence = lambda: self.notify_changed()
 
     @property
@@ -99,7 +99,7 @@ class Synthesis(Work[SpeechChunk]):
         self.speech_progress.rewind()
 
     def finish_race(self) -> None:
-        """Settle what the checks doubted. If no voice did better, the doubted audio was right."""
+        """Accept any audio that the checks doubted, since no voice has done better."""
         if self.speech_progress.doubted_ending:
             self.accept(self.speech_progress.doubted_ending)
         self._check_history.record_race_end(self.speech_progress.cursor)
@@ -136,7 +136,7 @@ class Synthesis(Work[SpeechChunk]):
         opened_ahead = None if baseline else self._look_ahead.pop(candidate, start)
         request = opened_ahead or self._new_request(candidate, start)
         if opened_ahead:
-            report.is_timed = False  # it had a head start
+            report.is_timed = False  # it was sent early, so its latency is not learned
 
         try:
             await self._read_with_look_ahead(request, baseline, report)
@@ -195,7 +195,7 @@ class Synthesis(Work[SpeechChunk]):
                 self._look_ahead.top_up(request, is_playing=request is self.speech_progress.playing)
 
     def _is_playing_or_next(self, request: SynthesisRequest) -> bool:
-        """False while another request plays, and for one that has lost and is only being timed."""
+        """Whether the request is playing or would play next. One that has lost its race is not."""
         if self._is_closed:
             return False
         if self.speech_progress.playing is None:

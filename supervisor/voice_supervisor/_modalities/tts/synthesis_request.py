@@ -42,7 +42,7 @@ class SynthesisRequest:
     """A request for the reply's text from the position `start`.
 
     Nothing is sent until `frames` is iterated or `send` is called. The supervised TTS makes one for
-    each attempt, and the command that records notices uses the class too.
+    each attempt. The command that records the supervisor's own spoken notices uses the class too.
     """
 
     def __init__(

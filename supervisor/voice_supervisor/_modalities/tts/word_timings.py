@@ -90,7 +90,8 @@ class WordTimings:
         self._times_go_back = False
 
         self._sound = SoundMap()
-        # A retry that is silent again is then caught without waiting for a loud word.
+        # A retry is assumed to be loud enough, so that if it is silent again, that is caught
+        # without waiting for a loud word.
         self._sound.is_loud_enough = self._must_begin_well
         self._detector = OmissionDetector(
             start,
@@ -123,7 +124,8 @@ class WordTimings:
 
         silent_since = self._detector.confirmed_until
         if silent_since < math.inf:
-            # Some timed words were silent. The word that ends the silence will settle why.
+            # Some timed words were silent. The next word with sound will show whether they were
+            # muted or were a pause.
             return 0 < sound.sound_between(silent_since, sound.seconds) < _MAX_DOUBT_SECONDS
 
         since = self._detector.doubted_since(self._reply.text)
