@@ -29,7 +29,7 @@ from threading import Barrier
 
 from voice_supervisor.testing import Fault
 from voice_supervisor.testing._audio_io import AudioIO, Microphone
-from voice_supervisor_tools.rehearsal.simulator import hearing
+from voice_supervisor_tools.rehearsal.simulator import recognition
 from voice_supervisor_tools.rehearsal.simulator.audio import RATE
 from voice_supervisor_tools.rehearsal.simulator.caller import SimulatedCaller
 from voice_supervisor_tools.rehearsal.simulator.components import build_components, open_components
@@ -120,7 +120,7 @@ def _run_calls(count: int) -> dict[tuple[str, str], float]:
 
 def _warm_up(all_ready: Barrier) -> None:
     """Prepare this process and wait for the others, so that no call is timed while one starts."""
-    hearing.prepare()
+    recognition.prepare()
     all_ready.wait(START_TIMEOUT_SECONDS)
 
 
