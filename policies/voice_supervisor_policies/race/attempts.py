@@ -1,5 +1,14 @@
 """What a race is given: its rules, its providers, and the state of the request and each attempt.
 
+A *race* serves one request from several providers, and an *attempt* is one try by one of them.
+`policy.py` explains the race in full. This file uses these terms:
+
+- A *hedge* is an extra attempt, started because another is late.
+- A *standby* is a hedge that is started ahead of need. Its answer is held until it is *admitted*.
+- A *sign of life*, such as a reasoning token, shows that a provider with no output yet is at work.
+- A *control question* has a known answer, and tests whether a silent provider works.
+- *Evidence* is a provider's own failure, such as an error or a missed deadline. Lateness is not.
+
 The runtime builds `RaceRules`, `Entrant` and `RequestProgress`. `RacePolicy` creates each
 `RunningAttempt`. Durations are in seconds, and a name that ends in `_at`, `_since` or `_until` is a
 time on the driver's clock.
@@ -27,8 +36,8 @@ Outcome = Literal["served", "failed", "outrun", "cancelled", "silent"]
     silent     It ended with an empty or doubtful answer, and is not blamed for that.
 """
 
-# Seconds by which signs of life, such as reasoning tokens, can put off a deadline. Without a cap,
-# a model that reasons for ever would never fail.
+# The most seconds by which signs of life can put off a deadline. Without a cap, a model that
+# reasons for ever would never fail.
 _MAX_DEADLINE_EXTENSION = 60.0
 
 
@@ -49,7 +58,7 @@ class RaceRules:
     outlasts_firm_deadline: bool = True
     """Whether the race goes on after a deadline that the user set, though the turn is lost."""
     keeps_voice: bool = False
-    """Whether the caller would hear a change of provider. A late one is then asked again first."""
+    """Whether the caller would hear a change of provider, so a late provider is re-asked first."""
     stops_at_filter: bool = True
     """Whether a refusal by a content filter keeps the request from other providers."""
 
@@ -71,7 +80,7 @@ class RequestProgress:
     heard_until: float | None = None
     """When the caller will have heard all of the reply so far. None before its first output."""
     has_stalled: bool = False
-    """Whether output has stayed slower than speech, which is a stall though no one gap is long."""
+    """Whether output has stayed slower than speech. That is a stall, even if every gap is short."""
 
 
 class Role(Enum):
@@ -82,7 +91,7 @@ class Role(Enum):
     LAST_RESORT = auto()
     """It is costly to start, like a local model, so it waits for a failure or a long silence."""
     UNFIT = auto()
-    """It lacks something that the request needs, such as the language, so it waits for evidence."""
+    """It lacks something that the request needs, like the language, so it waits for a failure."""
 
 
 class AttemptActivity(Enum):
@@ -106,13 +115,13 @@ class DoubtKind(Enum):
     """What may be wrong with an answer that came without an error."""
 
     NONE = auto()
-    """Nothing is wrong with it, or it cannot be checked. The answer stands."""
+    """Nothing is wrong with the answer, or it cannot be checked, so it stands."""
     SILENCE = auto()
     """It is empty. A control question to the same provider decides whether that is right."""
     LONG_SILENCE = auto()
-    """The provider has been empty for several turns in a row, so a backup is asked in any case."""
+    """The provider's answers have been empty for several turns, so a backup is asked anyway."""
     FLAW = auto()
-    """It failed a check on output. It stands if no other attempt does better."""
+    """The answer failed a check on output, such as for loops. It stands if none is better."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,11 +136,11 @@ class Entrant(Generic[P]):
     circuit_state: CircuitState = CircuitState.HEALTHY
     role: Role = Role.ABLE
     is_repeatable: bool = True
-    """False if the request may have side effects, such as running a tool. It then runs alone."""
+    """False if the request may have side effects, as a tool has. Its attempt then runs alone."""
     is_convicted: bool = False
-    """Whether it failed a control question earlier in the call, and has given no output since."""
+    """Whether the provider failed a control question in this call, and has been silent since."""
     not_before: float = -math.inf
-    """The end of a `Retry-After` that it gave in an earlier race for this request."""
+    """The end of a `Retry-After` that the provider gave in an earlier race for this request."""
 
 
 @dataclass(eq=False)
@@ -222,11 +231,11 @@ class RunningAttempt(Generic[P]):
 
     @property
     def unusual_at(self) -> float:
-        """When the wait becomes unusual to the caller, who may then hear a hold notice."""
+        """When the wait becomes unusual to the caller, who may then be asked to hold on."""
         if self.activity is AttemptActivity.WORKING:
             # Signs of life do not count, since the caller hears nothing while a model reasons.
             return self.owed_since + self.timeouts.late
-        # They do count for a live stream, which may be holding the caller's turn open.
+        # Signs of life do count for a live stream, which may be holding the caller's turn open.
         return self.late_at
 
 

@@ -4,6 +4,9 @@ To *blame* an attempt is to record a failure against its provider's circuit brea
 enough for that, since the provider may only be slower, or rightly silent. This module blames an
 attempt that stalled in mid-reply, that timed out, whose provider failed a control question, or
 whose flawed answer another attempt bettered. `RacePolicy` itself blames one that raised an error.
+
+An answer that is empty or flawed is *doubted*. A silent provider is sent the request again, and a
+*control question* whose answer is known. A *straggler* is a loser that runs on unheard to be timed.
 """
 
 import math
@@ -50,7 +53,10 @@ class BlameAssigner(Generic[P]):
         ledger.drop_all_controls()
 
     def blame_failed_controls(self) -> None:
-        """Blame each provider that failed its control question, once, for its first silence."""
+        """Blame each provider that failed its control question.
+
+        Only its first doubted attempt is recorded as a failure, so that it is blamed once.
+        """
         ledger = self._ledger
         blamed: set[Entrant[P]] = set()
         for attempt in ledger.doubted:
@@ -64,7 +70,7 @@ class BlameAssigner(Generic[P]):
             attempt.is_blamed = True
 
     def blame_timeouts(self, attempts: Sequence[RunningAttempt[P]]) -> None:
-        """Blame those of these attempts that are late, as the race has stopped counting on them."""
+        """Blame each of `attempts` that is late. Call this when the race stops counting on them."""
         ledger = self._ledger
         for attempt in attempts:
             # The second try of a silent provider is judged by its control question.
@@ -87,7 +93,7 @@ class BlameAssigner(Generic[P]):
         """Whether letting an overtaken attempt run on would show anything new of its provider."""
         entrant = attempt.entrant
         if attempt.output_at is not None or attempt.owed_since == math.inf:
-            return False  # it has been timed already, or was never asked for output
+            return False  # the attempt has been timed already, or owes no output
         if self._ledger.has_failed_control(entrant) or self._stragglers.is_timing(entrant):
             return False
         is_timed_by_winner = entrant is winner.entrant and attempt.owes_first_output

@@ -1,4 +1,8 @@
-"""The commands that `RacePolicy` returns. Its driver carries them out in the order given."""
+"""The commands that `RacePolicy` returns. Its driver carries them out in the order given.
+
+Most commands name an *attempt*, which is one request to one provider. `policy.py` explains the race
+between attempts.
+"""
 
 from dataclasses import dataclass
 from typing import Generic
@@ -38,7 +42,7 @@ class CancelAttempt(Generic[P]):
 
 @dataclass(frozen=True)
 class SwitchLead(Generic[P]):
-    """From here on, pass this attempt's output to the session, and no other's."""
+    """From here on, pass only this attempt's output to the session."""
 
     attempt: RunningAttempt[P]
 
@@ -67,7 +71,10 @@ class RecordOutcome(Generic[P]):
     attempt: RunningAttempt[P]
     outcome: Outcome
     kind: Kind | None = None
-    """The kind of a failure that the race found, such as a timeout. None for the attempt's own."""
+    """The kind of failure, if the race itself found one, such as a timeout.
+
+    If it is None, the driver reports whatever error or flaw the attempt ended with.
+    """
     is_conviction: bool = False
     """Whether the provider was silent and then failed its control question."""
 

@@ -1,8 +1,11 @@
 """Judges the wait in a race as a whole, where `attempts.py` times each attempt by itself.
 
-As a wait grows it passes up to three marks. It becomes *unusual*, and the caller may hear a hold
-notice. It passes the *deadline*, which is evidence of a failure. Then the turn is *lost*.
-`RacePolicy` calls these functions, and they only read its ledger.
+As a wait grows it passes up to three marks. It becomes *unusual*, and the caller may hear a
+*notice*, a short clip that asks them to hold on. It passes the *deadline*, which is evidence of a
+failure. Then the turn is *lost*. `RacePolicy` calls these functions, and they only read its ledger.
+
+The *lead* is the attempt whose output the session is getting. A *doubted* answer is one that is
+empty or flawed, and is kept in case no other attempt does better.
 """
 
 import math
@@ -12,7 +15,10 @@ from .ledger import RaceLedger
 
 
 def is_wait_unusual(ledger: RaceLedger[P], now: float) -> bool:
-    """Whether the wait is worth explaining to the caller. A wait on a possible noise never is."""
+    """Whether the wait is worth explaining to the caller with a notice.
+
+    Waiting for an STT to transcribe what may be only a noise is not worth explaining.
+    """
     waiting = ledger.waiting
     is_output_held_back = any(doubted.doubt is DoubtKind.FLAW for doubted in ledger.doubted)
     if is_output_held_back:
@@ -21,7 +27,7 @@ def is_wait_unusual(ledger: RaceLedger[P], now: float) -> bool:
     if ledger.has_answer or ledger.progress.is_settled:
         return False
     if is_lead_lagging(ledger):
-        return False  # it may be a healthy model that writes slowly
+        return False  # the lead may be a healthy model that writes slowly
 
     owing = [attempt for attempt in waiting if not attempt.may_hear_a_noise]
     is_late = any(now >= unusual_at(ledger, attempt) for attempt in owing)
@@ -52,7 +58,7 @@ def race_deadline(ledger: RaceLedger[P]) -> float:
 
     since = max(ledger.waiting_since, ledger.heard_until)
     if ledger.doubted:
-        # There is an answer to fall back on, so each second opinion can have its full time.
+        # There is an answer to fall back on, so each attempt to better it can have its full time.
         since = max(since, *(attempt.started_at for attempt in waiting))
 
     starts_at = max(attempt.deadline_starts_at(since) for attempt in waiting)
@@ -62,8 +68,9 @@ def race_deadline(ledger: RaceLedger[P]) -> float:
 def is_loss_due(ledger: RaceLedger[P]) -> bool:
     """Whether a turn that is past its deadline should now be counted as lost.
 
-    Unless the user set the deadline, the turn is not lost while a bare session could still have
-    been answered, by an attempt that is running on or by one of LiveKit's retries.
+    Unless the user set the deadline, the turn is not lost while a session with no supervisor could
+    still get an answer: from an attempt that was running at the deadline, or from one of the
+    retries that LiveKit would make.
     """
     overdue = ledger.overdue
     if overdue is None or overdue.is_loss_counted:

@@ -1,12 +1,15 @@
-"""When a provider is late by its own standard, and whether the call can afford a hedge.
+"""Decides when a provider is late by its own standard, and whether the call can afford a hedge.
 
 A *hedge* is a second request, made because the first is late. `LatencyEstimate` learns a provider's
 usual wait, `timeouts_for` turns that and the settings into time limits, and `HedgeBudget` caps the
 cost.
 
 A *standby* is a second request that is made at once, so that lateness decides only whether its
-answer is used. Every request gets one if `hedge_after` is 0. So does a request to a provider in a
-*brownout*: one that is usually quick, and has just lost to a hedge.
+answer is used. Every request gets one if `hedge_after` is 0. Unless hedging is off, so does a
+request to a provider in a *brownout*, which is a slow spell in a provider that is usually quick.
+
+The runtime assumes a brownout as soon as a provider loses to a hedge. When the loser's own answer
+comes, `LatencyEstimate.is_brownout` tells from its latency whether that assumption was right.
 
 Durations are in seconds.
 """
@@ -24,7 +27,7 @@ _DEFAULT_VERY_LATE_AFTER = 1.2
 # The least that these limits can be, unless the user sets them. They grow for a slow provider.
 DEFAULT_SWAP_AFTER = 2.5
 DEFAULT_DEADLINE = 8.0
-_DEFAULT_STALL = 3.0  # a shorter pause is better than a reply that another provider finishes
+_DEFAULT_STALL = 3.0  # a pause shorter than this is better than changing provider in mid-reply
 
 # How far out each limit lies, in standard deviations of the logarithm of the latency.
 _LATE_DEVIATIONS = 1.6  # one request in twenty is later, which spends half the default budget
@@ -32,20 +35,24 @@ _VERY_LATE_DEVIATIONS = 3.0  # about one in seven hundred is later
 _STANDBY_DEVIATIONS = 1.35  # one in eleven is later
 
 _MIN_LATE_AFTER = 0.5  # a shorter wait is not worth a second request
-_SECOND_REQUEST_TIME = 0.35  # left for a late voice's second request, before the voice is changed
-_UNNOTICED_DELAY = 0.2  # this much longer than usual is not worth another provider's answer
+# A late TTS is sent the request again, and gets at least this long to answer before another voice
+# is asked.
+_SECOND_REQUEST_TIME = 0.35
+_UNNOTICED_DELAY = 0.2  # an answer this much later than usual is still preferred to a standby's
 _MAX_QUANTILE = 60.0  # however wide the fit, no learned limit is longer
-_MAX_QUICK_LATENCY = 2.0  # a provider that is usually slower has slow turns, and no brownouts
+# A provider counts as quick if its median latency is below this. A long wait for any other provider
+# is learned as part of its usual pace, and is not taken for a brownout.
+_MAX_QUICK_LATENCY = 2.0
 
-# The fit. Its standard deviation starts from a guess, which counts for several samples.
+# These tune the fit. Its standard deviation starts from a guess, which counts as several samples.
 _WINDOW_SAMPLES = 32  # each new sample weighs at least one part in this many
 _PRIOR_DEVIATION = 0.4
 _PRIOR_SAMPLES = 8
 _MIN_DEVIATION = 0.2  # or a very steady provider would be late at the least delay
-_MIN_SAMPLE = 0.1  # differences below this say nothing about lateness
-_COLD_START_RATIO = 4.0  # a first sample that is this many times the second is forgotten
+_MIN_SAMPLE = 0.1  # a quicker sample is raised to this, as such speed says nothing about lateness
+_COLD_START_RATIO = 4.0  # a first sample that is over this many times the second is forgotten
 
-# A sample is clipped to this multiple of what is late, but never to less than the floor.
+# A sample is clipped to this multiple of `late_after`, but never to less than the floor.
 _OUTLIER_RATIO = 1.5
 _OUTLIER_FLOOR = 2.5
 
@@ -63,7 +70,10 @@ class LatencyEstimate:
     variance: float = _PRIOR_DEVIATION**2
 
     def after(self, seconds: float) -> LatencyEstimate:
-        """Return the estimate with one more sample."""
+        """Return the estimate as it stands after one more request, which took `seconds`.
+
+        This adds a sample. It is unrelated to the names that end in `_after`, which are durations.
+        """
         value = math.log(max(seconds, _MIN_SAMPLE))
         was_cold_start = self.samples == 1 and self.mean - value > math.log(_COLD_START_RATIO)
         if not self.samples or was_cold_start:
@@ -92,14 +102,20 @@ class LatencyEstimate:
 
     @property
     def very_late_after(self) -> float:
-        """The wait that is rare for it, and long enough for a second request to be answered."""
+        """The wait that is rare for this provider.
+
+        It is far enough past `late_after` for a second request to this provider to be answered.
+        """
         if not self.samples:
             return _DEFAULT_VERY_LATE_AFTER
         return max(self.late_after + _SECOND_REQUEST_TIME, self._quantile(_VERY_LATE_DEVIATIONS))
 
     @property
     def standby_grace(self) -> float:
-        """The wait after which a standby is used. That is paid for already, so it may be short."""
+        """The wait after which a standby's answer is used in place of this provider's.
+
+        It may be shorter than `late_after`, because the standby's request is paid for already.
+        """
         if not self.samples:
             return DEFAULT_LATE_AFTER
         # With few samples the mean is a guess too, which widens the interval.
@@ -108,7 +124,10 @@ class LatencyEstimate:
         return max(noticeably_late, self._quantile(deviations))
 
     def is_brownout(self, seconds: float) -> bool:
-        """Whether this wait is out of character for a provider that has been quick."""
+        """Whether the provider is usually quick, and a wait of `seconds` is very late for it.
+
+        This tests latency alone. Ask it only about a request that lost to a hedge.
+        """
         has_been_quick = self.samples > 0 and self.median < _MAX_QUICK_LATENCY
         return has_been_quick and seconds > self.very_late_after
 
@@ -125,7 +144,7 @@ class LatencyEstimate:
 
 @dataclass(frozen=True)
 class Timeouts:
-    """For how many seconds one provider may be silent before each thing is done about it."""
+    """How many seconds one provider may be silent before each step is taken against the delay."""
 
     late: float
     """After this a hedge starts, if the hedge budget has one."""
@@ -157,9 +176,14 @@ def timeouts_for(
 
     Args:
         usual: The provider's latency so far.
-        weight: How long this request should take, where 1 is a short one.
-        hedge_after: The setting: a wait, "auto" to learn one, "off", or 0 for a standby.
-        swap_after: The setting, or None if the user has not set it.
+        weight: A multiplier for the learned limits and the default deadline. It is 1 for a short
+            request, and 2 for one that should take twice as long.
+        hedge_after: The setting of that name, which has four modes:
+            - "auto" hedges when the provider is late by its own standard.
+            - 0 does the same, and also gives every request a standby.
+            - Any other number hedges after that many seconds.
+            - "off" asks no other provider until the `swap` limit, and allows no standby.
+        swap_after: The setting of that name, or None if the user has not set it.
         deadline: The `turn_deadline` setting, or None if the user has not set it.
         session_timeout: The timeout in the request's `conn_options`.
         is_in_brownout: Whether the provider is in a brownout, and so is to have a standby.
@@ -167,12 +191,13 @@ def timeouts_for(
     learned_late = usual.late_after * weight
     swap = max(DEFAULT_SWAP_AFTER, learned_late) if swap_after is None else swap_after
 
-    if hedge_after in ("auto", 0):
+    if hedge_after == "off":
+        late = very_late = swap
+    elif hedge_after == "auto" or hedge_after == 0:
         late = min(learned_late, swap)
         very_late = min(usual.very_late_after * weight, swap)
     else:
-        late = swap if isinstance(hedge_after, str) else hedge_after
-        very_late = late
+        late = very_late = hedge_after
 
     swap = max(swap, late)
     stall = max(_DEFAULT_STALL, swap) if swap_after is None else swap
@@ -193,15 +218,18 @@ def timeouts_for(
 
 _INITIAL_HEDGES = 2.0
 _INITIAL_CHECKS = 10.0
-_BUCKET_SIZE = 10.0  # the most of either that a call can save up
+_BUCKET_SIZE = 10.0  # the most hedges, and the most checks, that a call can save up
 _MAX_UNCHECKED_IN_A_ROW = 2
 
 
 class HedgeBudget:
     """Caps the extra requests that one modality of a call makes on suspicion alone.
 
-    It is a pair of token buckets: one for hedges, and one for checks on an empty or flawed answer.
-    Each request adds `ratio` of a token to both. Requests that follow a failure cost no token.
+    An answer that is empty or looks flawed is *doubted*. A *check* is the extra requests, to the
+    same provider or another, that find out whether a doubted answer was right.
+
+    The budget is a pair of token buckets: one for hedges, and one for checks. Each request adds
+    `ratio` of a token to both. Requests that follow a failure cost no token.
     """
 
     def __init__(self, ratio: float) -> None:

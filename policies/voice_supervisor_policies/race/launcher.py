@@ -1,8 +1,9 @@
 """Starts the attempts of a race.
 
-An attempt starts either in the race or as its *standby*. A standby is sent the request ahead of
-need, and its answer is held back. When its provider's turn comes, the standby is admitted to the
-race in place of a new request, so its answer may be ready at once.
+An *attempt* is one request to one provider. It starts either in the race or as the race's
+*standby*. A standby is sent the request ahead of need, and its answer is held back. When its
+provider is due to be asked, the standby is *admitted* to the race in place of a new request, so its
+answer may be ready at once.
 """
 
 from collections.abc import Sequence
@@ -26,7 +27,10 @@ class AttemptLauncher(Generic[P]):
         self._blame = blame
 
     def start_first(self, entrants: Sequence[Entrant[P]]) -> None:
-        """Open the race with these providers side by side, but for any that may not start yet."""
+        """Open the race by starting these providers together, skipping any that may not start yet.
+
+        If only one starts, and its time limits call for a standby, start that too.
+        """
         for entrant in entrants:
             if self._may_start_first(entrant):
                 self.start(entrant)
@@ -81,7 +85,7 @@ class AttemptLauncher(Generic[P]):
     def _admit(self, standby: RunningAttempt[P]) -> None:
         ledger = self._ledger
         ledger.standby = None
-        # The time for which it was held back must not make it late.
+        # Restart the standby's clock, so that the time it was held back does not make it late.
         standby.started_at = ledger.now
         standby.restart_wait(ledger.waiting_since, ledger.now)
         ledger.commands.append(AdmitStandby(standby))

@@ -4,9 +4,13 @@ Losing a race proves nothing, since the provider may only be slower. Cancelling 
 leave that question open. So it is left running until one of these happens:
 
     It gives output        Its latency is recorded, and it is not blamed.
-    It ends with nothing   The same, unless its provider has already failed a control question.
+    It ends with nothing   Its latency is recorded. It is blamed only if its answer is in doubt and
+                           its provider has already failed a control question.
     It raises an error     It is blamed.
     Its deadline passes    It is blamed, unless it lost to its own provider's second request.
+
+To *blame* an attempt is to record a failure against its provider. A *control question* has a known
+answer, and tests whether a silent provider works.
 """
 
 from dataclasses import dataclass
@@ -27,9 +31,15 @@ class Straggler(Generic[P]):
     was_beaten: bool = False
     """Whether another provider answered first."""
     is_timeout_blamed: bool = True
-    """False if its own provider has answered since, so that only this connection is at fault."""
+    """Whether to blame it if it reaches its deadline.
+
+    False if its provider has answered a later request, which shows that only this one has hung.
+    """
     decides_the_turn: bool = False
-    """Whether every provider had failed or had its time. If this one fails, the turn was lost."""
+    """Whether its failure would count the turn as lost.
+
+    True if every provider had failed or was past its `swap` limit when the caller moved on.
+    """
 
     @property
     def deadline(self) -> float:
@@ -63,7 +73,7 @@ class StragglerTracker(Generic[P]):
         """Record a straggler that has ended with neither an error nor usable output."""
         ledger = self._ledger
         if attempt.owes_first_output:
-            # A provider that is slow to say nothing is slow.
+            # The wait for an empty answer still shows how slow the provider is.
             waited = ledger.now - attempt.owed_since
             ledger.commands.append(RecordLatency(attempt, waited, self.running[attempt].was_beaten))
 
@@ -81,7 +91,7 @@ class StragglerTracker(Generic[P]):
                 self.end(attempt, "cancelled")
 
     def end(self, attempt: RunningAttempt[P], outcome: Outcome, kind: Kind | None = None) -> None:
-        """Stop a straggler and record its outcome, and the lost turn if it has proved one."""
+        """Stop a straggler and record its outcome. Count a lost turn if its failure decides one."""
         straggler = self.running.pop(attempt)
         self._ledger.retire(attempt, outcome, kind)
         if outcome == "failed" and straggler.decides_the_turn:

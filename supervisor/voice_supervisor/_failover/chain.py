@@ -4,8 +4,13 @@ The chain outlives each request. Before a request it gives the order in which to
 and their time limits. Afterwards it is told how each attempt went. It passes that on to the health
 tracker, and reports attempts, swaps, benchings and recoveries to the hooks.
 
-A *swap* is a change of the provider that is serving. A *standby* is a backup's request that is made
-at once, and used only if the first choice is late.
+- A *swap* is a change of the provider that is serving.
+- A *hedge* is a second request, made because the first is late.
+- A *standby* is a backup's request that is made at once, and used only if the first choice is late.
+- A *brownout* is a slow spell in a provider that is usually quick.
+- A provider is *blamed* when a failure is recorded against it. It is *benched*, or moved to the end
+  of the order for a while, when such failures trip its circuit breaker.
+- A *last resort* is a provider that is costly to start, such as a local model.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,7 +79,7 @@ class Chain:
         self.serving: Candidate | None = None
         """The provider that last took over. None until one has."""
         self.on_metrics: Callable[[Any], None] = lambda _: None
-        """Receives the providers' metrics. The supervised model sets it, and emits them."""
+        """Receives the providers' metrics. The supervised model sets this, to emit them itself."""
 
         self._health = health
         self._emit = emit
@@ -100,9 +105,10 @@ class Chain:
 
     @property
     def preferred(self) -> Candidate | None:
-        """The provider to stay with where the caller would notice a change, as of a voice.
+        """The provider to stay with when the caller would notice a change, such as a new voice.
 
-        That is the serving one, unless it only beat a provider that has proved slow by nature.
+        This is normally the serving provider. But if that one took over by winning a hedge, and the
+        loser has turned out to be always slow and not in a brownout, the loser is preferred.
         """
         overtaken = self._overtaken
         if overtaken and not self._health.entry(overtaken).is_in_brownout:
@@ -127,11 +133,11 @@ class Chain:
         return self._health.entry(candidate).has_strikes
 
     def is_convicted(self, candidate: Candidate) -> bool:
-        """Whether the provider has failed a control question, and given no output since."""
+        """Whether the provider failed a question with a known answer, and has been silent since."""
         return self._health.entry(candidate).is_convicted
 
     def relay(self, event: str, emit: Callable[..., None]) -> None:
-        """Pass an event of the plugins' own to `emit`, from whichever provider is current."""
+        """Call `emit` whenever the current provider's plugin emits the event with this name."""
         if event in self._relayed_events:
             return
 
@@ -146,9 +152,10 @@ class Chain:
     # Before a request
 
     def lineup(self, prefer: Candidate | None = None) -> Lineup:
-        """Order the built providers by their health, with `prefer` first if it is in service.
+        """Order the built providers by their health, with `prefer` first if its breaker is closed.
 
-        Those that lack the call's language come last, unless all of them do.
+        Providers that lack the call's language come last, unless all of them do. This also starts
+        loading the last resorts, if they may soon be needed.
         """
         built = self.built
         fit = [candidate for candidate in built if candidate.speaks_language] or built
@@ -219,8 +226,8 @@ class Chain:
     def record_overtaken(self, candidate: Candidate) -> None:
         """Record that the provider has lost to a hedge.
 
-        It is taken to be in a brownout, and so gets a standby, until its own answer shows that it
-        is only slow by nature.
+        The provider is taken to be in a brownout, so its requests get a standby. That lasts until
+        it answers at its usual pace, or turns out to be always this slow.
         """
         if candidate is self.current:
             self._overtaken = candidate
@@ -232,8 +239,8 @@ class Chain:
     def record_takeover(self, candidate: Candidate, *, covers: bool = False) -> None:
         """Record that this provider is now serving, and report the swap if it is one.
 
-        `covers` says that it served as a standby. A standby that covers for a healthy provider is
-        no swap until that provider is blamed.
+        `covers` says that its attempt began as a standby. When a standby serves in place of a
+        healthy provider, no swap is reported until that provider is blamed.
         """
         previous = self._covered or self.current
         # A change of voice is heard, so it is a swap whatever its cause.
@@ -281,7 +288,7 @@ class Chain:
         hedge: bool = False,
         has_output: bool = False,
     ) -> Attempt:
-        """Report how an attempt went to the hooks, update its provider's health, and return it.
+        """Tell the hooks how an attempt went, update its provider's health, and return the record.
 
         Args:
             candidate: The provider.
@@ -335,10 +342,10 @@ class Chain:
                 self._strike(each, diagnosis)
 
         if candidate is self._covered:
-            self.record_takeover(self.current)  # the standby's cover has become a swap
+            self.record_takeover(self.current)  # report the swap that was put off until this blame
 
     def _strike(self, candidate: Candidate, diagnosis: Diagnosis) -> None:
-        """Count a failure against a provider's breaker, and report it if that benches it."""
+        """Count a failure against a provider's breaker, and tell the hooks if it is now benched."""
         seconds = self._health.record_failure(candidate, diagnosis.failure, self.limits.cool_down)
         if seconds is None:
             return

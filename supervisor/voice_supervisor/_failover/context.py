@@ -28,7 +28,7 @@ class ModalityContext:
     chain: Chain
     """This model's providers, in order."""
     pool: ProviderPool
-    """Builds every provider of this modality, and tries again those that could not be built."""
+    """Builds every provider of this modality, and retries any that could not be built."""
     budget: ModalityBudget
     """Counts this modality's lost turns, and escalates the call when a limit trips."""
 
@@ -37,6 +37,7 @@ class ModalityContext:
     """The `AgentSession`, and what is known of its state."""
     turns: AgentTurns
     notices: NoticeScheduler
+    """Plays the short clips that ask the caller to hold on, or apologise for a failure."""
     streams: StreamCloser
     """Closes the providers' streams."""
     control_phrase: ControlPhrase

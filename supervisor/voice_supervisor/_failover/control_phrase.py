@@ -1,12 +1,13 @@
 """Finds speech that is known to hold words, with which to test whether a provider can hear.
 
 When an STT or a realtime model finds no words in a sound, the sound may have been a noise. So the
-provider is played this control phrase, and is blamed only if it finds no words in that either.
+provider is played a *control phrase*, which is known to hold words. The provider is counted as
+failing only if it finds no words in that either.
 
 The phrase is the caller's last transcribed speech, or else the agent's, or else a greeting that the
-call's TTS synthesizes unheard. As a last resort, the STT may use one of our own recordings.
-A healthy call only keeps references to a few seconds of frames. All the work is left until a
-phrase is needed.
+call's TTS synthesizes unheard. As a last resort, the STT may use a recording that ships with this
+package. A healthy call only keeps references to a few seconds of frames. All the work is left until
+a phrase is needed.
 """
 
 import asyncio
@@ -25,14 +26,14 @@ from voice_supervisor_policies.sound import FAINT_LEVEL, is_not_audio
 SYNTHESIS_TIMEOUT = 3.0
 """The most seconds that `ControlPhrase.get` takes."""
 
-_MAX_VOICES = 3  # TTS providers that are asked for a greeting
+_MAX_VOICES = 3  # the most TTS providers that are asked for a greeting
 _VOICE_TIMEOUT = SYNTHESIS_TIMEOUT / 2  # seconds, which leaves the next voice time to answer
-_LAST_VOICE_TIMEOUT = 10.0  # seconds. A late greeting still serves the next control question
-_KEPT_SECONDS = 4.0  # of each utterance
-# Seconds. A stream takes audio little faster than it was spoken, so the longer phrase is used only
-# for halting speech.
+_LAST_VOICE_TIMEOUT = 10.0  # seconds. A greeting too late for one test is kept for the next
+_KEPT_SECONDS = 4.0  # how much of the start of an utterance is kept
+# The lengths of phrase to try, in seconds. An STT stream takes audio little faster than it was
+# spoken, so a long phrase makes a slow test. It is used only if the short one has too little voice.
 _PHRASE_LENGTHS = (0.9, 2.0)
-# Seconds of voice. Less may be a grunt, which is transcribed one time and not the next.
+# The fewest seconds of voice in a phrase. Less may be a grunt, which is not always transcribed.
 _MIN_VOICE = 0.6
 _WINDOW = 0.05  # seconds of audio whose level is measured as one
 _VOICED_SHARE = 0.1  # a window holds voice if it has this share of the loudest one's level
@@ -52,7 +53,8 @@ _GREETINGS = {
     "ru": "Здравствуйте, как ваши дела?",
     "zh": "你好，你今天怎么样？",  # noqa: RUF001
 }
-_COUNTING = "1, 2, 3, 4, 5."  # a voice reads these in its own language
+# This is spoken in a language that has no greeting above. A voice reads digits in its own language.
+_COUNTING = "1, 2, 3, 4, 5."
 _RECORDING = clips.SHIPPED_FOLDER / "hold.wav"
 _WORD_IN_RECORDING = "moment"
 
@@ -98,17 +100,21 @@ class ControlPhrase:
         return phrase or None
 
     def last_caller_phrase(self) -> Frames | None:
-        """Return the caller's last phrase as it was transcribed: surer, but perhaps longer."""
+        """Return all that was kept of the caller's last transcribed utterance, or None.
+
+        It is surer to hold words than the excerpt that `get` returns, but it may be longer.
+        """
         self._forget_if_language_changed()
         return list(self._caller.last) or None
 
     async def shipped_recording(
         self, transcribe: Callable[[Frames], Awaitable[str]]
     ) -> Frames | None:
-        """Return one of our own recordings, for a call that has no other phrase.
+        """Return a recording that ships with this package, for a call that has no other phrase.
 
-        It is in English, and nothing else says that the call's providers know that language. So the
-        result is None unless `transcribe`, which asks another provider, finds the right word in it.
+        The recording is in English, which the call's providers may not know. So the result is None
+        if the call is set to another language, or if `transcribe`, which asks another provider,
+        does not find the expected word in it.
         """
         language = self._language()
         if language and language.language != "en":
@@ -129,7 +135,10 @@ class ControlPhrase:
             self._agent = _RememberedSpeech()
 
     async def _greeting(self) -> Frames:
-        """Return a greeting in the call's language, which is synthesized once. Empty if late."""
+        """Return a greeting in the call's language, or no frames if it is not ready in time.
+
+        A greeting is synthesized once, and then reused.
+        """
         language = self._language()
         text = _GREETINGS.get(language.language if language else "en", _COUNTING)
 
@@ -137,13 +146,13 @@ class ControlPhrase:
         if task is None or (task.done() and not _frames_of(task)):
             task = self._tasks.spawn(self._synthesize(text))
             self._syntheses[text] = task
-        # If it is late it runs on, for the next control question.
+        # A late synthesis is left running, so that the next test can use its result.
         await asyncio.wait([task], timeout=SYNTHESIS_TIMEOUT)
         return _frames_of(task)
 
     async def _synthesize(self, text: str) -> Frames:
         """Ask each voice in turn, until one gives a usable phrase."""
-        metrics_sink.set(None)  # the request is no part of the conversation
+        metrics_sink.set(None)  # drop this request's metrics, as it is not in the conversation
         voices = self._voices()[:_MAX_VOICES]
         for voice in voices:
             timeout = _LAST_VOICE_TIMEOUT if voice is voices[-1] else _VOICE_TIMEOUT
@@ -158,7 +167,7 @@ class ControlPhrase:
 
 
 class _RememberedSpeech:
-    """The start of one speaker's last utterance, and of the longest in case that is too short."""
+    """The start of a speaker's last utterance, and of their longest in case the last is short."""
 
     def __init__(self) -> None:
         self.last: Frames = []
@@ -240,7 +249,7 @@ def _best_phrase_in(frames: Frames) -> Frames:
 
 
 def _densest_run(indexes: list[int], width: int) -> list[int]:
-    """Return the most of these indexes that fit in a range of that width; the earliest on a tie."""
+    """Return the largest group of `indexes` within a range of `width`. The earliest wins a tie."""
     best: list[int] = []
     for first in indexes:
         run = [index for index in indexes if first <= index < first + width]

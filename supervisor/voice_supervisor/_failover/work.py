@@ -3,6 +3,10 @@
 Each modality subclasses `Work` to say how its request is sent to a provider, and what to do with
 the output. `RaceDriver` may run several attempts at one request at once, and gives each an
 `AttemptReporter` through which to report.
+
+The *lead* is the attempt whose output goes to the session. A *hedge* is an extra attempt, started
+because another is late. A *standby* is an attempt that is started ahead of need, and whose answer
+is held back until the race admits it.
 """
 
 import math
@@ -22,12 +26,12 @@ T = TypeVar("T")
 
 
 class AttemptReporter(ABC, Generic[T]):
-    """What one attempt uses to tell the race of its output, and of its signs of life."""
+    """What one attempt uses to give the race its output, or to say that it is still at work."""
 
     is_timed = True
     """The attempt sets this to False if its wait says nothing about the provider's latency."""
     is_standby = False
-    """True while its answer is being held back. It must then change nothing in the `Work`."""
+    """True while the attempt is a standby. The attempt must then change nothing in the `Work`."""
 
     async def wait_until_admitted(self) -> None:
         """Wait until the attempt's answer is wanted, which is at once unless it is a standby.
@@ -40,13 +44,14 @@ class AttemptReporter(ABC, Generic[T]):
         """Report real output. It reaches `Work.accept` only if this attempt is the lead."""
 
     def alive(self, seconds: float = 0.0) -> None:
-        """Report that the provider is at work with nothing to show, and may be for so much longer.
+        """Report that the provider is at work, though it has no output to show yet.
 
-        This puts off a hedge and the deadline, within limits.
+        `seconds` is how much longer it is expected to show nothing. The race counts lateness and
+        the deadline from the end of that time, but caps how far either can be put off.
         """
 
     def set_activity(self, stance: AttemptActivity) -> None:
-        """Report what a live STT stream makes of the sound so far."""
+        """Report whether a live STT stream has found words in the sound so far."""
 
 
 class Work(ABC, Generic[T]):
@@ -71,9 +76,9 @@ class Work(ABC, Generic[T]):
         The attempt may lose the race, so it must pass nothing to the session itself.
 
         Raises:
-            UnconfirmedOutput: The answer may be wrong. With the kind `MISS` it is empty, and
-                the control question settles whether that is right. With any other, it stands
-                unless it is bettered.
+            UnconfirmedOutput: The answer may be wrong. If the kind is `MISS`, the answer is empty,
+                and `ask_control_question` settles whether that is right. With any other kind, the
+                answer is used unless another attempt does better.
             Exception: The provider failed.
         """
 
@@ -82,13 +87,14 @@ class Work(ABC, Generic[T]):
         """Pass the lead attempt's output to the session, and move the cursor past it."""
 
     def rewind(self) -> None:
-        """Forget whatever was accepted but held back, because the lead is changing hands."""
+        """Forget output that was accepted but held back, so another attempt can take the lead."""
 
     async def ask_control_question(self, candidate: Candidate, report: AttemptReporter[T]) -> None:
         """Ask a silent provider a question whose answer is known, and throw the reply away.
 
-        Raise if it gives no answer. Return if it gives one, or if there is no such question to
-        ask, and its silence then stands. Of `report`, only `alive` may be used.
+        Raise if the provider gives no answer. Return if it gives one, or if there is no such
+        question to ask. Its earlier silence is then taken to be right. The only method of `report`
+        that may be called is `alive`.
         """
 
     def is_long_silence(self, candidate: Candidate) -> bool:
@@ -121,5 +127,5 @@ class Work(ABC, Generic[T]):
 
     @property
     def weight(self) -> float:
-        """How long this request should take, where 1 is a short one. It scales the time limits."""
+        """A multiplier for the time limits: 1 for a short request, 2 for one twice as slow."""
         return 1.0

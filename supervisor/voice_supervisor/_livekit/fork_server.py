@@ -12,7 +12,7 @@ from voice_supervisor._base import entry_points
 from . import certificates
 from .probe import check_livekit
 
-# Two each for the STT, the LLM and the TTS, and one that LiveKit's own warm-up takes.
+# A call usually has two HTTP clients each for STT, LLM and TTS. LiveKit's warm-up makes one more.
 _USUAL_HTTP_CLIENTS = 7
 
 
@@ -29,7 +29,8 @@ def _is_fork_server() -> bool:
 
 if _is_fork_server():
     # systemd sends SIGTERM to every process of a service. If that ended the fork server or a call's
-    # process, the worker would have nothing left to drain. The fork server still exits when the
-    # worker does. SIG_IGN would not do, since programs that a call starts would inherit it.
+    # process, the worker could not let its calls finish. So the signal gets a handler that does
+    # nothing, and the fork server exits when the worker does. SIG_IGN would not do, since programs
+    # that a call starts would inherit it.
     signal.signal(signal.SIGTERM, lambda *_: None)
     warm_up()

@@ -11,7 +11,7 @@ from .probe import Feature
 
 @contextmanager
 def blocking_allowed() -> Iterator[None]:
-    """Suppress the warning during a block.
+    """Suppress LiveKit's warning about a blocked loop, for the length of the `with` statement.
 
     The start-up checks block the loop, for example to import plugins. That is harmless, because the
     worker has not yet registered and so keeps no call waiting.

@@ -15,7 +15,7 @@ from livekit.agents import APIConnectOptions, ConversationItemAddedEvent, llm, s
 from .optional import markup_dialect
 
 NO_RETRY = APIConnectOptions(max_retry=0)
-"""The options of a supervised stream. LiveKit's own retry would start a reply over again."""
+"""The options of a supervised stream. They turn off LiveKit's retry, which would repeat a reply."""
 
 
 class _UnreportedStream:
@@ -34,7 +34,7 @@ class _UnreportedStream:
 
 
 class LLMStream(_UnreportedStream, llm.LLMStream):
-    """The base of the supervised LLM's stream. Its span is the parent of each provider's span."""
+    """The base of the supervised LLM's stream. Its trace span is the parent of each provider's."""
 
     _llm_request_span_name: ClassVar[str] = "llm_supervisor"
     _llm_attempt_span_name: ClassVar[str | None] = None
@@ -68,7 +68,7 @@ class RelaySTT(stt.STT[Any]):
 
     def __init__(self, *, capabilities: stt.STTCapabilities) -> None:
         super().__init__(capabilities=capabilities)
-        self._recognize_metrics_needed = False  # The providers report their own.
+        self._recognize_metrics_needed = False  # The providers report their own metrics.
         self._keyterms: list[str] | None = None
 
     @abstractmethod
@@ -94,8 +94,8 @@ class RelaySTT(stt.STT[Any]):
 class RelayTTS(tts.StreamAdapter):
     """The base of the supervised TTS.
 
-    It derives from `StreamAdapter` but uses none of its behaviour. LiveKit gives expressive markup
-    to no other kind of streaming wrapper.
+    It derives from `StreamAdapter` only because that is the one kind of streaming wrapper to which
+    LiveKit gives expressive markup. It uses none of that class's behaviour.
     """
 
     def __init__(self, *, sample_rate: int, num_channels: int) -> None:

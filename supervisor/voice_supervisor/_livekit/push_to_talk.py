@@ -11,7 +11,7 @@ from livekit.agents import AgentSession
 
 
 def last_commit_task(session: AgentSession[Any]) -> asyncio.Task[None] | None:
-    """Return the task of the latest commit, which is done once the turn takes no more words."""
+    """Return the latest commit's task, or None. Once it is done, the turn takes no more words."""
     recognition = getattr(session._activity, "_audio_recognition", None)
     task: asyncio.Task[None] | None = getattr(recognition, "_commit_user_turn_atask", None)
     return task

@@ -5,7 +5,8 @@ be timed as exact positions in the call's audio, and not by the wall clock.
 
 Up to LiveKit 1.8, it is enough to set the stream's `start_time_offset`. From 1.9, a stream works
 the offset out again from the time at which its first frame was pushed, which is only an estimate
-for replayed or relayed audio. There the values that it would work out are set in advance.
+for replayed or relayed audio. So on those releases, this module sets the private fields from which
+the stream works the offset out.
 """
 
 import time

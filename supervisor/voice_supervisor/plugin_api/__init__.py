@@ -9,7 +9,7 @@ An installed package offers its extensions through entry points, in these groups
 
     voice_supervisor.<group>  Entry's name    What it points to                        See
     profiles                  any             A module that defines `Vendor` profiles  `vendor`
-    vendors                   a vendor's      A module of model plugins                `vendor`
+    vendors                   a vendor name   A module of model plugins                `vendor`
     health_stores             a URL scheme    A `Store` class that takes the URL       `store`
     handoffs                  any             A function from `Settings` to hooks      `handoff`
     observers                 any             A function that returns an observer      `observer`

@@ -1,7 +1,8 @@
-"""What an observer of every call needs, such as the built-in Prometheus metrics.
+"""What you need to write an observer, such as the built-in one for Prometheus metrics.
 
-An observer is a function that receives each record of a call. Declare a function that returns one
-in the `voice_supervisor.observers` entry point group, and it is called when metrics are on.
+An observer is a function that receives each *record* of a call: an event such as a request's
+outcome or a change of provider. In the `voice_supervisor.observers` entry point group, declare a
+factory that takes no arguments and returns your observer. It is used only when metrics are on.
 
 - `records` is the module that defines the records.
 - `in_worker` runs a function in the worker's process, where its results outlive the call.

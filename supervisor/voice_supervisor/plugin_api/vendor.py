@@ -4,11 +4,12 @@ Any LiveKit plugin can be supervised as it is. A profile, which is a subclass of
 is particular to one vendor. Defining the class registers it, so either import its module or declare
 that module in the `voice_supervisor.profiles` entry point group.
 
-To have `acme/large` name a plugin of your own, set `module` in its profile, or declare the plugin's
-module as `acme` in the `voice_supervisor.vendors` entry point group. The module has any of `STT`,
-`LLM`, `TTS` and `RealtimeModel`, which are called with `model`, `api_key` and the name's options.
-It may set `API_KEY_ENV`. If it has files to fetch ahead of time, `download-files` calls its
-`download(modality, model, options)`.
+To make a provider name such as `acme/large` build a plugin of your own, set `module` in the
+vendor's profile, or declare the plugin's module as `acme` in the `voice_supervisor.vendors` entry
+point group. The module defines any of `STT`, `LLM`, `TTS` and `RealtimeModel`, which are called
+with `model`, `api_key` and any options that were written in the provider name. The module may set
+`API_KEY_ENV` to the name of the variable that holds its key. If it has files to fetch ahead of
+time, it defines `download(modality, model, options)`, which the `download-files` command calls.
 
 A profile may use:
 
@@ -23,7 +24,7 @@ A plugin may use:
 
 - `MisnamedProvider` and `UnavailableProvider`, to refuse to be built.
 - `NoOutput`, to fail a request with a given kind of failure.
-- `Misread` and `is_proofreading`, if it is a voice that checks its own reading.
+- `Misread` and `is_proofreading`, if it is a TTS that checks its speech against its text.
 - `LastResort` and `download_named`, if it is a model that runs on the worker's host.
 - `log`, `private_folder` and `resample`, as general utilities.
 """
