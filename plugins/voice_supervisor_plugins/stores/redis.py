@@ -16,9 +16,8 @@ try:
 except ModuleNotFoundError:
     raise ImportError("run `pip install 'voice-supervisor[redis]'`") from None
 
-_TIMEOUT_SECONDS = (
-    1.0  # A store must give up after about a second, and the call goes on without it.
-)
+# A store must give up after about a second, and the call goes on without it.
+_TIMEOUT_SECONDS = 1.0
 _KEYS_PER_SCAN = 1000
 
 # The arguments are the old value, the new value and its lifetime in milliseconds. An empty string

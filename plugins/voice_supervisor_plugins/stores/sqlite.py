@@ -14,9 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.request import url2pathname
 
-_TIMEOUT_SECONDS = (
-    1.0  # A store must give up after about a second, and the call goes on without it.
-)
+# A store must give up after about a second, and the call goes on without it.
+_TIMEOUT_SECONDS = 1.0
 _SET_UP_RETRY_SECONDS = 0.005
 _SET_UP = """
     PRAGMA journal_mode = WAL;  -- a writer, even a stopped one, never holds up a reader

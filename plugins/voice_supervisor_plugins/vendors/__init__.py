@@ -2,7 +2,7 @@
 
 A profile is a subclass of `Vendor`. It tells the supervisor what is particular to one vendor's
 LiveKit plugin: what its errors mean, how to turn off its retries, how it takes a language, and so
-on. Modules whose names begin with an underscore hold code that profiles share, or part of one.
+on. Modules whose names begin with an underscore hold shared code, or part of a long profile.
 
 The supervisor imports this package through the `voice_supervisor.profiles` entry point. Defining a
 profile registers it, so importing every module below is all the set-up that is needed. A profile

@@ -1,7 +1,7 @@
 """Recovers the body of a failed HTTP response, for plugins that post with aiohttp.
 
 These plugins report only a response's status, but it is the body that tells a lack of credit from
-a bad request. The speech vendors' profiles and Groq's give them an `ErrorKeepingSession`.
+a bad request. The speech vendors' profiles and Groq's give these plugins an `ErrorKeepingSession`.
 """
 
 import asyncio

@@ -37,6 +37,7 @@ class GeminiReader(ReplyReader):
         self.note(part, "text", "executable_code", "code_execution_result", "tool_call")
 
     def _read_response(self, response: Any) -> None:
+        # From here on, a reply that stops without a proper end counts as cut short.
         self.sees_the_end = True
         if not response.candidates:
             return
@@ -48,7 +49,7 @@ class GeminiReader(ReplyReader):
         if _BLOCKED_FINISH_REASON.search(finish_reason):
             self.is_filtered = True
         if _BAD_TOOL_CALL_FINISH_REASON.search(finish_reason):
-            # A call that is counted as begun, but never arrives, fails the reply.
+            # The supervisor fails a reply in which a tool call began but never arrived.
             self.tool_calls_begun += 1
 
         if getattr(candidate, "continuation_token", None):

@@ -26,6 +26,7 @@ class ChatCompletionsReader(ReplyReader):
 
     def read(self, _request_id: object = None, choice: object = None, *_: object) -> None:
         if isinstance(choice, Choice):
+            # From here on, a reply that stops without a proper end counts as cut short.
             self.sees_the_end = True
 
         delta = getattr(choice, "delta", None)
@@ -77,7 +78,7 @@ class ResponsesReader(ReplyReader):
             self._error = getattr(response, "error", None) or event
 
     def explain(self, error: APIError) -> None:
-        """Restore the code, status and headers of an error, whose message is all that is kept."""
+        """Restore an error's code, status and headers, since the plugin keeps only its message."""
         if self._error is None or not isinstance(error, APIStatusError):
             return
 
@@ -90,7 +91,7 @@ class ResponsesReader(ReplyReader):
 
     def _read_frame(self, frame: Mapping[str, Any]) -> None:
         self._last_frame = frame
-        if frame.get("type") != "response.output_text.delta":  # `read` is given the text.
+        if frame.get("type") != "response.output_text.delta":  # `read` sees the text deltas.
             self._read_progress(SimpleNamespace(**frame))
 
     def _read_progress(self, event: object) -> None:

@@ -34,7 +34,8 @@ from ._error_bodies import ErrorKeepingSession
 from ._speech_errors import Frame, SpeechErrorDetails, parse_frame
 
 _CLEAN_CLOSE_CODES = (0, 1000, 1005)  # A normal closure, or one that gave no code.
-# The statuses with which a vendor refuses an option. None is an error inside a stream.
+# The statuses with which a vendor refuses an option. `None` stands for an error inside a stream,
+# which has no status.
 _BAD_OPTION_STATUSES = (None, 400, 404, 422)
 
 
@@ -55,7 +56,7 @@ class SocketTap:
         self._plugin = plugin
         self._vendor = vendor
         self._receive = socket.receive
-        # The last text message, if it was an error. It explains a close that follows.
+        # The last text message, if it was an error. If the socket closes next, this is why.
         self._last_error: Frame | None = None
         vars(socket)["receive"] = self.receive
 
@@ -65,7 +66,7 @@ class SocketTap:
             return message
 
         if message.type is aiohttp.WSMsgType.TEXT:
-            self._last_error = None  # The stream has outlived it.
+            self._last_error = None  # The stream went on, so any earlier error was not fatal.
             frame = parse_frame(message.data)
             return self.inspect_frame(frame, message) if frame else message
 
@@ -96,8 +97,8 @@ class SocketTap:
 class SpeechVendor(Vendor):
     """A profile that reads errors off its plugins' connections, and classifies them by tables.
 
-    An error is looked up in `error_codes`, then in `error_phrases`, then in `close_codes`. If none
-    has it, its HTTP status decides.
+    An error is looked up in `error_codes`, then in `error_phrases`, then in `close_codes`. If no
+    table lists the error, its HTTP status decides.
     """
 
     tap_class: ClassVar[type[SocketTap]] = SocketTap
@@ -141,7 +142,8 @@ class SpeechVendor(Vendor):
                 return SpeechErrorDetails.parse(body, status)
 
         if isinstance(error, aiohttp.WSServerHandshakeError) and error.status >= 400:
-            # Its text is not used: it quotes the URL, and so would seem to blame every option.
+            # The error's text is not used. It quotes the URL, and so would seem to blame every
+            # option.
             return SpeechErrorDetails.parse({}, error.status)
         return None
 

@@ -19,6 +19,7 @@ class MessagesReader(ReplyReader):
         delta = getattr(event, "delta", None)
         block = getattr(event, "content_block", None)
         if event_type == "message_start":
+            # From here on, a reply that stops without a proper end counts as cut short.
             self.sees_the_end = True
 
         self.note(delta, "text", "thinking", "partial_json")
@@ -44,7 +45,7 @@ class Anthropic(Vendor):
         "livekit.plugins.anthropic.llm.LLM": "_client",
         "livekit.plugins.anthropic.llm.LLMStream": "_parse_event",
     }
-    # These follow `DEPRECATED_MODELS` in version 1.17.0 of the SDK.
+    # These dates come from `DEPRECATED_MODELS` in version 1.17.0 of the SDK.
     retirements = {
         model: (end, "name another")
         for models, end in [

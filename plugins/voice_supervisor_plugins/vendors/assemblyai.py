@@ -22,7 +22,7 @@ _BURST_SECONDS = 1.0  # This much audio may be sent early, so a live stream's ji
 _MIN_CHUNK_SECONDS = 0.05  # AssemblyAI refuses a shorter chunk.
 _DEFAULT_SAMPLE_RATE = 16000
 
-# These say nothing about the vendor's health, so they are not shared with other calls.
+# These two failures say nothing about the vendor's health, so they are not shared with other calls.
 _STREAM_FAILURE = Failure(Kind.CONNECTION, is_about_the_call=True)
 _VOICE_FAILURE = Failure(Kind.MODEL, is_about_the_call=True)
 
@@ -77,7 +77,8 @@ class AssemblyAI(SpeechVendor):
         "livekit.plugins.assemblyai.stt.STT": "_base_url _opts _session",
         "livekit.plugins.assemblyai.tts.TTS": "_opts",
     }
-    # Like a bad key, these close with 1008 and a reason that begins "Unauthorized Connection".
+    # A rate limit, a lack of credit and a bad key all close the socket with code 1008 and a reason
+    # that begins "Unauthorized Connection". Only these phrases tell them apart.
     error_phrases = {
         r"too many (\w+ )?(sessions|streams)|rate limit": Kind.RATE_LIMIT,
         r"insufficient (\w+ )?(funds|balance|credit)|balance is|paid-only": Kind.CREDIT,
@@ -90,9 +91,9 @@ class AssemblyAI(SpeechVendor):
         3008: _STREAM_FAILURE,  # The session reached its time limit.
         3009: Failure(Kind.RATE_LIMIT),
         3010: _STREAM_FAILURE,  # Text came at the wrong pace.
-        3011: _STREAM_FAILURE,
-        3012: _VOICE_FAILURE,
-        3014: _VOICE_FAILURE,
+        3011: _STREAM_FAILURE,  # Audio was read too slowly.
+        3012: _VOICE_FAILURE,  # The custom voice is gone.
+        3014: _VOICE_FAILURE,  # The voice does not go with the model.
     }
 
     def should_tap(self, plugin: Any) -> bool:

@@ -1,7 +1,8 @@
 """The profile for AWS: Bedrock (LLM and realtime), Polly (TTS) and Transcribe (STT).
 
 One LiveKit plugin covers all of them, through two SDKs. The LLM and the TTS use botocore, and keep
-a botocore session. The STT and the realtime model use AWS's newer streaming SDK, and have none.
+a botocore session. The STT and the realtime model use AWS's newer streaming SDK, and have no such
+session.
 """
 
 import os
@@ -60,8 +61,8 @@ _ENGLISH_VOICES = frozenset({
     "Joey", "Justin", "Kendra", "Kevin", "Kimberly", "Matthew", "Niamh", "Nicole", "Olivia",
     "Russell", "Ruth", "Salli", "Stephen",
 })  # fmt: skip
-# Transcribe needs a region in a language tag. These are the usual ones that differ from the
-# language's code in capitals.
+# Transcribe needs a region in a language tag. The default region is the language's code in
+# capitals, as in fr-FR, and these are the common exceptions.
 _DEFAULT_REGIONS = {
     "ar": "SA", "ca": "ES", "cs": "CZ", "da": "DK", "el": "GR", "en": "US", "es": "US", "he": "IL",
     "hi": "IN", "ja": "JP", "ko": "KR", "ms": "MY", "pt": "BR", "sv": "SE", "uk": "UA", "vi": "VN",
@@ -79,6 +80,8 @@ class ConverseReader(ReplyReader):
         if not isinstance(chunk, Mapping):
             return
         if "messageStart" in chunk or "contentBlockDelta" in chunk:
+            # This does not mean that the reply has ended. The reader has recognised the stream, so
+            # it will see the end when that comes, and a reply with no `messageStop` was cut short.
             self.sees_the_end = True
 
         if "toolUse" in chunk.get("contentBlockStart", {}).get("start", {}):
@@ -91,7 +94,7 @@ class ConverseReader(ReplyReader):
             if stop_reason in _FILTERED_STOP_REASONS:
                 self.is_filtered = True
             elif stop_reason == "malformed_tool_use":
-                # A call that is counted as begun, but never arrives, fails the reply.
+                # The supervisor fails a reply in which a tool call began but never arrived.
                 self.tool_calls_begun += 1
             self.end()
 
@@ -132,7 +135,8 @@ class AWS(Vendor):
         return getattr(stt_config, "language", None) or super().language(plugin)
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        if modality == "tts":  # The voice decides, and Polly refuses a language that it lacks.
+        # The voice sets the language, and Polly refuses any that the voice lacks.
+        if modality == "tts":
             return {}
         return {"language": with_region(language, _DEFAULT_REGIONS)}
 
@@ -159,9 +163,9 @@ class AWS(Vendor):
         network, and they rotate.
         """
         credentials = getattr(getattr(plugin, "_session", plugin), "_credentials", None)
-        if getattr(credentials, "method", None) == "explicit":  # botocore's
+        if getattr(credentials, "method", None) == "explicit":  # Given to botocore in code.
             found = [getattr(credentials, name) for name in ("access_key", "secret_key", "token")]
-        elif hasattr(credentials, "secret_access_key"):  # the STT plugin's
+        elif hasattr(credentials, "secret_access_key"):  # Given to the STT plugin in code.
             found = list(vars(credentials).values())
         else:
             found = [os.environ.get(name) for name in _CREDENTIAL_VARIABLES]
@@ -174,7 +178,10 @@ class AWS(Vendor):
 def _create_client_without_retries(
     create_client: Callable[..., Any], /, *arguments: Any, **options: Any
 ) -> Any:
-    """Create a botocore client that tries each request once, where the default is five times."""
+    """Create a botocore client, changing its `config` to try each request once and not five times.
+
+    The LLM plugin always passes a `config`. A client that is created without one keeps its retries.
+    """
     if config := options.get("config"):
         single_attempt = type(config)(retries={"total_max_attempts": 1})
         options["config"] = config.merge(single_attempt)
@@ -182,7 +189,12 @@ def _create_client_without_retries(
 
 
 def _service_name(plugin: Any) -> str:
-    # The realtime model is grouped with Transcribe, whose SDK and credentials it shares.
+    """Return the name of the AWS service whose kind of credentials the plugin uses.
+
+    That is the service that the plugin calls, except for the realtime model. It calls Bedrock, but
+    signs its requests as Transcribe does, and never uses Bedrock's bearer token. So `AWS.endpoint`
+    handles the realtime model without this function.
+    """
     if isinstance(plugin, stt.STT | llm.RealtimeModel):
         return "transcribestreaming"
     return "bedrock-runtime" if isinstance(plugin, llm.LLM) else "polly"
@@ -195,7 +207,9 @@ def _regional_url(service: str, region: str) -> str:
 def _botocore_endpoint(service: str, session: Any) -> str:
     """Return the URL that botocore will use, followed by the region and the AWS profile.
 
-    The suffix keeps apart the health of accounts whose credentials we cannot see.
+    Calls share a provider's health by endpoint and key, so the suffix keeps apart accounts whose
+    credentials we cannot see. The result is an empty string if botocore cannot read its
+    configuration, as when the AWS profile does not exist.
     """
     try:
         region = session.get_config_variable("region")
@@ -210,7 +224,7 @@ def _botocore_endpoint(service: str, session: Any) -> str:
 
 
 def _diagnose_sdk_error(error: BaseException) -> tuple[Failure, str] | None:
-    # botocore's errors carry the parsed response. The others are known by their class alone.
+    # botocore's errors carry the parsed response. Other errors are known by their class alone.
     response = getattr(error, "response", None)
     if not isinstance(response, Mapping):
         response = {}

@@ -77,7 +77,7 @@ class Deepgram(SpeechVendor):
         return single_language(super().language(plugin))
 
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
-        if modality == "tts":  # The voice decides.
+        if modality == "tts":  # The voice sets the language.
             return {}
 
         fixed = only_language(model)

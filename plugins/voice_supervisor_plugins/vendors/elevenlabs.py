@@ -86,7 +86,7 @@ class ElevenLabs(SpeechVendor):
             _allow_language_updates(plugin)
 
     def is_error_frame(self, frame: Frame) -> bool:
-        # A context is one utterance. The others on the same socket carry on after its error.
+        # A context is one utterance. An error in one leaves the socket's other utterances running.
         if frame.get("contextId") or frame.get("context_id"):
             return False
         return bool(frame.get("error")) or frame.get("message_type") in self.error_codes
@@ -101,7 +101,8 @@ class ElevenLabs(SpeechVendor):
                 continue
             if match := _CODE_IN_MESSAGE.fullmatch(cause.message):
                 return SpeechErrorDetails.parse({"code": match["code"]})
-            if type(cause) is APIError and cause is not error:  # One utterance's error, in prose.
+            # The plugin wraps the error of a single utterance, which has a message but no code.
+            if type(cause) is APIError and cause is not error:
                 return SpeechErrorDetails.parse({"message": cause.message})
         return None
 
@@ -119,7 +120,7 @@ class ElevenLabs(SpeechVendor):
     def language_options(self, modality: Modality, model: str, language: str) -> dict[str, Any]:
         if modality == "stt":
             return {"language_code": without_region(language)}
-        # These models go by the text alone, and may refuse a language option.
+        # These models take the language from the text alone, and may refuse a language option.
         if model in ENGLISH_ONLY_MODELS or "multilingual" in model:
             return {}
         return {"language": language}

@@ -33,8 +33,8 @@ class Groq(OpenAICompatible):
         "tts": "canopylabs/orpheus-v1-english",
     }
     max_characters = 200
-    # These follow Groq's notices, as its users quote them. Enterprise contracts may keep a model
-    # for longer.
+    # These dates come from Groq's announcements, as its users quote them. Enterprise contracts may
+    # keep a model for longer.
     retirements = {
         "meta-llama/llama-4-scout-17b-16e-instruct": (
             date(2026, 7, 17),
@@ -63,7 +63,7 @@ class Groq(OpenAICompatible):
     def prepare(self, plugin: Any) -> None:
         super().prepare(plugin)
         if isinstance(plugin, tts.TTS):
-            # Without their bodies, unaccepted terms and a lack of credit are both just a 400.
+            # Unaccepted terms and a lack of credit are both a 400. Only the body differs.
             intercept(plugin, plugin, "_ensure_session", _error_keeping_session)
 
     def runs_tools(self, plugin: Any) -> bool:

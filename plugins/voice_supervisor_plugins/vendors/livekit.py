@@ -190,7 +190,7 @@ def _known_languages(name: str) -> list[str]:
 
 
 def _constructor_with_credentials(plugin_class: type[Any]) -> Callable[..., Any]:
-    """Wrap a constructor so that it is handed the variables that it would look up.
+    """Wrap a plugin's constructor so that it is passed its key, secret and URL as arguments.
 
     The plugin reads only the environment, whereas `lookup` also reads `.env`. The wrapper adds the
     option `api_secret_env`, which names another variable for the secret.
@@ -225,7 +225,7 @@ def _find_secret(variable: str) -> str:
     """Return the API secret from `variable`, or from the usual variables if that is empty."""
     if variable:
         secret = lookup(variable)
-        # The name is not shown, in case the secret itself was given by mistake.
+        # The variable's name is not shown, in case the secret itself was given by mistake.
         description = "api_secret_env's variable"
     else:
         secret = lookup("LIVEKIT_INFERENCE_API_SECRET") or lookup("LIVEKIT_API_SECRET")

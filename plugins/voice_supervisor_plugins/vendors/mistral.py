@@ -16,7 +16,9 @@ from voice_supervisor.plugin_api.vendor import (
 
 from ._languages import without_region
 
-_LOWEST_EVENT_CODE = 600  # The plugin reports an error event's number as if it were an HTTP status.
+# The plugin reports an error event's number as if it were an HTTP status. A number this high cannot
+# be a real status.
+_LOWEST_EVENT_CODE = 600
 
 
 class MistralReader(ReplyReader):
@@ -26,7 +28,8 @@ class MistralReader(ReplyReader):
     """
 
     streams = ("livekit.plugins.mistralai",)
-    method = "_run_conversations"  # It only identifies the stream, as `attach` is overridden.
+    # This method is not watched, since `attach` is overridden. It only identifies the stream.
+    method = "_run_conversations"
 
     def attach(self, stream: Any) -> None:
         self.watch(stream, "_parse_event", self.read)
@@ -37,6 +40,7 @@ class MistralReader(ReplyReader):
         data = getattr(event, "data", None)
         event_type = getattr(data, "type", None)
         if isinstance(event_type, str):
+            # From here on, a reply that stops without a proper end counts as cut short.
             self.sees_the_end = True
 
         self.note(data, "content", "name", "arguments")

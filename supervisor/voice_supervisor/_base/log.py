@@ -39,7 +39,8 @@ log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
 def exception_fields(error: BaseException, *, with_message: bool = False) -> dict[str, str]:
     """Return log fields that give an exception's type and where it was raised.
 
-    Its message may quote the caller, so it is included, with keys masked, only if `with_message`.
+    The exception's message may quote the caller, so it is left out unless `with_message` is true.
+    Keys in it are then masked.
     """
     fields = {"error": type(error).__name__}
     if frames := traceback.extract_tb(error.__traceback__):

@@ -1,6 +1,6 @@
 """Keeps API keys out of errors, logs and traces, even when a provider echoes one back.
 
-A secret is found in two ways. Those that the supervisor has seen, in a provider's plugin, in the
+A secret is found in two ways. Secrets that the supervisor has seen, in a provider's plugin, in the
 settings or in the environment, are registered with `remember` and matched exactly. Any other is
 caught only if it looks like a well-known kind of key. The registry is shared by the whole process.
 """
@@ -20,7 +20,8 @@ _MIN_SECRET_LENGTH = 8  # Shorter values are placeholders, and would match ordin
 _MAX_KNOWN_SECRETS = 1024  # A worker with a key for each tenant must not slow down for ever.
 _MAX_CAUSES = 10  # A chain of exceptions may loop.
 
-# A bare `_KEY` is not here. A tenant's or a cache's key is an ordinary word, which logs must keep.
+# A bare `_KEY` is not listed. A variable such as `CACHE_KEY` may hold an ordinary word, which logs
+# must keep.
 _SECRET_SUFFIXES = ("_API_KEY", "_ACCESS_KEY", "_SECRET_KEY", "_SPEECH_KEY", "_SECRET", "_TOKEN")
 _LOOKS_LIKE_A_KEY = re.compile(
     r"\b(sk-|gsk_)[\w*-]{8,}"  # the prefixes of OpenAI, Anthropic and Groq
@@ -132,8 +133,8 @@ def _mask_traceback(record: logging.LogRecord) -> None:
         return
     mask_exception(record.exc_info[1])
 
-    # Scrubbing cannot reach notes, exception groups or a custom `__str__`. If a secret is left, the
-    # exception is replaced by its text, which is then masked along with the extra fields.
+    # `mask_exception` cannot reach notes, exception groups or a custom `__str__`. If a secret is
+    # left, the exception is replaced by its text, which is then masked along with the extra fields.
     text = logging.Formatter().formatException(record.exc_info)
     if mask(text) != text:
         record.exc_info = None

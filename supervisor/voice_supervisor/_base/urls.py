@@ -12,7 +12,7 @@ def split(url: str, schemes: Collection[str]) -> SplitResult | None:
     try:
         parts = urlsplit(url)
         is_valid = parts.scheme in schemes and parts.hostname and parts.port != 0
-    except ValueError:  # It is not passed on, as its message quotes the part that was unreadable.
+    except ValueError:  # The error is dropped, since its message quotes part of the URL.
         return None
     return parts if is_valid else None
 

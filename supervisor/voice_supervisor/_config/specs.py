@@ -130,9 +130,13 @@ class Provider:
     hedge_after: Literal["auto", "off"] | float | None = None
     """The seconds after which the next provider is started beside this one, or `auto` or `off`."""
     swap_after: float | None = None
-    """The seconds after which the next provider is started even if hedging is off or capped."""
+    """The seconds after which the next provider is always started.
+
+    This applies even if `hedge_after` is off, or the call has used up its allowance of early
+    starts.
+    """
     turn_deadline: float | None = None
-    """The seconds for which this provider may give no sign of life before the turn is lost."""
+    """The seconds for which this provider may show no progress before the turn is lost."""
     max_characters: int | None = None
     """The most text that a TTS takes in one request."""
     repeatable: bool | None = None

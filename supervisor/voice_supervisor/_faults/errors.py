@@ -49,7 +49,10 @@ def connection_reset() -> APIConnectionError:
 
 
 class _HTTPError(Exception):
-    """An HTTP client's error. It has `response.headers` like OpenAI's, `headers` like aiohttp's."""
+    """An HTTP client's error.
+
+    Its headers are both in `response.headers`, as in OpenAI's SDK, and in `headers`, as in aiohttp.
+    """
 
     def __init__(self, headers: dict[str, str]) -> None:
         self.headers = CIMultiDict(headers)

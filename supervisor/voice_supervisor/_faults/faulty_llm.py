@@ -76,7 +76,7 @@ def usage_chunk(request_id: str, *, prompt: int, completion: int) -> llm.ChatChu
 
 
 class _FaultyLLMStream(llm.LLMStream):
-    """One reply. LiveKit calls `_run` again for each retry, which meets a fault of its own."""
+    """One reply. LiveKit calls `_run` again for each retry, and each run is a separate request."""
 
     _llm: FaultyLLM
 

@@ -25,7 +25,7 @@ class FaultyProvider(Generic[PluginT]):
 
     Attributes:
         wrapped: The real provider.
-        faults: May be changed at any time. A request meets the first fault that hits it.
+        faults: May be changed at any time. A request suffers the first fault that applies to it.
         requests: How many requests have begun. A retry is a request, and so is an STT stream.
         open: How many of them have neither ended nor been closed.
     """
@@ -83,12 +83,13 @@ class FaultyProvider(Generic[PluginT]):
             self.open -= 1
 
     def _fault_for(self, request: int) -> Fault | None:
-        """Return the first fault that hits the request with this number."""
-        check_faults(self.modality, self.faults)  # the list is the user's to change
+        """Return the first fault that applies to the request with this number."""
+        check_faults(self.modality, self.faults)  # The user may have changed the list.
         return first_hit(self.faults, request)
 
     def _save_error_context(self, event: stt.STTError | llm.LLMError | tts.TTSError) -> None:
-        # The context holds the response's headers, and a stream overwrites it as it re-raises.
+        # An error's `__context__` holds the response's headers. LiveKit's stream overwrites it when
+        # it re-raises the error, so it is saved here for `_count_request` to restore.
         if isinstance(event.error, APIError):
             self._error_contexts[event.error] = event.error.__context__
 

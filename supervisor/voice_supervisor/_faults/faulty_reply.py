@@ -28,7 +28,8 @@ class FaultyReply:
         self._fault = fault
         self._writer = GenerationWriter(reply.response_id, user_initiated=reply.user_initiated)
         self.event = self._writer.event
-        # Before the fault strikes: seconds of audio, or chunks of text in a reply that has none.
+        # This is the output left before the fault strikes, in seconds of audio, or in chunks of
+        # text if the reply has no audio.
         self._remaining = math.inf if fault.kind in ("slow", "drop-in-tool") else fault.after
         self._has_called_tool = False
         self._outcome = asyncio.Future[bool]()  # whether the fault struck
@@ -60,10 +61,10 @@ class FaultyReply:
             self._outcome.set_result(has_struck)
 
     def _count_output(self, amount: float) -> None:
-        """Count output that has been passed on, and strike if that was the last that is allowed."""
+        """Count output that has been passed on, and stop the reply once the fault is due."""
         self._remaining = round(self._remaining - amount, 6)
         if self._remaining <= 0 and not self._outcome.done():
-            self._session.interrupt()  # or the model would remember saying the rest
+            self._session.interrupt()  # Otherwise the model would remember saying the rest.
             self._finish(has_struck=True)
 
     async def _copy(self) -> None:

@@ -108,7 +108,7 @@ class _FaultySTTStream(stt.RecognizeStream):
                     await inner.aclose()
 
     async def _pass_on_audio(self, inner: stt.RecognizeStream) -> None:
-        """Give the audio to the real stream. It returns only to cut the stream short."""
+        """Give the audio to the real stream. Return only if a "cut" fault ends the stream."""
         async for frame in self._input_ch:
             timeline.follow(inner, self)
             is_unresponsive = self._is_unresponsive()

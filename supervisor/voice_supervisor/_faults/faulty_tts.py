@@ -95,9 +95,8 @@ async def _pass_on_audio(
 ) -> None:
     """Emit the real provider's audio and word timings, with the damage that the fault does."""
     damage = fault.damage if fault else AudioDamage()
-    samples_left = np.round(
-        damage.ends_at * voice.sample_rate
-    )  # unlike `round`, it allows infinity
+    # `ends_at` may be infinite, which `np.round` allows and `round` does not.
+    samples_left = np.round(damage.ends_at * voice.sample_rate)
 
     async for audio in inner:
         frame = audio.frame
@@ -120,5 +119,6 @@ async def _pass_on_audio(
         emitter.push(tail)
     if fault and fault.kind in MID_STREAM_KINDS and not samples_left:
         emitter.flush()
-        await asyncio.sleep(_EMITTER_DRAIN)  # an error would discard what it has yet to send
+        # An error would discard any audio that the emitter has yet to send.
+        await asyncio.sleep(_EMITTER_DRAIN)
         await break_off(fault)

@@ -49,7 +49,10 @@ def check_fault_settings(settings: Settings, names: ProviderNames) -> None:
 
 
 def report_unmatched_faults(settings: Settings, names: ProviderNames) -> None:
-    """Log each fault that matches no provider. The call goes on: a later agent may bring one."""
+    """Log each fault that matches no provider.
+
+    The call goes on, since a later agent in it may bring a provider that does match.
+    """
     for problem in _describe_unmatched(settings, names):
         log.error("fault_unmatched", cause=problem)
 

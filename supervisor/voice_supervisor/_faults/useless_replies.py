@@ -57,7 +57,8 @@ def split_tokens(text: str) -> list[str]:
 class HistoryFilter:
     """A content filter that objects to one message, and so to every later chat that holds it.
 
-    It acts out "filtered-history". The message is the caller's latest when it is first asked.
+    It acts out "filtered-history". It objects to whatever the caller said last in the first chat
+    that it sees.
     """
 
     def __init__(self) -> None:

@@ -2,6 +2,9 @@
 
 The `status` command calls `read_status`, and `disable` and `enable` call `set_disabled`. Both block
 on the store, and are never used during a call.
+
+A provider is *benched* when it has failed enough to be tried last for a while. It is *disabled*
+when an operator has ordered the same.
 """
 
 from dataclasses import dataclass
@@ -30,7 +33,7 @@ class ProviderStatus:
     state: str
     """The value of a `CircuitState`, or "disabled"."""
     seconds_left: float | None
-    """For how much longer it is benched or disabled."""
+    """For how much longer the provider is benched or disabled."""
     failures: int
     """How many times in a row it has failed."""
     last_failure: str | None

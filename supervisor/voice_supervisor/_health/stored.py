@@ -9,6 +9,9 @@ Each entry is a JSON object under one of three kinds of key:
 Times are Unix seconds on the store's clock, so the workers' clocks need not agree. No entry holds
 an API key, an error message or a transcript. Anything may have written to the store, so an entry
 that is malformed or implausible is treated as absent.
+
+A *benched* provider has failed enough to be tried last for a while. A *lease* is one call's right
+to test a provider that has failed.
 """
 
 from dataclasses import replace
@@ -84,13 +87,13 @@ class HealthRecord(StoredRecord):
     # JSON has no minus infinity for a provider that has never failed.
     health: Health = Field(default_factory=lambda: Health(failed_at=0.0))
     kind: Kind | None = None
-    """The kind of its last failure."""
+    """The kind of the provider's last failure."""
     benched_by: str = ""
-    """The ID of the last call whose failure left it benched."""
+    """The ID of the last call whose failure left the provider benched."""
     lease: Lease | None = None
-    """Which call may test it."""
+    """Which call may test the provider, and until when."""
     first_output: LatencyEstimate = Field(default_factory=LatencyEstimate)
-    """Its time to first output."""
+    """The provider's time to first output."""
     longest_gap: LatencyEstimate = Field(default_factory=LatencyEstimate)
     """The longest wait between two outputs of one request."""
 

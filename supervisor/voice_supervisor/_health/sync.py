@@ -10,6 +10,8 @@ a `SharedView` of each provider. About once a second, and at once after a change
    call changed meanwhile.
 
 If the store fails, the call goes on with what it knows, and its updates wait for the next sync.
+
+A *lease* is one call's right to test a provider that has failed.
 """
 
 import asyncio
@@ -40,8 +42,8 @@ _MAX_ROUNDS = 4
 # since a failure is identified by its time, and each new offset shifts that time.
 _CLOCK_TOLERANCE = 0.25
 
-# Seconds after one outage of the store in which another is not warned of, so that a store that
-# comes and goes gives one warning. A later outage that outlasts this gives another.
+# For this many seconds after an outage of the store, a new outage logs no warning, so that a store
+# that comes and goes gives only one. If the new outage lasts beyond that time, it is logged then.
 _WARNING_INTERVAL = 60.0
 
 _CALL_ID_LENGTH = 12  # hexadecimal digits
@@ -136,7 +138,7 @@ class StoreSync:
         self._thread.sync_soon()
 
     def wait_for_first_read(self, seconds: float) -> None:
-        """Block until every provider has been read or the store has failed, for so long at most."""
+        """Block until every provider has been read or the store has failed, for up to `seconds`."""
         self._first_read.wait(seconds)
 
     def queue_update(self, key: str, update: PendingUpdate) -> None:
@@ -211,7 +213,8 @@ class StoreSync:
         now, values = self._store.read(list(keys))
         self._update_offset(least=now - self._clock(), most=now - asked_at)
 
-        # Planning shows the call what was read, so all of it is done before the first slow write.
+        # `_plan` also passes what was read on to the call. So every provider is planned before the
+        # first write, which may be slow.
         writes = [self._plan(provider, values, now, is_last=is_last) for provider in providers]
 
         conflicts = []
@@ -244,7 +247,8 @@ class StoreSync:
             record = updates.with_bid(record, self._call_id, now)
 
         if record != stored:
-            # A record that is in use never expires, so it would keep its first name for ever.
+            # A record that is in use never expires, so without this it would keep the provider's
+            # old name for ever after a renaming.
             record = record.model_copy(update={"name": provider.blank.name})
         return _PlannedWrite(provider, record, stored, account, disabled_until)
 

@@ -2,9 +2,14 @@
 
 The call's chains report each success, failure and latency here, and ask which providers to trust.
 None of that waits on I/O. With a health store, each change is also left for `StoreSync` to write,
-and whatever that has read from other calls is merged in before the next look-up.
+and whatever `StoreSync` has read from other calls is merged in before the next look-up.
 
 Times are on the event loop's clock.
+
+A *strike* is a failure that a breaker has counted. Enough strikes *bench* a provider, so that it is
+tried last for a while. A *lease* is one call's right to test a provider that has failed. A *hedge*
+is a request to a backup, started because another provider is late. A *control question* is a
+request whose answer is known, which tests a provider that gave no output.
 """
 
 import math
@@ -53,9 +58,9 @@ class TrackedProvider:
     longest_gap: LatencyEstimate = field(default_factory=LatencyEstimate)
     """The longest wait between two outputs of one request."""
     answered_at: float = -math.inf
-    """When the latest request that it has answered was made."""
+    """The start time of the latest request that the provider has answered."""
     is_in_brownout: bool = False
-    """Whether it lost to a hedge, and has not answered at its usual pace since."""
+    """Whether this usually quick provider was very late last time, and lost to a hedge."""
     is_convicted: bool = False
     """Whether it failed a control question, and has given no output since."""
 
@@ -74,7 +79,7 @@ class TrackedProvider:
 
     @property
     def disabled_until(self) -> float:
-        """Until when an operator has disabled it."""
+        """The time until which an operator has disabled the provider."""
         return self.view.disabled_until if self.view else -math.inf
 
 
@@ -152,8 +157,8 @@ class HealthTracker:
     def is_known_outage(self, candidates: Sequence[Candidate]) -> bool:
         """Whether other calls have seen all of these providers fail for `max_outage_seconds`.
 
-        It is true only once for each modality, since a hook that resumes the call is owed a whole
-        budget.
+        It is true only once for each modality, so that a call which a hook resumes gets its whole
+        error budget before the hooks run again.
         """
         if not (candidates and self._settings.handoff_on_known_outage):
             return False
@@ -216,7 +221,8 @@ class HealthTracker:
         entry = self.entry(candidate)
         entry.is_in_brownout = was_beaten and entry.first_output.is_brownout(seconds)
         if entry.is_in_brownout:
-            return  # if this became its usual pace, callers would be made to wait for it
+            # Learning this time as the provider's usual pace would make callers wait for it.
+            return
 
         seconds = entry.first_output.clip_outlier(seconds)
         entry.first_output = entry.first_output.after(seconds)
@@ -251,7 +257,8 @@ class HealthTracker:
             self._sync.queue_update(candidate.key, update)
 
     def _update_lease_interests(self, sync: StoreSync) -> None:
-        # A call that keeps its voice would never test another TTS, so it leaves that to new calls.
+        # A call that keeps its voice would never test another TTS, so it leaves those leases to new
+        # calls.
         keeps_voice = self._has_voice and not self._settings.tts_return_to_primary
         for key, candidate in self._candidates.items():
             would_test = not (keeps_voice and candidate.modality == "tts")

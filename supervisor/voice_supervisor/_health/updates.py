@@ -7,6 +7,8 @@ its read and its write. Nothing here does I/O.
 Throughout, `call_id` identifies this call in the store, and `offset` is the seconds by which the
 store's clock is ahead of the call's. A *lease* is one call's right to test a provider that has
 failed.
+
+A *benched* provider has failed enough to be tried last for a while.
 """
 
 from __future__ import annotations
@@ -144,7 +146,7 @@ def without_lease(record: HealthRecord, call_id: str) -> HealthRecord:
 
 
 def as_account_update(update: PendingUpdate) -> PendingUpdate | None:
-    """Return what to write to the account's record, or None unless it has run out of credit."""
+    """Return what to write to the account's record, or None if credit has not run out."""
     is_failing = update.health is not None and update.health.strikes > 0
     if is_failing and update.kind is Kind.CREDIT:
         return replace(update, first_outputs=(), longest_gaps=())

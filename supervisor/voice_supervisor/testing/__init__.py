@@ -28,7 +28,7 @@ handoffs and a shared `HEALTH_URL` out of both.
 When you script faults:
 
 - A fault's `requests` counts all that the provider is asked. After a silence, the supervisor's
-  second try and its control question each count as one.
+  second try counts as one. So does its control question, a request whose answer is known.
 - The wrapper hides an LLM's wire protocol, so the supervisor notices "cut" only once that LLM has
   finished a reply in the same call.
 - Under "tool-markup", "reasoning", "loop" and "ellipsis", the wrapper waits for the LLM's whole

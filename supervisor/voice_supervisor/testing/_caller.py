@@ -15,8 +15,8 @@ from ._tones import DecodedSound
 TURN_HANDLING: TurnHandlingOptions = {"turn_detection": "vad", "interruption": {"mode": "vad"}}
 """A session's `turn_handling` that needs no model and no network, since the VAD decides it all.
 
-With a realtime model, copy it and set `turn_detection` to "realtime_llm". Otherwise the session
-takes the turns, and the model does not.
+With a realtime model, copy it and set `turn_detection` to "realtime_llm". Otherwise the session,
+and not the model, decides when the caller's turn is over.
 """
 
 _POLL_SECONDS = 0.1  # how often `ask` looks to see whether the answer is over

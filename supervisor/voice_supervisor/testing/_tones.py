@@ -3,7 +3,7 @@
 Each word is a short chord. The first time that a word is spoken it is given the next free number,
 its *code*, so only the process that spoke a word can decode it. The code is written as five digits
 in base 12, and each digit picks one of the 12 tones in a band of its own. A chord thus has one
-tone from each of five bands, which no vowel or beep has.
+tone from each of five bands, so no vowel or beep is mistaken for one.
 
 The tones are 50 Hz apart, from 300 to 3,250 Hz. That is within the telephone band, so they survive
 resampling, and each falls in exactly one FFT bin of a 20 ms window. The decoder finds the loud

@@ -4,6 +4,8 @@ A file defines its worker either as a module-level `AgentServer`, or as `WorkerO
 usually builds in its `__main__` block and passes to `cli.run_app`. `loading` handles both. It uses
 `interception` to keep the file from starting a worker of its own, `main_block` to run that block,
 and `factory_search` to find the chains of a file that cannot declare them.
+
+A *chain* is the list of providers that a `Supervisor` tries, in order, for one modality.
 """
 
 from .loading import (

@@ -134,14 +134,15 @@ def _needs_only_globals(call: ast.Call, function: FunctionType) -> bool:
 def _compile_as_function(call: ast.Call, function: FunctionType) -> FunctionType:
     """Return a function with no arguments that evaluates the call in `function`'s module."""
     code = compile(ast.Expression(call), function.__code__.co_filename, "eval")
-    # An error's message names the factory, and the user knows this one by its entrypoint's name.
+    # Error messages name the factory, so it takes the entrypoint's name, which the user knows.
     return FunctionType(code, function.__globals__, function.__name__)
 
 
 def _depends_on_job(factory: FunctionType) -> bool:
     """Whether a factory, or a function of the application's that it names, needs a job's state.
 
-    That is the job's context, or a global variable that is assigned later, as by a `prewarm_fnc`.
+    A job's state is its context, or a global variable that is assigned later, as by a
+    `prewarm_fnc`.
     """
     pending = [factory]
     seen = {factory}

@@ -52,8 +52,9 @@ def intercept_worker(
             server = ConvertedServer.from_server_options(server)
         on_run_app(server)
 
-    # The probe of LiveKit's private members reads the real method's code, through `__wrapped__`.
-    # Without that, it would find them missing, and turn off the handling of crashes for good.
+    # The supervisor checks that LiveKit still has the private members that it needs by reading this
+    # method's code, which it finds through `__wrapped__`. Without `wraps`, the check would fail,
+    # and turn off the handling of crashes for good.
     @wraps(AgentServer.run)
     async def run(server: AgentServer, **_options: object) -> NoReturn:
         on_run(server)

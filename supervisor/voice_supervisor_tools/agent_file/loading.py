@@ -7,6 +7,9 @@ The first of these that has an entrypoint is the file's server:
 3. module-level `WorkerOptions`.
 
 `WorkerOptions` are made into a `SupervisedServer`. Loading never starts a worker by itself.
+
+A file's *factory* is the function that makes each call's `Supervisor`, and its *chains* are that
+supervisor's lists of providers.
 """
 
 import importlib
@@ -137,7 +140,8 @@ class _AgentFileLoader:
         self._location = get_module_data_from_path(path)
         self._interception = ExitStack()
         self._intercepted_server: AgentServer | None = None
-        # These two are set once the import has finished. A job's process has only those names.
+        # These two are set once the import has finished. A job's process never runs the main block,
+        # so it has only the names that the import defined.
         self._module: ModuleType | None = None
         self._imported_names: set[str] = set()
 
@@ -253,8 +257,9 @@ class _AgentFileLoader:
 def _factory_for_unknown_chains() -> SupervisorFactory | None:
     """Return what the start-up checks should examine when a file's own chains are not known.
 
-    Chains that are set in the environment are checked, for which the factory is None. The default
-    ones are not: the file may never use them, and must not be refused for lacking their keys.
+    If the environment sets any chain, the result is None, which has the environment's chains
+    checked. The default chains are not checked: the file may never use them, and must not be
+    refused for lacking their keys.
     """
     settings_in_use = read_raw_settings()
     if any(f"{modality}_providers" in settings_in_use for modality in MODALITIES):

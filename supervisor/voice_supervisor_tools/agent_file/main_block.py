@@ -1,8 +1,8 @@
 """Runs the `if __name__ == "__main__":` block of a module that has been imported by name.
 
 Running the whole file as `__main__` would not do. A job's process finds the entrypoint by its
-module's name, and there `__main__` is the `voice-supervisor` script. So the file is imported as
-usual, and only its main block is then run, in the imported module's namespace.
+module's name, and in that process `__main__` is the `voice-supervisor` script. So the file is
+imported as usual, and only its main block is then run, in the imported module's namespace.
 """
 
 import ast

@@ -45,7 +45,7 @@ def _run_demo(output: Path) -> bool:
     console = plain_console()
     console.print(_INTRODUCTION)
 
-    # LiveKit reads some variables as it is imported, so the user's must be hidden by then.
+    # LiveKit reads some variables as it is imported, so the user's environment is hidden first.
     with isolated():
         from voice_supervisor_tools.rehearsal.demo import default_chains, place_demo_call
         from voice_supervisor_tools.rehearsal.drill.results import CallInfo, CallResult, DrillRun

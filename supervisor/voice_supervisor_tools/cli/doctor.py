@@ -27,7 +27,7 @@ def doctor(
         typer.Argument(
             metavar="[FILE]",
             help="An agent's file, with a SupervisedServer or WorkerOptions, whose chains are "
-            "checked. Without one, they are the environment's.",
+            "checked. Without a file, the chains set in the environment are checked.",
             show_default=False,
         ),
     ] = None,
@@ -60,7 +60,11 @@ def doctor(
 
 
 def _print_settings(console: Console, settings: Settings, *, with_providers: bool) -> None:
-    """Print the settings. Chains in code override `*_PROVIDERS`, so those can be left out."""
+    """Print the settings.
+
+    `with_providers` is False when the agent's code lists its own providers. Those override the
+    `*_PROVIDERS` settings, which are then left out.
+    """
     rows = settings_in_force(settings)
     if not with_providers:
         rows = [row for row in rows if not row.name.endswith("_PROVIDERS")]

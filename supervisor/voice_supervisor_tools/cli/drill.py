@@ -87,7 +87,7 @@ def drill(
     """
     timeout_seconds = None if timeout is None else parse_timeout(timeout)
 
-    # LiveKit reads some variables as it is imported, so the user's must be hidden by then.
+    # LiveKit reads some variables as it is imported, so the user's environment is hidden first.
     with isolated():
         from voice_supervisor_tools.rehearsal.drill import console
         from voice_supervisor_tools.rehearsal.drill.planning import plan_calls

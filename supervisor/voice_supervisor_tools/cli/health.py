@@ -88,7 +88,7 @@ def disable(
 
 
 def enable(name: ProviderName) -> None:
-    """Undo `disable`. A provider that is failing stays benched."""
+    """Undo `disable`. A provider that is failing is still tried last."""
     name = _normalize_name(name)
     with _workers_store() as (settings, url), open_store(url) as store:
         health = read_status(store)

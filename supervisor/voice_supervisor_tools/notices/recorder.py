@@ -2,6 +2,8 @@
 
 Either every notice is saved or none is, so a folder never ends up with a mixture of voices. There
 is no failover here: a backup would be the wrong voice, and a resumed sentence would stutter.
+
+A notice is a short recording, such as "One moment, please", that a call plays when providers fail.
 """
 
 import asyncio

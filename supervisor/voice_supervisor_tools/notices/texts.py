@@ -2,6 +2,8 @@
 
 The shipped English texts are the default. A TOML file overrides them, and the command's options
 override the file.
+
+A notice is a short recording, such as "One moment, please", that a call plays when providers fail.
 """
 
 import tomllib

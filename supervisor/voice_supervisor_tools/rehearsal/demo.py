@@ -19,7 +19,7 @@ from .simulator.scenario import HANDED_OFF, Expected, Scenario, ScriptedOutage
 from .simulator.script import HANDOFF_LINE
 from .simulator.supervised import supervised
 
-# The default budget of 3 would make a long call.
+# This many turns in a row may go unanswered. The default of 3 would make a long call.
 _LOST_TURN_BUDGET = 1
 
 

@@ -2,7 +2,8 @@
 
 `STT` (Whisper) and `TTS` (Piper) run on this host, each in a child process that starts only when
 it is needed. `LLM` talks to a server that the user runs. All three are last resorts: the supervisor
-never hedges to them, and asks them only once another provider has failed or is very late.
+does not race them against a provider that is merely slow, and asks them only once another provider
+has failed or is very late.
 
 A call never downloads a model. `download` fetches one ahead of time.
 """

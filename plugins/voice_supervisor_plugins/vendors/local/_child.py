@@ -41,7 +41,8 @@ def load_piper(*, path: str, threads: int, speaker: int | None, speed: float) ->
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    options.enable_cpu_mem_arena = False  # it would keep the memory of the longest sentence
+    # The arena would hold on to all the memory that the longest sentence needed.
+    options.enable_cpu_mem_arena = False
 
     config = PiperConfig.from_dict(json.loads(Path(f"{path}.json").read_bytes()))
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
@@ -49,7 +50,8 @@ def load_piper(*, path: str, threads: int, speaker: int | None, speed: float) ->
     style = SynthesisConfig(speaker_id=speaker, length_scale=config.length_scale / speed)
 
     def speak(request: bytes) -> bytes:
-        text = request.decode().replace("[", "(").replace("]", ")")  # [[these]] would be phonemes
+        # Piper would read text in [[double brackets]] as phonemes.
+        text = request.decode().replace("[", "(").replace("]", ")")
         return b"".join(chunk.audio_int16_bytes for chunk in voice.synthesize(text, style))
 
     return speak

@@ -20,7 +20,8 @@ def download(modality: Modality | None, model: str, options: Mapping[str, str]) 
     """Fetch the files that the provider `local/<model>` needs.
 
     Args:
-        modality: The chain that names the provider, or None if it was named on the command line.
+        modality: What the provider is used for, such as "stt". It is None for a provider that was
+            named on the command line, and the model's name then decides.
         model: The part of the provider's name after `local/`.
         options: The provider's options.
 

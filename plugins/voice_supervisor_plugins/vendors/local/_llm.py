@@ -15,12 +15,13 @@ _NO_KEY = "no-key-was-given"
 
 
 class LLM(LastResort, openai.LLM):
-    """LiveKit's OpenAI LLM, as a last resort that needs no key and is never sent OpenAI's.
+    """LiveKit's OpenAI LLM, as a last resort that needs no key and never sends your OpenAI key.
 
     It takes that plugin's options, of which `model` and `base_url` are required.
     """
 
-    # A provider's options are checked against its signature, so this must show the plugin's.
+    # A provider's options are checked against its signature, so this constructor must show the
+    # OpenAI plugin's signature.
     @functools.wraps(openai.LLM.__init__)  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         if not (options.get("model") and options.get("base_url")):

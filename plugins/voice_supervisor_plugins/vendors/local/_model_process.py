@@ -11,8 +11,8 @@ holds the GIL while it loads, and memory that a library has freed seldom goes ba
     Any           `aclose`                              Unavailable
     Unavailable   A request                             Unavailable. The request fails at once.
 
-A running process holds a slot on the host, and serves requests one at a time, in order. `_child` is
-the program that it runs.
+A running process holds a *slot*, one of the host's limited places for local models (see `_slots`).
+It serves requests one at a time, in order. `_child` is the program that it runs.
 """
 
 import asyncio
@@ -32,7 +32,7 @@ from . import _child
 from ._slots import HostSlot, acquire_slot
 
 DEFAULT_MAX_CALLS = 2
-DEFAULT_THREADS = 1  # more are slower on a busy host, where they spin while they wait
+DEFAULT_THREADS = 1  # More threads are slower on a busy host, because they spin while they wait.
 HOST_ADDRESS = f"local://{socket.gethostname()}"
 """The local models' `base_url`. Health is shared by address, so each host must have its own."""
 
@@ -75,7 +75,7 @@ class ModelProcess:
 
     def preload(self) -> None:
         """Begin to load the model, if that is possible."""
-        with suppress(NoOutput):  # the first request will say why it is not
+        with suppress(NoOutput):  # If the process cannot start, the first request reports why.
             self._ensure_started()
 
     async def request(self, data: bytes, timeout: float) -> bytes:
@@ -116,8 +116,8 @@ class ModelProcess:
         except OSError as error:
             raise _final_error(Kind.MODEL, f"cannot take a place: {error}") from None
         if slot is None:
-            # This kind blames only the request. Another would bench the provider for the calls
-            # that do have a slot.
+            # `REJECTED` blames only this request. Another kind would count against the provider's
+            # health, and so steer away the calls that do have a slot.
             raise _final_error(Kind.REJECTED, f"this host is full (max_calls={self._max_calls})")
 
         self._task = asyncio.create_task(self._run_process(), name=f"local/{self._engine}")
@@ -157,7 +157,7 @@ class ModelProcess:
         request = await self._wait_for_request()
         is_ok, result = await _exchange(process, request.data)
         if request.answer.done():
-            return  # it was given up meanwhile
+            return  # The request was cancelled or timed out meanwhile.
 
         if is_ok:
             request.answer.set_result(result)
@@ -211,7 +211,7 @@ def _final_error(kind: Kind, cause: str) -> NoOutput:
 
 
 class LocalModelPlugin(LastResort):
-    """What the Whisper and Piper plugins share. Each sets the two attributes in its constructor."""
+    """What the Whisper and Piper plugins share. Their constructors set the two attributes."""
 
     _process: ModelProcess
     _model: str

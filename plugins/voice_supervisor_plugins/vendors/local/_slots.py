@@ -1,9 +1,9 @@
 """Limits how many calls on one host may hold local models, which take much memory and CPU.
 
-A host has `max_calls` *slots*, and a call needs one before it loads a model. Its Whisper and its
+A host has `max_calls` *slots*, and a call needs one before it loads a model. A call's Whisper and
 Piper share that slot. Each slot is a lock on a file in the user's private temporary folder, so the
-limit holds across processes, and a process that dies frees its slot. It follows that the limit is
-for each user and each container.
+limit holds across processes, and a process that dies frees its slot. Each user and each container
+therefore has a separate limit.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ def acquire_slot(engine: str, max_calls: int) -> HostSlot | None:
 
 
 def _acquire_free_lock(slot_count: int) -> BaseFileLock | None:
-    """Lock the first slot's file that is free, without waiting."""
+    """Lock the file of the first free slot, without waiting. Return None if no slot is free."""
     from filelock import FileLock, Timeout  # only the extras install it
 
     folder = private_folder()

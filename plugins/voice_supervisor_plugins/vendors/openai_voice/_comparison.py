@@ -9,6 +9,8 @@ The proofreader calls `is_reading` for each stretch in which the transcript diff
 
 A voice is blamed only on evidence. Words in another script pass, and so do words that may be a
 number in a language that cannot be parsed.
+
+A *figure* is a number that is written in digits, and a *scale* is a word such as "thousand".
 """
 
 import functools
@@ -22,7 +24,7 @@ from ._words import Token, abbreviates, are_same, are_spelt_alike
 _MAX_WORDS_PER_TOKEN = 4
 # A unit may be spoken with one further word, as in "degrees Celsius".
 _MAX_WORDS_PER_UNIT = 2
-# Where the form alone suggests that a word was shortened, it may have this many letters.
+# A token of up to this many letters, such as "Dr" or "k", may be short for a longer word.
 _MAX_SHORT_FORM_LETTERS = 2
 
 _SPOKEN_SEPARATORS = ("dot", "colon", "dash", "hyphen")
@@ -32,7 +34,7 @@ _WORDS_AROUND_NUMBERS = frozenset(
     {*vocabulary.CONNECTIVES, *vocabulary.SMALL_CHANGE, *vocabulary.UNITS, *vocabulary.MONTHS}
 )
 
-# These two are wildcards. The first matches the words of a number, and the second a few or none.
+# These two are wildcards. The first matches a number's words, and the second zero or a few words.
 _ANY_NUMBER = Token("#", is_figure=True)
 _ANY_WORDS = Token("?", is_symbol=True)
 
@@ -103,7 +105,7 @@ def _was_parsed_in_full(
 
 
 def _words_agree_but_for_numbers(written: Sequence[Token], spoken: Sequence[Token]) -> bool:
-    """Whether the words agree, if each figure is taken to be rightly said in unknown words."""
+    """Whether the words agree, assuming that each figure was read correctly in some language."""
     written = [_ANY_NUMBER if word.is_figure else word for word in written]
     spoken = [_ANY_NUMBER if word.is_figure else word for word in spoken]
     # A wildcard works only on the first side, and the figures may be on either.
@@ -194,7 +196,8 @@ def _may_be_spoken_as(word: Token, spoken: Sequence[Token]) -> bool:
     if unit and (spoken_units := _units(spoken)):
         return unit in spoken_units and len(spoken) <= _MAX_WORDS_PER_UNIT
     if word.is_symbol or word.is_figure:
-        # Its name may be in any language, so only words that are surely something else fail.
+        # A symbol or figure may be named in any language, so only words that surely mean something
+        # else are refused.
         return not any(each.text in vocabulary.NEVER_NUMBERS for each in spoken)
     return bool(letters) and (are_spelt_alike(word.text, letters) or abbreviates(word, letters))
 

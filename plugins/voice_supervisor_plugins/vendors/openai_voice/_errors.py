@@ -18,7 +18,7 @@ from voice_supervisor.plugin_api.vendor import Kind, NoOutput
 _MAX_BODY_BYTES = 16 * 1024
 # Web frameworks turn away a websocket that they have no route for with any of these statuses.
 _NO_ROUTE_STATUSES = (404, 405, 426, 501)
-# These mean the same only without a JSON body, which a real API error would have.
+# These statuses mean "no route" only if there is no JSON body, which a real API error would have.
 _BARE_NO_ROUTE_STATUSES = (400, 403, 500)
 
 # An error event has a `code` and a broader `type`, and either may be listed here.
@@ -120,8 +120,8 @@ def _suggests_no_realtime_api(response: aiohttp.ClientResponse, body: object) ->
 def _no_realtime_api_error(status: int, *, retryable: bool) -> NoOutput:
     """Build the error that tells the user to name a Speech API model.
 
-    It is a `NoOutput` because the supervisor logs that message, where it logs only the status and
-    code of an `APIStatusError`.
+    It is a `NoOutput` because the supervisor logs the message of one, whereas it logs only the
+    status and code of an `APIStatusError`.
     """
     # A bare 500 may also be a passing fault, so the provider must soon be tried again.
     kind = Kind.SERVER if status == 500 else Kind.MODEL

@@ -85,7 +85,8 @@ def numbers_agree(one: Sequence[str], other: Sequence[str], context: set[str]) -
     """Whether two lists of figures may be readings of the same numbers.
 
     Args:
-        context: The words of both sides. Some forms need one, such as "past" or a currency.
+        context: The words of both sides. Some forms apply only if a word such as "past" or a
+            currency is among them.
     """
     if _is_one_numeric_date(one) and _is_one_numeric_date(other):
         # Only a month's name lets the day and the month change places.

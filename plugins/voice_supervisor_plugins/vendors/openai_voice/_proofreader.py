@@ -15,6 +15,8 @@ wrong number or a dropped "not" is a misreading. The proofreader is in one of fo
 So a misreading is known a word or two after it happens, which is often before its audio has played.
 Where there is no evidence, the reading passes: if the server sends no transcript, or one in another
 script than the text.
+
+A *figure* is a number that is written in digits.
 """
 
 import re
@@ -69,7 +71,8 @@ class Proofreader:
 
         self._position = 0  # the index of the next written word
         self._gap: list[Token] = []  # the spoken words that have not been matched
-        # The position and words of a gap that the last word closed, if that may have been chance.
+        # The position and words of a gap that the last word closed, if that word may have matched
+        # by chance.
         self._reopenable_gap: tuple[int, list[Token]] | None = None
 
     def add(self, delta: str) -> None:
@@ -132,7 +135,8 @@ class Proofreader:
         ahead = self._written[self._position : self._position + _MAX_GAP_WORDS]
         matches = [index for index, written in enumerate(ahead) if are_same(written, word)]
 
-        # The first match may itself be part of what the gap reads, so the second is tried too.
+        # The first match may be among the written words that the gap's words stand for, so the
+        # second match is tried too.
         for index in matches[:2]:
             if self._is_gap_reading_of(ahead[:index]):
                 self._close_gap(word, written_count=index)
@@ -196,7 +200,10 @@ def _currency_words_for(written: list[Token]) -> set[str]:
 
 
 def _is_wrong_figure(spoken: Token, ahead: list[Token]) -> bool:
-    """Whether plain digits were spoken where the text has others, which needs no further words."""
+    """Whether the voice said plain digits where the text has different ones.
+
+    That is a misreading whatever words follow.
+    """
     if not (ahead and ahead[0].text.isdecimal() and spoken.text.isdecimal()):
         return False
 

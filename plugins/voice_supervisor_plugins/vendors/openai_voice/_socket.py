@@ -36,8 +36,8 @@ _CLOSE_TIMEOUT_SECONDS = 0.5
 _PING_INTERVAL_SECONDS = 20.0
 # The server ends a session after an hour, even in mid-sentence, so an older socket is not used.
 _MAX_AGE_SECONDS = 50 * 60.0
-# A dead network path shows no error until a ping is missed. So a socket is retired if a request is
-# given up with no acknowledgement, and after this long with no message at all.
+# A dead network path shows no error until a ping is missed. So a socket is retired when a request
+# is given up unacknowledged, if the server has sent nothing for this long since the request.
 _SUSPICIOUS_SILENCE_SECONDS = 2.0
 # This is more than the longest response has, and bounds the memory that a faulty server can use.
 _MAX_UNREAD_EVENTS = 4096
@@ -174,7 +174,8 @@ class VoiceSocket:
             while True:
                 event = await self._outbox.get()
                 if event["type"] == "response.create" and event["event_id"] not in self._responses:
-                    continue  # it was given up while the socket opened, and need not be paid for
+                    # The request was given up while the socket opened, so it need not be paid for.
+                    continue
                 await socket.send_json(event)
 
     def _route_event(self, event: Event) -> None:
@@ -195,7 +196,8 @@ class VoiceSocket:
 
         if response is None:
             if event_type == "response.created" and response_id:
-                self._cancel(response_id)  # it was given up before it had an id to cancel by
+                # The request was given up before its response had an id to cancel by.
+                self._cancel(response_id)
             return
 
         if response.events.qsize() >= _MAX_UNREAD_EVENTS:

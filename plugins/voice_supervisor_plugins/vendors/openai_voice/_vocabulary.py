@@ -45,7 +45,7 @@ EXPANSIONS = {
     "co": ("company",), "prof": ("professor",), "approx": ("approximately",),
     "mins": ("minutes",), "secs": ("seconds",),
 }  # fmt: skip
-"""What may be said for a short form that the general rule would miss, written without spaces."""
+"""The spoken forms, without spaces, of short forms that the rule in `abbreviates` would miss."""
 
 HESITATIONS = _word_set("um umm uh uhm er erm hm hmm mmm mhm ah")
 """Sounds that a voice may add or leave out."""
@@ -79,7 +79,7 @@ CURRENCIES = _synonyms(
     "pound pounds £ gbp lb lbs libra libras livre livres pfund, yen ¥ jpy yuan,"
     "rupee rupees ₹ inr"
 )
-"""Each word or symbol for a currency, and one name for all that may be read for each other."""
+"""Maps each currency word or symbol to one name, which interchangeable words share."""
 
 SMALL_CHANGE = _word_set(
     "cent cents pence penny centavo centavos centimo centimos centime centimes"

@@ -103,8 +103,8 @@ def are_spelt_alike(one: str, other: str) -> bool:
 def abbreviates(short: Token, full: str) -> bool:
     """Whether `short` may stand for `full`, which is one or more words without their spaces.
 
-    It may if the vocabulary says so. A likely abbreviation also may if both begin with the same
-    letter, and all of its letters occur in `full` in order.
+    It may if the vocabulary says so. So may a token that looks like an abbreviation, if it begins
+    with the same letter as `full` and all of its letters occur in `full` in order.
     """
     if full in vocabulary.EXPANSIONS.get(short.text, ()):
         return True

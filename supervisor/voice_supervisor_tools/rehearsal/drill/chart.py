@@ -3,6 +3,8 @@
 The chart has a lane for the caller, the agent and each provider, and more for tools, limits and
 hooks where the call has any. A lane holds marks, which are labelled spans of time. All times are in
 seconds since the call began.
+
+A *stand-in* is a simulated vendor. A *notice* is a recording that plays when providers fail.
 """
 
 import re
@@ -17,7 +19,7 @@ from voice_supervisor_tools.rehearsal.simulator.grading import silences
 from voice_supervisor_tools.rehearsal.simulator.layout import STAND_INS, ProviderLayout, StandIn
 from voice_supervisor_tools.rehearsal.simulator.record import CallRecord, Event
 
-_MIN_SILENCE_SECONDS = 1.0  # A caller would not notice a shorter one.
+_MIN_SILENCE_SECONDS = 1.0  # A caller would not notice a shorter silence.
 _MAX_CALLER_PAUSE_SECONDS = 3.0  # the longest that the caller takes to go on after an answer
 _MAX_GAP_SECONDS = 0.6  # Sounds that are closer than this count as adjacent.
 _INSTANT_HOOK_SECONDS = 0.05
@@ -155,7 +157,10 @@ def _outage_marks(call: CallRecord, modality: Modality, stand_in: StandIn) -> It
 
 
 def _attempt_marks(call: CallRecord, modality: Modality, stand_in: StandIn) -> Iterator[Mark]:
-    """Yield the supervisor's attempts on a provider, or without any, the vendor's requests."""
+    """Yield a mark for each of the supervisor's attempts on a provider.
+
+    If the call recorded no attempts, as without a supervisor, the vendor's requests are shown.
+    """
     attempts = [event for event in call.events if event.kind in _OUTCOME_LABELS]
     name = call.scenario.layout.name_of(stand_in, modality)
 

@@ -82,7 +82,7 @@ def _progress_bar(console: Console) -> Progress:
         MofNCompleteColumn(),
         TimeElapsedColumn(),
         console=console,
-        auto_refresh=False,  # That would start a thread, and this process forks.
+        auto_refresh=False,  # Refreshing needs a thread, and this process forks.
         transient=True,
         redirect_stdout=False,
         redirect_stderr=False,

@@ -2,6 +2,9 @@
 
 Users keep these files, so the field names here are a stored format. People also write them by
 hand, so keys and values are read leniently, and each error says how to fix the mistake.
+
+A *stand-in* is one of the two simulated vendors. A *pipeline* is an STT, an LLM and a TTS, as
+opposed to a realtime model. In an *escalation*, failures pass a limit and the handoff hooks run.
 """
 
 import re

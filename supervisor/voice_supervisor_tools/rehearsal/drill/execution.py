@@ -47,7 +47,7 @@ def execute_plan(plan: CallPlan) -> CallResult:
 def _disarm_handoffs() -> None:
     """Stop the ready-made handoffs from acting anywhere in this process.
 
-    They already only pretend within the call's context. But a thread that a hook starts does not
-    inherit that context, and it must not ring anyone either.
+    Within the call's context, they already only report what they would have done. But a thread that
+    a hook starts does not inherit that context, and it must not ring anyone either.
     """
     handoffs.reporter = ContextVar(handoffs.reporter.name, default=lambda action: None)

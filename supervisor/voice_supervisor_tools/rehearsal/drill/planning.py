@@ -2,6 +2,8 @@
 
 Each drill gives one supervised call, unless the user's settings make it pointless. With `--compare`
 the same scenario is also played on sessions that have no supervisor.
+
+The *contender* is what handles a call's failures: the supervisor, LiveKit's adapters, or nothing.
 """
 
 from collections.abc import Sequence

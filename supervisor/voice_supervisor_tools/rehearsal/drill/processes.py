@@ -44,7 +44,8 @@ _POLL_SECONDS = 0.25
 _STDOUT_FD = 1
 _STDERR_FD = 2
 
-# A fork shares the imports, which take seconds of CPU that would disturb the running calls.
+# A forked child inherits the imports. Repeating them would take seconds of CPU, and disturb the
+# running calls.
 if sys.platform == "linux":
     _Process = multiprocessing.get_context("fork").Process
 else:
@@ -169,7 +170,8 @@ def load_user_config(application: UserApplication) -> UserConfig:
 @contextmanager
 def _stopping_on_exit(children: list[_ChildProcess[T]]) -> Iterator[None]:
     """Prepare to fork, and stop whichever children are in the list when the block ends."""
-    # FFmpeg's resamplers own threads, and a fork that collected one would wait for them for ever.
+    # FFmpeg's resamplers own threads, which a fork does not copy. A child that garbage-collected a
+    # resampler would wait for those threads for ever.
     gc.collect()
     # SIGTERM, as when CI is cancelled, then unwinds the stack as Ctrl-C does.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -2,6 +2,8 @@
 
 A `CallResult` holds a call's audio only as a small MP3, so a child process can send it to the
 command, and the command can keep a hundred of them.
+
+A *check* is one pass-or-fail test of a call, such as whether an answer was heard whole.
 """
 
 from collections import Counter
@@ -179,7 +181,7 @@ class DrillRun:
 
     @property
     def comparison(self) -> str | None:
-        """A sentence for each other contender that says the same, or None without `--compare`."""
+        """How many targets each unsupervised contender met, in words. None without `--compare`."""
         placed = Counter(result.info.label for result in self.unsupervised)
         met = Counter(result.info.label for result in self.unsupervised if result.passed)
         sentences = [f"{label} met {met[label]} of {total}." for label, total in placed.items()]

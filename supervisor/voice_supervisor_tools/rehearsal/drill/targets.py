@@ -9,6 +9,11 @@ give the rest: how long a silence may last, and how often the caller must ask be
     recovery            the same, after any number of apologies
     apology             each faulty turn gets an apology, and the others are answered
     escalation          a limit trips, and the call ends as the user's handoffs would end it
+
+A *notice* is a recording that the supervisor plays: `hold` during a long wait, `repeat` or
+`trouble` as an apology, and `stay` or `goodbye` in an escalation. A turn is *lost* when no provider
+serves it. A limit *trips* when too many turns are lost or an outage lasts too long, and the handoff
+hooks then run.
 """
 
 from collections.abc import Collection, Iterable
@@ -37,13 +42,13 @@ from voice_supervisor_tools.rehearsal.simulator.script import TURNS, words_of
 from .drill import Drill
 from .user_session import TurnTiming
 
-# In a healthy call, this passes between the caller's last sound and the agent's first.
+# In a healthy call, this much time passes between the caller's last sound and the agent's first.
 _HEALTHY_REPLY_SECONDS = 1.5
 # A target for silence is this much longer than the silence that the settings predict.
 _MARGIN_SECONDS = 1.3
 # The caller waits this much longer than that target before giving up on an answer.
 _EXTRA_PATIENCE_SECONDS = 2
-# One turn has time for this many of the longest silences.
+# A turn's time limit leaves room for this many silences of the longest allowed length.
 _SILENCES_PER_TURN = 3
 # Asking once takes this long: the question, a notice, and the pauses between them.
 _ONE_ASK_SECONDS = 8.0
@@ -233,7 +238,8 @@ def _make_caller_persist(scenario: Scenario, drill: Drill, settings: Settings) -
     if drill.caller == "insists":
         cues += ("trouble",)
         if "trouble" not in settings.notices_off:
-            # Each ask then loses a turn, so that budget may run out before the outage limit does.
+            # Each ask then loses a turn, so the budget of lost turns may run out before the outage
+            # limit is reached.
             seconds_of_asking = asks_to_trip * (seconds_per_ask + scenario.patience)
             seconds_to_trip = min(seconds_to_trip, seconds_of_asking)
 
@@ -245,7 +251,8 @@ def _make_caller_persist(scenario: Scenario, drill: Drill, settings: Settings) -
     return replace(
         scenario,
         asks_again_after=cues,
-        # One wordless sound costs no turn, even under SILENCE_IS_FAILURE.
+        # The caller may need one more ask, because the first sound that gets no words back costs no
+        # turn, even under SILENCE_IS_FAILURE.
         most_asks=asks_to_trip + 1,
         longest_turn=seconds_to_trip + seconds_per_ask + seconds_in_hooks,
     )
@@ -351,13 +358,17 @@ def _longest_wait(settings: Settings, modality: Modality, *, loses_turns: bool) 
 
 
 def _turn_deadline(settings: Settings, modality: Modality) -> float:
-    """Return the user's turn deadline, or else the longer of ours and the session's timeout."""
+    """Return the user's turn deadline, or else the longer of our default and LiveKit's timeout."""
     default = max(Limits.turn_deadline, DEFAULT_API_CONNECT_OPTIONS.timeout)
     return float(settings._limits_set_for(modality).get("turn_deadline", default))
 
 
 def _fluent_turns(drill: Drill) -> Collection[int]:
-    """Return the turns that must not stutter: those after the first, if one voice is healthy."""
+    """Return the turns that must not stutter.
+
+    If just one voice stutters, they are the turns after its first stutter. Otherwise there are
+    none.
+    """
     stutters = [outage for outage in drill.outages if outage.fault.kind == "stutter"]
     stuttering_voices = {stand_in for outage in stutters for stand_in in outage.providers}
     if len(stuttering_voices) != 1:

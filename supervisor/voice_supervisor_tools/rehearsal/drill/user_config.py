@@ -3,6 +3,8 @@
 Whether a provider streams, and whether a voice gives word timings, is known only once its plugin
 is built. So this module builds the user's providers, with sockets refusing to connect, and sends
 them no request. It runs the user's code, and so belongs in a child process.
+
+A *stand-in* is a simulated vendor that takes the place of one of the user's providers.
 """
 
 import asyncio
@@ -82,7 +84,7 @@ async def _inspect(code: UserCode, settings: Settings) -> UserConfig:
         supervisors.append(supervisor)
         return supervisor
 
-    # An error names the factory, and the user knows it by their own name for it.
+    # Error messages name this function, so it takes the name of the user's own factory.
     make_supervisor.__name__ = getattr(code.factory, "__name__", "the factory")
 
     try:

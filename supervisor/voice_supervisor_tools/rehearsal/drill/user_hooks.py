@@ -2,6 +2,8 @@
 
 The hooks come from the factory in `--agent` and from the function in `--hooks`. They really run, so
 a drill also tests what the user's code does in an outage.
+
+The *factory* is the user's function that makes each call's `Supervisor`.
 """
 
 import logging

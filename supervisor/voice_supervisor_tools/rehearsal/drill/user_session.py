@@ -120,7 +120,7 @@ class UserSessionOptions:
     @property
     def left_out(self) -> list[str]:
         """The options that a drill ignores, for a warning to the user."""
-        # A model among the options is not used, but the stand-ins copy how it streams.
+        # A model among the options is not used, but the simulated vendors copy how it streams.
         followed = {*_SAFE_OPTIONS, *_TURN_HANDLING_OPTIONS, *PIPELINE}
         if self._local_vad:
             followed.add("vad")

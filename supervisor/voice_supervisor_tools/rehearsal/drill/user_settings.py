@@ -2,6 +2,9 @@
 
 All others keep their defaults. A drill therefore never uses the user's providers, shared health
 store, metrics or staged faults.
+
+Checks are the supervisor's tests of a provider's output, and notices are the recordings that it
+plays when providers fail.
 """
 
 import os
@@ -38,7 +41,8 @@ def load_user_settings() -> Settings:
     # The values go through the environment, so that an error names the user's variable.
     with isolated():
         os.environ.update({variable_name(name): value for name, value in kept.items()})
-        # No real person speaks, and the message of a hook's error is logged only with this on.
+        # The message of a hook's error is logged only with `log_transcripts` on. That is safe here,
+        # since no real person speaks.
         return Settings(log_transcripts=True)
 
 

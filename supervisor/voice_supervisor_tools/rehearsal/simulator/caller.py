@@ -2,6 +2,9 @@
 
 The caller reacts only to the audio that the session plays and to the call being closed, as a real
 caller would. It never looks at the session's transcripts or the supervisor's records.
+
+A *notice* is a recording that the supervisor plays when providers fail. A *cue* is a notice, or a
+long silence, after which the caller asks the question again.
 """
 
 import asyncio
@@ -81,7 +84,7 @@ class SimulatedCaller:
         await asyncio.sleep(barge_in.after)
 
     async def recognise_until(self, until: float) -> list[RecognisedSound]:
-        """Recognise, record and return the sounds played between the last call and `until`."""
+        """Recognise, record and return the sounds not yet recognised, up to the time `until`."""
         start = self._recognised_until
         self._recognised_until = until
         pcm = self._io.speaker.track.read(round(start * RATE), round(until * RATE))

@@ -2,6 +2,8 @@
 
 `place_call` and the benchmarks hand these components to a `Setup`, which makes the session under
 test from them. Every kind of session is therefore compared on the same providers.
+
+A *stand-in* is one of the two simulated vendors: the primary of every chain, or the backup.
 """
 
 import os

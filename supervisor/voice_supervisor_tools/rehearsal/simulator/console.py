@@ -20,7 +20,7 @@ class _LineFormat(NamedTuple):
     message: str
 
 
-# The kinds that are missing, such as a request that was served, would only be noise.
+# Kinds that are not listed, such as a request that was served, would only be noise.
 _FORMATS: dict[EventKind, _LineFormat] = {
     "outage": _LineFormat("outage", "bold magenta", "{provider} {modality} now fails: {text}"),
     "said": _LineFormat("caller", "bold cyan", '"{text}"'),

@@ -30,7 +30,7 @@ async def bare(components: CallComponents, _: Timeline) -> AsyncIterator[AgentSe
 async def adapters(components: CallComponents, _: Timeline) -> AsyncIterator[AgentSession[Any]]:
     """Make a session on LiveKit's fallback adapters, with their default options.
 
-    The realtime adapter cannot fall back to a pipeline, so a realtime call leaves that unused.
+    The realtime adapter cannot fall back to a pipeline, so a realtime call uses no STT, LLM or TTS.
     """
     if components.realtime:
         async with aclosing(_realtime_adapter(components)) as model:

@@ -37,7 +37,7 @@ _GROQ_MAX_CHARACTERS = 200
 
 
 async def send_transcript(exchange: HttpExchange, text: str) -> None:
-    """Answer a transcription request. A part-way fault strikes half-way through the body."""
+    """Answer a transcription request. A mid-stream fault strikes half-way through the body."""
     if exchange.fault_kind == "empty":
         text = ""
     body = json.dumps({"text": text}).encode()

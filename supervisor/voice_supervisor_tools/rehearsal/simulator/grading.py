@@ -3,6 +3,9 @@
 Speech is graded from the audio that reached the caller, and never from a transcript. A word
 therefore counts only if it was really played. Each `_check_` function yields no checks where its
 subject does not apply to the call.
+
+A *check* is one pass-or-fail test of the call. A *notice* is a recording that the supervisor plays
+when providers fail, and a *barge-in* is a question that interrupts the previous answer.
 """
 
 import math
@@ -78,7 +81,10 @@ def silences(call: CallRecord, longer_than: float) -> list[tuple[float, float]]:
 
 
 def _words_by_turn(call: CallRecord) -> list[list[RecognisedSound]]:
-    """Return the agent's words in each turn. Words over a barge-in belong to the turn before."""
+    """Return the agent's words in each turn.
+
+    Words that the agent says while the caller is barging in belong to the interrupted turn.
+    """
     starts = list(call.turn_starts)
     barge_in = call.scenario.barge_in
     if barge_in and barge_in.turn < len(starts):

@@ -61,7 +61,7 @@ class ProviderLayout:
     realtime_models: int = 0
     """How many realtime models the call has."""
     pipeline: bool = True
-    """Whether the call has an STT, an LLM and a TTS. Behind realtime models, they come last."""
+    """Whether the call has an STT, an LLM and a TTS. They back up any realtime models."""
     modes: StreamingModes = StreamingModes()
     specs: Mapping[Modality, Sequence[ProviderSpec]] = field(default_factory=dict, hash=False)
     """Pipeline chains given by name, as a worker's settings give them, in place of the usual ones.

@@ -6,6 +6,9 @@ came through whole, in which voice, when, and how many times.
 
 The method is a matched filter. The audio and each clip are reduced to a low-rate analytic signal,
 and a clip is found wherever its normalised cross-correlation with the audio passes a threshold.
+
+A *notice* is a recording that the supervisor plays when providers fail. A *clip* is the recording
+of one word, or of a whole notice.
 """
 
 from collections.abc import Iterable, Iterator

@@ -1,6 +1,9 @@
 """The record of what happened in a simulated call, from which it is graded and reported.
 
 All times are in seconds since the call began.
+
+A *notice* is a recording that the supervisor plays when providers fail. In an *escalation*,
+failures have passed a limit, and the handoff hooks decide what becomes of the call.
 """
 
 from collections.abc import Callable
@@ -17,16 +20,29 @@ from .recognition import RecognisedSound
 from .scenario import Scenario
 
 EventKind = Outcome | Literal[
-    # From the simulator: a fault begins, a vendor gets a request, the tool runs, the call ends.
-    "outage", "request", "tool", "closed",
-    # From the caller.
-    "said", "heard", "notice",
-    # From the supervisor. So is an `Outcome`, which says how an attempt on a provider ended.
-    "swap", "recovery", "benched", "lost_turn", "escalation",
-    # From the hooks. `pretended` is a ready-made handoff that reported what it would have done.
-    "hook", "hook_failed", "pretended",
-    # How an escalation ended. `decision` is any ending other than the first two.
-    "handed_off", "resumed", "decision",
+    # The simulator adds these.
+    "outage",       # A fault begins.
+    "request",      # A vendor gets a request. These events are kept in `CallRecord.requests`.
+    "tool",         # The agent's tool runs.
+    "closed",       # The call ends.
+    # The caller adds these.
+    "said",         # The caller asks a question.
+    "heard",        # The caller hears the agent's words.
+    "notice",       # The caller hears a notice.
+    # The supervisor adds these, and an `Outcome` to say how each attempt on a provider ended.
+    "swap",         # Another provider takes over.
+    "recovery",     # A provider that had failed answers again.
+    "benched",      # A failing provider is moved to the end of its chain for a while.
+    "lost_turn",    # No provider could serve a turn.
+    "escalation",   # An escalation begins.
+    # These are about the hooks.
+    "hook",         # A handoff hook has run.
+    "hook_failed",  # A hook raised, ran out of time, or returned something invalid.
+    "pretended",    # A ready-made handoff, such as a SIP transfer, says what it would have done.
+    # These say how an escalation ended.
+    "handed_off",   # A hook took the call.
+    "resumed",      # A hook let the call go on.
+    "decision",     # No hook took or resumed the call, or the caller hung up first.
 ]  # fmt: skip
 
 
@@ -39,9 +55,13 @@ class Event:
     text: str
     """The detail that suits the kind, such as the words spoken or the cause of a failure."""
     modality: Source | None = None
+    """The modality that the event concerns, if any.
+
+    `Source` is any modality or "worker", since a worker that is stopping also causes an escalation.
+    """
     provider: str | None = None
     duration: float = 0.0
-    """How long it took. An event with a duration ends at `at`."""
+    """How long the event took. An event with a duration ends at `at`."""
 
 
 class Timeline:
@@ -85,7 +105,11 @@ class CallRecord:
     heard: Pcm = field(repr=False)
     """The audio that was played to the caller. It is as long as `said`."""
     requests: tuple[Event, ...] = ()
-    """The requests as the vendors saw them. The text of each is the fault that it met, if any."""
+    """One "request" event for each request to a model. Its text is the fault it met, if any.
+
+    These are the only "request" events. They are built from the vendors' own logs once the call is
+    over, so they never appear in `events`.
+    """
     lag: float = 0.0
     """The longest that the event loop ran late, which may stretch any timing by as much."""
 

@@ -2,6 +2,8 @@
 
 `place_call` starts the simulated vendors and the session under test. It then has the caller ask
 the script's questions, and turns the scenario's faults on and off at each turn.
+
+A *stand-in* is one of the two simulated vendors: the primary of every chain, or the backup.
 """
 
 import asyncio
@@ -178,7 +180,7 @@ def _inject_faults(
 
 
 def _request_events(layout: ProviderLayout, vendors: _Vendors, io: AudioIO) -> Iterator[Event]:
-    """Yield an event for each request to a model. A request that is still open ends at present."""
+    """Yield an event for each request to a model. A request that is still open ends now."""
     now = io.started_at + io.now()
     for stand_in, vendor in vendors.items():
         end_times = {id(request): at for request, at in vendor.finished}

@@ -2,6 +2,9 @@
 
 `place_call` plays a `Scenario`, and `grade_call` checks the result against its `Expected`. Turns
 are the script's questions, counted from 1, and all durations are in seconds.
+
+A *notice* is a recording that the supervisor plays when providers fail. A *stand-in* is one of the
+two simulated vendors: the primary of every chain, or the backup.
 """
 
 from collections.abc import Collection
@@ -27,7 +30,10 @@ Cue = Literal["repeat", "trouble", "silence"]
 
 @dataclass(frozen=True)
 class ScriptedOutage:
-    """A fault, and where and when it strikes. Its `requests` are counted afresh in each turn."""
+    """A fault, and where and when it strikes.
+
+    The request numbers in `fault.requests` start again from 1 in each turn.
+    """
 
     modality: Modality
     fault: Fault
@@ -66,7 +72,10 @@ class Expected:
     """What a call must achieve to pass. The defaults describe one that the caller finds normal."""
 
     unanswered: Collection[int] = ()
-    """The turns that need no answer. Every other is answered whole, and its tool runs once."""
+    """The turns that need no answer.
+
+    Every other turn must be answered whole, and must run its tool, if it has one, exactly once.
+    """
     extra_words: int = 0
     """How many words an answer may repeat or add."""
     fluent: Collection[int] = ()

@@ -1,6 +1,6 @@
 """A simulated vendor's speech-to-speech model, and how each kind of fault shows on its socket.
 
-The model goes on exactly from a half-said reply in its history, which a real model may not do.
+If its history ends with a half-said reply, the model says exactly the rest. A real model may not.
 """
 
 import asyncio
@@ -90,7 +90,8 @@ class ScriptedConversation(Conversation):
         return await self._inject_part_way(moment, fault)
 
     async def finish(self, task: asyncio.Task[Any] | None = None, **outcome: Any) -> None:
-        # If new speech has cancelled this response, the open request is already that speech's.
+        # If new speech has cancelled this response, the open request now belongs to that speech,
+        # and must stay open.
         if not self._is_awaiting_response:
             self._open_request.close()
         await super().finish(task, **outcome)

@@ -1,4 +1,4 @@
-"""Runs a simulated call under a `Supervisor`, and copies what that does to the call's timeline."""
+"""Runs a simulated call under a `Supervisor`, and adds the supervisor's actions to the timeline."""
 
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -47,7 +47,8 @@ class _HookTimingSupervisor(Supervisor):
             finally:
                 self.timeline.add("hook", name, duration=now() - started)
 
-        # The log names a hook by this, and `wraps` finds none to copy from a callable object.
+        # The log names a hook by its `__qualname__`, and a callable object has none for `wraps` to
+        # copy.
         timed_hook.__qualname__ = name
         super().on_handoff(timed_hook)
         return hook
@@ -83,7 +84,8 @@ def supervised(settings: Settings, *hooks: HandoffHook, prepare: Prepare | None 
 def _add_to_timeline(timeline: Timeline, record: records.Record) -> None:
     """Turn one of the supervisor's records into an event.
 
-    Notices are left out, because the caller reports those that were really played.
+    Notices (the recordings that play when providers fail) are left out, because the caller reports
+    those that were really played.
     """
     match record:
         case records.Attempt(modality=modality, provider=provider):

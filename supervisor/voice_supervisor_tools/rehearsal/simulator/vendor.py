@@ -226,7 +226,8 @@ class SimulatedVendor:
         def track_request(**fields: Any) -> AbstractContextManager[Fault | None]:
             return self._track_request(request, modality, {**request.query, **fields})
 
-        # A fault for numbered requests waits for one of those, since a handshake has no number.
+        # A fault that is limited to certain request numbers never refuses a handshake, which has no
+        # number.
         faults, _ = self._faults[modality]
         if any(fault.kind in HANDSHAKE_FAULTS and fault.requests is None for fault in faults):
             with track_request() as fault:

@@ -2,6 +2,8 @@
 
 There are three recorded voices: the caller's, and one for each simulated vendor. Each has recorded
 only its own lines of the script. A word that it has not recorded comes out as a beep.
+
+A *notice* is a recording that the supervisor plays when providers fail.
 """
 
 import json

@@ -30,7 +30,7 @@ SSE = "text/event-stream"
 SSE_DONE = b"data: [DONE]\n\n"
 
 UNREACHABLE_FAULTS = ("refused", "reset", "html", "echo-key")
-"""The faults that a realtime model's open socket shows by dropping."""
+"""The faults that make a realtime model drop a socket that is already open."""
 HANDSHAKE_FAULTS = (*UNREACHABLE_FAULTS, "401", "403", "model-gone")
 """The faults that also make a vendor refuse a new websocket."""
 
