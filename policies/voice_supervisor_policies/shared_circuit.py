@@ -4,6 +4,9 @@ After a failure, only one call at a time may test the provider, and that right i
 `sharing.py`). Every other call treats the provider as benched, which means tried last, unless it
 has nothing better. A provider that an operator has disabled is benched for every call. The
 runtime's `HealthTracker` applies these rules.
+
+In a circuit breaker's usual terms, HEALTHY and SUSPECT (it has just failed once) are closed,
+BENCHED is open, and DUE is half-open: the provider may be tested again.
 """
 
 import math
@@ -26,7 +29,7 @@ class ProviderSnapshot:
     is_unused: bool = True
     """Whether this call has yet to use the provider, and so knows only what others have found."""
     is_last_resort: bool = False
-    may_test_until: float = -math.inf
+    lease_usable_until: float = -math.inf
     """Until when this call's lease lets it start a test."""
     disabled_until: float = -math.inf
     """Until when an operator has disabled the provider."""
@@ -58,7 +61,7 @@ def shared_circuit_state(
     if state is not CircuitState.BENCHED:
         if not provider.needs_lease(now):
             return state
-        if now < provider.may_test_until:
+        if now < provider.lease_usable_until:
             # This call holds the lease. Both SUSPECT and DUE make the provider race another.
             return CircuitState.SUSPECT if is_closed else CircuitState.DUE
 
@@ -66,8 +69,8 @@ def shared_circuit_state(
     if any(other.is_good_alternative(now) for other in others):
         return CircuitState.BENCHED
 
-    # The call has no good alternative, so this provider must still rank above worse ones, such as
-    # one that is disabled.
+    # The call has no good alternative. A provider that is only in doubt is then used as usual. One
+    # that has failed stays benched, unless that would rank it level with a disabled one.
     if is_closed:
         return state
     is_another_disabled = any(now < other.disabled_until for other in others)

@@ -18,10 +18,10 @@ DISABLED = ProviderSnapshot(health=WELL, disabled_until=NOW + 1)
         (SOUND, SOUND, CircuitState.HEALTHY),
         (DISABLED, DOWN, CircuitState.BENCHED),
         (ProviderSnapshot(health=DUE), SOUND, CircuitState.BENCHED),
-        (ProviderSnapshot(health=DUE, may_test_until=NOW + 1), SOUND, CircuitState.DUE),
+        (ProviderSnapshot(health=DUE, lease_usable_until=NOW + 1), SOUND, CircuitState.DUE),
         (ProviderSnapshot(health=DUE, are_leases_available=False), SOUND, CircuitState.DUE),
         (ProviderSnapshot(health=STRUCK), SOUND, CircuitState.BENCHED),
-        (ProviderSnapshot(health=STRUCK, may_test_until=NOW + 1), SOUND, CircuitState.SUSPECT),
+        (ProviderSnapshot(health=STRUCK, lease_usable_until=NOW + 1), SOUND, CircuitState.SUSPECT),
         (ProviderSnapshot(health=STRUCK, is_unused=False), SOUND, CircuitState.HEALTHY),
         (ProviderSnapshot(health=STRUCK), DOWN, CircuitState.HEALTHY),
         (

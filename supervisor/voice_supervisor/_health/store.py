@@ -95,7 +95,7 @@ def open_store(url: StoreURL) -> Iterator[Store]:
 
 
 async def check_store(url: StoreURL | str) -> None:
-    """Write to the store and read it back. Raise `StoreError` if calls could not use it."""
+    """Raise `StoreError` if calls could not use the store. A shared one is written and read."""
     try:
         url = StoreURL.parse(url)
     except ValueError as error:

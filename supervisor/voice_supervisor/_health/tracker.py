@@ -246,7 +246,7 @@ class HealthTracker:
             are_leases_available=bool(self._sync and self._sync.is_working),
             is_unused=not entry.is_used,
             is_last_resort=candidate.last_resort is not None,
-            may_test_until=entry.view.may_test_until if entry.view else -math.inf,
+            lease_usable_until=entry.view.lease_usable_until if entry.view else -math.inf,
             disabled_until=entry.disabled_until,
         )
 

@@ -75,7 +75,7 @@ class SharedView:
     longest_gap: LatencyEstimate
     is_benched_elsewhere: bool
     """Whether it was another call that benched the provider."""
-    may_test_until: float
+    lease_usable_until: float
     """Until when this call's lease lets it start a test. Minus infinity if it has no lease."""
     disabled_until: float
 
@@ -84,9 +84,9 @@ class SharedView:
         cls, record: HealthRecord, disabled_until: float, call_id: str, offset: float
     ) -> SharedView:
         """Convert a record, and a `disabled_until` that is on the store's clock too."""
-        may_test_until = -math.inf
+        lease_usable_until = -math.inf
         if record.lease and record.lease.holder == call_id:
-            may_test_until = record.lease.usable_until - offset
+            lease_usable_until = record.lease.usable_until - offset
 
         is_benched = record.health.benched_until is not None
         return cls(
@@ -94,7 +94,7 @@ class SharedView:
             first_output=record.first_output,
             longest_gap=record.longest_gap,
             is_benched_elsewhere=is_benched and record.benched_by != call_id,
-            may_test_until=may_test_until,
+            lease_usable_until=lease_usable_until,
             disabled_until=disabled_until - offset,
         )
 

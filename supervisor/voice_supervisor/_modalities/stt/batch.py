@@ -1,8 +1,9 @@
 """Has one provider transcribe a finished piece of audio, for a race or a control question.
 
 A *control question* tests a provider with audio that is known to hold words. This module also has
-what `SpanWork` and `RecognizeWork` share: an estimate of how long a request should take, and the
-errors for a transcript that is empty or repeats itself.
+what is shared by the two kinds of request that providers are raced for, `SpanWork` (the caller's
+speech) and `RecognizeWork` (a direct `recognize()`): an estimate of how long a request should take,
+and the errors for a transcript that is empty or repeats itself.
 """
 
 import math
@@ -21,7 +22,7 @@ from voice_supervisor_policies.failures import Kind
 
 from .stream_replay import transcribe_by_stream
 
-_DOUBLES_LATENCY = 10.0  # seconds of audio that take twice as long to transcribe as a short word
+_SECONDS_TO_DOUBLE_LATENCY = 10.0  # this much audio takes twice as long as a short word
 _ACCOUNT_REFUSALS = (Kind.AUTH, Kind.CREDIT, Kind.RATE_LIMIT)
 
 
@@ -70,9 +71,9 @@ async def try_recognize(
     return event
 
 
-def weight_of(seconds: float) -> float:
+def latency_multiplier(seconds: float) -> float:
     """Return how long a request with this much audio should take, where 1 is a short request."""
-    return 1 + seconds / _DOUBLES_LATENCY
+    return 1 + seconds / _SECONDS_TO_DOUBLE_LATENCY
 
 
 def hold_metrics(candidate: Candidate) -> list[Any]:
@@ -91,5 +92,8 @@ def empty_transcript(answer: object = None) -> UnconfirmedOutput:
 
 
 def looping_transcript(answer: object) -> UnconfirmedOutput:
-    """Return the error for a result that repeats itself. `answer` stands if nobody does better."""
+    """Return the error for a result that repeats itself.
+
+    `answer` is used all the same if no other provider returns a better transcript.
+    """
     return UnconfirmedOutput(Kind.LOOP, "more words than the speech could hold", answer)

@@ -10,7 +10,7 @@ from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._failover.work import AttemptReporter, Work
 from voice_supervisor._providers.candidate import Candidate
 
-from .batch import empty_transcript, hold_metrics, transcribe, weight_of
+from .batch import empty_transcript, hold_metrics, latency_multiplier, transcribe
 from .control_question import STTControlQuestion
 from .events import FINAL, text_of
 
@@ -37,7 +37,7 @@ class RecognizeWork(Work[stt.SpeechEvent]):
 
     @property
     def weight(self) -> float:
-        return weight_of(duration_of(self._frames))
+        return latency_multiplier(duration_of(self._frames))
 
     async def attempt(self, candidate: Candidate, report: AttemptReporter[stt.SpeechEvent]) -> None:
         if not self._frames:

@@ -13,7 +13,7 @@ from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.spans import Span, waiting
 from voice_supervisor_policies.spans.span import TranscriptSource
 
-from .batch import weight_of
+from .batch import latency_multiplier
 from .components import StreamComponents
 
 
@@ -73,7 +73,7 @@ class SpanSelection:
     @property
     def request_weight(self) -> float:
         """How long a request for these spans should take, where 1 is a short request."""
-        return weight_of(sum(span.end - span.start for span in self.spans))
+        return latency_multiplier(sum(span.end - span.start for span in self.spans))
 
     @property
     def is_beyond_replay(self) -> bool:

@@ -89,6 +89,7 @@ class GatewaySession(ABC, Generic[Opening]):
                         await self._send("error", code=fault.rejection.status, message=message)
                         break
                     if fault and fault.kind == "crash":
+                        # Malformed JSON makes the client's plugin raise.
                         await self._socket.send_str("{not json")
                     await self._serve(opening, fault)
         await self._socket.close()
@@ -130,6 +131,7 @@ class STTGatewaySession(GatewaySession[Pcm]):
         kind = exchange.fault_kind
         start = (self._samples_received - len(opening)) / RATE
         # A delay must not stop the audio from being read, so `hang` and `slow` strike later.
+        # The other faults that come before any answer strike here, with no wait.
         if kind not in ("hang", "slow"):
             await exchange.wait_to_answer(0)
 
@@ -163,6 +165,7 @@ class STTGatewaySession(GatewaySession[Pcm]):
             quiet_samples = 0 if recognition.has_sound(pcm) else quiet_samples + len(pcm)
 
             has_fault_struck = fault is not None and len(speech) >= fault.after * RATE
+            # `drop` breaks the connection, and `cut` ends it cleanly. Both stop the transcript.
             if has_fault_struck and kind in ("drop", "cut"):
                 break
             if len(speech) - reported_samples < _UPDATE_SECONDS * RATE:
@@ -249,6 +252,7 @@ class TTSGatewaySession(GatewaySession[Json]):
 
         if self._samples_sent >= sample_limit and exchange.fault_kind in MID_STREAM_KINDS:
             await exchange.break_off()
+        # The tail is whatever a fault adds after the speech, such as a long silence.
         await self._send_audio(np.frombuffer(damage.tail(RATE), np.int16), damage.delay)
 
     async def _send_audio(self, pcm: Pcm, delay: float) -> None:
