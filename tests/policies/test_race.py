@@ -353,8 +353,6 @@ CHECKED = "a@0 a@0.3 ?a@0.3"
         (EMPTY, (2.4, None), INVENTS, CHECKED, ("agreed", 2.7), []),
         (EMPTY, (0.1, Kind.RATE_LIMIT), INVENTS, CHECKED, ("agreed", 0.6), []),
         (EMPTY, (0.1, Kind.REJECTED), INVENTS, CHECKED, ("agreed", 0.6), []),
-        ([*EMPTY, (0.1, Kind.SERVER)], PASSES, INVENTS, CHECKED, ("agreed", 0.5), []),
-        ([*EMPTY, HANGS], PASSES, INVENTS, CHECKED, ("agreed", 10.3), []),
         ([*EMPTY, (0.3, "answers")], PASSES, INVENTS, CHECKED, ("served", 0.6), []),
         (EMPTY, FAILS, INVENTS, f"{CHECKED} b@0.5", ("served", 0.8), ["a failed"]),
         (EMPTY, (0.2, Kind.SERVER), INVENTS, f"{CHECKED} b@0.5", ("served", 0.8), ["a failed"]),
@@ -374,6 +372,51 @@ CHECKED = "a@0 a@0.3 ?a@0.3"
 def test_only_a_failed_control_lets_a_backup_overrule_a_silence(a, control, b, starts, end, blamed):
     story = play(a, b, controls=[control])
     assert (story.starts(), story.end, story.blamed) == (starts, end, blamed)
+
+
+ERRS = (0.1, Kind.SERVER)
+
+
+@pytest.mark.parametrize(
+    ("later_tries", "starts", "end"),
+    [
+        ([ERRS, (0.3, "answers")], "a@1", ("served", 1.3)),
+        ([ERRS, *EMPTY], "a@1", ("agreed", 1.3)),
+        ([ERRS], "a@1 a@2.3", ("agreed", 2.4)),
+        ([(0.1, Kind.REJECTED)], "", ("agreed", 0.5)),
+        ([HANGS, (0.3, "answers")], "a@2.8", ("served", 3.1)),
+        ([HANGS, *EMPTY], "a@2.8", ("agreed", 3.1)),
+        ([HANGS], "a@2.8", ("agreed", 12.8)),
+    ],
+)
+def test_a_second_try_that_fails_is_made_again_and_brings_no_backup(later_tries, starts, end):
+    story = play([*EMPTY, *later_tries], INVENTS)
+    assert (story.starts(), story.end, story.blamed) == (f"{CHECKED} {starts}".strip(), end, [])
+
+
+def test_a_second_try_is_not_made_again_after_a_failed_control():
+    story = play([*EMPTY, ERRS], [(0.9, "answers")], controls=[FAILS])
+    assert (story.starts(), story.blamed) == (f"{CHECKED} b@0.5", ["a failed"])
+
+
+def test_a_backups_second_try_is_not_made_again_once_the_first_choice_is_silent():
+    story = play([(1.5, "empty")], [(0.1, "empty"), ERRS, *INVENTS], [HANGS])
+    assert (story.winners, story.end[0]) == ([], "agreed")
+
+
+@pytest.mark.parametrize(
+    ("second_try", "end"),
+    [(ERRS, ("served", 1.3)), ((0.9, Kind.SERVER), ("agreed", 1.2)), (HANGS, ("agreed", 1.3))],
+)
+def test_later_requests_wait_only_for_a_second_try_that_is_made_again_soon(second_try, end):
+    needs = {0: RequestProgress(is_blocking=True)}
+    assert play([*EMPTY, second_try, (0.3, "answers")], INVENTS, needs=needs).end == end
+
+
+def test_a_quiet_stream_is_not_doubted_once_it_has_been_cancelled():
+    quiet = [(math.inf, AttemptActivity.LISTENING), (0.2, "empty")]
+    story = play(quiet, quiet, INVENTS, starters=2)
+    assert (story.starts(), story.end) == ("a@0 b@0 a@1 ?a@1 c@1", ("agreed", 1.2))
 
 
 def test_a_lone_provider_that_fails_its_control_has_lost_the_turn():

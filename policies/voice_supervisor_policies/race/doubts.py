@@ -2,6 +2,7 @@
 
 An empty answer brings two more requests to the same provider: the same request again, and a
 control question (see `control.py`). No backup may answer unless the provider fails that question.
+If it passes, but that *second try* fails or hangs, the scheduler has the second try made again.
 
 A flawed answer, or a silence that has lasted for several turns, is only marked as doubted here.
 The scheduler then asks another provider for a second opinion.
@@ -56,6 +57,8 @@ class DoubtChecker(Generic[P]):
             self._ask_control(attempt, has_ended=has_ended)
         if ledger.is_trusted(attempt):
             self._cancel_hedges_of(attempt)
+        if ledger.has_answered_twice(entrant):
+            self._cancel_second_tries(entrant)
 
     def doubt_quiet_streams(self) -> None:
         """Doubt each live STT stream that has been quiet for too long.
@@ -64,6 +67,9 @@ class DoubtChecker(Generic[P]):
         """
         ledger = self._ledger
         for attempt in ledger.waiting:
+            if attempt not in ledger.running:
+                continue  # it was cancelled just now, as the hedge of an earlier one
+
             is_late = ledger.now >= min(attempt.late_at, attempt.grace_ends_at)
             is_late_and_wordless = is_late and attempt.may_hear_a_noise
             is_stream = attempt.activity is not AttemptActivity.WORKING
@@ -169,3 +175,10 @@ class DoubtChecker(Generic[P]):
             if not (other in ledger.doubted or is_second_try or is_better):
                 ledger.retire(other, "cancelled")
                 ledger.retries.refund_try(other.entrant)
+
+    def _cancel_second_tries(self, entrant: Entrant[P]) -> None:
+        """Stop waiting for a second try that has hung, since a later one has been answered."""
+        ledger = self._ledger
+        for attempt in ledger.waiting:
+            if attempt.entrant is entrant:
+                ledger.retire(attempt, "cancelled")

@@ -142,6 +142,11 @@ class RaceLedger(Generic[P]):
         control = self.controls.get(entrant)
         return control is not None and control.state is ControlState.FAILED
 
+    def has_answered_twice(self, entrant: Entrant[P]) -> bool:
+        """Whether this provider was silent, and a second try has since ended without an error."""
+        answers = [attempt for attempt in self.doubted if attempt.entrant is entrant]
+        return entrant in self.controls and len(answers) > 1
+
     # Times
 
     @property

@@ -19,7 +19,7 @@ or no sign of life until the deadline. The next provider starts at once. Evidenc
 - A late attempt brings a *hedge*: a second attempt that runs beside it, and may win. The loser
   runs on unheard as a *straggler*, to show whether it was slow or dead.
 - An empty answer is *doubted*. Its provider is sent the same request again, and a *control
-  question* whose answer is known.
+  question* whose answer is known. A second try that fails confirms nothing, and is made again.
 - An answer that fails a check on output is doubted too, and brings a *second opinion*. It stands,
   and is not blamed, unless another attempt does better.
 
@@ -274,6 +274,7 @@ class RacePolicy(Generic[P]):
         elif has_control:
             # This was a silent provider's second try. Its control question decides the blame.
             ledger.retire(attempt, "cancelled")
+            ledger.retries.record_failed_check(attempt.entrant, failure, ledger.now, self._jitter())
             return
 
         ledger.commands.append(RecordOutcome(attempt, "failed"))

@@ -124,6 +124,24 @@ class RetrySchedule:
         is_in_window = quick_at < self._failing_since + self._window
         self._retry_at[provider] = quick_at if has_quick_try and is_in_window else livekit_at
 
+    def record_failed_check(
+        self, provider: Hashable, failure: Failure, now: float, jitter: float
+    ) -> None:
+        """Record a failed try that only checked an earlier answer, and schedule the next one.
+
+        A bare session would have taken that answer, so only the quick tries apply.
+        """
+        if failure.retry_after:
+            self.bar(provider, now + failure.retry_after)
+
+        tries = self.tries[provider]
+        may_pass_soon = failure.kind.is_worth_retrying and failure.retry_after <= MAX_RETRY_WAIT
+        if may_pass_soon and tries < self._rounds:
+            wait = backoff(tries, jitter, first=_FIRST_BACKOFF, longest=self._window)
+            self._retry_at[provider] = now + wait
+        else:
+            self._retry_at[provider] = math.inf
+
     def record_output(self) -> None:
         """Record that output is flowing again, so that a later failure gets a window of its own."""
         self._failing_since = None

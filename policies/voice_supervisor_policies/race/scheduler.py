@@ -1,11 +1,13 @@
 """Chooses which provider a race asks next, and when. It starts nothing, and changes no state.
 
-There are three ways to get a further attempt, and whichever can start soonest is chosen:
+There are four ways to get a further attempt, and whichever can start soonest is chosen:
 
 - A provider *joins*, for the first time or after a failure. It waits until its backoff is over and
   the running attempts are late enough.
 - The only provider whose answer is in doubt is asked once more, in case it does better.
 - The only provider that is still awaited gets a second request, in case the first has hung.
+- A silent provider that passed its control question is asked again, if its second try has failed
+  or hung. Only another answer can confirm a silence.
 
 No new provider joins while a silence may still be right, and nothing starts while a request that
 may have side effects is running. But a backup's doubted answer never costs a better provider its
@@ -18,6 +20,7 @@ from typing import Generic
 from voice_supervisor_policies.health import CircuitState
 
 from .attempts import Entrant, P, Role, RunningAttempt
+from .control import ControlCheck, ControlState
 from .hedging import HedgeBudget
 from .ledger import RaceLedger
 
@@ -88,6 +91,11 @@ class AttemptScheduler(Generic[P]):
             again_at = self._second_request_at(awaited[0], has_backup=bool(joiners))
             if again_at < math.inf:
                 choices.append((awaited[0].entrant, again_at))
+
+        for entrant, control in ledger.controls.items():
+            retry_at = self._second_try_again_at(control)
+            if retry_at < math.inf:
+                choices.append((entrant, retry_at))
         return choices
 
     def _rank(self, choice: tuple[Entrant[P], float]) -> tuple[float, bool, int]:
@@ -185,6 +193,26 @@ class AttemptScheduler(Generic[P]):
         is_latest_try = ledger.retries.tries[entrant] == doubted.try_number
         is_running = any(attempt.entrant is entrant for attempt in ledger.running)
         return is_latest_try and not is_running and ledger.retries.next_try_at(entrant) == -math.inf
+
+    def _second_try_again_at(self, control: ControlCheck[P]) -> float:
+        """When a second try that has failed or hung is made again. Infinite if it is not."""
+        ledger = self._ledger
+        entrant = control.question.entrant
+        if control.state is not ControlState.PASSED or ledger.has_answered_twice(entrant):
+            return math.inf
+
+        trusted = filter(ledger.is_trusted, ledger.doubted)
+        would_overrule = any(ledger.outranks(each.entrant, entrant) for each in trusted)
+        second_tries = [attempt for attempt in ledger.waiting if attempt.entrant is entrant]
+        if would_overrule or len(second_tries) > 1:
+            return math.inf
+
+        hung_at = second_tries[0].swap_at if second_tries else ledger.now
+        retry_at = max(ledger.retries.next_try_at(entrant), hung_at)
+
+        # The sound may be only a noise, so later requests are not kept waiting for a late start.
+        is_late = retry_at >= control.question.started_at + entrant.first_output.late
+        return math.inf if is_late and ledger.progress.is_blocking else retry_at
 
     def _second_request_at(self, attempt: RunningAttempt[P], *, has_backup: bool) -> float:
         """When the provider of the only awaited attempt is asked again. Infinite if it is not."""

@@ -40,6 +40,35 @@ async def test_a_model_that_answers_the_second_time_gives_its_own_answer():
         assert is_untroubled(call) and not chain[1].requests
 
 
+@pytest.mark.parametrize("modality", ["stt", "llm"])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault("500", requests=[2]),
+        Fault("429", seconds=2, requests=[2]),
+        Fault("hang", requests=[2]),
+    ],
+    ids=lambda fault: fault.kind,
+)
+@virtual
+async def test_a_second_try_that_fails_does_not_confirm_the_silence(modality, fault):
+    chain = pair(modality, Fault("empty", requests=[1]), fault)
+    async with calling(**{modality: chain}) as call:
+        await says_and_waits(call, 10)
+        assert call.history("user") == [QUESTION] and call.caller.heard == ANSWER
+        assert not (call.errors or call.swaps or call.lost or chain[1].requests)
+
+
+@virtual
+async def test_a_right_silence_stands_though_every_second_try_fails():
+    first = fake("llm", "a", Fault("500", requests=[2, 4, 5, 6]), reply=keeps_quiet)
+    backup = FakeLLM("b")
+    async with calling(llm=[first, backup]) as call:
+        await says_and_waits(call, 15)
+        assert is_untroubled(call) and not call.caller.heard and not backup.chats
+    assert first.requests == 5
+
+
 @virtual
 async def test_a_conviction_holds_until_the_model_recovers():
     first, backup = pair("llm", Fault("empty"))
