@@ -177,8 +177,9 @@ class SpeechProgress:
         """
         text = self._reply.text
         if played_seconds is None:
-            is_whole = self._unsaid_from is None
-            return HeardText(text, self._unsaid_from or len(text), has_failed=not is_whole)
+            if self._unsaid_from is None:
+                return HeardText(text, len(text), has_failed=False)
+            return HeardText(text, self._unsaid_from, has_failed=True)
 
         seconds = min(played_seconds, self._playout.played_seconds)
         position = max(self._timeline.position_at(text, seconds), self._estimate_position(seconds))

@@ -72,6 +72,27 @@ async def test_if_every_voice_leaves_it_out_the_rest_is_heard_once(words, how, v
     assert "trouble" not in call.notices
 
 
+@pytest.mark.parametrize("voices", [1, 2])
+@every_kind
+@virtual
+async def test_a_reply_that_no_voice_says_is_not_in_the_history(streaming, voices):
+    """The first request skips the opening words, and is withheld. The later ones are silent."""
+    reply = "It can not be refunded in cash."
+    asked = []
+
+    async def script(mouth, text):
+        asked.append(text)
+        if len(asked) == 1:
+            await mouth.say(text.removeprefix("It can not "))
+        else:
+            await mouth.say(text, gain=0)
+
+    chain = [timed(script, streaming) for _ in range(voices)]
+    async with calling(llm=[FakeLLM(reply=reply)], tts=chain) as call:
+        await call.session.generate_reply()
+        assert not call.caller.heard and call.history("assistant") == []
+
+
 @pytest.mark.parametrize(
     ("reply", "words"),
     [
