@@ -10,7 +10,8 @@ A turn is lost unless the whole question reached the LLM and the caller heard ev
 answer. After a run's last call, the part counts the asyncio tasks that are still running, the
 supervisors or sessions that survive a garbage collection, and the sockets still open to a vendor.
 
-Target: all four counts are 0.
+Target: all four counts are 0. A turn in which a provider was silent twice and passed its control
+question is counted apart, and has no target, since nothing tells it from a right silence.
 
 Caveat: the run in real time needs a free core.
 """
@@ -40,8 +41,9 @@ from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from . import virtual_time
 from .harness import faults
 from .harness.calls import FAKE_SAMPLE_RATE, LONG_ANSWER, open_call
-from .harness.contenders import SUPERVISOR
+from .harness.contenders import supervised
 from .harness.latencies import LatencyDraws
+from .harness.losses import LossCounter
 from .harness.plugins import VendorUrls, open_real_plugins
 from .harness.report import BenchTarget, PartResult
 
@@ -58,6 +60,7 @@ class _CrowdOutcome(NamedTuple):
     """The counts of one run, in the order of the table's columns."""
 
     turns: int
+    turns_silent_twice: int
     turns_lost: int
     tasks_left: int
     calls_in_memory: int
@@ -82,7 +85,7 @@ def measure(scale: float) -> PartResult:
         "Sockets left": real.sockets_left or 0,
     }
     targets = [BenchTarget(name.lower(), total, at_most=0) for name, total in totals.items()]
-    return PartResult([f"{calls} calls", "Turns", *totals], rows, targets)
+    return PartResult([f"{calls} calls", "Turns", "Silent twice", *totals], rows, targets)
 
 
 def _row(name: str, outcome: _CrowdOutcome) -> list[object]:
@@ -90,20 +93,20 @@ def _row(name: str, outcome: _CrowdOutcome) -> list[object]:
 
 
 async def _run_on_fakes(calls: int) -> _CrowdOutcome:
-    async def place_call(number: int) -> list[bool]:
+    async def place_call(number: int) -> LossCounter:
         draws = LatencyDraws(number)
         components = faults.build_breakable(draws)
         faults.set_faults(components, seed=number, turns=_FAKE_TURNS)
         return await _converse(components, FAKE_SAMPLE_RATE, _FAKE_TURNS, draws)
 
-    answered = await asyncio.gather(*map(place_call, range(calls)))
-    return await _take_stock(answered, vendor_ports=())
+    losses = await asyncio.gather(*map(place_call, range(calls)))
+    return await _take_stock(losses, vendor_ports=())
 
 
 async def _run_on_real_plugins(calls: int) -> _CrowdOutcome:
     slots = asyncio.Semaphore(_REAL_CALLS_AT_ONCE)
 
-    async def place_call(number: int, primary: VendorUrls, backup: VendorUrls) -> list[bool]:
+    async def place_call(number: int, primary: VendorUrls, backup: VendorUrls) -> LossCounter:
         await asyncio.sleep(number * _REAL_CALL_INTERVAL_SECONDS)
         async with slots, open_real_plugins(primary, backup, FakeVAD()) as components:
             return await _converse(components, audio.RATE, _REAL_TURNS)
@@ -116,11 +119,11 @@ async def _run_on_real_plugins(calls: int) -> _CrowdOutcome:
 
         primary_urls = VendorUrls(primary.url, primary.url, primary.url)
         backup_urls = VendorUrls(backup.url, backup.url, backup.url)
-        answered = await asyncio.gather(
+        losses = await asyncio.gather(
             *(place_call(number, primary_urls, backup_urls) for number in range(calls))
         )
         ports = {urlsplit(primary.url).port, urlsplit(backup.url).port}
-        return await _take_stock(answered, ports)
+        return await _take_stock(losses, ports)
 
 
 def _chord_vendor() -> SimulatedVendor:
@@ -139,21 +142,21 @@ def _chord_vendor() -> SimulatedVendor:
 
 async def _converse(
     components: CallComponents, sample_rate: int, turns: int, draws: LatencyDraws | None = None
-) -> list[bool]:
-    """Place one call, and return whether each turn was answered in full. Only fakes have draws."""
-    answered = []
-    async with open_call(SUPERVISOR, components, sample_rate) as caller:
+) -> LossCounter:
+    """Place one call, and return the count of its turns. Only fakes have draws."""
+    losses = LossCounter()
+    setup = partial(supervised, observer=losses.observe)
+    async with open_call(setup, components, sample_rate) as caller:
         await asyncio.sleep(_PICK_UP_SECONDS)
         for turn in range(turns):
             if draws:
                 draws.turn = turn
-            answer = await caller.time_answer(LONG_ANSWER)
-            answered.append(answer.is_whole)
-    return answered
+            losses.end_turn(await caller.time_answer(LONG_ANSWER))
+    return losses
 
 
 async def _take_stock(
-    answered: list[list[bool]], vendor_ports: Collection[int | None]
+    calls: list[LossCounter], vendor_ports: Collection[int | None]
 ) -> _CrowdOutcome:
     """Count the lost turns of these calls, which have ended, and all that they left behind."""
     await asyncio.sleep(_SETTLE_SECONDS)
@@ -165,8 +168,9 @@ async def _take_stock(
     gc.collect()
     instances = Counter(map(type, gc.get_objects()))
     return _CrowdOutcome(
-        turns=sum(map(len, answered)),
-        turns_lost=sum(call.count(False) for call in answered),
+        turns=sum(call.turns for call in calls),
+        turns_silent_twice=sum(call.silent_twice for call in calls),
+        turns_lost=sum(call.lost for call in calls),
         tasks_left=tasks_left,
         calls_in_memory=max(instances[Supervisor], instances[AgentSession]),
         sockets_left=sockets_left,

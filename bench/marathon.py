@@ -11,6 +11,8 @@ the last 40 messages, and once with the whole chat.
 - Memory is the size of the supervisor's objects and module variables, and of what they hold
   directly or in containers, at the end of the window.
 - A turn is lost unless the whole question reached the LLM and the caller heard all the answer.
+  One in which a provider was silent twice and passed its control question is counted apart, and
+  has no target, since nothing tells it from a right silence.
 
 Targets: no turn is lost, and memory grows by at most 50 bytes a turn. With the trimmed chat, a late
 turn also takes at most 1.02 times the work of an early one.
@@ -37,8 +39,9 @@ from weakref import WeakKeyDictionary
 from . import virtual_time
 from .harness import faults
 from .harness.calls import LONG_ANSWER, VAD_SILENCE_SECONDS, TimedCaller, open_call
-from .harness.contenders import SUPERVISOR
+from .harness.contenders import supervised
 from .harness.latencies import LatencyDraws
+from .harness.losses import LossCounter
 from .harness.processes import process_pool
 from .harness.report import BenchTarget, PartResult
 
@@ -56,7 +59,7 @@ _MAX_WORK_RATIO = 1.02  # above 1, because the two windows draw different latenc
 _MAX_BYTES_PER_TURN = 50  # less than one object
 
 # The runtime, the policies and the plugins, but not the test kit, the faults or the tools.
-_OWN_MODULE = re.compile(r"voice_supervisor(?!\.testing|_tools|\._faults)")
+_OWN_MODULE = re.compile(r"voice_supervisor(?!\.testing|_tools|\._faults|\._base\.fault_kinds)")
 _CONTAINERS = (dict, list, set, frozenset, tuple, deque, WeakKeyDictionary)
 
 
@@ -71,6 +74,7 @@ class _MarathonOutcome(NamedTuple):
     """What was measured in one call."""
 
     turns_lost: int
+    turns_silent_twice: int
     early: _WindowCost
     late: _WindowCost
 
@@ -83,10 +87,10 @@ def measure(scale: float) -> PartResult:
 
     rows = []
     targets = []
-    for name, (lost, early, late) in zip(_CHATS, outcomes, strict=True):
+    for name, (lost, silent_twice, early, late) in zip(_CHATS, outcomes, strict=True):
         memory = f"{early.memory_bytes / 1e3:.0f} to {late.memory_bytes / 1e3:.0f} kB"
         lines = f"{early.lines_per_turn:,.0f} to {late.lines_per_turn:,.0f}"
-        rows.append([name, lost, memory, lines])
+        rows.append([name, lost, silent_twice, memory, lines])
 
         chat = name.lower()
         growth = (late.memory_bytes - early.memory_bytes) / (turns - 2 * _WINDOW_TURNS)
@@ -100,7 +104,13 @@ def measure(scale: float) -> PartResult:
                 BenchTarget(f"a late turn over an early one, {chat}", ratio, _MAX_WORK_RATIO)
             )
 
-    columns = [f"Chat, over {turns:,} turns", "Turns lost", "Own memory", "Own lines run a turn"]
+    columns = [
+        f"Chat, over {turns:,} turns",
+        "Turns lost",
+        "Silent twice",
+        "Own memory",
+        "Own lines run a turn",
+    ]
     return PartResult(columns, rows, targets)
 
 
@@ -112,8 +122,9 @@ def _run_call(turns: int, max_items: int | None) -> _MarathonOutcome:
 async def _converse(turns: int, max_items: int | None) -> _MarathonOutcome:
     draws = LatencyDraws(0)
     components = faults.build_breakable(draws)
-    async with open_call(SUPERVISOR, components) as caller:
-        call = _MarathonCall(caller, draws, max_items)
+    losses = LossCounter()
+    async with open_call(partial(supervised, observer=losses.observe), components) as caller:
+        call = _MarathonCall(caller, draws, losses, max_items)
         await call.take_turns(_WINDOW_TURNS)  # to warm up
         early = await call.measure_window()
 
@@ -123,15 +134,17 @@ async def _converse(turns: int, max_items: int | None) -> _MarathonOutcome:
 
         await call.take_turns(_RECOVERY_TURNS)
         late = await call.measure_window()
-    return _MarathonOutcome(call.turns_lost, early, late)
+    return _MarathonOutcome(losses.lost, losses.silent_twice, early, late)
 
 
 class _MarathonCall:
     """Takes the call's turns, counts those that are lost, and trims the chat to `max_items`."""
 
-    def __init__(self, caller: TimedCaller, draws: LatencyDraws, max_items: int | None) -> None:
-        self.turns_lost = 0
+    def __init__(
+        self, caller: TimedCaller, draws: LatencyDraws, losses: LossCounter, max_items: int | None
+    ) -> None:
         self._caller = caller
+        self._losses = losses
         self._draws = draws
         self._max_items = max_items
 
@@ -139,8 +152,7 @@ class _MarathonCall:
         for _ in range(count):
             self._draws.turn += 1
             answer = await self._caller.time_answer(LONG_ANSWER, mute_after=VAD_SILENCE_SECONDS)
-            if not answer.is_whole:
-                self.turns_lost += 1
+            self._losses.end_turn(answer)
 
             if self._max_items:
                 agent = self._caller.session.current_agent
