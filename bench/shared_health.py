@@ -5,6 +5,10 @@ time to build, which would only give the store a head start. Each call greets it
 its session has started, which leaves it the least time to hear of the outage. There is a row for
 no store, for SQLite, and for Redis on loopback if `redis-server` is installed.
 
+Lateness proves nothing, so a hang is recorded only at its deadline, about 10 s after the request.
+The call that first meets the hung TTS stays on the line until then. A call that starts sooner has
+nothing to learn from the store, and fares as in the row with no store.
+
 - Requests: one call meets a hung TTS. Then 20 calls start together, and their requests to that TTS
   are added up. The table has the worst of three such rounds, or the one round with no store.
 - First word: after one call has met the hung TTS, 20 more alternate with 20 whose TTS is healthy.
@@ -53,7 +57,7 @@ _CALLS = 20
 _ROUNDS = 3
 _NO_STORE = "None"
 _TIMED_CALL_INTERVAL_SECONDS = 0.3  # Calls that started together would time the queue for the CPU.
-_LINGER_SECONDS = 1  # after the greeting, so that a probe of the primary has time to end
+_LINGER_SECONDS = 1  # after the greeting, so that any later request to the primary is counted
 _RESULT_TIMEOUT_SECONDS = 120
 _MAX_REQUESTS = 2
 _MAX_FIRST_WORD_RATIO = 1.1
@@ -70,6 +74,8 @@ class _GreetingPlan(NamedTuple):
     is_hung: bool
     delay: float = 0
     """The seconds that it waits, once all the processes are ready, before it starts."""
+    waits_for_failure: bool = False
+    """Whether it stays on the line until its primary TTS has been blamed."""
 
 
 class _GreetingOutcome(NamedTuple):
@@ -125,7 +131,7 @@ def _open_stores() -> Iterator[dict[str, str]]:
 def _count_requests(url: str, model: str) -> int:
     """Let one call find that `model` hangs. Return how often the next calls, together, ask it."""
     plan = _GreetingPlan(model, is_hung=True)
-    _place_calls(url, [plan])
+    _record_outage(url, plan)
     return sum(outcome.primary_requests for outcome in _place_calls(url, [plan] * _CALLS))
 
 
@@ -133,7 +139,7 @@ def _time_first_words(url: str) -> tuple[float, float]:
     """Return the median first word of healthy calls, and of calls in an outage that is known."""
     well = _GreetingPlan("well", is_hung=False)
     dead = _GreetingPlan("dead", is_hung=True)
-    _place_calls(url, [dead])
+    _record_outage(url, dead)
 
     plans = [
         plan._replace(delay=position * _TIMED_CALL_INTERVAL_SECONDS)
@@ -143,6 +149,11 @@ def _time_first_words(url: str) -> tuple[float, float]:
     healthy = median(outcome.first_word for outcome in outcomes if not outcome.is_hung)
     in_outage = median(outcome.first_word for outcome in outcomes if outcome.is_hung)
     return healthy, in_outage
+
+
+def _record_outage(url: str, plan: _GreetingPlan) -> None:
+    """Place one call that lasts until it has proved the hang, and so has told the store."""
+    _place_calls(url, [plan._replace(waits_for_failure=True)])
 
 
 def _place_calls(url: str, plans: Sequence[_GreetingPlan]) -> list[_GreetingOutcome]:
@@ -183,12 +194,16 @@ async def _greet(url: str, plan: _GreetingPlan) -> _GreetingOutcome:
         vad=FakeVAD(),
         settings=Settings(health_url=url),
     )
+    has_failed = asyncio.Event()
+    supervisor.on_error(lambda _: has_failed.set())
     session = supervisor.session(turn_handling=TURN_HANDLING)
     async with Caller(session) as caller:
         await session.start(Agent(instructions=""))
         await session.say("Hello there.")
         line_opened_at = time.monotonic() - caller.now  # The caller's times count from here.
         first_word_at = line_opened_at + caller.sounds[0].start
+        if plan.waits_for_failure:
+            await asyncio.wait_for(has_failed.wait(), _RESULT_TIMEOUT_SECONDS)
         await asyncio.sleep(_LINGER_SECONDS)
     await supervisor.aclose()
 
