@@ -192,12 +192,14 @@ def timeouts_for(
     swap = max(DEFAULT_SWAP_AFTER, learned_late) if swap_after is None else swap_after
 
     if hedge_after == "off":
-        late = very_late = swap
+        late = swap
+        very_late = swap
     elif hedge_after == "auto" or hedge_after == 0:
         late = min(learned_late, swap)
         very_late = min(usual.very_late_after * weight, swap)
     else:
-        late = very_late = hedge_after
+        late = hedge_after
+        very_late = hedge_after
 
     swap = max(swap, late)
     stall = max(_DEFAULT_STALL, swap) if swap_after is None else swap
