@@ -436,7 +436,7 @@ def test_a_conviction_holds_so_that_the_next_silence_costs_nothing():
     assert (story.starts(), story.end, story.blamed) == ("a@0 b@0", ("served", 0.4), ["a failed"])
 
 
-@pytest.mark.parametrize("stance", [AttemptActivity.LISTENING, AttemptActivity.DECLINING])
+@pytest.mark.parametrize("activity", [AttemptActivity.LISTENING, AttemptActivity.DECLINING])
 @pytest.mark.parametrize(
     ("again", "control", "winners", "end", "blamed"),
     [
@@ -446,8 +446,8 @@ def test_a_conviction_holds_so_that_the_next_silence_costs_nothing():
         (HANGS, (math.inf, None), ["b"], ("served", 2.5), ["a failed"]),
     ],
 )
-def test_a_stream_with_no_words_is_never_hedged(stance, again, control, winners, end, blamed):
-    story = play([(math.inf, stance), again], [(0.1, "answers")], controls=[control])
+def test_a_stream_with_no_words_is_never_hedged(activity, again, control, winners, end, blamed):
+    story = play([(math.inf, activity), again], [(0.1, "answers")], controls=[control])
     assert (story.winners, story.end, story.blamed) == (winners, end, blamed)
 
 

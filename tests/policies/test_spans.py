@@ -194,7 +194,7 @@ def test_a_sound_of_any_length_is_owed_an_answer():
         span = call.speaks(at, at + 0.1)
         call.matcher.close_turn(at + 0.8, at + 0.8)
         call.until(at + 4)
-        assert (call.spans.owed, waiting.stance_on(call.spans, span)) == (
+        assert (call.spans.owed, waiting.activity_on(call.spans, span)) == (
             [span],
             AttemptActivity.DECLINING,
         )
@@ -211,15 +211,15 @@ def test_a_scrap_of_voice_after_a_finals_last_word_is_let_go():
 
 
 @pytest.mark.parametrize(
-    ("interims", "stance"),
+    ("interims", "activity"),
     [(["uh"], "LISTENING"), (["uh", "uh"], "LISTENING"), (["my", "my card"], "HEARING")],
 )
-def test_a_stream_is_hearing_words_once_they_grow(interims, stance):
+def test_a_stream_is_hearing_words_once_they_grow(interims, activity):
     call = Call()
     span = call.speaks(1, 3)
     for text in interims:
         call.interim(3.6, text)
-    assert waiting.stance_on(call.spans, span).name == stance
+    assert waiting.activity_on(call.spans, span).name == activity
 
 
 def test_updates_put_off_the_wait_but_not_for_ever():

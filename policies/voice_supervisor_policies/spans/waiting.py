@@ -65,7 +65,7 @@ def extra_wait(
     return _FIRST_HOLD if has_shown_words and not is_latency_known else 0.0
 
 
-def stance_on(spans: SpanTracker, span: Span) -> AttemptActivity:
+def activity_on(spans: SpanTracker, span: Span) -> AttemptActivity:
     """Return how the live stream has reacted to the span, which decides if a backup may answer."""
     stream = spans.stream
     if stream is None:
@@ -100,7 +100,7 @@ def may_lose_words(spans: SpanTracker) -> bool:
             continue
         if span.awaits is TranscriptSource.REQUEST:
             return True
-        if stance_on(spans, span) is not AttemptActivity.DECLINING:
+        if activity_on(spans, span) is not AttemptActivity.DECLINING:
             return True
     return False
 

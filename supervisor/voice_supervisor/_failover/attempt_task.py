@@ -65,8 +65,8 @@ class AttemptTask(AttemptReporter[T]):
     def alive(self, seconds: float = 0.0) -> None:
         self.attempt.alive_until = now() + seconds
 
-    def set_activity(self, stance: AttemptActivity) -> None:
-        self.attempt.activity = stance
+    def set_activity(self, activity: AttemptActivity) -> None:
+        self.attempt.activity = activity
         self._alarm.ring_soon()
 
     # For the driver

@@ -26,16 +26,12 @@ from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._health.tracker import HealthTracker
 from voice_supervisor._livekit.required import retry_pauses
-from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.candidate import TIMEOUT_MARGIN_SECONDS, Candidate
 from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.health import CircuitState, order_by_health
 from voice_supervisor_policies.race.attempts import RaceRules
 from voice_supervisor_policies.race.hedging import HedgeBudget, Timeouts, timeouts_for
-
-# Seconds by which a plugin's own timeout exceeds a deadline that the user set, so that the
-# deadline comes first.
-_PLUGIN_TIMEOUT_MARGIN = 2
 
 
 @dataclass(frozen=True)
@@ -205,7 +201,7 @@ class Chain:
         timeout = max(asked.timeout, candidate.profile.least_timeout)
         deadline = self.user_limits_for(candidate).get("turn_deadline")
         if deadline is not None:
-            timeout = max(timeout, deadline + _PLUGIN_TIMEOUT_MARGIN)
+            timeout = max(timeout, deadline + TIMEOUT_MARGIN_SECONDS)
         # Only the supervisor retries. A plugin's own retries would multiply, and repeat a reply.
         return replace(asked, max_retry=0, timeout=timeout)
 

@@ -50,7 +50,7 @@ class AttemptReporter(ABC, Generic[T]):
         the deadline from the end of that time, but caps how far either can be put off.
         """
 
-    def set_activity(self, stance: AttemptActivity) -> None:
+    def set_activity(self, activity: AttemptActivity) -> None:
         """Report whether a live STT stream has found words in the sound so far."""
 
 

@@ -45,7 +45,7 @@ from .sharing import intercept, is_supervised, metrics_sink, set_unshared, super
 _OVERRIDABLE_LIMITS = ("hedge_after", "swap_after", "turn_deadline")
 _REQUEST_METHODS = {"stt": ("stream", "recognize"), "tts": ("stream", "synthesize")}
 # The plugin's own time-out is this much longer than the deadline, so that the deadline comes first.
-_TIMEOUT_MARGIN_SECONDS = 2
+TIMEOUT_MARGIN_SECONDS = 2
 _DIGEST_LENGTH = 24  # hexadecimal digits
 
 
@@ -150,7 +150,7 @@ class Candidate:
 
     def conn_options(self, defaults: Limits) -> APIConnectOptions:
         """Return the connection options for a request outside any call, such as `doctor` makes."""
-        timeout = self.limits(defaults).turn_deadline + _TIMEOUT_MARGIN_SECONDS
+        timeout = self.limits(defaults).turn_deadline + TIMEOUT_MARGIN_SECONDS
         return APIConnectOptions(max_retry=0, timeout=max(timeout, self.profile.least_timeout))
 
     # Building and closing

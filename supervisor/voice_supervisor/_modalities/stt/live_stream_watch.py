@@ -119,7 +119,9 @@ class LiveStreamWatch:
         owed_since = self._selection.owed_since() or now()
         report.alive(owed_since + extra_wait - now())
         report.set_activity(
-            AttemptActivity.LISTENING if self._is_doubted else waiting.stance_on(self._spans, span)
+            AttemptActivity.LISTENING
+            if self._is_doubted
+            else waiting.activity_on(self._spans, span)
         )
 
     async def _wait_for_late_final(self) -> bool:
@@ -158,8 +160,8 @@ class LiveStreamWatch:
         """
         if not self._selection.has_listened(candidate) or self._forwarder.looping_final:
             return False
-        stance = waiting.stance_on(self._spans, self._selection.first)
-        is_hedge = not self._is_doubted and stance is AttemptActivity.HEARING
+        activity = waiting.activity_on(self._spans, self._selection.first)
+        is_hedge = not self._is_doubted and activity is AttemptActivity.HEARING
         # If its streams are known to be deaf, `recognize` is the only way left.
         return not is_hedge and not self._chain.is_convicted(candidate)
 
