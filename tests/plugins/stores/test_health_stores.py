@@ -193,8 +193,8 @@ async def test_an_address_shared_with_an_application_that_decodes_replies(redis,
 
 _WRITER = """
 import sys
-from voice_supervisor._health.store import StoreURL, opened
-with opened(StoreURL(sys.argv[1])) as store:
+from voice_supervisor._health.store import StoreURL, open_store
+with open_store(StoreURL(sys.argv[1])) as store:
     while True:
         old = store.read(["busy"])[1].get("busy")
         store.swap("busy", old, (b"a" if old and old[0] == 98 else b"b") * 500_000, 60)
