@@ -56,13 +56,20 @@ _METRICS |= {
     ),
 }
 
+# The limits that trip for the worker or the whole call. Each of the others trips for a modality.
+_WORKER_LIMITS = {"drain_timeout"}
+_CALL_LIMITS = {"dead_air", "requested"}
+_MODALITY_LIMITS = {*get_args(records.Limit)} - _WORKER_LIMITS - _CALL_LIMITS
+_SOURCES = (*records.MODALITIES, "worker", "call")
+
 # Prometheus sees no increase in a series that first appears at 1, so these are created at 0. Each
 # entry is a metric and the values of each of its labels.
 _KNOWN_SERIES: list[tuple[str, list[Iterable[str]]]] = [
     ("lost_turns", [records.MODALITIES]),
-    ("escalations", [records.MODALITIES, {*get_args(records.Limit)} - {"drain_timeout"}]),
-    ("escalations", [["worker"], ["drain_timeout"]]),
-    ("escalations_ended", [(*records.MODALITIES, "worker"), get_args(records.EscalationOutcome)]),
+    ("escalations", [records.MODALITIES, _MODALITY_LIMITS]),
+    ("escalations", [["worker"], _WORKER_LIMITS]),
+    ("escalations", [["call"], _CALL_LIMITS]),
+    ("escalations_ended", [_SOURCES, get_args(records.EscalationOutcome)]),
     ("crashes_ended", [get_args(records.CrashOutcome)]),
     ("notices", [get_args(records.Notice)]),
     ("calls_ended", [("handed_off", *(reason.value for reason in CloseReason))]),

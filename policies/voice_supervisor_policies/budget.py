@@ -28,6 +28,8 @@ Limit = Literal[
     "known_outage",
     "internal_error",
     "drain_timeout",
+    "dead_air",
+    "requested",
 ]
 """The reason for an escalation, as the hooks see it in `Incident.limit`."""
 

@@ -27,8 +27,8 @@ Modality = Literal["stt", "llm", "tts", "realtime"]
 PIPELINE: tuple[Modality, ...] = ("stt", "llm", "tts")
 """The modalities of a call that has no realtime model."""
 MODALITIES: tuple[Modality, ...] = (*PIPELINE, "realtime")
-Source = Modality | Literal["worker"]
-"""What an escalation is about: a modality that has failed, or a worker that is stopping."""
+Source = Modality | Literal["worker", "call"]
+"""What an escalation is about: a failed modality, a stopping worker, or the call as a whole."""
 
 Notice = Literal["hold", "repeat", "trouble", "stay", "goodbye"]
 """The name of a recorded message that the caller can hear even while every model is down."""
@@ -123,7 +123,7 @@ class Incident:
     """Identifies this escalation. One call may have several."""
     call_id: str
     modality: Source
-    """The modality that failed, or `worker` if none has and the worker is shutting down."""
+    """The modality that failed. If none has, it is `worker` for a drain, and otherwise `call`."""
     limit: Limit
     """The limit that tripped, such as `max_outage_seconds`."""
     attempts: tuple[Attempt, ...]
@@ -133,6 +133,10 @@ class Incident:
     transcript: tuple[llm.ChatMessage, ...] = field(repr=False)
     """The messages of the conversation so far."""
     session: AgentSession[Any] = field(repr=False)
+    waiting_on: str | None = None
+    """For `dead_air`, what the caller's turn is held up by, such as `tool:book_table`."""
+    reason: str | None = field(default=None, repr=False)
+    """For `requested`, the reason given to `Supervisor.escalate`. It may quote the conversation."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -189,13 +193,6 @@ class Silence:
     """The caller stopped speaking, and heard nothing for this long."""
 
     seconds: float
-
-
-"""How an escalation ended.
-
-`handed_off` and `resume` are a hook's decision. If no hook decides, the call either goes on
-(`declined`) or must end (`unhandled`). `hung_up` means that the call ended first.
-"""
 
 
 @dataclass(frozen=True, kw_only=True)

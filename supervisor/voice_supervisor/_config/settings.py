@@ -221,7 +221,7 @@ class Settings(pydantic.BaseModel):
     # What the worker does when it must stop, or when a job crashes or hangs.
     drain_timeout: Duration | None = None
     end_room_on_crash: Switch | None = None
-    watchdog: Annotated[float | None, BeforeValidator(values.duration_or_off)] = None
+    watchdog: Annotated[float | None, BeforeValidator(values.duration_or_off)] = 20.0
 
     # Metrics, the address that the worker listens on, and faults for a staging worker.
     metrics: Switch = False
