@@ -53,6 +53,11 @@ class EscalationPolicy:
         self.state = EscalationState.IDLE
         self._must_end = False  # if no hook decides
 
+    @property
+    def is_deciding(self) -> bool:
+        """Whether an escalation has begun, and does not have its outcome yet."""
+        return self.state in (EscalationState.ANNOUNCING, EscalationState.IN_HOOK)
+
     def on_limit_tripped(self, *, ends_the_call: bool, is_closing: bool) -> bool:
         """Record that a limit has tripped. Return whether a new escalation is to be run."""
         if ends_the_call:

@@ -16,6 +16,7 @@ No failure of our own may skip the hooks, so each step that could raise is logge
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Protocol
 
 from livekit.agents import utils
@@ -57,6 +58,16 @@ class EscalationSource(Protocol):
         """Start afresh, because a hook has resumed the call."""
 
 
+@dataclass(frozen=True)
+class _Trigger:
+    """What began an escalation. Its `Incident` is made from this, once the agent has stopped."""
+
+    source: EscalationSource
+    limit: Limit
+    waiting_on: str | None = None
+    reason: str | None = None
+
+
 class Escalation:
     """Escalates one call. Every modality's budget shares it, and so does the worker's drain."""
 
@@ -79,6 +90,7 @@ class Escalation:
 
         self._policy = EscalationPolicy()
         self._sources: set[EscalationSource] = set()  # all that share the present escalation
+        self._waiters: list[asyncio.Future[Decision | None]] = []  # one for each `offer`
         self._tasks = Tasks()
 
     @property
@@ -96,33 +108,59 @@ class Escalation:
 
     def begin(self, source: EscalationSource, limit: Limit) -> None:
         """Ask the hooks in the background, and end the call if none decides."""
-        self._start(source, limit, ends_the_call=True)
+        self._start(_Trigger(source, limit), ends_the_call=True)
 
-    def offer(self, source: EscalationSource, limit: Limit) -> None:
-        """Ask the hooks in the background, if there are any, and carry on if none decides."""
+    def offer(
+        self,
+        source: EscalationSource,
+        limit: Limit,
+        *,
+        waiting_on: str | None = None,
+        reason: str | None = None,
+    ) -> asyncio.Future[Decision | None]:
+        """Ask the hooks in the background, if there are any, and carry on if none decides.
+
+        Args:
+            source: Whatever has tripped the limit.
+            limit: The limit that has tripped.
+            waiting_on: The value of `Incident.waiting_on`.
+            reason: The value of `Incident.reason`.
+
+        Returns:
+            A future for the hooks' decision, which is that of the present escalation if one is
+            under way. It gives None if no hook decides. Cancelling it does not stop the hooks.
+        """
         if self.has_hooks:
-            self._start(source, limit, ends_the_call=False)
+            self._start(_Trigger(source, limit, waiting_on, reason), ends_the_call=False)
+
+        waiter: asyncio.Future[Decision | None] = asyncio.get_running_loop().create_future()
+        if self._policy.is_deciding:
+            self._waiters.append(waiter)
+        else:
+            waiter.set_result(Decision.HANDED_OFF if self.is_handed_off else None)
+        return waiter
 
     async def aclose(self) -> None:
         """Cancel any escalation, after a short wait if a hook is running."""
         is_in_hook = self._policy.state is EscalationState.IN_HOOK
         await self._tasks.aclose(grace=_HOOK_GRACE_AT_CLOSE if is_in_hook else 0)
+        self._tell_waiters(None)
 
-    def _start(self, source: EscalationSource, limit: Limit, *, ends_the_call: bool) -> None:
-        self._sources.add(source)
+    def _start(self, trigger: _Trigger, *, ends_the_call: bool) -> None:
+        self._sources.add(trigger.source)
         is_new = self._policy.on_limit_tripped(
             ends_the_call=ends_the_call, is_closing=self._handle.is_closing
         )
         if is_new:
             # No other notice may play over the handoff.
             self._notices.set_silenced(True)
-            self._tasks.spawn(self._run(source, limit))
+            self._tasks.spawn(self._run(trigger))
 
-    async def _run(self, source: EscalationSource, limit: Limit) -> None:
+    async def _run(self, trigger: _Trigger) -> None:
         was_listening = self._handle.session.input.audio_enabled
         await self._stop_agent()
 
-        incident = self._new_incident(source, limit)
+        incident = self._new_incident(trigger)
         self._hooks.emit(incident)
         try:
             if self.has_hooks:
@@ -146,11 +184,12 @@ class Escalation:
             self._return_to_agent(listen=was_listening)
 
         self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
+        self._tell_waiters(decision)
 
         if outcome == "handed_off":
             self._leave_call()
         elif outcome == "unhandled":
-            await self._end_call(source, incident)
+            await self._end_call(trigger.source, incident)
 
     async def _stop_agent(self) -> None:
         session = self._handle.session
@@ -160,14 +199,16 @@ class Escalation:
         with log_and_suppress("escalation"), suppress(RuntimeError):
             await asyncio.wait([session.interrupt(force=True)], timeout=_INTERRUPT_TIMEOUT)
 
-    def _new_incident(self, source: EscalationSource, limit: Limit) -> Incident:
+    def _new_incident(self, trigger: _Trigger) -> Incident:
         session = self._handle.session
-        attempts, error = source.causes(limit)
+        attempts, error = trigger.source.causes(trigger.limit)
         return Incident(
             id=utils.shortuuid("incident_"),
             call_id=self._call_id,
-            modality=source.modality,
-            limit=limit,
+            modality=trigger.source.modality,
+            limit=trigger.limit,
+            waiting_on=trigger.waiting_on,
+            reason=trigger.reason,
             attempts=attempts,
             error=error,
             transcript=tuple(message.model_copy() for message in session.history.messages()),
@@ -182,6 +223,12 @@ class Escalation:
             if decision := await self._hooks.ask(hook, incident):
                 return decision
         return None
+
+    def _tell_waiters(self, decision: Decision | None) -> None:
+        for waiter in self._waiters:
+            if not waiter.done():
+                waiter.set_result(decision)
+        self._waiters.clear()
 
     def _leave_call(self) -> None:
         """Close the session, and keep the room for whoever has the caller."""
