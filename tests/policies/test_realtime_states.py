@@ -5,9 +5,7 @@ from itertools import product
 import pytest
 
 from voice_supervisor_policies.realtime.connection_state import (
-    CLOSED_STATES,
     CONNECTION_TRANSITIONS,
-    SERVING_STATES,
     ConnectionEvent,
     ConnectionState,
 )
@@ -49,8 +47,6 @@ CONNECTION_STORIES = {
     "it serves and fails": "SERVE:READY CLOSE:CLOSED RETIRE:CLOSED CLOSE:CLOSED",
     "it is only tested": "CLOSE:CLOSED",
     "it is overtaken and timed": "SERVE:READY RETIRE:RETIRED CLOSE:CLOSED",
-    "it fails as it wins, and is replaced": "CLOSE:CLOSED SERVE:STALE CLOSE:CLOSED",
-    "it fails as it wins, and is overtaken": "CLOSE:CLOSED SERVE:STALE RETIRE:CLOSED",
 }
 
 
@@ -136,14 +132,16 @@ def test_a_connection_follows_its_life(name):
 
 
 def test_a_closed_connection_never_opens_again():
-    for state, event in product(CLOSED_STATES, ConnectionEvent):
-        assert CONNECTION_TRANSITIONS.next_state(state, event, lambda _: None) in CLOSED_STATES
+    closed = ConnectionState.CLOSED
+    for event in ConnectionEvent:
+        assert CONNECTION_TRANSITIONS.next_state(closed, event, lambda _: None) is closed
 
 
 def test_a_connection_serves_when_it_is_told_to_and_only_then():
     for state, event in product(ConnectionState, ConnectionEvent):
         then = CONNECTION_TRANSITIONS.next_state(state, event, lambda _: None)
-        assert (then in SERVING_STATES) == (event is ConnectionEvent.SERVE)
+        may_serve = state in (ConnectionState.CONNECTING, ConnectionState.READY)
+        assert (then is ConnectionState.READY) == (may_serve and event is ConnectionEvent.SERVE)
 
 
 def test_serving_from_a_retired_connection_is_reported():

@@ -8,18 +8,15 @@ audio and the session's requests, and whether its events still count.
     READY       Serving the call.
     RETIRED     A faster model has taken the call. This one runs on unheard, to be timed.
     CLOSED      Failed or dismissed. Nothing is sent to it, and only its metrics are passed on.
-    STALE       It failed between winning a second opinion and being given the call. It is closed,
-                yet holds the serving place until the driver notices its silence.
 
     State       SERVE   RETIRE   CLOSE
     CONNECTING  READY   -        CLOSED
     READY       -       RETIRED  CLOSED
     RETIRED     -       -        CLOSED
-    CLOSED      STALE   CLOSED   CLOSED
-    STALE       STALE   CLOSED   CLOSED
+    CLOSED      -       CLOSED   CLOSED
 
 Invariants: a closed connection never opens again, and a retired one never serves again. An event
-marked "-" is reported as our own error, and is then obeyed.
+marked "-" is reported as our own error. A RETIRE is then obeyed, and a SERVE is not.
 """
 
 from enum import Enum, auto
@@ -34,7 +31,6 @@ class ConnectionState(Enum):
     READY = auto()
     RETIRED = auto()
     CLOSED = auto()
-    STALE = auto()
 
 
 class ConnectionEvent(Enum):
@@ -48,27 +44,14 @@ class ConnectionEvent(Enum):
     """Stop using it for anything."""
 
 
-# These are tested for every audio frame. A tuple is searched by identity, whereas a set would call
-# the enum's `__hash__`.
-SERVING_STATES = (ConnectionState.READY, ConnectionState.STALE)
-CLOSED_STATES = (ConnectionState.CLOSED, ConnectionState.STALE)
-
 CONNECTION_TRANSITIONS = TransitionTable(
     transitions={
-        ConnectionEvent.SERVE: {
-            ConnectionState.CONNECTING: ConnectionState.READY,
-            ConnectionState.CLOSED: ConnectionState.STALE,
-            ConnectionState.STALE: ConnectionState.STALE,
-        },
+        ConnectionEvent.SERVE: {ConnectionState.CONNECTING: ConnectionState.READY},
         ConnectionEvent.RETIRE: {
             ConnectionState.READY: ConnectionState.RETIRED,
             ConnectionState.CLOSED: ConnectionState.CLOSED,
-            ConnectionState.STALE: ConnectionState.CLOSED,
         },
         ConnectionEvent.CLOSE: dict.fromkeys(ConnectionState, ConnectionState.CLOSED),
     },
-    fallbacks={
-        ConnectionEvent.SERVE: ConnectionState.READY,
-        ConnectionEvent.RETIRE: ConnectionState.RETIRED,
-    },
+    fallbacks={ConnectionEvent.RETIRE: ConnectionState.RETIRED},
 )

@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any
 
 from voice_supervisor._livekit.optional import unwrap
-from voice_supervisor_policies.realtime.connection_state import SERVING_STATES
+from voice_supervisor_policies.realtime.connection_state import ConnectionState
 from voice_supervisor_policies.realtime.driver_state import DriverEvent
 
 from .model_connection import ModelConnection
 from .parts import DriverParts
+
+# This is tested for every audio frame, and a global is quicker to find than an enum's member.
+_READY = ConnectionState.READY
 
 
 class ConnectionSlot:
@@ -33,7 +36,7 @@ class ConnectionSlot:
     def serving(self) -> ModelConnection | None:
         """The active connection, if there is one."""
         latest = self.latest
-        return latest if latest and latest.state in SERVING_STATES else None
+        return latest if latest and latest.state is _READY else None
 
     def subscribe(self, name: str) -> None:
         """Pass on an event of a plugin's own, from this connection and from every later one."""

@@ -18,7 +18,6 @@ from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
 from voice_supervisor_policies.realtime.connection_state import (
-    CLOSED_STATES,
     CONNECTION_TRANSITIONS,
     ConnectionEvent,
     ConnectionState,
@@ -34,6 +33,8 @@ STANDARD_EVENTS: tuple[str, ...] = get_args(EventTypes)
 _CLOSE_TIMEOUT_SECONDS = 3.0
 # Replayed silence outlasts the model's wait by this much, so that the model surely ends the turn.
 _SILENCE_MARGIN_SECONDS = 0.5
+# This is tested for every audio frame, and a global is quicker to find than an enum's member.
+_CLOSED = ConnectionState.CLOSED
 
 EventListener = Callable[[str, Any], None]
 """Takes the name of a realtime session's event, and the event."""
@@ -90,7 +91,7 @@ class ModelConnection:
 
     @property
     def is_closed(self) -> bool:
-        return self.state in CLOSED_STATES
+        return self.state is _CLOSED
 
     @property
     def is_pipeline(self) -> bool:
@@ -154,7 +155,7 @@ class ModelConnection:
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
         """Call a method of the plugin's session. Returns None if it raises, or if closed."""
-        if self.state in CLOSED_STATES:  # as `is_closed`, without a call for each audio frame
+        if self.state is _CLOSED:  # as `is_closed`, without a call for each audio frame
             return None
         try:
             return getattr(self.session, method)(*arguments, **options)

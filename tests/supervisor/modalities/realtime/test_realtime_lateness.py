@@ -1,10 +1,13 @@
 """A late realtime model may be overtaken, but only its own failure is held against it."""
 
+import asyncio
+
 import pytest
 
 from support.fake_realtime import both_styles
-from support.realtime_calls import ANSWER, QUESTION, model, ringing, route
+from support.realtime_calls import ANSWER, QUESTION, drop, model, ringing, route
 from support.virtual_time import virtual
+from voice_supervisor._modalities.realtime.second_opinion.second_opinion import SecondOpinion
 from voice_supervisor.testing import Fault
 
 
@@ -83,3 +86,32 @@ async def test_a_reply_keeps_its_model_while_the_caller_is_still_hearing_it():
         assert call.errors == []
         await call.caller.wait(8)
         assert [error.kind for error in call.errors] == ["timeout"]
+
+
+@pytest.mark.parametrize("steps", range(4))
+@virtual
+async def test_a_backup_that_fails_just_as_it_wins_is_blamed_for_that_and_passed_over(
+    monkeypatch, steps
+):
+    backup = model("backup")
+    put_question = SecondOpinion._put_question
+
+    def drop_after(steps_left):
+        if steps_left:
+            asyncio.get_running_loop().call_soon(drop_after, steps_left - 1)
+        else:
+            drop(backup)
+
+    # The moment lasts a few steps of the event loop, and no public event marks it.
+    async def win_and_fail(opinion, question, shadow):
+        has_won = await put_question(opinion, question, shadow)
+        if shadow.connection.candidate.name == "fake/backup":
+            asyncio.get_running_loop().call_soon(drop_after, steps)
+        return has_won
+
+    monkeypatch.setattr(SecondOpinion, "_put_question", win_and_fail)
+    async with ringing(model("first", Fault("hang")), backup, model("last")) as call:
+        await call.caller.say(QUESTION)
+        await call.caller.wait(9)
+        assert call.caller.heard == ANSWER
+    assert [error.kind for error in call.errors if error.provider == "fake/backup"] == ["connection"]

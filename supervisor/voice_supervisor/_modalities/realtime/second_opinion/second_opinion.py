@@ -131,11 +131,11 @@ class SecondOpinion:
         control = self._controls.ask(silent, doubt)
         try:
             await asyncio.wait([retry, control], return_when=asyncio.FIRST_COMPLETED)
-            if result.winner is None:
+            if not self._has_winner(result, is_retry=True):
                 await asyncio.wait([control])
-            if result.winner is None and not has_failed(control):
+            if not (self._has_winner(result, is_retry=True) or has_failed(control)):
                 await retry
-                if result.has_retry_failed:
+                if not self._has_winner(result, is_retry=True) and result.has_retry_failed:
                     # The control question may have held the vendor's last connection.
                     retry = self._start(silent.candidate, question, result, is_retry=True)
                     await retry
@@ -145,7 +145,7 @@ class SecondOpinion:
         finally:
             retry.cancel()
 
-        if result.winner is None and has_failed(control):
+        if not self._has_winner(result, is_retry=True) and has_failed(control):
             is_only_late = control.result() is ControlOutcome.LATE and doubt.may_be_working
             result.verdict = ModelVerdict.LATE if is_only_late else ModelVerdict.CONVICTED
         return result
@@ -158,7 +158,7 @@ class SecondOpinion:
         waiting = list(candidates)
         running: set[asyncio.Task[None]] = set()
         try:
-            while result.winner is None and (waiting or running):
+            while not self._has_winner(result, is_retry=False) and (waiting or running):
                 timeout = None
                 if waiting:
                     candidate = waiting.pop(0)
@@ -178,6 +178,24 @@ class SecondOpinion:
             for task in running:
                 task.cancel()
         return result
+
+    def _has_winner(self, result: OpinionResult, *, is_retry: bool) -> bool:
+        """Whether a request has won. One that has failed since is counted as any other failure.
+
+        Nothing may be awaited between this and giving the winner the call.
+        """
+        winner = result.winner
+        if winner is None or winner.connection.check_alive():
+            return winner is not None
+
+        result.winner = None
+        winner.close()
+        if is_retry:
+            result.has_retry_failed = True
+        elif winner.failure:
+            candidate = winner.connection.candidate
+            self._selector.record_failure(candidate, winner.failure, winner.started_at)
+        return False
 
     def _start(
         self,
