@@ -1,9 +1,10 @@
 """The base class of `FakeRealtime`'s sessions, which listens to the caller and makes replies.
 
 A session plays two parts: LiveKit's plugin, and the vendor's server behind it. The public methods
-are the plugin's. Most of them pass an action to the server with `_send_to_server`, which runs it a
-moment later, as a network would. The two parts may know the conversation differently: `chat_ctx`
-is the plugin's copy, and `_server_conversation()` is what the model replies to.
+are the plugin's. Audio and requests reach the server through `_send_to_server`, which runs each on
+the event loop's next step. The two parts may know the conversation differently: `chat_ctx` is the
+plugin's copy, and `_server_conversation()` is what the model replies to. In the audio, each word is
+encoded as tones, which `_tones` writes and reads.
 
 The server has at most one turn and one response under way:
 
@@ -174,6 +175,7 @@ class FakeSession(llm.RealtimeSession[Any]):
         tool_choice: NotGivenOr[llm.ToolChoice] = NOT_GIVEN,
         tools: NotGivenOr[list[llm.Tool]] = NOT_GIVEN,
     ) -> GenerationFuture:
+        """Ask for a reply. `tools` is ignored, so the script may call a tool that it leaves out."""
         request = GenerationFuture()
         response = FakeResponse(request)
         may_call_tools = (tool_choice or self._tool_choice) != "none"

@@ -60,6 +60,7 @@ class ConnectionSlot:
         """Give the call to the installed connection. A session's first has missed no audio."""
         parts = self._parts
         connection.start_serving()
+        parts.voice_lender.lend_if_needed(connection)
         parts.state.handle(DriverEvent.CONNECTED)
         if not is_first:
             parts.user_turns.switch_to(connection)
@@ -75,6 +76,7 @@ class ConnectionSlot:
         parts.deafness_check.stop()
         if replies.is_agent_busy or replies.is_reply_owed:
             replies.may_call = parts.context_sync.allow_only_new_calls()
+        replies.inherited_call_ids = parts.context_sync.running_call_ids()
         parts.controls.cancel_all()
         parts.context.handle.drop_placeholders(connection.announced_ids)
 

@@ -92,6 +92,11 @@ class ContextSync:
                 calls.clear()
         return calls
 
+    def running_call_ids(self) -> set[str]:
+        """Return the ids of the tool calls that have been made, and have no result yet."""
+        history = self.history()
+        return _call_ids(history, "function_call") - _call_ids(history, "function_call_output")
+
     def allow_only_new_calls(self) -> CallFilter:
         """Return a filter for a model that finishes another's turn, and might repeat its calls."""
         made = [_signature(call) for call in self.calls_this_turn()]

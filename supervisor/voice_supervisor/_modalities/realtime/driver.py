@@ -40,11 +40,15 @@ from .second_opinion.deafness_check import DeafnessCheck
 from .second_opinion.second_opinion import SecondOpinion
 from .second_opinion.shadow_request import SIGNS_OF_LIFE
 from .silence_handler import SilenceHandler
+from .stage_watch import StageWatch
 from .stall_detector import StallDetector, StallStatus
 from .user_turn_tracker import UserTurnTracker
+from .voice_lender import VoiceLender
 
 # Timed checks are at least this far apart, so that a deadline which stays due cannot spin the loop.
 _SHORTEST_CHECK_SECONDS = 0.02
+# A healthy model opens its reply, or shows the caller's words, well within this of a turn's end.
+_REPLY_OPENS_WITHIN_SECONDS = 1.0
 
 
 class RealtimeDriver:
@@ -72,6 +76,7 @@ class RealtimeDriver:
         self.user_turns = parts.user_turns
         self.replies = parts.replies
         self.context_sync = parts.context_sync
+        self.voice_lender = parts.voice_lender
         self.slot = ConnectionSlot(parts, self._on_event)
         self.original: ModelConnection | None = None
         """The call's first connection, if the history is all its own and needs no translating."""
@@ -86,6 +91,7 @@ class RealtimeDriver:
         )
         self._reconnector = Reconnector(parts, self.slot)
         self._silence = SilenceHandler(parts, self.slot, self._reconnector, second_opinion)
+        self._stage_watch = StageWatch(parts, self.slot, self._reconnector)
 
     def _build_parts(self, *, takes_turns: bool) -> DriverParts:
         context = self._context
@@ -120,6 +126,7 @@ class RealtimeDriver:
             controls=controls,
             deafness_check=deafness_check,
             outage=OutageTracker(context, self._model),
+            voice_lender=VoiceLender(context.handle, selector),
             schedule_check=self.schedule_check,
         )
 
@@ -152,13 +159,39 @@ class RealtimeDriver:
 
     def on_interrupt(self) -> None:
         # An escalation interrupts the agent, and the question is still owed if the call goes on.
-        if not (self._context.budget.is_escalating and self._state.is_recovering):
+        is_kept_for_hooks = self._context.budget.is_escalating and self._state.is_recovering
+        if not (is_kept_for_hooks or self._is_leaving_a_question):
             self.user_turns.on_interrupt()
         self.on_request()
 
+    def on_clear(self) -> None:
+        if not self._is_leaving_a_question:
+            self.user_turns.on_clear()
+
+    @property
+    def _is_leaving_a_question(self) -> bool:
+        """Whether the agent is being changed while a fault keeps the caller from an answer.
+
+        LiveKit then interrupts and clears the session, which is not meant to drop that question.
+        """
+        handle = self._context.handle
+        if not handle.is_changing_agent or handle.is_closing or not self.user_turns.is_waiting:
+            return False
+        if self._state.is_recovering:
+            return True
+
+        ledger = self.user_turns.ledger
+        due_for = now() - (ledger.reply_due_since or now())
+        return ledger.is_reply_pending and due_for > _REPLY_OPENS_WITHIN_SECONDS
+
     async def aclose(self) -> None:
         parts = self._parts
+        if self._is_leaving_a_question:  # the next agent's session will know nothing of it
+            self._context.notices.announce("repeat")
         self._state.handle(DriverEvent.CLOSED)
+        self._stage_watch.close()
+        with log_and_suppress("realtime"):
+            self.voice_lender.take_back()
         self._alarm.set(math.inf)
         parts.outage.reset()
 
@@ -179,6 +212,7 @@ class RealtimeDriver:
 
         match name:
             case "input_speech_started":
+                self._parts.stall_detector.record_barge_in(connection)
                 user_turns.on_speech_started(event)
                 self._parts.controls.cancel_hearing_test()
             case "input_speech_stopped":
@@ -235,6 +269,8 @@ class RealtimeDriver:
 
     def _on_speech_boundary(self) -> None:
         if self.user_turns.is_speaking:  # a new turn has begun
+            if connection := self.slot.serving:
+                self._parts.stall_detector.record_barge_in(connection)
             self._parts.operations.cancel_second_opinion()
             self._parts.controls.record_new_speech()
             self.replies.may_call = allow_any_call
@@ -261,16 +297,17 @@ class RealtimeDriver:
         with log_and_suppress("realtime"):
             if self._context.budget.is_escalating:
                 self._reconnector.suspend()
+            recheck_in = self._stage_watch.check()
             connection = self.slot.serving
             if connection is None:
                 self.user_turns.announce_unheard_speech()
             self._prune()
 
             status = StallStatus.FINE
-            recheck_in = math.inf
             if connection and not self._state.is_checking_silence:
-                status, recheck_in = self._parts.stall_detector.check(connection)
-                recheck_in = min(recheck_in, self._check_hearing(connection))
+                deferred_in = self._check_deferred(connection)
+                status, stall_in = self._parts.stall_detector.check(connection)
+                recheck_in = min(recheck_in, deferred_in, stall_in, self._check_hearing(connection))
 
             self._update_notices(status)
             if self._state.is_recovering:
@@ -287,6 +324,20 @@ class RealtimeDriver:
         late_reply = self._parts.operations.late_reply
         if late_reply and not late_reply.is_wanted:
             self._parts.operations.cancel_second_opinion()
+
+    def _check_deferred(self, connection: ModelConnection) -> float:
+        """Ask for any deferred reply if all is quiet. Returns the seconds until the next look."""
+        replies = self.replies
+        if replies.deferred_request is None:
+            return math.inf
+
+        context = self._context
+        is_held_up = context.budget.is_escalating or context.handle.is_changing_agent
+        is_quiet = self.user_turns.is_idle and not (replies.wanted or replies.is_agent_busy)
+        if is_held_up or not is_quiet:
+            return OUTAGE_POLL_SECONDS
+        replies.ask_deferred(connection)
+        return math.inf
 
     def _check_hearing(self, connection: ModelConnection) -> float:
         """Start any test of the model's hearing that is due. Returns the seconds until the next."""
@@ -334,7 +385,7 @@ class RealtimeDriver:
             self._selector.failures,
             self.replies.owed_turn,
             since=self._selector.first_try_at,
-            deadline=self._selector.turn_deadline,
+            deadline=self._selector.turn_deadline - self._selector.unanswered_seconds,
         )
         if not (outage.has_lost_a_turn and self.replies.wanted):
             return recheck_in

@@ -98,6 +98,11 @@ class ModelConnection:
         return isinstance(self.session, PipelineSession)
 
     @property
+    def gives_audio(self) -> bool:
+        """Whether the model speaks for itself, and needs no TTS."""
+        return self.session.capabilities.audio_output
+
+    @property
     def gives_transcripts(self) -> bool:
         """Whether the model transcribes the caller's speech."""
         return self.session.capabilities.user_transcription

@@ -48,7 +48,7 @@ class ModelSelector:
     as long as its own plugin would have reconnected.
 
     The pipeline is no member of the chain. Its stages keep their own health, retries and
-    deadlines, so it is left out of ours.
+    deadlines, so it is mostly left out of ours.
     """
 
     def __init__(self, context: ModalityContext, pipeline: Candidate | None) -> None:
@@ -65,6 +65,8 @@ class ModelSelector:
         """How many spoken turns in a row the serving model has answered with nothing."""
         self.is_overdue = False
         """The serving model was late, and has not answered since."""
+        self.unanswered_seconds = 0.0
+        """The unusually long waits that the caller has broken off since the model last answered."""
         self.first_try_at = -math.inf
         """When a model last began its first try of a round."""
 
@@ -123,11 +125,16 @@ class ModelSelector:
 
     def backups_for(self, serving: Candidate) -> list[Candidate]:
         """Return the other models that may be asked now, although `serving` has not failed."""
-        return [
-            each
-            for each in self._order()
-            if each is not serving and self._is_fresh(each) and self.is_repeatable(each)
-        ]
+        return [each for each in self.others_in_service(serving) if self.is_repeatable(each)]
+
+    def others_in_service(self, serving: Candidate) -> list[Candidate]:
+        """Return the other models that are in service, and have not failed in this round."""
+        return [each for each in self._order() if each is not serving and self._is_fresh(each)]
+
+    @property
+    def can_borrow_voice(self) -> bool:
+        """Whether the call has a TTS for an agent that had no need of one with its first model."""
+        return self._handle.session.tts is not None and self.first.plugin.capabilities.audio_output
 
     def is_repeatable(self, candidate: Candidate) -> bool:
         """Whether a request to this model may be sent twice, or be answered by another as well."""
@@ -176,14 +183,25 @@ class ModelSelector:
             late = max(late + BACKUP_CONNECT_SECONDS, proven)
         late = min(late, usual.deadline)
 
-        has_backup = any(each is not candidate and self._is_fresh(each) for each in self._order())
         return ReplyTimeouts(
             unusual=min(unusual, late),
             late=late,
-            mid_reply=late if has_backup else usual.deadline,
+            mid_reply=late if self.others_in_service(candidate) else usual.deadline,
             deadline=usual.deadline,
             heard_gap=usual.stall,
         )
+
+    def pipeline_timeouts(self) -> ReplyTimeouts:
+        """Return how long the pipeline may take to begin a reply.
+
+        Its LLM is asked outside any speech, so the race plays no notices and waits out a hang.
+        The pipeline therefore has the first model's deadline, if a model could take its place.
+        """
+        assert self.pipeline
+        first = self.timeouts(self.first)
+        can_be_left = self.is_repeatable(self.pipeline) and self.others_in_service(self.pipeline)
+        deadline = first.deadline if can_be_left else math.inf
+        return NO_TIMEOUTS._replace(unusual=first.unusual, late=deadline, deadline=deadline)
 
     # Recording outcomes
 
@@ -192,6 +210,7 @@ class ModelSelector:
             self.has_changed = True
         self.connected = candidate
         self.is_overdue = False
+        self.unanswered_seconds = 0.0
         if not self._tries(candidate):
             self.first_try_at = now()
 
@@ -200,6 +219,7 @@ class ModelSelector:
         candidate = connection.candidate
         self.silent_turns = 0
         self.is_overdue = False
+        self.unanswered_seconds = 0.0
         connection.has_answered = True
         if candidate is self._failback_to:
             self._failback_to = None
@@ -223,6 +243,7 @@ class ModelSelector:
 
     def record_empty_reply(self, connection: ModelConnection, seconds: float) -> None:
         """Learn from a slow empty reply. A quick one does not show how long a real one takes."""
+        self.unanswered_seconds = 0.0
         if self.timeouts(connection.candidate).unusual < seconds and not connection.is_closed:
             self._chain.record_first_output(connection.candidate, seconds)
 
@@ -406,7 +427,7 @@ class ModelSelector:
 
         capabilities = candidate.plugin.capabilities
         detects_turns = capabilities.turn_detection
-        if not (capabilities.audio_output or self._handle.can_speak_text):
+        if not (capabilities.audio_output or self._handle.can_speak_text or self.can_borrow_voice):
             return "it gives only text, and the session has no TTS"
         if self.takes_turns and not detects_turns:
             return "it does not detect turns, as the first model does"

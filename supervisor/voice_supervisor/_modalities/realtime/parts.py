@@ -17,6 +17,7 @@ from .second_opinion.control_tracker import ControlTracker
 from .second_opinion.deafness_check import DeafnessCheck
 from .stall_detector import StallDetector
 from .user_turn_tracker import UserTurnTracker
+from .voice_lender import VoiceLender
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,5 +40,6 @@ class DriverParts:
     controls: ControlTracker
     deafness_check: DeafnessCheck
     outage: OutageTracker
+    voice_lender: VoiceLender
     schedule_check: Callable[[], None]
     """Has the driver look at its deadlines again, because something has changed."""

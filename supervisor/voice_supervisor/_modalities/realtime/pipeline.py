@@ -22,6 +22,8 @@ from voice_supervisor._providers.repeatable import is_repeatable
 
 from .pipeline_input import PipelineInput, recognize
 
+_STILL_RUNNING = "The tool is still running. Do not call it again, and do not guess its result."
+
 _CAPABILITIES = llm.RealtimeCapabilities(
     message_truncation=True,
     turn_detection=True,
@@ -179,7 +181,7 @@ class PipelineSession(llm.RealtimeSession[Any]):
             )
             self.emit("input_audio_transcription_completed", transcript)
 
-        # Even with no words, since a noise may have interrupted the answer to an earlier turn.
+        # Reply even to an empty turn, because a noise may have interrupted the previous reply.
         if self._takes_turns and self._is_reply_owed:
             self._start_reply({}, user_initiated=False)
 
@@ -228,7 +230,8 @@ class PipelineSession(llm.RealtimeSession[Any]):
         if had_turn and not (self._is_reply_owed or reply_instructions):
             return  # the turn was only a noise
 
-        items = [*_as_system(self._instructions), *self._items, *_as_system(reply_instructions)]
+        history = _with_running_calls(self._items)
+        items = [*_as_system(self._instructions), *history, *_as_system(reply_instructions)]
         chat = llm.ChatContext(items)
         try:
             async with self._model.llm._chat_as_reply(chat, tools, arguments) as stream:
@@ -261,6 +264,20 @@ class PipelineSession(llm.RealtimeSession[Any]):
 def _as_system(text: str) -> list[llm.ChatItem]:
     """Return a system message with this text, or no items if the text is empty."""
     return [llm.ChatMessage(role="system", content=[text])] if text else []
+
+
+def _with_running_calls(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
+    """Give each call with no result a stand-in, or the LLM would not be shown that it was made."""
+    finished = {item.call_id for item in items if item.type == "function_call_output"}
+    shown: list[llm.ChatItem] = []
+    for item in items:
+        shown.append(item)
+        if item.type == "function_call" and item.call_id not in finished:
+            stand_in = llm.FunctionCallOutput(
+                call_id=item.call_id, name=item.name, output=_STILL_RUNNING, is_error=False
+            )
+            shown.append(stand_in)
+    return shown
 
 
 def _as_function_call(call: llm.FunctionToolCall) -> llm.FunctionCall:

@@ -99,6 +99,11 @@ class PipelineInput:
         self._turn: _PipelineTurn | None = None
         self._turn_task: asyncio.Task[None] | None = None
 
+    @property
+    def has_open_turn(self) -> bool:
+        """Whether the caller is speaking, or their words have yet to come."""
+        return self._turn is not None
+
     def push(self, frame: rtc.AudioFrame) -> None:
         # The stream opens only for live audio, which a second opinion never needs.
         if self._stream is None:

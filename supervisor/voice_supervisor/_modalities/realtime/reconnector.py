@@ -129,6 +129,7 @@ class Reconnector:
 
     def _give_up(self) -> None:
         self._fail_replies()
+        self._replies.deferred_request = None
         self.drop_turn()
 
     def _fail_replies(self) -> None:
@@ -237,7 +238,7 @@ class Reconnector:
         has_question = self._ledger.has_question and not user_turns.is_speaking
         must_ask = not has_turn and bool(replies.wanted or has_question)
         can_answer = has_turn or must_ask or user_turns.is_speaking
-        is_turn_missing = not can_answer and replies.is_reply_owed
+        is_turn_missing = not can_answer and user_turns.is_waiting
 
         # A replayed cough would interrupt the reply that is about to be asked for.
         may_replay_noise = not (is_renewal or must_ask)

@@ -1,7 +1,7 @@
 """Follows the agent's side of the conversation: the replies that are being made or played."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from livekit.agents import SpeechCreatedEvent, llm
@@ -43,6 +43,10 @@ class ReplyTracker:
         """`emit` sends an event to the session. `on_change` is called when a reply progresses."""
         self.unanswered_request: ReplyRequest | None = None
         """The last request, while nothing has come of it."""
+        self.deferred_request: ReplyRequest | None = None
+        """A reply that nobody else is going to ask for, which is to be made once all is quiet."""
+        self.inherited_call_ids: set[str] = set()
+        """The tool calls that were running when the call last changed its connection."""
         self.may_call: CallFilter = allow_any_call
         """Keeps a model that took over in mid-turn from making that turn's tool calls again."""
         self.empty_reply_seconds = 0.0
@@ -70,7 +74,9 @@ class ReplyTracker:
     @property
     def is_reply_owed(self) -> bool:
         """Whether the caller is waiting for a reply, which need not have been opened yet."""
-        return bool(self.wanted) or self._user_turns.is_waiting
+        if self.wanted or self._user_turns.is_waiting:
+            return True
+        return self.deferred_request is not None and not self.is_agent_busy
 
     @property
     def owed_turn(self) -> OwedTurn:
@@ -93,6 +99,12 @@ class ReplyTracker:
         speeches = [self._handle.session.current_speech, *(each.speech for each in self._replies)]
         speculative = [reply.speech for reply in self._replies if self._is_speculative(reply)]
         return any(_is_active(speech) and speech not in speculative for speech in speeches)
+
+    @property
+    def playing(self) -> RealtimeReply | None:
+        """The latest reply of the speech that is being played, if that is one of ours."""
+        speech = self._handle.session.current_speech
+        return next((r for r in reversed(self._replies) if speech and r.speech is speech), None)
 
     @property
     def items_not_in_history(self) -> list[llm.ChatItem]:
@@ -127,6 +139,7 @@ class ReplyTracker:
         future.add_done_callback(withdraw_if_cancelled)
         reply.future = future
         self.unanswered_request = request
+        self.deferred_request = None
         self._track(reply, current_speech())
         if connection:
             reply.ask(connection)
@@ -201,6 +214,30 @@ class ReplyTracker:
         if first not in self._replies:
             self._replies.append(first)
 
+    def record_results(self, items: Sequence[llm.ChatItem]) -> None:
+        """See that an inherited tool call's result is told, if it is among these items.
+
+        A caller may well speak into the gap that a failure leaves. That interrupts the tool's
+        speech, after which LiveKit asks for no reply to its result.
+        """
+        interrupted = [r for r in self._replies if r.speech and r.speech.interrupted]
+        interrupted_ids = {call.call_id for reply in interrupted for call in reply.calls}
+        for item in items:
+            if item.type != "function_call_output" or item.call_id not in self.inherited_call_ids:
+                continue
+            self.inherited_call_ids.remove(item.call_id)
+            # LiveKit may mark the result of an interrupted speech as needing no reply.
+            if item.reply_required or (item.output and item.call_id in interrupted_ids):
+                self.deferred_request = ReplyRequest()
+                self._on_change()
+
+    def ask_deferred(self, connection: ModelConnection) -> None:
+        """Ask for the reply that was deferred, which is from now on owed like any other."""
+        self.unanswered_request = self.deferred_request
+        self.deferred_request = None
+        self._ledger.record_reply_due(now(), after_an_empty_one=False, was_asked=True)
+        self.ask_again(connection)
+
     # Ending replies
 
     def postpone(self, reply: RealtimeReply) -> None:
@@ -240,6 +277,7 @@ class ReplyTracker:
     def on_output(self, reply: RealtimeReply) -> None:
         assert reply.connection
         self.unanswered_request = None
+        self.deferred_request = None
         self.empty_reply_seconds = 0.0
         self._user_turns.on_first_output(began_in_speech=reply.began_in_speech)
         self._selector.record_first_output(reply.connection, reply.started_at)

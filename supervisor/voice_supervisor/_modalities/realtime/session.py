@@ -93,6 +93,8 @@ class SupervisedRealtimeSession(models.RealtimeSession):
             translated = self._translate(chat_ctx, connection)
             await connection.wait_for(connection.session.update_chat_ctx(translated))
 
+        if self._replies.inherited_call_ids:
+            self._replies.record_results(chat_ctx.items)
         if self._has_result_to_answer(added) and self.capabilities.auto_tool_reply_generation:
             # LiveKit will send no request, so the model's reply must be timed from here.
             ledger = self._user_turns.ledger
@@ -107,6 +109,7 @@ class SupervisedRealtimeSession(models.RealtimeSession):
         context_sync.remember_added_items([])  # they may belong to the previous agent's history
 
         if connection := self._slot.serving:
+            self._driver.voice_lender.lend_if_needed(connection)
             if "chat_ctx" in changes:
                 changes["chat_ctx"] = self._translate(changes["chat_ctx"], connection)
             await connection.wait_for(configure_realtime_session(connection.session, **changes))
@@ -149,7 +152,7 @@ class SupervisedRealtimeSession(models.RealtimeSession):
         self._call_model("commit_audio")
 
     def clear_audio(self) -> None:
-        self._user_turns.on_clear()
+        self._driver.on_clear()
         self._call_model("clear_audio")
 
     def interrupt(self) -> None:

@@ -57,6 +57,10 @@ class StallDetector:
     """Times the serving model's silences against its `ReplyTimeouts`.
 
     It only reports. The driver calls it after every event, and acts on the result.
+
+    A caller who says "hello?" into a silence ends the reply that was awaited, and the next one
+    starts a new wait. So unusually long waits are added up until the model answers. Their sum lets
+    the backups be asked sooner, and fails the model once it is as long as an outage may be.
     """
 
     def __init__(
@@ -72,11 +76,24 @@ class StallDetector:
         self._ledger = user_turns.ledger
         self._replies = replies
         self._selector = selector
+        self._counted_to = -math.inf  # the waits up to this time are in `unanswered_seconds`
         self._restarted_at = now()
 
     def restart(self) -> None:
         """Count no silence from before now, because a new connection has begun to serve."""
         self._restarted_at = now()
+
+    def record_barge_in(self, connection: ModelConnection) -> None:
+        """Keep count of the wait that the caller has just spoken into, if it was unusually long."""
+        reply = self._replies.awaited
+        if reply is None or reply.has_output or reply.awaits_call:
+            return
+
+        timeouts = self._timeouts_for(reply, connection)
+        waited = min(self._silence_in(reply, connection, timeouts), now() - self._counted_to)
+        if waited >= timeouts.unusual:
+            self._selector.unanswered_seconds += waited
+            self._counted_to = now()
 
     def check(self, connection: ModelConnection) -> StallReport:
         if reply := self._replies.awaited:
@@ -127,7 +144,7 @@ class StallDetector:
     def _check_reply(self, reply: RealtimeReply, connection: ModelConnection) -> StallReport:
         """Time a reply that has been opened or asked for."""
         selector = self._selector
-        timeouts = selector.timeouts(connection.candidate)
+        timeouts = self._timeouts_for(reply, connection)
         silent_for = self._silence_in(reply, connection, timeouts)
 
         unusual = timeouts.unusual
@@ -142,10 +159,17 @@ class StallDetector:
         if not selector.is_repeatable(connection.candidate):  # it may be running a tool of its own
             failed = timeouts.deadline + self._max_outage
         elif not (reply.has_output or reply.awaits_call or reply.was_hedged):
+            if earlier_waits := selector.unanswered_seconds:
+                # A reply that outlasted the caller's speech has some of them in its own silence.
+                earlier_waits -= max(0.0, silent_for - (now() - self._counted_to))
+                patience = max(failed, self._max_outage)
+                failed = min(failed, max(unusual, patience - earlier_waits))
+                late = min(late, max(unusual, late - earlier_waits))
             if selector.is_overdue:
                 # A caller who spoke up has ended the last hedge, and must not wait as long again.
                 late = unusual
-            if late <= silent_for < failed and selector.backups_for(connection.candidate):
+            is_overdue = late <= silent_for < failed and not connection.is_pipeline
+            if is_overdue and selector.backups_for(connection.candidate):
                 return StallReport(StallStatus.OVERDUE, failed - silent_for)
 
         if silent_for >= failed:
@@ -155,6 +179,11 @@ class StallDetector:
         if silent_for >= unusual:
             return StallReport(StallStatus.UNUSUAL, late - silent_for)
         return StallReport(StallStatus.FINE, min(unusual, late) - silent_for)
+
+    def _timeouts_for(self, reply: RealtimeReply, connection: ModelConnection) -> ReplyTimeouts:
+        if connection.is_pipeline and reply.output_at is None:
+            return self._selector.pipeline_timeouts()
+        return self._selector.timeouts(connection.candidate)
 
     def _silence_in(
         self, reply: RealtimeReply, connection: ModelConnection, timeouts: ReplyTimeouts

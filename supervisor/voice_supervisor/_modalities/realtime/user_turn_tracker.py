@@ -60,6 +60,11 @@ class UserTurnTracker:
         return is_owed and not self.is_speaking
 
     @property
+    def is_idle(self) -> bool:
+        """Whether the caller is quiet, and nothing more is to come of what they have said."""
+        return self.ledger.is_idle(self._position)
+
+    @property
     def has_turn_to_replay(self) -> bool:
         """Whether there is speech that a successor would answer unasked."""
         return self.ledger.has_turn_to_replay(self._position, is_replying=self.is_replying())

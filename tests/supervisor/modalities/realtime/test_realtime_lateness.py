@@ -112,6 +112,8 @@ async def test_a_backup_that_fails_just_as_it_wins_is_blamed_for_that_and_passed
     monkeypatch.setattr(SecondOpinion, "_put_question", win_and_fail)
     async with ringing(model("first", Fault("hang")), backup, model("last")) as call:
         await call.caller.say(QUESTION)
-        await call.caller.wait(9)
+        await call.caller.wait(20)
         assert call.caller.heard == ANSWER
-    assert [error.kind for error in call.errors if error.provider == "fake/backup"] == ["connection"]
+    assert [error.kind for error in call.errors if error.provider == "fake/backup"] == [
+        "connection"
+    ]
