@@ -17,9 +17,6 @@ server = SupervisedServer()
 
 front_desk_number = os.getenv("FRONT_DESK_NUMBER")
 front_desk = SipTransfer(front_desk_number) if front_desk_number else None
-if front_desk:
-    # Transfer the caller if their call's process dies.
-    server.on_handoff(front_desk)
 
 
 @function_tool
@@ -33,7 +30,7 @@ async def answer(ctx: JobContext) -> None:
     """Take one call."""
     supervisor = Supervisor.from_env()
     if front_desk:
-        # Transfer the caller if every provider of a stage fails, or the worker must stop.
+        # Transfer the caller if every provider of a stage fails, or the call's process dies.
         supervisor.on_handoff(front_desk)
     supervisor.on_close(lambda summary: ctx.shutdown(summary.reason))
 

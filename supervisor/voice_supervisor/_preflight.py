@@ -21,6 +21,7 @@ from livekit.agents.utils import http_context
 from ._base import secrets
 from ._base.log import log
 from ._base.records import MODALITIES, Modality
+from ._call.handoffs import PortableHandoff, portable_among
 from ._config.settings import Settings, SettingsError
 from ._providers.building import MisnamedProvider
 from ._providers.candidate import Candidate
@@ -45,6 +46,8 @@ class Preflight:
     chains: dict[Modality, list[Candidate]]
     """Each modality's providers, including those that could not be built."""
     language: CallLanguage
+    handoffs: list[PortableHandoff]
+    """The ready-made handoffs that the factory adds to its supervisor."""
 
     @property
     def settings(self) -> Settings:
@@ -74,13 +77,15 @@ async def open_preflight(factory: SupervisorFactory | None) -> AsyncIterator[Pre
             chain holds something that is not a provider of its modality.
     """
     async with http_context.open():
-        configured = (
-            ConfiguredChains.from_settings(Settings())
-            if factory is None
-            else _call_factory(factory)
-        )
+        if factory is None:
+            configured = ConfiguredChains.from_settings(Settings())
+            handoffs = []
+        else:
+            supervisor = _call_factory(factory)
+            configured = supervisor._configured
+            handoffs = portable_among(supervisor._hooks.handoffs)
         chains = {modality: _new_candidates(configured, modality) for modality in MODALITIES}
-        preflight = Preflight(configured, chains, CallLanguage(configured.language, log))
+        preflight = Preflight(configured, chains, CallLanguage(configured.language, log), handoffs)
         try:
             for chain in chains.values():
                 _build_chain(chain, preflight.language)
@@ -120,8 +125,8 @@ def is_library_file(file: str) -> bool:
     return file.startswith("<") or any(Path(file).is_relative_to(folder) for folder in folders)
 
 
-def _call_factory(factory: SupervisorFactory) -> ConfiguredChains:
-    """Call the application's factory, and return the chains that it gave its `Supervisor`."""
+def _call_factory(factory: SupervisorFactory) -> Supervisor:
+    """Call the application's factory, and return its `Supervisor`, which builds no providers."""
     if isinstance(factory, Supervisor):
         raise _bad_factory("a Supervisor serves only one call")
     if not callable(factory):
@@ -148,7 +153,7 @@ def _call_factory(factory: SupervisorFactory) -> ConfiguredChains:
         raise _bad_factory(f"{name} returned {kind}")
     if result not in made:
         raise _bad_factory(f"{name} returned one that it did not make")
-    return result._configured
+    return result
 
 
 def _bad_factory(problem: str) -> SettingsError:

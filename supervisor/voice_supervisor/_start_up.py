@@ -1,7 +1,7 @@
 """The checks that `SupervisedServer` makes before it takes a call.
 
 `check` builds every provider once, and refuses a set-up with which no call could work, so that a
-mistake shows at deployment and not in the middle of a call. It also returns a `Preload`, the list
+mistake shows at deployment and not in the middle of a call. It also makes a `Preload`, the list
 of what each job's process should load while it waits for its call.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from ._base.entry_points import installed
 from ._base.log import log
 from ._base.records import MODALITIES, Modality
-from ._call.handoffs import configured_handoffs
+from ._call.handoffs import PortableHandoff, configured_handoffs
 from ._config.settings import Settings, SettingsError
 from ._faults.inject import check_fault_settings
 from ._livekit import certificates
@@ -50,12 +50,19 @@ class Preload:
         certificates.load_ahead(self.provider_count)
 
 
-async def check(factory: SupervisorFactory | None) -> tuple[Settings, Preload]:
-    """Build each provider once, and check the settings and the recorded notices.
+@dataclass(frozen=True)
+class CheckedSetUp:
+    """What the worker has learned about its calls by making the checks."""
 
-    Returns:
-        The settings that calls will have, which a factory may give in code, and what each job's
-        process should preload.
+    settings: Settings
+    """The settings that calls will have, which a factory may give in code."""
+    preload: Preload
+    handoffs: list[PortableHandoff]
+    """The ready-made handoffs that the factory adds to each supervisor."""
+
+
+async def check(factory: SupervisorFactory | None) -> CheckedSetUp:
+    """Build each provider once, and check the settings and the recorded notices.
 
     Raises:
         SettingsError: Calls could not work.
@@ -76,7 +83,7 @@ async def check(factory: SupervisorFactory | None) -> tuple[Settings, Preload]:
         provider_count=len(preflight.candidates),
         store_scheme=settings.health_url.scheme if settings.health_url.is_shared else None,
     )
-    return settings, preload
+    return CheckedSetUp(settings, preload, preflight.handoffs)
 
 
 def import_vendors(settings: Settings) -> None:

@@ -29,8 +29,11 @@ from ._health.store import default_worker_url
 from ._jobs.crash_handler import CrashHandler
 from ._jobs.drain import Drain
 from ._jobs.job_monitor import run_job
+from ._jobs.launches import LaunchMonitor
 from ._jobs.status import StatusChannel
+from ._jobs.watchdog import watchdog_timeout
 from ._livekit import worker_channel
+from ._livekit.api_client import proxy_for
 from ._livekit.credentials import export_credentials
 from ._livekit.probe import check_livekit
 from ._livekit.server import drain_timeout, lacks_entrypoint, watching_jobs
@@ -56,7 +59,8 @@ class SupervisedServer(AgentServer):
     - loads `.env`, and checks the settings and providers before it registers for any call;
     - lets its calls share their providers' health, and adds up their metrics;
     - masks API keys in everything that reaches the root logger's handlers;
-    - hands a caller off when their job's process dies, or when a drain is about to time out;
+    - hands a caller off when their job's process dies, hangs or never comes up, or when a drain is
+      about to time out;
     - exits with status 1 and a one-line reason when it cannot go on.
     """
 
@@ -83,6 +87,7 @@ class SupervisedServer(AgentServer):
         self._make_supervisor = supervisor
         self._worker_options: WorkerOptions | None = None  # set by `from_server_options`
         self._serves_metrics = options.get("prometheus_port") is not None
+        self._proxy = proxy_for(options)
         self._is_stopping = False
         self._crash_hooks: list[CrashHook] = []
         # These two are None until the start-up checks have passed.
@@ -116,6 +121,7 @@ class SupervisedServer(AgentServer):
         """Add a hook that is asked to take the caller when a call's process dies.
 
         Hooks run in the order added, on the worker's own event loop, which they must not block.
+        The ready-made handoffs of the call's `Supervisor` follow them, and need not be added here.
 
         Args:
             hook: A function, sync or async, that takes a `Crash`. It returns a `Decision`, or None
@@ -141,12 +147,12 @@ class SupervisedServer(AgentServer):
         own_setup = self.setup_fnc
         cleanup = contextlib.AsyncExitStack()
         try:
-            settings, preload = await self._check_and_prepare()
+            set_up = await self._check_and_prepare()
             if self._is_stopping:
                 return
 
-            self._monitor_jobs(settings, cleanup)
-            self.setup_fnc = partial(_prepare_job_process, preload, own_setup)
+            self._monitor_jobs(set_up, cleanup, devmode=devmode)
+            self.setup_fnc = partial(_prepare_job_process, set_up.preload, own_setup)
             await super().run(devmode=devmode, unregistered=unregistered)
         except Exception as error:
             # A credential is missing, a port is in use, or LiveKit stayed out of reach. Calls have
@@ -188,7 +194,7 @@ class SupervisedServer(AgentServer):
             await super().aclose()
             await self._crash_handler.aclose()
 
-    async def _check_and_prepare(self) -> tuple[Settings, _start_up.Preload]:
+    async def _check_and_prepare(self) -> _start_up.CheckedSetUp:
         """Make the start-up checks, and set up what the jobs will share."""
         check_livekit()
         export_credentials(self)
@@ -200,18 +206,21 @@ class SupervisedServer(AgentServer):
         if self._serves_metrics:
             os.environ[variable_name("metrics")] = "true"
 
-        settings, preload = await _start_up.check(self._make_supervisor)
+        set_up = await _start_up.check(self._make_supervisor)
         # LiveKit checks for an entrypoint too, but can then neither drain nor close.
         if lacks_entrypoint(self):
             raise SettingsError("the server has no entrypoint; add one with @server.rtc_session()")
 
         worker_channel.listen()
         # LiveKit empties PROMETHEUS_MULTIPROC_DIR as it starts, so the metrics are made afterwards.
-        self.once("worker_started", lambda: metric_observers(settings))
-        return settings, preload
+        self.once("worker_started", lambda: metric_observers(set_up.settings))
+        return set_up
 
-    def _monitor_jobs(self, settings: Settings, cleanup: contextlib.AsyncExitStack) -> None:
+    def _monitor_jobs(
+        self, set_up: _start_up.CheckedSetUp, cleanup: contextlib.AsyncExitStack, *, devmode: bool
+    ) -> None:
         """Set up the handling of crashes and drains, which lasts until `cleanup` is closed."""
+        settings = set_up.settings
         self._drain = Drain(settings)
         cleanup.callback(self._drain.close)
         self._crash_handler = CrashHandler(
@@ -219,6 +228,8 @@ class SupervisedServer(AgentServer):
             self._crash_hooks,
             lambda: self.active_jobs,
             is_hosted=self.worker_info.cloud_agents,
+            factory_handoffs=set_up.handoffs,
+            proxy=self._proxy,
         )
 
         channel = StatusChannel()
@@ -226,8 +237,10 @@ class SupervisedServer(AgentServer):
         listening = asyncio.create_task(channel.listen(self._crash_handler.on_status))
         cleanup.push_async_callback(utils.aio.cancel_and_wait, listening)
 
-        run_monitored = partial(run_job, channel, self._drain, settings.watchdog)
-        cleanup.enter_context(watching_jobs(self, run_monitored, self._crash_handler.on_exit))
+        watchdog_seconds = watchdog_timeout(settings, devmode=devmode)
+        run_monitored = partial(run_job, channel, self._drain, watchdog_seconds)
+        on_exit = self._crash_handler.on_exit
+        cleanup.enter_context(watching_jobs(self, run_monitored, on_exit, LaunchMonitor(on_exit)))
 
 
 def _server_options_in(settings: Settings) -> dict[str, Any]:

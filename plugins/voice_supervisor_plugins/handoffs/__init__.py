@@ -2,8 +2,9 @@
 
 They need no model, so they work while every provider is down:
 
-    supervisor.on_handoff(SipTransfer("+1 555 555 0100"))  # when a call's models fail
-    server.on_handoff(SipTransfer("+1 555 555 0100"))  # when a call's process dies
+    supervisor.on_handoff(SipTransfer("+1 555 555 0100"))
+
+Under a `SupervisedServer`, that one line also serves a call whose process dies.
 
 A handoff that fails, or that does not apply to the caller, logs why and leaves the call to the next
 hook. Handoffs keep no state, so one instance can serve many calls.

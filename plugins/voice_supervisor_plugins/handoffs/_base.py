@@ -1,18 +1,18 @@
 """The base class of the ready-made handoffs, which holds the behaviour that they all share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from typing import ClassVar, TypeVar
 
 from voice_supervisor import Crash, Decision, Incident
-from voice_supervisor.plugin_api.handoff import SlowHook, log, pretended
+from voice_supervisor.plugin_api.handoff import PortableHandoff, log, pretended
 
 from ._errors import EXPECTED_ERRORS, HandoffSkipped, describe_failure
 
 T = TypeVar("T")
 
 
-class Handoff(SlowHook, ABC):
+class Handoff(PortableHandoff):
     """A handoff hook that logs its outcome, and leaves the call to the next hook if it fails.
 
     A subclass implements `_hand_off` and sets `_action`. In a drill `_hand_off` is not called, so

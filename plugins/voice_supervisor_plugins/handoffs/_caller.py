@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
+    AsyncExitStack,
     asynccontextmanager,
     contextmanager,
     nullcontext,
@@ -26,7 +27,13 @@ from livekit.agents import AgentSession, get_job_context
 from livekit.agents.voice.room_io import RoomIO
 
 from voice_supervisor import Crash, Incident
-from voice_supervisor.plugin_api.handoff import ringback, swap_delete_on_close
+from voice_supervisor.plugin_api.handoff import (
+    has_company,
+    is_person,
+    open_livekit_api,
+    ringback,
+    swap_delete_on_close,
+)
 
 from ._errors import EXPECTED_ERRORS, HandoffFailed, HandoffSkipped
 
@@ -65,7 +72,7 @@ class RoomCaller(ABC):
             return False
 
         others = [each for each in listed.participants if each.identity != self.identity]
-        return any(map(_is_person, others))
+        return any(map(is_person, others))
 
 
 @dataclass(frozen=True)
@@ -118,7 +125,8 @@ class _CallerInSession(RoomCaller):
         """Turn off `delete_room_on_close`, and turn it back on only if the block raises.
 
         The session may close before the handoff's outcome is known, and must not take the room with
-        it. If the handoff then fails, the room is deleted here, as the application wanted.
+        it. If the handoff then fails, the room is deleted here, as the application wanted, unless
+        another person is in it.
         """
         should_delete = swap_delete_on_close(self._room_io, False)
         has_closed = False
@@ -131,6 +139,10 @@ class _CallerInSession(RoomCaller):
         try:
             yield
         except BaseException as error:
+            is_ending = has_closed or self._room_io.linked_participant is None
+            if is_ending and has_company(self._room_io.room, self.identity):
+                raise
+
             swap_delete_on_close(self._room_io, should_delete)
             # After a cancellation the outcome is unknown, and LiveKit ends an empty room itself.
             has_failed = isinstance(error, Exception)
@@ -194,16 +206,9 @@ async def livekit_api() -> AsyncIterator[api.LiveKitAPI]:
         yield job.api
         return
 
-    try:
-        client = api.LiveKitAPI()
-    except ValueError:
-        raise HandoffFailed("set LIVEKIT_URL, LIVEKIT_API_KEY and LIVEKIT_API_SECRET") from None
-    async with client:
+    async with AsyncExitStack() as stack:
+        try:
+            client = await stack.enter_async_context(open_livekit_api())
+        except ValueError:
+            raise HandoffFailed("set LIVEKIT_URL, LIVEKIT_API_KEY and LIVEKIT_API_SECRET") from None
         yield client
-
-
-def _is_person(participant: api.ParticipantInfo) -> bool:
-    """Whether a participant is a visible human. A phone that is still ringing does not count."""
-    is_human = participant.kind in (participant.STANDARD, participant.SIP, participant.CONNECTOR)
-    has_answered = participant.attributes.get("sip.callStatus", "active") == "active"
-    return is_human and has_answered and not participant.permission.hidden

@@ -6,6 +6,7 @@ so works for web and mobile callers too. For both, voicemail counts as an answer
 
 import asyncio
 import math
+from contextlib import AbstractContextManager
 from typing import Any
 
 from livekit import api
@@ -13,10 +14,11 @@ from livekit.agents import utils
 from livekit.protocol import sip
 
 from voice_supervisor import Crash, Decision, Incident
-from voice_supervisor.plugin_api.handoff import addresses, duration, log
+from voice_supervisor.plugin_api.handoff import addresses, duration, handoff_in_progress, log
 
+from ._answering import JOIN_TIMEOUT_SECONDS, answering
 from ._base import Handoff, modality_of
-from ._caller import CLEAN_UP_TIMEOUT_SECONDS, find_caller, livekit_api, play_ringback
+from ._caller import CLEAN_UP_TIMEOUT_SECONDS, RoomCaller, find_caller, livekit_api, play_ringback
 from ._errors import (
     EXPECTED_ERRORS,
     HandoffFailed,
@@ -24,16 +26,24 @@ from ._errors import (
     describe_failure,
     describe_sip_failure,
 )
+from ._phone_numbers import count_livekit_numbers
 
 _MAX_RING_SECONDS = 75  # LiveKit allows no more.
 _CALL_SET_UP_SECONDS = 10.0  # A request's time for LiveKit and the trunk, beyond the ringing.
 _AFTER_REQUEST_SECONDS = 5.0  # The hook's time to confirm or clean up, beyond the request.
 _DEPARTURE_WAIT_SECONDS = 2.0  # How long a transferred caller may take to leave the room.
 _HANG_UP_RETRY_SECONDS = 0.2
+_REFER_TIMEOUT_SECONDS = 32  # SIP waits this long for any response, and the bridge cannot stop it.
+_ANSWER_TIMEOUT_SECONDS = 3.0  # How long the bridge may take to answer, once it has audio.
+_ANSWER_RETRY_SECONDS = 0.25
+
+
+class _NotAnswered(HandoffFailed):
+    """The bridge refused a transfer, because it has not yet answered the call."""
 
 
 class _SipHandoff(Handoff):
-    """A handoff that rings a phone. It checks the address, and derives the timeouts."""
+    """A handoff that rings a phone. It checks the address and the time to ring."""
 
     def __init__(self, to: str, ring_timeout: float) -> None:
         self._to = self._parse_argument("to", addresses.phone, to)
@@ -48,19 +58,23 @@ class _SipHandoff(Handoff):
             )
             self._ring_seconds = _MAX_RING_SECONDS
 
-        self._request_timeout = self._ring_seconds + _CALL_SET_UP_SECONDS
-        self.needs_seconds = self._request_timeout + _AFTER_REQUEST_SECONDS
+    def _ringing(self) -> AbstractContextManager[None]:
+        """Tell the worker that a phone rings during a block, and will do so even after a crash."""
+        return handoff_in_progress(self._ring_seconds + _DEPARTURE_WAIT_SECONDS)
 
 
 class SipTransfer(_SipHandoff):
     """Transfers a phone caller out of the room by SIP REFER, which the trunk must allow.
 
-    A caller who is not on a phone is left to the next hook. So is one who, when the worker crashes
-    or drains, is already talking to another person.
+    The caller hears ringing meanwhile. A call that is itself still ringing is answered first.
+
+    A caller who is not on a phone is left to the next hook. So is one who, when the worker fails or
+    the agent falls silent, is already talking to another person.
 
     Args:
         to: A phone number with `+` and its country code, or `sip:user@host`.
-        ring_timeout: Seconds to wait for an answer. More than 75 counts as 75.
+        ring_timeout: Seconds to wait for an answer. More than 75 counts as 75. After a crash, less
+            than 32 counts as 32.
 
     Raises:
         ValueError: If an argument is not valid.
@@ -70,26 +84,64 @@ class SipTransfer(_SipHandoff):
         super().__init__(to, ring_timeout)
         self._action = f"transfer the call to {self._to}"
 
+        # The bridge's own tone mutes the room until the REFER ends, whatever its time to ring. So
+        # it is used only when there is no session to ring through, and then for that whole time.
+        self._ring_seconds_after_crash = max(self._ring_seconds, _REFER_TIMEOUT_SECONDS)
+        answer_seconds = JOIN_TIMEOUT_SECONDS + _ANSWER_TIMEOUT_SECONDS
+        request_seconds = self._ring_seconds_after_crash + _CALL_SET_UP_SECONDS
+        self.needs_seconds = answer_seconds + request_seconds + _AFTER_REQUEST_SECONDS
+
+    async def find_problems(self, livekit: api.LiveKitAPI) -> list[str]:
+        """Warn if the project has numbers from LiveKit. A trunk's refusal cannot be foreseen."""
+        count = await count_livekit_numbers(livekit)
+        if not count:
+            return []
+        return [
+            f"calls to a number bought from LiveKit may not be transferable, and this project has "
+            f"{count}; try one, and add SipDial as the next handoff"
+        ]
+
     async def _hand_off(self, incident: Incident | Crash) -> Decision:
         caller = find_caller(incident)
         if not caller.is_on_a_phone:
             raise HandoffSkipped("the caller is not on a phone")
-        # After a warm transfer, for example, the conversation can go on without the agent.
-        if modality_of(incident) == "worker" and await caller.is_with_a_person():
-            raise HandoffSkipped("the caller is with another person")
+        await _skip_if_with_a_person(caller, incident)
 
         request = api.TransferSIPParticipantRequest(
             room_name=caller.room_name,
             participant_identity=caller.identity,
             transfer_to=self._to,
-            play_dialtone=True,
         )
         request.ringing_timeout.seconds = self._ring_seconds
+        if isinstance(incident, Crash):
+            request.play_dialtone = True
+            request.ringing_timeout.seconds = self._ring_seconds_after_crash
 
-        with caller.watch_departure() as departure:
-            async with caller.keep_room(), livekit_api() as livekit:
-                await self._transfer(livekit, request, departure)
+        with caller.watch_departure() as departure, self._ringing():
+            async with caller.keep_room(), livekit_api() as livekit, play_ringback(incident):
+                try:
+                    await self._transfer(livekit, request, departure)
+                except _NotAnswered:
+                    await self._answer_and_transfer(livekit, request, departure)
         return Decision.HANDED_OFF
+
+    async def _answer_and_transfer(
+        self,
+        livekit: api.LiveKitAPI,
+        request: api.TransferSIPParticipantRequest,
+        departure: asyncio.Future[None],
+    ) -> None:
+        """Have the bridge answer the call, and ask for the transfer until it has done so."""
+        now = asyncio.get_running_loop().time
+        async with answering(request.room_name):
+            deadline = now() + _ANSWER_TIMEOUT_SECONDS
+            while True:
+                await asyncio.sleep(_ANSWER_RETRY_SECONDS)
+                try:
+                    return await self._transfer(livekit, request, departure)
+                except _NotAnswered:
+                    if now() >= deadline:
+                        raise
 
     async def _transfer(
         self,
@@ -98,11 +150,7 @@ class SipTransfer(_SipHandoff):
         departure: asyncio.Future[None],
     ) -> None:
         """Request the transfer, and raise unless it is known to have succeeded."""
-        # The client retries, so its own timeout does not bound the whole request.
-        async with asyncio.timeout(self._request_timeout):
-            result = await livekit.sip.transfer_sip_participant(
-                request, timeout=self._request_timeout
-            )
+        result = await _request_transfer(livekit, request)
         if result.status == sip.STS_TRANSFER_SUCCESSFUL:
             return
 
@@ -121,7 +169,8 @@ class SipDial(_SipHandoff):
     """Dials a person into the caller's room.
 
     The caller hears ringing until the person answers. If the caller leaves first, or nobody
-    answers, the outbound call is hung up and the next hook is asked.
+    answers, the outbound call is hung up and the next hook is asked. Nobody is dialled for a caller
+    who is already talking to another person when the worker fails or the agent falls silent.
 
     Args:
         to: A phone number with `+` and its country code, or `sip:user@host`. Only the user part of
@@ -139,9 +188,21 @@ class SipDial(_SipHandoff):
         super().__init__(to, ring_timeout)
         self._trunk_id = self._parse_argument("trunk_id", addresses.trunk_id, trunk_id)
         self._action = f"dial {self._to} into the room"
+        self._request_timeout = self._ring_seconds + _CALL_SET_UP_SECONDS
+        self.needs_seconds = self._request_timeout + _AFTER_REQUEST_SECONDS
+
+    async def find_problems(self, livekit: api.LiveKitAPI) -> list[str]:
+        """Warn if the project has no outbound trunk with this id."""
+        request = api.ListSIPOutboundTrunkRequest(trunk_ids=[self._trunk_id])
+        listed = await livekit.sip.list_outbound_trunk(request)
+        if any(trunk.sip_trunk_id == self._trunk_id for trunk in listed.items):
+            return []
+        return [f"this project has no outbound trunk {self._trunk_id}"]
 
     async def _hand_off(self, incident: Incident | Crash) -> Decision:
         caller = find_caller(incident)
+        await _skip_if_with_a_person(caller, incident)
+
         request = api.CreateSIPParticipantRequest(
             room_name=caller.room_name,
             participant_identity=utils.shortuuid("handoff_"),
@@ -153,7 +214,7 @@ class SipDial(_SipHandoff):
         )
         request.ringing_timeout.seconds = self._ring_seconds
 
-        with caller.watch_departure() as departure:
+        with caller.watch_departure() as departure, self._ringing():
             async with caller.keep_room(), livekit_api() as livekit:
                 await self._dial(livekit, request, departure, incident)
         return Decision.HANDED_OFF
@@ -188,6 +249,37 @@ class SipDial(_SipHandoff):
         if departure.done():
             raise HandoffFailed("the caller hung up")
         dialling.result()  # This raises if the line was busy or nobody answered.
+
+
+async def _skip_if_with_a_person(caller: RoomCaller, incident: Incident | Crash) -> None:
+    """Raise `HandoffSkipped` if the caller seems to have been handed off already.
+
+    After a warm transfer, for example, the conversation goes on without the agent. A model that
+    fails, or a request for a handoff, shows that the agent was still in use.
+    """
+    is_dead_air = isinstance(incident, Incident) and incident.limit == "dead_air"
+    may_be_idle = is_dead_air or modality_of(incident) == "worker"
+    if may_be_idle and await caller.is_with_a_person():
+        raise HandoffSkipped("the caller is with another person")
+
+
+async def _request_transfer(
+    livekit: api.LiveKitAPI, request: api.TransferSIPParticipantRequest
+) -> sip.TransferSIPParticipantResponse:
+    """Send the request, and put a name to the bridge's own two refusals."""
+    timeout = request.ringing_timeout.seconds + _CALL_SET_UP_SECONDS
+    try:
+        # The client retries, so its own timeout does not bound the whole request.
+        async with asyncio.timeout(timeout):
+            return await livekit.sip.transfer_sip_participant(request, timeout=timeout)
+    except api.SipCallError:  # This refusal is the far end's, whatever its code.
+        raise
+    except api.ServerError as error:
+        if error.code == api.ServerErrorCode.FAILED_PRECONDITION:
+            raise _NotAnswered("the call has not been answered") from None
+        if error.code == api.ServerErrorCode.UNIMPLEMENTED:
+            raise HandoffFailed("LiveKit does not transfer calls to this number") from None
+        raise
 
 
 async def _hang_up(

@@ -14,13 +14,22 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
 
 import aiohttp
 from livekit.agents import llm
 from pydantic import SecretStr
 
 from voice_supervisor import Crash, Decision, Incident
-from voice_supervisor.plugin_api.handoff import addresses, duration, mask, retry_after, switch
+from voice_supervisor.plugin_api.handoff import (
+    addresses,
+    current_proxy,
+    duration,
+    handoff_in_progress,
+    mask,
+    retry_after,
+    switch,
+)
 
 from ._base import Handoff, modality_of
 from ._caller import RoomCaller, find_caller, play_ringback
@@ -56,7 +65,8 @@ class Webhook(Handoff):
 
     It only notifies, and the next hook is asked, unless the reply is a 2xx whose body is the JSON
     `{"decision": "handed_off"}`. A connection error, 408, 429 or 5xx is retried twice within the
-    timeout, with the same `webhook-id`. Redirects are not followed.
+    timeout, with the same `webhook-id`. Redirects are not followed. It goes through the worker's
+    proxy, unless `NO_PROXY` names the host.
 
     Args:
         url: Where to post. It is treated as a secret, since it may hold a token.
@@ -96,7 +106,8 @@ class Webhook(Handoff):
         keep_room = caller.keep_room() if caller else nullcontext()
         try:
             async with keep_room, play_ringback(incident, after=_RINGBACK_DELAY_SECONDS):
-                reply = await self._post_with_retries(incident.id, body)
+                with handoff_in_progress(self._timeout):
+                    reply = await self._post_with_retries(incident.id, body)
                 if not _takes_the_call(reply):
                     raise _CallNotTaken
         except _CallNotTaken:
@@ -108,7 +119,9 @@ class Webhook(Handoff):
         now = asyncio.get_running_loop().time
         deadline = now() + self._timeout
         # Nothing is decompressed, so the limit on the reply's size is also a limit on memory.
-        http = aiohttp.ClientSession(auto_decompress=False, headers={"Accept-Encoding": "identity"})
+        http = aiohttp.ClientSession(
+            auto_decompress=False, headers={"Accept-Encoding": "identity"}, proxy=self._proxy()
+        )
 
         async with http, asyncio.timeout_at(deadline):
             for pause in _RETRY_PAUSES_SECONDS:
@@ -123,6 +136,12 @@ class Webhook(Handoff):
                         raise
                 await asyncio.sleep(pause)
             return await self._post(http, message_id, body)
+
+    def _proxy(self) -> str | None:
+        """Return the worker's proxy, unless the environment exempts the receiver from it."""
+        proxy = current_proxy()
+        host = urlsplit(self._url.get_secret_value()).netloc.rpartition("@")[2]
+        return proxy if proxy and not proxy_bypass(host) else None
 
     async def _post(self, http: aiohttp.ClientSession, message_id: str, body: bytes) -> bytes:
         url = self._url.get_secret_value()
@@ -164,6 +183,10 @@ class Webhook(Handoff):
                 {"provider": attempt.provider, "kind": attempt.kind, "cause": attempt.cause}
                 for attempt in incident.attempts
             ]
+            if incident.waiting_on:
+                data["waiting_on"] = incident.waiting_on
+            if incident.reason:
+                data["reason"] = mask(incident.reason)
             transcript = incident.transcript
 
         if self._sends_transcript:

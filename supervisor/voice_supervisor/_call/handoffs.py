@@ -1,22 +1,69 @@
-"""Finds the ready-made handoffs that the settings ask for, and lets a rehearsal disarm them.
+"""Defines ready-made handoffs, finds those that the settings ask for, and can disarm them.
 
 A ready-made handoff is a hook that a plugin supplies, such as a SIP transfer or a webhook. A
 rehearsal, such as a drill, runs the real hooks on a simulated call, and must not ring anyone. So it
 runs inside `pretending`, and each ready-made handoff asks `pretended` before it acts.
 """
 
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import TypeVar
+
+from livekit import api
 
 from voice_supervisor._base.entry_points import installed
+from voice_supervisor._base.records import Crash, Decision, Incident
 from voice_supervisor._config.settings import Settings
-from voice_supervisor._events.hooks import ReadyMadeHook
+from voice_supervisor._events.hooks import ReadyMadeHook, SlowHook
+
+T = TypeVar("T")
 
 reporter: ContextVar[Callable[[str], None] | None] = ContextVar(
     "voice_supervisor_pretending", default=None
 )
 """In a rehearsal, the function that is told what each handoff would have done. Otherwise None."""
+
+
+class PortableHandoff(SlowHook, ABC):
+    """A base class for a handoff that needs no session, so that it can serve a crash too.
+
+    One that is added to a `Supervisor` is copied to the worker, which asks it if the call's process
+    dies. It must therefore be picklable, and keep no state. Two of one class with equal attributes
+    are the same handoff, and a crash asks it once.
+    """
+
+    @abstractmethod
+    async def __call__(self, incident: Incident | Crash) -> Decision | None:
+        """Try to hand the call off. Return a decision, or None to ask the next hook."""
+
+    async def find_problems(self, livekit: api.LiveKitAPI) -> list[str]:
+        """Say why this handoff would fail, as far as LiveKit can tell. `doctor` asks this.
+
+        It must change nothing. If it raises, `doctor` takes it that LiveKit cannot tell.
+        """
+        return []
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+
+def portable_among(hooks: Iterable[object]) -> list[PortableHandoff]:
+    """Return those hooks that can serve a crash, in order."""
+    return [hook for hook in hooks if isinstance(hook, PortableHandoff)]
+
+
+def without_repeats(hooks: Iterable[T]) -> list[T]:
+    """Return each hook once, in its first place. A hook need not be hashable."""
+    distinct: list[T] = []
+    for hook in hooks:
+        if hook not in distinct:
+            distinct.append(hook)
+    return distinct
 
 
 def configured_handoffs(settings: Settings) -> list[ReadyMadeHook]:

@@ -4,7 +4,8 @@ LiveKit runs each call as a job, usually in a child process of the worker. `Supe
 up both sides:
 
 - In each job, a `JobMonitor` reports over a `StatusChannel` whether a caller depends on the job,
-  and an optional `Watchdog` ends the process if its event loop hangs.
+  and a `Watchdog` ends the process if its event loop hangs.
 - In the worker, the `CrashHandler` uses those reports to hand off the caller of a job that died.
+  A `LaunchMonitor` also gives it the jobs for which no process came up.
 - `Drain` spans the two. It has the jobs hand off their calls before a shutdown cuts them off.
 """

@@ -4,10 +4,13 @@ The open-source LiveKit server sends no other agent, so the caller would be left
 job ends while its last status says that a caller depends on it, the worker:
 
 1. asks LiveKit who is still in the room, and stops there if the caller has gone;
-2. asks the application's crash hooks, then the handoffs in the settings, until one decides;
-3. if none does, ends the room, unless someone else is in it or another agent will be sent.
+2. waits for the outcome of any handoff that the job had begun, and stops there if it succeeds;
+3. asks the server's hooks, then the supervisor's ready-made handoffs, then those in the settings,
+   each once, until one decides;
+4. if none does, ends the room, unless someone else may be in it or another agent will be sent.
 
-A job whose entrypoint has raised is treated in the same way, without waiting for its exit.
+A job whose entrypoint has raised is treated in the same way, without waiting for its exit. So is a
+job for which no process came up.
 """
 
 import asyncio
@@ -21,24 +24,23 @@ from livekit.agents.utils.misc import is_cloud
 
 from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Crash, CrashEnded, CrashOutcome
-from voice_supervisor._base.tasks import Tasks
-from voice_supervisor._call.handoffs import configured_handoffs
+from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._call.company import HUMAN_KINDS, is_person
+from voice_supervisor._call.handoffs import configured_handoffs, without_repeats
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._events.call_log import CallLog
 from voice_supervisor._events.hooks import CrashHook, Hooks, metric_observers
+from voice_supervisor._livekit.api_client import open_livekit_api, worker_proxy
 
+from .packed_handoffs import unpack_handoffs
 from .status import JobStatus
 
 # Short, because the caller is waiting in silence.
 _LIST_PARTICIPANTS_TIMEOUT_SECONDS = 1.5
 # How long to wait for the exit code of a job that has raised, and is still cleaning up.
 _EXIT_TIMEOUT_SECONDS = 60.0
-
-_HUMAN_KINDS = (
-    api.ParticipantInfo.STANDARD,
-    api.ParticipantInfo.SIP,
-    api.ParticipantInfo.CONNECTOR,
-)
+# The worker is not in the room, so it polls for the outcome of a dead job's handoff.
+_POLL_INTERVAL_SECONDS = 0.5
 
 
 class CrashHandler:
@@ -51,10 +53,24 @@ class CrashHandler:
         running_jobs: Callable[[], Sequence[RunningJobInfo]],
         *,
         is_hosted: bool,
+        factory_handoffs: Sequence[CrashHook] = (),
+        proxy: str | None = None,
     ) -> None:
-        """`is_hosted` says whether the worker itself runs on LiveKit Cloud."""
+        """Create a handler for all of a worker's jobs.
+
+        Args:
+            settings: The worker's settings.
+            hooks: The hooks that were added to the server.
+            running_jobs: Returns the jobs whose processes are alive.
+            is_hosted: Whether the worker itself runs on LiveKit Cloud.
+            factory_handoffs: The ready-made handoffs that the application's factory adds. They
+                serve a job that died before it could report its own.
+            proxy: The URL of the worker's proxy.
+        """
         self._settings = settings
         self._hooks = hooks
+        self._factory_handoffs = factory_handoffs
+        self._proxy = proxy
         self._is_hosted = is_hosted
         self._running_jobs = running_jobs
         self._tasks = Tasks()
@@ -63,7 +79,7 @@ class CrashHandler:
         self._pending_exits: dict[str, asyncio.Future[int]] = {}
 
     def is_any_call_escalating(self) -> bool:
-        """Whether any job is in the middle of a handoff, which a drain should wait for."""
+        """Whether any job is running its hooks or saying goodbye, which a drain should wait for."""
         return any(status.is_escalating for status in self._statuses.values())
 
     def on_status(self, job_id: str, status: JobStatus) -> None:
@@ -74,6 +90,7 @@ class CrashHandler:
 
         self._statuses[job_id] = status
         if status.has_raised:
+            # The process is still alive, so there is no exit code yet. `Crash` documents the 0.
             self._start_handling(job, status, exit_code=0)
 
     def on_exit(self, job: RunningJobInfo, exit_code: int) -> None:
@@ -100,9 +117,9 @@ class CrashHandler:
     async def _handle_crash(
         self, job: RunningJobInfo, status: JobStatus, exit_code: int, exited: asyncio.Future[int]
     ) -> None:
-        async with api.LiveKitAPI() as livekit:
-            participants = await _list_participants(livekit, job, status)
-            caller = _find_caller(participants, status)
+        worker_proxy.set(self._proxy)  # This holds for this task and for its hooks.
+        async with open_livekit_api() as livekit:
+            caller = _find_caller(await _list_participants(livekit, job), status)
             if not caller:
                 return
 
@@ -118,10 +135,12 @@ class CrashHandler:
             )
             hooks.emit(crash)
 
-            outcome = await self._ask_hooks(hooks, crash)
+            outcome = await _wait_for_begun_handoff(crash, job, status.handoff_deadline)
+            if outcome is None:
+                outcome = await self._ask_hooks(hooks, crash, status)
             if outcome is None:
                 may_end_room = await self._may_end_room(job, exited)
-                outcome = await _give_up(crash, job, status, may_end_room=may_end_room)
+                outcome = await _give_up(crash, job, may_end_room=may_end_room)
 
             hooks.emit(CrashEnded(crash=crash, outcome=outcome))
             await hooks.aclose()
@@ -134,31 +153,65 @@ class CrashHandler:
             hooks.observe(observer)
         return hooks
 
-    async def _ask_hooks(self, hooks: Hooks, crash: Crash) -> CrashOutcome | None:
+    async def _ask_hooks(
+        self, hooks: Hooks, crash: Crash, status: JobStatus
+    ) -> CrashOutcome | None:
         """Return the first decision that a hook makes, or None if no hook takes the call."""
-        for hook in (*self._hooks, *configured_handoffs(self._settings)):
+        calls_own = self._factory_handoffs
+        if status.handoffs is not None:
+            calls_own = unpack_handoffs(status.handoffs)
+
+        in_order = [*self._hooks, *calls_own, *configured_handoffs(self._settings)]
+        for hook in without_repeats(in_order):
             if decision := await hooks.ask(hook, crash):
                 return decision.value
         return None
 
     async def _may_end_room(self, job: RunningJobInfo, exited: asyncio.Future[int]) -> bool:
-        """Whether to hang up on the caller, which is right unless another agent is coming."""
+        """Whether to end the caller's room, which is right unless another agent is coming."""
         if self._settings.end_room_on_crash is not None:
             return self._settings.end_room_on_crash
         if not (self._is_hosted or is_cloud(job.url)):
             return True
 
-        # LiveKit Cloud dispatches a failed job again. Only the exit code shows whether a job that
-        # raised will be counted as failed.
+        # LiveKit Cloud replaces a job that fails, and sends nobody after a clean exit. Only the
+        # exit code shows which of the two a job that raised will count as.
         await asyncio.wait([exited], timeout=_EXIT_TIMEOUT_SECONDS)
         return exited.done() and exited.result() == 0
 
 
-async def _give_up(
-    crash: Crash, job: RunningJobInfo, status: JobStatus, *, may_end_room: bool
-) -> CrashOutcome:
-    """End the room of a caller whom no hook took, if they are alone in it."""
-    participants = await _list_participants(crash.api, job, status)
+async def _wait_for_begun_handoff(
+    crash: Crash, job: RunningJobInfo, deadline: float | None
+) -> CrashOutcome | None:
+    """Watch the room for the outcome of a handoff that the job began. None means that it failed.
+
+    LiveKit goes on ringing a phone whose job has died, so a second handoff would race the first.
+    """
+    was_ringing = False
+    while deadline is not None and now() < deadline:
+        participants = await _list_participants(crash.api, job)
+        if participants is not None:
+            people = [each for each in participants if each.kind in HUMAN_KINDS]
+            others = [each for each in people if each.identity != crash.caller.identity]
+            # A caller who hangs up during a transfer looks just like one who was transferred.
+            has_caller_left = len(others) == len(people)
+            if has_caller_left:
+                return "hung_up" if others else "handed_off"
+            if any(map(is_person, others)):
+                return "handed_off"
+            if was_ringing and not others:
+                return None
+            was_ringing = bool(others)
+        await asyncio.sleep(_POLL_INTERVAL_SECONDS)
+    return None
+
+
+async def _give_up(crash: Crash, job: RunningJobInfo, *, may_end_room: bool) -> CrashOutcome:
+    """End the room of a caller whom no hook took, if they are known to be alone in it."""
+    participants = await _list_participants(crash.api, job)
+    if participants is None:
+        return "left_open"
+
     identities = {participant.identity for participant in participants}
     if crash.caller.identity not in identities:
         return "hung_up"
@@ -171,9 +224,9 @@ async def _give_up(
 
 
 async def _list_participants(
-    livekit: api.LiveKitAPI, job: RunningJobInfo, status: JobStatus
-) -> list[api.ParticipantInfo]:
-    """Return the people and live agents in the room, or the job's last caller if LiveKit fails."""
+    livekit: api.LiveKitAPI, job: RunningJobInfo
+) -> list[api.ParticipantInfo] | None:
+    """Return the people and live agents in the room, or None if LiveKit does not say."""
     dead_agent = job.accept_arguments.identity
     request = api.ListParticipantsRequest(room=job.job.room.name)
     with log_and_suppress("list_participants"):
@@ -185,15 +238,12 @@ async def _list_participants(
                 return []
             raise
         return [each for each in response.participants if _can_converse(each, dead_agent)]
-
-    if not status.caller:
-        return []
-    return [api.ParticipantInfo(identity=status.caller, kind=status.caller_kind)]
+    return None
 
 
 def _can_converse(participant: api.ParticipantInfo, dead_agent: str) -> bool:
     """Whether a participant is a person or a live agent, and not a recorder or the like."""
-    if participant.kind not in (*_HUMAN_KINDS, api.ParticipantInfo.AGENT):
+    if participant.kind not in (*HUMAN_KINDS, api.ParticipantInfo.AGENT):
         return False
     if participant.permission.hidden:
         return False
@@ -204,13 +254,16 @@ def _can_converse(participant: api.ParticipantInfo, dead_agent: str) -> bool:
 
 
 def _find_caller(
-    participants: Sequence[api.ParticipantInfo], status: JobStatus
+    participants: Sequence[api.ParticipantInfo] | None, status: JobStatus
 ) -> api.ParticipantInfo | None:
-    """Return the job's caller, if they are among the participants."""
+    """Return the job's caller, if they are among the participants, or if those are not known."""
+    if participants is None:
+        last_known = api.ParticipantInfo(identity=status.caller, kind=status.caller_kind)
+        return last_known if status.caller else None
     if status.caller:
         return next((each for each in participants if each.identity == status.caller), None)
 
     # The job died before it named its caller. Only a person who is alone is surely waiting for it.
-    if len(participants) == 1 and participants[0].kind in _HUMAN_KINDS:
+    if len(participants) == 1 and participants[0].kind in HUMAN_KINDS:
         return participants[0]
     return None

@@ -11,11 +11,14 @@ A process that has died cannot say whether it left a caller behind, so the job s
 
 Any state becomes "over" when the job is shut down or disconnected from its room. An open job also
 becomes "over" when its entrypoint raises, and first tells the worker to take the caller.
+
+The status also carries the call's ready-made handoffs, and says whether one is at work.
 """
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import replace
 
@@ -25,13 +28,15 @@ from livekit.agents.voice.room_io import RoomIO
 
 from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import EscalationEnded, Incident
-from voice_supervisor._base.tasks import Tasks
+from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._call.escalation import Escalation
+from voice_supervisor._call.handoffs import PortableHandoff, portable_among
 from voice_supervisor._events.hooks import Hooks
 from voice_supervisor._livekit.required import SessionHandle, prepare_for_takeover
 from voice_supervisor._livekit.server import Entrypoint, on_shutdown
 
 from .drain import Drain
+from .packed_handoffs import pack_handoffs
 from .status import JobStatus, StatusChannel
 from .watchdog import Watchdog
 
@@ -58,6 +63,28 @@ async def run_job(
         raise
 
 
+@contextmanager
+def handoff_in_progress(seconds: float) -> Iterator[None]:
+    """Tell the worker that the block starts something which goes on even if this process dies.
+
+    A phone that is ringing is one such thing. After a crash the worker waits for its outcome, so
+    that the caller is not handed off twice. Outside a job of a `SupervisedServer` it does nothing.
+
+    Args:
+        seconds: The longest it can take for the caller to leave the room, or a person to join.
+    """
+    monitor = current_job_monitor.get()
+    if monitor is None:
+        yield
+        return
+
+    monitor.set_handoff_deadline(now() + seconds)
+    try:
+        yield
+    finally:
+        monitor.set_handoff_deadline(None)
+
+
 class JobMonitor:
     """Follows one job's supervised sessions, and reports its status to the worker."""
 
@@ -79,6 +106,11 @@ class JobMonitor:
             self._watchdog = Watchdog(watchdog_seconds)
 
         self._escalations: dict[SessionHandle, Escalation] = {}  # one for each open session
+        self._session_hooks: dict[SessionHandle, Hooks] = {}
+        self._early_hooks: Hooks | None = None  # those of a supervisor that has no session yet
+        self._handoffs: list[PortableHandoff] | None = None  # as they were last packed
+        self._packed_handoffs: list[str] | None = None
+        self._handoff_deadline: float | None = None
         self._is_awaiting_session = True
         self._has_joined_room = False
         self._is_over = False
@@ -87,12 +119,25 @@ class JobMonitor:
         on_shutdown(context, self._mark_over)
         self._report()
 
+    def track_hooks(self, hooks: Hooks) -> None:
+        """Tell the worker of a handoff that has just been added to a supervisor's hooks."""
+        if self._is_awaiting_session:
+            self._early_hooks = hooks
+        self._report()
+
+    def set_handoff_deadline(self, deadline: float | None) -> None:
+        """Tell the worker that a handoff is at work until this time, or with None, that none is."""
+        self._handoff_deadline = deadline
+        self._report()
+
     def track_session(
         self, handle: SessionHandle, escalation: Escalation, hooks: Hooks, tasks: Tasks
     ) -> None:
         """Include a new session in the job's status, and escalate it if a drain runs out."""
         session = handle.session
         self._escalations[handle] = escalation
+        self._session_hooks[handle] = hooks
+        self._early_hooks = None
         self._is_awaiting_session = False
 
         # No event says that a caller has been linked, but one of these two soon follows.
@@ -145,6 +190,7 @@ class JobMonitor:
 
     def _on_session_close(self, handle: SessionHandle) -> None:
         self._escalations.pop(handle, None)
+        self._session_hooks.pop(handle, None)
         self._report()
 
     def _mark_over(self) -> None:
@@ -169,14 +215,30 @@ class JobMonitor:
         else:
             self._watchdog.stop()
 
+    def _update_handoffs(self, sessions: list[SessionHandle]) -> None:
+        """Pack the ready-made handoffs of the caller's supervisors, if they have changed."""
+        all_hooks = [self._session_hooks[handle] for handle in sessions]
+        if self._early_hooks:
+            all_hooks.append(self._early_hooks)
+        if not all_hooks:
+            return
+
+        handoffs = portable_among(hook for hooks in all_hooks for hook in hooks.handoffs)
+        if handoffs != self._handoffs:
+            self._handoffs = handoffs
+            self._packed_handoffs = pack_handoffs(handoffs)
+
     def _current_status(self) -> JobStatus:
         sessions = self._sessions_with_caller()
+        self._update_handoffs(sessions)
         # The last caller is kept even after they leave. Otherwise the worker would take whoever
         # remains in the room for the caller.
         status = replace(
             self._last_sent,
             is_open=not self._is_over and (self._is_awaiting_session or bool(sessions)),
             is_escalating=any(self._escalations[handle].is_under_way for handle in sessions),
+            handoffs=self._packed_handoffs,
+            handoff_deadline=self._handoff_deadline,
         )
 
         for handle in sessions:

@@ -20,15 +20,22 @@ class JobStatus:
     """What the worker needs to know in order to hand off a job's caller."""
 
     is_open: bool = True
-    """The caller would be stranded if the process ended now."""
+    """A caller depends on the job, and would be stranded if its process ended now."""
     is_escalating: bool = False
-    """The call is in the middle of a handoff."""
+    """The call has been taken from the agent: its hooks are running, or it is saying goodbye."""
     caller: str | None = None
     """The caller's participant identity, once it is known."""
     caller_kind: str = "STANDARD"
     """The caller's kind, by name, since LiveKit's server and client number them differently."""
     has_raised: bool = False
     """The entrypoint has raised, so the worker should not wait for the process to exit."""
+    handoffs: list[str] | None = None
+    """The call's ready-made handoffs, packed, or None until the job has made a supervisor."""
+    handoff_deadline: float | None = None
+    """While a ready-made handoff is at work, the time by which its outcome will show in the room.
+
+    It is on the monotonic clock, which all the processes of a machine share.
+    """
 
 
 class StatusChannel:

@@ -1,14 +1,31 @@
 """Ends a job's process when its event loop hangs, and prints where each thread was.
 
-LiveKit takes about a minute to kill a hung job, and the caller hears nothing meanwhile. With the
-`WATCHDOG` setting the process exits sooner, and the worker hands the caller off as for any crash.
+LiveKit takes about a minute to kill a hung job, and the caller hears nothing meanwhile. After the
+`WATCHDOG` setting's time the process exits, and the worker hands the caller off as for any crash.
 """
 
 import asyncio
 import faulthandler
+import sys
 
-_RENEWAL_INTERVAL_SECONDS = 0.25
+from voice_supervisor._config.settings import Settings
+
+# Each renewal starts a thread, so they are few. The timer may fire late by one interval.
+_RENEWALS_PER_TIMEOUT = 20
 _STDERR_DESCRIPTOR = 2
+# The debuggers of VS Code and PyCharm both load this module.
+_DEBUGGER_MODULE = "pydevd"
+
+
+def watchdog_timeout(settings: Settings, *, devmode: bool) -> float | None:
+    """Return the seconds for which a job's event loop may be stuck, or None for no limit.
+
+    A breakpoint looks just like a hang, so in development only a limit that the user set applies.
+    """
+    may_be_debugged = devmode or _DEBUGGER_MODULE in sys.modules
+    if may_be_debugged and "watchdog" not in settings.model_fields_set:
+        return None
+    return settings.watchdog
 
 
 class Watchdog:
@@ -35,8 +52,9 @@ class Watchdog:
 
     def _renew(self) -> None:
         # A hang may begin just before the next renewal, and must still be given the full time-out.
-        seconds = self._timeout_seconds + _RENEWAL_INTERVAL_SECONDS
+        interval = self._timeout_seconds / _RENEWALS_PER_TIMEOUT
+        seconds = self._timeout_seconds + interval
         faulthandler.dump_traceback_later(seconds, exit=True, file=_STDERR_DESCRIPTOR)
 
         loop = asyncio.get_running_loop()
-        self._next_renewal = loop.call_later(_RENEWAL_INTERVAL_SECONDS, self._renew)
+        self._next_renewal = loop.call_later(interval, self._renew)

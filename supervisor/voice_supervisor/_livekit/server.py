@@ -7,7 +7,7 @@ drain times out. If a LiveKit release lacks them, those two features are lost.
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial, wraps
-from typing import Any
+from typing import Any, Protocol
 
 from livekit.agents import AgentServer, JobContext
 from livekit.agents.ipc.job_executor import JobExecutor
@@ -18,19 +18,33 @@ from .probe import Feature
 Entrypoint = Callable[[JobContext], Awaitable[None]]
 
 
+class LaunchWatcher(Protocol):
+    """Follows each job from its assignment until a process has it."""
+
+    async def launch(
+        self, launch_job: Callable[[RunningJobInfo], Awaitable[None]], job: RunningJobInfo
+    ) -> None:
+        """Is called in place of `launch_job`, which finds a process for the job."""
+
+    def on_spare_process_lost(self) -> None:
+        """Is called when a process ends with no job, as one does that fails to warm up."""
+
+
 @contextmanager
 def watching_jobs(
     server: AgentServer,
     run: Callable[[Entrypoint, JobContext], Awaitable[None]],
     on_exit: Callable[[RunningJobInfo, int], None],
+    launches: LaunchWatcher,
 ) -> Iterator[None]:
-    """Wrap the server's entrypoint, and report each job's exit, for one run of the server.
+    """Wrap the server's entrypoint, and report each job's launch and exit, for one run.
 
     Args:
         server: The server that is about to run.
         run: Is called in place of the entrypoint, with that entrypoint and the job's context. It is
             sent to the job's process, so it must be picklable.
         on_exit: Is called in the worker's process, with a job and its process's exit code.
+        launches: Follows the jobs that have no process yet.
     """
     entrypoint = server._entrypoint_fnc if Feature.CRASHES_AND_DRAINS.is_available else None
     if not entrypoint:
@@ -41,9 +55,13 @@ def watching_jobs(
         if job := process.running_job:
             exit_code = getattr(process, "exitcode", None)  # A job on a thread has none.
             on_exit(job, exit_code or 0)
+        else:
+            launches.on_spare_process_lost()
 
     def on_started() -> None:
-        server._proc_pool.on("process_closed", on_closed)
+        pool = server._proc_pool  # Each run has a new one, so nothing here need be undone.
+        pool.on("process_closed", on_closed)
+        vars(pool)["launch_job"] = partial(launches.launch, pool.launch_job)
 
     server._entrypoint_fnc = partial(run, entrypoint)
     server.on("worker_started", on_started)

@@ -6,7 +6,11 @@ group. It is called only when a setting turns one of the ready-made handoffs on.
 an `Incident` in a call, and a `Crash` in the worker.
 
 - `SlowHook` is a base class for a hook that needs longer than the usual timeout.
+- `PortableHandoff` is a base class for one that needs no session, and so also serves a crash.
+- `handoff_in_progress` keeps the worker from starting a second handoff if this process dies.
+- `open_livekit_api` and `current_proxy` reach the network as the worker does.
 - `pretended` says that this is a drill, in which a hook must do nothing.
+- `has_company` and `is_person` tell whether the caller already has a person with them.
 - `ringback` plays a ringing tone to the caller while a person is being reached.
 - `swap_delete_on_close` keeps the room from being deleted when the session closes.
 - `addresses`, `duration` and `switch` parse arguments in the same way as the settings do.
@@ -16,20 +20,29 @@ an `Incident` in a call, and a `Crash` in the worker.
 
 from voice_supervisor._base.log import log
 from voice_supervisor._base.secrets import mask
-from voice_supervisor._call.handoffs import pretended
+from voice_supervisor._call.company import has_company, is_person
+from voice_supervisor._call.handoffs import PortableHandoff, pretended
 from voice_supervisor._config import addresses
 from voice_supervisor._config.values import duration, switch
 from voice_supervisor._events.hooks import SlowHook
+from voice_supervisor._jobs.job_monitor import handoff_in_progress
+from voice_supervisor._livekit.api_client import current_proxy, open_livekit_api
 from voice_supervisor._livekit.required import swap_delete_on_close
 from voice_supervisor._notices.ringback import ringback
 from voice_supervisor_policies.failures import retry_after
 
 __all__ = [
+    "PortableHandoff",
     "SlowHook",
     "addresses",
+    "current_proxy",
     "duration",
+    "handoff_in_progress",
+    "has_company",
+    "is_person",
     "log",
     "mask",
+    "open_livekit_api",
     "pretended",
     "retry_after",
     "ringback",

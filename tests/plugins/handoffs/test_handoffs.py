@@ -10,7 +10,7 @@ from aiohttp import web
 from livekit import rtc
 from livekit.protocol import sip
 
-from support.fake_livekit.outage import BROWSER, PHONE, outage
+from support.fake_livekit.outage import AGENT, BROWSER, PHONE, outage
 from support.fake_livekit.server import FakeLiveKit, after, refusal, reply, transferred
 from support.virtual_time import virtual
 from voice_supervisor import Decision, Settings, SettingsError, Supervisor
@@ -337,3 +337,54 @@ def test_a_bad_setting_is_named_and_not_repeated(env, line):
         Settings()
     assert str(raised.value).startswith(f"VOICE_SUPERVISOR_{line}")
     assert "planted" not in str(raised.value)
+
+
+@virtual
+async def test_a_transfer_rings_through_the_session_so_the_bridge_never_mutes_the_room():
+    async with (
+        FakeLiveKit(**{TRANSFER: after(999, transferred)}) as board,
+        outage(SipTransfer(DESK, ring_timeout=10)) as call,
+    ):
+        await until(lambda: board.log)
+        asked_at = call.caller.now
+    assert not board.transfers[0].play_dialtone
+    assert loudness(call, asked_at, asked_at + 1) > 1000
+    assert call.notices[-1] == "goodbye"
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        (lambda: refusal(501, "unimplemented"), "LiveKit does not transfer calls to this number"),
+        (lambda: refusal(412, "failed_precondition", sip_status_code="486"), "SIP 486"),
+    ],
+)
+@virtual
+async def test_a_number_that_cannot_be_transferred_is_left_to_the_next_hook(answer, cause, caplog):
+    async with (
+        FakeLiveKit(**{TRANSFER: after(0, answer)}) as board,
+        outage(SipTransfer(DESK), dial()) as call,
+    ):
+        pass
+    assert (call.reason, board.methods, causes(caplog)) == ("handed_off", [TRANSFER, DIAL], [cause])
+
+
+@pytest.mark.parametrize("has_caller_left", [True])
+@pytest.mark.parametrize(
+    ("kind", "status", "deletions"),
+    [(PHONE, "active", 0), (BROWSER, "active", 0), (PHONE, "dialing", 1), (AGENT, "active", 1)],
+)
+@virtual
+async def test_a_failed_handoff_deletes_no_room_that_holds_another_person(
+    kind, status, deletions, has_caller_left
+):
+    async with (
+        FakeLiveKit(**{TRANSFER: after(1, failed)}) as board,
+        outage(SipTransfer(DESK)) as call,
+    ):
+        await until(lambda: board.log)
+        other = mock.Mock(identity="other", kind=kind, attributes={"sip.callStatus": status})
+        call.room.remote_participants["other"] = other
+        if has_caller_left:
+            call.room.lose_the_caller()
+    assert len(board.deleted_rooms) == deletions

@@ -3,17 +3,22 @@
 import asyncio
 import json
 import logging
+import os
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
 from livekit import api
 from livekit.protocol import agent, models
 
-from support.fake_livekit import FakeLiveKit
-from support.fake_livekit.server import participant, refusal
+from support.fake_livekit import FakeLiveKit, free_port
+from support.fake_livekit.server import KEY, SECRET, after, participant, refusal, transferred
+from support.fake_livekit.worker import SITE
 from voice_supervisor import Decision, Settings
 from voice_supervisor._jobs.crash_handler import CrashHandler
+from voice_supervisor._jobs.packed_handoffs import pack_handoffs
 from voice_supervisor._jobs.status import JobStatus
+from voice_supervisor_plugins.handoffs import SipDial, SipTransfer, TellClient
 
 IN_A_CALL = JobStatus(caller="caller", caller_kind="SIP")
 RAISED = JobStatus(caller="caller", has_raised=True)
@@ -34,14 +39,24 @@ def die(livekit, caplog):
     """Returns the outcome that was logged, or None if the call was left alone."""
     caplog.set_level(logging.INFO, "voice_supervisor")
 
-    async def die(*hooks, status=IN_A_CALL, exit_code=-9, url="ws://own", hosted=False, **settings):
+    async def die(
+        *hooks,
+        status=IN_A_CALL,
+        exit_code=-9,
+        url="ws://own",
+        hosted=False,
+        worker=None,
+        **settings,
+    ):
         job = SimpleNamespace(
             job=agent.Job(id="job", room=models.Room(name="room"), metadata="tenant"),
             accept_arguments=SimpleNamespace(identity="dead"),
             url=url,  # only ever read
             fake_job=False,
         )
-        crashes = CrashHandler(Settings(**settings), hooks, lambda: [job], is_hosted=hosted)
+        crashes = CrashHandler(
+            Settings(**settings), hooks, lambda: [job], is_hosted=hosted, **(worker or {})
+        )
         if status:
             crashes.on_status("job", status)
         await asyncio.sleep(0.05 if status == RAISED else 0)  # its process outlasts the hooks
@@ -220,3 +235,140 @@ async def test_the_phone_stops_ringing_when_the_caller_hangs_up(die, livekit):
     livekit.answers["CreateSIPParticipant"] = ring
     assert await die(dial_to=NUMBER, dial_trunk_id="ST_abc") == "hung_up"
     assert livekit.got("RemoveParticipant") and not livekit.deleted_rooms
+
+
+def with_handoffs(*handoffs):
+    return replace(IN_A_CALL, handoffs=pack_handoffs(handoffs))
+
+
+def in_mid_handoff(seconds):
+    return replace(IN_A_CALL, handoff_deadline=asyncio.get_running_loop().time() + seconds)
+
+
+def numbers_rung(livekit):
+    return [transfer.transfer_to[-1] for transfer in livekit.transfers]
+
+
+def desk(digit):
+    return SipTransfer(f"+1555555010{digit}")
+
+
+async def test_each_handoff_is_asked_once_wherever_else_it_was_added(die, livekit):
+    livekit.failing_transfers.add("room")
+    await die(desk(1), status=with_handoffs(desk(2), desk(1), desk(0)), transfer_to=NUMBER)
+    assert numbers_rung(livekit) == ["1", "2", "0"]
+
+
+@pytest.mark.parametrize(
+    ("status", "rung"), [(None, ["1"]), (with_handoffs(desk(2)), ["2"]), (with_handoffs(), [])]
+)
+async def test_the_factorys_handoffs_serve_until_a_job_reports_its_own(status, rung, die, livekit):
+    await die(status=status, worker={"factory_handoffs": [desk(1)]})
+    assert numbers_rung(livekit) == rung
+
+
+async def test_a_handoff_that_cannot_be_sent_to_the_worker_costs_no_other(die, livekit, caplog):
+    class Local(SipTransfer):
+        pass
+
+    status = with_handoffs(Local(NUMBER), TellClient({"notes": "x" * 9000}), desk(1))
+    assert await die(status=replace(status, handoffs=["corrupt", *status.handoffs])) == "handed_off"
+    assert (numbers_rung(livekit), caplog.messages.count("handoff_not_portable")) == (["1"], 2)
+
+
+RINGING = participant("desk", "SIP", attributes={"sip.callStatus": "dialing"})
+ANSWERED = participant("desk", "SIP", attributes={"sip.callStatus": "active"})
+
+
+@pytest.mark.parametrize(
+    ("rooms", "outcome", "transfers"),
+    [
+        ([[CALLER], [CALLER], []], "handed_off", 0),
+        ([[CALLER], [CALLER, RINGING], [CALLER, ANSWERED]], "handed_off", 0),
+        ([[CALLER], [CALLER, RINGING], [RINGING]], "hung_up", 0),
+        ([[CALLER], [CALLER, RINGING], [CALLER]], "handed_off", 1),
+    ],
+    ids=["transferred", "dialled in", "hung up", "the dial failed"],
+)
+async def test_a_handoff_that_outlives_its_job_is_waited_for(
+    rooms, outcome, transfers, die, livekit
+):
+    rooms = list(rooms)
+    list_room = livekit.answers["ListParticipants"]
+
+    async def next_state(request):
+        if rooms:
+            livekit.participants["room"] = rooms.pop(0)
+        return await list_room(request)
+
+    livekit.answers["ListParticipants"] = next_state
+    async with asyncio.timeout(60):
+        assert await die(status=in_mid_handoff(600), transfer_to=NUMBER) == outcome
+    assert (rooms, len(livekit.transfers), livekit.deleted_rooms) == ([], transfers, [])
+
+
+async def test_a_handoff_that_outlives_its_job_and_fails_is_followed_by_another(die, livekit):
+    status = in_mid_handoff(0.3)
+    assert await die(status=status, transfer_to=NUMBER) == "handed_off"
+    assert len(livekit.transfers) == 1
+    assert asyncio.get_running_loop().time() > status.handoff_deadline
+
+
+async def test_nobody_is_dialled_for_a_caller_who_has_a_person_already(die, livekit):
+    livekit.participants["room"].append(ANSWERED)
+    assert await die(SipDial(NUMBER, trunk_id="ST_1")) == "left_open"
+    assert set(livekit.methods) == {"ListParticipants"}
+
+
+async def test_a_room_is_not_ended_when_nobody_can_say_who_is_in_it(die, livekit):
+    livekit.answers["ListParticipants"] = after(0, lambda: refusal(500, "internal"))
+    assert (await die(), livekit.deleted_rooms) == ("left_open", [])
+
+
+@pytest.mark.parametrize(("asked", "seconds"), [(10, 32), (40, 40)])
+async def test_the_bridges_tone_lasts_for_as_long_as_its_mute_can(asked, seconds, die, livekit):
+    await die(transfer_to=NUMBER, ring_timeout=asked)
+    (sent,) = livekit.transfers
+    assert (sent.play_dialtone, sent.ringing_timeout.seconds) == (True, seconds)
+
+
+@pytest.mark.parametrize("is_webhook_exempt", [False, True])
+async def test_the_handoffs_go_through_the_workers_proxy(is_webhook_exempt, die, livekit):
+    """The fake server is the proxy, and nothing listens where the requests are addressed."""
+    closed = f"127.0.0.1:{free_port()}"
+    os.environ["LIVEKIT_URL"] = f"ws://{closed}"
+    os.environ["no_proxy"] = "127.0.0.1" if is_webhook_exempt else "elsewhere.test"
+    webhook = {"webhook_url": f"http://{closed}/hook", "webhook_secret": "whsec_" + "A" * 44}
+    assert await die(**webhook, transfer_to=NUMBER, worker={"proxy": livekit.url}) == "handed_off"
+    assert bool(livekit.got("webhook")) != is_webhook_exempt
+
+
+@pytest.fixture
+def still_ringing(livekit):
+    """The bridge refuses to transfer until a moment after the room has had an audio track."""
+
+    async def transfer(request):
+        is_answered = livekit.got("PublishTrack") and len(livekit.transfers) > 2
+        return transferred() if is_answered else refusal(412, "failed_precondition")
+
+    livekit.answers["TransferSIPParticipant"] = transfer
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("still_ringing")
+async def test_a_call_that_is_still_ringing_is_answered_and_transferred(die, livekit):
+    os.environ["PYTHONPATH"] = os.pathsep.join([*SITE, os.getenv("PYTHONPATH", "")])
+    assert await die(status=None, transfer_to=NUMBER) == "handed_off"
+    transfer = "TransferSIPParticipant"
+    steps = [method for method in livekit.methods if method != "ListParticipants"]
+    assert steps == [transfer, "PublishTrack", transfer, transfer, "Leave"]
+    claims = api.TokenVerifier(KEY, SECRET).verify(livekit.got("PublishTrack")[0]["token"])
+    assert (claims.video.room, claims.video.can_subscribe) == ("room", False)
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("still_ringing")
+async def test_a_ringing_call_that_cannot_be_answered_goes_to_the_next_handoff(die, livekit):
+    """The stand-in has real WebRTC here, which the fake server does not."""
+    assert await die(transfer_to=NUMBER, dial_to=NUMBER, dial_trunk_id="ST_1") == "handed_off"
+    assert (len(livekit.transfers), len(livekit.got("CreateSIPParticipant"))) == (1, 1)

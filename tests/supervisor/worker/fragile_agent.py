@@ -13,10 +13,30 @@ from livekit.agents import Agent, JobExecutorType, room_io
 from support.fake_livekit import room
 from voice_supervisor import Decision, Supervisor
 from voice_supervisor.worker import SupervisedServer
+from voice_supervisor_plugins.handoffs import SipTransfer
 
 LEFT_IN_THE_ROOM = ("lingers", "lingers with two sessions", "sets up logging", "leaves", "removed")
 log = logging.getLogger("fragile")
-server = SupervisedServer(job_executor_type=JobExecutorType(os.getenv("EXECUTOR", "process")))
+
+
+def make_supervisor():
+    supervisor = Supervisor.from_env()
+    supervisor.on_handoff(SipTransfer("+15555550101"))
+    return supervisor
+
+
+def warm_up(process):
+    if os.environ["WARM_UP"] == "dies":
+        os._exit(1)
+    time.sleep(600)
+
+
+options = {}
+if os.getenv("WARM_UP"):
+    options = {"supervisor": make_supervisor, "setup_fnc": warm_up}
+server = SupervisedServer(
+    job_executor_type=JobExecutorType(os.getenv("EXECUTOR", "process")), **options
+)
 if os.getenv("EXECUTOR") == "thread":  # its one call is in the worker's own process
     room.install()
 
@@ -58,6 +78,8 @@ async def answer(ctx):
 
     if story != "no hooks":
         supervisor.on_handoff(note_the_incident)
+    if story.startswith("own desk"):
+        supervisor.on_handoff(SipTransfer("+15555550102"))
 
     @supervisor.on_close
     def end_the_job(summary):

@@ -198,3 +198,41 @@ async def test_a_call_that_ends_within_the_drain_is_not_disturbed(start, livekit
         assert await worker.stop() == 0
         await worker.logged("call_summary", reason="participant_disconnected", escalations=0)
         call.cancel()
+
+
+@pytest.mark.parametrize("warm_up", ["dies", "hangs"])
+async def test_the_factorys_handoff_takes_a_call_that_gets_no_process(warm_up, start, livekit):
+    async with start(WARM_UP=warm_up, VOICE_SUPERVISOR_TRANSFER_TO="") as worker:
+        call = asyncio.create_task(livekit.call("lobby"))
+        await worker.logged("crash_ended", room="lobby", outcome="handed_off", exit_code=1)
+        call.cancel()
+    assert [transfer.transfer_to for transfer in livekit.transfers] == ["tel:+15555550101"]
+
+
+async def test_a_handoff_that_the_entrypoint_adds_serves_its_own_calls_crash(start, livekit):
+    async with start(VOICE_SUPERVISOR_TRANSFER_TO="") as worker:
+        for room in ("own desk", "no desk"):
+            call, pid = await greeted(worker, livekit, room)
+            os.kill(pid, signal.SIGKILL)
+            await worker.during(call)
+        assert await worker.stop() == 0
+    assert transferred(livekit) == ["own desk"]
+    assert livekit.deleted_rooms == ["no desk"]
+
+
+async def test_a_job_that_dies_in_mid_transfer_is_not_transferred_again(
+    start, livekit, groq, openai
+):
+    for vendor in (groq, openai):
+        vendor.set_faults("llm", Fault("401"))
+    livekit.picks_up.clear()
+    async with start(VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS="0") as worker:
+        call, pid = await greeted(worker, livekit, "room", says=[TURNS[0].question])
+        await worker.during(livekit.ringing.wait())
+        os.kill(pid, signal.SIGKILL)
+        await worker.during(call)
+        while len(livekit.got("ListParticipants")) < 3:
+            await asyncio.sleep(0.05)
+        livekit.participants["room"].clear()  # the bridge has finished the transfer
+        await worker.logged("crash_ended", room="room", outcome="handed_off")
+    assert (transferred(livekit), livekit.deleted_rooms) == (["room"], [])

@@ -21,6 +21,7 @@ _REQUESTS = {
     "CreateSIPParticipant": api.CreateSIPParticipantRequest,
     "RemoveParticipant": api.RoomParticipantIdentity,
     "UpdateParticipant": api.UpdateParticipantRequest,
+    "ListSIPOutboundTrunk": api.ListSIPOutboundTrunkRequest,
     "DeleteRoom": api.DeleteRoomRequest,
     "ListRooms": api.ListRoomsRequest,
     "ListParticipants": api.ListParticipantsRequest,
@@ -64,6 +65,7 @@ class FakeLiveKit:
         self.answers = {
             "TransferSIPParticipant": self._transfer,
             "ListParticipants": self._list,
+            "ListPhoneNumbers": after(0, lambda: refusal(404, "bad_route")),  # only Cloud has it
             **answers,
         }
         self.log = []
@@ -178,6 +180,8 @@ class FakeLiveKit:
         if not _is_authentic(request):
             return refusal(401, "unauthenticated")
         method = request.match_info["method"]
+        if request.content_type == "application/json":
+            return await self._answer(method, await request.json())
         return await self._answer(method, _REQUESTS[method].FromString(await request.read()))
 
     async def _hook(self, request):

@@ -19,6 +19,8 @@ LIVEKIT_START = (sys.executable, "-m", "livekit.agents", "start")
 KEYS = {"GROQ_API_KEY": "planted-groq-key", "OPENAI_API_KEY": "planted-openai-key"}
 
 _HERE = Path(__file__).parent
+SITE = [str(_HERE / "site"), str(_HERE.parents[1])]
+"""On a process's path, these folders replace its WebRTC."""
 _PATIENCE = 120  # for a loaded machine; no passing test waits this long
 
 
@@ -80,7 +82,7 @@ async def run_worker(*command, cwd, env, fake_room=True):
     """Start a worker that sees only `env` and the `.env` in `cwd`."""
     log = cwd / "worker.log"
     temp = tempfile.TemporaryDirectory()  # not in `cwd`, whose path is too long for a socket's
-    site = [str(_HERE / "site"), str(_HERE.parents[1])] if fake_room else []
+    site = SITE if fake_room else []
     # The worker must import the same checkout as the tests, which may not be the installed one.
     inherited = [path for path in os.getenv("PYTHONPATH", "").split(os.pathsep) if path]
     with log.open("wb") as output:

@@ -6,3 +6,9 @@ if any("multiprocessing.forkserver" in word or "spawn_main" in word for word in 
     from support.fake_livekit import room
 
     room.install()
+elif sys.orig_argv[-1].endswith("_stand_in.py"):
+    import runpy
+    from pathlib import Path
+
+    # By its path, since importing the package would make this small process slow to start.
+    runpy.run_path(str(Path(__file__).parents[1] / "stand_in.py"))["install"]()

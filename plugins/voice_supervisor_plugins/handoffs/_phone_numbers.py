@@ -1,0 +1,34 @@
+"""Lists the phone numbers that a project has bought from LiveKit, which may refuse transfers.
+
+LiveKit's Python client does not cover this service, so the request is made here, in Twirp's JSON.
+"""
+
+import os
+import re
+
+import aiohttp
+from livekit import api
+
+from voice_supervisor.plugin_api.handoff import current_proxy
+
+_PATH = "/twirp/livekit.PhoneNumberService/ListPhoneNumbers"
+_RELEASED = "PHONE_NUMBER_STATUS_RELEASED"
+
+
+async def count_livekit_numbers(livekit: api.LiveKitAPI) -> int:
+    """Return how many the project has. Raises if the server has no such service, as only Cloud has.
+
+    Only the first page is read, so the count stops at 50.
+    """
+    token = api.AccessToken(livekit.sip.api_key, livekit.sip.api_secret)
+    headers = {
+        "Authorization": f"Bearer {token.with_sip_grants(api.SIPGrants(admin=True)).to_jwt()}"
+    }
+    url = re.sub("^ws", "http", os.environ["LIVEKIT_URL"]).rstrip("/") + _PATH
+
+    async with (
+        aiohttp.ClientSession(proxy=current_proxy(), raise_for_status=True) as http,
+        http.post(url, json={}, headers=headers) as response,
+    ):
+        listed = await response.json()
+    return len([each for each in listed.get("items", []) if each.get("status") != _RELEASED])
