@@ -6,13 +6,16 @@ import socket
 from datetime import date, timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from aiohttp import web
+from livekit import api
 
 from support import redis_server
 from support.doctor import doctor, hearing_tones  # noqa: F401
 from support.fake_livekit import FakeLiveKit, free_port
+from support.fake_livekit.server import after, reply
 from voice_supervisor._base.fault_kinds import Rejection
 from voice_supervisor._providers import building as _vendors
 from voice_supervisor.testing import FakeSTT, FakeTTS, Fault
@@ -46,8 +49,8 @@ async def world(tmp_path):
         os.environ[f"{P}HEALTH_URL"] = f"sqlite:///{tmp_path}/health.db"
         # A loaded machine is no slow provider.
         os.environ |= {f"{P}TURN_DEADLINE": "60s", f"{P}HEDGE_AFTER": "30s"}
-        async with FakeLiveKit():
-            yield SimpleNamespace(groq=groq, openai=openai)
+        async with FakeLiveKit() as livekit:
+            yield SimpleNamespace(groq=groq, openai=openai, livekit=livekit)
 
 
 @pytest.fixture
@@ -181,3 +184,47 @@ async def test_a_redis_cluster_fails_and_a_standalone_redis_passes(kind, world):
 def test_retirements(model, announced, today, warning):
     found = retirement_warning("openai", model, announced, today)
     assert warning in found if warning else found is None
+
+
+@pytest.mark.parametrize(
+    ("statuses", "trunk_id", "warnings"),
+    [
+        (None, "ST_1", []),
+        (["RELEASED"], "ST_1", []),
+        (
+            ["ACTIVE"],
+            "ST_2",
+            ["SipTransfer calls to a number bought", "SipDial this project has no"],
+        ),
+    ],
+    ids=["a self-hosted server", "a number that was given up", "both would fail"],
+)
+async def test_a_handoff_that_livekit_shows_would_fail(statuses, trunk_id, warnings, world):
+    answers = world.livekit.answers
+    trunks = api.ListSIPOutboundTrunkResponse(items=[{"sip_trunk_id": trunk_id}])
+    answers["ListSIPOutboundTrunk"] = after(0, lambda: reply(trunks))
+    if statuses:
+        numbers = {"items": [{"status": f"PHONE_NUMBER_STATUS_{each}"} for each in statuses]}
+        answers["ListPhoneNumbers"] = after(0, lambda: web.json_response(numbers))
+    os.environ |= {f"{P}{name}_TO": "+15555550100" for name in ("TRANSFER", "DIAL")}
+    os.environ[f"{P}DIAL_TRUNK_ID"] = "ST_1"
+    status, output = await run()
+    assert (status, output.count("warn Sip")) == (0, len(warnings))
+    assert all(f"warn {warning}" in output for warning in warnings)
+    assert set(world.livekit.methods) == {"ListRooms", "ListPhoneNumbers", "ListSIPOutboundTrunk"}
+
+
+async def test_livekit_is_reached_through_the_workers_proxy(closed_port):
+    async with FakeLiveKit() as proxy:
+        os.environ |= {f"{P}{modality}_PROVIDERS": "none" for modality in ("STT", "LLM", "TTS")}
+        os.environ |= {"LIVEKIT_URL": f"ws://127.0.0.1:{closed_port}", "HTTPS_PROXY": proxy.url}
+        os.environ[f"{P}HEALTH_URL"] = "memory://"
+        _, output = await run()
+    assert "accepted the key and secret" in output
+
+
+async def test_the_health_store_that_is_shown_is_the_one_that_a_worker_would_use(world, tmp_path):
+    del os.environ[f"{P}HEALTH_URL"]
+    with mock.patch("voice_supervisor._health.store.private_folder", lambda: tmp_path):
+        _, output = await run()
+    assert "\n HEALTH_URL sqlite:///" in output

@@ -8,21 +8,24 @@ import asyncio
 import logging
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
+from voice_supervisor._call.handoffs import PortableHandoff, configured_handoffs, portable_among
 from voice_supervisor._config.settings import SettingsError
+from voice_supervisor._livekit.api_client import proxy_for, worker_proxy
 from voice_supervisor._notices.clips import NoticeClips
 from voice_supervisor._preflight import Preflight, open_preflight
 from voice_supervisor._providers.configured_chains import ConfiguredChains
 from voice_supervisor._start_up import check_settings
+from voice_supervisor.worker import SupervisedServer
 from voice_supervisor_tools.agent_file import DECLARE_CHAINS, AgentFile, inspect_agent_file
 
 from .chains import check_chains
 from .findings import Finding, fatal
-from .services import check_health_store, check_livekit
+from .services import check_handoffs, check_health_store, check_livekit
 
 
 @dataclass(frozen=True)
@@ -53,11 +56,15 @@ def examine(file: Path | None, *, timeout: float, today: date) -> Examination:
 async def _examine(
     file: Path | None, agent: AgentFile | None, timeout: float, today: date
 ) -> Examination:
+    server = agent.server if agent and isinstance(agent.server, SupervisedServer) else None
+    worker_proxy.set(server._proxy if server else proxy_for({}))
+
     async with open_preflight(agent.factory if agent else None) as preflight:
-        chains, store, livekit = await asyncio.gather(
+        chains, store, livekit, handoffs = await asyncio.gather(
             check_chains(preflight, timeout=timeout, today=today),
             check_health_store(preflight.settings, timeout),
             check_livekit(timeout),
+            check_handoffs(_known_handoffs(preflight, server), timeout),
         )
 
     findings = [
@@ -65,10 +72,21 @@ async def _examine(
         *chains,
         *store,
         *livekit,
+        *handoffs,
         *_check_notices(preflight),
         *_check_settings(preflight),
     ]
     return Examination(preflight.configured, findings)
+
+
+def _known_handoffs(preflight: Preflight, server: SupervisedServer | None) -> list[PortableHandoff]:
+    """Return the ready-made handoffs that can be found without a call."""
+    hooks: list[object] = [*preflight.handoffs]
+    if server:
+        hooks.extend(server._crash_hooks)
+    with suppress(SettingsError):  # `_check_settings` reports it.
+        hooks.extend(configured_handoffs(preflight.settings))
+    return portable_among(hooks)
 
 
 def _describe_source(

@@ -18,7 +18,7 @@ class Finding:
     """What was checked, such as `LLM groq/model` or `Health store`."""
     text: str
     stops_calls: bool = False
-    """No call could work. This is false for a failed provider whose chain has one that works."""
+    """Whether this failure prevents every call. A failed provider with a working backup doesn't."""
 
 
 def provider_finding(candidate: "Candidate", level: Level, text: str) -> Finding:

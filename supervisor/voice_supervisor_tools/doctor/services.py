@@ -1,6 +1,8 @@
-"""`doctor`'s checks of the two services that are not providers: the health store and LiveKit."""
+"""`doctor`'s checks of what is not a provider: the health store, LiveKit and the handoffs."""
 
 import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
 from http import HTTPStatus
 
 import aiohttp
@@ -8,6 +10,7 @@ from google.protobuf.message import DecodeError
 from livekit import api
 
 from voice_supervisor._base import secrets, urls
+from voice_supervisor._call.handoffs import PortableHandoff
 from voice_supervisor._config.environment import lookup
 from voice_supervisor._config.settings import Settings
 from voice_supervisor._health.store import (
@@ -16,6 +19,7 @@ from voice_supervisor._health.store import (
     check_store,
     default_worker_url,
 )
+from voice_supervisor._livekit.api_client import open_livekit_api
 
 from .findings import Finding, fatal
 
@@ -63,13 +67,28 @@ async def check_livekit(timeout: float) -> list[Finding]:
     return [Finding("ok", _LIVEKIT, f"{masked_url} accepted the key and secret")]
 
 
+async def check_handoffs(handoffs: Sequence[PortableHandoff], timeout: float) -> list[Finding]:
+    """Warn of each ready-made handoff that LiveKit's API shows may fail. No phone is rung."""
+
+    async def check(handoff: PortableHandoff) -> list[Finding]:
+        # Not every server has every service, and `check_livekit` reports one that is out of reach.
+        with suppress(Exception):
+            async with asyncio.timeout(timeout), open_livekit_api(failover=False) as livekit:
+                problems = await handoff.find_problems(livekit)
+            return [Finding("warn", type(handoff).__name__, problem) for problem in problems]
+        return []
+
+    results = await asyncio.gather(*map(check, handoffs))
+    return list(dict.fromkeys(finding for findings in results for finding in findings))
+
+
 async def _try_livekit(url: str, key: str, secret: str, timeout: float) -> str | None:
     """Make a request that needs the credentials and changes nothing. Return what went wrong."""
     try:
         async with (
             asyncio.timeout(timeout),
-            api.LiveKitAPI(
-                url, key, secret, timeout=aiohttp.ClientTimeout(total=None), failover=False
+            open_livekit_api(
+                url=url, api_key=key, api_secret=secret, timeout=None, failover=False
             ) as livekit,
         ):
             await livekit.room.list_rooms(api.ListRoomsRequest(names=["voice-supervisor-doctor"]))
