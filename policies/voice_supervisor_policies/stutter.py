@@ -1,11 +1,11 @@
-"""Decides whether a TTS voice stutters, which means that it makes audio slower than it plays.
+"""Decides whether a voice stutters, which means that it makes audio slower than it plays.
 
 A *gap* is a moment in mid-sentence when the caller has run out of audio. One gap proves nothing,
 and a voice that catches up afterwards was only delayed on the way. A stutter is several gaps from
 a voice that keeps falling further behind.
 
 One short request seldom shows that, so the measurements of consecutive requests are added up. A
-request that keeps pace resets the total. The supervised TTS benches a voice that stutters.
+request that keeps pace resets the total. A TTS or realtime model that stutters is benched.
 """
 
 from dataclasses import dataclass

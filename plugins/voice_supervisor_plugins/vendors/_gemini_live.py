@@ -6,6 +6,7 @@ and `diagnose` works out from those what went wrong.
 
 import math
 import os
+from collections.abc import Callable
 from typing import Any
 
 from voice_supervisor.plugin_api.vendor import Failure, Kind, causes, classify
@@ -57,6 +58,24 @@ def turn_wait(plugin: Any) -> float:
     detection = getattr(options.realtime_input_config, "automatic_activity_detection", None)
     silence_ms = getattr(detection, "silence_duration_ms", None) or 0
     return max(silence_ms / 1000, _MIN_TURN_WAIT_SECONDS)
+
+
+def watch_endings(session: Any, on_early_end: Callable[[Kind], None]) -> None:
+    """Report each turn that the server completes without having finished or interrupted it."""
+    handle_content = session._handle_server_content
+    is_accounted_for = False
+
+    def watch(content: Any) -> None:
+        nonlocal is_accounted_for
+        if content.generation_complete or content.interrupted:
+            is_accounted_for = True
+        if content.turn_complete:
+            if not is_accounted_for:
+                on_early_end(Kind.CUT)
+            is_accounted_for = False
+        handle_content(content)
+
+    session._handle_server_content = watch
 
 
 def diagnose(error: Exception) -> tuple[Failure, str] | None:

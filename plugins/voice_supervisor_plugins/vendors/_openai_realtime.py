@@ -13,7 +13,7 @@ import openai
 from livekit.agents import inference, llm
 from openai.types.realtime import AudioTranscription
 
-from voice_supervisor.plugin_api.vendor import MisnamedProvider, is_a
+from voice_supervisor.plugin_api.vendor import Kind, MisnamedProvider, is_a
 
 from ._languages import without_region
 from ._signatures import with_signature_of
@@ -64,6 +64,21 @@ def take_over_reconnects(session: Any) -> float:
     options.max_session_duration = None
     options.conn_options = replace(options.conn_options, max_retry=0)
     return float(min(planned_seconds or _MAX_SESSION_SECONDS, _MAX_SESSION_SECONDS))
+
+
+def watch_endings(session: Any, on_early_end: Callable[[Kind], None]) -> None:
+    """Report each response that a content filter stopped, which the plugin only logs.
+
+    One that reached `max_output_tokens` is not reported, since that limit is the application's.
+    """
+    handle_ending = session._handle_response_done_but_not_complete
+
+    def watch(event: Any) -> None:
+        if getattr(event.response.status_details, "reason", None) == "content_filter":
+            on_early_end(Kind.FILTERED)
+        handle_ending(event)
+
+    session._handle_response_done_but_not_complete = watch
 
 
 def turn_wait(plugin: Any) -> float:

@@ -49,7 +49,8 @@ class Google(Vendor):
         "livekit.plugins.google.llm.LLMStream": "_client _parse_part",
         "livekit.plugins.google.realtime.RealtimeModel": "_opts",
         "livekit.plugins.google.realtime.realtime_api.RealtimeSession": (
-            "_handle_go_away _session_error _session_resumption_handle _session_should_close"
+            "_handle_go_away _handle_server_content _session_error _session_resumption_handle "
+            "_session_should_close"
         ),
         "livekit.plugins.google.stt.STT": (
             "_config _credentials _credentials_file _credentials_info _location"
@@ -106,6 +107,9 @@ class Google(Vendor):
         # even in the middle of a turn.
         session._handle_go_away = lambda _: renew_soon()
         return gemini_live.RENEW_AFTER_SECONDS
+
+    def watch_endings(self, session: Any, on_early_end: Callable[[Kind], None]) -> None:
+        gemini_live.watch_endings(session, on_early_end)
 
     def start_afresh(self, session: Any) -> None:
         session._session_resumption_handle = None  # With a handle, the plugin sends no history.

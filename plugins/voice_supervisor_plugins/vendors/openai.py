@@ -55,7 +55,9 @@ class OpenAICompatible(Vendor):
         "livekit.plugins.openai.STT": "_client",
         "livekit.plugins.openai.TTS": "_client",
         "livekit.plugins.openai.realtime.RealtimeModel": "_opts",
-        "livekit.plugins.openai.realtime.RealtimeSession": "_opts",
+        "livekit.plugins.openai.realtime.RealtimeSession": (
+            "_handle_response_done_but_not_complete _opts"
+        ),
         f"{RESPONSES_MODULE}.LLM": "_client _prev_resp_id _ws",
         f"{RESPONSES_MODULE}.LLMStream": "_parse_ws_event _process_event",
         f"{RESPONSES_MODULE}._ResponsesWebsocket": "_api_key _base_url",
@@ -103,6 +105,10 @@ class OpenAICompatible(Vendor):
         if realtime.is_realtime_model(session.realtime_model):
             return realtime.take_over_reconnects(session)
         return super().prepare_session(session, renew_soon)
+
+    def watch_endings(self, session: Any, on_early_end: Callable[[Kind], None]) -> None:
+        if realtime.is_realtime_model(session.realtime_model):
+            realtime.watch_endings(session, on_early_end)
 
     def reports_speech(self, plugin: Any) -> bool:
         return realtime.is_realtime_model(plugin)

@@ -51,7 +51,7 @@ _LEAST_VOICE_SECONDS = 0.1
 _NOTICED_WITHIN_SECONDS = 1.5
 # After an empty reply, a promised transcript is awaited this long before the silence is doubted.
 _TRANSCRIPT_GRACE_SECONDS = 1.0
-# A settled turn whose transcript has not come by then is forgotten, which frees its audio.
+# A settled turn whose transcript has not come by then is forgotten.
 _TRANSCRIPT_TIMEOUT_SECONDS = 10.0
 
 
@@ -72,7 +72,9 @@ class UserTurn:
     ended_at: float
     """When the turn was ended, on the clock."""
     awaits_transcript: bool
-    """The model has said that a transcript will follow. Transcripts come in order."""
+    """The model has said that a transcript will follow. Those that come do so in order."""
+    item_id: str | None = None
+    """The id of the turn's item in the model's conversation, if the model has given one."""
     is_transcribed: bool = False
     """Its transcript has come, and holds words."""
     is_wordless: bool = False
@@ -212,6 +214,18 @@ class TurnLedger:
         missing = [turn for turn in self._turns if not (turn.has_transcript or turn in replayed)]
         return [turn for turn in missing if self.voiced_spans(turn.start, turn.end)]
 
+    def turns_with_lost_transcripts(self, now: float) -> list[UserTurn]:
+        """Return the turns that `prune` is about to forget, whose promised words never came."""
+        if self.model_state is not ModelTurnState.QUIET:
+            return []
+        return [t for t in self._turns if t.awaits_transcript and t.item_id and _is_over(t, now)]
+
+    def seconds_until_transcript_is_lost(self, now: float) -> float:
+        """Return the seconds until the next promised transcript is given up, or infinity."""
+        promised = (turn for turn in self._turns if turn.awaits_transcript)
+        due_in = (turn.ended_at + _TRANSCRIPT_TIMEOUT_SECONDS - now for turn in promised)
+        return min((seconds for seconds in due_in if seconds >= 0), default=math.inf)
+
     # When to doubt the model
 
     @property
@@ -312,7 +326,7 @@ class TurnLedger:
         self.reply_due_since = now
         self._was_reply_empty = False
 
-    def record_speech_item(self) -> None:
+    def record_speech_item(self, item_id: str) -> None:
         """Record that the model gave the last turn an item, and so a transcript, of its own.
 
         Models that add no such item may give one transcript for several turns.
@@ -320,11 +334,16 @@ class TurnLedger:
         if self._turns:
             last = self._turns[-1]
             last.awaits_transcript = not last.has_transcript
+            last.item_id = last.item_id or item_id
 
-    def record_transcript(self, position: float, now: float, *, has_words: bool) -> list[UserTurn]:
+    def record_transcript(
+        self, position: float, now: float, *, has_words: bool, item_id: str | None = None
+    ) -> list[UserTurn]:
         """Record a final transcript, and return the turns that it covers."""
         promised = [turn for turn in self._turns if turn.awaits_transcript]
-        turns = promised[:1] or [turn for turn in self._turns if not turn.has_transcript]
+        # An earlier turn's transcription may have failed, which no event reports.
+        named = [turn for turn in promised if item_id and turn.item_id == item_id]
+        turns = named or promised[:1] or [turn for turn in self._turns if not turn.has_transcript]
         if self.takes_turns and not turns:
             end = position - _SHORTEST_PAUSE_SECONDS
             turns = [self._end_turn(end, now, awaits_transcript=False)]
@@ -386,6 +405,7 @@ class TurnLedger:
         self.model_state = ModelTurnState.QUIET
         for turn in self._turns:
             turn.awaits_transcript = False
+            turn.item_id = None
 
     def reopen_unheard_turns(self, now: float) -> None:
         """Owe the unacknowledged turns a reply again, since a deaf model's reply was no answer."""

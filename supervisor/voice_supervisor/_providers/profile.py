@@ -313,6 +313,15 @@ class Vendor:
         """
         return math.inf
 
+    def watch_endings(self, session: Any, on_early_end: Callable[[Kind], None]) -> None:
+        """Report the replies that the server ends early, where the plugin passes them off as whole.
+
+        Args:
+            session: The session that has just been opened.
+            on_early_end: Call this as such a reply ends, before the event loop's next step. Give it
+                `Kind.FILTERED` if a content filter stopped the reply, or else `Kind.CUT`.
+        """
+
     def start_afresh(self, session: Any) -> None:
         """Keep a session from resuming an older conversation that the model's options name.
 

@@ -92,6 +92,19 @@ class ContextSync:
                 calls.clear()
         return calls
 
+    def steps_since_last_word(self) -> list[object]:
+        """Return a value for each tool call and its result since either side last spoke."""
+        calls: dict[str, llm.FunctionCall] = {}
+        steps: list[object] = []
+        for item in self.history():
+            if item.type == "message":
+                steps.clear()
+            elif item.type == "function_call":
+                calls[item.call_id] = item
+            elif item.type == "function_call_output" and item.call_id in calls:
+                steps.append((_signature(calls[item.call_id]), item.output))
+        return steps
+
     def running_call_ids(self) -> set[str]:
         """Return the ids of the tool calls that have been made, and have no result yet."""
         history = self.history()

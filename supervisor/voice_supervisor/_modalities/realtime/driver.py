@@ -22,6 +22,7 @@ from voice_supervisor._failover.context import ModalityContext
 from voice_supervisor._providers.diagnosis import Diagnosis, diagnose
 from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.realtime.driver_state import DriverEvent, DriverStateMachine
+from voice_supervisor_policies.realtime.tool_loop import is_tool_loop
 
 from .connection_slot import ConnectionSlot
 from .context_sync import ContextSync
@@ -30,6 +31,7 @@ from .model_connection import ConnectionFactory, EventListener, ModelConnection,
 from .model_selector import ModelSelector
 from .operation_runner import OperationRunner
 from .outage_tracker import OutageTracker
+from .output_checker import OutputChecker
 from .parts import DriverParts
 from .reconnector import OUTAGE_POLL_SECONDS, Reconnector
 from .reply_tracker import ReplyTracker
@@ -102,8 +104,16 @@ class RealtimeDriver:
 
         recorder = InputRecorder(context, tasks, self._on_speech_boundary)
         user_turns = UserTurnTracker(recorder, phrase, self._emit, takes_turns=takes_turns)
+        checker = OutputChecker(context, selector)
         replies = ReplyTracker(
-            context.handle, user_turns, selector, phrase, tasks, self._emit, self.schedule_check
+            context.handle,
+            user_turns,
+            selector,
+            checker,
+            phrase,
+            tasks,
+            self._emit,
+            self.schedule_check,
         )
         user_turns.is_replying = lambda: bool(replies.wanted)
 
@@ -163,6 +173,15 @@ class RealtimeDriver:
         if not (is_kept_for_hooks or self._is_leaving_a_question):
             self.user_turns.on_interrupt()
         self.on_request()
+
+    def stop_any_tool_loop(self) -> None:
+        """Replace a model that is about to answer a result which it has had too many times."""
+        connection = self.slot.serving
+        if connection is None or Kind.LOOP in self._context.settings.checks_off:
+            return
+        max_tool_steps = self._context.handle.session.options.max_tool_steps
+        if is_tool_loop(self.context_sync.steps_since_last_word(), max_tool_steps):
+            connection.report_defect(Diagnosis.without_error(Kind.LOOP, "repeats a tool call"))
 
     def on_clear(self) -> None:
         if not self._is_leaving_a_question:
@@ -228,6 +247,8 @@ class RealtimeDriver:
                     self._emit(name, event)
             case "error":
                 self._on_error(connection, event)
+            case "defect":
+                self._reconnector.fail_over(connection, event)
             case "session_reconnected" if replies.is_reply_owed or user_turns.is_speaking:
                 # The plugin's own reconnect has lost the turn that was under way.
                 diagnosis = Diagnosis.without_error(Kind.CONNECTION, "reconnected in a turn")
@@ -241,7 +262,7 @@ class RealtimeDriver:
     def _on_item_added(self, connection: ModelConnection, item: llm.ChatItem) -> None:
         connection.announced_ids.add(item.id)
         if is_speech_item(item) and connection.gives_transcripts:
-            self.user_turns.ledger.record_speech_item()
+            self.user_turns.ledger.record_speech_item(item.id)
         elif item.type == "function_call":
             self.replies.expect_call()
 
@@ -301,7 +322,7 @@ class RealtimeDriver:
             connection = self.slot.serving
             if connection is None:
                 self.user_turns.announce_unheard_speech()
-            self._prune()
+            recheck_in = min(recheck_in, self._prune())
 
             status = StallStatus.FINE
             if connection and not self._state.is_checking_silence:
@@ -317,13 +338,17 @@ class RealtimeDriver:
             if connection:
                 self._act_on(status, connection)
 
-    def _prune(self) -> None:
-        """Forget what is over, and stop hedging a reply that nobody wants any more."""
+    def _prune(self) -> float:
+        """Forget what is over, and stop hedging a reply that nobody wants any more.
+
+        Returns the seconds until this must be done again, to keep an untranscribed turn's speech.
+        """
         self.user_turns.prune()
         self.replies.prune()
         late_reply = self._parts.operations.late_reply
         if late_reply and not late_reply.is_wanted:
             self._parts.operations.cancel_second_opinion()
+        return self.user_turns.ledger.seconds_until_transcript_is_lost(now())
 
     def _check_deferred(self, connection: ModelConnection) -> float:
         """Ask for any deferred reply if all is quiet. Returns the seconds until the next look."""

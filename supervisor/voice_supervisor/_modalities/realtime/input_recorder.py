@@ -48,9 +48,14 @@ class InputRecorder:
         """The position of the end of the audio so far."""
         return self._audio.replay_buffer.end
 
+    @property
+    def capacity(self) -> float:
+        """The seconds of audio that the buffer holds."""
+        return self._audio.replay_buffer.capacity
+
     def has_lost(self, position: float) -> bool:
         """Whether the audio at this position is too old to be in the buffer."""
-        return position < self.position - self._audio.replay_buffer.capacity
+        return position < self.position - self.capacity
 
     def is_muted(self) -> bool:
         return now() > self._pushed_at + _MUTED_AFTER_SECONDS

@@ -17,6 +17,8 @@ from voice_supervisor._base.log import log_and_suppress, log_internal_error
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor._providers.diagnosis import Diagnosis
+from voice_supervisor_policies.failures import Kind
 from voice_supervisor_policies.realtime.connection_state import (
     CONNECTION_TRANSITIONS,
     ConnectionEvent,
@@ -46,11 +48,12 @@ def is_speech_item(item: llm.ChatItem) -> bool:
 
 
 class ModelConnection:
-    """Wraps one session of a model's plugin, so that it fails in only one way.
+    """Wraps one session of a model's plugin, so that its failures all come as events.
 
     Whatever goes wrong, be it an error event or an exception from a method, reaches `listener` as
-    an `error` event. Once the connection is closed, nothing more is sent to the model, and only
-    its metrics are passed on. `ConnectionState` describes the life cycle.
+    an `error` event. A fault in its output, which only we can see, is a `defect` event. Once the
+    connection is closed, nothing more is sent to the model, and only its metrics are passed on.
+    `ConnectionState` describes the life cycle.
     """
 
     def __init__(
@@ -71,6 +74,8 @@ class ModelConnection:
         """The ids of the items of history that it was sent."""
         self.announced_ids: set[str] = set()
         """The ids of the items that it reported, for which the agent's history may hold a place."""
+        self.early_end: Kind | None = None
+        """Why the server ended its latest reply early, if the profile has seen that it did."""
         self._on_metrics = on_metrics
         self._waits: set[asyncio.Timeout] = set()
 
@@ -83,6 +88,7 @@ class ModelConnection:
         with log_and_suppress("profile"):
             session = unwrap(self.session)
             self._lifetime = candidate.profile.prepare_session(session, self._on_renewal_due)
+            candidate.profile.watch_endings(session, self._on_early_end)
         self.renew_at = now() + self._lifetime
         """When the session is to be renewed, ahead of its vendor ending it."""
 
@@ -234,11 +240,21 @@ class ModelConnection:
         )
         self.listener("error", event)
 
+    def report_defect(self, diagnosis: Diagnosis) -> None:
+        """Tell `listener` that the model's reply is of no use, unless it has failed anyway."""
+        if self.check_alive():
+            self.listener("defect", diagnosis)
+
+    def _on_early_end(self, kind: Kind) -> None:
+        self.early_end = kind
+
     def _on_renewal_due(self) -> None:
         self.renew_at = now()
         self._on_event("renewal_due", None)
 
     def _on_event(self, name: str, event: Any = None) -> None:
+        if name == "generation_created":
+            self.early_end = None
         if name == "metrics_collected":
             # Usage is billed, whether or not the caller heard it.
             self._on_metrics(name, event)

@@ -87,6 +87,7 @@ class ModelSelector:
         self._failbacks = 0
         self._proven_wait: dict[Candidate, float] = {}  # seconds, for models that are just slow
         self._failback_to: Candidate | None = None  # it was overtaken, and proved only to be slow
+        self._is_leaving = False  # the connected model is to be left, though it still answers
         self._retry_after: dict[Candidate, _RetryAfter] = {}
         self._schedules: dict[Candidate, RetrySchedule] = {}  # of this round
         self._failed_attempts: list[Attempt] = []  # of this round
@@ -147,7 +148,7 @@ class ModelSelector:
 
     def is_preferred(self, connection: ModelConnection) -> bool:
         """Whether the call is to stay with this connection's model, and not fail back."""
-        is_staying = self._keeps_voice and self._failback_to is None
+        is_staying = self._keeps_voice and self._failback_to is None and not self._is_leaving
         return is_staying or self._order()[0] is connection.candidate
 
     def renewal_at(self, connection: ModelConnection) -> float:
@@ -209,6 +210,7 @@ class ModelSelector:
         if candidate is not self.first:
             self.has_changed = True
         self.connected = candidate
+        self._is_leaving = False
         self.is_overdue = False
         self.unanswered_seconds = 0.0
         if not self._tries(candidate):
@@ -283,6 +285,12 @@ class ModelSelector:
             is_repeatable=self.is_repeatable(candidate),
         )
         self._postpone_failback()
+
+    def leave_between_turns(self, candidate: Candidate, diagnosis: Diagnosis) -> None:
+        """Blame the serving model for a fault that benches it, and replace it once all is quiet."""
+        self.blame(candidate, diagnosis, now())
+        self._is_leaving = True
+        self._failback_at = now()
 
     def excuse_idle_drop(self, connection: ModelConnection, diagnosis: Diagnosis) -> bool:
         """Excuse a connection that worked and then dropped between turns. Returns whether it did.

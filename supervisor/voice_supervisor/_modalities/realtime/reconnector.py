@@ -188,7 +188,7 @@ class Reconnector:
         return pause
 
     async def _transcribe_missing_turns(self, successor: Candidate) -> None:
-        """Put into the history the turns that were answered before their transcripts came."""
+        """Put into the history the turns that were answered, and have had no transcript."""
         if not self._selector.first.plugin.capabilities.user_transcription:
             return  # the application has chosen to have no transcripts
 
@@ -197,15 +197,13 @@ class Reconnector:
         if pipeline and pipeline is not successor:
             transcribers.insert(0, pipeline)
 
-        for turn in self._ledger.turns_to_transcribe:
-            speech = self._user_turns.speech_in(turn)
-            if not speech:
-                continue
-            for transcriber in transcribers:
-                words = await transcribe(speech, transcriber, self._parts.connections)
+        for turn, speech in self._user_turns.speech_to_transcribe().items():
+            while transcribers:
+                words = await transcribe(speech, transcribers[0], self._parts.connections)
                 if words is not None:
                     self._user_turns.add_transcript(turn, words)
                     break
+                del transcribers[0]  # or the caller would wait for it again with every turn
 
     async def _send_context(self, connection: ModelConnection) -> None:
         """Send the instructions, tools and history. If that fails, the connection has failed."""

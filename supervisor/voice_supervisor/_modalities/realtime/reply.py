@@ -13,12 +13,15 @@ from livekit.agents.voice import SpeechHandle
 from voice_supervisor._base.generation import GenerationWriter, MessageWriter
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import context_outside_speech
+from voice_supervisor._providers.diagnosis import Diagnosis
 from voice_supervisor_policies.continuation_joiner import ContinuationJoiner
 from voice_supervisor_policies.speech_rate import measure
 from voice_supervisor_policies.text import ends_sentence
 
 from .model_connection import ModelConnection
+from .output_checker import OutputChecker
 from .request import CallFilter, GenerationFuture, ReplyRequest
+from .speech_meter import SpeechMeter
 
 # A broken reply's streams end as a whole one's do, and the error may come this much later.
 _ERROR_LAG_SECONDS = 0.05
@@ -39,11 +42,14 @@ class ReplyListener(Protocol):
         """The model has finished the reply, or has refused to begin it."""
 
 
-@dataclass
+@dataclass(eq=False)
 class _ReplyMessage:
     """One message of a reply, with what has been passed on of it so far."""
 
     writer: MessageWriter
+    connection: ModelConnection
+    meter: SpeechMeter | None
+    """None if the message is only text."""
     text: str = ""
     audio_seconds: float = 0.0
     created_at: float = field(default_factory=time.time)
@@ -68,6 +74,8 @@ class RealtimeReply:
         may_call: CallFilter,
     ) -> None:
         self.listener = listener
+        self.checker: OutputChecker | None = None
+        """Judges the reply's output, for as long as the caller hears it."""
         self.request = request
         """What was asked for, or None if the model began the reply by itself."""
         self.speech: SpeechHandle | None = None
@@ -96,6 +104,7 @@ class RealtimeReply:
         self.output_at: float | None = None
         """When the current model gave its first output."""
         self._may_call = may_call
+        self._has_defect = False  # in the current model's part
         self._tasks = tasks
         self._messages: list[_ReplyMessage] = []
         self._task: asyncio.Task[None] | None = None
@@ -169,7 +178,7 @@ class RealtimeReply:
     def detach(self) -> bool:
         """Part from a model that has failed. Returns whether a successor has more to say."""
         # With no output from this model, the reply is as unfinished as the one before left it.
-        is_cut = self.awaits_call or not self.is_between_items
+        is_cut = self.awaits_call or self._has_defect or not self.is_between_items
         if self._messages:
             last = self._messages[-1]
             was_ended_by_failure = now() - last.ended_at <= _ERROR_LAG_SECONDS
@@ -184,6 +193,7 @@ class RealtimeReply:
         self.connection = None
         self.output_at = None
         self.awaits_call = False
+        self._has_defect = False
         return (is_cut or not self.has_output) and not self.calls
 
     def divert(self, listener: ReplyListener, replacement: "RealtimeReply | None") -> None:
@@ -207,6 +217,7 @@ class RealtimeReply:
                 heard.end()
 
         self.listener = listener
+        self.checker = None
         self.speech = None
         self.future = None
 
@@ -271,13 +282,49 @@ class RealtimeReply:
         if self.is_wanted and not (self.calls or ends_sentence(self.text)):
             # The reply looks cut off, so give its error time to arrive.
             await asyncio.sleep(_ERROR_LAG_SECONDS)
+        self._check_whole(connection)
         self._finish(connection)
+
+    def _check_whole(self, connection: ModelConnection) -> None:
+        """Check this model's part of the reply, now that its streams have ended."""
+        checker = self.checker
+        is_awaited = self.is_wanted and self._is_fed_by(connection)
+        if not (checker and is_awaited) or self.calls:
+            return
+        if self._report(connection, checker.check_ending(connection, self.text)):
+            return
+
+        own = [each for each in self._messages if each.connection is connection]
+        if not all(each.meter and not each.meter.has_sound for each in own):
+            return
+        if defect := checker.check_soundless(connection, " ".join(each.text for each in own)):
+            # The caller has heard none of this, so the successor is to be asked for all of it.
+            self._messages = [each for each in self._messages if each not in own]
+            for message in own:
+                message.writer.end()
+            if not self._messages:
+                self.opening.clear()
+            self.request = self.request or ReplyRequest()
+            self._report(connection, defect)
+
+    def _report(self, connection: ModelConnection, defect: Diagnosis | None) -> bool:
+        """Have the model replaced if there is a defect, and return whether there is."""
+        if defect:
+            self._has_defect = True
+            connection.report_defect(defect)
+        return defect is not None
 
     def _finish(self, connection: ModelConnection, error: BaseException | None = None) -> None:
         """End the reply, unless its model has failed and a successor is to go on with it."""
         if connection.check_alive() and self.connection is connection:
             self.listener.on_end(self)
+            self._record_lag(connection)
             self.end(error)
+
+    def _record_lag(self, connection: ModelConnection) -> None:
+        for message in self._messages:
+            if self.checker and message.meter and message.connection is connection:
+                self.checker.record_lag(connection, message.meter.lag)
 
     async def _forward_calls(
         self, connection: ModelConnection, source: llm.GenerationCreatedEvent
@@ -302,12 +349,17 @@ class RealtimeReply:
         modalities = await source.modalities
         if not (self._is_fed_by(connection) and self.generation):
             return
+        checker = self.checker if self.is_wanted else None
+        if checker and self._report(connection, checker.check_modalities(connection, modalities)):
+            return
 
         # A successor may repeat words that the transcript already has, which the join drops.
         is_continuation = bool(self.text) and self.output_at is None
         join = ContinuationJoiner(self.text) if is_continuation else None
         connection.own_ids.add(source.message_id)
-        message = _ReplyMessage(self.generation.add_message(source.message_id, modalities))
+        writer = self.generation.add_message(source.message_id, modalities)
+        meter = SpeechMeter(connection.candidate.speech_rate) if "audio" in modalities else None
+        message = _ReplyMessage(writer, connection, meter)
         self._messages.append(message)
 
         audio = asyncio.create_task(self._forward_audio(connection, source, message))
@@ -315,6 +367,8 @@ class RealtimeReply:
             await self._forward_text(connection, source, message, join)
             await audio
         finally:
+            if meter:
+                meter.stop()
             await utils.aio.cancel_and_wait(audio)
 
         if connection.check_alive() and self._is_fed_by(connection):
@@ -340,19 +394,28 @@ class RealtimeReply:
     async def _forward_audio(
         self, connection: ModelConnection, source: llm.MessageGeneration, message: _ReplyMessage
     ) -> None:
+        meter = message.meter
         async for frame in source.audio_stream:
-            if self._is_fed_by(connection) and not message.writer.audio.closed:
-                message.writer.audio.send_nowait(frame)
-                if message.audio_seconds < _OPENING_SECONDS and message is self._messages[0]:
-                    self.opening.append(frame)
-                message.audio_seconds += frame.duration
-                self._record_output(frame.duration)
+            if not (meter and self._is_fed_by(connection)) or message.writer.audio.closed:
+                continue
+
+            seconds = frame.duration
+            message.writer.audio.send_nowait(frame)
+            if message.audio_seconds < _OPENING_SECONDS and message is self._messages[0]:
+                self.opening.append(frame)
+            message.audio_seconds += seconds
+            self._record_output(seconds)
+
+            meter.add(frame, seconds, message.text)
+            if meter.is_running_on and self.checker and self.is_wanted:
+                self._report(connection, self.checker.check_run_on(meter))
         message.writer.audio.close()
 
     def _learn_speech_rate(self, connection: ModelConnection, message: _ReplyMessage) -> None:
         """Learn the voice's pace from a whole message, so that `detach` can place a cut."""
         seconds = message.audio_seconds
-        if seconds and self.is_wanted and ends_sentence(message.text):
+        has_sound = message.meter is not None and message.meter.has_sound
+        if has_sound and self.is_wanted and ends_sentence(message.text):
             speech_rate = connection.candidate.speech_rate
             speech_rate.learn(measure(message.text), sounding=seconds, seconds=seconds)
 

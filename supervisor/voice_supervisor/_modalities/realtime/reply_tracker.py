@@ -15,6 +15,7 @@ from voice_supervisor_policies.realtime.turn_ledger import ModelTurnState
 from .model_connection import EventListener, ModelConnection
 from .model_selector import ModelSelector
 from .outage_tracker import OwedTurn
+from .output_checker import OutputChecker
 from .reply import RealtimeReply, ReplyListener
 from .request import CallFilter, ContinuationRequest, GenerationFuture, ReplyRequest, allow_any_call
 from .user_turn_tracker import UserTurnTracker
@@ -35,6 +36,7 @@ class ReplyTracker:
         handle: SessionHandle,
         user_turns: UserTurnTracker,
         selector: ModelSelector,
+        checker: OutputChecker,
         phrase: ControlPhrase,
         tasks: Tasks,
         emit: EventListener,
@@ -56,6 +58,7 @@ class ReplyTracker:
         self._user_turns = user_turns
         self._ledger = user_turns.ledger
         self._selector = selector
+        self._checker = checker
         self._tasks = tasks
         self._emit = emit
         self._on_change = on_change
@@ -171,6 +174,7 @@ class ReplyTracker:
         """Let the caller hear a reply that was begun unheard, and that has output."""
         assert reply.generation
         reply.listener = self
+        reply.checker = self._checker
         if reply.future is None:
             reply.generation.event.user_initiated = False
             self.on_open(reply)
@@ -335,7 +339,9 @@ class ReplyTracker:
 
     def _new_reply(self, request: ReplyRequest | None) -> RealtimeReply:
         # The filter is looked up for each call, since it changes when a model is lost.
-        return RealtimeReply(self, self._tasks, request, may_call=lambda call: self.may_call(call))
+        reply = RealtimeReply(self, self._tasks, request, may_call=lambda call: self.may_call(call))
+        reply.checker = self._checker
+        return reply
 
     def _track(self, reply: RealtimeReply, speech: SpeechHandle | None) -> None:
         reply.speech = speech

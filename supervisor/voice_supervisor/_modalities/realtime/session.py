@@ -89,6 +89,8 @@ class SupervisedRealtimeSession(models.RealtimeSession):
             # A new turn may rightly repeat the last turn's tool calls.
             self._replies.may_call = allow_any_call
 
+        if self._has_result_to_answer(added) and self.capabilities.auto_tool_reply_generation:
+            self._driver.stop_any_tool_loop()
         if connection := self._slot.serving:
             translated = self._translate(chat_ctx, connection)
             await connection.wait_for(connection.session.update_chat_ctx(translated))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from livekit import rtc
 from livekit.agents import llm, utils
 
+from voice_supervisor._base.audio import duration_of
 from voice_supervisor._base.tasks import now
 from voice_supervisor._failover.control_phrase import ControlPhrase
 from voice_supervisor_policies.realtime.turn_ledger import ModelTurnState, TurnLedger, UserTurn
@@ -17,6 +18,8 @@ from .model_connection import EventListener, ModelConnection
 
 # A late transcript is dated this much before its turn's end, to sort ahead of the turn's reply.
 _BACKDATE_SECONDS = 0.1
+# Each costs a request while the caller waits for a successor, so only the latest are kept.
+_MOST_UNTRANSCRIBED_TURNS = 5
 
 
 class UserTurnTracker:
@@ -43,6 +46,8 @@ class UserTurnTracker:
         """Says whether the caller is waiting for a reply that has been opened or asked for."""
         self._phrase = phrase
         self._emit = emit
+        # The speech of answered turns whose transcripts never came, oldest first.
+        self._untranscribed: dict[UserTurn, list[rtc.AudioFrame]] = {}
         self._is_announced = False  # the session believes that the caller is speaking
         self._interim: llm.InputTranscriptionCompleted | None = None
         self._replayed_to: float | None = None  # where the turn that a successor was played ends
@@ -118,7 +123,11 @@ class UserTurnTracker:
         self._interim = None if event.is_final else event
         if event.is_final:
             has_words = bool(event.transcript.strip())
-            turns = self.ledger.record_transcript(self._position, now(), has_words=has_words)
+            turns = self.ledger.record_transcript(
+                self._position, now(), has_words=has_words, item_id=event.item_id
+            )
+            for late in [turn for turn in self._untranscribed if turn.item_id == event.item_id]:
+                del self._untranscribed[late]
             if has_words and turns:
                 self._phrase.remember_caller(self.speech_in(turns[-1]))
         self._emit("input_audio_transcription_completed", event)
@@ -183,7 +192,15 @@ class UserTurnTracker:
         is_quiet = self.ledger.model_state is ModelTurnState.QUIET and not self.is_speaking
         if self._is_announced and is_quiet:
             self._announce(llm.InputSpeechStoppedEvent(user_transcription_enabled=False))
-        self.ledger.prune(now())
+        pruned_at = now()
+        for turn in self.ledger.turns_with_lost_transcripts(pruned_at):
+            self._keep_untranscribed(turn)
+        self.ledger.prune(pruned_at)
+
+    def speech_to_transcribe(self) -> dict[UserTurn, list[rtc.AudioFrame]]:
+        """Return the speech of each turn that the history lacks, and that is not to be replayed."""
+        recent = {turn: self.speech_in(turn) for turn in self.ledger.turns_to_transcribe}
+        return {turn: speech for turn, speech in (self._untranscribed | recent).items() if speech}
 
     def speech_in(self, turn: UserTurn) -> list[rtc.AudioFrame]:
         """Return the turn's speech, or nothing if its start has left the buffer."""
@@ -193,6 +210,7 @@ class UserTurnTracker:
 
     def add_transcript(self, turn: UserTurn, text: str) -> None:
         """Give the session a transcript of ours, for a turn whose model failed to give one."""
+        self._untranscribed.pop(turn, None)
         turn.is_transcribed = bool(text)
         turn.is_wordless = not text
         if not text:
@@ -255,6 +273,17 @@ class UserTurnTracker:
         if self._replayed_to is None or self.is_speaking:
             return False
         return not self.ledger.voiced_spans(self._replayed_to, self._position)
+
+    def _keep_untranscribed(self, turn: UserTurn) -> None:
+        """Keep the turn's speech for a successor. No more is kept than the buffer could hold."""
+        kept = self._untranscribed
+        kept[turn] = self.speech_in(turn)
+        while len(kept) > _MOST_UNTRANSCRIBED_TURNS or self._kept_seconds > self.recorder.capacity:
+            del kept[next(iter(kept))]
+
+    @property
+    def _kept_seconds(self) -> float:
+        return sum(map(duration_of, self._untranscribed.values()))
 
     def _speech_between(self, start: float, end: float) -> list[rtc.AudioFrame]:
         return self.recorder.speech_frames(self.ledger.voiced_spans(start, end), start, end)
