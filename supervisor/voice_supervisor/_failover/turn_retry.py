@@ -215,8 +215,13 @@ class TurnRetry:
 
     # After a loss
 
+    @property
+    def _is_left_running(self) -> bool:
+        """Whether the stream has outlasted its speech, as an interrupted realtime reply's does."""
+        return self._speech is not None and self._speech.done() and self._ended_at == math.inf
+
     def _record_loss(self, lost: AllProvidersFailed) -> None:
-        if self._handle.is_closing:
+        if self._handle.is_closing or self._is_left_running:
             return
 
         # The pauses between this stream's races belong to the outage too.
@@ -230,7 +235,7 @@ class TurnRetry:
         self, speech: SpeechHandle, work: Work[Any], lost: AllProvidersFailed, retry: int
     ) -> bool:
         """Apologise, and pause before another race. Return whether to run one."""
-        if self._budget.is_escalating:
+        if self._budget.is_escalating or self._is_left_running:
             return False
 
         may_pass = lost.is_outage and work.can_wait

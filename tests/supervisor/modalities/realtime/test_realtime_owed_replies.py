@@ -68,9 +68,10 @@ async def test_the_call_goes_back_to_a_model_that_is_well_when_a_stage_fails(sta
         await call.caller.wait(40)
         chains[stage][0].faults.append(Fault(kind))
         await call.caller.say(QUESTION)
-        await call.caller.wait(25)
+        await call.caller.wait(20)
         assert call.caller.heard == f"you said hello there {ANSWER}"
         assert call.history("user") == ["hello there", QUESTION]
+        await call.caller.wait(45)  # the stage's own outage limit must not end the call
         assert not call.closes
     assert (route(call), call.lost) == (["pipeline", "first"], [])
 
