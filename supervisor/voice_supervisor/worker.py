@@ -170,6 +170,7 @@ class SupervisedServer(AgentServer):
         """Refuse new calls, and wait for those in progress to end.
 
         Calls that are still going shortly before the time-out are offered to their handoff hooks.
+        LiveKit's runner does not drain at all under `--dev`.
 
         Args:
             timeout: The seconds to wait, or None for no limit. The default is `drain_timeout`.

@@ -1,7 +1,7 @@
 """Two handoffs that put the caller through to a person's phone, using LiveKit's SIP service.
 
 `SipTransfer` moves a phone caller out of the room. `SipDial` brings the person into the room, and
-so works for web and mobile callers too. For both, voicemail counts as an answer.
+so works for web and mobile callers too. Only `SipDial` can hear whether voicemail answers.
 """
 
 import asyncio
@@ -14,7 +14,13 @@ from livekit.agents import utils
 from livekit.protocol import sip
 
 from voice_supervisor import Crash, Decision, Incident
-from voice_supervisor.plugin_api.handoff import addresses, duration, handoff_in_progress, log
+from voice_supervisor.plugin_api.handoff import (
+    addresses,
+    duration,
+    handoff_in_progress,
+    log,
+    switch,
+)
 
 from ._answering import JOIN_TIMEOUT_SECONDS, answering
 from ._base import Handoff, modality_of
@@ -27,6 +33,7 @@ from ._errors import (
     describe_sip_failure,
 )
 from ._phone_numbers import count_livekit_numbers
+from ._voicemail import DETECTION_TIMEOUT_SECONDS, is_voicemail
 
 _MAX_RING_SECONDS = 75  # LiveKit allows no more.
 _CALL_SET_UP_SECONDS = 10.0  # A request's time for LiveKit and the trunk, beyond the ringing.
@@ -172,24 +179,36 @@ class SipDial(_SipHandoff):
     answers, the outbound call is hung up and the next hook is asked. Nobody is dialled for a caller
     who is already talking to another person when the worker fails or the agent falls silent.
 
+    On LiveKit Cloud, the first seconds of the answer go to LiveKit's answering-machine detection,
+    and voicemail counts as no answer. Elsewhere, and after a crash, it counts as a person.
+
     Args:
         to: A phone number with `+` and its country code, or `sip:user@host`. Only the user part of
             a SIP address is dialled, since the trunk decides the host.
         trunk_id: The id of an outbound SIP trunk in the LiveKit project.
         ring_timeout: Seconds to wait for an answer. More than 75 counts as 75.
+        accept_voicemail: Whether to leave the caller with voicemail, and so skip the detection.
 
     Raises:
         ValueError: If an argument is not valid.
     """
 
     def __init__(
-        self, to: str, *, trunk_id: str, ring_timeout: float = addresses.RING_TIMEOUT
+        self,
+        to: str,
+        *,
+        trunk_id: str,
+        ring_timeout: float = addresses.RING_TIMEOUT,
+        accept_voicemail: bool = False,
     ) -> None:
         super().__init__(to, ring_timeout)
         self._trunk_id = self._parse_argument("trunk_id", addresses.trunk_id, trunk_id)
+        self._accepts_voicemail = self._parse_argument("accept_voicemail", switch, accept_voicemail)
         self._action = f"dial {self._to} into the room"
         self._request_timeout = self._ring_seconds + _CALL_SET_UP_SECONDS
-        self.needs_seconds = self._request_timeout + _AFTER_REQUEST_SECONDS
+        self.needs_seconds = (
+            self._request_timeout + DETECTION_TIMEOUT_SECONDS + _AFTER_REQUEST_SECONDS
+        )
 
     async def find_problems(self, livekit: api.LiveKitAPI) -> list[str]:
         """Warn if the project has no outbound trunk with this id."""
@@ -239,6 +258,13 @@ class SipDial(_SipHandoff):
             finally:
                 dialling.cancel()
                 await asyncio.gather(dialling, return_exceptions=True)
+
+        # This follows the block above, so that a hook cancelled now hangs up on no person.
+        if isinstance(incident, Crash) or self._accepts_voicemail:
+            return
+        if await is_voicemail(incident, request.participant_identity):
+            await _hang_up(livekit, request, dialling, incident.call_id)
+            raise HandoffFailed("voicemail answered")
 
     async def _wait_for_answer(
         self, dialling: asyncio.Task[api.SIPParticipantInfo], departure: asyncio.Future[None]

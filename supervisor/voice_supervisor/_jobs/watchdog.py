@@ -2,6 +2,9 @@
 
 LiveKit takes about a minute to kill a hung job, and the caller hears nothing meanwhile. After the
 `WATCHDOG` setting's time the process exits, and the worker hands the caller off as for any crash.
+
+Anything that blocks the loop for that long counts, such as a synchronous request, or loading a
+model in the entrypoint. So does `sys.exit()` in a tool, which stops the loop but not the process.
 """
 
 import asyncio

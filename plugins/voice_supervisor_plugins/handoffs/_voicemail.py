@@ -1,0 +1,85 @@
+"""Asks LiveKit's answering-machine detection whether a dialled phone was answered by voicemail.
+
+The detection listens through a session, and the call's own is listening to the caller. So a second
+session, which cannot speak, is given the callee's audio. The caller and the callee hear each other
+all the while, so a person is not kept waiting.
+
+The detection needs an STT and an LLM, and the call's own may be the very reason for the handoff.
+It has models of its own only on LiveKit Cloud, so anywhere else nothing can be told.
+"""
+
+import asyncio
+import os
+from contextlib import AsyncExitStack
+from typing import Any
+
+from livekit import rtc
+from livekit.agents import AMD, NOT_GIVEN, Agent, AgentSession, AMDCategory
+from livekit.agents.utils.misc import is_cloud
+from livekit.agents.voice.io import AudioInput
+
+from voice_supervisor import Incident
+from voice_supervisor.plugin_api.handoff import log
+
+_LISTEN_SECONDS = 8.0  # This is enough for the first sentences of a recorded greeting.
+DETECTION_TIMEOUT_SECONDS = _LISTEN_SECONDS + 4.0
+"""The longest that the detection may take, including its start."""
+
+# A menu is left out, since the caller can use it to reach a person.
+_DEAD_ENDS = (AMDCategory.MACHINE_VM, AMDCategory.MACHINE_UNAVAILABLE)
+_SAMPLE_RATE = 24000  # This is the rate at which a session hears a room.
+
+
+class _CalleeAudio(AudioInput):
+    """The audio of one participant, as a session's input."""
+
+    def __init__(self, stream: rtc.AudioStream) -> None:
+        super().__init__(label="callee")
+        self._stream = stream
+
+    async def __anext__(self) -> rtc.AudioFrame:
+        event = await anext(self._stream)
+        return event.frame
+
+
+async def is_voicemail(incident: Incident, callee_identity: str) -> bool:
+    """Whether the callee is known to be voicemail. In any doubt, they are taken for a person."""
+    callee = incident.session.room_io.room.remote_participants.get(callee_identity)
+    if callee is None or not is_cloud(os.getenv("LIVEKIT_URL", "")):
+        return False
+
+    try:
+        async with asyncio.timeout(DETECTION_TIMEOUT_SECONDS):
+            return await _classify(incident.session, callee) in _DEAD_ENDS
+    except Exception as error:  # No failure of the detection may cost the caller their person.
+        log.warning(
+            "voicemail_detection_failed", call_id=incident.call_id, error=type(error).__name__
+        )
+        return False
+
+
+async def _classify(call: AgentSession[Any], callee: rtc.RemoteParticipant) -> AMDCategory:
+    async with AsyncExitStack() as clean_up:
+        stream = rtc.AudioStream.from_participant(
+            participant=callee,
+            track_source=rtc.TrackSource.SOURCE_MICROPHONE,
+            sample_rate=_SAMPLE_RATE,
+        )
+        clean_up.push_async_callback(stream.aclose)
+
+        listener = AgentSession[None](
+            vad=call.vad or NOT_GIVEN,
+            turn_handling={"turn_detection": "vad", "interruption": {"mode": "vad"}},
+        )
+        clean_up.push_async_callback(listener.aclose)
+        listener.input.audio = _CalleeAudio(stream)
+        await listener.start(Agent(instructions=""), record=False)
+
+        async with AMD(
+            listener,
+            ivr_detection=False,
+            wait_until_finished=False,
+            detection_options={"timeout": _LISTEN_SECONDS},
+        ) as detection:
+            prediction = await detection.execute()
+        return prediction.category

@@ -1,0 +1,97 @@
+"""`SipDial` with LiveKit's real answering-machine detection, which is given fake models."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+from livekit import rtc
+from livekit.agents import llm
+from livekit.agents.voice.amd import detector
+
+from support.fake_livekit.outage import PHONE, outage
+from support.fake_livekit.server import FakeLiveKit, reply
+from support.virtual_time import virtual
+from voice_supervisor.testing import FakeLLM, FakeSTT
+from voice_supervisor.testing._audio_io import AudioIO
+from voice_supervisor.testing._tones import encode
+from voice_supervisor_plugins.handoffs import SipDial, SipTransfer, _voicemail
+
+DESK = "+15555550100"
+KEPT = ["CreateSIPParticipant"]
+PASSED_ON = ["CreateSIPParticipant", "RemoveParticipant", "TransferSIPParticipant"]
+LONG = "you have reached the front desk of the office and we are glad that you called us today"
+
+
+class Greeting:
+    """The callee's audio stream."""
+
+    def __init__(self, text):
+        self._microphone = AudioIO().microphone
+        self._playing = asyncio.create_task(self._say(text))
+
+    async def _say(self, text):
+        await asyncio.sleep(0.5)
+        if text:
+            await self._microphone.play(encode(text, 24000))
+
+    async def __anext__(self):
+        return SimpleNamespace(frame=await anext(self._microphone))
+
+    async def aclose(self):
+        self._playing.cancel()
+
+
+def use_fake_models(monkeypatch, label):
+    def predict(_):
+        arguments = json.dumps({"label": label})
+        return [llm.FunctionToolCall(name="save_prediction", arguments=arguments, call_id="1")]
+
+    class Classifier(FakeLLM):
+        def __init__(self, model):
+            if label == "broken":
+                raise ValueError("no such model")
+            super().__init__(model, predict, latency=999 if label == "hangs" else 0.3)
+
+    monkeypatch.setattr(detector, "_InferenceLLM", Classifier)
+    monkeypatch.setattr(detector, "_InferenceSTT", lambda _: FakeSTT(streaming=True))
+
+
+@pytest.mark.parametrize(
+    ("greeting", "label", "situation", "methods"),
+    [
+        (LONG, "machine-vm", None, PASSED_ON),
+        (LONG, "machine-unavailable", None, PASSED_ON),
+        (LONG, "machine-ivr", None, KEPT),
+        (LONG, "human", None, KEPT),
+        ("", "machine-vm", None, KEPT),
+        (LONG, "hangs", None, KEPT),
+        (LONG, "broken", None, KEPT),
+        (LONG, "machine-vm", "self-hosted", KEPT),
+        (LONG, "machine-vm", "accepted", KEPT),
+    ],
+    ids=lambda value: "long" if value is LONG else None,
+)
+@virtual
+async def test_only_what_is_surely_voicemail_is_hung_up_on(
+    greeting, label, situation, methods, monkeypatch
+):
+    use_fake_models(monkeypatch, label)
+    for module in (detector, _voicemail):
+        monkeypatch.setattr(module, "is_cloud", lambda _: situation != "self-hosted")
+    monkeypatch.setattr(rtc.AudioStream, "from_participant", lambda **_: Greeting(greeting))
+
+    async def answer(request):
+        identity = request.participant_identity
+        callee = mock.Mock(identity=identity, kind=PHONE, attributes={})
+        call.room.remote_participants[identity] = callee
+        return reply()
+
+    dial = SipDial(DESK, trunk_id="ST_1", accept_voicemail=situation == "accepted")
+    async with (
+        FakeLiveKit(CreateSIPParticipant=answer) as board,
+        outage(dial, SipTransfer(DESK)) as call,
+    ):
+        pass
+    assert (call.reason, board.methods) == ("handed_off", methods)
