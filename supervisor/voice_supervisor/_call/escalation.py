@@ -1,21 +1,22 @@
 """Runs an escalation: when a limit trips, the handoff hooks are awaited before anything closes.
 
-1. The caller's audio is turned off, and the agent is interrupted.
+1. The caller's audio is turned off, and the agent is stopped.
 2. If there is a hook to ask, the caller hears "Please stay on the line."
-3. Each hook is awaited in turn, until one decides.
+3. Each hook is awaited in turn, until one decides. The hold notice fills any long silence.
 4. The session closes and leaves its room to whoever took the call, or it says goodbye and closes
-   with an error, or it carries on.
+   with an error, or it carries on and the `SuspendedTurn` is answered.
 
 A limit that would not end a bare session only *offers* the call to the hooks. The call goes on if
 none takes it, and with no hook to ask it is not disturbed at all.
 
 No failure of our own may skip the hooks, so each step that could raise is logged and passed over.
+Nor may a hang in the agent: no step waits for it without a bound, which the `Unblocker` sees to.
 `EscalationPolicy` holds the states, and decides the outcome.
 """
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -25,16 +26,21 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Attempt, Decision, EscalationEnded, Incident, Source
 from voice_supervisor._base.tasks import Tasks
 from voice_supervisor._events.hooks import HandoffHook, Hooks
-from voice_supervisor._livekit.required import ModelError, SessionHandle, prepare_for_takeover
+from voice_supervisor._livekit.input_mute import InputMute
+from voice_supervisor._livekit.required import (
+    ModelError,
+    SessionHandle,
+    context_outside_speech,
+    prepare_for_takeover,
+)
 from voice_supervisor._notices.scheduler import NoticeScheduler
 from voice_supervisor_policies.budget import Limit
 from voice_supervisor_policies.escalation import EscalationPolicy, EscalationState
 
+from .company import has_company, keep_room_if_shared
+from .suspended_turn import SuspendedTurn
 from .turns import AgentTurns
-
-# Seconds to wait for the agent to stop. A tool that is still running holds its speech open, and
-# must not hold up the handoff.
-_INTERRUPT_TIMEOUT = 1.0
+from .unblocker import Unblocker
 
 # Seconds that a running hook is given when the call closes. A transfer that succeeds ends the
 # session before its hook has returned.
@@ -91,7 +97,9 @@ class Escalation:
         self._policy = EscalationPolicy()
         self._sources: set[EscalationSource] = set()  # all that share the present escalation
         self._waiters: list[asyncio.Future[Decision | None]] = []  # one for each `offer`
+        self._unblocker = Unblocker(call_id, handle, notices)
         self._tasks = Tasks()
+        self._latest_run: asyncio.Task[None] | None = None
 
     @property
     def is_under_way(self) -> bool:
@@ -103,8 +111,13 @@ class Escalation:
         return self._policy.state is EscalationState.HANDED_OFF
 
     @property
+    def handoffs(self) -> tuple[HandoffHook, ...]:
+        """Every handoff hook, in the order in which they are asked."""
+        return (*self._hooks.handoffs, *self._last_handoffs)
+
+    @property
     def has_hooks(self) -> bool:
-        return bool(self._hooks.handoffs or self._last_handoffs)
+        return bool(self.handoffs)
 
     def begin(self, source: EscalationSource, limit: Limit) -> None:
         """Ask the hooks in the background, and end the call if none decides."""
@@ -151,22 +164,31 @@ class Escalation:
         is_new = self._policy.on_limit_tripped(
             ends_the_call=ends_the_call, is_closing=self._handle.is_closing
         )
-        if is_new:
-            # No other notice may play over the handoff.
-            self._notices.set_silenced(True)
-            self._tasks.spawn(self._run(trigger))
+        if not is_new:
+            return
 
-    async def _run(self, trigger: _Trigger) -> None:
-        was_listening = self._handle.session.input.audio_enabled
-        await self._stop_agent()
+        # No other notice may play over the handoff.
+        self._notices.set_silenced(True)
+        if self._latest_run:
+            self._latest_run.cancel()  # it may still be waiting to answer the caller
+        turn = SuspendedTurn(self._handle, self._turns, self._notices)
+        with log_and_suppress("escalation"):
+            turn.record()
+        # The hooks are no part of the speech that failed, or of the tool that asked for them.
+        self._latest_run = self._tasks.spawn(self._run(trigger, turn), context_outside_speech())
+
+    async def _run(self, trigger: _Trigger, turn: SuspendedTurn) -> None:
+        mute = InputMute(self._handle.session.input)
+        with log_and_suppress("escalation"):
+            mute.engage()  # or the agent would answer over the handoff
+        with log_and_suppress("escalation"):
+            await turn.stop_agent()
+            await self._unblocker.finish_playback()
 
         incident = self._new_incident(trigger)
         self._hooks.emit(incident)
         try:
-            if self.has_hooks:
-                await self._notices.play_to_end("stay")
-            self._policy.on_announced()
-            decision = await self._ask_hooks(incident)
+            decision = await self._announce_and_ask(incident)
         except asyncio.CancelledError:
             outcome = self._policy.on_cancelled()
             self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
@@ -177,27 +199,26 @@ class Escalation:
             is_resumed=decision is Decision.RESUME,
             is_closing=self._handle.is_closing,
         )
-        if outcome == "resume":
-            for each in self._sources:
-                each.resume()
-        if outcome in ("resume", "declined"):
-            self._return_to_agent(listen=was_listening)
-
-        self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
-        self._tell_waiters(decision)
-
-        if outcome == "handed_off":
-            self._leave_call()
-        elif outcome == "unhandled":
-            await self._end_call(trigger.source, incident)
-
-    async def _stop_agent(self) -> None:
-        session = self._handle.session
+        goes_on = outcome in ("resume", "declined")
+        failed = {source.modality for source in self._sources}
         with log_and_suppress("escalation"):
-            session.input.set_audio_enabled(False)  # or the agent would answer over the handoff
-        # `interrupt` raises RuntimeError if no agent is running.
-        with log_and_suppress("escalation"), suppress(RuntimeError):
-            await asyncio.wait([session.interrupt(force=True)], timeout=_INTERRUPT_TIMEOUT)
+            turn.release_agent(goes_on=goes_on)
+        if goes_on:
+            self._return_to_agent(mute, is_resumed=outcome == "resume")
+
+        # A tool that is waiting is told first, since all that follows may wait for that tool.
+        self._tell_waiters(decision)
+        self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
+
+        with log_and_suppress("escalation"):
+            if outcome == "handed_off":
+                await self._leave_call()
+            elif outcome == "unhandled":
+                await self._end_call(trigger.source, incident)
+            elif outcome == "hung_up":
+                await self._close(self._shut_down)
+            else:
+                await self._continue_call(turn, failed, is_resumed=outcome == "resume")
 
     def _new_incident(self, trigger: _Trigger) -> Incident:
         session = self._handle.session
@@ -215,9 +236,42 @@ class Escalation:
             session=session,
         )
 
+    async def _announce_and_ask(self, incident: Incident) -> Decision | None:
+        if self.has_hooks:
+            await self._notices.play_to_end("stay")
+        self._policy.on_announced()
+
+        watcher = self._tasks.spawn(self._unblock_hooks())
+        try:
+            with self._filling_silence():
+                return await self._ask_hooks(incident)
+        finally:
+            watcher.cancel()
+
+    def _filling_silence(self) -> AbstractContextManager[None]:
+        """Keep the line from going silent in a block, until a person joins the caller."""
+        had_company = self._has_company()
+        return self._notices.filling_silence(unless=lambda: self._has_company() and not had_company)
+
+    def _has_company(self) -> bool:
+        with log_and_suppress("escalation"), suppress(RuntimeError):  # the session has no room
+            room_io = self._handle.session.room_io
+            caller = room_io.linked_participant
+            return has_company(room_io.room, caller.identity if caller else None)
+        return False
+
+    async def _unblock_hooks(self) -> None:
+        """Free a hook that awaits a change of agent or the session's close, if either has hung."""
+        await self._unblocker.watch_hooks()
+
+        # The session is closing, and may be waiting for a tool that is waiting for the hooks.
+        await asyncio.sleep(_HOOK_GRACE_AT_CLOSE)
+        self._tell_waiters(None)
+        await self._close(self._shut_down)
+
     async def _ask_hooks(self, incident: Incident) -> Decision | None:
         """Await each hook in turn, until one decides or the session closes."""
-        for hook in (*self._hooks.handoffs, *self._last_handoffs):
+        for hook in self.handoffs:
             if self._handle.is_closing:
                 break
             if decision := await self._hooks.ask(hook, incident):
@@ -230,53 +284,65 @@ class Escalation:
                 waiter.set_result(decision)
         self._waiters.clear()
 
-    def _leave_call(self) -> None:
+    # If the call goes on
+
+    def _return_to_agent(self, mute: InputMute, *, is_resumed: bool) -> None:
+        """Undo what the escalation changed, and start its sources afresh if a hook said to."""
+        if is_resumed:
+            for source in self._sources:
+                source.resume()
+        self._sources.clear()
+
+        self._notices.set_silenced(False)
+        with log_and_suppress("escalation"):
+            mute.release()
+
+    async def _continue_call(
+        self, turn: SuspendedTurn, failed: set[Source], *, is_resumed: bool
+    ) -> None:
+        """Wait until an agent can take turns, and give the caller what they are owed.
+
+        If no hook has acted, nothing is cancelled: the agent is left as it would have been.
+        """
+        with self._filling_silence():
+            if is_resumed or self._unblocker.has_hook_changed_agent:
+                await self._unblocker.finish_change()
+            are_words_lost = is_resumed and not await self._unblocker.finish_user_turn()
+
+        if are_words_lost:
+            self._notices.announce("repeat")
+        else:
+            await turn.answer(failed, is_resumed=is_resumed)
+
+    # If it does not
+
+    async def _leave_call(self) -> None:
         """Close the session, and keep the room for whoever has the caller."""
         session = self._handle.session
         with log_and_suppress("escalation"):
             prepare_for_takeover(session)
         session.shutdown(drain=True)  # whatever the hook said is heard to its end
+        await self._close(self._shut_down)
 
     async def _end_call(self, source: EscalationSource, incident: Incident) -> None:
         """Say goodbye, and close the session as LiveKit does after an unrecoverable error."""
+
+        def close_with_error() -> None:
+            with log_and_suppress("escalation"):
+                if error := source.model_error(incident.error):
+                    self._handle.close_with_error(error)
+            self._shut_down()  # this does nothing if the closing has begun
+
         await self._notices.play_to_end("goodbye")
         with log_and_suppress("escalation"):
-            if error := source.model_error(incident.error):
-                self._handle.close_with_error(error)
+            keep_room_if_shared(self._handle.session)
+        await self._close(close_with_error)
+
+    async def _close(self, begin: Callable[[], None]) -> None:
+        """Close the session with `begin`, unless it is closing already, and see that through."""
         if not self._handle.is_closing:
-            self._handle.session.shutdown(drain=False)
+            begin()
+        await self._unblocker.finish_close(begin)
 
-    def _return_to_agent(self, *, listen: bool) -> None:
-        """Undo what the escalation changed. `listen` is false if input was muted before it."""
-        self._notices.set_silenced(False)
-        if listen:
-            with log_and_suppress("escalation"):
-                self._handle.session.input.set_audio_enabled(True)
-
-        sources = self._sources
-        self._sources = set()
-        with log_and_suppress("escalation"):
-            self._continue_conversation({source.modality for source in sources})
-
-    def _continue_conversation(self, failed_modalities: set[Source]) -> None:
-        """Answer the caller or ask them to repeat, so that they are not left in silence."""
-        session = self._handle.session
-        if "stt" in failed_modalities:
-            self._notices.announce("repeat")  # what they said is gone
-            return
-
-        messages = session.history.messages()
-        is_reply_owed = bool(messages) and messages[-1].role == "user"
-        if not is_reply_owed or session.current_speech is not None:
-            return
-
-        if self._turns.may_have_acted:
-            # The lost reply may have had side effects, so only the caller may ask for it again.
-            self._notices.announce("repeat")
-            return
-
-        # `generate_reply` raises RuntimeError if there is no LLM, or a hook is changing agents.
-        with suppress(RuntimeError):
-            speech = session.generate_reply()
-            # This is still the turn that was lost, so it must not cost another.
-            self._turns.of(speech).lost_in.update(failed_modalities)
+    def _shut_down(self) -> None:
+        self._handle.session.shutdown(drain=False)

@@ -27,11 +27,15 @@ class AgentTurns:
     def __init__(self) -> None:
         self.may_have_acted = False
         """Whether the latest LLM request may have had side effects, and must not be made again."""
+        self.latest_reply: SpeechHandle | None = None
+        """The newest speech whose words come from a model, and not from `say()`."""
         self._turns: dict[SpeechHandle, AgentTurn] = {}  # oldest first
 
     def on_speech_created(self, event: SpeechCreatedEvent) -> None:
         """Register each speech as the session creates it, so that their order is known."""
         self.of(event.speech_handle)
+        if event.source != "say":
+            self.latest_reply = event.speech_handle
 
     def of(self, speech: SpeechHandle | None) -> AgentTurn:
         """Return the speech's turn. With no speech, or a finished one, return a blank turn."""

@@ -1,11 +1,12 @@
 """Plays a call's notices, each at a moment when it will not talk over anyone.
 
-A notice is a short recording, and there are three ways for one to be played:
+A notice is a short recording, and there are four ways for one to be played:
 
 - "One moment, please" plays by itself. Whatever the caller may be waiting on is registered with
   `watch`, and `NoticeTiming` says when the wait calls for it.
 - An apology, or a request to repeat, is queued with `announce` until the line is quiet.
 - An escalation's notices are played with `play_to_end`, and the caller cannot cut them short.
+- While the handoff hooks work, `filling_silence` fills each long silence with the hold notice.
 
 The scheduler follows the session's events to know who is speaking, and keeps a `NoticeOutput`
 wrapped around the session's audio output. A failure here is logged, and never harms the call.
@@ -26,7 +27,7 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Notice, NoticePlayed, Record, Silence
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import audio_tail, is_playing
-from voice_supervisor_policies.notices import CallerWait, NoticeTiming
+from voice_supervisor_policies.notices import HOLD_AGAIN_AFTER, CallerWait, NoticeTiming
 
 from .clips import NoticeClips
 from .output import NoticeOutput
@@ -83,6 +84,11 @@ class NoticeScheduler:
         """When the caller runs out of the agent's words. While they are paused, that is now."""
         ends_at = self._output.reply_ends_at if self._output else -math.inf
         return now() if ends_at == math.inf else ends_at
+
+    @property
+    def is_playing(self) -> bool:
+        """Whether a notice or a ring is playing."""
+        return self._output is not None and self._output.is_playing_notice
 
     # Notices that are asked for
 
@@ -167,6 +173,40 @@ class NoticeScheduler:
             is_due = now() >= self._timing.hold_due_at(self._waits, self._agent_quiet_since)
             if is_due and not (self._queued or self._is_silenced):
                 await self._play("hold")
+            await asyncio.sleep(_POLL_INTERVAL)
+
+    # While the hooks work
+
+    @contextmanager
+    def filling_silence(self, *, unless: Callable[[], bool]) -> Iterator[None]:
+        """Play the hold notice after each long silence in the block, even if notices are silenced.
+
+        It is skipped whenever `unless` returns true. One that has begun when the block ends is
+        finished, or gives way to a reply.
+        """
+        is_over = asyncio.Event()
+        self._tasks.spawn(self._hold_until(is_over, unless))
+        try:
+            yield
+        finally:
+            is_over.set()
+
+    async def _hold_until(self, is_over: asyncio.Event, unless: Callable[[], bool]) -> None:
+        assert self._session is not None
+        last_sound_at = now()
+        while not is_over.is_set():
+            # This goes by the audio that was sent, since an output that has hung reports no end.
+            last_sound_at = max(last_sound_at, min(now(), self.reply_ends_at))
+            is_caller_heard = (
+                self._session.input.audio_enabled and self._session.user_state == "speaking"
+            )
+            if self.is_playing or is_caller_heard:
+                last_sound_at = now()
+
+            if now() >= last_sound_at + HOLD_AGAIN_AFTER:
+                if not unless():
+                    await self._play("hold")
+                last_sound_at = now()
             await asyncio.sleep(_POLL_INTERVAL)
 
     # Playing

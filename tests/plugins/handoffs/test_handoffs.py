@@ -369,7 +369,7 @@ async def test_a_number_that_cannot_be_transferred_is_left_to_the_next_hook(answ
     assert (call.reason, board.methods, causes(caplog)) == ("handed_off", [TRANSFER, DIAL], [cause])
 
 
-@pytest.mark.parametrize("has_caller_left", [True])
+@pytest.mark.parametrize("has_caller_left", [False, True])
 @pytest.mark.parametrize(
     ("kind", "status", "deletions"),
     [(PHONE, "active", 0), (BROWSER, "active", 0), (PHONE, "dialing", 1), (AGENT, "active", 1)],

@@ -33,6 +33,7 @@ class Room(rtc.EventEmitter):
         return True
 
     def lose_the_caller(self):
+        self.remote_participants.pop("caller", None)
         self.emit("participant_disconnected", self.caller)
 
     def register_byte_stream_handler(self, *args):
