@@ -3,15 +3,19 @@
 A turn is *lost* when no provider of the modality could serve it. The arithmetic of the limits is in
 `voice_supervisor_policies.budget`. This module reports each loss to the session and the hooks, and
 keeps the failed attempts for the incident.
+
+The models report to a `ModalityBudget`, which passes each report to the `SessionBudget` of the
+session that they were working for. That is the caller's, unless they have been lent to a guest.
 """
 
 import math
 import time
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from livekit.agents import APIError, ErrorEvent
+from livekit.agents import AgentSession, APIError, ErrorEvent
 from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base.log import exception_fields
@@ -19,18 +23,20 @@ from voice_supervisor._base.records import Attempt, LostTurn, Modality, Record
 from voice_supervisor._base.tasks import now
 from voice_supervisor._config.settings import Limits
 from voice_supervisor._livekit.required import ModelError, SessionHandle
+from voice_supervisor._livekit.running_session import guest_session
 from voice_supervisor._providers.diagnosis import AllProvidersFailed
 from voice_supervisor_policies.budget import RATE_WINDOW, ErrorBudget, Limit
 from voice_supervisor_policies.failures import Kind
 
 from .escalation import Escalation
+from .guests import GuestEscalation
 
 # This bounds the memory of a long outage. The first attempts are kept, since they show its cause.
 _MAX_ATTEMPTS_KEPT = 500
 
 
-class ModalityBudget:
-    """The error budget that every model of one modality in a call reports to.
+class SessionBudget:
+    """One session's error budget for one modality.
 
     It is also an `EscalationSource`, from which an escalation builds its incident.
     """
@@ -42,7 +48,7 @@ class ModalityBudget:
         error_type: type[ModelError],
         *,
         handle: SessionHandle,
-        escalation: Escalation,
+        escalation: Escalation | GuestEscalation,
         is_known_outage: Callable[[Collection[str]], bool],
         emit: Callable[[Record], None],
         log: BoundLogger,
@@ -53,19 +59,19 @@ class ModalityBudget:
             modality: The modality whose turns are counted.
             limits: Its limits, from the settings.
             error_type: LiveKit's error event for this modality, such as `LLMError`.
-            handle: The call's session.
-            escalation: The call's escalation, which all modalities share.
+            handle: The session.
+            escalation: Takes over when a limit trips.
             is_known_outage: Says whether other calls have found all the named providers down.
             emit: Gives a record to the hooks.
             log: The call's logger.
         """
         self.modality = modality
+        self.handle = handle
         self.served_at = -math.inf
         """When a turn was last served."""
 
         self._budget = ErrorBudget(limits.max_unrecoverable_errors, limits.max_outage_seconds)
         self._error_type = error_type
-        self._handle = handle
         self._escalation = escalation
         self._is_known_outage = is_known_outage
         self._emit = emit
@@ -187,7 +193,7 @@ class ModalityBudget:
 
         As in LiveKit, a handler waives an error by marking it recoverable.
         """
-        session = self._handle.session
+        session = self.handle.session
         error = self.model_error(cause)
         try:
             session.emit("error", ErrorEvent(error=error, source=self._model))
@@ -209,3 +215,75 @@ class ModalityBudget:
         else:
             self._budget = self._budget.after_offer(limit)
             self._escalation.offer(self, limit)
+
+
+class ModalityBudget:
+    """The error budget that every model of one modality in a call reports to.
+
+    Each method is that of the `SessionBudget` for the session that the running task works for.
+    """
+
+    def __init__(
+        self,
+        modality: Modality,
+        limits: Limits,
+        error_type: type[ModelError],
+        *,
+        handle: SessionHandle,
+        escalation: Escalation,
+        is_known_outage: Callable[[Collection[str]], bool],
+        emit: Callable[[Record], None],
+        log: BoundLogger,
+    ) -> None:
+        """The arguments are those of the caller's `SessionBudget`."""
+        self._new_budget = partial(
+            SessionBudget, modality, limits, error_type, is_known_outage=is_known_outage, log=log
+        )
+        self._callers = self._new_budget(handle=handle, escalation=escalation, emit=emit)
+        self._guests: dict[AgentSession[Any], SessionBudget] = {}
+        self._log = log
+
+    @property
+    def is_escalating(self) -> bool:
+        # This is asked for each frame of audio, and hardly any call has a guest.
+        budget = self.for_running_task() if self._guests else self._callers
+        return budget.is_escalating
+
+    def for_running_task(self) -> SessionBudget:
+        """Return the budget of the guest that the running task works for, or else the caller's."""
+        guest = guest_session(self._callers.handle.session)
+        if guest is None:
+            return self._callers
+
+        if guest not in self._guests:
+            handle = SessionHandle()
+            handle.session = guest
+            escalation = GuestEscalation(handle, self._log)
+            # The hooks are told only of the turns that the caller has lost.
+            self._guests[guest] = self._new_budget(
+                handle=handle, escalation=escalation, emit=lambda _: None
+            )
+            guest.once("close", lambda _: self._guests.pop(guest, None))
+        return self._guests[guest]
+
+    def set_tolerance(self, lost_turns: int) -> None:
+        """Set how many of the caller's turns in a row may be lost."""
+        self._callers.set_tolerance(lost_turns)
+
+    def outage_ends_at(self, lost: AllProvidersFailed) -> float:
+        return self.for_running_task().outage_ends_at(lost)
+
+    def record_served(self) -> None:
+        self.for_running_task().record_served()
+
+    def end_outage(self) -> None:
+        self.for_running_task().end_outage()
+
+    def refund(self) -> None:
+        self.for_running_task().refund()
+
+    def record_loss(self, lost: AllProvidersFailed, model: Any, *, counts: bool) -> bool:
+        return self.for_running_task().record_loss(lost, model, counts=counts)
+
+    def escalate_internal_error(self, error: Exception, model: Any) -> None:
+        self.for_running_task().escalate_internal_error(error, model)

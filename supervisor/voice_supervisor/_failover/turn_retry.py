@@ -56,8 +56,9 @@ class TurnRetry:
 
         self._chain = context.chain
         self._pool = context.pool
-        self._budget = context.budget
-        self._handle = context.handle
+        self._budget = context.budget.for_running_task()
+        self._handle = self._budget.handle  # a guest's, if the model has been lent to one
+        self._call_handle = context.handle
         self._notices = context.notices
         self._tasks = context.tasks
         self._turns = context.turns
@@ -126,7 +127,7 @@ class TurnRetry:
             build_more=self._pool.rebuild_now,
         )
         while True:
-            if self._handle.is_supervisor_closed:
+            if self._call_handle.is_supervisor_closed:
                 raise RuntimeError("this supervisor is closed")
 
             rules = self._rules_for(work, is_retry=is_retry)
@@ -221,7 +222,8 @@ class TurnRetry:
         return self._speech is not None and self._speech.done() and self._ended_at == math.inf
 
     def _record_loss(self, lost: AllProvidersFailed) -> None:
-        if self._handle.is_closing or self._is_left_running:
+        is_closing = self._handle.is_closing or self._call_handle.is_supervisor_closed
+        if is_closing or self._is_left_running:
             return
 
         # The pauses between this stream's races belong to the outage too.
@@ -282,7 +284,7 @@ class TurnRetry:
         )
 
     def _apologise(self, speech: SpeechHandle) -> None:
-        if not (speech.interrupted or self._handle.is_supervisor_closed):
+        if not (speech.interrupted or self._call_handle.is_supervisor_closed):
             self._apology = self._notices.announce("trouble")
 
 

@@ -27,6 +27,7 @@ from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Notice, NoticePlayed, Record, Silence
 from voice_supervisor._base.tasks import Tasks, now
 from voice_supervisor._livekit.required import audio_tail, is_playing
+from voice_supervisor._livekit.running_session import guest_session
 from voice_supervisor_policies.notices import HOLD_AGAIN_AFTER, CallerWait, NoticeTiming
 
 from .clips import NoticeClips
@@ -95,9 +96,9 @@ class NoticeScheduler:
     def announce(self, notice: Notice) -> asyncio.Task[None] | None:
         """Queue a notice for the next quiet moment, and return a handle for `withdraw`.
 
-        Return None if the same notice is queued already, or notices are silenced.
+        Return None if the same one is queued already, notices are silenced, or it is for a guest.
         """
-        if self._is_silenced or notice in self._queued.values():
+        if self._is_silenced or notice in self._queued.values() or self._is_for_guest:
             return None
 
         task = self._tasks.spawn(self._play_when_quiet(notice))
@@ -141,6 +142,9 @@ class NoticeScheduler:
 
     def watch(self, wait: CallerWait) -> None:
         """Play the hold notice whenever this wait calls for it. Call again each time it changes."""
+        if wait not in self._waits and self._is_for_guest:
+            return
+
         self._waits.add(wait)
         is_holding = self._hold_task is not None and not self._hold_task.done()
         if not is_holding and self._is_in_trouble:
@@ -214,6 +218,11 @@ class NoticeScheduler:
     @property
     def _agent_quiet_since(self) -> float:
         return self._output.quiet_since if self._output else -math.inf
+
+    @property
+    def _is_for_guest(self) -> bool:
+        """Whether the running task works for a session other than the caller's."""
+        return self._session is not None and guest_session(self._session) is not None
 
     def _can_play(self, notice: Notice) -> bool:
         if self._session is None or self._output is None:
