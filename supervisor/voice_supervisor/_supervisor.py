@@ -6,6 +6,7 @@ and the closing. The parts that do the work are made by `CallWiring`.
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast
@@ -26,6 +27,7 @@ from ._base.records import (
     Attempt,
     Benched,
     CallSummary,
+    Decision,
     LostTurn,
     Modality,
     Record,
@@ -180,13 +182,14 @@ class Supervisor:
     def on_handoff(self, hook: H) -> H:
         """Add a hook that is asked to take the call when a limit trips, before anything closes.
 
-        Hooks are asked one at a time, in the order added, until one decides.
+        The limits are on lost turns, outages, dead air and a worker's drain, and `escalate` asks
+        too. Hooks are asked one at a time, in the order added, until one decides.
 
         Args:
             hook: Takes an `Incident`. It returns a `Decision`, or None to leave the call to the
                 next hook.
         """
-        self._hooks.add_handoff(hook)
+        self._call.add_handoff(hook)
         return hook
 
     def on_error(self, hook: Observer[Attempt]) -> Observer[Attempt]:
@@ -259,7 +262,8 @@ class Supervisor:
         self._session.on("close", self._on_session_close)
 
         if job := get_job_context(required=False):
-            # The closing is a task, so LiveKit's own callback comes first and gives the reason.
+            # `aclose` only starts a task. So LiveKit's own shutdown callback closes the session
+            # first, and the summary has LiveKit's reason for the close.
             job.add_shutdown_callback(self.aclose)
         return self._session
 
@@ -271,7 +275,9 @@ class Supervisor:
         output_type: type[T] | None = None,
         output_options: NotGivenOr[RunOutputOptions | None] = NOT_GIVEN,
     ) -> RunResult[T]:
-        """Run one turn like `AgentSession.run`, but fail over if an LLM gives no `output_type`.
+        """Run one turn like `AgentSession.run`, with failover for typed results.
+
+        If an LLM does not produce a result of type `output_type`, the next one is asked.
 
         Args:
             user_input: What the user says.
@@ -292,6 +298,36 @@ class Supervisor:
         if output_type is not None and isinstance(model, SupervisedLLM):
             return await run_typed(session, model, output_type, output_options, **request)
         return await session.run(output_type=output_type, output_options=output_options, **request)
+
+    async def escalate(self, reason: str) -> Decision | None:
+        """Offer the call to the handoff hooks, as when the caller asks for a person.
+
+        The caller hears the same notices as in an outage. The hooks get an `Incident` whose `limit`
+        is `requested`. If none takes the call, it goes on. A tool may await this, and then tell the
+        model what came of it. If the hooks are being asked already, this waits for that answer.
+
+        Args:
+            reason: Why, for the hooks to read as `Incident.reason`. It is never logged.
+
+        Returns:
+            The hooks' decision, or None if there is no hook, none decides, or the call is over.
+
+        Raises:
+            RuntimeError: The session has not been made.
+        """
+        if self._session is None:
+            raise RuntimeError("make a session with supervisor.session(), and start it, first")
+        return await self._call.escalate(reason)
+
+    def expect_silence(self) -> AbstractContextManager[None]:
+        """Return a context manager within which the caller is owed no reply, as when on hold.
+
+        The clocks of `DEAD_AIR_AFTER` and `TOOL_TIMEOUT` stop, and start from zero afterwards:
+
+            with supervisor.expect_silence():
+                await wait_for_a_colleague()
+        """
+        return self._call.expected_silence.declared()
 
     async def aclose(self) -> None:
         """Close the session if it is open, and release the providers. It is safe to call again.
@@ -332,6 +368,7 @@ class Supervisor:
 
 
 def _is_failed_attempt(record: Record) -> bool:
+    """Whether a request failed, or was outrun: it stalled, and another provider finished it."""
     return isinstance(record, Attempt) and record.outcome in ("failed", "outrun")
 
 

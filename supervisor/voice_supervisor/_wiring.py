@@ -8,6 +8,7 @@ supervised models, which the `AgentSession` uses as if each were a single provid
 
 import asyncio
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 from livekit.agents import AgentSession, get_job_context, inference, llm, stt, tts, utils, vad
@@ -16,14 +17,18 @@ from voice_supervisor_policies.health import CircuitState
 from voice_supervisor_policies.race.hedging import HedgeBudget
 
 from ._base.log import log, log_and_suppress
-from ._base.records import PIPELINE, Modality
+from ._base.records import PIPELINE, Decision, Modality
 from ._base.tasks import Tasks
 from ._call.budget import ModalityBudget
+from ._call.dead_air import DeadAirMonitor
 from ._call.escalation import Escalation
+from ._call.expected_silence import ExpectedSilence
 from ._call.handoffs import configured_handoffs
+from ._call.tool_timeout import ToolTimeout
 from ._call.turns import AgentTurns
+from ._call.whole_call import WholeCall
 from ._config.settings import Settings
-from ._events.hooks import Hooks
+from ._events.hooks import HandoffHook, Hooks
 from ._failover.chain import Chain
 from ._failover.context import ModalityContext
 from ._failover.control_phrase import ControlPhrase
@@ -89,6 +94,9 @@ class CallWiring:
         self._escalation = Escalation(
             self.id, self._handle, self.hooks, handoffs, self._notices, self._turns
         )
+        self.expected_silence = ExpectedSilence(self._escalation)
+        self.hooks.observe(self.expected_silence.on_record)
+        self._clocks = ExitStack()  # stops those that `_start_clocks` has started
         self._llm_memory = LLMMemory()
 
         self._pools = {modality: self._new_pool(modality) for modality in chains}
@@ -137,13 +145,29 @@ class CallWiring:
         self._agents = AgentModels(self._handle, self._supervised_model, self.hooks, self._log)
         self._notices.attach(session)
         session.on("speech_created", self._turns.on_speech_created)
+        self._start_clocks()
         if job_monitor := current_job_monitor.get():
             job_monitor.track_session(self._handle, self._escalation, self.hooks, self._tasks)
         return session
 
+    def add_handoff(self, hook: HandoffHook) -> None:
+        """Add a handoff hook. The worker learns of it at once, in case the job dies early."""
+        self.hooks.add_handoff(hook)
+        if job_monitor := current_job_monitor.get():
+            job_monitor.track_hooks(self.hooks)
+
+    async def escalate(self, reason: str) -> Decision | None:
+        """Offer the call to the handoff hooks at the application's request."""
+        if self.hooks.is_inside_hook and self._escalation.is_under_way:
+            return None  # The escalation waits for its hooks, so a hook cannot wait for it.
+
+        source = WholeCall(RuntimeError("the application asked for a handoff"))
+        return await self._escalation.offer(source, "requested", reason=reason)
+
     async def aclose(self) -> None:
         """Stop the call's tasks and close its providers. The session must have closed already."""
         self._handle.is_supervisor_closed = True
+        self._clocks.close()
         with log_and_suppress("agents"):
             if self._agents:
                 self._agents.release()
@@ -152,6 +176,28 @@ class CallWiring:
         await self._tasks.aclose()
         await self._streams.aclose()
         await asyncio.gather(self.health.aclose(), *map(ProviderPool.aclose, self._pools.values()))
+
+    def _start_clocks(self) -> None:
+        """Start the dead-air clock and the tools' time-out, unless they are turned off."""
+        if limit := self._settings.dead_air_after:
+            monitor = DeadAirMonitor(
+                limit,
+                self._handle,
+                self._escalation,
+                self.expected_silence,
+                self._notices,
+                self._log,
+            )
+            monitor.attach()
+            self.hooks.observe(monitor.on_record)
+            self._clocks.callback(monitor.close)
+
+        if seconds := self._settings.tool_timeout:
+            timeout = ToolTimeout(
+                seconds, self._handle, self.expected_silence, self._tasks, self._log
+            )
+            timeout.attach()
+            self._clocks.callback(timeout.close)
 
     def _put_first(self, modality: Modality, model: object) -> None:
         """Put a model at the head of a chain, moving it there if the chain already has it."""

@@ -8,7 +8,8 @@ any use of one shows. From tests/:
     python -m twin faulty 17         # one seed, with its plan and all that happened
     python -m twin steady 0 500      # after changing the generator: is any plan on a knife-edge?
 
-Each has a twin for realtime models, such as `realtime-faulty`.
+Each has a twin for realtime models, such as `realtime-faulty`. `dead-air` hangs one awaited part of
+a call on either kind of model, and places the same call with that part merely slow.
 """
 
 from support import virtual_time  # noqa: F401 (it must replace the clocks before LiveKit is imported)

@@ -10,13 +10,14 @@ import tempfile
 import time
 from collections import defaultdict
 
-from . import checks
+from . import checks, dead_air
 from .realtime import checks as realtime
 
 _CHECKS = {
     "healthy": checks.healthy,
     "faulty": checks.faulty,
     "steady": checks.steady,
+    "dead-air": dead_air.check,
     "realtime-healthy": realtime.healthy,
     "realtime-faulty": realtime.faulty,
     "realtime-steady": realtime.steady,

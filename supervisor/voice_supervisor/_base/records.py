@@ -152,7 +152,11 @@ class Crash:
     room: str
     """The room's name."""
     exit_code: int
-    """Negative for a signal, 1 if the watchdog ended the process, or 0 if the entrypoint raised."""
+    """How the process ended.
+
+    It is negative for a signal, 1 if the watchdog ended the process or none came up, or 0 if the
+    entrypoint raised.
+    """
     caller: ParticipantInfo = field(repr=False)
     job: Job = field(repr=False)
     api: LiveKitAPI = field(repr=False)
@@ -201,6 +205,11 @@ class EscalationEnded:
 
     incident: Incident
     outcome: EscalationOutcome
+    """How it ended.
+
+    `handed_off` and `resume` are a hook's decision. If no hook decides, the call either goes on
+    (`declined`) or must end (`unhandled`). `hung_up` means that the call ended first.
+    """
 
 
 CrashOutcome = Literal["handed_off", "resume", "hung_up", "room_ended", "left_open"]

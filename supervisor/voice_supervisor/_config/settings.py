@@ -76,6 +76,7 @@ def _parse_host(value: object) -> str:
 
 
 _Providers = Annotated[tuple[ProviderSpec, ...], BeforeValidator(parse_specs)]
+_DurationOrOff = Annotated[float | None, BeforeValidator(values.duration_or_off)]
 _Phone = Annotated[str, BeforeValidator(addresses.phone)]
 _Store = Annotated[StoreURL, pydantic.PlainValidator(StoreURL.parse), pydantic.PlainSerializer(str)]
 _Notices = Annotated[frozenset[Notice], BeforeValidator(partial(_parse_subset, get_args(Notice)))]
@@ -179,7 +180,7 @@ class Settings(pydantic.BaseModel):
     tts_retry_window: DurationOrZero | None = None
     tts_max_rounds: PositiveCount | None = None
     tts_cool_down: Duration | None = None
-    # Two live sessions are never raced, so there is no hedging to tune.
+    # A realtime model's backups are asked at `swap_after`, so it has no settings for hedges.
     realtime_max_unrecoverable_errors: Count | None = None
     realtime_max_outage_seconds: Duration | None = None
     realtime_swap_after: Duration | None = None
@@ -195,6 +196,10 @@ class Settings(pydantic.BaseModel):
     llm_restart_after_output: Switch = False
     tts_return_to_primary: Switch = False
     checks_off: _Checks = frozenset()
+
+    # Silence that no provider need have caused.
+    dead_air_after: _DurationOrOff = 60.0
+    tool_timeout: _DurationOrOff = None
 
     # Hooks, recorded notices and logs.
     hook_timeout: Duration = 60.0
@@ -221,7 +226,7 @@ class Settings(pydantic.BaseModel):
     # What the worker does when it must stop, or when a job crashes or hangs.
     drain_timeout: Duration | None = None
     end_room_on_crash: Switch | None = None
-    watchdog: Annotated[float | None, BeforeValidator(values.duration_or_off)] = 20.0
+    watchdog: _DurationOrOff = 20.0
 
     # Metrics, the address that the worker listens on, and faults for a staging worker.
     metrics: Switch = False

@@ -88,6 +88,7 @@ def _incident_fields(incident: records.Incident) -> dict[str, str | None]:
         "incident_id": incident.id,
         "modality": incident.modality,
         "limit": incident.limit,
+        "waiting_on": incident.waiting_on,
         "provider": first.provider if first else None,
         "cause": first.cause if first else None,
     }

@@ -36,6 +36,7 @@ class TraceSpans:
                     incident_id=record.id,
                     modality=record.modality,
                     limit=record.limit,
+                    **({"waiting_on": record.waiting_on} if record.waiting_on else {}),
                 )
             case EscalationEnded() if self._escalation_span:
                 self._escalation_span.set_attribute(_PREFIX + "outcome", record.outcome)

@@ -27,10 +27,18 @@ from voice_supervisor._base.log import log, log_and_suppress
 
 REQUIRED = {
     "Agent": "_chat_ctx _stt",
-    "AgentSession": "_activity _closing _closing_task _close_soon _global_run_state",
+    "AgentSession": (
+        "_activity _next_activity _update_activity_atask _started "
+        "_closing _closing_task _close_soon _global_run_state"
+    ),
     "voice.agent": "_get_activity_task_info",
-    "voice.agent_activity": "_SpeechHandleContextVar",
-    "voice.agent_activity.AgentActivity": "_turn_detection",
+    "voice.agent_activity": "_SpeechHandleContextVar _AgentActivityContextVar",
+    "voice.agent_activity.AgentActivity": (
+        "_turn_detection _speech_tasks _on_enter_task _on_exit_task _user_turn_completed_atask"
+    ),
+    "voice.audio_recognition": "_STTPipelineContextVar",
+    "voice.audio_recognition._STTPipeline": "_stt_node",
+    "voice.tool_executor": "_RunningTasks",
     "voice.SpeechHandle": "_wait_for_scheduled",
     "voice.io": "_AudioSinkProxy",
     "voice.io.AudioOutput": "_pending_playback_count",
@@ -78,6 +86,18 @@ class Feature(Enum):
     METRICS_FROM_CALLS = ("ipc.log_queue", "LogQueueHandler")
     CREDENTIALS_IN_CODE = ("AgentServer", "_ws_url _api_key _api_secret")
     QUIET_START = ("telemetry.loop_monitor", "get_monitor start_monitoring stop_monitoring")
+    DEAD_AIR = (
+        "voice.agent_activity.AgentActivity",
+        "_speech_q _background_speeches _rt_turn_detection_enabled _new_turns_blocked "
+        "_audio_recognition",
+    )
+    DEAD_AIR_IN_LISTENING = (
+        "voice.audio_recognition.AudioRecognition",
+        "_end_of_turn_task _stt_pipeline",
+    )
+    DEAD_AIR_IN_STT_NODE = ("voice.audio_recognition._STTPipeline", "_pump_task _recognize_stream")
+    DEAD_AIR_IN_TRANSCRIPTS = ("utils.aio.itertools.Tee", "_buffers")
+    TOOL_TIMEOUT = ("RunContext", "_updates")
     CRASHES_AND_DRAINS = ("AgentServer", "_entrypoint_fnc _proc_pool _drain_timeout")
 
     @property

@@ -1,9 +1,9 @@
 """An audio output that can play a notice before, or in the middle of, one of the agent's replies.
 
-`session.say()` would queue a notice behind the very reply that is late, and interrupting that reply
-would lose it. So this output wraps the session's last one, the *sink*. It is below the session, its
-transcripts and its history, so a reply stays pending while a notice plays, and none of them learns
-of the notice.
+A *notice* is a short recording, such as "One moment, please." `session.say()` would queue it behind
+the very reply that is late, and interrupting that reply would lose it. So this output wraps the
+last audio output in the session's chain, the *sink*. It is below the session, its transcripts and
+its history, so a reply stays pending while a notice plays, and none of them learns of the notice.
 
 LiveKit gives an output its audio in *segments*: frames up to a `flush`, answered by one
 `playback_finished` event. A notice must not upset that count, so it plays in one of two ways:
@@ -14,17 +14,23 @@ LiveKit gives an output its audio in *segments*: frames up to a `flush`, answere
   is taken off the positions that the session is told, and the reply's `flush` waits for its end.
 
 Either way, the reply's next frame waits until the notice is over.
+
+Being next to the sink, this output also knows best what the caller has heard of the agent. Audio
+counts as heard once the sink has taken it, unless the sink never reported playing the reply before.
 """
 
 import asyncio
 import math
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 from livekit import rtc
+from livekit.agents import AgentSession
 from livekit.agents.voice import io
 
 from voice_supervisor._base.audio import excerpt, faded_out
+from voice_supervisor._base.log import exception_fields, log
 from voice_supervisor._base.tasks import now
 from voice_supervisor._livekit.required import is_playing
 
@@ -35,6 +41,13 @@ _MAX_QUEUED_SECONDS = 0.2
 
 # Seconds to wait for the sink, which may block for ever if nobody is subscribed to the track.
 _SINK_TIMEOUT = 2.0
+
+# The seconds before each further try of a frame that the sink refuses. LiveKit would drop the rest
+# of the reply at the first refusal.
+_RETRY_PAUSES = (0.0, 0.05, 0.2)
+
+# A reply that is still playing this many seconds after its audio ran out was not being played.
+_OVERDUE_SECONDS = 3.0
 
 # For a sink that takes any sample rate, until a reply has shown which one the call uses.
 _DEFAULT_SAMPLE_RATE = 24000
@@ -57,7 +70,7 @@ class NoticeOutput(io.AudioOutput):
         self._no_notice.set()
         self._has_own_segment = False
         self._may_be_cut = False
-        self._is_cut = False
+        self._is_cut = False  # a cut has been asked for, though the notice may still be playing
 
         # The reply
         self._is_capturing = False  # the session has given a frame since its last flush
@@ -72,6 +85,14 @@ class NoticeOutput(io.AudioOutput):
         self._reply_queued_until = -math.inf  # when it runs out of the reply's audio
         self._paused_at: float | None = None
 
+        # The sink's health
+        self._taken_until = -math.inf  # when it runs out of the reply's audio that counts as heard
+        self._is_frame_untaken = False  # it is blocking on the latest frame, or has refused it
+        self._is_end_unreported = False  # it has yet to report playing the last reply it was given
+        self._is_trusted = True  # it had reported that when the present reply began
+        self._flushed_at = -math.inf
+        self._has_refused = False
+
     @property
     def sample_rate(self) -> int | None:
         return self._sink.sample_rate
@@ -82,7 +103,11 @@ class NoticeOutput(io.AudioOutput):
 
     @property
     def quiet_since(self) -> float:
-        """When the agent's side of the line falls silent. It may lie ahead, or be infinite."""
+        """When the agent's side of the line falls silent.
+
+        It lies ahead while audio is queued. It is infinite while that time is unknown: a notice is
+        playing, audio is paused, or the sink has yet to report the end of a reply.
+        """
         is_finishing_reply = is_playing(self._sink) and not self._is_reply_open
         has_paused_audio = self._paused_at is not None and self._queued_until > self._paused_at
         if is_finishing_reply or has_paused_audio or self.is_playing_notice:
@@ -91,10 +116,27 @@ class NoticeOutput(io.AudioOutput):
 
     @property
     def reply_ends_at(self) -> float:
-        """When the caller runs out of the agent's own words. Infinite while they are paused."""
+        """When the caller runs out of the agent's own words. Infinite while a reply is paused."""
         if self._paused_at is not None and self._reply_queued_until > self._paused_at:
             return math.inf
         return min(self._reply_queued_until, self._queued_until)
+
+    @property
+    def heard_until(self) -> float:
+        """When the caller last heard the agent's own audio, or will. Notices do not count."""
+        if self._paused_at is None:
+            return self._taken_until
+        return min(self._taken_until, self._paused_at)
+
+    @property
+    def is_sink_stuck(self) -> bool:
+        """Whether the sink is taking no audio, or is late in reporting that it has played it."""
+        is_overdue = self._is_end_unreported and self._is_overdue
+        return self._is_frame_untaken or is_overdue or not self._is_trusted
+
+    @property
+    def _is_overdue(self) -> bool:
+        return now() > max(self.reply_ends_at, self._flushed_at) + _OVERDUE_SECONDS
 
     # Playing a notice
 
@@ -176,11 +218,13 @@ class NoticeOutput(io.AudioOutput):
             self._sink.flush()
         with suppress(Exception):
             self._sink.clear_buffer()
+        self._end_untaken_segment()
+        self._queued_until = now()
 
+    def _end_untaken_segment(self) -> None:
         # The proxy may have counted a segment of which the output behind it never got a frame.
         if is_playing(self._sink) and not is_playing(self._unwrapped_sink):
             self._sink.on_playback_finished(playback_position=0.0, interrupted=True)
-        self._queued_until = now()
 
     def _return_to_reply(self) -> None:
         """Let the reply's frames through again, and do any flush or pause that was put off."""
@@ -204,13 +248,35 @@ class NoticeOutput(io.AudioOutput):
 
         if not self._is_reply_open:
             self._is_reply_open = True
+            self._is_trusted = not self._is_end_unreported
             self._inserted_seconds = 0.0
             self._on_reply_began()
 
         playhead = now() if self._paused_at is None else self._paused_at
         self._queued_until = max(self._queued_until, playhead) + frame.duration
         self._reply_queued_until = self._queued_until
-        await self._sink.capture_frame(frame)
+
+        self._is_frame_untaken = True
+        try:
+            await self._sink.capture_frame(frame)
+        except Exception as error:
+            await self._offer_again(frame, error)
+        self._is_frame_untaken = False
+        if self._is_trusted:
+            self._taken_until = self._reply_queued_until
+
+    async def _offer_again(self, frame: rtc.AudioFrame, refusal: Exception) -> None:
+        """Give the sink a frame that it has refused. Raise `refusal` if it keeps refusing."""
+        if not self._has_refused:
+            self._has_refused = True
+            log.warning("audio_frame_refused", **exception_fields(refusal))
+
+        for pause in _RETRY_PAUSES:
+            await asyncio.sleep(pause)
+            with suppress(Exception):
+                await self._sink.capture_frame(frame)
+                return
+        raise refusal
 
     def flush(self) -> None:
         super().flush()
@@ -224,7 +290,11 @@ class NoticeOutput(io.AudioOutput):
 
         if self._is_reply_open:
             self._is_reply_open = False
+            self._flushed_at = now()
+            self._is_end_unreported = is_playing(self._sink)
             self._sink.flush()
+            if self._is_frame_untaken:
+                self._end_untaken_segment()
         elif was_capturing:
             # The reply ended while it waited for a notice. The sink never saw it, so will not
             # report its end.
@@ -242,6 +312,7 @@ class NoticeOutput(io.AudioOutput):
 
         playhead = now() if self._paused_at is None else self._paused_at
         self._queued_until = min(self._queued_until, playhead)
+        self._taken_until = min(self._taken_until, playhead)
         self._sink.clear_buffer()
 
     def pause(self) -> None:
@@ -257,6 +328,8 @@ class NoticeOutput(io.AudioOutput):
             paused_for = now() - paused_at
             self._queued_until += paused_for
             self._reply_queued_until += paused_for
+            if self._taken_until > paused_at:
+                self._taken_until += paused_for
         self._paused_at = None
         self._sink.resume()
 
@@ -279,8 +352,32 @@ class NoticeOutput(io.AudioOutput):
         synchronized_transcript: str | None = None,
     ) -> None:
         if not self._has_own_segment:
+            self._record_reply_end(interrupted=interrupted, has_played=playback_position > 0)
             super().on_playback_finished(
                 playback_position=max(0.0, playback_position - self._inserted_seconds),
                 interrupted=interrupted,
                 synchronized_transcript=synchronized_transcript,
             )
+
+    def _record_reply_end(self, *, interrupted: bool, has_played: bool) -> None:
+        # A dead sink, such as an avatar that has left, may still report a reply that is cleared.
+        if interrupted and self._is_end_unreported and self._is_overdue:
+            return
+
+        if not self._is_trusted:
+            self._taken_until = min(self._reply_queued_until, self._queued_until)
+        self._is_trusted = True
+        self._is_end_unreported = False
+        if has_played:
+            self._is_frame_untaken = False
+
+
+def notice_output_of(session: AgentSession[Any]) -> NoticeOutput | None:
+    """Return the `NoticeOutput` that is nearest to the session's sink, if its chain has one."""
+    nearest = None
+    output = session.output.audio
+    while output is not None:
+        if isinstance(output, NoticeOutput):
+            nearest = output
+        output = output.next_in_chain
+    return nearest

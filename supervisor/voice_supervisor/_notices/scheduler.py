@@ -150,6 +150,11 @@ class NoticeScheduler:
         if not is_holding and self._is_in_trouble:
             self._hold_task = self._tasks.spawn(self._hold_while_in_trouble())
 
+    @property
+    def is_waiting_on_provider(self) -> bool:
+        """Whether any provider owes output that the caller is waiting for."""
+        return any(wait.waiting_since <= now() and wait.is_heard() for wait in self._waits)
+
     def unwatch(self, wait: CallerWait) -> None:
         self._waits.discard(wait)
 
