@@ -80,6 +80,8 @@ async def answer(ctx):
         supervisor.on_handoff(note_the_incident)
     if story.startswith("own desk"):
         supervisor.on_handoff(SipTransfer("+15555550102"))
+    if story == "own desk, dies early":
+        os._exit(1)
 
     @supervisor.on_close
     def end_the_job(summary):

@@ -215,8 +215,9 @@ async def test_a_handoff_that_the_entrypoint_adds_serves_its_own_calls_crash(sta
             call, pid = await greeted(worker, livekit, room)
             os.kill(pid, signal.SIGKILL)
             await worker.during(call)
+        await worker.during(livekit.call("own desk, dies early"))
         assert await worker.stop() == 0
-    assert transferred(livekit) == ["own desk"]
+    assert transferred(livekit) == ["own desk", "own desk, dies early"]
     assert livekit.deleted_rooms == ["no desk"]
 
 
