@@ -53,6 +53,7 @@ async def test_a_hung_tool_is_offered_to_the_hooks_after_a_minute_by_default(cap
 
         await call.caller.wait(15)
         assert await call.ask() == ANSWER
+    assert agent.bookings == 1
     assert [r.waiting_on for r in caplog.records if r.msg == "escalation"] == ["tool:book"]
 
 

@@ -3,10 +3,12 @@
 import asyncio
 
 import pytest
+from livekit.agents import Agent, function_tool
 
-from support.calls import ANSWER, calling, supervise
+from support.calls import ANSWER, calling, supervise, tool_call
 from support.virtual_time import virtual
 from voice_supervisor import Decision
+from voice_supervisor.testing import FakeLLM
 
 REASON = "the caller asked for a person"
 
@@ -36,6 +38,37 @@ async def test_the_application_gets_the_hooks_decision(decision, caplog):
     assert (incident.modality, incident.limit, incident.reason) == ("call", "requested", REASON)
     assert call.notices[0] == "stay"
     assert not any(REASON in str(vars(record)) for record in caplog.records)
+
+
+@pytest.mark.parametrize("decision", [*Decision, None])
+@virtual
+async def test_a_tool_can_escalate_and_its_result_is_told_once(decision):
+    results = []
+
+    @function_tool
+    async def person() -> str:
+        """Get a person."""
+        results.append(await call.supervisor.escalate(REASON))
+        return "nobody"
+
+    def reply(chat):
+        last = chat.items[-1]
+        is_result = last.type == "function_call_output"
+        return f"There is {last.output}." if is_result else [tool_call("person")]
+
+    async with calling(
+        agent=Agent(instructions="Be brief.", tools=[person]),
+        llm=[FakeLLM(reply=reply)],
+        hooks=[deciding(decision, [], seconds=8)],
+        tool_timeout=3,
+    ) as call:
+        await call.caller.say("a person please")
+        await call.caller.wait(20)
+        assert results == [decision]
+        if decision is Decision.HANDED_OFF:
+            assert (call.caller.heard, call.summaries[0].reason) == ("", "handed_off")
+        else:
+            assert call.caller.heard == "there is nobody"
 
 
 @virtual

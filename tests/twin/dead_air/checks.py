@@ -13,8 +13,10 @@ from .application import Desk, Gates, TurnDetector, chains, gate_speaker
 from .plans import PARTS, draw
 
 # The caller's turn must end before the clock starts, and the agent be stopped before a hook is
-# asked. An output that swallows audio is believed for the length of one short reply.
+# asked.
 _SLACK_SECONDS = 4.5
+# An output that swallows audio looks healthy until its first reply should have ended.
+_BELIEVED_SECONDS = {"playback": 2.0}
 _POLL_SECONDS = 0.25
 
 
@@ -41,7 +43,7 @@ def check(seed, **settings):
         findings.append(("unanswered", str(hung.unanswered or healthy.unanswered)))
     if healthy.incidents:
         findings.append(("healthy call escalated", f"{plan.part}: {healthy.incidents}"))
-    if hung.longest_silence > plan.limit + _SLACK_SECONDS:
+    if hung.longest_silence > plan.limit + _SLACK_SECONDS + _BELIEVED_SECONDS.get(plan.part, 0):
         findings.append(("left in silence", f"{plan.part}: {hung.longest_silence:.1f} s"))
 
     _, expected = PARTS[plan.part]
