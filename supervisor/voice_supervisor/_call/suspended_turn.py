@@ -18,7 +18,7 @@ from livekit.agents.voice import SpeechHandle
 
 from voice_supervisor._base.polling import poll_until
 from voice_supervisor._base.records import Source
-from voice_supervisor._livekit import stuck
+from voice_supervisor._livekit import agent_work, stuck
 from voice_supervisor._livekit.required import SessionHandle, current_speech, is_in_tool
 from voice_supervisor._notices.scheduler import NoticeScheduler
 
@@ -100,7 +100,7 @@ class SuspendedTurn:
             return
 
         if self._handle.agent is not self._agent:
-            await poll_until(lambda: not stuck.is_entering(self._session), _ON_ENTER_WAIT)
+            await poll_until(lambda: not agent_work.is_entering(self._session), _ON_ENTER_WAIT)
         # An interrupted speech must end too, since only then are its tools in the history.
         is_quiet = await poll_until(self._is_line_free, _SPEECH_WAIT)
         if not is_quiet or self._handle.is_closing or self._has_moved_on():

@@ -2,7 +2,7 @@
 
 LiveKit never cancels an application's code. It closes an agent only when `on_exit`, every tool and
 every speech has finished, and has no limit on that wait. These functions are for after an
-escalation, when the caller is waiting for that very close. `probe.REQUIRED` lists their members.
+escalation, when the caller is waiting for that very close. `probe.py` lists their members.
 """
 
 import asyncio
@@ -27,12 +27,6 @@ def pending_change(session: AgentSession[Any]) -> asyncio.Task[None] | None:
 def is_old_agent_leaving(session: AgentSession[Any]) -> bool:
     """Whether a change of agent has yet to get rid of the old agent."""
     return pending_change(session) is not None and session._next_activity is not None
-
-
-def is_entering(session: AgentSession[Any]) -> bool:
-    """Whether the agent's `on_enter` is running."""
-    task = session._activity._on_enter_task if session._activity else None
-    return task is not None and not task.done()
 
 
 def is_completing_user_turn(session: AgentSession[Any]) -> bool:
