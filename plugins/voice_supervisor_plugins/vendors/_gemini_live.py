@@ -6,6 +6,7 @@ and `diagnose` works out from those what went wrong.
 
 import math
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,10 @@ from ._diagnosis import failure_from_message, kind_by_phrase
 RENEW_AFTER_SECONDS = 9 * 60.0
 """When a session is renewed. The server ends a connection at about 10 minutes."""
 _MIN_TURN_WAIT_SECONDS = 2.0  # Google gives no figure, so this errs on the long side.
+
+# These are found in the names of the reasons that the server may give for completing a turn.
+_CHOSE_TO_LISTEN = "NEED_MORE_INPUT"
+_FILTER_REASON = re.compile("SAFETY|PROHIBITED|BLOCKLIST")
 
 _LOWEST_CLOSE_CODE = 1000  # The SDK reports HTTP statuses and close codes in the same field.
 _ABNORMAL_CLOSURE = 1006  # The standard code for a connection that ended with no close frame.
@@ -70,8 +75,9 @@ def watch_endings(session: Any, on_early_end: Callable[[Kind], None]) -> None:
         if content.generation_complete or content.interrupted:
             is_accounted_for = True
         if content.turn_complete:
-            if not is_accounted_for:
-                on_early_end(Kind.CUT)
+            reason = str(content.turn_complete_reason)
+            if not (is_accounted_for or _CHOSE_TO_LISTEN in reason):
+                on_early_end(Kind.FILTERED if _FILTER_REASON.search(reason) else Kind.CUT)
             is_accounted_for = False
         handle_content(content)
 

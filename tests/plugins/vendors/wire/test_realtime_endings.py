@@ -58,3 +58,22 @@ async def test_by_default_nobody_goes_round_a_filter_or_the_applications_limit(r
         await until(lambda: call.caller.heard.endswith("you said thank you"), 25)
         assert call.caller.heard == "you said hello you said one you said thank you"
         assert ([error.kind for error in call.errors], second.answers) == (kinds, [])
+
+
+@pytest.mark.parametrize(
+    ("reason", "kinds"), [("GENERATED_AUDIO_SAFETY", ["filtered"]), ("NEED_MORE_INPUT", [])]
+)
+@in_real_time
+async def test_nor_round_geminis_filter_or_its_choice_to_listen(reason, kinds):
+    async def stop(connection):
+        await connection.send(serverContent={"turnComplete": True, "turnCompleteReason": reason})
+
+    first, second, supervisor = await two_models("gemini")
+    async with at_the_desk(supervisor) as call:
+        first.fault = Fault("in_reply", stop)
+        await call.caller.say(SIX_WORDS)
+        await until(lambda: len(call.history("assistant")) == 2, 25)
+        first.fault = None
+        await call.caller.say("thank you")
+        await until(lambda: call.caller.heard.endswith("you said thank you"), 25)
+        assert ([error.kind for error in call.errors], second.answers) == (kinds, [])
