@@ -52,6 +52,11 @@ class DroneTimer:
         self._lowest = math.inf
         self._highest = 0.0
 
+    @property
+    def is_silence(self) -> bool:
+        """Whether the sound that is being timed is too faint to hear."""
+        return self._highest <= FAINT_LEVEL
+
     def add(self, level: float, seconds: float) -> None:
         """Record the RMS level of the next stretch, which must be shorter than a syllable."""
         level = max(level, FAINT_LEVEL)  # all silence is alike

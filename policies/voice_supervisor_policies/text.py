@@ -16,6 +16,7 @@ _UNSPACED = re.compile(
 _SENTENCE_ENDS = ".!?\u2026\u3002\uff01\uff1f\u061f\u0964\u0965"
 # Quotes and brackets that may follow the end of a sentence.
 _CLOSERS = "\"'\u201d\u2019\u00bb\u300d)]"
+_SENTENCE_BREAK = re.compile(f"[{_SENTENCE_ENDS}][^\\w{_SENTENCE_ENDS}]*+\\w")
 # A place where a voice would pause anyway.
 _PAUSE = re.compile(f"[{_SENTENCE_ENDS},;:\u2014]\\s+|[\u3001\u3002\uff01\uff0c\uff1b\uff1f]|\n")
 _NUMBER = re.compile(
@@ -69,6 +70,11 @@ def ends_sentence(text: str) -> bool:
     """Whether the text ends in a full stop or the like, before any closing quotes or brackets."""
     last = text.rstrip().rstrip(_CLOSERS)[-1:]
     return bool(last) and last in _SENTENCE_ENDS
+
+
+def count_sentence_breaks(text: str) -> int:
+    """Count the places where a sentence ends, and more words follow."""
+    return len(_SENTENCE_BREAK.findall(text))
 
 
 def letters(text: str) -> list[Letter]:

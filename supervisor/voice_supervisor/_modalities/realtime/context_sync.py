@@ -10,6 +10,7 @@ from voice_supervisor._livekit.optional import unwrap
 from voice_supervisor._livekit.realtime_options import with_current_values
 from voice_supervisor._livekit.required import SessionHandle, configure_realtime_session
 from voice_supervisor._providers.candidate import Candidate
+from voice_supervisor_policies.realtime.tool_loop import ToolStep
 
 from .model_connection import ModelConnection
 from .reply_tracker import ReplyTracker
@@ -92,17 +93,19 @@ class ContextSync:
                 calls.clear()
         return calls
 
-    def steps_since_last_word(self) -> list[object]:
-        """Return a value for each tool call and its result since either side last spoke."""
+    def steps_since_last_word(self) -> list[ToolStep]:
+        """Return the tool calls that have had their results since either side last spoke."""
         calls: dict[str, llm.FunctionCall] = {}
-        steps: list[object] = []
+        steps: list[ToolStep] = []
         for item in self.history():
             if item.type == "message":
                 steps.clear()
             elif item.type == "function_call":
                 calls[item.call_id] = item
             elif item.type == "function_call_output" and item.call_id in calls:
-                steps.append((_signature(calls[item.call_id]), item.output))
+                call = calls[item.call_id]
+                seconds = item.created_at - call.created_at
+                steps.append(ToolStep((_signature(call), item.output), seconds))
         return steps
 
     def running_call_ids(self) -> set[str]:

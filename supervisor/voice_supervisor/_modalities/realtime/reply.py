@@ -368,7 +368,7 @@ class RealtimeReply:
             await audio
         finally:
             if meter:
-                meter.stop()
+                meter.stop(message.text)
             await utils.aio.cancel_and_wait(audio)
 
         if connection.check_alive() and self._is_fed_by(connection):

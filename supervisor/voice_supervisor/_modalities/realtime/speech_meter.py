@@ -12,9 +12,14 @@ from voice_supervisor._base.audio import excerpt, rms_level
 from voice_supervisor._base.tasks import now
 from voice_supervisor._modalities.tts.lag_meter import LagMeter
 from voice_supervisor_policies.sound import FAINT_LEVEL, DroneTimer
-from voice_supervisor_policies.speech_rate import MAX_PAUSE_SECONDS, SpeechRate, measure
+from voice_supervisor_policies.speech_rate import (
+    MAX_PAUSE_SECONDS,
+    MAX_SILENCE_SECONDS,
+    SpeechRate,
+    measure,
+)
 from voice_supervisor_policies.stutter import PlaybackLag
-from voice_supervisor_policies.text import ends_sentence
+from voice_supervisor_policies.text import count_sentence_breaks, ends_sentence
 
 # A level is taken over this long, which is less than a syllable.
 _LEVEL_SECONDS = 0.05
@@ -60,8 +65,13 @@ class SpeechMeter:
         if self._seconds > self._allowed_seconds and transcript:
             self._check_run_on(frame, transcript)
 
-    def stop(self) -> None:
-        self.lag = self._lag_meter.stop()
+    def stop(self, transcript: str) -> None:
+        """Set `lag`, given the whole transcript."""
+        lag = self._lag_meter.stop()
+        # A transcript that is out of step with its audio, or absent, misplaces the gaps. So they
+        # count only if they cannot all have been waits between sentences.
+        if lag.gaps and transcript and lag.gaps > count_sentence_breaks(transcript):
+            self.lag = lag
 
     def _check_run_on(self, frame: rtc.AudioFrame, transcript: str) -> None:
         """Time any drone. Length alone proves nothing, since a transcript may lag or break off."""
@@ -77,4 +87,7 @@ class SpeechMeter:
         for start in range(0, size, step):
             piece = excerpt(frame, start, min(size, start + step))
             self._drone.add(rms_level(piece), piece.duration)
-        self.is_running_on = self._drone.seconds > MAX_PAUSE_SECONDS
+
+        # A model may pause on purpose, and its transcript does not show whether words will follow.
+        limit = MAX_SILENCE_SECONDS if self._drone.is_silence else MAX_PAUSE_SECONDS
+        self.is_running_on = self._drone.seconds > limit

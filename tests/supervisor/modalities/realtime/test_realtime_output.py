@@ -109,7 +109,7 @@ async def test_a_drone_is_cut_and_the_reply_is_finished(sound):
     async with ringing(first, model("backup")) as call:
         after_word(first, "one", playing(sound, 60))
         await call.caller.say(QUESTION)
-        await call.caller.wait(22)
+        await call.caller.wait(27 if sound == "silence" else 22)
         assert call.caller.heard == ANSWER
     assert (kinds(call), route(call)) == (["runs_on"], ["backup"])
 
@@ -125,6 +125,21 @@ async def test_a_lagging_transcript_or_a_pause_is_not_cut(sound, seconds, checks
         after_word(first, "one", playing(sound, seconds))
         await call.caller.say(QUESTION)
         await call.caller.wait(seconds + 6)
+        assert call.caller.heard.endswith("five six")
+    assert (call.errors, call.swaps) == ([], [])
+
+
+@virtual
+async def test_a_long_pause_is_not_cut_while_the_transcript_is_behind():
+    async def sing_and_pause(message):
+        await playing("syllables", 10)(message)
+        await playing("silence", 8)(message)
+
+    first = model("first")
+    async with ringing(first, model("backup")) as call:
+        after_word(first, "one", sing_and_pause)
+        await call.caller.say(QUESTION)
+        await call.caller.wait(25)
         assert call.caller.heard.endswith("five six")
     assert (call.errors, call.swaps) == ([], [])
 
@@ -150,6 +165,27 @@ async def test_waits_between_sentences_are_no_stutter():
         after_word(first, ".", lambda _: asyncio.sleep(1))
         for _ in range(2):
             await call.ask(QUESTION, quiet=3)
+    assert (call.errors, call.swaps) == ([], [])
+
+
+@pytest.mark.parametrize("is_late", [True, False], ids=["late", "absent"])
+@virtual
+async def test_nor_are_they_when_the_transcript_cannot_place_them(is_late):
+    script = "One two. Three four. Five six. Seven eight. Nine ten."
+
+    async def say(response, message, piece):
+        message.audio.send_nowait(frame(SOUNDS["syllables"][: RATE // 4]))
+        if is_late and "ten" in piece:
+            await asyncio.sleep(0.1)
+            message.text.send_nowait(script)
+        await asyncio.sleep(1 if "." in piece else 0.05)
+
+    first = model("first", reply=script)
+    async with ringing(first, model("backup")) as call:
+        session_of(first)._say = say
+        for _ in range(2):
+            await call.caller.say(QUESTION)
+            await call.caller.wait(8)
     assert (call.errors, call.swaps) == ([], [])
 
 
@@ -183,6 +219,16 @@ async def test_polling_and_a_long_chain_of_calls_are_no_loop(times, varies):
     async with ringing(first, model("backup"), agent=desk) as call:
         assert await call.ask("book a table", patience=20) == "it is booked"
     assert (desk.bookings, call.errors) == (times, [])
+
+
+@pytest.mark.parametrize(("times", "bookings", "errors"), [(15, 15, []), (1000, 49, ["loop"])])
+@virtual
+async def test_a_tool_that_waits_may_be_polled_for_two_minutes(times, bookings, errors):
+    desk = Desk(takes=2.48)
+    first = model("first", like="gemini", reply=booking_until(times, desk))
+    async with ringing(first, model("backup"), agent=desk) as call:
+        assert await call.ask("book a table", patience=180) == "it is booked"
+    assert (desk.bookings, kinds(call)) == (bookings, errors)
 
 
 # Transcripts that never come
