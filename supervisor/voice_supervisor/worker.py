@@ -36,7 +36,7 @@ from ._livekit import worker_channel
 from ._livekit.api_client import proxy_for
 from ._livekit.credentials import export_credentials
 from ._livekit.probe import check_livekit
-from ._livekit.server import drain_timeout, lacks_entrypoint, watching_jobs
+from ._livekit.server import drain_timeout, lacks_entrypoint, warm_up_timeout, watching_jobs
 from ._preflight import SupervisorFactory
 
 __all__ = ["SupervisedServer"]
@@ -241,7 +241,8 @@ class SupervisedServer(AgentServer):
         watchdog_seconds = watchdog_timeout(settings, devmode=devmode)
         run_monitored = partial(run_job, channel, self._drain, watchdog_seconds)
         on_exit = self._crash_handler.on_exit
-        cleanup.enter_context(watching_jobs(self, run_monitored, on_exit, LaunchMonitor(on_exit)))
+        launches = LaunchMonitor(on_exit, warm_up_timeout(self))
+        cleanup.enter_context(watching_jobs(self, run_monitored, on_exit, launches))
 
 
 def _server_options_in(settings: Settings) -> dict[str, Any]:

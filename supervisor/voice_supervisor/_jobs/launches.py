@@ -4,11 +4,13 @@ After a bad deploy, or when memory is short, every process may die or hang as it
 worker has accepted the call by then. LiveKit either drops the job or waits for ever, and in neither
 case does a process exit with the job, so nothing else would notice the caller.
 
-A slow start proves nothing, since a cold process may have a model to load. So a launch is abandoned
-only when a process fails to warm up after the job has waited a good while, or at an outer limit.
+A slow start proves nothing, since a cold process may have a model to load. Nor does one failure on
+a busy worker, whose other processes are coming up. So a launch is abandoned only when a process
+fails to warm up after a good while in which no job got a process, or at an outer limit.
 """
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 
 from livekit.agents.job import RunningJobInfo
@@ -17,8 +19,8 @@ from voice_supervisor._base.tasks import now
 
 # A process has 10 s by default, so a job outlasts one that hangs, and not a second.
 _PATIENCE_SECONDS = 15.0
-# LiveKit's own limit does not cover the start of a process, whose imports may hang.
-_LAUNCH_TIMEOUT_SECONDS = 60.0
+# LiveKit limits the warm-up, but not a process's turn to start, or its imports, which may hang.
+_START_TIMEOUT_SECONDS = 50.0
 # No process had the job, so there is no real exit code.
 _EXIT_CODE = 1
 
@@ -26,20 +28,30 @@ _EXIT_CODE = 1
 class LaunchMonitor:
     """Watches the jobs that are waiting for a process, and reports those that get none."""
 
-    def __init__(self, on_exit: Callable[[RunningJobInfo, int], None]) -> None:
-        """`on_exit` is given each job that got no process, as if its process had failed."""
+    def __init__(
+        self, on_exit: Callable[[RunningJobInfo, int], None], warm_up_seconds: float
+    ) -> None:
+        """Create a monitor for all of a worker's jobs.
+
+        Args:
+            on_exit: Is given each job that got no process, as if its process had failed.
+            warm_up_seconds: The time that the application allows a process for warming up.
+        """
         self._on_exit = on_exit
+        self._timeout_seconds = _START_TIMEOUT_SECONDS + warm_up_seconds
+        self._last_launched_at = -math.inf
         self._waiting_since: dict[asyncio.Timeout, float] = {}
 
     async def launch(
         self, launch_job: Callable[[RunningJobInfo], Awaitable[None]], job: RunningJobInfo
     ) -> None:
         """Run LiveKit's own launch. One that is abandoned is cancelled, so it cannot start late."""
-        timeout = asyncio.timeout(_LAUNCH_TIMEOUT_SECONDS)
+        timeout = asyncio.timeout(self._timeout_seconds)
         try:
             async with timeout:
                 self._waiting_since[timeout] = now()
                 await launch_job(job)
+            self._last_launched_at = now()
         except BaseException:  # A worker that closes cancels the launch, and strands its caller.
             self._on_exit(job, _EXIT_CODE)
             raise
@@ -49,5 +61,6 @@ class LaunchMonitor:
     def on_spare_process_lost(self) -> None:
         """Abandon the launches that have waited long, since a process has ended with no job."""
         for timeout, since in self._waiting_since.items():
-            if now() - since >= _PATIENCE_SECONDS and not timeout.expired():
+            stalled_for = now() - max(since, self._last_launched_at)
+            if stalled_for >= _PATIENCE_SECONDS and not timeout.expired():
                 timeout.reschedule(now())

@@ -98,7 +98,10 @@ class Feature(Enum):
     DEAD_AIR_IN_STT_NODE = ("voice.audio_recognition._STTPipeline", "_pump_task _recognize_stream")
     DEAD_AIR_IN_TRANSCRIPTS = ("utils.aio.itertools.Tee", "_buffers")
     TOOL_TIMEOUT = ("RunContext", "_updates")
-    CRASHES_AND_DRAINS = ("AgentServer", "_entrypoint_fnc _proc_pool _drain_timeout")
+    CRASHES_AND_DRAINS = (
+        "AgentServer",
+        "_entrypoint_fnc _proc_pool _drain_timeout _initialize_process_timeout",
+    )
 
     @property
     def is_available(self) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import partial, wraps
 from typing import Any, Protocol
 
-from livekit.agents import AgentServer, JobContext
+from livekit.agents import AgentServer, JobContext, WorkerOptions
 from livekit.agents.ipc.job_executor import JobExecutor
 from livekit.agents.job import RunningJobInfo
 
@@ -96,6 +96,13 @@ def on_shutdown(context: JobContext, callback: Callable[[], None]) -> None:
 def lacks_entrypoint(server: AgentServer) -> bool:
     """Whether the server is known to have no entrypoint registered."""
     return Feature.CRASHES_AND_DRAINS.is_available and server._entrypoint_fnc is None
+
+
+def warm_up_timeout(server: AgentServer) -> float:
+    """Return the seconds that the server gives a process to warm up, or else LiveKit's default."""
+    if Feature.CRASHES_AND_DRAINS.is_available:
+        return server._initialize_process_timeout
+    return WorkerOptions.initialize_process_timeout
 
 
 def drain_timeout(server: AgentServer) -> float | None:
