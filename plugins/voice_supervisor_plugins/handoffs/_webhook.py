@@ -14,7 +14,6 @@ from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import proxy_bypass
 
 import aiohttp
 from livekit.agents import llm
@@ -23,7 +22,6 @@ from pydantic import SecretStr
 from voice_supervisor import Crash, Decision, Incident
 from voice_supervisor.plugin_api.handoff import (
     addresses,
-    current_proxy,
     duration,
     handoff_in_progress,
     mask,
@@ -65,8 +63,7 @@ class Webhook(Handoff):
 
     It only notifies, and the next hook is asked, unless the reply is a 2xx whose body is the JSON
     `{"decision": "handed_off"}`. A connection error, 408, 429 or 5xx is retried twice within the
-    timeout, with the same `webhook-id`. Redirects are not followed. It goes through the worker's
-    proxy, unless `NO_PROXY` names the host.
+    timeout, with the same `webhook-id`. Redirects are not followed, and no proxy is used.
 
     Args:
         url: Where to post. It is treated as a secret, since it may hold a token.
@@ -95,6 +92,12 @@ class Webhook(Handoff):
         self.needs_seconds = self._timeout + _CLEAN_UP_SECONDS
         self._action = f"post the incident to {urlsplit(self._url.get_secret_value()).hostname}"
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Restore a job's copy in the worker. Parsing its secrets masks them in that log too."""
+        vars(self).update(state)
+        addresses.webhook_url(self._url)
+        addresses.webhook_secret(self._secret)
+
     async def _hand_off(self, incident: Incident | Crash) -> Decision | None:
         try:
             caller = find_caller(incident)
@@ -119,9 +122,8 @@ class Webhook(Handoff):
         now = asyncio.get_running_loop().time
         deadline = now() + self._timeout
         # Nothing is decompressed, so the limit on the reply's size is also a limit on memory.
-        http = aiohttp.ClientSession(
-            auto_decompress=False, headers={"Accept-Encoding": "identity"}, proxy=self._proxy()
-        )
+        # The worker's proxy is its route to LiveKit, and may not reach an internal receiver.
+        http = aiohttp.ClientSession(auto_decompress=False, headers={"Accept-Encoding": "identity"})
 
         async with http, asyncio.timeout_at(deadline):
             for pause in _RETRY_PAUSES_SECONDS:
@@ -136,12 +138,6 @@ class Webhook(Handoff):
                         raise
                 await asyncio.sleep(pause)
             return await self._post(http, message_id, body)
-
-    def _proxy(self) -> str | None:
-        """Return the worker's proxy, unless the environment exempts the receiver from it."""
-        proxy = current_proxy()
-        host = urlsplit(self._url.get_secret_value()).netloc.rpartition("@")[2]
-        return proxy if proxy and not proxy_bypass(host) else None
 
     async def _post(self, http: aiohttp.ClientSession, message_id: str, body: bytes) -> bytes:
         url = self._url.get_secret_value()

@@ -7,7 +7,7 @@ import asyncio
 import json
 import socket
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, field
 
 from voice_supervisor._base.log import log_and_suppress
 
@@ -29,8 +29,11 @@ class JobStatus:
     """The caller's kind, by name, since LiveKit's server and client number them differently."""
     has_raised: bool = False
     """The entrypoint has raised, so the worker should not wait for the process to exit."""
-    handoffs: list[str] | None = None
-    """The call's ready-made handoffs, packed, or None until the job has made a supervisor."""
+    handoffs: list[str] | None = field(default=None, repr=False)
+    """The call's ready-made handoffs, packed, or None until the job has made a supervisor.
+
+    They may hold secrets, in a form that masking would not recognise.
+    """
     handoff_deadline: float | None = None
     """While a ready-made handoff is at work, the time by which its outcome will show in the room.
 

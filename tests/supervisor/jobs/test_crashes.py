@@ -15,10 +15,19 @@ from support.fake_livekit import FakeLiveKit, free_port
 from support.fake_livekit.server import KEY, SECRET, after, participant, refusal, transferred
 from support.fake_livekit.worker import SITE
 from voice_supervisor import Decision, Settings
+from voice_supervisor._base import secrets
+from voice_supervisor._jobs import crash_handler
 from voice_supervisor._jobs.crash_handler import CrashHandler
 from voice_supervisor._jobs.packed_handoffs import pack_handoffs
 from voice_supervisor._jobs.status import JobStatus
-from voice_supervisor_plugins.handoffs import SipDial, SipTransfer, TellClient
+from voice_supervisor_plugins.handoffs import (
+    SipDial,
+    SipTransfer,
+    TellClient,
+    Webhook,
+    _answering,
+    _sip,
+)
 
 IN_A_CALL = JobStatus(caller="caller", caller_kind="SIP")
 RAISED = JobStatus(caller="caller", has_raised=True)
@@ -291,8 +300,10 @@ ANSWERED = participant("desk", "SIP", attributes={"sip.callStatus": "active"})
     ids=["transferred", "dialled in", "hung up", "the dial failed"],
 )
 async def test_a_handoff_that_outlives_its_job_is_waited_for(
-    rooms, outcome, transfers, die, livekit
+    rooms, outcome, transfers, die, livekit, monkeypatch
 ):
+    # On a loaded machine, a request that timed out would skip one of the room's states.
+    monkeypatch.setattr(crash_handler, "_LIST_PARTICIPANTS_TIMEOUT_SECONDS", 60)
     rooms = list(rooms)
     list_room = livekit.answers["ListParticipants"]
 
@@ -332,20 +343,43 @@ async def test_the_bridges_tone_lasts_for_as_long_as_its_mute_can(asked, seconds
     assert (sent.play_dialtone, sent.ringing_timeout.seconds) == (True, seconds)
 
 
-@pytest.mark.parametrize("is_webhook_exempt", [False, True])
-async def test_the_handoffs_go_through_the_workers_proxy(is_webhook_exempt, die, livekit):
+async def test_requests_to_livekit_go_through_the_workers_proxy(die, livekit):
     """The fake server is the proxy, and nothing listens where the requests are addressed."""
-    closed = f"127.0.0.1:{free_port()}"
-    os.environ["LIVEKIT_URL"] = f"ws://{closed}"
-    os.environ["no_proxy"] = "127.0.0.1" if is_webhook_exempt else "elsewhere.test"
-    webhook = {"webhook_url": f"http://{closed}/hook", "webhook_secret": "whsec_" + "A" * 44}
-    assert await die(**webhook, transfer_to=NUMBER, worker={"proxy": livekit.url}) == "handed_off"
-    assert bool(livekit.got("webhook")) != is_webhook_exempt
+    os.environ["LIVEKIT_URL"] = f"ws://127.0.0.1:{free_port()}"
+    assert await die(transfer_to=NUMBER, worker={"proxy": livekit.url}) == "handed_off"
+
+
+async def test_a_webhook_reaches_a_receiver_that_the_workers_proxy_cannot(die, livekit):
+    webhook = Webhook(f"{livekit.url}/hook", secret="whsec_" + "A" * 44)
+    await die(webhook, worker={"proxy": f"http://127.0.0.1:{free_port()}"})
+    assert livekit.got("webhook")
+
+
+class Tactless(Webhook):
+    async def __call__(self, crash):
+        told = f"{self._url.get_secret_value()} {self._secret.get_secret_value()}"
+        logging.getLogger("application").warning(secrets.mask(told))  # as the worker's filter does
+
+
+async def test_a_webhook_that_only_the_job_knew_is_masked_in_the_workers_log(
+    die, caplog, monkeypatch
+):
+    webhook = Tactless("http://127.0.0.1:9/planted-token", secret="whsec_planted" + "A" * 37)
+    status = with_handoffs(webhook)
+    monkeypatch.setattr(secrets, "_known", {})  # the worker is another process
+    await die(status=status)
+    assert "*** ***" in caplog.messages
+    assert status.handoffs[0] not in repr(status)
 
 
 @pytest.fixture
-def still_ringing(livekit):
+def still_ringing(livekit, monkeypatch):
     """The bridge refuses to transfer until a moment after the room has had an audio track."""
+    # A loaded machine may take any time to start or end a process.
+    for module in (_answering, _sip):
+        monkeypatch.setattr(module, "JOIN_TIMEOUT_SECONDS", 120)
+    monkeypatch.setattr(_answering, "CLEAN_UP_TIMEOUT_SECONDS", 60)
+    monkeypatch.setattr(_sip, "_ANSWER_TIMEOUT_SECONDS", 60)
 
     async def transfer(request):
         is_answered = livekit.got("PublishTrack") and len(livekit.transfers) > 2

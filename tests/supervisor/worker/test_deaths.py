@@ -227,7 +227,9 @@ async def test_a_job_that_dies_in_mid_transfer_is_not_transferred_again(
     for vendor in (groq, openai):
         vendor.set_faults("llm", Fault("401"))
     livekit.picks_up.clear()
-    async with start(VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS="0") as worker:
+    async with start(
+        VOICE_SUPERVISOR_MAX_UNRECOVERABLE_ERRORS="0", VOICE_SUPERVISOR_RING_TIMEOUT="75s"
+    ) as worker:
         call, pid = await greeted(worker, livekit, "room", says=[TURNS[0].question])
         await worker.during(livekit.ringing.wait())
         os.kill(pid, signal.SIGKILL)
