@@ -188,7 +188,7 @@ class Escalation:
         incident = self._new_incident(trigger)
         self._hooks.emit(incident)
         try:
-            decision = await self._announce_and_ask(incident)
+            decision = await self._announce_and_ask(incident, mute)
         except asyncio.CancelledError:
             outcome = self._policy.on_cancelled()
             self._hooks.emit(EscalationEnded(incident=incident, outcome=outcome))
@@ -236,7 +236,7 @@ class Escalation:
             session=session,
         )
 
-    async def _announce_and_ask(self, incident: Incident) -> Decision | None:
+    async def _announce_and_ask(self, incident: Incident, mute: InputMute) -> Decision | None:
         if self.has_hooks:
             await self._notices.play_to_end("stay")
         self._policy.on_announced()
@@ -244,7 +244,7 @@ class Escalation:
         watcher = self._tasks.spawn(self._unblock_hooks())
         try:
             with self._filling_silence():
-                return await self._ask_hooks(incident)
+                return await self._ask_hooks(incident, mute)
         finally:
             watcher.cancel()
 
@@ -269,13 +269,15 @@ class Escalation:
         self._tell_waiters(None)
         await self._close(self._shut_down)
 
-    async def _ask_hooks(self, incident: Incident) -> Decision | None:
+    async def _ask_hooks(self, incident: Incident, mute: InputMute) -> Decision | None:
         """Await each hook in turn, until one decides or the session closes."""
         for hook in self.handoffs:
             if self._handle.is_closing:
                 break
             if decision := await self._hooks.ask(hook, incident):
                 return decision
+            with log_and_suppress("escalation"):
+                mute.engage()  # the hook may have turned the caller's audio on
         return None
 
     def _tell_waiters(self, decision: Decision | None) -> None:

@@ -1,4 +1,4 @@
-"""A temporary mute of the caller's audio, which gives way to the application's own."""
+"""A temporary mute of the caller's audio, which the application's own switch knows nothing of."""
 
 from typing import Any
 
@@ -10,29 +10,46 @@ _SETTER = "set_audio_enabled"
 class InputMute:
     """Turns the session's audio input off until `release`, unless the application sets it first.
 
-    LiveKit has one switch, and no event for setting it to the value that it has. A hook that mutes
-    the caller, to take a card number for one, could not be told from one that does nothing. So the
-    setter of this one input is wrapped for as long as the mute lasts.
+    LiveKit has one switch, which the application may use meanwhile in two ways:
+
+    - It may mute the caller, to take a card number for one. There is no event for setting the
+      switch to the value that it has, so the setter of this one input is wrapped.
+    - It may save the value and restore it later, as `WarmTransferTask` does. Restoring our mute
+      would leave the caller unheard for good, so `audio_enabled` keeps the application's value.
     """
 
     def __init__(self, session_input: io.AgentInput) -> None:
+        self.is_hiding = False
+        """Whether the audio is off, though `audio_enabled` is true."""
+
         self._input = session_input
-        self._should_unmute = session_input.audio_enabled
         self._set_enabled = session_input.set_audio_enabled
         self._own_setter: Any = vars(session_input).get(_SETTER)  # the application's, if any
 
     def engage(self) -> None:
-        setattr(self._input, _SETTER, self._on_set_by_application)
-        self._set_enabled(False)
+        """Turn the audio off, or off again if the application has turned it on."""
+        setattr(self._input, _SETTER, self._set_as_application)
+        if self._input.audio_enabled and not self.is_hiding:
+            self._set_enabled(False)
+            self._input._audio_enabled = True
+            self.is_hiding = True
 
     def release(self) -> None:
         """Leave the input as the application last set it."""
         vars(self._input).pop(_SETTER, None)
         if self._own_setter is not None:
             setattr(self._input, _SETTER, self._own_setter)
-        if self._should_unmute:
-            self._set_enabled(True)
+        if self.is_hiding:
+            self._set_as_application(True)
 
-    def _on_set_by_application(self, enable: bool) -> None:
-        self._should_unmute = False
+    def _set_as_application(self, enable: bool) -> None:
+        if self.is_hiding:
+            self._input._audio_enabled = False  # LiveKit acts only on a change
+            self.is_hiding = False
         self._set_enabled(enable)
+
+
+def is_listening(session_input: io.AgentInput) -> bool:
+    """Whether the caller's audio is on, and no `InputMute` holds it back."""
+    mute = getattr(session_input.set_audio_enabled, "__self__", None)
+    return session_input.audio_enabled and not (isinstance(mute, InputMute) and mute.is_hiding)

@@ -26,6 +26,7 @@ from livekit.agents import AgentSession, UserStateChangedEvent
 from voice_supervisor._base.log import log_and_suppress
 from voice_supervisor._base.records import Notice, NoticePlayed, Record, Silence
 from voice_supervisor._base.tasks import Tasks, now
+from voice_supervisor._livekit.input_mute import is_listening
 from voice_supervisor._livekit.required import audio_tail, is_playing
 from voice_supervisor._livekit.running_session import guest_session
 from voice_supervisor_policies.notices import HOLD_AGAIN_AFTER, CallerWait, NoticeTiming
@@ -207,7 +208,7 @@ class NoticeScheduler:
             # This goes by the audio that was sent, since an output that has hung reports no end.
             last_sound_at = max(last_sound_at, min(now(), self.reply_ends_at))
             is_caller_heard = (
-                self._session.input.audio_enabled and self._session.user_state == "speaking"
+                is_listening(self._session.input) and self._session.user_state == "speaking"
             )
             if self.is_playing or is_caller_heard:
                 last_sound_at = now()

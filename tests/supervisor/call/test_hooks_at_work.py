@@ -112,7 +112,6 @@ async def test_the_microphone_is_left_as_the_application_last_set_it(before, in_
     model = fake("llm", "only", Fault("401"))
 
     def hook(incident):
-        assert not incident.session.input.audio_enabled
         model.faults.clear()
         for is_enabled in in_hook:
             incident.session.input.set_audio_enabled(is_enabled)
@@ -124,6 +123,43 @@ async def test_the_microphone_is_left_as_the_application_last_set_it(before, in_
         await call.caller.wait(15)
         assert (call.session.input.audio_enabled, call.caller.heard) == (after, ANSWER)
         assert "set_audio_enabled" not in vars(call.session.input)
+        assert await call.ask("one two") == ("you said one two" if after else "")
+
+
+@pytest.mark.parametrize("restores_after", [1, 15])
+@virtual
+async def test_a_hook_that_saves_and_restores_the_microphone_leaves_it_on(restores_after):
+    """`WarmTransferTask` does this. It may end before the hook does, or after."""
+
+    async def hook(incident):
+        microphone = incident.session.input
+        saved = microphone.audio_enabled
+        microphone.set_audio_enabled(False)
+        asyncio.get_running_loop().call_later(restores_after, microphone.set_audio_enabled, saved)
+        await asyncio.sleep(2)
+        return Decision.RESUME
+
+    async with calling(hooks=[hook]) as call:
+        await call.supervisor.escalate("a person")
+        await call.caller.wait(20)
+        assert await call.ask() == ANSWER
+
+
+@pytest.mark.parametrize("first_hook_listens", [False, True])
+@virtual
+async def test_each_hook_begins_with_the_caller_unheard(first_hook_listens):
+    def first(incident):
+        if first_hook_listens:
+            incident.session.input.set_audio_enabled(True)
+
+    async def second(incident):
+        await call.caller.say("one two")
+        await asyncio.sleep(4)
+
+    async with calling(hooks=[first, second]) as call:
+        await call.supervisor.escalate("a person")
+        assert await call.ask() == ANSWER
+        assert call.history("user") == [QUESTION]
 
 
 @pytest.mark.parametrize("waits_for_it", [True, False])
