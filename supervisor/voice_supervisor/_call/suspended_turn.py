@@ -151,16 +151,18 @@ class SuspendedTurn:
     async def _pass_turn_to(self, agent: Agent) -> None:
         """Give a new agent the unanswered question, and the tools that have been run for it.
 
-        Without the tools' results it would run them again.
+        Without the tools' results it would run them again. Even a copy of the history lacks those
+        that came after the copy was made.
         """
-        if self._question is None or agent.chat_ctx.get_by_id(self._question.id):
+        if self._question is None:
             return
 
         history = self._session.history
         since_question = history.items[history.index_by_id(self._question.id) :]
         chat = agent.chat_ctx.copy()
         chat.merge(llm.ChatContext(since_question), exclude_instructions=True)
-        await agent.update_chat_ctx(chat, exclude_invalid_function_calls=False)
+        if len(chat.items) > len(agent.chat_ctx.items):
+            await agent.update_chat_ctx(chat, exclude_invalid_function_calls=False)
 
 
 def _is_under_way(speech: SpeechHandle) -> bool:

@@ -22,12 +22,7 @@ from voice_supervisor._livekit import agent_work
 from voice_supervisor._livekit.required import SessionHandle
 
 from .expected_silence import ExpectedSilence
-
-_OUTCOME_UNKNOWN = (
-    "The tool `{function_name}` has not answered in time, so its outcome is unknown. "
-    "It may or may not have taken effect. Do not call it again for this request, and do not say "
-    "that it succeeded or failed. Tell the user that you could not confirm it."
-)
+from .unknown_outcome import report_outcome_unknown
 
 
 class ToolTimeout:
@@ -104,5 +99,5 @@ class ToolTimeout:
             return  # it has returned since the alarm
 
         self._log.warning("tool_timed_out", tool=tool.function_call.name)
-        await tool.update("The outcome is unknown.", template=_OUTCOME_UNKNOWN)
+        await report_outcome_unknown(tool)
         agent_work.let_tool_be_cancelled(tool)

@@ -12,9 +12,11 @@ from collections.abc import Callable
 from voice_supervisor._base.log import log, log_and_suppress
 from voice_supervisor._base.polling import poll_until
 from voice_supervisor._base.tasks import now
-from voice_supervisor._livekit import stuck
+from voice_supervisor._livekit import agent_work, stuck
 from voice_supervisor._livekit.required import SessionHandle, is_playing
 from voice_supervisor._notices.scheduler import NoticeScheduler
+
+from .unknown_outcome import report_outcome_unknown
 
 GRACE = 10.0
 """The seconds of silence for which the agent's unfinished work is waited for.
@@ -89,6 +91,8 @@ class Unblocker:
             return
 
         self._log.warning("hung_work_cancelled", holding_up="change_of_agent")
+        with log_and_suppress("escalation"):
+            await self._give_up_on_tools()
         for _ in range(_CANCELLATIONS):
             await self._cancel_work()
             stuck.restart_cancelled_change(session)
@@ -135,6 +139,18 @@ class Unblocker:
 
         await poll_until(lambda: is_done() or is_out_of_time(), _LONGEST_WAIT)
         return is_done()
+
+    async def _give_up_on_tools(self) -> None:
+        """Put the running tools in the history, or the next agent would call them again."""
+        session = self._handle.session
+        tools = agent_work.blocking_tools(session)
+        if not tools:
+            return
+
+        session.interrupt(force=True)  # the reply is the next agent's to give
+        for tool in tools:
+            await report_outcome_unknown(tool)
+        await asyncio.sleep(_SECONDS_TO_UNWIND)
 
     async def _cancel_work(self) -> None:
         with log_and_suppress("escalation"):

@@ -230,6 +230,70 @@ async def test_a_hook_may_await_the_agent_that_it_puts_in_place_of_a_hung_one():
         assert call.caller.heard == f"hello {ANSWER}"
 
 
+@pytest.mark.parametrize(
+    ("decision", "has_history", "was_interrupted"),
+    [(Decision.RESUME, True, False), (None, False, False), (Decision.RESUME, False, True)],
+)
+@virtual
+async def test_a_new_agent_does_not_repeat_a_tool_that_was_cancelled_for_it(
+    decision, has_history, was_interrupted
+):
+    def reply(chat):
+        results = [item.output for item in chat.items if item.type == "function_call_output"]
+        return "I am not sure." if "unknown" in "".join(results) else [tool_call("work")]
+
+    def hook(incident):
+        chat = agent.chat_ctx.copy() if has_history else None
+        relief = Agent(instructions="Help.", tools=agent.tools, chat_ctx=chat)
+        incident.session.update_agent(relief)
+        return decision
+
+    agent = Hanging("tool", seconds=60)
+    async with calling(agent=agent, llm=[FakeLLM(reply=reply)], hooks=[hook]) as call:
+        await get_stuck(call, "tool")
+        if was_interrupted:
+            call.session.interrupt()
+        await escalate(call)
+        await call.caller.wait(25)
+        assert (agent.reached, call.caller.heard) == (1, "i am not sure")
+        assert (await call.ask(), agent.reached) == ("i am not sure", 1)
+
+
+@virtual
+async def test_a_new_agent_is_given_a_result_that_came_after_the_history_was_copied():
+    async def hook(incident):
+        chat = agent.chat_ctx.copy()
+        incident.session.update_agent(Agent(instructions="Help.", tools=agent.tools, chat_ctx=chat))
+        await asyncio.sleep(6)
+        return Decision.RESUME
+
+    agent = Hanging("tool", seconds=10)
+    async with call_with(agent, hook) as call:
+        await get_stuck(call, "tool")
+        await escalate(call)
+        await call.caller.wait(10)
+        assert (agent.reached, call.caller.heard) == (1, "it is done")
+
+
+@pytest.mark.parametrize("was_resumed", [False, True])
+@pytest.mark.parametrize("ending", ["close", "change"])
+@virtual
+async def test_a_slow_tool_is_waited_for_outside_an_escalation(ending, was_resumed):
+    agent = Hanging("tool", seconds=60)
+    async with call_with(agent, lambda incident: Decision.RESUME) as call:
+        await get_stuck(call, "tool")
+        if was_resumed:
+            await escalate(call)
+            await call.caller.wait(1)
+        with call.supervisor.expect_silence():
+            if ending == "close":
+                call.session.shutdown()
+            else:
+                call.session.update_agent(Agent(instructions="Help."))
+            await asyncio.sleep(70)
+        assert (agent.reached, agent.has_finished) == (1, True)
+
+
 @virtual
 async def test_resume_finishes_a_change_of_agent_that_had_hung():
     async with call_with(Hanging("on_exit"), lambda incident: Decision.RESUME) as call:
