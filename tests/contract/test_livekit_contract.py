@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from livekit.agents import AgentSession, llm, stt, tts
+from livekit.agents.beta import workflows
 from livekit.agents.telemetry import tracer
 from livekit.plugins import openai
 from openai.types.chat.chat_completion_chunk import Choice
@@ -57,6 +58,13 @@ def without(monkeypatch):
     yield remove
     probe.check_livekit.cache_clear()
     probe._missing.cache_clear()
+
+
+def test_a_warm_transfer_that_hides_its_briefing_is_warned_of(without, monkeypatch, caplog):
+    monkeypatch.setattr(workflows, "WarmTransferTask", type("WarmTransferTask", (), {}))
+    probe.check_livekit.cache_clear()
+    probe.check_livekit()
+    assert [record.feature for record in caplog.records] == ["warm_transfer"]
 
 
 def test_a_missing_required_member_is_refused_in_one_line(without):

@@ -29,7 +29,7 @@ REQUIRED = {
     "Agent": "_chat_ctx _stt",
     "AgentSession": (
         "_activity _next_activity _update_activity_atask _started "
-        "_closing _closing_task _close_soon _global_run_state"
+        "_closing _closing_task _close_soon _global_run_state _lock"
     ),
     "voice.agent": "_get_activity_task_info",
     "voice.agent_activity": "_SpeechHandleContextVar _AgentActivityContextVar",
@@ -41,6 +41,7 @@ REQUIRED = {
     "voice.tool_executor": "_RunningTasks",
     "voice.SpeechHandle": "_wait_for_scheduled",
     "voice.io": "_AudioSinkProxy",
+    "voice.io.AgentInput": "_audio_enabled",
     "voice.io.AudioOutput": "_pending_playback_count",
     "voice.room_io.RoomIO": "_options",
     "llm.LLMStream": "_event_ch _emit_error _metrics_monitor_task",
@@ -58,6 +59,9 @@ if STREAMS_ANCHOR_THEMSELVES:
     REQUIRED["stt.RecognizeStream._InputChan"] = (
         "input_started_at _first_frame_at _start_time_offset"
     )
+
+# Only an application that makes warm transfers has imported the task, and no other should pay to.
+_WARM_TRANSFER = ("livekit.agents.beta.workflows.WarmTransferTask", "_human_agent_sess")
 
 
 class Feature(Enum):
@@ -128,6 +132,8 @@ def check_livekit() -> None:
     for feature in Feature:
         if missing := _missing(*feature.value):
             log.warning("livekit_feature_missing", feature=feature.name.lower(), missing=missing)
+    if missing := _missing_if_loaded(*_WARM_TRANSFER):
+        log.warning("livekit_feature_missing", feature="warm_transfer", missing=missing)
 
 
 _checked_vendors: set[str] = set()
@@ -203,18 +209,27 @@ def _has(owner: object, name: str) -> bool:
     if not inspect.isclass(owner):
         return False
 
-    # Every method is read, since instrumentation may have replaced the constructor.
+    # Instrumentation may have replaced the constructor, and with it the only assignment. Every
+    # method is therefore read, and one that uses the name will then do.
+    constructor = inspect.unwrap(vars(owner).get("__init__", owner))
+    written_in = getattr(constructor, "__globals__", {}).get("__name__", owner.__module__)
+    is_replaced = written_in != owner.__module__
+    has_member = _uses_attribute if is_replaced else _assigns_attribute
     for cls in owner.__mro__:
         for member in filter(inspect.isfunction, vars(cls).values()):
             method = inspect.unwrap(member)
-            if inspect.isfunction(method) and _assigns_attribute(method.__code__, name):
+            if inspect.isfunction(method) and has_member(method.__code__, name):
                 return True
     return False
 
 
+def _uses_attribute(code: CodeType, name: str) -> bool:
+    return name in code.co_names
+
+
 def _assigns_attribute(code: CodeType, name: str) -> bool:
     # Disassembly is slow, so code that never mentions the name is ruled out first.
-    return name in code.co_names and name in _assigned_attributes(code)
+    return _uses_attribute(code, name) and name in _assigned_attributes(code)
 
 
 @functools.cache
