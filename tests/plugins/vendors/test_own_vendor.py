@@ -9,7 +9,7 @@ import pytest
 from support.calls import chat, models
 from support.manual import python_examples
 from support.recorded import requests_to
-from voice_supervisor._providers import profile
+from voice_supervisor._providers import building, profile
 from voice_supervisor.testing import FakeLLM
 from voice_supervisor_tools.rehearsal.simulator.vendor import SimulatedVendor
 from voice_supervisor_tools.rehearsal.simulator.wire import INSTANT, Rejection, WireFault
@@ -22,7 +22,8 @@ class EmptyWallet(WireFault):
 
 
 @pytest.mark.parametrize("is_named", [True, False])
-async def test_its_errors_are_understood(is_named, monkeypatch):
+async def test_its_errors_are_understood(is_named, monkeypatch, request):
+    request.addfinalizer(building.load.cache_clear)  # other tests have an `acme` of their own
     monkeypatch.setenv("ACME_API_KEY", "acme-key-0123")
     monkeypatch.setitem(sys.modules, "acme", module := ModuleType("acme"))
     profile.profiles()
@@ -33,7 +34,7 @@ async def test_its_errors_are_understood(is_named, monkeypatch):
         acme = f"acme?base_url={vendor.url}" if is_named else own
         async with own, models(llm=[acme, FakeLLM()]) as call:
             await call.session.llm.chat(chat_ctx=chat()).collect()
-    [request] = requests_to(vendor, "llm")
+    [sent] = requests_to(vendor, "llm")
     [failed] = call.errors
-    assert (request.key, request.body["model"]) == ("acme-key-0123", "large")
+    assert (sent.key, sent.body["model"]) == ("acme-key-0123", "large")
     assert (failed.provider, failed.kind) == ("acme/large", "credit")
