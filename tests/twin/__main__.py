@@ -18,6 +18,7 @@ _CHECKS = {
     "faulty": checks.faulty,
     "steady": checks.steady,
     "dead-air": dead_air.check,
+    "dead-air-background": functools.partial(dead_air.check, has_background=True),
     "realtime-healthy": realtime.healthy,
     "realtime-faulty": realtime.faulty,
     "realtime-steady": realtime.steady,

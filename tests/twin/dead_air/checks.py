@@ -1,6 +1,7 @@
 """Places a plan's two calls, and says how either breaks the dead-air guarantee."""
 
 import asyncio
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 
 from support.calls import calling
@@ -10,6 +11,7 @@ from voice_supervisor.testing import TURN_HANDLING
 
 from ..checks import Result
 from .application import Desk, Gates, TurnDetector, chains, gate_speaker
+from .background import background_audio
 from .plans import PARTS, draw
 
 # The caller's turn must end before the clock starts, and the agent be stopped before a hook is
@@ -30,15 +32,19 @@ class Outcome:
     longest_silence: float = 0.0
     """From the request that hangs, or the agent's last word, to a word or an incident."""
     heard: str = ""
+    background_share: float = 0.0
+    """The share of the call during which background audio played."""
 
 
-def check(seed, **settings):
+def check(seed, *, has_background=False, **settings):
     plan = draw(seed)
-    hung, healthy = (run(_place(plan, hangs, settings)) for hangs in (True, False))
+    hung, healthy = (run(_place(plan, hangs, has_background, settings)) for hangs in (True, False))
 
     findings = []
     if not (hung.was_part_reached and healthy.was_part_reached):
         findings.append(("part not reached", plan.part))
+    if has_background and min(hung.background_share, healthy.background_share) < 0.9:
+        findings.append(("background audio stopped", plan.part))
     if hung.unanswered or healthy.unanswered:
         findings.append(("unanswered", str(hung.unanswered or healthy.unanswered)))
     if healthy.incidents:
@@ -53,7 +59,7 @@ def check(seed, **settings):
     return Result(plan, {"hung": hung, "healthy": healthy}, findings)
 
 
-async def _place(plan, hangs, settings):
+async def _place(plan, hangs, has_background, settings):
     outcome = Outcome()
     gates = Gates()
     detection = "realtime_llm" if plan.is_realtime else TurnDetector(gates)
@@ -69,14 +75,19 @@ async def _place(plan, hangs, settings):
         if hasattr(record, "waiting_on"):
             outcome.incidents.append((call.caller.now, record.limit, record.waiting_on))
 
-    async with calling(
-        agent=Desk(plan, gates, expect_silence),
-        hooks=[take_call],
-        session={"turn_handling": TURN_HANDLING | {"turn_detection": detection}},
-        synchronized=plan.is_synchronized,
-        **chains(plan, gates),
-        **{"dead_air_after": plan.limit, **settings},
-    ) as call:
+    async with (
+        calling(
+            agent=Desk(plan, gates, expect_silence),
+            hooks=[take_call],
+            session={"turn_handling": TURN_HANDLING | {"turn_detection": detection}},
+            synchronized=plan.is_synchronized,
+            **chains(plan, gates),
+            **{"dead_air_after": plan.limit, **settings},
+        ) as call,
+        AsyncExitStack() as stack,
+    ):
+        if has_background:
+            track = await stack.enter_async_context(background_audio(call.session))
         call.supervisor._observe(note)
         gate_speaker(call.caller._io.speaker, gates)
         await call.caller.wait(0.5)
@@ -89,6 +100,8 @@ async def _place(plan, hangs, settings):
             await _meet_delay(plan, call, gates, outcome)
         outcome.was_part_reached = gates.reached.is_set()
         outcome.heard = call.caller.heard[-80:]
+        if has_background:
+            outcome.background_share = track.seconds_played / call.caller.now
         gates.open()
 
     # LiveKit leaves a task waiting for each reply that the output swallowed.
