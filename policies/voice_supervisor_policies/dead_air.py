@@ -20,8 +20,9 @@ in good order with nothing said, as when a model chooses silence, leaves nothing
 
 The clock starts on leaving `SETTLED`, and only the agent's own audio starts it again. The caller's
 short remarks do not, and neither do notices. But an agent cannot answer someone who keeps talking,
-so a long stretch of the caller's sound is not counted. Such a stretch is dead air of its own if it
-goes on for `ENDLESS_SOUND_SECONDS` with no words in it, as hold music does.
+so a long stretch of the caller's sound is not counted. A stretch includes any pause that leaves
+the agent no chance to answer. It is dead air of its own if it goes on for `ENDLESS_SOUND_SECONDS`
+with no words in it, as hold music does.
 
 The runtime's `DeadAirMonitor` reports the events, and offers the call to the hooks.
 """
@@ -59,6 +60,8 @@ class LineSituation:
     is_silence_expected: bool
     """Whether the agent is not meant to be heard, as on hold or during an escalation."""
     is_at_work: bool
+    are_turns_manual: bool
+    """Whether the application ends the caller's turns, so that no sound can hold one open."""
     heard_until: float
     """When the caller last heard the agent, or will stop hearing what is queued."""
 
@@ -76,6 +79,7 @@ class DeadAirClock:
 
         # The agent's work
         self._failed_at = -math.inf
+        self._heard_before_tools = -math.inf  # `heard_until`, when tools last returned
         self._has_finished = False  # in good order, since the last update
         self._cut_off_at = -math.inf
 
@@ -95,8 +99,9 @@ class DeadAirClock:
         is_sounding = self._stretch_ended_at == math.inf
         return is_sounding and now >= self._wordless_since + max(ENDLESS_SOUND_SECONDS, self._limit)
 
-    def on_caller_started(self, now: float) -> None:
-        if now >= self._stretch_ended_at + _FAIR_PAUSE_SECONDS:
+    def on_caller_started(self, now: float, *, is_turn_open: bool) -> None:
+        """`is_turn_open` says that the session was still waiting for the caller to go on."""
+        if now >= self._stretch_ended_at + _FAIR_PAUSE_SECONDS and not is_turn_open:
             self._stretch_began_at = now
             self._wordless_since = now
             if self.state is DeadAirState.CUT_OFF:
@@ -117,6 +122,10 @@ class DeadAirClock:
         """Record that a piece of work has run to its end without being interrupted."""
         self._has_finished = True
 
+    def on_tools_returned(self, heard_until: float) -> None:
+        """Record that what the caller has heard so far is no part of the reply that comes next."""
+        self._heard_before_tools = heard_until
+
     def on_work_failed(self, now: float) -> None:
         self._failed_at = now
 
@@ -135,7 +144,7 @@ class DeadAirClock:
             self.restart(now)
         elif line.is_at_work:
             self._owe(DeadAirState.WORKING, now)
-        elif self._failed_at > line.heard_until + _SAME_REPLY_SECONDS:
+        elif self._is_failure_unanswered(line.heard_until):
             self._owe(DeadAirState.FAILED, now)
         elif has_finished:
             self._settle()
@@ -145,10 +154,17 @@ class DeadAirClock:
         elif now >= max(self._cut_off_at, self._stretch_ended_at) + _NEXT_WORK_SECONDS:
             self._settle()
 
+        if line.are_turns_manual and self.state is DeadAirState.SETTLED:
+            self._wordless_since = now
+
         heard_at = min(line.heard_until, now)
         self._wordless_since = max(self._wordless_since, heard_at)
         self.silent_since = max(self.silent_since, heard_at)
         self._discount_long_stretch(now)
+
+    def _is_failure_unanswered(self, heard_until: float) -> bool:
+        has_reply_begun = heard_until > self._heard_before_tools
+        return self._failed_at > heard_until + (_SAME_REPLY_SECONDS if has_reply_begun else 0)
 
     def _owe(self, state: DeadAirState, now: float) -> None:
         self.state = state

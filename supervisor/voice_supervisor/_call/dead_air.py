@@ -78,6 +78,7 @@ class DeadAirMonitor:
         session.on("user_state_changed", self._on_user_state_changed)
         session.on("user_input_transcribed", self._on_transcript)
         session.on("speech_created", self._on_speech_created)
+        session.on("function_tools_executed", self._on_tools_executed)
         session.on("conversation_item_added", self._on_item_added)
         agent_work.listen_for_errors(session, self._on_logged_error)
         self._expected_silence.on_ended.append(self._restart)
@@ -97,7 +98,8 @@ class DeadAirMonitor:
 
     def _on_user_state_changed(self, event: UserStateChangedEvent) -> None:
         if event.new_state == "speaking":
-            self._clock.on_caller_started(now())
+            is_turn_open = agent_work.is_holding_turn_open(self._handle.session)
+            self._clock.on_caller_started(now(), is_turn_open=is_turn_open)
         elif event.old_state == "speaking":
             self._clock.on_caller_stopped(now())
             self._is_speech_untranscribed = True
@@ -128,6 +130,9 @@ class DeadAirMonitor:
             self._look_soon()
         else:
             self._on_work_finished()
+
+    def _on_tools_executed(self, _: object) -> None:
+        self._clock.on_tools_returned(self._heard_until)
 
     def _on_logged_error(self, node: str | None) -> None:
         # A provider's own error is for the race to deal with, and another provider may yet serve.
@@ -204,6 +209,7 @@ class DeadAirMonitor:
         line = LineSituation(
             is_silence_expected=self._is_silence_expected,
             is_at_work=self._is_at_work,
+            are_turns_manual=agent_work.are_turns_manual(self._handle.session),
             heard_until=self._heard_until,
         )
         clock.update(line, now())

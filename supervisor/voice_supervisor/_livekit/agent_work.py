@@ -8,6 +8,7 @@ A function finds nothing if the installed release lacks the private members that
 
 import asyncio
 import functools
+import itertools
 import logging
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -75,6 +76,27 @@ def is_detecting_turn(session: AgentSession[Any]) -> bool:
     """Whether the caller has stopped, and LiveKit is deciding if their turn is over."""
     recognition = _recognition(session)
     return recognition is not None and _is_running(recognition._end_of_turn_task)
+
+
+def is_holding_turn_open(session: AgentSession[Any]) -> bool:
+    """Whether LiveKit is waiting out its endpointing delay, in case the caller has more to say.
+
+    The same task awaits the turn detector, which may hang. LiveKit's own waits are told from that
+    by being calls straight into `asyncio`.
+    """
+    recognition = _recognition(session)
+    task = recognition._end_of_turn_task if recognition else None
+    if task is None:
+        return False
+
+    modules = (frame.f_globals.get("__name__") for frame in _frames_of(task))
+    return (audio_recognition.__name__, "asyncio.tasks") in itertools.pairwise(modules)
+
+
+def are_turns_manual(session: AgentSession[Any]) -> bool:
+    """Whether the application ends the caller's turns itself, as with push-to-talk."""
+    recognition = _recognition(session)
+    return recognition is not None and recognition._turn_detection_mode == "manual"
 
 
 def is_audio_unread(session: AgentSession[Any]) -> bool:

@@ -97,7 +97,7 @@ class Feature(Enum):
     )
     DEAD_AIR_IN_LISTENING = (
         "voice.audio_recognition.AudioRecognition",
-        "_end_of_turn_task _stt_pipeline",
+        "_end_of_turn_task _stt_pipeline _turn_detection_mode",
     )
     DEAD_AIR_IN_STT_NODE = ("voice.audio_recognition._STTPipeline", "_pump_task _recognize_stream")
     DEAD_AIR_IN_TRANSCRIPTS = ("utils.aio.itertools.Tee", "_buffers")

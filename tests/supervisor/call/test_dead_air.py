@@ -7,8 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 from livekit.agents import Agent, AgentSession, StopResponse
+from livekit.agents.llm import ChatChunk, ChoiceDelta
 
-from support.calls import ANSWER, QUESTION, calling, fake, keeps_quiet
+from support.calls import ANSWER, QUESTION, calling, fake, keeps_quiet, tool_call
 from support.realtime_calls import Desk, think
 from support.virtual_time import virtual
 from voice_supervisor.testing import FakeLLM, Fault
@@ -120,6 +121,21 @@ async def test_a_turn_that_an_exception_drops_is_still_owed(part):
         await call.caller.say(QUESTION)
         await call.caller.wait(LIMIT + 3)
     assert holdups(call) == [f"node:{part}"]
+
+
+@virtual
+async def test_a_word_before_a_tool_does_not_stand_for_the_reply_that_fails_after_it():
+    class Forgets(Desk):
+        async def llm_node(self, chat_ctx, tools, model_settings):
+            if self.bookings:
+                raise RuntimeError("down")
+            yield "Let me see."
+            yield ChatChunk(id="chunk", delta=ChoiceDelta(tool_calls=[tool_call("book")]))
+
+    async with watched(agent=Forgets()) as call:
+        assert await call.ask("book it") == "let me see"
+        await call.caller.wait(LIMIT + 3)
+    assert holdups(call) == ["node:llm_node"]
 
 
 @pytest.mark.parametrize("pause", [1.5, 3, 15])
