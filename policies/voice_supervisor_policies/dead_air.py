@@ -3,7 +3,8 @@
 It knows no causes. The agent is *at work* while it has anything in hand that should lead to speech:
 a turn to take, a reply to give, or a change of agent. Work that has been silent for too long is
 dead air, whatever is holding it up. So is the silence that follows work that failed. Work that ends
-in good order with nothing said, as when a model chooses silence, leaves nothing owed.
+in good order with nothing said, as when a model chooses silence, leaves nothing owed. Neither does
+speech that no STT could transcribe, once the caller has been asked to repeat it.
 
     SETTLED  Nothing is owed, and the clock is stopped.
     WORKING  The agent is at work.
@@ -128,6 +129,10 @@ class DeadAirClock:
 
     def on_work_failed(self, now: float) -> None:
         self._failed_at = now
+
+    def on_asked_to_repeat(self) -> None:
+        """Record that the next move is the caller's. What was lost may have been only a cough."""
+        self._failed_at = -math.inf
 
     def restart(self, now: float) -> None:
         """Forget the silence so far, because it was expected or has been dealt with."""

@@ -21,7 +21,7 @@ from livekit.agents.voice import SpeechHandle
 from structlog.stdlib import BoundLogger
 
 from voice_supervisor._base.log import log_and_suppress
-from voice_supervisor._base.records import Attempt, LostTurn, Record
+from voice_supervisor._base.records import Attempt, LostTurn, NoticePlayed, Record
 from voice_supervisor._base.tasks import Alarm, now
 from voice_supervisor._livekit import agent_work
 from voice_supervisor._livekit.required import SessionHandle
@@ -93,6 +93,8 @@ class DeadAirMonitor:
             self._holdups.record_attempt(record)
         elif isinstance(record, LostTurn):
             self._on_work_failed(f"provider:{record.modality}")
+        elif isinstance(record, NoticePlayed) and record.notice == "repeat":
+            self._clock.on_asked_to_repeat()
 
     # The session's events
 

@@ -12,7 +12,7 @@ from livekit.agents.llm import ChatChunk, ChoiceDelta
 from support.calls import ANSWER, QUESTION, calling, fake, keeps_quiet, tool_call
 from support.realtime_calls import Desk, think
 from support.virtual_time import virtual
-from voice_supervisor.testing import FakeLLM, Fault
+from voice_supervisor.testing import FakeLLM, FakeSTT, Fault, with_faults
 
 LIMIT = 10
 
@@ -226,3 +226,18 @@ async def test_an_output_that_refuses_every_frame_is_dead_air():
         await call.caller.say(QUESTION)
         await call.caller.wait(LIMIT + 12)
         assert holdups(call) == ["audio_output"]
+
+
+@pytest.mark.parametrize(("notices_off", "expected"), [("hold", []), ("all", ["provider:stt"])])
+@virtual
+async def test_a_sound_lost_in_a_blip_is_owed_nothing_once_the_caller_is_asked_to_repeat(
+    notices_off, expected
+):
+    stt = with_faults(FakeSTT(), Fault("refused"))
+    async with watched(stt=[stt], notices_off=notices_off, dead_air_after=20) as call:
+        await call.caller.noise(0.6)
+        await call.caller.wait(7)
+        stt.faults.clear()
+        await call.caller.wait(30)
+        assert len(call.lost) == 1
+        assert holdups(call) == expected
