@@ -1,7 +1,8 @@
 """`Supervisor`, the object through which an application uses failover in one call.
 
-This module holds the public methods: the chains that go in, the hooks, the session that comes out,
-and the closing. The parts that do the work are made by `CallWiring`.
+An application gives it a *chain* of providers, best first, for each *modality* (STT, LLM, TTS or
+realtime), adds any hooks, and gets back an `AgentSession` that fails over along those chains. This
+module holds only the public methods. `CallWiring` makes the parts that do the work.
 """
 
 import asyncio
@@ -119,10 +120,11 @@ class Supervisor:
             stt: The speech-to-text chain.
             llm: The language model chain.
             tts: The text-to-speech chain.
-            realtime: The chain of speech-to-speech models. If there are any, the other three
-                chains are their last resort.
-            language: The call's language, such as `es` or `pt-BR`, which backups and notices
-                follow. The default is the `LANGUAGE` setting, or else the first provider's.
+            realtime: The chain of speech-to-speech models. If it is given, the other three chains
+                serve only as the last resort when these models fail.
+            language: The call's language, such as `es` or `pt-BR`, for backups and for recordings
+                such as "One moment, please". The default is the `LANGUAGE` setting, or else the
+                first provider's language.
             vad: The voice activity detector for the session.
             settings: The settings. By default they are read from the environment and `.env`.
         """
@@ -160,7 +162,7 @@ class Supervisor:
 
     @classmethod
     def from_env(cls, *, language: str | None = None, vad: VAD | None = None) -> Self:
-        """Create a supervisor whose chains are those of the `*_PROVIDERS` settings.
+        """Create a supervisor that reads its chains from the `*_PROVIDERS` settings.
 
         Args:
             language: The call's language, as for the constructor.
@@ -175,15 +177,17 @@ class Supervisor:
 
         chains = {str(modality): chain for modality, chain in configured.entries.items()}
         supervisor = cls(**chains, language=language, vad=vad, settings=settings)
-        # Keep the chains' origin, so that errors name a variable and not an argument.
+        # Record that the chains came from settings, so that errors name the environment variable
+        # and not a constructor argument.
         supervisor._configured = replace(configured, language=supervisor._configured.language)
         return supervisor
 
     def on_handoff(self, hook: H) -> H:
-        """Add a hook that is asked to take the call when a limit trips, before anything closes.
+        """Add a hook that is asked to take the call when the agent cannot go on.
 
-        The limits are on lost turns, outages, dead air and a worker's drain, and `escalate` asks
-        too. Hooks are asked one at a time, in the order added, until one decides.
+        That happens when too many turns go unanswered, an outage or a silence lasts too long, the
+        worker is about to shut down, or the application calls `escalate`. Hooks are asked before
+        the session closes, one at a time and in the order added, until one decides.
 
         Args:
             hook: Takes an `Incident`. It returns a `Decision`, or None to leave the call to the
@@ -262,8 +266,8 @@ class Supervisor:
         self._session.on("close", self._on_session_close)
 
         if job := get_job_context(required=False):
-            # `aclose` only starts a task. So LiveKit's own shutdown callback closes the session
-            # first, and the summary has LiveKit's reason for the close.
+            # `aclose` does its work in a new task, so LiveKit's own shutdown callback closes the
+            # session first. The call's summary then has LiveKit's reason for the close.
             job.add_shutdown_callback(self.aclose)
         return self._session
 
@@ -302,12 +306,13 @@ class Supervisor:
     async def escalate(self, reason: str) -> Decision | None:
         """Offer the call to the handoff hooks, as when the caller asks for a person.
 
-        The caller hears the same notices as in an outage. The hooks get an `Incident` whose `limit`
-        is `requested`. If none takes the call, it goes on. A tool may await this, and then tell the
-        model what came of it. If the hooks are being asked already, this waits for that answer.
+        If there is a hook, the caller hears "Please stay on the line", as in an outage. The hooks
+        get an `Incident` whose `limit` is `requested`. If no hook takes the call, the agent carries
+        on. A tool may await this method, and then tell the model the result. If the hooks are
+        already being asked, this method waits for their decision.
 
         Args:
-            reason: Why, for the hooks to read as `Incident.reason`. It is never logged.
+            reason: The reason, which the hooks get as `Incident.reason`. It is never logged.
 
         Returns:
             The hooks' decision, or None if there is no hook, none decides, or the call is over.

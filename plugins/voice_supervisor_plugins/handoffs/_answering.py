@@ -63,7 +63,10 @@ async def answering(room_name: str) -> AsyncIterator[None]:
 
 
 def _invitation_to(room_name: str) -> bytes:
-    """Return the line that tells the stand-in where to go. An argument would be visible to all."""
+    """Return the line of JSON that gives the stand-in the server's URL and a token.
+
+    It is sent on standard input, since other processes can read a command's arguments.
+    """
     # As an agent, the stand-in is not taken for a person, and does not keep the room open.
     grants = api.VideoGrants(room_join=True, room=room_name, agent=True, can_subscribe=False)
     token = api.AccessToken().with_identity(utils.shortuuid("stand_in_")).with_kind("agent")

@@ -16,7 +16,7 @@ _RELEASED = "PHONE_NUMBER_STATUS_RELEASED"
 
 
 async def count_livekit_numbers(livekit: api.LiveKitAPI) -> int:
-    """Return how many the project has. Raises if the server has no such service, as only Cloud has.
+    """Return how many numbers the project has. Raises on any server but LiveKit Cloud's.
 
     Only the first page is read, so the count stops at 50.
     """

@@ -91,8 +91,9 @@ class SipTransfer(_SipHandoff):
         super().__init__(to, ring_timeout)
         self._action = f"transfer the call to {self._to}"
 
-        # The bridge's own tone mutes the room until the REFER ends, whatever its time to ring. So
-        # it is used only when there is no session to ring through, and then for that whole time.
+        # The SIP bridge's own ringing tone mutes the room until the REFER ends, even after the ring
+        # timeout. So that tone is used only after a crash, when no session can play ours, and the
+        # phone then rings for at least as long as a REFER may take.
         self._ring_seconds_after_crash = max(self._ring_seconds, _REFER_TIMEOUT_SECONDS)
         answer_seconds = JOIN_TIMEOUT_SECONDS + _ANSWER_TIMEOUT_SECONDS
         request_seconds = self._ring_seconds_after_crash + _CALL_SET_UP_SECONDS
@@ -259,7 +260,8 @@ class SipDial(_SipHandoff):
                 dialling.cancel()
                 await asyncio.gather(dialling, return_exceptions=True)
 
-        # This follows the block above, so that a hook cancelled now hangs up on no person.
+        # This is outside the block above, so that cancelling the hook now does not hang up on a
+        # person who has answered.
         if isinstance(incident, Crash) or self._accepts_voicemail:
             return
         if await is_voicemail(incident, request.participant_identity):
@@ -292,7 +294,7 @@ async def _skip_if_with_a_person(caller: RoomCaller, incident: Incident | Crash)
 async def _request_transfer(
     livekit: api.LiveKitAPI, request: api.TransferSIPParticipantRequest
 ) -> sip.TransferSIPParticipantResponse:
-    """Send the request, and put a name to the bridge's own two refusals."""
+    """Send the request, and turn the SIP bridge's own two refusals into `HandoffFailed`."""
     timeout = request.ringing_timeout.seconds + _CALL_SET_UP_SECONDS
     try:
         # The client retries, so its own timeout does not bound the whole request.

@@ -5,7 +5,7 @@ session, which cannot speak, is given the callee's audio. The caller and the cal
 all the while, so a person is not kept waiting.
 
 The detection needs an STT and an LLM, and the call's own may be the very reason for the handoff.
-It has models of its own only on LiveKit Cloud, so anywhere else nothing can be told.
+It has models of its own only on LiveKit Cloud, so voicemail is not detected anywhere else.
 """
 
 import asyncio
@@ -51,7 +51,7 @@ async def is_voicemail(incident: Incident, callee_identity: str) -> bool:
     try:
         async with asyncio.timeout(DETECTION_TIMEOUT_SECONDS):
             return await _classify(incident.session, callee) in _DEAD_ENDS
-    except Exception as error:  # No failure of the detection may cost the caller their person.
+    except Exception as error:  # A failed detection must not end a call that a person took.
         log.warning(
             "voicemail_detection_failed", call_id=incident.call_id, error=type(error).__name__
         )

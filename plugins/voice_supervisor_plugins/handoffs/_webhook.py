@@ -93,7 +93,7 @@ class Webhook(Handoff):
         self._action = f"post the incident to {urlsplit(self._url.get_secret_value()).hostname}"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Restore a job's copy in the worker. Parsing its secrets masks them in that log too."""
+        """Restore a job's copy in the worker, and parse its secrets so that logs mask them."""
         vars(self).update(state)
         addresses.webhook_url(self._url)
         addresses.webhook_secret(self._secret)

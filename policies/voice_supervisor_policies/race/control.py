@@ -57,7 +57,7 @@ class ControlCheck(Generic[P]):
 
     question: RunningAttempt[P]
     timeout: float
-    """The seconds without a sign of life after which the provider has failed the question."""
+    """The provider fails the question if it shows no activity for this many seconds."""
     state: ControlState = ControlState.ASKED
 
     @property

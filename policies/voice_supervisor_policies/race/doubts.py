@@ -9,6 +9,8 @@ The scheduler then asks another provider for a second opinion.
 
 Checks cost requests, so a race pays for them from the call's `HedgeBudget`. An answer that cannot
 be checked stands as it is, as it would in a bare session.
+
+`policy.py` defines the other terms, such as race, attempt, hedge and standby.
 """
 
 from typing import Generic
@@ -111,7 +113,7 @@ class DoubtChecker(Generic[P]):
         return sorted(ledger.doubted, key=rank)
 
     def _is_convicted_and_covered(self, entrant: Entrant[P]) -> bool:
-        """Whether it failed a control question in an earlier race, and a backup is at work."""
+        """Whether the provider was convicted in an earlier race, and a backup is running."""
         has_backup = any(other.entrant is not entrant for other in self._ledger.waiting)
         return entrant.is_convicted and has_backup
 
@@ -146,8 +148,8 @@ class DoubtChecker(Generic[P]):
         ledger = self._ledger
         entrant = silent.entrant
         if has_ended:
-            # A provider that has just answered, if only with nothing, is not hanging, so it gets
-            # longer than a stream that may be.
+            # A provider that has just finished an empty answer is not hanging. So it gets more time
+            # than a quiet stream, which may have hung.
             timeout = max(entrant.first_output.swap, _CONTROL_SLOWDOWN * silent.longest_wait)
         else:
             timeout = entrant.first_output.very_late

@@ -66,7 +66,8 @@ class RaceLedger(Generic[P]):
 
         self.retries = RetrySchedule(rules.rounds, rules.retry_window, rules.livekit_pauses)
         for entrant in entrants:
-            # A long wait is sat out only in a turn that is already lost, which has a time limit.
+            # A long `Retry-After` is waited out only in a turn that is already lost, because such a
+            # turn has a time limit.
             is_too_long = entrant.not_before > now + MAX_RETRY_WAIT and rules.give_up_at == math.inf
             self.retries.bar(entrant, math.inf if is_too_long else entrant.not_before)
 
@@ -157,7 +158,7 @@ class RaceLedger(Generic[P]):
 
     @property
     def heard_until(self) -> float:
-        """When the caller will have heard all of the reply so far. Minus infinity if it is none."""
+        """When the caller will have heard all of the reply so far. Minus infinity before any."""
         return -math.inf if self.progress.heard_until is None else self.progress.heard_until
 
     def stalls_at(self, attempt: RunningAttempt[P]) -> float:

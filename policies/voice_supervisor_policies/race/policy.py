@@ -11,8 +11,9 @@ gets its output alone.
 There are two kinds of reason, and the race keeps them apart.
 
 *Evidence* is a provider's own failure: an error, a failed control question, a stall in mid-reply,
-or no sign of life until the deadline. The next provider starts at once. Evidence is what leads to
-*blame*, which is a mark against the provider's circuit breaker, and to a lost turn.
+or no *sign of life* (anything that shows it is at work) until the deadline. The next provider
+starts at once. Evidence is what leads to *blame*, which is a mark against the provider's circuit
+breaker, and to a lost turn.
 
 *Suspicion* only brings more requests, within the call's `HedgeBudget`:
 
@@ -189,7 +190,7 @@ class RacePolicy(Generic[P]):
         return attempt is self._ledger.lead and attempt in self._ledger.running
 
     def is_wait_unusual(self, now: float) -> bool:
-        """Whether the wait is worth explaining to the caller with a hold notice."""
+        """Whether the wait is unusual enough to play the caller "One moment, please"."""
         return deadlines.is_wait_unusual(self._ledger, now)
 
     # Events
@@ -267,7 +268,8 @@ class RacePolicy(Generic[P]):
 
         has_control = attempt.entrant in ledger.controls
         if attempt in ledger.doubted:
-            # A live stream has broken while its silence was being checked, which settles that.
+            # A live stream has broken while its silence was being checked, so the check is no
+            # longer needed.
             ledger.doubted.remove(attempt)
             if has_control:
                 ledger.drop_control(attempt.entrant)
@@ -509,7 +511,8 @@ class RacePolicy(Generic[P]):
             self._blame.blame_failed_controls()
 
         for attempt in ledger.doubted:
-            # A provider that is slow to say nothing is slow, but a quick nothing shows little.
+            # A slow empty answer shows that the provider is slow. A quick one says little about how
+            # long a real answer takes.
             if attempt.owes_first_output and attempt.longest_wait > attempt.timeouts.late:
                 ledger.commands.append(RecordLatency(attempt, attempt.longest_wait))
 

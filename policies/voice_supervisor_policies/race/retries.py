@@ -111,7 +111,7 @@ class RetrySchedule:
 
         has_quick_try = is_repeatable and self.tries[provider] < self._rounds
         if failure.kind.is_bad_sample:
-            # The provider is well, so there is nothing to wait for.
+            # Only this answer was bad, and the provider is up, so no backoff is needed.
             self._retry_at[provider] = now if has_quick_try else math.inf
             return
 

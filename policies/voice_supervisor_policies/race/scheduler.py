@@ -66,7 +66,7 @@ class AttemptScheduler(Generic[P]):
         return None
 
     def continuation_due_at(self) -> float:
-        """When to start a standby for the rest of a paused reply, so it is ready for a stall."""
+        """When to start a standby for the rest of a paused reply, in case the reply stalls."""
         ledger = self._ledger
         paused = ledger.incumbent
         backup = self.next_standby()
@@ -99,7 +99,7 @@ class AttemptScheduler(Generic[P]):
         return choices
 
     def _rank(self, choice: tuple[Entrant[P], float]) -> tuple[float, bool, int]:
-        """The soonest wins. In a tie, a fit provider wins, and then the one with fewer tries."""
+        """Return a sort key: soonest first, then providers not UNFIT, then fewest tries."""
         entrant, start_at = choice
         return start_at, entrant.role is Role.UNFIT, self._ledger.retries.tries[entrant]
 
@@ -129,12 +129,12 @@ class AttemptScheduler(Generic[P]):
         if entrant.role is Role.UNFIT or not entrant.is_repeatable:
             return self._has_no_better_hope(asked)
         if entrant.role is Role.LAST_RESORT:
-            # It is not worth starting for a third opinion.
+            # A last resort is costly to start, so it is not asked once two providers have answered.
             return len({doubted.entrant for doubted in ledger.doubted}) < 2
         return True
 
     def _has_no_better_hope(self, asked: set[Entrant[P]]) -> bool:
-        """Whether it is time for a provider that may be asked only on evidence."""
+        """Whether to ask a provider that is held back until the better ones have failed."""
         ledger = self._ledger
         if ledger.overdue or not asked:
             return True
@@ -210,7 +210,8 @@ class AttemptScheduler(Generic[P]):
         hung_at = second_tries[0].swap_at if second_tries else ledger.now
         retry_at = max(ledger.retries.next_try_at(entrant), hung_at)
 
-        # The sound may be only a noise, so later requests are not kept waiting for a late start.
+        # The sound may be only a noise, so a retry that would start late is skipped if later
+        # requests are waiting behind this one.
         is_late = retry_at >= control.question.started_at + entrant.first_output.late
         return math.inf if is_late and ledger.progress.is_blocking else retry_at
 
@@ -223,7 +224,8 @@ class AttemptScheduler(Generic[P]):
         if entrant.role is Role.LAST_RESORT or attempt.may_hear_a_noise:
             return math.inf
 
-        # A change of voice is heard, so the same voice is hedged first if there is time for that.
+        # The caller would hear a change of voice, so a late voice is sent a second request before
+        # any other voice is asked, if there is time.
         can_afford_hedge = ledger.is_speculative and self._hedge_budget.has_hedge
         has_time = attempt.output_at is None and attempt.timeouts.late < attempt.timeouts.very_late
         if self._keeps_voice and can_afford_hedge and has_time:

@@ -43,6 +43,9 @@ Invariants:
 - CLOSED is final, and ignores every event.
 - An event that the table does not expect is reported and never raises. If the event stands for work
   that the driver has begun, the state follows that work. Otherwise the state is unchanged.
+
+A *second opinion* puts the caller's turn to other connections, which the caller does not hear. A
+*successor* is the connection that takes the call over from a failed one.
 """
 
 from collections.abc import Callable

@@ -29,7 +29,7 @@ class ToolStep(NamedTuple):
 
 
 def is_tool_loop(steps: Sequence[ToolStep], max_tool_steps: int) -> bool:
-    """Whether the last step has come too often."""
+    """Whether the latest tool call, with the same result, has been repeated too often."""
     repeats = [step for step in steps if step.content == steps[-1].content]
     if len(repeats) <= max(_MOST_REPEATS, max_tool_steps + 1):
         return False

@@ -41,7 +41,7 @@ from enum import Enum, auto
 from voice_supervisor_policies.spans import Span, SpanState, SpanTracker
 
 BARGE_IN_SECONDS = 0.48
-"""How much sound interrupts a reply, as in LiveKit, where no model has heard that sound."""
+"""The seconds of sound that interrupt a reply, as in LiveKit, if no model has heard the sound."""
 
 # No model ends a turn on a shorter pause, so any later sound belongs to the next turn.
 _SHORTEST_PAUSE_SECONDS = 0.3
@@ -80,7 +80,7 @@ class UserTurn:
     is_wordless: bool = False
     """Its transcript has come, and is empty."""
     is_settled: bool = False
-    """It has been answered, or will not be answered for its own sake."""
+    """The turn has been answered, or needs no reply of its own."""
     is_in_doubt: bool = False
     """The model is being asked whether it can hear, so this turn must not be forgotten."""
 
@@ -101,10 +101,10 @@ class TurnLedger:
         self, spans: SpanTracker, is_muted: Callable[[], bool], *, takes_turns: bool
     ) -> None:
         self.takes_turns = takes_turns
-        """True if the model detects turns. False if the session commits each and asks to reply."""
+        """True if the model detects turns. False if the session ends them and requests replies."""
         self.model_state = ModelTurnState.QUIET
         self.reply_due_since: float | None = None
-        """When a reply became due that has not begun, and that no request stands for."""
+        """When a reply became due, if it has not begun and no open request covers it."""
         self.reports_speech_start = False
         """Whether the model reports speech as soon as it starts."""
         self._spans = spans
@@ -167,7 +167,7 @@ class TurnLedger:
 
     @property
     def is_reply_pending(self) -> bool:
-        """Whether a reply is due that has neither begun nor come empty."""
+        """Whether a reply is due, and the model has neither begun it nor given an empty one."""
         return self.reply_due_since is not None and not self._was_reply_empty
 
     @property
@@ -230,7 +230,7 @@ class TurnLedger:
 
     @property
     def unacknowledged_turns(self) -> list[UserTurn]:
-        """The last turns that the session committed, and that the model has shown no sign of."""
+        """The latest turns that the session committed, and that the model has not acknowledged."""
         if self.takes_turns:
             return []
 
@@ -313,7 +313,8 @@ class TurnLedger:
         was_listening = self.model_state is ModelTurnState.LISTENING
         self.model_state = ModelTurnState.QUIET
 
-        # A stop that comes with its start, and with no pause, only ends a reply that was cut off.
+        # If the model reports a start and a stop together, and the caller has not paused, the stop
+        # only marks the end of a reply that was cut off. It ends no turn.
         has_paused = bool(self.voiced_spans(self._loose_from, position)) and not self.speaking
         has_lasted = position - self._noticed_to > _SHORTEST_PAUSE_SECONDS
         ends_a_turn = will_transcribe or is_replying or has_paused or has_lasted

@@ -2,5 +2,5 @@
 
 `ModalityBudget` counts the turns that no provider could serve. When one of its limits trips,
 `Escalation` offers the call to the handoff hooks. `SuspendedTurn` stops the agent for that, and
-answers the caller afterwards. `Unblocker` sees that nothing which has hung holds the outcome up.
+answers the caller afterwards. `Unblocker` cancels hung work that would delay the outcome.
 """

@@ -5,7 +5,8 @@ A turn is *lost* when no provider of the modality could serve it. The arithmetic
 keeps the failed attempts for the incident.
 
 The models report to a `ModalityBudget`, which passes each report to the `SessionBudget` of the
-session that they were working for. That is the caller's, unless they have been lent to a guest.
+session that they were working for. That is the caller's session, unless the models have been lent
+to a *guest*: a second session, such as the one that briefs a person in a warm transfer.
 """
 
 import math
@@ -205,7 +206,7 @@ class SessionBudget:
         if not lost.is_outage or Kind.RATE_LIMIT in lost.kinds:
             return False
         # A provider that refused the request, as a local model on a full host does, is not down.
-        # But it is no way out either, so it is left out of the question.
+        # But it cannot serve the call either, so it is ignored here.
         tried = {attempt.provider for attempt in lost.attempts if attempt.kind != Kind.REJECTED}
         return self._is_known_outage(tried)
 
@@ -220,7 +221,7 @@ class SessionBudget:
 class ModalityBudget:
     """The error budget that every model of one modality in a call reports to.
 
-    Each method is that of the `SessionBudget` for the session that the running task works for.
+    Its methods forward to the `SessionBudget` of the session that the running task works for.
     """
 
     def __init__(

@@ -1,8 +1,8 @@
 """Runs a call's dead-air clock, and offers the call to the handoff hooks when it runs out.
 
-`DeadAirClock` holds the states, and says what counts as dead air. This module shows it the session:
-after each of the session's events, and once a second besides, since work can begin and end with no
-event. Nothing here runs for a frame or a token.
+`DeadAirClock` holds the states, and says what counts as dead air. This module takes a *look* at the
+session and updates the clock after each of the session's events. It also looks once a second, since
+work can begin and end with no event. Nothing here runs for a frame or a token.
 """
 
 import asyncio
@@ -144,7 +144,7 @@ class DeadAirMonitor:
     # The agent's work
 
     def _follow_turn(self) -> None:
-        """Notice a new turn of the caller's, for which LiveKit has no event."""
+        """Detect a new turn of the caller's, for which LiveKit has no event."""
         turn = agent_work.latest_turn_task(self._handle.session)
         if turn is not None and turn is not self._turn:
             self._turn = turn
@@ -243,7 +243,8 @@ class DeadAirMonitor:
         session = self._handle.session
         if output := notice_output_of(session):
             return output.heard_until
-        # The application has just plugged in another output, so LiveKit's word must do.
+        # The application has just plugged in another output, so only LiveKit's agent state is
+        # known.
         return now() if session.agent_state == "speaking" else -math.inf
 
     def _offer(self, waiting_on: str) -> None:

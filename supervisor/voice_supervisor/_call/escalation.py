@@ -2,7 +2,7 @@
 
 1. The caller's audio is turned off, and the agent is stopped.
 2. If there is a hook to ask, the caller hears "Please stay on the line."
-3. Each hook is awaited in turn, until one decides. The hold notice fills any long silence.
+3. Each hook is awaited in turn, until one decides. "One moment, please" fills any long silence.
 4. The session closes and leaves its room to whoever took the call, or it says goodbye and closes
    with an error, or it carries on and the `SuspendedTurn` is answered.
 
@@ -10,8 +10,10 @@ A limit that would not end a bare session only *offers* the call to the hooks. T
 none takes it, and with no hook to ask it is not disturbed at all.
 
 No failure of our own may skip the hooks, so each step that could raise is logged and passed over.
-Nor may a hang in the agent: no step waits for it without a bound, which the `Unblocker` sees to.
+A hang in the agent may not skip them either, so the `Unblocker` limits every wait for the agent.
 `EscalationPolicy` holds the states, and decides the outcome.
+
+A *notice* is one of the short recordings that the caller hears in these steps.
 """
 
 import asyncio
@@ -316,7 +318,7 @@ class Escalation:
         else:
             await turn.answer(failed, is_resumed=is_resumed)
 
-    # If it does not
+    # If the call leaves the agent, or ends
 
     async def _leave_call(self) -> None:
         """Close the session, and keep the room for whoever has the caller."""

@@ -4,7 +4,7 @@ This only describes dead air. Finding it is the clock's job, which depends on no
 
     audio_output     The output takes no audio, or does not report having played it.
     tool:<name>      A tool has not returned.
-    node:<name>      A node or callback of the agent, such as `llm_node` or `on_exit`, has not.
+    node:<name>      A node or callback, such as `llm_node` or `on_exit`, has not returned.
     agent_change     One agent is handing over to the next, which has not started.
     provider:<kind>  No provider of a modality, such as `llm`, has answered.
     turn_detection   The caller has stopped, and their turn has not been declared over.
@@ -63,7 +63,7 @@ class Holdups:
         )
 
     def look(self, silent_since: float, *, known: str | None = None) -> None:
-        """Note what the agent is waiting on at this moment, which a failure may have made known."""
+        """Note what the agent is waiting on now. `known` names it if a failure has revealed it."""
         if holdup := known or self._current_holdup(silent_since):
             self._sightings[holdup] += 1
 

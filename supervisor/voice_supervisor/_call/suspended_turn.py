@@ -1,6 +1,6 @@
-"""Takes the turn from the agent for an escalation, and gives the caller what they were owed after.
+"""Stops the agent's turn for an escalation, and afterwards gives the caller any reply still owed.
 
-The agent is interrupted, so that it does not talk over the hooks. But LiveKit never tells the
+The agent is interrupted, so that it does not talk over the hooks. But LiveKit never replies to the
 result of a tool whose speech was interrupted, so a speech that only waits for its tools is
 *spared*. It is interrupted later, if its tools return during the escalation or the call does not go
 on.
@@ -117,7 +117,9 @@ class SuspendedTurn:
 
         # A tool that is still running must not be called again.
         is_tool_running = not self._have_tools_returned() or stuck.has_orphaned_tool(self._session)
-        with suppress(RuntimeError):  # there is no LLM, or the agent is being changed again
+        # `generate_reply` raises RuntimeError if there is no LLM, if the agent is being changed, or
+        # during answering-machine detection. The call then resumes without its lost reply.
+        with suppress(RuntimeError):
             speech = self._session.generate_reply(
                 tool_choice="none" if is_tool_running else NOT_GIVEN
             )

@@ -2,8 +2,8 @@
 
 A call may have been escalated just because a tool, a node, `on_exit` or the audio output has hung.
 LiveKit would wait for that same work before it closed the session or started another agent. So the
-work is given a last while to finish, and is then cancelled. Nothing is cancelled in a call that has
-not been escalated, or that simply goes on.
+work is given a grace period to finish, and is then cancelled. Nothing is cancelled in a call that
+has not been escalated, or that simply goes on.
 """
 
 import asyncio
@@ -44,7 +44,7 @@ class Unblocker:
         self._handle = handle
         self._notices = notices
         self._log = log.bind(call_id=call_id)
-        self._earlier_change: asyncio.Task[None] | None = None  # one that is no hook's doing
+        self._earlier_change: asyncio.Task[None] | None = None  # one that no hook began
 
     @property
     def has_hook_changed_agent(self) -> bool:

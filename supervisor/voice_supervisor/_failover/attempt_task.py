@@ -1,4 +1,8 @@
-"""The asyncio side of one attempt in a race."""
+"""The asyncio side of one attempt in a race.
+
+A *race* serves one request by asking providers until one answers. An *attempt* is the request to
+one of them.
+"""
 
 import asyncio
 from collections import deque

@@ -1,5 +1,8 @@
 """Runs one race on asyncio. `RacePolicy` makes the decisions, and this module carries them out.
 
+A *race* serves one request by asking providers until one answers, and an *attempt* is the request
+to one provider. `voice_supervisor_policies.race.policy` defines the other terms.
+
 Each attempt is a task that runs `Work.attempt`, and only reports what it gets. Each report, and
 each ring of the race's one alarm, is handled in the same way and without awaiting: the policy is
 given the time and the event, its commands are carried out, and the alarm is set for the next time
@@ -134,7 +137,7 @@ class RaceDriver(Generic[T]):
 
     @property
     def is_troubled(self) -> bool:
-        """Whether the wait is unusual enough for a hold notice."""
+        """Whether the wait is unusual enough to play the caller "One moment, please"."""
         return self._policy.is_wait_unusual(now())
 
     async def run(self) -> RaceResult | None:
@@ -322,7 +325,7 @@ class RaceDriver(Generic[T]):
                 self._notices.on_attempt_failed(self)
 
     def _diagnosis_for(self, command: commands.RecordOutcome[Candidate]) -> Diagnosis | None:
-        """Return what to report as wrong with an attempt: the race's finding, or else its own."""
+        """Return an attempt's fault: the one that the race found, or else the error it raised."""
         if command.kind:
             found = Diagnosis.without_error(command.kind, _CAUSES[command.kind])
             failure = replace(found.failure, is_conviction=command.is_conviction)
@@ -376,7 +379,7 @@ class RaceDriver(Generic[T]):
             self._dispatch(partial(self._policy.on_control_ended, question, failure))
 
     async def _ask(self, candidate: Candidate, attempt_task: AttemptTask[T]) -> None:
-        """Run `Work.attempt`. However a standby ends, it does not return until it is admitted."""
+        """Run `Work.attempt`. A standby's result or error is held back until it is admitted."""
         try:
             await self._work.attempt(candidate, attempt_task)
         except Exception:

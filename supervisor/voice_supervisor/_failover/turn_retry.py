@@ -1,12 +1,12 @@
 """Serves one stream or request of a supervised model, and retries it if every provider fails.
 
-The request is raced among the providers. If the race is lost, the loss is charged to the budget,
-the caller hears an apology, and the race is run again after a pause. That goes on until a provider
-answers, the caller speaks or a limit trips. `OwedReply` decides what a loss costs, and whether to
-go again.
+The request is *raced*: providers are asked, best first, until one answers. If none does, the loss
+is charged to the call's error budget, the caller hears an apology, and the race is run again after
+a pause. That goes on until a provider answers, the caller speaks or a limit trips. `OwedReply`
+decides what a loss costs, and whether to go again.
 
 A request that is made outside any of the agent's speeches is the application's own. It fails over
-in the same way, but it is no turn: its failure costs nothing, and is raised at once.
+in the same way, but it does not count as a turn: its failure costs nothing, and is raised at once.
 """
 
 import asyncio
@@ -49,7 +49,7 @@ class TurnRetry:
         Args:
             context: The supervised model's collaborators.
             model: The supervised model, which is named as the source of any `error` event.
-            is_turn: False for a request that is no turn even inside a speech, as in a tool.
+            is_turn: False if the request is not a turn even inside a speech, as in a tool.
         """
         self._speech = current_speech() if is_turn else None
         self.turn = context.turns.of(self._speech)
@@ -57,7 +57,7 @@ class TurnRetry:
         self._chain = context.chain
         self._pool = context.pool
         self._budget = context.budget.for_running_task()
-        self._handle = self._budget.handle  # a guest's, if the model has been lent to one
+        self._handle = self._budget.handle  # another session's, if it has borrowed the model
         self._call_handle = context.handle
         self._notices = context.notices
         self._tasks = context.tasks
@@ -118,7 +118,7 @@ class TurnRetry:
     # One race
 
     async def _run_race(self, work: Work[Any], prefer: Candidate | None, *, is_retry: bool) -> None:
-        """Race the request, and at once again if it was changed or another provider was built."""
+        """Race the request. After a loss, race again if it was changed or a provider was built."""
         callbacks = RaceCallbacks(
             is_heard=self._is_heard,
             on_output=self._on_output,
@@ -159,7 +159,8 @@ class TurnRetry:
         if self.is_live or "max_outage_seconds" in self._chain.set_by_user:
             return rules
 
-        # No hook can help a program, so it waits out a hang for as long as LiveKit would.
+        # A program, and not a caller, awaits this reply. No handoff can help it, so a hang is
+        # waited out for as long as LiveKit would wait.
         livekit_retries_for = options.max_retry * (options.timeout + options.retry_interval)
         return replace(rules, max_outage=max(rules.max_outage, livekit_retries_for))
 
@@ -205,7 +206,7 @@ class TurnRetry:
             self._apologise(self._speech)
 
     def _on_loss(self, lost: AllProvidersFailed) -> None:
-        # An abandoned turn is no loss to a caller who has been answered since.
+        # An abandoned turn does not count as lost if the caller has been answered since.
         has_been_answered_since = self._budget.served_at > self._ended_at
         if not self._is_heard() or has_been_answered_since:
             return

@@ -17,9 +17,11 @@ from livekit.agents.job import RunningJobInfo
 
 from voice_supervisor._base.tasks import now
 
-# A process has 10 s by default, so a job outlasts one that hangs, and not a second.
+# LiveKit gives a process 10 s to warm up by default. So a job waits out one process that hangs, and
+# is abandoned when a second one does.
 _PATIENCE_SECONDS = 15.0
-# LiveKit limits the warm-up, but not a process's turn to start, or its imports, which may hang.
+# LiveKit limits the warm-up, but not a process's wait to be started, or its imports. Either may
+# hang.
 _START_TIMEOUT_SECONDS = 50.0
 # No process had the job, so there is no real exit code.
 _EXIT_CODE = 1

@@ -37,7 +37,7 @@ def pack_handoffs(handoffs: Iterable[PortableHandoff]) -> list[str]:
 
 
 def unpack_handoffs(packed: Iterable[str]) -> list[PortableHandoff]:
-    """Return the handoffs that a job packed, but for any that the worker cannot load."""
+    """Return the handoffs that a job packed, leaving out any that the worker cannot load."""
     handoffs = []
     for text in packed:
         with log_and_suppress("unpack_handoff"):

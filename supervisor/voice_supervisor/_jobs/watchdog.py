@@ -3,8 +3,9 @@
 LiveKit takes about a minute to kill a hung job, and the caller hears nothing meanwhile. After the
 `WATCHDOG` setting's time the process exits, and the worker hands the caller off as for any crash.
 
-Anything that blocks the loop for that long counts, such as a synchronous request, or loading a
-model in the entrypoint. So does `sys.exit()` in a tool, which stops the loop but not the process.
+Anything that blocks the loop for that long counts, such as a synchronous request, loading a model
+in the entrypoint, or a breakpoint (see `watchdog_timeout`). So does `sys.exit()` in a tool, which
+stops the loop but not the process.
 """
 
 import asyncio
@@ -13,7 +14,8 @@ import sys
 
 from voice_supervisor._config.settings import Settings
 
-# Each renewal starts a thread, so they are few. The timer may fire late by one interval.
+# Each renewal of the timer starts a thread, so renewals are kept few. The timer may fire late by
+# one interval.
 _RENEWALS_PER_TIMEOUT = 20
 _STDERR_DESCRIPTOR = 2
 # The debuggers of VS Code and PyCharm both load this module.

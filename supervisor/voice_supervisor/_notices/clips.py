@@ -1,8 +1,8 @@
 """Finds and decodes the recordings of the notices.
 
-English recordings are shipped with the package. An application can put its own in the folder that
-the `notices_dir` setting names, each file named after its notice, with a subfolder for each other
-language:
+A *notice* is a short recording, such as "One moment, please." English ones are shipped with the
+package. An application can put its own in the folder that the `notices_dir` setting names, each
+file named after its notice, with a subfolder for each other language:
 
     notices/hold.mp3
     notices/es/hold.wav
@@ -171,7 +171,7 @@ def load_recording(path: Path) -> bytes:
 
 @lru_cache(maxsize=32)
 def _decode_and_trim(path: Path, modified_at: int) -> bytes:
-    """`modified_at` is only a part of the cache's key, so that a changed file is read again."""
+    """Decode and trim a file. `modified_at` is in the cache key, so a changed file is reread."""
     try:
         with path.open("rb") as file:
             samples = decode(file, CLIP_SAMPLE_RATE, MAX_CLIP_SECONDS)

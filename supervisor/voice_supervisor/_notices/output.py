@@ -2,21 +2,23 @@
 
 A *notice* is a short recording, such as "One moment, please." `session.say()` would queue it behind
 the very reply that is late, and interrupting that reply would lose it. So this output wraps the
-last audio output in the session's chain, the *sink*. It is below the session, its transcripts and
-its history, so a reply stays pending while a notice plays, and none of them learns of the notice.
+last audio output in the session's chain, the *sink*. A reply simply stays pending while a notice
+plays. The session never learns of the notice, which appears in neither the transcripts nor the
+history.
 
 LiveKit gives an output its audio in *segments*: frames up to a `flush`, answered by one
 `playback_finished` event. A notice must not upset that count, so it plays in one of two ways:
 
 - If no reply is open in the sink, the notice gets a segment of its own, and the playback events of
   that segment are kept from the session.
-- If a reply is open and has run dry, the notice is inserted into the reply's segment. Its length
+- If a reply is open but out of audio, the notice is inserted into the reply's segment. Its length
   is taken off the positions that the session is told, and the reply's `flush` waits for its end.
 
 Either way, the reply's next frame waits until the notice is over.
 
-Being next to the sink, this output also knows best what the caller has heard of the agent. Audio
-counts as heard once the sink has taken it, unless the sink never reported playing the reply before.
+Because it is next to the sink, this output also tracks how much of the agent the caller has heard.
+Audio counts as heard once the sink has taken it. But if the sink never reported the end of the
+previous reply, it may be dead, so no audio counts until it reports the end of one.
 """
 
 import asyncio
@@ -46,10 +48,11 @@ _SINK_TIMEOUT = 2.0
 # of the reply at the first refusal.
 _RETRY_PAUSES = (0.0, 0.05, 0.2)
 
-# A reply that is still playing this many seconds after its audio ran out was not being played.
+# If the sink has not reported a reply's end this many seconds after the audio should have run out,
+# the sink is taken to be stuck.
 _OVERDUE_SECONDS = 3.0
 
-# For a sink that takes any sample rate, until a reply has shown which one the call uses.
+# Notices use this rate if the sink takes any rate, until a reply shows which one the call uses.
 _DEFAULT_SAMPLE_RATE = 24000
 
 
@@ -76,8 +79,8 @@ class NoticeOutput(io.AudioOutput):
         self._is_capturing = False  # the session has given a frame since its last flush
         self._is_reply_open = False  # the sink has been given a frame since its last flush
         self._is_reply_waiting = False  # a frame is being held until the notice is over
-        self._is_flush_due = False  # and likewise a flush
-        self._inserted_seconds = 0.0  # of notices inside the reply's segment
+        self._is_flush_due = False  # a flush is being held until the notice is over
+        self._inserted_seconds = 0.0  # the length of the notices inside the reply's segment
         self._reply_sample_rate = _DEFAULT_SAMPLE_RATE
 
         # Playback
@@ -86,10 +89,10 @@ class NoticeOutput(io.AudioOutput):
         self._paused_at: float | None = None
 
         # The sink's health
-        self._taken_until = -math.inf  # when it runs out of the reply's audio that counts as heard
-        self._is_frame_untaken = False  # it is blocking on the latest frame, or has refused it
-        self._is_end_unreported = False  # it has yet to report playing the last reply it was given
-        self._is_trusted = True  # it had reported that when the present reply began
+        self._taken_until = -math.inf  # when the reply's audio that counts as heard runs out
+        self._is_frame_untaken = False  # the sink is blocking on the latest frame, or refused it
+        self._is_end_unreported = False  # the sink has yet to report the end of the last reply
+        self._is_trusted = True  # no such report was missing when the present reply began
         self._flushed_at = -math.inf
         self._has_refused = False
 
@@ -105,8 +108,8 @@ class NoticeOutput(io.AudioOutput):
     def quiet_since(self) -> float:
         """When the agent's side of the line falls silent.
 
-        It lies ahead while audio is queued. It is infinite while that time is unknown: a notice is
-        playing, audio is paused, or the sink has yet to report the end of a reply.
+        That time is in the future while audio is queued. It is infinite while that time is unknown:
+        a notice is playing, audio is paused, or the sink has yet to report the end of a reply.
         """
         is_finishing_reply = is_playing(self._sink) and not self._is_reply_open
         has_paused_audio = self._paused_at is not None and self._queued_until > self._paused_at
@@ -123,7 +126,7 @@ class NoticeOutput(io.AudioOutput):
 
     @property
     def heard_until(self) -> float:
-        """When the caller last heard the agent's own audio, or will. Notices do not count."""
+        """When the agent's audio that counts as heard ends or ended. Notices do not count."""
         if self._paused_at is None:
             return self._taken_until
         return min(self._taken_until, self._paused_at)

@@ -2,7 +2,8 @@
 
 A notice is a short recording, and there are four ways for one to be played:
 
-- "One moment, please" plays by itself. Whatever the caller may be waiting on is registered with
+- "One moment, please" (the *hold notice*) plays by itself. Each of the caller's waits is registered
+with
   `watch`, and `NoticeTiming` says when the wait calls for it.
 - An apology, or a request to repeat, is queued with `announce` until the line is quiet.
 - An escalation's notices are played with `play_to_end`, and the caller cannot cut them short.
@@ -45,7 +46,7 @@ _ESCALATION_WAIT = 5.0
 
 @dataclass(frozen=True, eq=False)
 class _TroubledWait:
-    """A `CallerWait` for a time in which no race is running, such as the pause before a retry."""
+    """A `CallerWait` for when no provider is being asked, such as the pause before a retry."""
 
     waiting_since: float
     is_troubled: bool = True
@@ -60,7 +61,7 @@ class NoticeScheduler:
     def __init__(
         self, clips: NoticeClips, hold_after: float, emit: Callable[[Record], None], tasks: Tasks
     ) -> None:
-        """`hold_after` is the seconds of silence that the first hold notice needs."""
+        """`hold_after` is the seconds of silence before the first "One moment, please"."""
         self._clips = clips
         self._timing = NoticeTiming(hold_after)
         self._emit = emit
@@ -97,7 +98,8 @@ class NoticeScheduler:
     def announce(self, notice: Notice) -> asyncio.Task[None] | None:
         """Queue a notice for the next quiet moment, and return a handle for `withdraw`.
 
-        Return None if the same one is queued already, notices are silenced, or it is for a guest.
+        Return None if the same notice is queued already, if notices are silenced, or if the running
+        task works for a session other than the caller's.
         """
         if self._is_silenced or notice in self._queued.values() or self._is_for_guest:
             return None
@@ -161,7 +163,7 @@ class NoticeScheduler:
 
     @contextmanager
     def in_trouble(self, *, since: float) -> Iterator[None]:
-        """Let the hold notice play during the block, for trouble in which no race is running."""
+        """Let the hold notice play during the block, even though no provider is being asked."""
         wait = _TroubledWait(since)
         self.watch(wait)
         try:

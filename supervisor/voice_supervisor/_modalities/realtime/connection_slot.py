@@ -1,4 +1,7 @@
-"""Holds the one connection that the caller hears."""
+"""Holds the one connection that the caller hears.
+
+When that connection is lost, the one that takes the call over is its *successor*.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -39,7 +42,7 @@ class ConnectionSlot:
         return latest if latest and latest.state is _READY else None
 
     def subscribe(self, name: str) -> None:
-        """Pass on an event of a plugin's own, from this connection and from every later one."""
+        """Pass on a plugin-specific event, from the latest connection and every later one."""
         if name not in self._plugin_events and self.latest:
             self.latest.subscribe(name)
         self._plugin_events.add(name)
@@ -57,7 +60,10 @@ class ConnectionSlot:
             connection.subscribe(name)
 
     def activate(self, connection: ModelConnection, *, is_first: bool = False) -> None:
-        """Give the call to the installed connection. A session's first has missed no audio."""
+        """Give the call to the installed connection.
+
+        `is_first` marks the session's first connection, which has no missed audio to catch up on.
+        """
         parts = self._parts
         connection.start_serving()
         parts.voice_lender.lend_if_needed(connection)

@@ -74,7 +74,7 @@ class ContextSync:
             elif item.type == "message":  # the history holds an empty placeholder for it
                 chat.items[index] = item
 
-        # A call with no result, whose tool was never started, was cut off before it was made.
+        # A tool call that has no result and was never started was cut off, so it is left out.
         finished = _call_ids(chat.items, "function_call_output")
         started = _call_ids([*self._handle.session.history.items, *unplayed], "function_call")
         real_calls = finished | started
@@ -114,7 +114,7 @@ class ContextSync:
         return _call_ids(history, "function_call") - _call_ids(history, "function_call_output")
 
     def allow_only_new_calls(self) -> CallFilter:
-        """Return a filter for a model that finishes another's turn, and might repeat its calls."""
+        """Return a filter that keeps a new model from repeating this turn's tool calls."""
         made = [_signature(call) for call in self.calls_this_turn()]
         return lambda call: _signature(call) not in made
 

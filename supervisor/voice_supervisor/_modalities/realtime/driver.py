@@ -8,6 +8,10 @@ model's silence calls for, lets notices play, and hands any work on:
     a late reply or a doubtful silence      to the `SilenceHandler`
 
 `DriverState` has the states that this work moves through, and their transitions.
+
+A *notice* is a short recording, such as "One moment, please." A *renewal* is a planned reconnect
+between turns. A *second opinion* puts the caller's turn to other connections, which the caller does
+not hear. It is called a *hedge* when the reason is a late reply.
 """
 
 import math
@@ -81,7 +85,7 @@ class RealtimeDriver:
         self.voice_lender = parts.voice_lender
         self.slot = ConnectionSlot(parts, self._on_event)
         self.original: ModelConnection | None = None
-        """The call's first connection, if the history is all its own and needs no translating."""
+        """The call's first connection, if it made all the history, so none needs translating."""
 
         second_opinion = SecondOpinion(
             parts.connections,
@@ -162,7 +166,7 @@ class RealtimeDriver:
             self._alarm.ring_soon()
 
     def on_request(self) -> None:
-        """Note a request from the session, which ends any second opinion or pause between tries."""
+        """End any second opinion or pause between tries, as the session has made a request."""
         self._parts.operations.cancel_second_opinion()
         self._reconnector.wake()
         self.schedule_check()
@@ -175,7 +179,7 @@ class RealtimeDriver:
         self.on_request()
 
     def stop_any_tool_loop(self) -> None:
-        """Replace a model that is about to answer a result which it has had too many times."""
+        """Replace the model if it keeps making the same tool call and getting the same result."""
         connection = self.slot.serving
         if connection is None or Kind.LOOP in self._context.settings.checks_off:
             return
@@ -189,7 +193,7 @@ class RealtimeDriver:
 
     @property
     def _is_leaving_a_question(self) -> bool:
-        """Whether the agent is being changed while a fault keeps the caller from an answer.
+        """Whether the agent is being changed while a fault has left the caller unanswered.
 
         LiveKit then interrupts and clears the session, which is not meant to drop that question.
         """
@@ -341,7 +345,8 @@ class RealtimeDriver:
     def _prune(self) -> float:
         """Forget what is over, and stop hedging a reply that nobody wants any more.
 
-        Returns the seconds until this must be done again, to keep an untranscribed turn's speech.
+        Returns the seconds until a promised transcript is given up. This must run again then, so
+        that the turn's speech is saved for another model to transcribe.
         """
         self.user_turns.prune()
         self.replies.prune()
@@ -351,7 +356,7 @@ class RealtimeDriver:
         return self.user_turns.ledger.seconds_until_transcript_is_lost(now())
 
     def _check_deferred(self, connection: ModelConnection) -> float:
-        """Ask for any deferred reply if all is quiet. Returns the seconds until the next look."""
+        """Ask for any deferred reply if all is quiet. Returns the seconds until the next check."""
         replies = self.replies
         if replies.deferred_request is None:
             return math.inf
@@ -365,7 +370,7 @@ class RealtimeDriver:
         return math.inf
 
     def _check_hearing(self, connection: ModelConnection) -> float:
-        """Start any test of the model's hearing that is due. Returns the seconds until the next."""
+        """Start any hearing test that is due. Returns the seconds until the next one is due."""
         for_committed_turns = self._parts.deafness_check.start_if_due(connection)
         for_ignored_sound = self._silence.test_hearing_if_due(connection)
         return min(for_committed_turns, for_ignored_sound)
@@ -404,7 +409,7 @@ class RealtimeDriver:
         return self.user_turns.has_audio_only_turn and not self.user_turns.has_shown_words
 
     def _check_outage(self) -> float:
-        """Charge a turn that has waited too long. Returns the seconds until the next check."""
+        """Count an overdue turn as lost. Returns the seconds until the next check."""
         outage = self._parts.outage
         recheck_in = outage.check_deadline(
             self._selector.failures,

@@ -12,7 +12,8 @@ from voice_supervisor._modalities.audio_input.caller_audio import CallerAudio
 from voice_supervisor._modalities.audio_input.vad_runner import VadRunner
 from voice_supervisor_policies.spans import Span
 
-# Kept on each side of replayed speech. Twice this is too short a pause to end a turn.
+# This much audio is kept on each side of replayed speech. The pause that it leaves between two
+# stretches of speech is too short to end a turn.
 _PADDING_SECONDS = 0.1
 # Speech may have begun this far back without the VAD having said so yet.
 _VAD_LAG_SECONDS = 0.5
@@ -23,8 +24,9 @@ _MUTED_AFTER_SECONDS = 0.5
 class InputRecorder:
     """Buffers the caller's recent audio, and runs our own VAD on it to find the spans of speech.
 
-    The session pushes every frame here, and `UserTurnTracker` cuts out what a model is to be
-    replayed. Positions are seconds of audio since the session began.
+    A *span* is one unbroken stretch of speech. The session pushes every frame here, and
+    `UserTurnTracker` cuts out the audio to replay to a model. Positions are seconds of audio since
+    the session began.
     """
 
     def __init__(
@@ -97,7 +99,7 @@ class InputRecorder:
         return frames
 
     def lead_in_frames(self, earliest: float) -> list[rtc.AudioFrame]:
-        """Return what leads into the live audio: any speech in progress, or else the last moment.
+        """Return the audio to send just before the live audio: any open speech, or a short tail.
 
         It holds nothing from before `earliest`, and nothing that `speech_frames` returns.
         """

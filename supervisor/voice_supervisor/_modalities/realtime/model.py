@@ -25,7 +25,7 @@ class SupervisedRealtime(Supervised, llm.RealtimeModel):
     """
 
     def __init__(self, context: ModalityContext, pipeline_stt: Any, pipeline_llm: Any) -> None:
-        """Given the call's supervised STT and LLM, a pipeline of them stands behind the chain."""
+        """If an STT and an LLM are both given, they form a pipeline that backs the chain up."""
         pipeline = None
         if pipeline_stt and pipeline_llm:
             model = Pipeline(pipeline_stt, pipeline_llm, context.handle)

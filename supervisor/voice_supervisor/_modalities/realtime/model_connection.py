@@ -73,7 +73,7 @@ class ModelConnection:
         self.sent_ids: set[str] = set()
         """The ids of the items of history that it was sent."""
         self.announced_ids: set[str] = set()
-        """The ids of the items that it reported, for which the agent's history may hold a place."""
+        """The ids of the items that it reported. The agent's history may hold placeholders."""
         self.early_end: Kind | None = None
         """Why the server ended its latest reply early, if the profile has seen that it did."""
         self._on_metrics = on_metrics
@@ -165,7 +165,11 @@ class ModelConnection:
     # Sending
 
     def call(self, method: str, *arguments: Any, **options: Any) -> Any:
-        """Call a method of the plugin's session. Returns None if it raises, or if closed."""
+        """Call a method of the plugin's session.
+
+        Returns None if the connection is closed, or if the method raises. An exception is reported
+        to `listener` as a failure.
+        """
         if self.state is _CLOSED:  # as `is_closed`, without a call for each audio frame
             return None
         try:
@@ -221,9 +225,9 @@ class ModelConnection:
         self.session.on(name, partial(self._on_event, name))
 
     def check_alive(self) -> bool:
-        """Report any failure that the plugin has yet to emit, and return whether still open.
+        """Report any failure that the plugin has yet to emit. Returns False if now closed.
 
-        Some plugins wind a broken session up before they say that it broke.
+        Some plugins end a broken session's streams before they emit its error.
         """
         if self.is_closed:
             return False

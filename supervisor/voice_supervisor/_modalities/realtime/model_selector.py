@@ -1,4 +1,10 @@
-"""Chooses which realtime model to try next, and records what each outcome means for its health."""
+"""Chooses which realtime model to try next, and records what each outcome means for its health.
+
+The *pipeline* is the call's STT and LLM, posing as a realtime model. A model is *benched* when its
+failures have moved it to the end of the chain, and is otherwise *in service*. It is *overtaken*
+when a backup answers before it does. To *fail back* is to return the call to a better model. A
+*control question* has a known answer, and tests whether a silent model works.
+"""
 
 import math
 import random
@@ -47,8 +53,8 @@ class ModelSelector:
     outage. Within a round, every model has a try before any has another, and each is retried for
     as long as its own plugin would have reconnected.
 
-    The pipeline is no member of the chain. Its stages keep their own health, retries and
-    deadlines, so it is mostly left out of ours.
+    The pipeline is not a member of the chain. Its STT and LLM track their own health, retries and
+    deadlines, so this class mostly does not track those for it.
     """
 
     def __init__(self, context: ModalityContext, pipeline: Candidate | None) -> None:
@@ -58,15 +64,15 @@ class ModelSelector:
         self.connected = self.first
         """The model that the driver last connected to. It need not have answered yet."""
         self.has_changed = False
-        """The history may hold the work of more than one connection."""
+        """Whether the history may hold items from more than one connection."""
         self.takes_turns = True
         """Whether the session leaves turn detection to the model, as a backup must then do."""
         self.silent_turns = 0
         """How many spoken turns in a row the serving model has answered with nothing."""
         self.is_overdue = False
-        """The serving model was late, and has not answered since."""
+        """Whether the serving model was late, and has not answered since."""
         self.unanswered_seconds = 0.0
-        """The unusually long waits that the caller has broken off since the model last answered."""
+        """The total of the long waits that the caller has spoken into since the last answer."""
         self.first_try_at = -math.inf
         """When a model last began its first try of a round."""
 
@@ -86,7 +92,7 @@ class ModelSelector:
         self._failback_at = -math.inf
         self._failbacks = 0
         self._proven_wait: dict[Candidate, float] = {}  # seconds, for models that are just slow
-        self._failback_to: Candidate | None = None  # it was overtaken, and proved only to be slow
+        self._failback_to: Candidate | None = None  # an overtaken model that was only slow
         self._is_leaving = False  # the connected model is to be left, though it still answers
         self._retry_after: dict[Candidate, _RetryAfter] = {}
         self._schedules: dict[Candidate, RetrySchedule] = {}  # of this round
@@ -195,8 +201,9 @@ class ModelSelector:
     def pipeline_timeouts(self) -> ReplyTimeouts:
         """Return how long the pipeline may take to begin a reply.
 
-        Its LLM is asked outside any speech, so the race plays no notices and waits out a hang.
-        The pipeline therefore has the first model's deadline, if a model could take its place.
+        The pipeline's LLM is asked outside any of LiveKit's speeches, so the LLM's own failover
+        plays the caller no recordings and waits out a hang. The pipeline therefore has the first
+        model's deadline, if a model could take its place.
         """
         assert self.pipeline
         first = self.timeouts(self.first)
@@ -264,7 +271,7 @@ class ModelSelector:
         self._chain.record_outcome(candidate, "cancelled", started_at=started_at)
         self._chain.record_first_output(candidate, seconds, was_beaten=True)
         if self._chain.preferred is not candidate:
-            return  # it has been quick before, so this is a brownout
+            return  # it has been quick before, so this is a passing slowdown
 
         self._proven_wait[candidate] = seconds
         if seconds < self.timeouts(candidate).late:
@@ -361,7 +368,7 @@ class ModelSelector:
         self._failback_at = now() + min(wait, MAX_COOL_DOWN)
 
     def _schedule_for(self, candidate: Candidate) -> RetrySchedule:
-        """Each model has its own, since each plugin would have reconnected by its own options."""
+        """Return the model's retry schedule, which follows its plugin's connection options."""
         if candidate not in self._schedules:
             rules = self._chain.rules_for(conn_options_of(unwrap(candidate.plugin)))
             if candidate is self.pipeline:  # its stages have had their own retries
@@ -420,7 +427,7 @@ class ModelSelector:
         return is_model and self._chain.circuit_state(candidate) is CircuitState.BENCHED
 
     def _is_fit(self, candidate: Candidate) -> bool:
-        """Whether the model can serve this session. The first time that it cannot is logged."""
+        """Whether the model can serve this session. If it cannot, the reason is logged once."""
         cause = self._why_unfit(candidate)
         if cause and candidate not in self._logged_as_unfit:
             self._logged_as_unfit.add(candidate)

@@ -17,9 +17,9 @@ Operation = Coroutine[Any, Any, None]
 class OperationRunner:
     """Owns the one task that may change which connection serves, and keeps the state in step.
 
-    An operation is a reconnect, a wait for the handoff hooks, or a second opinion on a model that
-    is silent or late. Starting one cancels the last, so a second failure starts afresh from what
-    has been kept.
+    An operation is a reconnect, a wait for the handoff hooks, or a *second opinion*, in which other
+    connections are asked because the serving model is silent or late. Starting an operation cancels
+    the previous one, so a failure during a reconnect simply begins a new reconnect.
     """
 
     def __init__(
@@ -27,7 +27,7 @@ class OperationRunner:
     ) -> None:
         """`on_crash` is called if an operation raises, which is a failure of our own."""
         self.late_reply: RealtimeReply | None = None
-        """The reply that the backups are being asked for, if the operation is a hedge."""
+        """The late reply that the backups are being asked for (a hedge), if there is one."""
         self._state = state
         self._tasks = tasks
         self._on_crash = on_crash

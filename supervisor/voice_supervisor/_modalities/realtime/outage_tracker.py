@@ -1,4 +1,8 @@
-"""Decides what the caller hears, and what it costs, while no realtime model can serve."""
+"""Decides what the caller hears, and what it costs, while no realtime model can serve.
+
+A *hold notice* is a recording of "One moment, please." The *budget* counts the call's lost turns,
+and escalates the call to the handoff hooks when one of its limits trips.
+"""
 
 import asyncio
 import math
@@ -18,7 +22,7 @@ _RECHECK_SECONDS = 1.0
 
 
 class OwedTurn(NamedTuple):
-    """Identifies the turn that the caller is waiting in. If either field differs, it is another."""
+    """Identifies the turn that awaits a reply. A change in either field means a new turn."""
 
     speech: SpeechHandle | None
     """The speech that is to play the reply, if the session asked for one."""
@@ -76,8 +80,9 @@ class OutageTracker:
     ) -> float:
         """Charge the turn if it is overdue, and return the seconds until the next check.
 
-        Models that hang make a round of tries long, and the limits do not wait for its end. The
-        model that began its first try at `since` has its own `deadline`, in seconds, from then.
+        Trying every model takes long if they hang, so the turn may be charged before all have been
+        tried. `since` is when the latest model began its first try, and that model is allowed
+        `deadline` seconds from then.
         """
         reply = self._lost_reply if self._is_already_lost(turn) else None
         if self._troubled_since == math.inf or not (reply or failures.is_outage):

@@ -2,7 +2,8 @@
 
 A reply has a *defect* if the caller cannot use it: it is only text, or silence, or runs on into a
 tone, or was ended early. The model is then replaced as if it had failed, and its successor gives
-whatever the caller has not heard. A model that stutters finishes its reply, and is left after it.
+whatever the caller has not heard. A model that *stutters*, by falling behind real time, finishes
+its reply and is replaced afterwards.
 """
 
 from collections.abc import Collection
@@ -59,7 +60,7 @@ class OutputChecker:
         return None
 
     def record_lag(self, connection: ModelConnection, lag: PlaybackLag) -> None:
-        """Add a message's lag to its model's total, and leave the model if that is a stutter."""
+        """Add a message's lag to its model's total, and replace the model if it stutters."""
         if Kind.STUTTER in self._checks_off:
             return
 
@@ -71,7 +72,7 @@ class OutputChecker:
             self._selector.leave_between_turns(model, diagnosis)
 
     def _could_be_bettered(self, connection: ModelConnection) -> bool:
-        """Whether the caller should hear this model's audio, and another could take its place."""
+        """Whether this model's audio is played to the caller, and a backup could replace it."""
         output = self._handle.session.output
         is_heard = connection.gives_audio and output.audio is not None and output.audio_enabled
         return is_heard and bool(self._selector.others_in_service(connection.candidate))

@@ -267,7 +267,7 @@ def _as_system(text: str) -> list[llm.ChatItem]:
 
 
 def _with_running_calls(items: Sequence[llm.ChatItem]) -> list[llm.ChatItem]:
-    """Give each call with no result a stand-in, or the LLM would not be shown that it was made."""
+    """Add a stand-in result for each running tool call, or the LLM would not be shown the call."""
     finished = {item.call_id for item in items if item.type == "function_call_output"}
     shown: list[llm.ChatItem] = []
     for item in items:

@@ -19,7 +19,8 @@ from voice_supervisor_policies.realtime.turn_ledger import BARGE_IN_SECONDS
 
 # How often a turn is checked for its end. Nothing is polled between turns.
 _POLL_SECONDS = 0.02
-# A turn must look over this many times in a row, since its last final may still be on its way.
+# A turn ends only once this many polls in a row find it finished, since its last final transcript
+# may still be on its way.
 _POLLS_TO_END_TURN = 2
 # The silence that ends a turn, which is LiveKit's own least endpointing delay.
 _ENDPOINTING_SECONDS = 0.5
@@ -60,7 +61,7 @@ class _PipelineTurn:
     pending_replays: int = 0
     """How many pieces of replayed speech have yet to be recognised."""
     is_announced: bool = False
-    """The listener has been told that speech started."""
+    """Whether the listener has been told that speech started."""
     is_committed: bool = False
 
 
@@ -105,7 +106,8 @@ class PipelineInput:
         return self._turn is not None
 
     def push(self, frame: rtc.AudioFrame) -> None:
-        # The stream opens only for live audio, which a second opinion never needs.
+        # The stream opens only for live audio. A pipeline that is only asked about replayed speech
+        # never needs one.
         if self._stream is None:
             self._stream = context_outside_speech().run(self._open_stream)
         self._stream.push_frame(frame)
@@ -142,7 +144,7 @@ class PipelineInput:
         if self._turn_task:
             self._turn_task.cancel()
         self._turn = None
-        # The stream goes too, as in LiveKit, since it holds speech that is yet to be words.
+        # The stream is closed too, as in LiveKit, since it still holds untranscribed speech.
         self._close_stream()
         if turn and turn.is_announced:
             self._listener.on_turn_cleared()
@@ -224,7 +226,7 @@ class PipelineInput:
             self._listener.on_turn_ended(turn.id, text, turn.started_at)
 
     def _poll(self, turn: _PipelineTurn) -> bool:
-        """Update the turn from the stream's VAD, and return whether the turn looks over."""
+        """Update the turn from the stream's VAD, and return whether it seems finished."""
         if stream := self._stream:
             speaking = stream.spans.speaking
             if speaking and not speaking.is_placeholder:

@@ -61,7 +61,7 @@ class Reconnector:
         self._activity.send()
 
     def fail_over(self, connection: ModelConnection, diagnosis: Diagnosis) -> None:
-        """Replace a connection that has failed, and blame its model unless it was only idle."""
+        """Replace a failed connection. Its model is blamed unless the socket dropped while idle."""
         asked_at = [r.started_at for r in self._replies.wanted if r.connection is connection]
         waiting_since = min([*asked_at, self._ledger.reply_due_since or now()])
         started_at = max(connection.opened_at, waiting_since)
@@ -171,7 +171,7 @@ class Reconnector:
         return candidate
 
     async def _wait_for_next_round(self) -> None:
-        # With nothing owed there is no timeout, so nobody is dialled until the caller speaks.
+        # If no reply is owed, no model is tried again until the caller or the session acts.
         pause = self._lose_turn() if self._replies.is_reply_owed else None
         with suppress(TimeoutError):
             async with asyncio.timeout(pause):
@@ -179,7 +179,7 @@ class Reconnector:
         self._selector.begin_round()
 
     def _lose_turn(self) -> float | None:
-        """Charge the turn. Returns the seconds until it is tried again, or None if it is not."""
+        """Count the turn as lost. Returns the seconds until it is retried, or None for never."""
         parts = self._parts
         pause = parts.outage.record_lost_round(self._selector.failures, self._replies.owed_turn)
         if pause is None and not parts.context.budget.is_escalating:
@@ -203,7 +203,7 @@ class Reconnector:
                 if words is not None:
                     self._user_turns.add_transcript(turn, words)
                     break
-                del transcribers[0]  # or the caller would wait for it again with every turn
+                del transcribers[0]  # it failed, so later turns do not wait for it
 
     async def _send_context(self, connection: ModelConnection) -> None:
         """Send the instructions, tools and history. If that fails, the connection has failed."""
@@ -216,7 +216,10 @@ class Reconnector:
             connection.report_failure(error)
 
     async def _ask_to_repeat(self) -> None:
-        """Drop a turn whose start has left the buffer, so its end cannot pass for the whole."""
+        """Drop a turn whose start has left the buffer, and ask the caller to repeat it.
+
+        If only its end were replayed, a model would take that for the whole turn.
+        """
         while self._user_turns.quiet_for < _TURN_GAP_SECONDS:
             await asyncio.sleep(OUTAGE_POLL_SECONDS)
 

@@ -23,9 +23,10 @@ from .output_checker import OutputChecker
 from .request import CallFilter, GenerationFuture, ReplyRequest
 from .speech_meter import SpeechMeter
 
-# A broken reply's streams end as a whole one's do, and the error may come this much later.
+# A broken reply's streams end just like a complete reply's. The error may come this much later.
 _ERROR_LAG_SECONDS = 0.05
-# This much of a reply's audio is kept, which is enough to cut a control phrase from.
+# This much of a reply's audio is kept. That is enough for a control phrase: audio that is known to
+# hold words, with which a model's hearing is tested.
 _OPENING_SECONDS = 2.0
 
 
@@ -33,7 +34,7 @@ class ReplyListener(Protocol):
     """Follows a reply: the `ReplyTracker` if the caller hears it, or else a `ShadowRequest`."""
 
     def on_open(self, reply: "RealtimeReply") -> None:
-        """The reply has its streams. This is called once, however many models have a part."""
+        """The reply has its streams. This is called once, even if several models contribute."""
 
     def on_output(self, reply: "RealtimeReply") -> None:
         """The model that is making the reply has given its first output."""
@@ -91,16 +92,16 @@ class RealtimeReply:
         self.opening: list[rtc.AudioFrame] = []
         """The start of its audio."""
         self.was_hedged = False
-        """The backups were asked because it was late, and none had an answer."""
+        """Whether the backups have already been asked because this reply was late."""
         self.began_in_speech = False
-        """The model opened it unasked, before reporting that the caller had stopped speaking."""
+        """Whether the model opened it unasked, before reporting that the caller had stopped."""
         self.awaits_call = False
-        """The model has announced a tool call, and is still writing it."""
+        """Whether the model has announced a tool call, and is still writing it."""
         self.is_over = False
         self.started_at = now()
         """When the current model was asked, or began."""
         self.silent_since = self.started_at
-        """When its output ran out, which is in the future while its audio is ahead."""
+        """When the output so far runs out. That is in the future while audio remains to play."""
         self.output_at: float | None = None
         """When the current model gave its first output."""
         self._may_call = may_call
@@ -166,7 +167,7 @@ class RealtimeReply:
         self._task = self._tasks.spawn(
             self._await_reply(connection, future), context_outside_speech()
         )
-        # A callback, since the task may be cancelled before it ever runs.
+        # This is done in a callback, since the task may be cancelled before it ever runs.
         self._task.add_done_callback(lambda _: future.cancel())
 
     def follow(self, connection: ModelConnection, source: llm.GenerationCreatedEvent) -> None:
@@ -176,8 +177,9 @@ class RealtimeReply:
         self._task = self._tasks.spawn(self._forward(connection, source), context_outside_speech())
 
     def detach(self) -> bool:
-        """Part from a model that has failed. Returns whether a successor has more to say."""
-        # With no output from this model, the reply is as unfinished as the one before left it.
+        """Disconnect from a model that has failed. Returns whether the reply is unfinished."""
+        # If this model gave no output, the reply is still as unfinished as the previous model left
+        # it.
         is_cut = self.awaits_call or self._has_defect or not self.is_between_items
         if self._messages:
             last = self._messages[-1]
@@ -197,7 +199,7 @@ class RealtimeReply:
         return (is_cut or not self.has_output) and not self.calls
 
     def divert(self, listener: ReplyListener, replacement: "RealtimeReply | None") -> None:
-        """Run on unheard, to be timed, because another model answered before this one had output.
+        """Let this reply run on unheard, to be timed, because another model answered first.
 
         A `replacement` takes this reply's place with the session. With none, the session sees an
         empty reply.
@@ -338,7 +340,8 @@ class RealtimeReply:
                 self._record_output()
 
     def _is_allowed(self, call: llm.FunctionCall) -> bool:
-        # LiveKit holds a reply to its request's tools only if it is still waiting for that reply.
+        # LiveKit enforces a request's `tools` and `tool_choice` only on a reply that it awaits, so
+        # they are enforced here for any other.
         if self.request and not self.future and not self.request.allows(call):
             return False
         return self._may_call(call)

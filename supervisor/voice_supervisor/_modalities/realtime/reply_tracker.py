@@ -83,7 +83,7 @@ class ReplyTracker:
 
     @property
     def owed_turn(self) -> OwedTurn:
-        """Identifies the turn that the caller is waiting in."""
+        """The turn in which the caller is waiting for a reply."""
         requested = (reply.speech for reply in self.wanted if reply.future)
         last_span = self._user_turns.recorder.spans.last_ended
         return OwedTurn(next(requested, None), last_span.turn if last_span else None)
@@ -189,7 +189,7 @@ class ReplyTracker:
             self.on_end(reply)
 
     def detach_all(self) -> bool:
-        """Part every reply from the lost model, and keep those that a successor is to finish.
+        """Detach every reply from the lost model, and keep those that a successor is to finish.
 
         Returns whether that model had opened a reply to the caller's turn, and given no output.
         """
@@ -219,7 +219,7 @@ class ReplyTracker:
             self._replies.append(first)
 
     def record_results(self, items: Sequence[llm.ChatItem]) -> None:
-        """See that an inherited tool call's result is told, if it is among these items.
+        """Arrange a reply to any result, among these items, of a tool that an earlier model called.
 
         A caller may well speak into the gap that a failure leaves. That interrupts the tool's
         speech, after which LiveKit asks for no reply to its result.
@@ -338,7 +338,7 @@ class ReplyTracker:
         return not (is_tool_running or self._ledger.expects_reply)
 
     def _new_reply(self, request: ReplyRequest | None) -> RealtimeReply:
-        # The filter is looked up for each call, since it changes when a model is lost.
+        # The filter is looked up for each tool call, since it changes when a model is lost.
         reply = RealtimeReply(self, self._tasks, request, may_call=lambda call: self.may_call(call))
         reply.checker = self._checker
         return reply

@@ -1,4 +1,7 @@
-"""The realtime session that LiveKit sees. It lasts as long as its agent, whatever the models do."""
+"""The realtime session that LiveKit sees. It lasts as long as its agent, whatever the models do.
+
+When a connection to a model fails, the one that takes the call over is its *successor*.
+"""
 
 from collections.abc import AsyncIterable, Callable, Sequence
 from dataclasses import replace
@@ -117,7 +120,7 @@ class SupervisedRealtimeSession(models.RealtimeSession):
             await connection.wait_for(configure_realtime_session(connection.session, **changes))
 
     def update_options(self, **options: Any) -> None:
-        """Set options. Any but `tool_choice` are the plugin's own, and are kept for that model."""
+        """Set options. All but `tool_choice` are plugin-specific, and are kept for that model."""
         given = {name: value for name, value in options.items() if value is not NOT_GIVEN}
         if "tool_choice" in given:
             self._context_sync.options["tool_choice"] = given.pop("tool_choice")
@@ -209,7 +212,7 @@ class SupervisedRealtimeSession(models.RealtimeSession):
         return translate_history(chat.items, connection)
 
     def _has_result_to_answer(self, items: Sequence[llm.ChatItem]) -> bool:
-        """Whether these hold a result, of one of the latest tool calls, that needs a reply."""
+        """Whether any item is a result that needs a reply, from one of the latest tool calls."""
         results = [item for item in items if item.type == "function_call_output"]
         call_ids = self._replies.last_call_ids
         return any(result.reply_required and result.call_id in call_ids for result in results)

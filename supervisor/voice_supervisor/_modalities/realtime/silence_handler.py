@@ -1,4 +1,9 @@
-"""Acts on a realtime model that is late, silent or deaf, though it has raised no error."""
+"""Acts on a realtime model that is late, silent or deaf, though it has raised no error.
+
+A *second opinion* puts the caller's turn to other connections, which the caller does not hear. It
+is called a *hedge* when the reason is a late reply. A *sign of life* is an event from the model,
+such as a report of speech or a transcript. The *hedge budget* caps a call's extra requests.
+"""
 
 import asyncio
 import math
@@ -82,7 +87,8 @@ class SilenceHandler:
 
         doubt = self._describe_doubt(connection)
         limits = candidate.limits(self._parts.context.chain.limits)
-        # A sound in which it shows no words may be a noise, whatever the application has set.
+        # A sound in which the model found no words may be a noise, so `silence_is_failure` does not
+        # apply to it.
         if limits.silence_is_failure and not doubt.is_of_hearing:
             self._user_turns.presume_turn()
             self._reconnector.fail_over(connection, Diagnosis.without_error(Kind.EMPTY, "no reply"))
@@ -105,7 +111,7 @@ class SilenceHandler:
         has_ended_turn = ledger.reply_due_since is not None
         has_heard = has_words or (has_ended_turn and not connection.gives_transcripts)
 
-        # Words that it showed for an earlier turn say nothing of speech that it has yet to end.
+        # Words from an earlier turn do not show that the model has heard the speech since then.
         has_later_speech = bool(ledger.voiced_spans(ledger.ended_to, self._recorder.position))
         if has_later_speech and not self._user_turns.is_transcribing:
             has_heard = False
@@ -183,7 +189,7 @@ class SilenceHandler:
         return math.inf
 
     def replace_deaf(self, connection: ModelConnection, *, is_convicted: bool) -> None:
-        """Replace a connection that replied without hearing. Its model is to blame if convicted."""
+        """Replace a connection that replied without hearing. Only a convicted model is blamed."""
         self._ledger.reopen_unheard_turns(now())
         if self._ledger.has_question:
             self._replies.abandon_all()  # whatever it is saying is no answer
@@ -230,7 +236,7 @@ class SilenceHandler:
         *,
         is_overtaken: bool,
     ) -> None:
-        """Take the call from the loser. If only overtaken, it runs on unheard to be timed."""
+        """Take the call from the loser. One that was only slow runs on unheard, to be timed."""
         parts = self._parts
         unheard = ShadowRequest(loser, parts.connections, parts.tasks)
         unheard.started_at = started_at

@@ -32,7 +32,7 @@ class SpeechMeter:
         self.has_sound = False
         """Whether any of the audio is loud enough to hear."""
         self.is_running_on = False
-        """The audio has outlasted its transcript, and is no longer speech."""
+        """Whether the audio has outlasted its transcript, and is no longer speech."""
         self.lag = PlaybackLag()
         """How far the audio fell behind playback. It is set by `stop`."""
         self._rate = rate
@@ -74,7 +74,10 @@ class SpeechMeter:
             self.lag = lag
 
     def _check_run_on(self, frame: rtc.AudioFrame, transcript: str) -> None:
-        """Time any drone. Length alone proves nothing, since a transcript may lag or break off."""
+        """Time any steady tone or silence that follows the end of the transcript's words.
+
+        The audio's length alone proves nothing, since a transcript may lag or break off.
+        """
         if transcript != self._allowed_for:
             self._allowed_for = transcript
             self._allowed_seconds = self._rate.max_seconds(measure(transcript))

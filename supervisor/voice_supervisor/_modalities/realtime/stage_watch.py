@@ -1,8 +1,9 @@
 """Takes the call from the pipeline when its STT or TTS fails, if a realtime model could serve.
 
-The pipeline's LLM raises its failure to the `PipelineSession`. The STT's stream and the session's
-TTS do not: they go on trying, charge their own budgets, and in the end escalate the call. That is
-right only when nothing else is left.
+The *pipeline* is the call's STT, LLM and TTS, which are its *stages*, standing in for a realtime
+model. The LLM raises its failure to the `PipelineSession`. The STT's stream and the session's TTS
+do not: they go on trying, charge their own budgets, and in the end escalate the call. That is right
+only when nothing else is left.
 """
 
 import math
@@ -24,7 +25,7 @@ from .request import ContinuationRequest, ReplyRequest
 
 
 class StageWatch:
-    """Notices a stage that has lost a turn, by its `error` event, and one that hangs, by timing."""
+    """Detects a failed stage by its `error` event, and a hung stage by timing it."""
 
     def __init__(self, parts: DriverParts, slot: ConnectionSlot, reconnector: Reconnector) -> None:
         self._parts = parts
@@ -80,7 +81,7 @@ class StageWatch:
             elif isinstance(event.error, stt.STTError) and self._is_only_the_pipelines(
                 event.source
             ):
-                event.error.recoverable = True  # a successor is replayed what that stream lost
+                event.error.recoverable = True  # the next model is replayed the lost speech
 
     def _is_only_the_pipelines(self, model: object) -> bool:
         """Whether this is the pipeline's STT, and the session makes no use of it itself."""
@@ -106,7 +107,7 @@ class StageWatch:
     def _leave(
         self, pipeline: ModelConnection, diagnosis: Diagnosis, unspoken: RealtimeReply | None
     ) -> None:
-        """Fail over. A reply that is waiting for the TTS is stopped, and what it lacks is owed."""
+        """Fail over. Stop any reply that awaits the TTS, and have the next model say the rest."""
         self._reconnector.fail_over(pipeline, diagnosis)
         if not (unspoken and unspoken.speech):
             return

@@ -1,4 +1,4 @@
-"""Notices when a connection that has raised no error is to be replaced, doubted or renewed."""
+"""Detects when a connection that has raised no error is to be replaced, tested or renewed."""
 
 import math
 from enum import Enum, auto
@@ -22,7 +22,7 @@ from .user_turn_tracker import UserTurnTracker
 
 # A model that reports speech as it starts has done so by this long after a sound began.
 _REPORTED_WITHIN_SECONDS = 0.8
-# Nothing tells us when a speech that is none of our replies ends, so that is polled for.
+# No event tells us when a speech ends unless it is one of our replies, so its end is polled for.
 _POLL_SECONDS = 0.25
 
 
@@ -34,7 +34,7 @@ class StallStatus(Enum):
     UNUSUAL = auto()
     """The caller may be asked to hold."""
     LATE = auto()
-    """The caller is in trouble, and there is nobody else to ask."""
+    """The reply is late, and there is no backup to ask."""
     OVERDUE = auto()
     """A reply has yet to begin, and the backups are to be asked too."""
     STALLED = auto()
@@ -127,7 +127,8 @@ class StallDetector:
     def _seconds_until_doubt(self, connection: ModelConnection) -> float:
         timeouts = self._selector.timeouts(connection.candidate)
         late = min(timeouts.late, LONGEST_PIPELINE_WAIT_SECONDS)
-        # The control question takes time too, so it is put before the model is late.
+        # Testing a silent model with a control question, whose answer is known, takes time too. So
+        # the test begins before the model is late.
         soon = min(late, max(CONNECT_SECONDS, timeouts.unusual))
         # A model that reports speech opens its reply before it thinks, so it needs less time.
         opens_early = self._ledger.reports_speech_start
@@ -160,13 +161,15 @@ class StallDetector:
             failed = timeouts.deadline + self._max_outage
         elif not (reply.has_output or reply.awaits_call or reply.was_hedged):
             if earlier_waits := selector.unanswered_seconds:
-                # A reply that outlasted the caller's speech has some of them in its own silence.
+                # If this reply stayed open while the caller spoke, `silent_for` already includes
+                # some of the earlier waits.
                 earlier_waits -= max(0.0, silent_for - (now() - self._counted_to))
                 patience = max(failed, self._max_outage)
                 failed = min(failed, max(unusual, patience - earlier_waits))
                 late = min(late, max(unusual, late - earlier_waits))
             if selector.is_overdue:
-                # A caller who spoke up has ended the last hedge, and must not wait as long again.
+                # By speaking, the caller cancelled the last request to the backups. They must not
+                # wait as long again.
                 late = unusual
             is_overdue = late <= silent_for < failed and not connection.is_pipeline
             if is_overdue and selector.backups_for(connection.candidate):

@@ -42,7 +42,7 @@ async def transcribe(
 async def _transcribe_with_model(
     speech: Sequence[rtc.AudioFrame], candidate: Candidate, connections: ConnectionFactory
 ) -> str | None:
-    """Use a connection of its own, since the model may answer what it hears."""
+    """Transcribe on a separate connection, since the model may answer what it hears."""
     capabilities = candidate.plugin.capabilities
     must_take_turns = capabilities.turn_detection and not capabilities.can_disable_turn_detection
     connection = connections.open(candidate, takes_turns=must_take_turns)

@@ -18,7 +18,8 @@ from .model_connection import EventListener, ModelConnection
 
 # A late transcript is dated this much before its turn's end, to sort ahead of the turn's reply.
 _BACKDATE_SECONDS = 0.1
-# Each costs a request while the caller waits for a successor, so only the latest are kept.
+# Each untranscribed turn costs a request while the caller waits for the next model, so only the
+# latest are kept.
 _MOST_UNTRANSCRIBED_TURNS = 5
 
 
@@ -51,7 +52,7 @@ class UserTurnTracker:
         self._is_announced = False  # the session believes that the caller is speaking
         self._interim: llm.InputTranscriptionCompleted | None = None
         self._replayed_to: float | None = None  # where the turn that a successor was played ends
-        self._deferred_for: ModelConnection | None = None  # it took over while the line was muted
+        self._deferred_for: ModelConnection | None = None  # a model that took over while muted
 
     @property
     def is_speaking(self) -> bool:
@@ -247,14 +248,15 @@ class UserTurnTracker:
         connection.replay_speech(self._speech_between(start, position), quiet_for)
 
     def switch_to(self, connection: ModelConnection) -> None:
-        """Lead a connection, which has been replayed what it needs, into the live audio."""
+        """Move a connection on to the live audio, once any earlier speech has been replayed."""
         ledger = self.ledger
         is_mid_speech = self.is_speaking or ledger.is_muted_mid_speech
         if is_mid_speech and not ledger.takes_turns:
             connection.call("start_user_activity")
 
         if ledger.takes_turns and ledger.is_muted_mid_speech and not self.has_turn_to_replay:
-            # Sent now, the speech that was cut off would interrupt a reply asked for since.
+            # If the speech that muting cut off were sent now, it would interrupt any reply that has
+            # been requested since.
             self._deferred_for = connection
         else:
             self._deferred_for = None
