@@ -2,9 +2,8 @@
 
 A notice is a short recording, and there are four ways for one to be played:
 
-- "One moment, please" (the *hold notice*) plays by itself. Each of the caller's waits is registered
-with
-  `watch`, and `NoticeTiming` says when the wait calls for it.
+- "One moment, please" (the *hold notice*) plays by itself. Whatever the caller may be waiting on is
+  registered with `watch`, and `NoticeTiming` says when the wait calls for the notice.
 - An apology, or a request to repeat, is queued with `announce` until the line is quiet.
 - An escalation's notices are played with `play_to_end`, and the caller cannot cut them short.
 - While the handoff hooks work, `filling_silence` fills each long silence with the hold notice.
