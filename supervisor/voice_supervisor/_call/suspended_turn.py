@@ -117,8 +117,8 @@ class SuspendedTurn:
 
         # A tool that is still running must not be called again.
         is_tool_running = not self._have_tools_returned() or stuck.has_orphaned_tool(self._session)
-        # `generate_reply` raises RuntimeError if there is no LLM, if the agent is being changed, or
-        # during answering-machine detection. The call then resumes without its lost reply.
+        # `generate_reply` raises RuntimeError if there is no LLM, or if the agent is being changed
+        # again. The call then resumes without its lost reply.
         with suppress(RuntimeError):
             speech = self._session.generate_reply(
                 tool_choice="none" if is_tool_running else NOT_GIVEN
