@@ -152,8 +152,9 @@ async def test_a_gemini_that_waits_for_its_tool_is_replaced_when_the_caller_spea
         await call.caller.say("book a table")
         await until(lambda: desk.bookings, 10)
         mock.fault = Fault("after_speech", do_nothing)
-        await check_an_echo(call, "thank you")
-        await until(lambda: desk.chat_ctx.items[-1].type == "function_call_output", 10)
+        # The result comes while the new words are being answered, and is told after them.
+        answer = "you said thank you your table is booked"
+        assert await call.ask("thank you", answer, patience=40) == answer, call.story
         await check_a_recap(call, bookings=1)
         assert (desk.bookings, call.kinds, call.lost) == (1, ["timeout"], []), call.story
 
