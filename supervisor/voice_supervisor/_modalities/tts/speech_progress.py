@@ -51,8 +51,8 @@ _ROUNDING_SECONDS = 1e-3
 class SpeechProgress:
     """Passes accepted audio to the playout, and keeps the cursor of one reply.
 
-    `Synthesis` owns it. The race reads `need` to learn when more audio is due, and the history
-    trimmer calls `heard_text` when the reply is over.
+    `Synthesis` owns it. The race reads `request_progress` to learn when more audio is due, and the
+    history trimmer calls `heard_text` when the reply is over.
     """
 
     def __init__(self, reply: ReplyText, playout: Playout, log: BoundLogger) -> None:
@@ -82,7 +82,7 @@ class SpeechProgress:
         self._unsaid_from: int | None = None  # the start of an ending that no voice would say
 
     @property
-    def need(self) -> RequestProgress:
+    def request_progress(self) -> RequestProgress:
         """When more audio became due: once there was text, and the queued audio ran low."""
         reply = self._reply
         if self.playing and self.playing.takes_whole_reply:
@@ -188,10 +188,10 @@ class SpeechProgress:
     @property
     def _has_stalled(self) -> bool:
         """Whether audio is owed, and the caller has been without it for longer than any pause."""
-        need = self.need
-        if need.owed_since is None or need.is_settled:
+        progress = self.request_progress
+        if progress.owed_since is None or progress.is_settled:
             return False
-        return now() > max(self._playout.runs_out_at, need.owed_since) + _STALL_SECONDS
+        return now() > max(self._playout.runs_out_at, progress.owed_since) + _STALL_SECONDS
 
     def _start_request(self, first_chunk: SpeechChunk) -> None:
         request = first_chunk.request

@@ -87,7 +87,7 @@ class Synthesis(Work[SpeechChunk]):
 
     @property
     def progress(self) -> RequestProgress:
-        return self.speech_progress.need
+        return self.speech_progress.request_progress
 
     def accept(self, item: SpeechChunk) -> None:
         if item.request is not self.speech_progress.playing:
